@@ -1,0 +1,166 @@
+//! Sorts the server's answers. The status alone misleads, so the message decides.
+
+use std::fmt;
+
+use super::Reply;
+use crate::text::cut;
+
+/// What a start or a stop has achieved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// The server has it, be it from this request or from an earlier one.
+    Stored,
+    /// The job in this database row has the id. It may be this run or another.
+    IdTaken(i64),
+    /// A stop for a job that the server does not have.
+    UnknownJob,
+    /// Before 1.4.3: the job is stopped already, or the stop is not later than its start.
+    NotStoppable,
+    /// A field or state that this version does not know.
+    OtherDialect(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// Nothing can be delivered just now.
+    Outage(String),
+    /// This request failed, and may work later.
+    Later(String),
+    /// This request will never work as it is.
+    Refused(String),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (Self::Outage(message) | Self::Later(message) | Self::Refused(message)) = self;
+        out.write_str(message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// The server's own words, if the answer is its error object and not a page of something else.
+fn server_error(reply: &Reply) -> Option<String> {
+    let json: serde_json::Value = serde_json::from_str(&reply.body).ok()?;
+    json.get("error")?.as_str().map(str::to_owned)
+}
+
+fn summary(reply: &Reply) -> String {
+    let said = server_error(reply).unwrap_or_else(|| reply.body.clone());
+    format!("HTTP {}: {}", reply.status, cut(&said, 300).split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+/// Sorts an answer that is not the success that was hoped for.
+pub fn failure(reply: &Reply) -> Failure {
+    let (error, message) = (server_error(reply), summary(reply));
+    let says = |phrase| error.as_ref().is_some_and(|error| error.contains(phrase));
+    match reply.status {
+        401 | 403 => Failure::Outage(format!("the server does not accept the token ({message})")),
+        // A wrong cluster name is one mistake in the settings, not one in every run.
+        400 if says("no such cluster") || says("unknown cluster") => Failure::Outage(message),
+        404 | 422 if says("finding job") => Failure::Later(message),
+        404 if says("endpoint does not exist") => Failure::Outage(format!(
+            "the route is missing: the URL is wrong, or the server takes jobs by NATS only ({message})"
+        )),
+        500 if says("CHECK constraint failed") => Failure::Refused(message),
+        400 | 422 if error.is_some() => Failure::Refused(message),
+        413 => Failure::Refused(message),
+        500 => Failure::Later(message),
+        200..300 => Failure::Outage(format!("the answer is not ClusterCockpit's ({message})")),
+        _ => Failure::Outage(message),
+    }
+}
+
+/// Sorts the answer to a start or a stop.
+pub fn sort(reply: &Reply) -> Result<Answer, Failure> {
+    // A login page or a wrong URL answers 200 as well.
+    if reply.status == 201 || (reply.status == 200 && reply.body.trim_start().starts_with('{')) {
+        return Ok(Answer::Stored);
+    }
+    let error = server_error(reply).unwrap_or_default();
+    let says = |phrase| error.contains(phrase);
+    let row = || {
+        error
+            .split_once("already exists: dbid: ")?
+            .1
+            .split(|c: char| !c.is_ascii_digit())
+            .next()?
+            .parse()
+            .ok()
+    };
+    match reply.status {
+        422 if says("already been stopped") => Ok(Answer::Stored),
+        500 if says("UNIQUE constraint failed: job_cache.") => Ok(Answer::Stored),
+        404 | 422 if says("finding job failed") && says("no rows in result set") => Ok(Answer::UnknownJob),
+        400 if says("only running jobs can be stopped") => Ok(Answer::NotStoppable),
+        400 if says("unknown field") || says("job state") => Ok(Answer::OtherDialect(summary(reply))),
+        422 => row().map(Answer::IdTaken).ok_or_else(|| failure(reply)),
+        _ => Err(failure(reply)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kind(status: u16, body: &str) -> String {
+        let sorted = sort(&Reply { status, body: body.into() })
+            .map_or_else(|no| format!("{no:?}"), |yes| format!("{yes:?}"));
+        sorted.split("(\"").next().unwrap().into()
+    }
+
+    #[test]
+    fn sorts_every_error_of_the_server() {
+        for (status, error, expected) in [
+            (400, "parsing request body failed: unexpected EOF", "Refused"),
+            (400, "parsing request body failed: json: unknown field \"shared\"", "OtherDialect"),
+            (400, "no such cluster: x", "Outage"),
+            (400, "no subcluster found for cluster x and host y", "Refused"),
+            (400, "already assigned subcluster x unkown", "Refused"),
+            (400, "len(resources) does not equal numNodes (1 vs 2)", "Refused"),
+            (
+                422,
+                "a job with that jobId, cluster and startTime already exists: dbid: 17, jobid: 4",
+                "IdTaken(17)",
+            ),
+            (422, "a job with that jobId, cluster and startTime already exists: dbid: 17", "IdTaken(17)"),
+            (500, "insert into database failed: UNIQUE constraint failed: job_cache.job_id", "Stored"),
+            (500, "insert into database failed: CHECK constraint failed: smt", "Refused"),
+            (500, "insert into database failed: database is locked", "Later"),
+            (500, "adding tag to new job 3 failed: UNIQUE constraint failed: tag.tag_type", "Later"),
+            (404, "finding job failed: sql: no rows in result set", "UnknownJob"),
+            (422, "finding job failed: sql: no rows in result set", "UnknownJob"),
+            (404, "finding job failed: database is locked", "Later"),
+            (422, "finding job failed: database is locked", "Later"),
+            (422, "job has already been stopped (state is: failed)", "Stored"),
+            (400, "stopTime 1 must be larger/equal than startTime 2", "Refused"),
+            (
+                400,
+                "stopTime must be larger than startTime and only running jobs can be stopped",
+                "NotStoppable",
+            ),
+            (400, "invalid job state: \"node_fail\"", "OtherDialect"),
+            (400, "invalid requested job state: \"node_fail\"", "OtherDialect"),
+            (404, "the requested endpoint does not exist", "Outage"),
+            (401, "token is expired", "Outage"),
+            (403, "missing role: api", "Outage"),
+        ] {
+            assert_eq!(
+                kind(status, &serde_json::json!({"status": "", "error": error}).to_string()),
+                expected,
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn takes_no_page_of_a_proxy_for_a_verdict() {
+        for status in [200, 204, 400, 401, 404, 405, 408, 429, 502, 503] {
+            assert_eq!(kind(status, "<html>already been stopped</html>"), "Outage", "{status}");
+        }
+        assert_eq!(
+            [kind(200, "{\"id\":1}"), kind(201, "{}"), kind(413, "")],
+            ["Stored", "Stored", "Refused"]
+        );
+    }
+}

@@ -1,0 +1,152 @@
+//! Reading runs out of the ledger.
+
+use anyhow::Result;
+use rusqlite::{Params, Row};
+
+use super::{Damaged, Ledger};
+use crate::{
+    ids::Origin,
+    run::{Ending, Outcome, Run, RunKey},
+};
+
+/// The condition of the index `runs_due`, letter for letter.
+pub(super) const DUE: &str = "refused = 0 AND sent < 1 + (stop IS NOT NULL)";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sent {
+    #[default]
+    Nothing = 0,
+    Start = 1,
+    Stop = 2,
+}
+
+/// How far a run is delivered.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub sent: Sent,
+    /// Failures in a row that concerned this run alone.
+    pub tries: u32,
+    pub not_before: i64,
+    pub refused: bool,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub row: i64,
+    pub origin: Origin,
+    pub run: Run,
+    pub number: u32,
+    /// The `jobId` in ClusterCockpit.
+    pub id: i64,
+    pub end: Option<Ending>,
+    pub late: bool,
+    pub progress: Progress,
+}
+
+impl Entry {
+    pub fn state(&self) -> &'static str {
+        self.end.map_or("running", |end| end.outcome.name())
+    }
+
+    pub fn delivery(&self) -> &'static str {
+        match (self.progress.sent, self.end) {
+            _ if self.progress.refused => "refused",
+            (Sent::Nothing, _) | (Sent::Start, Some(_)) => "pending",
+            (Sent::Start, None) => "started",
+            (Sent::Stop, _) => "delivered",
+        }
+    }
+
+    fn from_row(row: &Row) -> Result<Self> {
+        let json = row.get_ref(0)?.as_bytes()?;
+        let run = serde_json::from_slice(json)
+            .map_err(|cause| Damaged(format!("a record cannot be read: {cause}")))?;
+        let outcome = row.get_ref(6)?.as_str_or_null()?.and_then(Outcome::from_name);
+        let inferred = row.get(7)?;
+        Ok(Self {
+            run,
+            row: row.get(1)?,
+            origin: row
+                .get::<_, Option<u8>>(2)?
+                .map_or(Origin::Slurm, |submit_id| Origin::Condor { submit_id }),
+            number: row.get(3)?,
+            id: row.get(4)?,
+            end: row.get::<_, Option<i64>>(5)?.zip(outcome).map(|(time, outcome)| Ending {
+                time,
+                outcome,
+                inferred,
+            }),
+            late: row.get(8)?,
+            progress: Progress {
+                sent: [Sent::Nothing, Sent::Start, Sent::Stop][row.get::<_, u8>(9)?.min(2) as usize],
+                tries: row.get(10)?,
+                not_before: row.get(11)?,
+                refused: row.get(12)?,
+                message: row.get(13)?,
+            },
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Selection {
+    All,
+    Running,
+    Refused,
+    Undelivered,
+    /// Still running at this time, or later.
+    Since(i64),
+}
+
+impl Ledger {
+    /// Visits runs one at a time, so that a large ledger needs no memory.
+    pub fn each(&self, selection: Selection, visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let among = |one: &str, other: &str| {
+            format!("row IN (SELECT row FROM runs WHERE {one} UNION ALL SELECT row FROM runs WHERE {other})")
+        };
+        let condition = match selection {
+            Selection::All => "1".into(),
+            Selection::Running => "stop IS NULL".into(),
+            Selection::Refused => "refused = 1".into(),
+            Selection::Undelivered => among("refused = 1", DUE),
+            Selection::Since(time) => among("stop IS NULL", &format!("stop >= {time}")),
+        };
+        self.select(&format!("WHERE {condition} ORDER BY row"), [], visit)
+    }
+
+    pub fn list(&self, selection: Selection) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        self.each(selection, |entry| {
+            entries.push(entry);
+            Ok(())
+        })?;
+        Ok(entries)
+    }
+
+    /// The keys of the runs that have not ended.
+    pub fn running(&self) -> Result<Vec<RunKey>> {
+        let mut query = self.db.prepare_cached("SELECT job, start, attempt FROM runs WHERE stop IS NULL")?;
+        let keys = query
+            .query_map([], |row| Ok(RunKey { job: row.get(0)?, start: row.get(1)?, attempt: row.get(2)? }))?;
+        Ok(keys.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub(super) fn select(
+        &self,
+        clause: &str,
+        values: impl Params,
+        mut visit: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<()> {
+        let mut query = self.db.prepare_cached(&format!(
+            "SELECT json, row, submit_id, number, id, stop, outcome, inferred, late, sent, tries, not_before,
+                    refused, message
+             FROM runs CROSS JOIN records USING (row) {clause}"
+        ))?;
+        let mut rows = query.query(values)?;
+        while let Some(row) = rows.next()? {
+            visit(Entry::from_row(row)?)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+use std::os::unix::fs::{FileExt, PermissionsExt};
+
+use super::*;
+use crate::{
+    ids::Origin,
+    run::{Ending, Fact, Outcome::*, Run, RunKey},
+    testing::{SCHEDD, run, sample, settings},
+};
+
+fn attempt(start: i64, attempt: u32) -> Run {
+    Run { key: RunKey { job: "1.0".into(), start, attempt }, ..run("1.0", 0) }
+}
+
+fn done(time: i64) -> Option<Ending> {
+    Some(Ending::known(time, Completed))
+}
+
+fn after(facts: &[Fact]) -> Vec<Entry> {
+    let mut ledger = Ledger::in_memory().unwrap();
+    ledger.record(&settings(SCHEDD), facts, 0).unwrap();
+    assert_eq!(ledger.record(&settings(SCHEDD), facts, 0).unwrap(), 0, "stating it again is harmless");
+    ledger.list(Selection::All).unwrap()
+}
+
+#[test]
+fn later_runs_get_ids_of_their_own() {
+    let entries = after(&Vec::from_iter((1..=300).map(|n| Fact::ran(attempt(100, n), done(100), false))));
+    assert!(entries.iter().map(|entry| entry.number).eq(1..=300));
+    assert_eq!(entries[0].id, 1 << 32);
+    assert!(entries[1..].iter().all(|entry| entry.id < 1 << 32));
+    assert_eq!(entries.iter().map(|entry| entry.id).collect::<std::collections::HashSet<_>>().len(), 300);
+}
+
+#[test]
+fn a_reused_job_id_starts_counting_again() {
+    for (start, has_first_id) in [(200, false), (100 + 86_400, true)] {
+        let reused = Run { submitted: 150, ..attempt(start, 1) };
+        let entries = after(&[Fact::ran(attempt(100, 1), done(110), false), Fact::ran(reused, None, true)]);
+        assert_eq!((entries[1].number, entries[1].id == 1 << 32), (1, has_first_id));
+    }
+}
+
+#[test]
+fn keeps_the_first_record_and_the_first_true_ending() {
+    let edited = Run { user: "eve".into(), ..attempt(100, 1) };
+    let entries = after(&[
+        Fact::ran(attempt(100, 1), Some(Ending::vanished(105)), false),
+        Fact::ran(edited.clone(), done(110), true),
+        Fact::ran(edited, Some(Ending::known(120, Failed)), true),
+    ]);
+    assert_eq!(
+        Vec::from_iter(entries.iter().map(|entry| (&*entry.run.user, entry.end))),
+        [("ann", done(110))]
+    );
+}
+
+#[test]
+fn knows_a_run_whose_owner_edited_its_key() {
+    for edited in [attempt(7, 1), attempt(100, 9)] {
+        let entries = after(&[Fact::ran(attempt(100, 1), None, false), Fact::ran(edited, done(110), true)]);
+        assert_eq!(
+            Vec::from_iter(entries.iter().map(|entry| (entry.run.key.start, entry.end))),
+            [(100, done(110))]
+        );
+    }
+    let in_one_second =
+        [Fact::ran(attempt(100, 1), done(100), true), Fact::ran(attempt(100, 2), done(110), true)];
+    assert_eq!(after(&in_one_second).len(), 2);
+}
+
+#[test]
+fn an_ending_invents_no_run_and_never_precedes_the_start() {
+    let ended = Fact::Ended { key: attempt(100, 1).key, end: Ending::known(40, Failed) };
+    assert_eq!(after(std::slice::from_ref(&ended)), []);
+    assert_eq!(
+        after(&[Fact::ran(attempt(100, 1), None, false), ended])[0].end,
+        Some(Ending::known(100, Failed))
+    );
+}
+
+#[test]
+fn prunes_only_what_is_delivered_and_old() {
+    let mut ledger = Ledger::in_memory().unwrap();
+    let facts =
+        [("1", 10), ("2", 10), ("3", 90)].map(|(job, stop)| Fact::ran(run(job, 1), done(stop), false));
+    ledger.record(&settings(Origin::Slurm), &facts, 0).unwrap();
+    ledger
+        .save_progress(&[1, 3].map(|row| (row, Progress { sent: Sent::Stop, ..Progress::default() })))
+        .unwrap();
+    assert_eq!(ledger.prune(50, 100).unwrap(), 1);
+    assert_eq!(Vec::from_iter(ledger.list(Selection::All).unwrap().iter().map(|entry| entry.id)), [2, 3]);
+    assert_eq!(ledger.db.query_row("SELECT count(*) FROM records", [], |row| row.get(0)), Ok(2));
+}
+
+#[test]
+fn a_clock_that_is_set_back_delays_nothing() {
+    let mut ledger = Ledger::in_memory().unwrap();
+    ledger.record(&settings(SCHEDD), &[Fact::ran(run("1.0", 1), None, false)], 0).unwrap();
+    ledger.save_progress(&[(1, Progress { not_before: 10_000, ..Progress::default() })]).unwrap();
+    assert_eq!([9_990, 10_000, 5_000].map(|now| ledger.due(now, 9).unwrap().len()), [0, 1, 1]);
+}
+
+#[test]
+fn sets_a_damaged_ledger_aside() {
+    for offset in [0, 4096] {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join(LEDGER);
+        drop(Ledger::open_or_create(directory.path(), 5).unwrap());
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        fs::File::options().write(true).open(&path).unwrap().write_all_at(&[0x55; 64], offset).unwrap();
+        let damaged = fs::read(&path).unwrap();
+        assert_eq!(Ledger::open_or_create(directory.path(), 9).unwrap().list(Selection::All).unwrap(), []);
+        assert_eq!(fs::read(directory.path().join("ledger.damaged-9.sqlite")).unwrap(), damaged);
+    }
+}
+
+#[test]
+fn refuses_a_newer_ledger_and_leaves_it_alone() {
+    let directory = tempfile::tempdir().unwrap();
+    Ledger::open_or_create(directory.path(), 5)
+        .unwrap()
+        .db
+        .pragma_update(None, "user_version", FORMAT + 1)
+        .unwrap();
+    let before = fs::read(directory.path().join(LEDGER)).unwrap();
+    let error = Ledger::open_or_create(directory.path(), 6).err().unwrap();
+    assert!(
+        format!("{error:#}").contains("ledger.sqlite: it has format 2, from a newer ccsync"),
+        "{error:#}"
+    );
+    assert_eq!(fs::read(directory.path().join(LEDGER)).unwrap(), before);
+}

@@ -1,0 +1,33 @@
+//! Records every run of every HTCondor and Slurm job in ClusterCockpit.
+//!
+//! The interface is the plugin and the programs; `docs/architecture.md` is the map of the code.
+#![deny(unsafe_code)]
+
+mod cli;
+mod cockpit;
+mod command;
+mod condor;
+mod courier;
+mod exit;
+mod gpu_map;
+mod hostlist;
+mod ids;
+mod index_set;
+mod ledger;
+mod logging;
+mod os;
+mod run;
+mod service;
+mod settings;
+mod state;
+#[cfg(test)]
+mod testing;
+mod text;
+mod time;
+
+use std::process::ExitCode;
+
+#[doc(hidden)]
+pub fn ccsync_main() -> ExitCode {
+    exit::run(cli::main)
+}

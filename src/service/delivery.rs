@@ -1,0 +1,90 @@
+//! Drives the courier with the real clock.
+
+use std::{
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc::Receiver,
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+
+use super::Reporter;
+use crate::{
+    cockpit::{Api, Http},
+    courier::{Courier, Hardware, Pass, backoff},
+    exit::{Exit, OrExit},
+    ledger::{Ledger, Topic},
+    os,
+    settings::Settings,
+};
+
+/// How soon we notice what another process has put into the ledger.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// `None` if no server is configured.
+pub fn courier(settings: &Settings) -> Result<Option<Courier<Http>>> {
+    let Some(server) = &settings.server else { return Ok(None) };
+    let hardware = Hardware::with_lasting_map(settings).or_exit(Exit::Config)?;
+    Ok(Some(Courier::new(Api::connect(server), hardware, settings.tag_runs)))
+}
+
+pub fn run(
+    mut courier: Courier<Http>,
+    ledger: Ledger,
+    bell: &Receiver<()>,
+    stopping: &AtomicBool,
+) -> Result<()> {
+    let mut ledger = ledger.without_waiting_for_the_disk()?;
+    let (mut delivery, mut gpu_map) = (Reporter::new(Topic::Delivery), Reporter::new(Topic::GpuMap));
+    let mut outages = 0;
+    while !stopping.load(Ordering::Relaxed) {
+        // A slow server must not keep the ledger from showing progress.
+        let began = Instant::now();
+        let pass = courier.pass(&mut ledger, os::now(), || began.elapsed() < LOOK_AGAIN);
+        let map_health = courier.hardware.map_health();
+        if map_health.is_err() || gpu_map.is_failing() {
+            gpu_map.report(&ledger, &map_health)?;
+        }
+        let failure = match pass {
+            Ok(Pass::Idle) => {
+                let _ = bell.recv_timeout(LOOK_AGAIN);
+                continue;
+            }
+            Ok(Pass::Delivered(count)) => {
+                if count > 0 || delivery.is_failing() {
+                    delivery.report(&ledger, &Ok(()))?;
+                }
+                outages = 0;
+                continue;
+            }
+            Ok(Pass::Outage { delivered, message }) => {
+                outages = if delivered > 0 { 0 } else { outages };
+                anyhow!(message)
+            }
+            Err(error) => error.context("cannot use the ledger"),
+        };
+        delivery.report(&ledger, &Err(failure))?;
+        thread::sleep(backoff(outages));
+        outages += 1;
+    }
+    Ok(())
+}
+
+/// Delivers all that is due, for a command that ends afterwards.
+pub fn deliver_now(courier: &mut Courier<Http>, ledger: &mut Ledger) -> Result<()> {
+    let mut outages = 0;
+    loop {
+        match courier.pass(ledger, os::now(), || true)? {
+            Pass::Idle => return Ok(()),
+            Pass::Delivered(_) => ledger.note(Topic::Delivery, os::now(), None)?,
+            // Once more, for a connection that had gone stale or an answer that was lost.
+            Pass::Outage { delivered, .. } if outages == 0 || delivered > 0 => outages = 1,
+            Pass::Outage { message, .. } => {
+                return Err(Exit::Unavailable.saying(format!("{message}; the runs wait in the ledger")));
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! What the HTCondor courier and `slurm-sync` have in common: the lock, the ledger, and the
+//! threads that deliver and tidy up while the caller feeds in facts.
+
+mod delivery;
+mod reporter;
+
+use std::{
+    fs::File,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+pub use self::{
+    delivery::{courier, deliver_now},
+    reporter::Reporter,
+};
+use crate::{
+    exit::Exit,
+    ledger::{Ledger, Topic},
+    os,
+    run::Fact,
+    settings::Settings,
+    state,
+    time::DAY,
+};
+
+/// How long a request in flight may delay the end. Cutting it off loses nothing.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// A thread, and the bell that wakes it. It ends when the bell is dropped.
+struct Helper {
+    bell: SyncSender<()>,
+    thread: JoinHandle<Result<()>>,
+}
+
+pub struct Service {
+    pub settings: Arc<Settings>,
+    pub ledger: Ledger,
+    stopping: Arc<AtomicBool>,
+    helpers: Vec<(Topic, Helper)>,
+    _lock: File,
+}
+
+impl Service {
+    pub fn open(settings: Settings) -> Result<Self> {
+        let directory = &settings.state_dir;
+        let Some(lock) = state::lock(directory)? else {
+            bail!(
+                Exit::TryLater.saying(format!("another process is delivering from {}", directory.display()))
+            );
+        };
+        let ledger = Ledger::open_or_create(directory, os::now())?;
+        ledger.forget_problems()?;
+        Ok(Self {
+            settings: Arc::new(settings),
+            ledger,
+            stopping: Arc::default(),
+            helpers: Vec::new(),
+            _lock: lock,
+        })
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        for signal in [SIGTERM, SIGINT] {
+            signal_hook::flag::register(signal, Arc::clone(&self.stopping))?;
+        }
+        match (&self.settings.server, courier(&self.settings)?) {
+            (Some(server), Some(courier)) => {
+                log::info!("delivering to cluster {} at {}", server.cluster, server.url);
+                let stopping = Arc::clone(&self.stopping);
+                self.spawn(Topic::Delivery, move |ledger, bell| {
+                    delivery::run(courier, ledger, &bell, &stopping)
+                })?;
+            }
+            _ => log::warn!("no server is configured, so runs are recorded but not sent"),
+        }
+        let keep = i64::from(self.settings.keep_days) * DAY;
+        self.every(Topic::Housekeeping, Duration::from_secs(3600), move |ledger| {
+            // In portions, so that the other threads get to write in between.
+            while ledger.prune(os::now() - keep, 1000)? > 0 {
+                thread::sleep(Duration::from_millis(100));
+            }
+            Ok(())
+        })
+    }
+
+    fn spawn(
+        &mut self,
+        topic: Topic,
+        work: impl FnOnce(Ledger, Receiver<()>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let ledger = Ledger::open(&self.settings.state_dir)?.context("the ledger has gone")?;
+        let (bell, rings) = mpsc::sync_channel(1);
+        let thread = thread::Builder::new().name(topic.name().into()).spawn(move || work(ledger, rings))?;
+        self.helpers.push((topic, Helper { bell, thread }));
+        Ok(())
+    }
+
+    /// Does a chore now, at every interval, and when woken. After a failure it comes back sooner.
+    pub fn every(
+        &mut self,
+        topic: Topic,
+        interval: Duration,
+        mut chore: impl FnMut(&mut Ledger) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        if interval.is_zero() {
+            return Ok(());
+        }
+        self.spawn(topic, move |mut ledger, bell| {
+            let (mut reporter, mut failures) = (Reporter::new(topic), 0);
+            loop {
+                let result = chore(&mut ledger);
+                failures = if result.is_ok() { 0 } else { failures + 1 };
+                reporter.report(&ledger, &result)?;
+                let pause = if failures == 0 {
+                    interval
+                } else {
+                    interval.min(Duration::from_secs(1 << failures.min(7)))
+                };
+                if bell.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected) {
+                    return Ok(());
+                }
+            }
+        })
+    }
+
+    pub fn wake(&self, topic: Topic) {
+        for (_, helper) in self.helpers.iter().filter(|(other, _)| *other == topic) {
+            let _ = helper.bell.try_send(());
+        }
+    }
+
+    pub fn record(&mut self, facts: &[Fact]) -> Result<()> {
+        if self.ledger.record(&self.settings, facts, os::now())? > 0 {
+            self.wake(Topic::Delivery);
+        }
+        Ok(())
+    }
+
+    /// Notes how the caller's own work went. It fails if the service cannot go on.
+    pub fn report(&mut self, reporter: &mut Reporter, result: &Result<()>) -> Result<()> {
+        if reporter.is_failing() && result.is_ok() {
+            self.wake(Topic::Reconciliation);
+        }
+        reporter.report(&self.ledger, result)?;
+        match self.helpers.iter().position(|(_, helper)| helper.thread.is_finished()) {
+            Some(ended) if !self.is_stopping() => {
+                let (topic, helper) = self.helpers.remove(ended);
+                helper.thread.join().ok().with_context(|| format!("internal error in {}", topic.name()))?
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+
+    pub fn stop(self) -> Result<()> {
+        self.stopping.store(true, Ordering::Relaxed);
+        let threads: Vec<_> = self.helpers.into_iter().map(|(_, helper)| helper.thread).collect();
+        let began = Instant::now();
+        while began.elapsed() < GRACE && !threads.iter().all(JoinHandle::is_finished) {
+            thread::sleep(Duration::from_millis(10));
+        }
+        log::info!("stopped");
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! Tells the log and `ccsync status` how an activity is going, without repeating itself.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use crate::{
+    ledger::{self, Ledger, Topic},
+    os,
+};
+
+/// An activity that keeps working is noted this often, so that an idle service rarely writes.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+pub struct Reporter {
+    topic: Topic,
+    problem: Option<String>,
+    noted_at: Option<Instant>,
+}
+
+impl Reporter {
+    pub fn new(topic: Topic) -> Self {
+        Self { topic, problem: None, noted_at: None }
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.problem.is_some()
+    }
+
+    /// Fails only for a damaged ledger, which the next start will set aside.
+    pub fn report(&mut self, ledger: &Ledger, result: &Result<()>) -> Result<()> {
+        let problem = result.as_ref().err().map(|error| format!("{error:#}"));
+        if result.as_ref().is_err_and(ledger::is_damage) {
+            bail!(
+                "the ledger is damaged, and will be set aside at the next start: {}",
+                problem.unwrap_or_default()
+            );
+        }
+        if problem != self.problem {
+            match &problem {
+                Some(problem) => log::error!("{}: {problem}", self.topic.name()),
+                None => log::info!("{} works again", self.topic.name()),
+            }
+            (self.problem, self.noted_at) = (problem, None);
+        }
+        if self.noted_at.is_none_or(|time| time.elapsed() >= HEARTBEAT) {
+            // On a full disk this fails too, and `ccsync status` looks at the disk itself.
+            self.noted_at =
+                ledger.note(self.topic, os::now(), self.problem.as_deref()).ok().map(|()| Instant::now());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! The settings that both schedulers have, whatever they were read from.
+
+use std::{collections::HashSet, path::PathBuf, time::Duration};
+
+use regex_lite::Regex;
+
+use crate::{cockpit::ServerSettings, command::Tools, hostlist::short_name, ids::Origin, run::Fact};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub origin: Origin,
+    pub state_dir: PathBuf,
+    /// Without it, runs are recorded and wait.
+    pub server: Option<ServerSettings>,
+    pub gpu_map: Option<PathBuf>,
+    /// GPU ids by index, for the hosts that match. The first match counts, and the map comes first.
+    pub gpu_patterns: Vec<(Regex, Vec<String>)>,
+    pub topology: Option<PathBuf>,
+    pub tag_runs: bool,
+    pub ignore: Ignore,
+    pub keep_days: u32,
+    /// Zero switches it off.
+    pub reconcile_interval: Duration,
+    /// Zero switches it off.
+    pub node_state_interval: Duration,
+    pub metrics_file: Option<PathBuf>,
+    pub tools: Tools,
+}
+
+impl Settings {
+    pub fn new(origin: Origin, state_dir: PathBuf) -> Self {
+        // A pool's schedds all see the same nodes, so only the first reports on them.
+        let reports_nodes = origin.submit_id().is_none_or(|submit_id| submit_id == 0);
+        Self {
+            origin,
+            state_dir,
+            server: None,
+            gpu_map: None,
+            gpu_patterns: Vec::new(),
+            topology: None,
+            tag_runs: true,
+            ignore: Ignore::default(),
+            keep_days: 30,
+            reconcile_interval: Duration::from_secs(900),
+            node_state_interval: Duration::from_secs(if reports_nodes { 60 } else { 0 }),
+            metrics_file: None,
+            tools: Tools::default(),
+        }
+    }
+}
+
+/// What is left out of ClusterCockpit.
+#[derive(Clone, Debug, Default)]
+pub struct Ignore {
+    /// In lower case.
+    pub hosts: HashSet<String>,
+    pub host_pattern: Option<Regex>,
+    pub partitions: Vec<String>,
+    pub projects: Vec<String>,
+}
+
+impl Ignore {
+    pub fn covers_host(&self, host: &str) -> bool {
+        let listed = |host: String| self.hosts.contains(&host) || self.hosts.contains(short_name(&host));
+        listed(host.to_lowercase())
+            || self.host_pattern.as_ref().is_some_and(|pattern| pattern.is_match(host))
+    }
+
+    /// A run on several hosts is left out only if all of them are.
+    pub fn covers(&self, fact: &Fact) -> bool {
+        let Fact::Ran { run, .. } = fact else { return false };
+        self.partitions.contains(&run.partition)
+            || self.projects.contains(&run.project)
+            || run.nodes.iter().all(|node| self.covers_host(&node.host))
+    }
+}

@@ -1,0 +1,6 @@
+//! Tests against real HTCondor and Slurm daemons. Each has a private machine; see `support::rig`.
+
+mod condor_faults;
+mod condor_runs;
+#[path = "../support/mod.rs"]
+mod support;

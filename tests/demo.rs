@@ -1,0 +1,40 @@
+//! `make demo`: a few jobs on real schedulers, and the records that the receiver got.
+
+mod support;
+
+use support::{model::Version, pool, receiver::Receiver, rig, sh};
+
+fn show(receiver: &Receiver, count: usize) {
+    println!("\nThe records, as the receiver lists them:");
+    for mut job in receiver.ended_jobs(count) {
+        job["metaData"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| ["jobName", "schedulerJobId", "runNumber"].contains(&key.as_str()));
+        println!("{job}");
+    }
+}
+
+fn htcondor() {
+    let receiver = Receiver::start(Version::V15);
+    println!(
+        "== {}, with the plugin and four simulated GPUs",
+        sh("condor_version | awk 'NR == 1 {print \"HTCondor\", $2}'")
+    );
+    pool::start(&pool::knobs(&receiver));
+    println!("One job takes two GPUs, one fails, and one is evicted and runs again.");
+    pool::submit(
+        "arguments = 3; request_gpus = 2; request_cpus = 4; accounting_group = physics; batch_name = training",
+    );
+    pool::submit("executable = /bin/false; batch_name = broken");
+    let evicted = pool::submit("arguments = 6; batch_name = evicted");
+    pool::wait_until_executing(evicted, 1);
+    sh(&format!("condor_vacate_job {evicted}"));
+    pool::wait_until_empty();
+    show(&receiver, 4);
+    println!("\n$ ccsync jobs\n{}", sh("ccsync jobs"));
+}
+
+fn main() {
+    rig::inside(htcondor);
+}

@@ -1,0 +1,187 @@
+//! The server of a test: the stand-in or a real cc-backend, behind a front that can misbehave.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex, MutexGuard},
+    thread,
+    time::Duration,
+};
+
+use rustls::ServerConfig;
+use serde_json::{Value, json};
+
+use super::{
+    backend::Backend,
+    http::{self, Request},
+    model::{Model, Reply, Version},
+    token,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Fault {
+    #[default]
+    None,
+    Down,
+    Hangs,
+    /// Handles every request, and cuts the connection the first time that it sees one.
+    LosesFirstAnswers,
+    Answers(Reply),
+}
+
+pub enum Behind {
+    StandIn(Box<Model>),
+    Real(Backend),
+}
+
+pub struct Front {
+    pub behind: Behind,
+    pub fault: Fault,
+    /// Every request that arrived, with the number of its connection.
+    pub requests: Vec<(usize, Request)>,
+    seen: HashSet<Request>,
+    agent: ureq::Agent,
+}
+
+impl Front {
+    fn pass_on(&mut self, request: &Request) -> Option<Reply> {
+        match (&mut self.behind, request.path.strip_prefix("/api/")) {
+            (Behind::Real(backend), _) => {
+                http::send(&self.agent, &format!("http://{}", backend.address), request)
+            }
+            (Behind::StandIn(_), None) => Some((404, "<html>not found</html>".into())),
+            (Behind::StandIn(model), Some(path)) => token::refusal(&request.token, model.version)
+                .or_else(|| Some(model.handle(&request.method, path, &request.body))),
+        }
+    }
+
+    pub fn model(&mut self) -> &mut Model {
+        let Behind::StandIn(model) = &mut self.behind else { panic!("this test needs the stand-in") };
+        model
+    }
+}
+
+pub struct Receiver {
+    pub url: String,
+    pub version: Version,
+    front: Arc<Mutex<Front>>,
+}
+
+impl Receiver {
+    /// The real server if `CC_BACKEND` names one, whatever its version, else the stand-in.
+    pub fn start(version: Version) -> Self {
+        Self::real().unwrap_or_else(|| Self::stand_in(version, None))
+    }
+
+    pub fn real() -> Option<Self> {
+        Backend::from_environment().map(|backend| Self::serve(backend.version, Behind::Real(backend), None))
+    }
+
+    pub fn stand_in(version: Version, tls: Option<ServerConfig>) -> Self {
+        Self::serve(version, Behind::StandIn(Box::new(Model::new(version))), tls)
+    }
+
+    fn serve(version: Version, behind: Behind, tls: Option<ServerConfig>) -> Self {
+        let front = Front {
+            behind,
+            fault: Fault::None,
+            requests: Vec::new(),
+            seen: HashSet::new(),
+            agent: http::agent(),
+        };
+        let front = Arc::new(Mutex::new(front));
+        let weak = Arc::downgrade(&front);
+        let url = http::serve(tls, move |connection, request| {
+            weak.upgrade()?.lock().ok()?.requests.push((connection, request.clone()));
+            while weak.upgrade()?.lock().ok()?.fault == Fault::Hangs {
+                thread::sleep(Duration::from_millis(100));
+            }
+            let front = weak.upgrade()?;
+            let mut front = front.lock().ok()?;
+            match front.fault.clone() {
+                Fault::Down => None,
+                Fault::Answers(reply) => Some(reply),
+                Fault::LosesFirstAnswers => front.pass_on(&request).filter(|_| !front.seen.insert(request)),
+                Fault::None | Fault::Hangs => front.pass_on(&request),
+            }
+        });
+        Self { url, version, front }
+    }
+
+    pub fn front(&self) -> MutexGuard<'_, Front> {
+        self.front.lock().unwrap()
+    }
+
+    pub fn set_fault(&self, fault: Fault) {
+        self.front().fault = fault;
+    }
+
+    /// Goes round the faults.
+    pub fn call_with(&self, token: &str, method: &str, path: &str, body: &Value) -> Reply {
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
+        let request =
+            Request { method: method.into(), path: format!("/api/{path}"), token: token.into(), body };
+        self.front().pass_on(&request).expect("an answer")
+    }
+
+    pub fn call(&self, method: &str, path: &str, body: &Value) -> Reply {
+        self.call_with(&token::good(), method, path, body)
+    }
+
+    /// What the server lists, in one form for all versions, by scheduler's id and run.
+    pub fn jobs(&self) -> Vec<Value> {
+        let (status, page) =
+            self.call("GET", "jobs/?items-per-page=1000000&with-metadata=true", &Value::Null);
+        assert_eq!(status, 200, "{page}");
+        let mut jobs: Vec<Value> = serde_json::from_str::<Value>(&page).unwrap()["jobs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(record)
+            .collect();
+        let numbers = |text: &Value| {
+            Vec::from_iter(text.as_str().unwrap_or("0").split('.').map(|part| part.parse::<u64>().unwrap()))
+        };
+        jobs.sort_by_key(|job| {
+            (
+                numbers(&job["metaData"]["schedulerJobId"]),
+                job["startTime"].as_i64(),
+                numbers(&job["metaData"]["runNumber"]),
+            )
+        });
+        jobs
+    }
+
+    /// Waits until the server has at least `count` jobs, and none is running.
+    pub fn ended_jobs(&self, count: usize) -> Vec<Value> {
+        let done =
+            |jobs: &[Value]| jobs.len() >= count && jobs.iter().all(|job| job["jobState"] != "running");
+        assert!(
+            super::eventually(|| done(&self.jobs())),
+            "expected {count} ended jobs: {:#}",
+            json!(self.jobs())
+        );
+        self.jobs()
+    }
+
+    /// The bodies that were posted to a route.
+    pub fn posted(&self, route: &str) -> Vec<Value> {
+        let front = self.front();
+        let requests = front.requests.iter().filter(|(_, request)| request.path.ends_with(route));
+        requests.map(|(_, request)| serde_json::from_slice(&request.body).unwrap()).collect()
+    }
+}
+
+fn record(job: &Value) -> Value {
+    let number = |key: &str| job[key].as_i64().unwrap_or(0);
+    let shared =
+        job["shared"].as_str().unwrap_or(["multi_user", "none", "single_user"][number("exclusive") as usize]);
+    let tags = job["tags"].as_array().into_iter().flatten().filter(|tag| tag["type"] != "scheduler");
+    json!({
+        "jobId": job["jobId"], "arrayJobId": number("arrayJobId"), "cluster": job["cluster"], "user": job["user"],
+        "project": job["project"].as_str().unwrap_or(""), "partition": job["partition"], "shared": shared,
+        "walltime": number("walltime"), "numNodes": job["numNodes"], "numHwthreads": number("numHwthreads"),
+        "numAcc": number("numAcc"), "resources": job["resources"], "metaData": job["metaData"],
+        "tags": Vec::from_iter(tags.map(|tag| json!([tag["type"], tag["name"]]))), "startTime": job["startTime"],
+        "duration": if job["jobState"] == "running" { 0 } else { number("duration") }, "jobState": job["jobState"],
+    })
+}
