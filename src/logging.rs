@@ -69,4 +69,5 @@ pub fn to_standard_error() {
 
 pub fn to_file(path: PathBuf) {
     install(Logger::File(path));
+    std::panic::set_hook(Box::new(|panic| log::error!("internal error, please report it: {panic}")));
 }

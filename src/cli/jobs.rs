@@ -16,6 +16,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// Only this user's runs
     #[arg(long)]

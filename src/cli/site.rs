@@ -14,6 +14,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// Use this state directory instead of the configured one
     #[arg(long, global = true, value_name = "DIR")]
