@@ -29,6 +29,10 @@ impl fmt::Display for Coded {
 impl std::error::Error for Coded {}
 
 impl Exit {
+    pub fn of(error: &anyhow::Error) -> Self {
+        error.downcast_ref::<Coded>().map_or(Self::Io, |coded| coded.0)
+    }
+
     pub fn because(self, error: impl Into<anyhow::Error>) -> anyhow::Error {
         let error = error.into();
         if error.is::<Coded>() { error } else { Coded(self, error).into() }
@@ -63,5 +67,5 @@ pub fn run<Arguments: clap::Parser>(main: impl FnOnce(Arguments) -> anyhow::Resu
         return ExitCode::SUCCESS;
     }
     log::error!("{error:#}");
-    ExitCode::from(error.downcast_ref::<Coded>().map_or(Exit::Io, |coded| coded.0) as u8)
+    ExitCode::from(Exit::of(&error) as u8)
 }

@@ -48,8 +48,8 @@ impl IndexSet {
         Self(ranges)
     }
 
-    pub fn union(&self, other: &Self) -> Self {
-        Self::merged([&self.0[..], &other.0[..]].concat())
+    pub fn union(sets: Vec<Self>) -> Self {
+        Self::merged(sets.into_iter().flat_map(|set| set.0).collect())
     }
 
     pub fn count(&self) -> u32 {

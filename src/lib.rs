@@ -13,12 +13,14 @@ mod gpu_map;
 mod hostlist;
 mod ids;
 mod index_set;
+mod inventory;
 mod ledger;
 mod logging;
 mod os;
 mod run;
 mod service;
 mod settings;
+mod slurm;
 mod state;
 #[cfg(test)]
 mod testing;
@@ -30,4 +32,9 @@ use std::process::ExitCode;
 #[doc(hidden)]
 pub fn ccsync_main() -> ExitCode {
     exit::run(cli::main)
+}
+
+#[doc(hidden)]
+pub fn slurm_sync_main() -> ExitCode {
+    exit::run(slurm::sync::main)
 }

@@ -2,9 +2,12 @@
 
 use std::{collections::HashSet, path::PathBuf, time::Duration};
 
+use anyhow::{Context, Result, bail};
 use regex_lite::Regex;
 
-use crate::{cockpit::ServerSettings, command::Tools, hostlist::short_name, ids::Origin, run::Fact};
+use crate::{
+    cockpit::ServerSettings, command::Tools, hostlist::short_name, ids::Origin, run::Fact, text::excerpt,
+};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -73,4 +76,29 @@ impl Ignore {
             || self.projects.contains(&run.project)
             || run.nodes.iter().all(|node| self.covers_host(&node.host))
     }
+}
+
+pub fn whole(value: &str, least: u32, most: u32) -> Result<u32> {
+    let number = value.parse().ok().filter(|number| (least..=most).contains(number));
+    number.with_context(|| format!("{} is not a whole number from {least} to {most}", excerpt(value)))
+}
+
+pub fn truth(value: &str) -> Result<bool> {
+    match value.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => bail!("{} is neither true nor false", excerpt(value)),
+    }
+}
+
+pub fn timeout(seconds: &str) -> Result<Duration> {
+    Ok(Duration::from_secs(whole(seconds, 1, 3600)?.into()))
+}
+
+pub fn interval(seconds: &str) -> Result<Duration> {
+    Ok(Duration::from_secs(whole(seconds, 0, 604_800)?.into()))
+}
+
+pub fn days(days: &str) -> Result<u32> {
+    whole(days, 0, 36_500)
 }

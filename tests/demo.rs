@@ -2,7 +2,7 @@
 
 mod support;
 
-use support::{model::Version, pool, receiver::Receiver, rig, sh};
+use support::{cluster, model::Version, pool, receiver::Receiver, rig, sh};
 
 fn show(receiver: &Receiver, count: usize) {
     println!("\nThe records, as the receiver lists them:");
@@ -35,6 +35,26 @@ fn htcondor() {
     println!("\n$ ccsync jobs\n{}", sh("ccsync jobs"));
 }
 
+fn slurm() {
+    let receiver = Receiver::start(Version::V15);
+    println!("\n== {}, with slurm-sync and 14 simulated nodes", sh("squeue --version"));
+    cluster::start("plain", "");
+    cluster::configure(&receiver, "");
+    let sync = cluster::start_sync();
+    println!("One job takes GPUs on two nodes, one fails, and one is requeued and runs again.");
+    cluster::submit("-J training -A physics -p gpu -N2 -c4 --gres=gpu:a100:2", "5");
+    cluster::submit("-J broken", "never");
+    let requeued = cluster::submit("-J requeued", "5");
+    cluster::wait_until_recorded(requeued, 1);
+    sh(&format!("scontrol requeue {requeued}"));
+    show(&receiver, 4);
+    println!("\n$ ccsync jobs --scheduler slurm\n{}", sh("ccsync jobs --scheduler slurm"));
+    cluster::kill(sync);
+}
+
 fn main() {
-    rig::inside(htcondor);
+    rig::inside(|| {
+        htcondor();
+        slurm();
+    });
 }

@@ -85,7 +85,10 @@ impl Http {
                 self.settings.ca_file.as_deref().map(read_certificates).transpose()?.unwrap_or_default(),
             );
         }
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
+        )]
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .root_certs(RootCerts::new_with_certs(&roots));

@@ -1,8 +1,8 @@
 //! The plugin's configuration, from HTCondor's knobs.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::{
     ad::{Attr, MAX_SITE_ATTRIBUTES, Names},
@@ -13,7 +13,7 @@ use crate::{
     gpu_map::GpuMap,
     hostlist,
     ids::{MAX_SUBMIT_ID, Origin},
-    settings::{Ignore, Settings},
+    settings::{Ignore, Settings, days, interval, timeout, truth, whole},
     text::{excerpt, items},
 };
 
@@ -83,7 +83,7 @@ impl Reader<'_> {
         let token_file = self.get("CCSYNC_APIKEY_FILE", path).map(Token::File);
         let token = token_file.or_else(|| self.get("CCSYNC_APIKEY", Token::inline));
         let ca_file = self.get("CCSYNC_CA_FILE", path);
-        let timeout = self.get("CCSYNC_TIMEOUT", |value| whole(value, 1, 3600).map(seconds));
+        let timeout = self.get("CCSYNC_TIMEOUT", timeout);
         for knobs in [&["CCSYNC_URL"][..], &["CCSYNC_CLUSTER_NAME"], &["CCSYNC_APIKEY_FILE", "CCSYNC_APIKEY"]]
         {
             if knobs.iter().all(|knob| self.raw(knob).is_none()) {
@@ -100,7 +100,6 @@ impl Reader<'_> {
         let local = PathBuf::from(self.raw("LOCAL_DIR").unwrap_or("/var"));
         let state_dir = self.get("CCSYNC_STATE_DIR", path).unwrap_or_else(|| local.join("lib/condor/ccsync"));
         let mut settings = Settings::new(origin, state_dir);
-        let interval = |value: &str| whole(value, 0, 7 * 86_400).map(seconds);
         settings.tools.directory = self.raw("BIN").map(PathBuf::from);
         Settings {
             server: self.server(),
@@ -117,9 +116,7 @@ impl Reader<'_> {
                     .collect(),
                 ..Ignore::default()
             },
-            keep_days: self
-                .get("CCSYNC_KEEP_DAYS", |value| whole(value, 0, 36_500))
-                .unwrap_or(settings.keep_days),
+            keep_days: self.get("CCSYNC_KEEP_DAYS", days).unwrap_or(settings.keep_days),
             reconcile_interval: self
                 .get("CCSYNC_RECONCILE_INTERVAL", interval)
                 .unwrap_or(settings.reconcile_interval),
@@ -184,26 +181,9 @@ fn text(value: &str) -> Result<String> {
     Ok(value.to_owned())
 }
 
-fn seconds(count: u32) -> Duration {
-    Duration::from_secs(count.into())
-}
-
 fn path(value: &str) -> Result<PathBuf> {
     ensure!(value.starts_with('/'), "the path must start with /");
     Ok(value.into())
-}
-
-fn whole(value: &str, least: u32, most: u32) -> Result<u32> {
-    let number = value.parse().ok().filter(|number| (least..=most).contains(number));
-    number.with_context(|| format!("{} is not a whole number from {least} to {most}", excerpt(value)))
-}
-
-fn truth(value: &str) -> Result<bool> {
-    match value.to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        _ => bail!("{} is neither true nor false", excerpt(value)),
-    }
 }
 
 fn site_attributes(list: &str, names: &mut Names) -> Result<Vec<(String, Attr)>> {

@@ -49,6 +49,15 @@ pub struct Service {
     _lock: File,
 }
 
+pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
+    const PORTION: u32 = 1000;
+    while ledger.prune(os::now() - i64::from(settings.keep_days) * DAY, PORTION)? == PORTION as usize {
+        // The other threads get to write in between.
+        thread::sleep(Duration::from_millis(100));
+    }
+    Ok(())
+}
+
 impl Service {
     pub fn open(settings: Settings) -> Result<Self> {
         let directory = &settings.state_dir;
@@ -82,14 +91,8 @@ impl Service {
             }
             _ => log::warn!("no server is configured, so runs are recorded but not sent"),
         }
-        let keep = i64::from(self.settings.keep_days) * DAY;
-        self.every(Topic::Housekeeping, Duration::from_secs(3600), move |ledger| {
-            // In portions, so that the other threads get to write in between.
-            while ledger.prune(os::now() - keep, 1000)? > 0 {
-                thread::sleep(Duration::from_millis(100));
-            }
-            Ok(())
-        })
+        let settings = Arc::clone(&self.settings);
+        self.every(Topic::Housekeeping, Duration::from_secs(3600), move |ledger| prune(ledger, &settings))
     }
 
     fn spawn(

@@ -2,5 +2,6 @@
 
 mod condor_faults;
 mod condor_runs;
+mod slurm_runs;
 #[path = "../support/mod.rs"]
 mod support;

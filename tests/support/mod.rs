@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod backend;
+pub mod cluster;
 pub mod http;
 pub mod model;
 pub mod pool;

@@ -1,0 +1,173 @@
+//! The running Slurm, as a source of polls.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+
+use super::{
+    accounting,
+    config::{Config, Details},
+    controller::{self, Controller},
+    details::{Fetched, Fetcher, Form},
+    job::Job,
+    nodes,
+    poll::Source,
+};
+use crate::{
+    command::Tools,
+    inventory::Machine,
+    os,
+    run::{Cores, Ending, RunKey, Sharing},
+    text::cut,
+};
+
+/// How long we go by what we know of Slurm's configuration and its nodes.
+const KNOWLEDGE_LIFE: Duration = Duration::from_secs(600);
+/// Each script takes a command. A poll that took longer could miss short jobs.
+const TIME_FOR_SCRIPTS: Duration = Duration::from_secs(30);
+
+struct Knowledge {
+    controller: Controller,
+    fetcher: Fetcher,
+    since: Instant,
+    nodes: HashMap<String, Machine>,
+}
+
+pub struct Live {
+    tools: Tools,
+    details: Details,
+    script_limit: usize,
+    knowledge: Option<Knowledge>,
+    listed: HashSet<u32>,
+    time_for_scripts: Duration,
+}
+
+impl Live {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            tools: config.settings.tools.clone(),
+            details: config.details,
+            script_limit: config.script_limit,
+            knowledge: None,
+            listed: HashSet::new(),
+            time_for_scripts: TIME_FOR_SCRIPTS,
+        }
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        if self.knowledge.as_ref().is_some_and(|known| known.since.elapsed() < KNOWLEDGE_LIFE) {
+            return Ok(());
+        }
+        let controller = Controller::ask(&self.tools)?;
+        // In 22.05 the test for JSON prints the whole queue, so a form that works is kept.
+        let form = match (self.details, self.knowledge.as_ref().map(|known| known.fetcher.form)) {
+            (Details::Text, _) => Form::Text,
+            (_, Some(form @ Form::Json(22, _))) if controller::client_release(&self.tools)?.0 == 22 => form,
+            (Details::Auto, _) => Form::detect(&self.tools)?,
+        };
+        if self.knowledge.as_ref().is_none_or(|known| known.fetcher.form != form) {
+            log::info!(
+                "polling cluster {}, with details as {}",
+                controller.cluster,
+                if form == Form::Text { "text" } else { "JSON" }
+            );
+        }
+        self.knowledge = Some(Knowledge {
+            controller,
+            fetcher: Fetcher::new(form),
+            since: Instant::now(),
+            nodes: HashMap::new(),
+        });
+        Ok(())
+    }
+
+    fn add_script(&mut self, job: &mut Job, of_arrays: &mut HashMap<u32, Option<String>>) {
+        if self.script_limit == 0 || !job.is_batch || self.time_for_scripts.is_zero() {
+            return;
+        }
+        let fetch = || {
+            let began = Instant::now();
+            // It exits 0 and prints nothing if we may not read the script.
+            let script =
+                self.tools.run("scontrol", &["write", "batch_script", &job.id.to_string(), "-"]).ok();
+            self.time_for_scripts = self.time_for_scripts.saturating_sub(began.elapsed());
+            if self.time_for_scripts.is_zero() {
+                log::warn!("there are too many new jobs in this poll to fetch all their scripts");
+            }
+            script
+                .filter(|script| !script.is_empty())
+                .map(|script| cut(&script, self.script_limit).to_owned())
+        };
+        job.script = of_arrays.entry(job.array_id.unwrap_or(job.id)).or_insert_with(fetch).clone();
+    }
+}
+
+impl Knowledge {
+    fn add_node_facts(&mut self, tools: &Tools, job: &mut Job) {
+        // A job with --exclusive holds all GPUs of its nodes, which its record no longer shows once it has ended.
+        let holds_all_gpus = job.sharing == Sharing::Exclusive
+            && job.gpu_count(1) > 0
+            && job.allocations.iter().all(|node| node.gpus.count() == 0);
+        for node in &mut job.allocations {
+            if !self.nodes.contains_key(&node.host) {
+                let nodes = nodes::ask(tools)
+                    .inspect_err(|cause| log::warn!("cannot read the nodes' processors: {cause:#}"));
+                self.nodes.extend(nodes.into_iter().flatten().map(|node| (node.host.clone(), node)));
+            }
+            let machine = self.nodes.entry(node.host.clone()).or_default();
+            node.shape = machine.shape.or(node.shape);
+            node.gpus.unnamed += if holds_all_gpus { machine.gpus.total as u32 } else { 0 };
+            // scontrol prints wrong ids, and exits 0, when PrivateData hides the nodes from it.
+            node.cores.take_if(|cores| matches!(cores, Cores::Threads(_)) && node.shape.is_none());
+        }
+    }
+}
+
+impl Source for Live {
+    fn listing(&mut self) -> Result<(Vec<Job>, i64)> {
+        self.refresh()?;
+        let now = os::now();
+        let jobs = controller::list_jobs(&self.tools)?;
+        self.knowledge.iter_mut().for_each(|known| known.fetcher.forget());
+        self.listed = jobs.iter().map(|job| job.id).collect();
+        self.time_for_scripts = TIME_FOR_SCRIPTS;
+        Ok((jobs, now))
+    }
+
+    fn details(&mut self, jobs: &[&Job]) -> Fetched {
+        let Some(known) = &mut self.knowledge else { return Fetched::new() };
+        let mut fetched = known.fetcher.fetch(&self.tools, jobs, &self.listed);
+        fetched.values_mut().flatten().flatten().for_each(|job| known.add_node_facts(&self.tools, job));
+        let mut of_arrays = HashMap::new();
+        fetched.values_mut().flatten().flatten().for_each(|job| self.add_script(job, &mut of_arrays));
+        fetched
+    }
+
+    fn outcomes(&mut self, jobs: &[&Job]) -> Vec<Job> {
+        let Some(known) = self.knowledge.as_mut().filter(|known| known.fetcher.form.shows_outcomes()) else {
+            return Vec::new();
+        };
+        let mut fetched = known.fetcher.fetch(&self.tools, jobs, &self.listed);
+        jobs.iter()
+            .filter_map(|listed| fetched.remove(&listed.id)?.ok()?.filter(|job| job.start == listed.start))
+            .collect()
+    }
+
+    fn confirm_gone(&mut self, runs: &[RunKey]) -> Result<()> {
+        Controller::ask(&self.tools)?;
+        let listed: HashSet<RunKey> =
+            controller::list_jobs(&self.tools)?.iter().filter(|job| job.has_run()).map(Job::key).collect();
+        ensure!(!runs.iter().any(|run| listed.contains(run)), "two listings of the queue disagree");
+        Ok(())
+    }
+
+    fn endings(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Ending>>> {
+        self.knowledge.as_ref().filter(|known| known.controller.has_accounting)?;
+        let past =
+            accounting::runs_of(&self.tools, &runs.iter().filter_map(|run| run.job.parse().ok()).collect());
+        Some(past.map(|past| past.iter().filter_map(|job| Some((job.key(), job.ending()?))).collect()))
+    }
+}
