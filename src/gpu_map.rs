@@ -45,10 +45,6 @@ impl GpuMap {
         self.hosts.get(&host).or_else(|| self.hosts.get(short)).or_else(by_short_name).map(Arc::as_ref)
     }
 
-    pub fn hosts(&self) -> impl Iterator<Item = (&str, &HostGpus)> {
-        self.hosts.iter().map(|(host, gpus)| (host.as_str(), gpus.as_ref()))
-    }
-
     pub fn id(&self, host: &str, gpu: &str) -> Option<&str> {
         let gpus = self.of_host(host)?;
         let gpu = gpu.to_lowercase();

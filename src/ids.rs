@@ -51,6 +51,15 @@ impl Origin {
         (self.first_id(&job) == Some(id)).then_some(job)
     }
 
+    /// Whether the id is in one of our ranges.
+    pub fn could_have_given(self, id: i64) -> bool {
+        let is_spare = match self {
+            Self::Condor { submit_id } => id < FIRST_CONDOR_ID && id & 63 == i64::from(submit_id),
+            Self::Slurm => id >> 32 == 1,
+        };
+        is_spare || self.job_of_first_id(id).is_some()
+    }
+
     /// The spare ids of a run, in the order in which they are tried.
     pub fn spare_ids(self, key: &RunKey) -> impl Iterator<Item = i64> {
         let RunKey { job, start, attempt } = key;

@@ -17,11 +17,17 @@ mod inventory;
 mod ledger;
 mod logging;
 mod os;
+mod pci;
+mod reconcile;
 mod run;
+mod scheduler;
 mod service;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod slurm;
 mod state;
+mod status;
 #[cfg(test)]
 mod testing;
 mod text;

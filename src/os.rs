@@ -139,6 +139,11 @@ pub fn readable(file: impl AsFd, patience: Duration) -> bool {
     unsafe { libc::poll(&mut wanted, 1, patience.as_millis() as libc::c_int) > 0 }
 }
 
+pub fn may_write(path: &Path) -> bool {
+    // SAFETY: the path is a C string.
+    c_path(path).is_ok_and(|path| unsafe { libc::access(path.as_ptr(), libc::W_OK) } == 0)
+}
+
 /// The bytes that a user may still write to the file system of `path`; 0 if it is read-only.
 pub fn free_bytes(path: &Path) -> io::Result<u64> {
     let path = c_path(path)?;

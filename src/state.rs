@@ -71,3 +71,10 @@ pub fn replace_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     io::Write::write_all(&mut file, content)?;
     std::fs::rename(draft, path)
 }
+
+pub fn check_room(directory: &Path) -> Result<()> {
+    const NEEDED: u64 = 64 << 10;
+    let free = os::free_bytes(directory).with_context(|| format!("cannot use {}", directory.display()))?;
+    anyhow::ensure!(free >= NEEDED, "the disk of {} is full or read-only", directory.display());
+    Ok(())
+}

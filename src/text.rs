@@ -46,7 +46,7 @@ pub fn lossy(bytes: Vec<u8>) -> String {
 }
 
 /// Whether a terminal would break the line, move its cursor or reorder what follows.
-pub fn is_harmful(c: char) -> bool {
+fn is_harmful(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -56,6 +56,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     text.chars().map(|c| if is_harmful(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// JSON may hold some harmful characters unescaped. This is the same JSON without any.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    let must_go = |c: char| c != '\n' && is_harmful(c);
+    if !json.contains(must_go) {
+        return json.into();
+    }
+    json.chars().map(|c| if must_go(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
 /// The longest start of `text` that has at most `limit` bytes.

@@ -118,10 +118,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         arguments.since.map_or(Selection::All, Selection::Since)
     };
     let mut lines: Vec<Line> = Vec::new();
-    site.ledger()?.each(selection, |entry| {
-        lines.extend(arguments.wants(&entry).then(|| entry.into()));
-        Ok(())
-    })?;
+    site.ledger()?.each(selection, |entry| lines.extend(arguments.wants(&entry).then(|| entry.into())))?;
     lines.sort_by_key(|line| line.start_time);
     if arguments.format.json {
         output::json(&lines)

@@ -6,7 +6,7 @@ use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
 
-use crate::text::printable;
+use crate::text::{printable, printable_json};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
@@ -20,7 +20,7 @@ pub fn print(text: impl std::fmt::Display) -> Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    print(serde_json::to_string_pretty(value)?)
+    print(printable_json(&serde_json::to_string_pretty(value)?))
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
@@ -52,7 +52,7 @@ pub fn csv<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [St
 pub fn some_of(names: &[impl AsRef<str>], shown: usize) -> String {
     let first: Vec<&str> = names.iter().take(shown).map(AsRef::as_ref).collect();
     match names.len() - first.len() {
-        0 => first.join(","),
-        more => format!("{} and {more} more", first.join(",")),
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
     }
 }

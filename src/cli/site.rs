@@ -5,20 +5,23 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use crate::{
+    cockpit::Token,
     command::Tools,
     condor::{
         config_val,
         knobs::{self, Knobs},
+        pool::Pool,
     },
     exit::{Exit, OrExit},
     ledger::Ledger,
+    scheduler::Scheduler,
     settings::Settings,
-    slurm::{self, controller::Controller},
+    slurm::{self, cluster::Cluster, controller::Controller},
     state,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Kind {
+enum Kind {
     #[value(alias = "condor")]
     Htcondor,
     Slurm,
@@ -30,7 +33,7 @@ pub enum Kind {
 pub struct Arguments {
     /// The scheduler, on a machine that is set up for both
     #[arg(long, global = true, ignore_case = true)]
-    pub scheduler: Option<Kind>,
+    scheduler: Option<Kind>,
     /// The configuration of slurm-sync [default: /etc/ccsync/slurm-sync.toml]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -39,11 +42,13 @@ pub struct Arguments {
     state_dir: Option<PathBuf>,
 }
 
+#[derive(Clone)]
 pub enum Configured {
     Condor(Box<knobs::Config>, Knobs),
     Slurm(Box<slurm::config::Config>),
 }
 
+#[derive(Clone)]
 pub struct Site {
     pub settings: Settings,
     pub configured: Configured,
@@ -89,13 +94,19 @@ impl Arguments {
 impl Site {
     /// From here on, root is the service's user.
     pub fn find(arguments: &Arguments) -> Result<Self> {
+        let site = Self::read(arguments)?;
+        state::become_its_user(&site.settings.state_dir)?;
+        Ok(site)
+    }
+
+    /// For a caller that leaves the state directory alone.
+    pub fn read(arguments: &Arguments) -> Result<Self> {
         let configured = arguments.configured().or_exit(Exit::Config)?;
         let mut settings = match &configured {
             Configured::Condor(config, _) => config.settings.clone(),
             Configured::Slurm(config) => config.settings.clone(),
         };
         settings.state_dir = arguments.state_dir.clone().unwrap_or(settings.state_dir);
-        state::become_its_user(&settings.state_dir)?;
         Ok(Self { settings, configured })
     }
 
@@ -107,6 +118,27 @@ impl Site {
                 config.clone().with_server(from_slurm).or_exit(Exit::Config)?.settings.server;
         }
         Ok(self)
+    }
+
+    pub fn token(&self) -> Option<&Token> {
+        match &self.configured {
+            Configured::Condor(..) => self.settings.server.as_ref().map(|server| &server.token),
+            Configured::Slurm(config) => config.token.as_ref(),
+        }
+    }
+
+    pub fn has_server(&self) -> bool {
+        self.settings.server.is_some()
+            || matches!(&self.configured, Configured::Slurm(config) if config.url.is_some())
+    }
+
+    pub fn scheduler(&self) -> Box<dyn Scheduler> {
+        match &self.configured {
+            Configured::Condor(config, _) => {
+                Box::new(Pool::new(&knobs::Config { settings: self.settings.clone(), ..*config.clone() }))
+            }
+            Configured::Slurm(config) => Box::new(Cluster::new(config)),
+        }
     }
 
     pub fn ledger(&self) -> Result<Ledger> {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use serde_json::json;
 
 use super::{
     Http, ServerSettings,
@@ -10,7 +11,7 @@ use super::{
     request::{ATTEMPT, SCHEDULER, SCHEDULER_JOB_ID, SUBMIT_ID},
     topology::Cluster,
 };
-use crate::{ids::Origin, run::RunKey};
+use crate::{ids::Origin, inventory::Machine, run::RunKey};
 
 #[derive(Clone, Debug)]
 pub struct Reply {
@@ -43,7 +44,11 @@ pub struct ServerJob {
     #[serde(default)]
     pub project: String,
     #[serde(default)]
-    pub array_job_id: i64,
+    pub partition: String,
+    #[serde(default)]
+    pub num_hwthreads: u32,
+    #[serde(default)]
+    pub num_acc: u32,
     #[serde(default)]
     pub resources: Vec<ServerResource>,
     #[serde(default)]
@@ -186,6 +191,39 @@ impl<T: Transport> Api<T> {
 
     pub fn jobs_started_at(&mut self, time: i64) -> Result<Vec<ServerJob>, Failure> {
         self.jobs(&format!("start-time={time}-{time}&with-metadata=true"))
+    }
+
+    /// Needs 1.5. The server answers 200 to any body that it can parse.
+    pub fn report_machines(&mut self, machines: &[Machine]) -> Result<(), Failure> {
+        let node = |machine: &Machine| {
+            json!({
+                "hostname": machine.host,
+                "states": [machine.state.name()],
+                "cpusAllocated": machine.cpus.used,
+                "memoryAllocated": machine.memory_mb.used,
+                "gpusAllocated": machine.gpus.used,
+                "jobsRunning": machine.jobs,
+            })
+        };
+        let body = json!({"cluster": self.cluster, "nodes": Vec::from_iter(machines.iter().map(node))});
+        let reply = self.post("nodestate/", &body)?;
+        if reply.status == 200 { Ok(()) } else { Err(answer::failure(&reply)) }
+    }
+
+    /// Whether the server knows a field that came with 1.4. It fails if the route is switched off.
+    /// The request names no cluster, so nothing is stored.
+    pub fn probe_start_route(&mut self) -> Result<bool, Failure> {
+        let reply = self.post("jobs/start_job/", &json!({"footprint": {}}))?;
+        if reply.status == 400 {
+            Ok(!reply.body.contains("unknown field"))
+        } else {
+            Err(answer::failure(&reply))
+        }
+    }
+
+    pub fn own_cluster(&mut self) -> Result<Cluster, Failure> {
+        let cluster = self.clusters()?.into_iter().find(|cluster| cluster.name == self.cluster);
+        cluster.ok_or_else(|| Failure::Outage(format!("no such cluster: {}", self.cluster)))
     }
 
     pub fn clusters(&mut self) -> Result<Vec<Cluster>, Failure> {

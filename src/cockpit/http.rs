@@ -3,7 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -18,6 +18,8 @@ use crate::text;
 
 /// Above the 20 s in which the server must write its answer.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The token file is read again after this time.
+const TOKEN_LIFE: Duration = Duration::from_millis(100);
 const MAX_ANSWER: u64 = 1 << 30;
 
 #[derive(Clone, Debug)]
@@ -66,9 +68,10 @@ pub fn read_certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
 
 pub struct Http {
     settings: ServerSettings,
-    /// Both are made again after a failure, so that a mended file needs no restart.
+    /// Made again after a failure, so that a mended CA file needs no restart.
     agent: Option<Agent>,
-    token: Option<String>,
+    /// With the time at which it was read.
+    token: Option<(String, Instant)>,
 }
 
 impl Http {
@@ -154,11 +157,13 @@ impl Http {
 
 impl Transport for Http {
     fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply> {
-        let token = self.token.take().map_or_else(|| self.settings.token.read(), Ok)?;
+        let fresh = self.token.take().filter(|(_, read_at)| read_at.elapsed() < TOKEN_LIFE);
+        let (token, read_at) =
+            fresh.map_or_else(|| self.settings.token.read().map(|token| (token, Instant::now())), Ok)?;
         let agent = self.agent.take().map_or_else(|| self.new_agent(), Ok)?;
         let reply = self.exchange(&agent, &token, path, body)?;
         self.agent = Some(agent);
-        self.token = Some(token).filter(|_| !matches!(reply.status, 401 | 403));
+        self.token = Some((token, read_at));
         Ok(reply)
     }
 }

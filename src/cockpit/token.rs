@@ -13,7 +13,7 @@ const MAX_FILE: u64 = 64 << 10;
 #[derive(Clone)]
 pub enum Token {
     Inline(String),
-    /// Read anew whenever the server has refused it, so that it can be replaced.
+    /// Read again and again, so that it can be replaced.
     File(PathBuf),
 }
 

@@ -118,6 +118,7 @@ impl Names {
         Some(Attr(position as u8))
     }
 
+    /// For a tool's `-attributes`.
     pub fn all(&self) -> &[String] {
         &self.all
     }

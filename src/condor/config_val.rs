@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::knobs::Knobs;
+use super::knobs::{Knobs, PLACES};
 use crate::command::Tools;
 
 /// All knobs whose name starts with `CCSYNC_`, known to us or not, and those of HTCondor that we use.
 pub fn read(tools: &Tools) -> Result<Knobs> {
-    let pattern = r"^(SCHEDD\.)?(CCSYNC_.*|LOCAL_DIR|LOG|BIN|PLUGINS)$";
+    let pattern = &format!(r"^(SCHEDD\.)?(CCSYNC_.*|PLUGINS|{})$", PLACES.join("|"));
     Ok(parse(&tools.run("condor_config_val", &["-subsystem", "SCHEDD", "-dump", "-expand", pattern])?))
 }
 

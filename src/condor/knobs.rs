@@ -42,15 +42,17 @@ pub const KNOBS: [&str; 23] = [
     "CCSYNC_NODE_STATE_INTERVAL",
     "CCSYNC_METRICS_FILE",
 ];
-/// HTCondor's own knobs that our defaults come from.
-pub const DIRECTORIES: [&str; 3] = ["LOCAL_DIR", "LOG", "BIN"];
+/// HTCondor's own knobs that tell where things are.
+pub const PLACES: [&str; 4] = ["LOCAL_DIR", "LOG", "BIN", "JOB_QUEUE_LOG"];
 
 /// The knobs that are set, by their name in upper case.
 pub type Knobs = BTreeMap<String, String>;
 
+#[derive(Clone)]
 pub struct Config {
     pub settings: Settings,
     pub rules: Rules,
+    pub queue_log: PathBuf,
     pub log: Option<PathBuf>,
     pub program: Option<PathBuf>,
     /// Ids cannot be changed once they are given, so nothing is taken in under a guessed submit id.
@@ -154,6 +156,7 @@ impl Config {
             submit_id_is_valid: reader.problems.is_empty(),
             settings: reader.settings(Origin::Condor { submit_id: submit_id.unwrap_or(0) as u8 }),
             rules: reader.rules(),
+            queue_log: reader.raw("JOB_QUEUE_LOG").unwrap_or("/var/spool/condor/job_queue.log").into(),
             log: reader
                 .get("CCSYNC_LOG", path)
                 .or_else(|| Some(PathBuf::from(reader.raw("LOG")?).join("CcsyncLog"))),

@@ -12,7 +12,7 @@ use super::{
     ad::Attr,
     ffi,
     keeper::Starter,
-    knobs::{Config, DIRECTORIES, KNOBS, Knobs},
+    knobs::{Config, KNOBS, Knobs, PLACES},
     spool,
     tracker::{Event, Key, Tracker},
 };
@@ -39,7 +39,7 @@ pub struct Plugin {
 impl Plugin {
     pub fn start() -> Self {
         let set = |name: &&str| Some((name.to_string(), ffi::param(name)?));
-        let knobs: Knobs = KNOBS.iter().chain(&DIRECTORIES).filter_map(set).collect();
+        let knobs: Knobs = KNOBS.iter().chain(&PLACES).filter_map(set).collect();
         let config = Config::read(&knobs);
         let state_dir = config.settings.state_dir.clone();
         let uid = match os::effective_uid() {

@@ -47,9 +47,15 @@ pub fn key(id: JobId, ad: &impl Attributes) -> Option<RunKey> {
     Some(RunKey { job: id.to_string(), start, attempt: ad.count(Attr::MATCHES).unwrap_or(0) })
 }
 
-/// Whether the values in a whole ad are those of a run that began, not of a match that failed.
-pub fn has_executed(ad: &impl Attributes) -> bool {
-    ad.integer(Attr::START).is_some() && ad.integer(Attr::EXECUTING_SINCE) >= ad.integer(Attr::START)
+/// Whether the values in a whole ad are those of its latest match, not left over from a run before.
+pub fn has_executed(ad: &impl Attributes, is_over: bool) -> bool {
+    let Some((start, executing)) = ad.integer(Attr::START).zip(ad.integer(Attr::EXECUTING_SINCE)) else {
+        return false;
+    };
+    let was_refused = matches!(ad.integer(Attr::VACATE_CODE), Some(1003 | 1006 | 1026..=1036));
+    // The run before may have executed in the second of this match. Its end shows whether it was refused.
+    let is_in_doubt = executing == start && ad.integer(Attr::MATCHES) > Some(1) && !is_over;
+    executing >= start && !was_refused && !is_in_doubt
 }
 
 fn project(ad: &impl Attributes) -> Option<String> {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::{
     keeper::{self, Brief},
     knobs::Config,
+    pool::Pool,
     spool,
 };
 use crate::{
@@ -42,7 +43,7 @@ pub fn main(keeper: Option<u32>) -> Result<()> {
 
 fn work(config: Config, wanted: impl Fn() -> bool) -> Result<()> {
     let state_dir = config.settings.state_dir.clone();
-    let mut service = Service::open(config.settings)?;
+    let mut service = Service::open(config.settings.clone())?;
     let spool_dir = state_dir.join(state::SPOOL);
     let mut watch = state::create_directory(&spool_dir)
         .and_then(|()| DirectoryWatch::new(&spool_dir))
@@ -50,11 +51,13 @@ fn work(config: Config, wanted: impl Fn() -> bool) -> Result<()> {
         .ok();
     let mut reader = spool::Reader::new(&state_dir, true);
     let mut reporter = Reporter::new(Topic::Intake);
-    service.start()?;
+    service.start(|| Box::new(Pool::new(&config)))?;
     loop {
         // Asked first, so that the schedd's last words are still taken in.
         let goes_on = wanted() && !service.is_stopping();
-        let taken = reader.take_in(|facts| service.record(&facts));
+        // A disk that is full for the plugin leaves us nothing to fail on, but costs facts all the same.
+        let taken =
+            reader.take_in(|facts| service.record(&facts)).and_then(|()| state::check_room(&state_dir));
         service.report(&mut reporter, &taken)?;
         if !goes_on {
             return service.stop();

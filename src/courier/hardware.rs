@@ -88,6 +88,10 @@ impl Hardware {
         self.map.id(host, gpu).or_else(by_pattern).or(self.index_is_id.then_some(gpu))
     }
 
+    pub fn mapped_ids(&self, host: &str) -> impl Iterator<Item = &str> + use<'_> {
+        self.map.of_host(host).into_iter().flat_map(|gpus| gpus.values().map(String::as_str))
+    }
+
     pub fn place(&mut self, run: &Run) -> Placement {
         let mut num_acc = run.gpus;
         let mut resources = Vec::with_capacity(run.nodes.len());

@@ -216,9 +216,7 @@ impl<T: Transport> Courier<T> {
         if self.topology_fetched_at.is_some_and(|time| (0..life).contains(&(now - time))) {
             return Ok(());
         }
-        let cluster = self.api.clusters()?.into_iter().find(|cluster| cluster.name == self.api.cluster());
-        let cluster =
-            cluster.ok_or_else(|| Failure::Outage(format!("no such cluster: {}", self.api.cluster())))?;
+        let cluster = self.api.own_cluster()?;
         let topology = Topology::new(cluster)
             .inspect_err(|cause| log::warn!("cannot use the server's topology: {cause:#}"));
         (self.hardware.topology, self.topology_fetched_at) = (topology.ok(), Some(now));

@@ -20,6 +20,12 @@ pub enum Sent {
     Stop = 2,
 }
 
+impl Sent {
+    pub(super) fn from_column(number: u8) -> Self {
+        [Self::Nothing, Self::Start, Self::Stop][usize::from(number.min(2))]
+    }
+}
+
 /// How far a run is delivered.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
@@ -79,7 +85,7 @@ impl Entry {
             }),
             late: row.get(8)?,
             progress: Progress {
-                sent: [Sent::Nothing, Sent::Start, Sent::Stop][row.get::<_, u8>(9)?.min(2) as usize],
+                sent: Sent::from_column(row.get(9)?),
                 tries: row.get(10)?,
                 not_before: row.get(11)?,
                 refused: row.get(12)?,
@@ -99,28 +105,35 @@ pub enum Selection {
     Since(i64),
 }
 
-impl Ledger {
-    /// Visits runs one at a time, so that a large ledger needs no memory.
-    pub fn each(&self, selection: Selection, visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+impl Selection {
+    fn clause(self) -> String {
         let among = |one: &str, other: &str| {
             format!("row IN (SELECT row FROM runs WHERE {one} UNION ALL SELECT row FROM runs WHERE {other})")
         };
-        let condition = match selection {
-            Selection::All => "1".into(),
-            Selection::Running => "stop IS NULL".into(),
-            Selection::Refused => "refused = 1".into(),
-            Selection::Undelivered => among("refused = 1", DUE),
-            Selection::Since(time) => among("stop IS NULL", &format!("stop >= {time}")),
+        let condition = match self {
+            Self::All => "1".into(),
+            Self::Running => "stop IS NULL".into(),
+            Self::Refused => "refused = 1".into(),
+            Self::Undelivered => among("refused = 1", DUE),
+            Self::Since(time) => among("stop IS NULL", &format!("stop >= {time}")),
         };
-        self.select(&format!("WHERE {condition} ORDER BY row"), [], visit)
+        format!("WHERE {condition} ORDER BY row")
+    }
+}
+
+impl Ledger {
+    /// Visits runs one at a time, so that a large ledger needs no memory.
+    pub fn each(&self, selection: Selection, visit: impl FnMut(Entry)) -> Result<()> {
+        self.select(&selection.clause(), [], visit)
     }
 
     pub fn list(&self, selection: Selection) -> Result<Vec<Entry>> {
+        self.collect(&selection.clause(), [])
+    }
+
+    pub(super) fn collect(&self, clause: &str, values: impl Params) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        self.each(selection, |entry| {
-            entries.push(entry);
-            Ok(())
-        })?;
+        self.select(clause, values, |entry| entries.push(entry))?;
         Ok(entries)
     }
 
@@ -132,12 +145,7 @@ impl Ledger {
         Ok(keys.collect::<rusqlite::Result<_>>()?)
     }
 
-    pub(super) fn select(
-        &self,
-        clause: &str,
-        values: impl Params,
-        mut visit: impl FnMut(Entry) -> Result<()>,
-    ) -> Result<()> {
+    fn select(&self, clause: &str, values: impl Params, mut visit: impl FnMut(Entry)) -> Result<()> {
         let mut query = self.db.prepare_cached(&format!(
             "SELECT json, row, submit_id, number, id, stop, outcome, inferred, late, sent, tries, not_before,
                     refused, message
@@ -145,7 +153,7 @@ impl Ledger {
         ))?;
         let mut rows = query.query(values)?;
         while let Some(row) = rows.next()? {
-            visit(Entry::from_row(row)?)?;
+            visit(Entry::from_row(row)?);
         }
         Ok(())
     }

@@ -29,7 +29,11 @@ impl Candidate {
     fn is_edited_into(&self, run: &Run, end: Option<Ending>) -> bool {
         let key = &run.key;
         let earlier_stop = if self.attempt < key.attempt { self.stop } else { end.map(|end| end.time) };
-        let could_be_two = earlier_stop.is_some_and(|stop| stop <= key.start + 1);
+        let could_be_two = match earlier_stop {
+            Some(stop) => stop <= key.start + 1,
+            // Its end may be lost. A second has room for a few matches only.
+            None => self.attempt.abs_diff(key.attempt) <= 4,
+        };
         let same_attempt = key.attempt > 0 && self.attempt == key.attempt && self.submitted == run.submitted;
         same_attempt || (self.start == key.start && !could_be_two)
     }
@@ -161,6 +165,14 @@ impl Ledger {
         }
         change.commit()?;
         Ok(news)
+    }
+
+    pub fn starts_of(&self, job: &str) -> Result<Vec<i64>> {
+        Ok(runs_of(&self.db, job)?.iter().map(|run| run.start).collect())
+    }
+
+    pub fn has_run_after(&self, key: &RunKey) -> Result<bool> {
+        Ok(runs_of(&self.db, &key.job)?.iter().any(|run| run.start >= key.start && run.attempt > key.attempt))
     }
 
     /// What recording a fact would do, and the key under which the ledger has its run.

@@ -20,7 +20,7 @@ pub use self::{
     entry::{Entry, Progress, Selection, Sent},
     intake::Effect,
     notes::Topic,
-    outbox::LONGEST_DELAY,
+    outbox::{Delivery, LONGEST_DELAY},
 };
 use crate::{
     exit::Exit,

@@ -13,18 +13,20 @@ pub enum Topic {
     GpuMap,
     Reconciliation,
     NodeStates,
+    Metrics,
     Housekeeping,
     /// The time up to which the scheduler's history has been compared with the ledger.
     History,
 }
 
 impl Topic {
-    pub const ACTIVITIES: [Self; 6] = [
+    pub const ACTIVITIES: [Self; 7] = [
         Self::Intake,
         Self::Delivery,
         Self::GpuMap,
         Self::Reconciliation,
         Self::NodeStates,
+        Self::Metrics,
         Self::Housekeeping,
     ];
 
@@ -35,6 +37,7 @@ impl Topic {
             Self::GpuMap => "gpu_map",
             Self::Reconciliation => "reconciliation",
             Self::NodeStates => "node_states",
+            Self::Metrics => "metrics",
             Self::Housekeeping => "housekeeping",
             Self::History => "history",
         }

@@ -1,39 +1,70 @@
 //! The ledger as the courier sees it: what is due, and what became of it.
 
 use anyhow::Result;
-use rusqlite::{OptionalExtension, TransactionBehavior};
+use rusqlite::{Params, Row, TransactionBehavior};
 
 use super::{Entry, Ledger, Progress, Sent, entry::DUE, intake::free_spare};
+use crate::run::RunKey;
 
 /// No run is put off for longer, so a later time means that the clock was set back.
 pub const LONGEST_DELAY: i64 = 300;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Backlog {
-    pub runs: u32,
-    pub since: Option<i64>,
+pub struct Counts {
+    pub running: u32,
+    pub due: u32,
+    pub due_since: Option<i64>,
+    pub refused: u32,
+}
+
+/// A run without its record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub row: i64,
+    pub id: i64,
+    pub key: RunKey,
+    pub sent: Sent,
+    pub has_ended: bool,
+    pub due_since: i64,
 }
 
 impl Ledger {
     /// The oldest runs with something to send.
     pub fn due(&self, now: i64, limit: u32) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
         let clause = format!(
             "WHERE {DUE} AND not_before NOT BETWEEN ?1 + 1 AND ?1 + {LONGEST_DELAY} ORDER BY row LIMIT ?2"
         );
-        self.select(&clause, (now, limit), |entry| {
-            entries.push(entry);
-            Ok(())
-        })?;
-        Ok(entries)
+        self.collect(&clause, (now, limit))
     }
 
-    pub fn backlog(&self) -> Result<Backlog> {
-        let query = format!("SELECT count(*), min(due_since) FROM runs INDEXED BY runs_due WHERE {DUE}");
+    /// From indexes alone, so that the delivered runs cost nothing.
+    pub fn counts(&self) -> Result<Counts> {
+        let query = format!(
+            "SELECT (SELECT count(*) FROM runs WHERE stop IS NULL), count(*), min(due_since),
+                    (SELECT count(*) FROM runs WHERE refused = 1)
+             FROM runs INDEXED BY runs_due WHERE {DUE}"
+        );
+        let counts = |row: &Row| {
+            Ok(Counts {
+                running: row.get(0)?,
+                due: row.get(1)?,
+                due_since: row.get(2)?,
+                refused: row.get(3)?,
+            })
+        };
+        Ok(self.db.prepare_cached(&query)?.query_row([], counts)?)
+    }
+
+    pub fn first_refused(&self, limit: u32) -> Result<Vec<Entry>> {
+        self.collect("WHERE refused = 1 ORDER BY row LIMIT ?1", [limit])
+    }
+
+    /// Why the oldest due run has not been delivered.
+    pub fn first_complaint(&self) -> Result<Option<String>> {
         Ok(self
-            .db
-            .prepare_cached(&query)?
-            .query_row([], |row| Ok(Backlog { runs: row.get(0)?, since: row.get(1)? }))?)
+            .collect(&format!("WHERE {DUE} ORDER BY row LIMIT 1"), [])?
+            .pop()
+            .and_then(|entry| entry.progress.message))
     }
 
     pub fn save_progress(&mut self, changes: &[(i64, Progress)]) -> Result<()> {
@@ -68,14 +99,46 @@ impl Ledger {
             self.db.execute("UPDATE runs SET id = ?2 WHERE row = ?1", (entry.row, id))?;
             entry.id = id;
         }
-        Ok(owner.is_none_or(|(row, _)| row == entry.row))
+        Ok(owner.is_none_or(|owner| owner.row == entry.row))
     }
 
-    /// The row of the run that the server knows by this id and start, and whether its stop is sent.
-    pub fn find(&self, id: i64, start: i64) -> Result<Option<(i64, bool)>> {
-        let mut query =
-            self.db.prepare_cached("SELECT row, sent = 2 FROM runs WHERE id = ?1 AND start = ?2")?;
-        Ok(query.query_row((id, start), |row| Ok((row.get(0)?, row.get(1)?))).optional()?)
+    /// For a run that was taken over from the server.
+    pub fn mark_started_as(&self, key: &RunKey, id: i64) -> Result<()> {
+        let update =
+            "UPDATE runs SET id = ?4, sent = 1 WHERE job = ?1 AND start = ?2 AND attempt = ?3 AND sent = 0";
+        self.db.prepare_cached(update)?.execute((&key.job, key.start, key.attempt, id))?;
+        Ok(())
+    }
+
+    /// The run that the server knows by this id and start.
+    pub fn find(&self, id: i64, start: i64) -> Result<Option<Delivery>> {
+        Ok(self.deliveries("id = ?1 AND start = ?2", (id, start))?.pop())
+    }
+
+    /// The runs that have not ended, or whose stop is not sent.
+    pub fn unfinished(&self) -> Result<Vec<Delivery>> {
+        let ended = self.deliveries(&format!("{DUE} AND +stop IS NOT NULL"), [])?;
+        Ok(self.deliveries("stop IS NULL", [])?.into_iter().chain(ended).collect())
+    }
+
+    fn deliveries(&self, condition: &str, values: impl Params) -> Result<Vec<Delivery>> {
+        let select = format!(
+            "SELECT row, id, job, start, attempt, sent, stop IS NOT NULL, due_since FROM runs WHERE {condition}"
+        );
+        let mut query = self.db.prepare_cached(&select)?;
+        let runs = query.query_map(values, |row| {
+            let key = RunKey { job: row.get(2)?, start: row.get(3)?, attempt: row.get(4)? };
+            let sent = Sent::from_column(row.get(5)?);
+            Ok(Delivery {
+                row: row.get(0)?,
+                id: row.get(1)?,
+                key,
+                sent,
+                has_ended: row.get(6)?,
+                due_since: row.get(7)?,
+            })
+        })?;
+        Ok(runs.collect::<rusqlite::Result<_>>()?)
     }
 
     /// Makes a run due again from the given step on.

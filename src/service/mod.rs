@@ -1,6 +1,7 @@
 //! What the HTCondor courier and `slurm-sync` have in common: the lock, the ledger, and the
 //! threads that deliver and tidy up while the caller feeds in facts.
 
+mod chores;
 mod delivery;
 mod reporter;
 
@@ -18,7 +19,9 @@ use std::{
 use anyhow::{Context, Result, bail};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use self::chores::Chore;
 pub use self::{
+    chores::prune,
     delivery::{courier, deliver_now},
     reporter::Reporter,
 };
@@ -27,9 +30,9 @@ use crate::{
     ledger::{Ledger, Topic},
     os,
     run::Fact,
+    scheduler::Scheduler,
     settings::Settings,
     state,
-    time::DAY,
 };
 
 /// How long a request in flight may delay the end. Cutting it off loses nothing.
@@ -47,15 +50,6 @@ pub struct Service {
     stopping: Arc<AtomicBool>,
     helpers: Vec<(Topic, Helper)>,
     _lock: File,
-}
-
-pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
-    const PORTION: u32 = 1000;
-    while ledger.prune(os::now() - i64::from(settings.keep_days) * DAY, PORTION)? == PORTION as usize {
-        // The other threads get to write in between.
-        thread::sleep(Duration::from_millis(100));
-    }
-    Ok(())
 }
 
 impl Service {
@@ -77,7 +71,7 @@ impl Service {
         })
     }
 
-    pub fn start(&mut self) -> Result<()> {
+    pub fn start(&mut self, scheduler: impl Fn() -> Box<dyn Scheduler>) -> Result<()> {
         for signal in [SIGTERM, SIGINT] {
             signal_hook::flag::register(signal, Arc::clone(&self.stopping))?;
         }
@@ -92,7 +86,24 @@ impl Service {
             _ => log::warn!("no server is configured, so runs are recorded but not sent"),
         }
         let settings = Arc::clone(&self.settings);
-        self.every(Topic::Housekeeping, Duration::from_secs(3600), move |ledger| prune(ledger, &settings))
+        self.every(
+            Topic::Reconciliation,
+            settings.reconcile_interval,
+            chores::reconcile(&settings, scheduler()),
+        )?;
+        if let Some(server) = &settings.server {
+            self.every(
+                Topic::NodeStates,
+                settings.node_state_interval,
+                chores::report_nodes(&settings, server, scheduler()),
+            )?;
+        }
+        if let Some(file) = &settings.metrics_file {
+            self.every(Topic::Metrics, Duration::from_secs(15), chores::write_metrics(&settings, file))?;
+        }
+        self.every(Topic::Housekeeping, Duration::from_secs(3600), move |ledger: &mut Ledger| {
+            prune(ledger, &settings)
+        })
     }
 
     fn spawn(
@@ -108,12 +119,7 @@ impl Service {
     }
 
     /// Does a chore now, at every interval, and when woken. After a failure it comes back sooner.
-    pub fn every(
-        &mut self,
-        topic: Topic,
-        interval: Duration,
-        mut chore: impl FnMut(&mut Ledger) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
+    fn every(&mut self, topic: Topic, interval: Duration, mut chore: impl Chore) -> Result<()> {
         if interval.is_zero() {
             return Ok(());
         }
@@ -135,7 +141,7 @@ impl Service {
         })
     }
 
-    pub fn wake(&self, topic: Topic) {
+    fn wake(&self, topic: Topic) {
         for (_, helper) in self.helpers.iter().filter(|(other, _)| *other == topic) {
             let _ = helper.bell.try_send(());
         }

@@ -11,13 +11,6 @@ pub struct Printer {
     pub cluster: String,
 }
 
-/// JSON may hold these control characters unescaped, and a terminal obeys them.
-fn escaped(json: &str) -> String {
-    let escape =
-        |c: char| if crate::text::is_harmful(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    json.chars().map(escape).collect()
-}
-
 impl Transport for Printer {
     fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply> {
         let Some(body) = body else {
@@ -25,7 +18,11 @@ impl Transport for Printer {
             return Ok(Reply { status: 200, body: nothing.to_string() });
         };
         let route = path.trim_start_matches("jobs/").trim_end_matches('/');
-        writeln!(io::stdout(), "{{\"route\":\"{route}\",\"body\":{}}}", escaped(str::from_utf8(body)?))?;
+        writeln!(
+            io::stdout(),
+            "{{\"route\":\"{route}\",\"body\":{}}}",
+            crate::text::printable_json(str::from_utf8(body)?)
+        )?;
         Ok(Reply { status: 201, body: String::new() })
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod accounting;
 mod adapter;
+pub mod cluster;
 pub mod config;
 pub mod controller;
 mod detail;

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use super::{
+    cluster::Cluster,
     config::{self, Config},
     controller::Controller,
     dry_run::Printer,
@@ -192,7 +193,7 @@ fn poll_once(mut service: Service, mut poller: Poller, source: &mut impl Source,
 
 fn serve(mut service: Service, mut poller: Poller, source: &mut impl Source, config: &Config) -> Result<()> {
     let mut reporter = Reporter::new(Topic::Intake);
-    service.start()?;
+    service.start(|| Box::new(Cluster::new(config)))?;
     while !service.is_stopping() {
         let began = Instant::now();
         match poller.poll(source, |facts| service.record(facts)) {

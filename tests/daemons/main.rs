@@ -1,7 +1,9 @@
 //! Tests against real HTCondor and Slurm daemons. Each has a private machine; see `support::rig`.
 
 mod condor_faults;
+mod condor_recovery;
 mod condor_runs;
+mod slurm_recovery;
 mod slurm_runs;
 #[path = "../support/mod.rs"]
 mod support;

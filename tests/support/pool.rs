@@ -99,6 +99,8 @@ pub fn epochs() -> Vec<Value> {
     let mut ads = json_list(&sh("condor_history -epochs -json -file /lab/log/epochs"));
     ads.retain(|ad| ad["JobCurrentStartExecutingDate"].as_i64() >= ad["JobCurrentStartDate"].as_i64());
     ads.sort_by_key(|ad| ["ClusterId", "ProcId", "NumJobMatches"].map(|name| ad[name].as_i64()));
+    // A run that is held on exit is written twice.
+    ads.dedup_by_key(|ad| (ad["GlobalJobId"].clone(), ad["NumJobMatches"].clone()));
     ads
 }
 

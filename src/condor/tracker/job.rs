@@ -45,7 +45,7 @@ impl Job {
     /// earlier runs.
     pub fn from_snapshot(snapshot: &Ad) -> Self {
         let status = Status::from_code(snapshot.integer(Attr::STATUS));
-        let executed = has_executed(snapshot);
+        let executed = has_executed(snapshot, false);
         let mut job = Self { status, ..Self::default() };
         let mut stay = Stay { began: status != Status::Idle, ..Stay::default() };
         for (attr, source) in snapshot.entries() {

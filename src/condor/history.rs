@@ -1,0 +1,212 @@
+//! Runs from whole job ads, as `condor_q` and `condor_history` print them.
+
+use anyhow::{Context, Result};
+use serde_json::{Map, value::RawValue};
+
+use super::{
+    ad::{Attr, Attributes},
+    classad::Value,
+    outcome::{Status, outcome},
+    record::{self, JobId, Rules},
+};
+use crate::run::{Ending, Fact, RunKey};
+
+/// What only a whole ad needs.
+const MORE_NAMES: [&str; 7] = [
+    "ClusterId",
+    "ProcId",
+    "EpochWriteDate",
+    "LastRemoteHost",
+    "LastRemoteWallClockTime",
+    "LastJobStatus",
+    "LastHoldReasonCode",
+];
+
+struct WholeAd {
+    values: Vec<(Attr, Value)>,
+    more: [Option<Value>; MORE_NAMES.len()],
+}
+
+impl Attributes for WholeAd {
+    fn value(&self, attr: Attr) -> Option<Value> {
+        self.values.iter().find(|(other, _)| *other == attr).map(|(_, value)| value.clone())
+    }
+}
+
+/// How much an ad tells about the end of its run. The best comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Witness {
+    /// The job is still in the status that the run left it in.
+    Status,
+    /// The shadow wrote the ad as the run ended. It does not know about holds and removals.
+    Epoch,
+    Leftovers,
+}
+
+pub struct Found {
+    pub fact: Fact,
+    witness: Witness,
+    pub is_parallel: bool,
+}
+
+pub fn attribute_list(rules: &Rules) -> String {
+    [rules.names.all().join(","), MORE_NAMES.join(",")].join(",")
+}
+
+impl WholeAd {
+    fn new(json: &Map<String, serde_json::Value>, rules: &Rules) -> Self {
+        let values = json
+            .iter()
+            .filter_map(|(name, value)| Some((rules.names.find(name.as_bytes())?, Value::from_json(value)?)));
+        let named = |wanted: &str| {
+            Value::from_json(json.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?.1)
+        };
+        Self { values: values.collect(), more: MORE_NAMES.map(named) }
+    }
+
+    fn replace(&mut self, attr: Attr, value: Option<Value>) {
+        self.values.retain(|(other, _)| *other != attr);
+        self.values.extend(value.map(|value| (attr, value)));
+    }
+
+    fn found(mut self, rules: &Rules) -> Option<Found> {
+        let [cluster, proc, written, last_host, wall_time, last_status, last_hold] =
+            std::mem::take(&mut self.more);
+        let [cluster, proc, written, wall_time, last_status] =
+            [cluster, proc, written, wall_time, last_status].map(|value| value?.integer());
+        let key =
+            record::key(JobId { cluster: cluster?.try_into().ok()?, proc: proc?.try_into().ok()? }, &self)?;
+        let (status, since) =
+            (Status::from_code(self.integer(Attr::STATUS)), self.integer(Attr::STATUS_SINCE));
+        let is_running = written.is_none() && status == Status::Running;
+        // A run that failed in its input transfer has held its slot too.
+        let has_run = record::has_executed(&self, !is_running)
+            || (written.is_some() && self.integer(Attr::VACATE_CODE) == Some(13));
+        if !has_run {
+            return None;
+        }
+        if written.is_none() && !is_running {
+            // A job that never ran has no LastRemoteHost, whatever its owner has put into RemoteHost.
+            self.replace(Attr::HOST, last_host);
+        }
+        let vacated = self.integer(Attr::VACATE_TIME).filter(|&time| time >= key.start);
+        self.replace(Attr::VACATE_TIME, vacated.map(Value::Integer));
+        self.replace(
+            Attr::STARTS,
+            self.count(Attr::STARTS).map(|starts| Value::Integer(starts.saturating_sub(1).into())),
+        );
+        let run = rules.run(key, &self)?;
+
+        let left = vacated.or(wall_time.map(|length| run.key.start.saturating_add(length))).or(since);
+        let (witness, status, time) = match written {
+            Some(_) if self.integer(Attr::HOLD_CODE).is_some() => (Witness::Epoch, Status::Held, written),
+            Some(_) => (Witness::Epoch, Status::Idle, written),
+            None if status == Status::Completed => (Witness::Status, status, since),
+            None if since.zip(left).is_some_and(|(since, left)| since <= left.saturating_add(1)) => {
+                (Witness::Status, status, left)
+            }
+            None if Status::from_code(last_status) == Status::Held
+                && self.integer(Attr::VACATE_CODE).is_none_or(|code| code < 1000 || code == 1009) =>
+            {
+                self.replace(Attr::HOLD_CODE, last_hold);
+                (Witness::Leftovers, Status::Held, left)
+            }
+            None => (Witness::Leftovers, Status::Idle, left),
+        };
+        let end = (!is_running)
+            .then(|| Ending::known(time.unwrap_or(0).max(run.key.start), outcome(status, &self)));
+        Some(Found { fact: Fact::ran(run, end, true), witness, is_parallel: record::is_parallel(&self) })
+    }
+}
+
+/// The runs in the output of a tool's `-json`, which is empty if there is no ad.
+pub fn parse(output: &str, rules: &Rules) -> Result<Vec<Found>> {
+    let list = if output.trim().is_empty() { "[]" } else { output };
+    let ads: Vec<&RawValue> = serde_json::from_str(list).context("it is no JSON list")?;
+    // An ad that cannot be read, such as one with an endless number, must not hide the others.
+    let ads = ads.into_iter().filter_map(|ad| serde_json::from_str(ad.get()).ok());
+    Ok(ads.filter_map(|ad| WholeAd::new(&ad, rules).found(rules)).collect())
+}
+
+/// Oldest first, and for each run its best witness first, because the ledger keeps the first word.
+pub fn in_order(mut found: Vec<Found>) -> Vec<Fact> {
+    found.sort_by_cached_key(|found| (found.fact.key().start, found.fact.key().clone(), found.witness));
+    found.into_iter().map(|found| found.fact).collect()
+}
+
+impl Found {
+    /// The end of another proc of a parallel job. History has only proc 0.
+    pub fn ending_for(&self, job: &str) -> Option<Self> {
+        let key = RunKey { job: job.into(), ..self.fact.key().clone() };
+        Some(Self { fact: Fact::Ended { key, end: self.fact.end()? }, ..*self })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::run::Outcome::*;
+
+    fn ending(particulars: serde_json::Value) -> Option<Option<Ending>> {
+        let mut ad = json!({
+            "ClusterId": 1, "ProcId": 0, "Owner": "ann", "JobCurrentStartDate": 100, "JobCurrentStartExecutingDate": 101,
+            "LastRemoteHost": "n1", "LastRemoteWallClockTime": 20.0, "RequestCpus": "/Expr(1 + 1)/",
+        });
+        ad.as_object_mut().unwrap().extend(particulars.as_object().unwrap().clone());
+        parse(&json!([ad]).to_string(), &Rules::default()).unwrap().pop().map(|found| found.fact.end())
+    }
+
+    #[test]
+    fn finds_the_end_of_the_run_not_of_the_job() {
+        for (ad, time, outcome) in [
+            (json!({"JobStatus": 4, "EnteredCurrentStatus": 130, "ExitCode": 0}), 130, Completed),
+            (json!({"JobStatus": 3, "EnteredCurrentStatus": 118, "LastVacateTime": 119}), 119, Cancelled),
+            (
+                json!({"JobStatus": 3, "EnteredCurrentStatus": 900, "LastVacateTime": 119, "LastJobStatus": 1}),
+                119,
+                Preempted,
+            ),
+            (
+                json!({"JobStatus": 3, "EnteredCurrentStatus": 900, "LastJobStatus": 5, "LastHoldReasonCode": 46}),
+                120,
+                Timeout,
+            ),
+            (
+                json!({"JobStatus": 1, "EnteredCurrentStatus": 120, "LastVacateTime": 50, "ExitCode": 2}),
+                120,
+                Failed,
+            ),
+            (
+                json!({"JobStatus": 2, "RemoteHost": "n1", "EpochWriteDate": 125, "ExitCode": 0}),
+                125,
+                Completed,
+            ),
+            (
+                json!({"JobStatus": 2, "RemoteHost": "n1", "EpochWriteDate": 125, "ExitCode": 0, "VacateReasonCode": 1005}),
+                125,
+                Preempted,
+            ),
+            (
+                json!({"JobStatus": 2, "RemoteHost": "n1", "EpochWriteDate": 125, "HoldReasonCode": 47}),
+                125,
+                Timeout,
+            ),
+        ] {
+            assert_eq!(ending(ad.clone()), Some(Some(Ending::known(time, outcome))), "{ad}");
+        }
+        assert_eq!(ending(json!({"JobStatus": 2, "RemoteHost": "n1"})), Some(None));
+    }
+
+    #[test]
+    fn invents_no_run() {
+        assert_eq!(
+            ending(json!({"JobStatus": 3, "JobCurrentStartExecutingDate": 50})),
+            None,
+            "a failed activation"
+        );
+        assert_eq!(ending(json!({"JobStatus": 3, "RemoteHost": "forged", "LastRemoteHost": null})), None);
+        assert_eq!(ending(json!({"JobStatus": 4, "JobUniverse": 12})), None);
+    }
+}

@@ -1,0 +1,37 @@
+//! What reconciliation, back-fill and the node reports ask of a scheduler.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::Result;
+
+use crate::{inventory::Machine, run::Fact};
+
+/// One look at the queue.
+#[derive(Default)]
+pub struct Queue {
+    /// The jobs that the live tracker has still to see through, each with its start time if known.
+    pub on_nodes: HashMap<String, Option<i64>>,
+    /// A run that started before the queue was created says nothing by being absent from it.
+    pub created: i64,
+    /// The live tracker notices by itself which runs are missing from the ledger, and which are gone.
+    pub heals_itself: bool,
+}
+
+/// Every failure must be an error, never an empty answer.
+pub trait Scheduler: Send {
+    fn queue(&mut self) -> Result<Queue>;
+
+    /// What the live tracker has found that may not be in the ledger yet.
+    fn unread(&mut self) -> Result<Vec<Fact>>;
+
+    /// The runs that history has for a span of time, oldest first.
+    fn ended_between(&mut self, from: i64, until: i64) -> Result<Vec<Fact>>;
+
+    /// All that queue and history know of these jobs' runs from `since` on, oldest first.
+    fn runs_of(&mut self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>>;
+
+    /// Fails with the reason if there is no history to ask.
+    fn check_history(&mut self) -> Result<()>;
+
+    fn machines(&mut self) -> Result<Vec<Machine>>;
+}

@@ -1,0 +1,242 @@
+//! `make campaign`: thousands of runs on real schedulers while everything is killed at random,
+//! compared in the end with the schedulers' own logs.
+
+mod support;
+
+use std::{collections::BTreeMap, fs, process::Child, thread};
+
+use serde_json::Value;
+use support::{
+    cluster, json_list,
+    model::Version,
+    pause, pool,
+    receiver::{Behind, Fault, Receiver},
+    rig, sh, token, try_sh, wait_for,
+};
+
+const DISKS: [&str; 2] = [pool::STATE, cluster::STATE];
+
+/// A run as a scheduler's log has it.
+struct Logged {
+    job: String,
+    start: i64,
+    /// `None` if the scheduler has forgotten the run in a crash.
+    state: Option<String>,
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+fn kill_one(pattern: &str) {
+    rig::processes(pattern).into_iter().take(1).for_each(rig::kill);
+}
+
+fn submit_to_slurm(count: u64) {
+    for job in 0..count {
+        let options =
+            ["-p gpu --gres=gpu:1 /lab/job.sh 2", "/lab/job.sh 0", "-N2 /lab/job.sh 4", "/lab/job.sh never"]
+                [job as usize % 4];
+        while try_sh(&format!("runuser -u alice -- sbatch -o /dev/null {options}")).0 != 0 {
+            pause(1.0);
+        }
+        pause(0.2);
+    }
+}
+
+fn strike(random: &mut fastrand::Rng, receiver: &Receiver, sync: &mut Child) -> &'static str {
+    let outage = f64::from(random.u8(1..8));
+    let with_server = |act: fn(&mut support::backend::Backend)| match &mut receiver.front().behind {
+        Behind::Real(backend) => act(backend),
+        Behind::StandIn(_) => unreachable!(),
+    };
+    match random.u8(0..14) {
+        0 => (kill_one("^condor_schedd"), "schedd killed").1,
+        1 | 2 => (kill_one("^/opt/ccsync/ccsync courier --worker"), "courier killed").1,
+        3 => (kill_one("^/opt/ccsync/ccsync courier$"), "courier's keeper killed").1,
+        4 | 5 => {
+            sync.kill().unwrap();
+            pause(outage);
+            "slurm-sync killed"
+        }
+        6 => {
+            rig::kill(cluster::pid("slurmctld"));
+            pause(outage);
+            sh("slurmctld");
+            "slurmctld killed"
+        }
+        7 => {
+            with_server(|backend| backend.kill());
+            pause(outage);
+            with_server(|backend| backend.start());
+            "server killed"
+        }
+        8 => {
+            fs::write("/lab/token", token::with(&["api"], 1)).unwrap();
+            pause(2.0 + outage);
+            fs::write("/lab/token", token::good()).unwrap();
+            "token expired"
+        }
+        9 => {
+            DISKS.iter().for_each(|disk| _ = try_sh(&format!("cat /dev/zero >{disk}/filler")));
+            pause(outage);
+            DISKS.iter().for_each(|disk| _ = sh(&format!("rm {disk}/filler")));
+            "state disks filled"
+        }
+        10 => {
+            receiver.set_fault(Fault::LosesFirstAnswers);
+            pause(outage);
+            receiver.set_fault(Fault::None);
+            "answers lost"
+        }
+        _ => {
+            try_sh("condor_q -allusers -run -af:j | head -n 3 | xargs -r condor_vacate_job");
+            try_sh("squeue -h -t running -o %A | tail -n 2 | xargs -r scontrol requeue");
+            "jobs evicted and requeued"
+        }
+    }
+}
+
+/// The startd is never killed, so its history has every run that it was given.
+fn condor_log() -> Vec<Logged> {
+    let run = |ad: &Value| {
+        let state = match (ad["ExitBySignal"].as_bool(), ad["ExitCode"].as_i64()) {
+            (Some(false), Some(0)) => "completed",
+            (Some(false), Some(_)) => "failed",
+            _ => "preempted",
+        };
+        Logged {
+            job: format!("{}.{}", ad["ClusterId"], ad["ProcId"]),
+            start: ad["JobCurrentStartDate"].as_i64().unwrap(),
+            state: Some(state.into()),
+        }
+    };
+    let attributes = "ClusterId,ProcId,JobCurrentStartDate,ExitBySignal,ExitCode";
+    json_list(&sh(&format!("condor_history -file /lab/log/startd_history -json -attributes {attributes}")))
+        .iter()
+        .map(run)
+        .collect()
+}
+
+/// Every allocation in the controller's log, with its end from the job completion log.
+fn slurm_log() -> Vec<Logged> {
+    let time = |text: &str| format!("{}Z", &text[..19]).parse::<jiff::Timestamp>().unwrap().as_second();
+    let field =
+        |line: &str, key: &str| line.split(' ').find_map(|word| word.strip_prefix(key)).unwrap().to_owned();
+    let completions = rig::read("/lab/log/jobcomp.log");
+    let ends = Vec::from_iter(
+        completions
+            .lines()
+            .map(|line| (field(line, "JobId="), time(&field(line, "StartTime=")), field(line, "JobState="))),
+    );
+    let run = |line: &str| {
+        let (job, start) = (field(line, "JobId="), time(&line[1..]));
+        let end = ends.iter().find(|end| end.0 == job && (0..=2).contains(&(start - end.1)));
+        let state = end
+            .map(|end| end.2.to_lowercase().replace("pending", "preempted").replace("requeued", "preempted"));
+        Logged { job, start, state }
+    };
+    rig::read("/lab/log/slurmctld.log")
+        .lines()
+        .filter(|line| line.contains("sched: Allocate JobId="))
+        .map(run)
+        .collect()
+}
+
+/// Prints the comparison, and returns the number of runs that are lost, doubled or left running.
+fn compare(scheduler: &str, logged: Vec<Logged>, receiver: &Receiver) -> usize {
+    let mut recorded =
+        Vec::from_iter(receiver.jobs().into_iter().filter(|job| job["metaData"]["scheduler"] == scheduler));
+    let mut ledger = json_list(&sh(&format!("ccsync jobs --json --scheduler {scheduler}")));
+    ledger.retain(|run| run["inferred"] == true);
+    let (total, running) = (logged.len(), recorded.iter().filter(|job| job["jobState"] == "running").count());
+    let (mut kinds, mut lost) = (BTreeMap::<String, Vec<String>>::new(), 0);
+    let slack = if scheduler == "slurm" { 2 } else { 0 };
+    for run in logged {
+        let is_it = |job: &Value| {
+            job["metaData"]["schedulerJobId"] == run.job
+                && (0..=slack).contains(&(run.start - job["startTime"].as_i64().unwrap()))
+        };
+        let job = recorded.iter().position(is_it).map(|position| recorded.remove(position));
+        let inferred = job.as_ref().is_some_and(|job| ledger.iter().any(|run| run["jobId"] == job["jobId"]));
+        let kind = match (job.as_ref().map(|job| job["jobState"].as_str().unwrap()), run.state.as_deref()) {
+            (None, None) => "forgotten by the scheduler before anyone could ask".into(),
+            (None, Some(_)) => (lost += 1, "lost".into()).1,
+            (Some(ours), theirs) if inferred => {
+                format!("inferred as {ours}, logged as {}", theirs.unwrap_or("nothing"))
+            }
+            (Some(ours), Some(theirs)) if ours == theirs => continue,
+            (Some(ours), theirs) => format!("recorded as {ours}, logged as {}", theirs.unwrap_or("nothing")),
+        };
+        kinds.entry(kind).or_default().push(run.job);
+    }
+    println!(
+        "{scheduler}: {total} runs, {lost} lost, {} doubled or invented, {running} left running",
+        recorded.len()
+    );
+    for (kind, jobs) in kinds {
+        println!("  {:4} {kind}, such as job {}", jobs.len(), jobs[0]);
+    }
+    recorded.iter().for_each(|job| println!("  not in the log: {job}"));
+    lost + recorded.len() + running
+}
+
+fn campaign() {
+    assert!(std::env::var_os("CC_BACKEND").is_some(), "the campaign needs a real server: set CC_BACKEND");
+    let (receiver, random) =
+        (Receiver::start(Version::V15), &mut fastrand::Rng::with_seed(setting("TEST_SEED", 1)));
+    for (disk, user) in DISKS.iter().zip(["condor", "root"]) {
+        sh(&format!("mkdir -p {disk}; mount -t tmpfs -o size=64m,mode=700,uid=$(id -u {user}) state {disk}"));
+    }
+    cluster::start("accounting", "SchedulerType=sched/builtin\nMessageTimeout=5");
+    cluster::configure(&receiver, "");
+    pool::start(&pool::knobs(&receiver));
+    let mut sync = cluster::start_sync();
+    wait_for("both services", || {
+        try_sh("ccsync status --scheduler slurm && ccsync status --scheduler htcondor").0 == 0
+    });
+
+    let share = setting("TEST_CONDOR_RUNS", 2000).div_ceil(8);
+    for lines in [
+        "arguments = 0",
+        "arguments = 0",
+        "arguments = 1",
+        "arguments = 3",
+        "arguments = 1; request_gpus = 1",
+        "arguments = never; max_retries = 2",
+    ] {
+        pool::submit(&format!(
+            "{lines}; should_transfer_files = no; job_lease_duration = 120; queue {share}"
+        ));
+    }
+    let submitter = thread::spawn(|| submit_to_slurm(setting("TEST_SLURM_RUNS", 1000)));
+    let is_done =
+        || try_sh("condor_q -allusers -af ProcId && squeue -ah") == (0, String::new(), String::new());
+    let mut strikes = BTreeMap::new();
+    while !(submitter.is_finished() && is_done()) {
+        *strikes.entry(strike(random, &receiver, &mut sync)).or_insert(0) += 1;
+        // As systemd would.
+        if sync.try_wait().unwrap().is_some() {
+            sync = cluster::start_sync();
+        }
+        pause(f64::from(random.u8(1..4)));
+    }
+    println!("{strikes:#?}");
+
+    // The services would get there by themselves, at their next reconciliation.
+    pause(70.0);
+    for scheduler in ["htcondor", "slurm"] {
+        println!("{scheduler}: {}", try_sh(&format!("ccsync reconcile --scheduler {scheduler}")).1);
+    }
+    pause(20.0);
+    sh(
+        "sacct -aXDP -S now-1day -o JobIDRaw,State,Start,End >/lab/log/sacct; cp -r /var/lib/ccsync /lab/slurm-state",
+    );
+    let faults = compare("htcondor", condor_log(), &receiver) + compare("slurm", slurm_log(), &receiver);
+    cluster::kill(sync);
+    assert_eq!(faults, 0);
+}
+
+fn main() {
+    rig::inside(campaign);
+}

@@ -1,0 +1,89 @@
+//! What the Slurm side repairs with the help of accounting.
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    cluster::{self, submit, wait_until, wait_until_recorded},
+    json_list,
+    model::Version::V15,
+    pause,
+    receiver::Receiver,
+    rig, sh, wait_for,
+};
+
+/// Each run as id, state, start and length, first from accounting and then from the server.
+fn both_views(receiver: &Receiver) -> [Vec<String>; 2] {
+    let rows = sh("SLURM_TIME_FORMAT=%s sacct -aXDnP -S now-1hour -o JobIDRaw,State,Start,ElapsedRaw");
+    let state = |row: &str| row.to_lowercase().replace("requeued", "preempted").replace(" by 0", "");
+    let line = |job: &Value| {
+        format!(
+            "{}|{}|{}|{}",
+            job["metaData"]["schedulerJobId"].as_str().unwrap_or("1"),
+            job["jobState"].as_str().unwrap(),
+            job["startTime"],
+            job["duration"]
+        )
+    };
+    let mut views = [Vec::from_iter(rows.lines().map(state)), receiver.jobs().iter().map(line).collect()];
+    views.iter_mut().for_each(|view| view.sort());
+    views
+}
+
+#[test]
+fn accounting_fills_gaps_and_tells_true_endings() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::start("accounting", "MinJobAge=2");
+        cluster::configure(&receiver, "");
+        let forgotten = || wait_for("Slurm to forget", || sh("squeue -ah -t all").is_empty());
+
+        // Before our time: one job that cc-slurm-adapter left open, and one that nobody reported.
+        let inherited = submit("-w n01", "600");
+        wait_until(inherited, "RUNNING");
+        let (start, tags) =
+            (cluster::time(inherited, "StartTime"), [json!({"type": "old", "name": "bridge"})]);
+        let job = json!({"jobId": inherited, "cluster": "lab", "user": "alice", "startTime": start, "numNodes": 1, "resources": [{"hostname": "n01"}], "tags": tags});
+        assert_eq!(receiver.call("POST", "jobs/start_job/", &job).0, 201);
+        sh(
+            "runuser -u bob -- sbatch --wait -o /dev/null -J $'a|b\\nc' -p gpu -N2 --gres=gpu:2 --time=5 --wrap true",
+        );
+        pause(1.0);
+        let sync = cluster::start_sync();
+
+        let requeued = submit("-w n02", "600");
+        wait_until_recorded(requeued, 1);
+        sh("scontrol update NodeName=n02 State=down Reason=test; scontrol update NodeName=n02 State=resume");
+        wait_until_recorded(requeued, 2);
+        cluster::kill(sync);
+
+        // While we are away for longer than MinJobAge, both end, and another comes and goes.
+        sh(&format!("scancel {inherited} {requeued}"));
+        submit("-w n03", "never");
+        forgotten();
+        pause(6.0);
+        let planned = json_list(&sh("ccsync reconcile --dry-run --json"));
+        assert_eq!(planned.iter().filter(|repair| repair["repair"] == "ended").count(), 2, "{planned:?}");
+        let sync = cluster::start_sync();
+        wait_for("the gap to be filled", || receiver.jobs().iter().any(|job| job["jobState"] == "failed"));
+
+        for _ in 0..2 {
+            sh("ccsync backfill --since 1h");
+            receiver.ended_jobs(5);
+            let [accounted, recorded] = both_views(&receiver);
+            assert_eq!(recorded, accounted);
+        }
+        let jobs = receiver.jobs();
+        assert_eq!(
+            Vec::from_iter(jobs.iter().map(|job| &job["jobState"])),
+            ["cancelled", "completed", "node_fail", "cancelled", "failed"]
+        );
+        let imported = ["user", "project", "partition", "numAcc", "numHwthreads", "numNodes", "walltime"]
+            .map(|key| &jobs[1][key]);
+        assert_eq!(
+            (json!(imported), &jobs[1]["metaData"]["jobName"]),
+            (json!(["bob", "physics", "gpu", 4, 4, 2, 300]), &json!("a|b\nc"))
+        );
+        assert!(!sh("ccsync jobs").contains("inferred"));
+        cluster::kill(sync);
+    });
+}
