@@ -1,13 +1,37 @@
+PREFIX ?= /usr/local
+SYSCONFDIR ?= /etc
+CARGO ?= cargo
 # The Debian release whose schedulers the tests use: bookworm, trixie or sid.
 SUITE ?= trixie
 export ROOTFS ?= $(CURDIR)/target/rootfs/$(SUITE)
-CARGO ?= cargo
+# cargo finds its subcommands in PATH.
+export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: build rootfs demo test lint
+.PHONY: build install deb rpm rootfs demo test lint campaign bench
 
 build:
 	scripts/setup.sh build
 	$(CARGO) build --release --locked
+	rm -rf target/share
+	target/release/ccsync manuals target/share
+	install -D -m 644 -t target/share/doc/ccsync README.md LICENSE packaging/alerts.yml
+	install -D -m 644 -t target/share/doc/ccsync/docs docs/*.md
+
+# `make && sudo make install` must not need Rust in root's PATH.
+target/share:
+	$(MAKE) build
+
+install: | target/share
+	scripts/install.sh "$(DESTDIR)" "$(PREFIX)" "$(SYSCONFDIR)"
+
+target/tools/bin/%:
+	command -v $* || $(CARGO) install --locked --debug --root target/tools $*
+
+deb: build target/tools/bin/cargo-deb
+	$(CARGO) deb --no-build
+
+rpm: build target/tools/bin/cargo-generate-rpm
+	$(CARGO) generate-rpm
 
 rootfs:
 	@[ "$$(id -u)" = 0 ] || { echo 'Real schedulers need root: sudo -E env "PATH=$$PATH" make $(MAKECMDGOALS)' >&2; exit 77; }
@@ -20,10 +44,16 @@ demo: rootfs
 # The tests with real daemons mostly wait, so more of them run at once than there are cores.
 test: rootfs
 	$(CARGO) test --locked
-	$(CARGO) test --locked --test daemons -- --test-threads=3
+	$(CARGO) test --locked --test daemons -- --test-threads=4 $(if $(filter bookworm,$(SUITE)),slurm_)
 
 lint:
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test '*' -- -D warnings
-	shellcheck .ci/run $$(git ls-files '*.sh')
+	shellcheck .ci/run packaging/debian/* scripts/*.sh tests/rigs/*.sh
+
+campaign: rootfs
+	$(CARGO) test --locked --test campaign
+
+bench: rootfs
+	$(CARGO) bench --locked --bench cost -- $(ONLY)

@@ -96,9 +96,14 @@ impl Http {
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .root_certs(RootCerts::new_with_certs(&roots));
         let timeout = Some(self.settings.timeout);
+        // No limit covers the name lookup, because ureq would start a thread for it in every request.
         let config = Agent::config_builder()
             .tls_config(tls.build())
-            .timeout_global(timeout)
+            .timeout_connect(timeout)
+            .timeout_send_request(timeout)
+            .timeout_send_body(timeout)
+            .timeout_recv_response(timeout)
+            .timeout_recv_body(timeout)
             .http_status_as_error(false)
             // The token goes to the configured host and to no other.
             .max_redirects(0)

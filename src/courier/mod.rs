@@ -136,8 +136,14 @@ impl<T: Transport> Courier<T> {
             self.looked_up = match self.api.jobs_started_at(start) {
                 Ok(jobs) => Some((start, jobs)),
                 // One unreadable archive entry fails a listing for good. The ids still catch a duplicate.
-                Err(Failure::Later(_) | Failure::Refused(_)) if entry.progress.tries >= 3 => None,
-                Err(Failure::Refused(message)) => return Err(Failure::Later(message).into()),
+                Err(Failure::Later(message) | Failure::Refused(message)) => {
+                    let Progress { tries, message: last, .. } = &entry.progress;
+                    if *tries < 3 || last.as_ref() != Some(&message) || message.contains("database is locked")
+                    {
+                        return Err(Failure::Later(message).into());
+                    }
+                    None
+                }
                 Err(failure) => return Err(failure.into()),
             };
         }

@@ -164,6 +164,17 @@ fn after_a_lost_ledger_tells_a_duplicate_from_a_different_run() {
 }
 
 #[test]
+fn a_listing_that_always_fails_holds_no_late_run_for_ever() {
+    let mut bench = Bench::new(V15);
+    let broken_archive =
+        |path: &str| path.contains("with-metadata").then(|| error(500, "open meta.json: no such file"));
+    bench.server.meddle(Some(Box::new(move |model, path, handle| {
+        broken_archive(path).or_else(|| Some(handle(model)))
+    })));
+    assert_eq!(bench.deliver(run("1.0", 100), None, true).deliveries(), ["started"]);
+}
+
+#[test]
 fn pauses_grow_to_a_limit() {
     assert!((125..=250).contains(&backoff(0).as_millis()));
     assert!((8_000..=16_000).contains(&backoff(u32::MAX).as_millis()));

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use rusqlite::{Connection, TransactionBehavior, params};
 
-use super::Ledger;
+use super::{Ledger, Topic};
 use crate::{
     ids::Origin,
     run::{Ending, Fact, Run, RunKey},
@@ -148,6 +148,7 @@ fn end(db: &Connection, row: i64, end: Ending, now: i64) -> Result<()> {
 impl Ledger {
     /// Stores all facts or none, less those that the site ignores, and says how many were news.
     pub fn record(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
+        let created = self.last_success(Topic::Creation)?.unwrap_or(0);
         let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut news = 0;
         for fact in facts.iter().filter(|fact| !settings.ignore.covers(fact)) {
@@ -156,7 +157,7 @@ impl Ledger {
             let row = match (effect(known, fact), known, fact) {
                 (Effect::Ends, Some(known), _) => known.row,
                 (Effect::Adds, _, Fact::Ran { run, late, .. }) => {
-                    add(&change, settings.origin, run, *late, &runs, now)?
+                    add(&change, settings.origin, run, *late || run.key.start <= created, &runs, now)?
                 }
                 _ => continue,
             };

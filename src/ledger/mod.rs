@@ -72,11 +72,9 @@ impl Ledger {
                     aside.display()
                 );
                 // Undelivered runs went with it. The scheduler's history has them too.
-                open().and_then(|(ledger, _)| {
-                    ledger.note(Topic::History, now - 7 * crate::time::DAY, None).map(|()| ledger)
-                })
+                open().and_then(|(ledger, _)| ledger.begin(now, now - 7 * crate::time::DAY))
             }
-            Ok((ledger, true)) => ledger.note(Topic::History, now, None).map(|()| ledger),
+            Ok((ledger, true)) => ledger.begin(now, now),
             opened => opened.map(|(ledger, _)| ledger),
         };
         opened.with_context(|| format!("cannot open {}", path.display()))

@@ -17,6 +17,8 @@ pub enum Topic {
     Housekeeping,
     /// The time up to which the scheduler's history has been compared with the ledger.
     History,
+    /// When this ledger was begun. The server may have earlier runs from one that is lost.
+    Creation,
 }
 
 impl Topic {
@@ -40,11 +42,19 @@ impl Topic {
             Self::Metrics => "metrics",
             Self::Housekeeping => "housekeeping",
             Self::History => "history",
+            Self::Creation => "creation",
         }
     }
 }
 
 impl Ledger {
+    /// For a new ledger, which is to hold the runs that end from `history_from` on.
+    pub fn begin(self, now: i64, history_from: i64) -> Result<Self> {
+        self.note(Topic::Creation, now, None)?;
+        self.note(Topic::History, history_from, None)?;
+        Ok(self)
+    }
+
     /// Notes that something worked at `time`, or with `problem` that it does not work now.
     pub fn note(&self, topic: Topic, time: i64, problem: Option<&str>) -> Result<()> {
         let upsert = "INSERT INTO notes VALUES (?1, iif(?3 IS NULL, ?2, 0), ?3)

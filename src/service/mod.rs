@@ -38,6 +38,9 @@ use crate::{
 /// How long a request in flight may delay the end. Cutting it off loses nothing.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// The last seconds of an outage are not yet in the history when it ends.
+const SECOND_LOOK: Duration = Duration::from_secs(15);
+
 /// A thread, and the bell that wakes it. It ends when the bell is dropped.
 struct Helper {
     bell: SyncSender<()>,
@@ -124,18 +127,20 @@ impl Service {
             return Ok(());
         }
         self.spawn(topic, move |mut ledger, bell| {
-            let (mut reporter, mut failures) = (Reporter::new(topic), 0);
+            let (mut reporter, mut failures, mut was_called) = (Reporter::new(topic), 0, true);
             loop {
                 let result = chore(&mut ledger);
+                let is_news = was_called || failures > 0;
                 failures = if result.is_ok() { 0 } else { failures + 1 };
                 reporter.report(&ledger, &result)?;
-                let pause = if failures == 0 {
-                    interval
-                } else {
-                    interval.min(Duration::from_secs(1 << failures.min(7)))
+                let pause = match failures {
+                    0 if is_news && topic == Topic::Reconciliation => interval.min(SECOND_LOOK),
+                    0 => interval,
+                    _ => interval.min(Duration::from_secs(1 << failures.min(7))),
                 };
-                if bell.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected) {
-                    return Ok(());
+                match bell.recv_timeout(pause) {
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                    rang => was_called = rang.is_ok(),
                 }
             }
         })

@@ -16,7 +16,7 @@ use crate::{
     cockpit::Api,
     courier::{Courier, Hardware, Pass},
     ids::Origin,
-    ledger::{LONGEST_DELAY, Ledger, Topic},
+    ledger::{LONGEST_DELAY, Ledger},
     reconcile::Reconciler,
     run::Outcome,
     scheduler::Scheduler,
@@ -61,10 +61,8 @@ struct Site<W> {
     now: i64,
 }
 
-fn new_ledger() -> Ledger {
-    let ledger = Ledger::in_memory().unwrap();
-    ledger.note(Topic::History, BEGINNING, None).unwrap();
-    ledger
+fn new_ledger(now: i64) -> Ledger {
+    Ledger::in_memory().unwrap().begin(now, BEGINNING).unwrap()
 }
 
 fn new_courier(network: &Network, settings: &Settings) -> Courier<Network> {
@@ -116,7 +114,7 @@ impl<W: World> Site<W> {
             38 if self.world.has_history() => _ = self.ledger.prune(self.now, 100).unwrap(),
             39 if self.world.has_history() && random.bool() => {
                 self.network.settle();
-                self.ledger = new_ledger();
+                self.ledger = new_ledger(self.now);
                 self.crash();
             }
             _ => {}
@@ -183,7 +181,7 @@ fn simulate<W: World>(new_world: fn(&mut Rng) -> W) {
             world,
             settings,
             network,
-            ledger: new_ledger(),
+            ledger: new_ledger(BEGINNING - 1),
             now: BEGINNING,
         };
         let checked = panic::catch_unwind(AssertUnwindSafe(|| {

@@ -3,6 +3,7 @@
 mod condor_faults;
 mod condor_recovery;
 mod condor_runs;
+mod operator;
 mod slurm_recovery;
 mod slurm_runs;
 #[path = "../support/mod.rs"]

@@ -66,9 +66,10 @@ impl Job {
             stay.left_for = Some(status).filter(|status| !matches!(status, Status::Idle | Status::Running));
             job.stay = Some(Box::new(stay));
         }
-        // The count includes the present run as soon as the shadow has reported on it.
-        if let Some(starts) = job.ad.count(Attr::STARTS).filter(|_| status == Status::Running) {
-            job.ad.set(Attr::STARTS, starts.saturating_sub(1).to_string().as_bytes());
+        // The count of starts includes the present run as soon as the shadow has reported on it.
+        if let (Some(starts), Status::Running) = (job.ad.count(Attr::STARTS), status) {
+            let earlier_matches = job.ad.count(Attr::MATCHES).unwrap_or(starts).saturating_sub(1);
+            job.ad.set(Attr::STARTS, starts.min(earlier_matches).to_string().as_bytes());
         }
         job
     }

@@ -1,0 +1,25 @@
+# Example alert rules for the metrics that ccsync writes to its metrics file.
+groups:
+  - name: ccsync
+    rules:
+      - alert: CcsyncDown
+        expr: time() - ccsync_status_timestamp_seconds > 300 or ccsync_up == 0
+        annotations:
+          summary: ccsync on {{ $labels.instance }} is not running, or cannot write to its disk
+      - alert: CcsyncProblem
+        expr: ccsync_problems > 0
+        for: 15m
+        annotations:
+          summary: ccsync status on {{ $labels.instance }} says what is wrong
+      - alert: CcsyncBacklog
+        expr: ccsync_backlog_age_seconds > 900
+        annotations:
+          summary: Runs wait for ClusterCockpit, whose metric store will soon have dropped their data
+      - alert: CcsyncRefusedRuns
+        expr: ccsync_refused_runs > 0
+        annotations:
+          summary: ClusterCockpit has refused runs; see ccsync status, then ccsync retry
+      - alert: CcsyncTokenExpires
+        expr: ccsync_token_expiry_timestamp_seconds - time() < 14 * 86400
+        annotations:
+          summary: The API token of ccsync on {{ $labels.instance }} expires within two weeks

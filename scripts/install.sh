@@ -1,0 +1,23 @@
+#!/bin/bash
+# Installs what `make` has built. A configuration that is there already stays as it is.
+#
+#   install.sh DESTDIR PREFIX SYSCONFDIR
+set -euo pipefail
+destdir=$1 prefix=${2%/} etc=${3%/}
+built=target/release
+umask 022
+
+# Installs a file of packaging/ with the paths of this prefix.
+adapted() {
+    sed -e "s|/usr/bin/|$prefix/bin/|; s|/usr/lib/ccsync/|$prefix/lib/ccsync/|; s|/etc/ccsync/|$etc/ccsync/|" "packaging/$1" |
+        if [[ $etc != /etc && $1 == *.service ]]; then sed "s|^ExecStart=.*|& --config $etc/ccsync/slurm-sync.toml|"; else cat; fi |
+        install -D -m 644 /dev/stdin "$destdir$2/$1"
+}
+
+install -D -m 755 -t "$destdir$prefix/bin" "$built/ccsync" "$built/slurm-sync"
+install -D -m 644 -t "$destdir$prefix/lib/ccsync" "$built/libccsync.so"
+adapted slurm-sync.service "$prefix/lib/systemd/system"
+[[ -e $destdir$etc/ccsync/slurm-sync.toml ]] || adapted slurm-sync.toml "$etc/ccsync"
+[[ -e $destdir$etc/condor/config.d/50-ccsync.conf ]] || adapted 50-ccsync.conf "$etc/condor/config.d"
+mkdir -p "$destdir$prefix/share"
+cp -R --no-preserve=mode,ownership target/share/. "$destdir$prefix/share"
