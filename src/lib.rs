@@ -9,6 +9,8 @@ mod command;
 mod condor;
 mod courier;
 mod exit;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod gpu_map;
 mod hostlist;
 mod ids;

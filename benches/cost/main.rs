@@ -1,1 +1,48 @@
-fn main() {}
+//! `make bench`: what ccsync costs, each figure as a ratio to a baseline in the same run.
+//!
+//! Arguments name the parts to run. `docs/performance.md` has the method.
+
+mod boundary;
+mod delivery;
+mod host;
+mod measure;
+mod schedd;
+mod slurm;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+use std::env;
+
+#[global_allocator]
+static ALLOCATOR: measure::Counting = measure::Counting;
+
+const PARTS: [(&str, fn()); 8] = [
+    ("first-poll", slurm::first_poll),
+    ("boundary", boundary::run),
+    ("latency", delivery::latency),
+    ("drain", delivery::drain),
+    ("ledger", delivery::large_ledger),
+    ("poll", slurm::idle_poll),
+    ("schedd", schedd::run),
+    ("server", delivery::real_server),
+];
+
+fn main() {
+    let arguments = Vec::from_iter(env::args().skip(1).filter(|argument| argument != "--bench"));
+    match arguments.split_first() {
+        // The plugin has one instance in a process, so each use of it is a process of its own.
+        Some((mode, rest)) if mode == "--host" => host::main(rest),
+        Some((mode, rest)) if mode == "--replay" => boundary::main(rest),
+        Some((part, [])) if support::rig::is_inside() => {
+            support::rig::inside(PARTS.iter().find(|(name, _)| name == part).unwrap().1)
+        }
+        _ => {
+            let names = PARTS.map(|(name, _)| name.to_owned());
+            assert!(arguments.iter().all(|part| names.contains(part)), "the parts are {names:?}");
+            for name in names.into_iter().filter(|name| arguments.is_empty() || arguments.contains(name)) {
+                println!("\n== {name}");
+                assert!(support::rig::enter(&format!("bench-{name}"), &[name]));
+            }
+        }
+    }
+}

@@ -196,7 +196,11 @@ mod tests {
 
     fn take(reader: &mut Reader) -> Vec<Fact> {
         let mut all = Vec::new();
-        reader.take_in(|facts| Ok(all.extend(facts))).unwrap();
+        let keep = |facts| {
+            all.extend(facts);
+            Ok(())
+        };
+        reader.take_in(keep).unwrap();
         all
     }
 

@@ -130,3 +130,13 @@ fn refuses_a_newer_ledger_and_leaves_it_alone() {
     );
     assert_eq!(fs::read(directory.path().join(LEDGER)).unwrap(), before);
 }
+
+#[test]
+fn reads_format_1() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join(LEDGER), sample("formats/ledger-1")).unwrap();
+    let [ended, running] = &Ledger::open_or_create(directory.path(), 5).unwrap().due(0, 9).unwrap()[..] else { panic!() };
+    assert_eq!((ended.id, &*ended.run.user, ended.end), (3, "bob", Some(Ending::known(1_798_175_864, Failed))));
+    let node = &running.run.nodes[0];
+    assert_eq!((&node.gpus, &node.cores), (&vec!["1".into(), "3".into()], &Some(crate::run::Cores::Threads((2..4).collect()))));
+}

@@ -81,6 +81,7 @@ pub fn serve(
 }
 
 /// The PEM text of a new CA, and a server configuration with that CA's certificate for `name`.
+#[allow(deprecated, reason = "as in the product, the provider is ring")]
 pub fn site_certificate(name: &str) -> (String, ServerConfig) {
     let mut ca = rcgen::CertificateParams::default();
     ca.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);

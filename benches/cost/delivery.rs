@@ -1,0 +1,150 @@
+//! The way from the plugin to the server.
+
+use std::{
+    sync::mpsc::{self, Receiver as Channel},
+    time::Instant,
+};
+
+use crate::{
+    host::Host,
+    measure::{self, compare, cpu_seconds, median, megabytes, quantile, seconds},
+    support::{
+        backend::Backend,
+        http::{self, Request},
+        pause, rig, sh, wait_for,
+    },
+};
+
+/// A server that takes everything at once. The channel has each POST with its time of arrival.
+fn fast_server() -> (String, Channel<(Instant, Request)>) {
+    let (arrived, arrivals) = mpsc::channel();
+    let url = http::serve(None, move |_, request| {
+        if request.method == "GET" {
+            return Some((200, r#"{"jobs":[]}"#.into()));
+        }
+        let status = if request.path.contains("start_job") { 201 } else { 200 };
+        arrived.send((Instant::now(), request)).ok().map(|()| (status, "{}".into()))
+    });
+    (url, arrivals)
+}
+
+/// The milliseconds from each start and end to its POST.
+fn delays(host: &mut Host, arrivals: &Channel<(Instant, Request)>, runs: usize) -> Vec<f64> {
+    let steps = (0..=runs).flat_map(|proc| [("start", proc), ("end", proc)]);
+    let delay = |(verb, proc)| {
+        pause(0.01);
+        let began = Instant::now();
+        host.jobs(verb, proc..proc + 1);
+        (arrivals.recv().unwrap().0 - began).as_secs_f64() * 1e3
+    };
+    // The first run waits for the courier to start.
+    Vec::from_iter(steps.map(delay)).split_off(2)
+}
+
+pub fn latency() {
+    let (url, arrivals) = fast_server();
+    let mut host = Host::start("/lab/state", &url);
+    let delays = delays(&mut host, &arrivals, 500);
+    println!(
+        "from callback to POST: median {:.1} ms, p99 {:.1} ms (target: p99 under 100 ms)",
+        median(delays.clone()),
+        quantile(delays, 0.99)
+    );
+    pause(2.0);
+    let before = cpu_seconds(host.courier());
+    pause(15.0);
+    println!("idle courier: {:.3}% of a core", (cpu_seconds(host.courier()) - before) / 15.0 * 100.0);
+}
+
+fn build_backlog(state_dir: &str, runs: usize) {
+    Host::start(state_dir, "").jobs("both", 0..runs);
+}
+
+fn bare_loop(url: &str, requests: &[Request]) -> f64 {
+    let agent = http::agent();
+    seconds(|| requests.iter().for_each(|request| assert!(http::send(&agent, url, request).unwrap().0 < 300)))
+}
+
+/// The requests, the seconds from the first to the last, and the courier's peak memory.
+fn drain_once(runs: usize) -> (Vec<Request>, f64, f64) {
+    let (url, arrivals) = fast_server();
+    sh("rm -rf /lab/state; cp -a /lab/backlog /lab/state");
+    let host = Host::start("/lab/state", &url);
+    // Nothing may wake us meanwhile, as nothing does during the bare loop.
+    wait_for("the backlog to drain", || {
+        pause(1.0);
+        sh("ccsync status --prometheus --state-dir /lab/state")
+            .contains("backlog_runs{scheduler=\"htcondor\"} 0")
+    });
+    let arrived = Vec::from_iter(arrivals.try_iter());
+    assert_eq!(arrived.len(), 2 * runs);
+    let time = (arrived[2 * runs - 1].0 - arrived[0].0).as_secs_f64();
+    (arrived.into_iter().map(|(_, request)| request).collect(), time, megabytes(host.courier(), "VmHWM"))
+}
+
+pub fn drain() {
+    const RUNS: usize = 100_000;
+    build_backlog("/lab/backlog", RUNS);
+    let round = |_| {
+        let (requests, time, memory) = drain_once(RUNS);
+        let (url, _arrivals) = fast_server();
+        [RUNS as f64 / time, RUNS as f64 / bare_loop(&url, &requests), memory]
+    };
+    let rounds = Vec::from_iter((0..3).map(round));
+    let [ours, bare, memory] = [0, 1, 2].map(|index| median(rounds.iter().map(|round| round[index])));
+    compare("draining 100,000 runs", ours, bare, "runs/s", "at least 0.8x");
+    println!("the courier's peak memory: {memory:.1} MB (target: under 30 MB)");
+}
+
+pub fn real_server() {
+    const RUNS: usize = 3000;
+    let Some(backend) = Backend::from_environment() else {
+        return println!("not measured: CC_BACKEND is not set");
+    };
+    build_backlog("/lab/backlog", RUNS);
+    let requests = drain_once(RUNS).0;
+    let bare = bare_loop(&format!("http://{}", backend.address), &requests);
+    drop(backend);
+    let backend = Backend::from_environment().unwrap();
+    let host = Host::start("/lab/backlog", &format!("http://{}", backend.address));
+    let time = seconds(|| {
+        wait_for("the backlog to drain", || {
+            sh("ccsync status --prometheus --state-dir /lab/backlog")
+                .contains("backlog_runs{scheduler=\"htcondor\"} 0")
+        })
+    });
+    compare("draining to a real cc-backend", RUNS as f64 / time, RUNS as f64 / bare, "runs/s", "none");
+    let server = measure::cpu_seconds_with_children(rig::processes("^/opt/CC_BACKEND -server")[0]);
+    println!(
+        "CPU in those {time:.1} s: the server {server:.1} s, the courier {:.1} s",
+        cpu_seconds(host.courier())
+    );
+}
+
+pub fn large_ledger() {
+    let figures = |runs: usize| {
+        sh("rm -rf /lab/state");
+        build_backlog("/lab/state", 1);
+        let copies = format!(
+            "UPDATE runs SET sent = 2, job = '2.0', id = 1;
+             WITH RECURSIVE n(n) AS (SELECT 2 WHERE {runs} > 1 UNION ALL SELECT n + 1 FROM n WHERE n < {runs})
+             INSERT INTO runs (row, submit_id, job, start, attempt, submitted, number, id, spares_used, stop, outcome, late, sent, due_since)
+             SELECT n, 0, (n + 1) || '.0', start, 1, 1, 1, (n + 1) << 32, 0, stop + n % 1000, outcome, 0, 2, 0 FROM n, runs WHERE row = 1;
+             INSERT INTO records SELECT runs.row, json FROM runs, records WHERE runs.row > 1 AND records.row = 1;"
+        );
+        rusqlite::Connection::open("/lab/state/ledger.sqlite").unwrap().execute_batch(&copies).unwrap();
+        sh("sync");
+        let (url, arrivals) = fast_server();
+        let delay = median(delays(&mut Host::start("/lab/state", &url), &arrivals, 100));
+        (
+            measure::cost(21, "ccsync status --prometheus --scheduler slurm --state-dir /lab/state", || ())
+                .seconds
+                * 1e3,
+            delay,
+        )
+    };
+    let (empty, full) = (figures(1), figures(1_000_000));
+    compare("ccsync status with 1,000,000 runs", full.0, empty.0, "ms", "at most 2x");
+    compare("delivery of one run with 1,000,000 runs", full.1, empty.1, "ms", "at most 2x");
+    sh("rm -rf /lab/state");
+}

@@ -1,0 +1,106 @@
+//! A real schedd without a plugin, with ours, and with the one that `OTHER_PLUGIN` names.
+
+use crate::{
+    boundary,
+    measure::{compare, cpu_seconds, median, megabytes, seconds},
+    support::{
+        model::Version,
+        pause, pool,
+        receiver::{Fault, Receiver},
+        rig, sh, token, try_sh,
+    },
+};
+
+struct Figures {
+    megabytes: f64,
+    cpu: f64,
+}
+
+fn restart_empty(knobs: &str) -> u32 {
+    pool::configure(knobs);
+    sh("rm -rf /var/spool/condor/job_queue.log* /var/spool/condor/history /var/lib/condor/ccsync");
+    pool::crash_schedd();
+    pool::schedd()
+}
+
+fn work(knobs: &str) -> Figures {
+    let schedd = restart_empty(knobs);
+    let before = cpu_seconds(schedd);
+    (0..50).for_each(|_| {
+        _ = pool::submit(
+            "arguments = $(Process); requirements = false; accounting_group = physics; queue 1000",
+        )
+    });
+    let megabytes = megabytes(schedd, "VmRSS");
+    pool::submit(
+        "executable = /bin/true; should_transfer_files = no; accounting_group = physics; priority = 9; queue 2000",
+    );
+    // Not condor_q, which would add to the cost.
+    while try_sh("grep -c '^\\*\\*\\*' /var/spool/condor/history").1 != "2000" {
+        pause(0.5);
+    }
+    Figures { megabytes, cpu: cpu_seconds(schedd) - before }
+}
+
+/// The slowest of many calls, while jobs start and end.
+fn slowest_query(knobs: &str) -> f64 {
+    restart_empty(knobs);
+    pool::submit("executable = /bin/true; should_transfer_files = no; accounting_group = physics; queue 20");
+    let began = std::time::Instant::now();
+    let queries = std::iter::repeat_with(|| pause(0.1)).take_while(|()| began.elapsed().as_secs() < 10);
+    queries.map(|()| seconds(|| _ = try_sh("timeout 20 condor_q -totals"))).fold(0.0, f64::max)
+}
+
+pub fn run() {
+    let receiver = Receiver::stand_in(Version::V14, None);
+    let ours = pool::knobs(&receiver);
+    let other = std::env::var("OTHER_PLUGIN").map(|path| {
+        format!(
+            "{ours}SCHEDD.PLUGINS = {path}\nCCSYNC_URL = {}\nCCSYNC_APIKEY = {}",
+            receiver.url,
+            token::good()
+        )
+    });
+    pool::start("");
+    let rounds = std::env::var("TEST_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
+    let pairs = Vec::from_iter((0..rounds).map(|_| [work(""), work(&ours)]));
+    let of = |side: usize| Figures {
+        megabytes: median(pairs.iter().map(|pair| pair[side].megabytes)),
+        cpu: median(pairs.iter().map(|pair| pair[side].cpu)),
+    };
+    let (without, with) = (of(0), of(1));
+    assert!(
+        rig::read("/lab/log/SchedLog").contains("ccsync: version")
+            && receiver.posted("stop_job/").len() >= 2000
+    );
+    compare("memory with 50,000 queued jobs", with.megabytes, without.megabytes, "MB", "at most 1.05x");
+    compare("CPU for those and 2,000 short jobs", with.cpu, without.cpu, "s", "at most 1.02x");
+    println!(
+        "  each round, without and with: {:.1?}",
+        Vec::from_iter(pairs.iter().map(|pair| (pair[0].cpu, pair[1].cpu)))
+    );
+    let alone = boundary::figures("log", "/var/spool/condor/job_queue.log");
+    println!(
+        "  the same {} callbacks made to the plugin alone: {:.3} s, {:.2}% of the schedd's CPU",
+        alone[1],
+        alone[0],
+        alone[0] / without.cpu * 100.0
+    );
+    if let Ok(other) = &other {
+        let theirs = work(other);
+        compare("the other plugin's memory", theirs.megabytes, without.megabytes, "MB", "none");
+        compare("the other plugin's CPU", theirs.cpu, without.cpu, "s", "none");
+    }
+    receiver.set_fault(Fault::Hangs);
+    let baseline = slowest_query("");
+    compare("slowest condor_q while the server hangs", slowest_query(&ours), baseline, "s", "1x");
+    other.iter().for_each(|other| {
+        compare(
+            "the same with the other plugin, cut off at 20 s",
+            slowest_query(other),
+            baseline,
+            "s",
+            "none",
+        )
+    });
+}
