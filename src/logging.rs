@@ -54,7 +54,13 @@ fn append(path: &Path, line: &str) -> io::Result<()> {
     if fs::metadata(path).is_ok_and(|about| about.is_file() && about.len() > ROTATE_AT) {
         fs::rename(path, path.with_extension("old"))?;
     }
-    OpenOptions::new().append(true).create(true).mode(0o640).open(path)?.write_all(line.as_bytes())
+    OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o640)
+        .custom_flags(libc::O_NOFOLLOW)
+        .open(path)?
+        .write_all(line.as_bytes())
 }
 
 fn install(logger: Logger) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 
-use crate::{inventory::Machine, run::Fact};
+use crate::{inventory::Machine, run::Fact, time::DAY};
 
 /// One look at the queue.
 #[derive(Default)]
@@ -34,4 +34,11 @@ pub trait Scheduler: Send {
     fn check_history(&mut self) -> Result<()>;
 
     fn machines(&mut self) -> Result<Vec<Machine>>;
+}
+
+/// Cuts a span of history into days, which bounds each command's time and output, or a very long
+/// one into a thousand steps.
+pub fn steps(from: i64, until: i64) -> impl Iterator<Item = (i64, i64)> {
+    let step = DAY.max((until - from) / 1000);
+    (from..until).step_by(step as usize).map(move |start| (start, until.min(start + step)))
 }

@@ -3,7 +3,12 @@
 
 mod support;
 
-use std::{collections::BTreeMap, fs, process::Child, thread};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fs,
+    process::Child,
+    thread,
+};
 
 use serde_json::Value;
 use support::{
@@ -37,7 +42,7 @@ fn submit_to_slurm(count: u64) {
         let options =
             ["-p gpu --gres=gpu:1 /lab/job.sh 2", "/lab/job.sh 0", "-N2 /lab/job.sh 4", "/lab/job.sh never"]
                 [job as usize % 4];
-        while try_sh(&format!("runuser -u alice -- sbatch -o /dev/null {options}")).0 != 0 {
+        while try_sh(&format!("runuser -u alice -- sbatch -o /dev/null --time=1 {options}")).0 != 0 {
             pause(1.0);
         }
         pause(0.2);
@@ -99,22 +104,31 @@ fn strike(random: &mut fastrand::Rng, receiver: &Receiver, sync: &mut Child) -> 
 
 /// The startd is never killed, so its history has every run that it was given.
 fn condor_log() -> Vec<Logged> {
-    let run = |ad: &Value| {
-        let state = match (ad["ExitBySignal"].as_bool(), ad["ExitCode"].as_i64()) {
-            (Some(false), Some(0)) => "completed",
-            (Some(false), Some(_)) => "failed",
-            _ => "preempted",
+    let run_of = |ad: &Value| {
+        ["ClusterId", "ProcId", "NumJobMatches", "JobCurrentStartDate"].map(|name| ad[name].as_i64().unwrap())
+    };
+    let heard_of: HashSet<[i64; 4]> = pool::epochs().iter().map(run_of).collect();
+    let logged = |ad: &Value| {
+        let ([cluster, proc, _, start], end) = (run_of(ad), &ad["ToE"]);
+        let has_exited =
+            end["HowCode"] == 0 && end["When"].as_i64() >= Some(start) && end["ExitBySignal"] == false;
+        let state = if !has_exited {
+            "preempted"
+        } else if end["ExitCode"] == 0 {
+            "completed"
+        } else {
+            "failed"
         };
         Logged {
-            job: format!("{}.{}", ad["ClusterId"], ad["ProcId"]),
-            start: ad["JobCurrentStartDate"].as_i64().unwrap(),
-            state: Some(state.into()),
+            job: format!("{cluster}.{proc}"),
+            start,
+            state: heard_of.contains(&run_of(ad)).then(|| state.into()),
         }
     };
-    let attributes = "ClusterId,ProcId,JobCurrentStartDate,ExitBySignal,ExitCode";
+    let attributes = "ClusterId,ProcId,NumJobMatches,JobCurrentStartDate,ToE";
     json_list(&sh(&format!("condor_history -file /lab/log/startd_history -json -attributes {attributes}")))
         .iter()
-        .map(run)
+        .map(logged)
         .collect()
 }
 
@@ -131,7 +145,7 @@ fn slurm_log() -> Vec<Logged> {
     );
     let run = |line: &str| {
         let (job, start) = (field(line, "JobId="), time(&line[1..]));
-        let end = ends.iter().find(|end| end.0 == job && (0..=2).contains(&(start - end.1)));
+        let end = ends.iter().rfind(|end| end.0 == job && (0..=2).contains(&(start - end.1)));
         let state = end
             .map(|end| end.2.to_lowercase().replace("pending", "preempted").replace("requeued", "preempted"));
         Logged { job, start, state }
@@ -160,7 +174,7 @@ fn compare(scheduler: &str, logged: Vec<Logged>, receiver: &Receiver) -> usize {
         let job = recorded.iter().position(is_it).map(|position| recorded.remove(position));
         let inferred = job.as_ref().is_some_and(|job| ledger.iter().any(|run| run["jobId"] == job["jobId"]));
         let kind = match (job.as_ref().map(|job| job["jobState"].as_str().unwrap()), run.state.as_deref()) {
-            (None, None) => "forgotten by the scheduler before anyone could ask".into(),
+            (None, None) => "missing here and in the scheduler's own history, after its crash".into(),
             (None, Some(_)) => (lost += 1, "lost".into()).1,
             (Some(ours), theirs) if inferred => {
                 format!("inferred as {ours}, logged as {}", theirs.unwrap_or("nothing"))
@@ -215,6 +229,8 @@ fn campaign() {
     let mut strikes = BTreeMap::new();
     while !(submitter.is_finished() && is_done()) {
         *strikes.entry(strike(random, &receiver, &mut sync)).or_insert(0) += 1;
+        // Slurm holds a job whose launch a crash has spoiled.
+        try_sh("squeue -h -t pending -o '%A %r' | awk '/held/ {print $1}' | xargs -r scontrol release");
         // As systemd would.
         if sync.try_wait().unwrap().is_some() {
             sync = cluster::start_sync();

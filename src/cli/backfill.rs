@@ -17,6 +17,7 @@ use super::{
 use crate::{
     exit::{Exit, OrExit},
     os,
+    scheduler::steps,
     time::{self, DAY},
 };
 
@@ -52,14 +53,12 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     scheduler.check_history().context("there is no history to import").or_exit(Exit::Unavailable)?;
     let mut outlet = Outlet::open(site)?;
     let refused_before = outlet.ledger.counts()?.refused;
-    // A day at a time bounds the memory, and a thousand steps the calls for a very long span.
-    let step = DAY.max((until - since) / 1000);
     let bar = ProgressBar::new((until - since) as u64)
         .with_style(ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}")?);
     let (mut found, mut added) = (0, 0);
-    for from in (since..until).step_by(step as usize) {
-        let mut facts = scheduler.ended_between(from, until.min(from + step)).or_exit(Exit::Unavailable)?;
-        if outlet.has_service() && from + step > os::now() - DAY {
+    for (from, to) in steps(since, until) {
+        let mut facts = scheduler.ended_between(from, to).or_exit(Exit::Unavailable)?;
+        if outlet.has_service() && to > os::now() - DAY {
             // What the scheduler still shows, the service records in more detail.
             let queue = scheduler.queue().or_exit(Exit::Unavailable)?;
             facts.retain(|fact| !queue.has(fact.key()));
@@ -77,7 +76,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
                 (Duration::from_secs(news as u64) / arguments.rate).saturating_sub(began.elapsed()),
             );
         }
-        bar.set_position((from + step - since) as u64);
+        bar.set_position((to - since) as u64);
     }
     bar.finish_and_clear();
     let refused = outlet.ledger.counts()?.refused.saturating_sub(refused_before);

@@ -57,7 +57,9 @@ pub fn failure(reply: &Reply) -> Failure {
     match reply.status {
         401 | 403 => Failure::Outage(format!("the server does not accept the token ({message})")),
         // A wrong cluster name is one mistake in the settings, not one in every run.
-        400 if says("no such cluster") || says("unknown cluster") => Failure::Outage(message),
+        400 if error.as_ref().is_some_and(|error| error.starts_with("no such cluster")) => {
+            Failure::Outage(message)
+        }
         404 | 422 if says("finding job") => Failure::Later(message),
         404 if says("endpoint does not exist") => Failure::Outage(format!(
             "the route is missing: the URL is wrong, or the server takes jobs by NATS only ({message})"
@@ -92,6 +94,8 @@ pub fn sort(reply: &Reply) -> Result<Answer, Failure> {
         422 if says("already been stopped") => Ok(Answer::Stored),
         500 if says("UNIQUE constraint failed: job_cache.") => Ok(Answer::Stored),
         404 | 422 if says("finding job failed") && says("no rows in result set") => Ok(Answer::UnknownJob),
+        // It quotes a host name, which may be anything.
+        400 if says("no subcluster found") => Err(failure(reply)),
         400 if says("only running jobs can be stopped") => Ok(Answer::NotStoppable),
         400 if says("unknown field") || says("job state") => Ok(Answer::OtherDialect(summary(reply))),
         422 => row().map(Answer::IdTaken).ok_or_else(|| failure(reply)),
@@ -116,6 +120,7 @@ mod tests {
             (400, "parsing request body failed: json: unknown field \"shared\"", "OtherDialect"),
             (400, "no such cluster: x", "Outage"),
             (400, "no subcluster found for cluster x and host y", "Refused"),
+            (400, "no subcluster found for cluster x and host no such cluster, unknown field", "Refused"),
             (400, "already assigned subcluster x unkown", "Refused"),
             (400, "len(resources) does not equal numNodes (1 vs 2)", "Refused"),
             (

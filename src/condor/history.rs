@@ -12,7 +12,7 @@ use super::{
 use crate::run::{Ending, Fact, RunKey};
 
 /// What only a whole ad needs.
-const MORE_NAMES: [&str; 7] = [
+const MORE_NAMES: [&str; 8] = [
     "ClusterId",
     "ProcId",
     "EpochWriteDate",
@@ -20,6 +20,7 @@ const MORE_NAMES: [&str; 7] = [
     "LastRemoteWallClockTime",
     "LastJobStatus",
     "LastHoldReasonCode",
+    "JobLastStartDate",
 ];
 
 struct WholeAd {
@@ -69,8 +70,8 @@ impl WholeAd {
         self.values.extend(value.map(|value| (attr, value)));
     }
 
-    fn found(mut self, rules: &Rules) -> Option<Found> {
-        let [cluster, proc, written, last_host, wall_time, last_status, last_hold] =
+    fn found(mut self, is_epoch: bool, rules: &Rules) -> Option<Found> {
+        let [cluster, proc, written, last_host, wall_time, last_status, last_hold, last_start] =
             std::mem::take(&mut self.more);
         let [cluster, proc, written, wall_time, last_status] =
             [cluster, proc, written, wall_time, last_status].map(|value| value?.integer());
@@ -78,11 +79,22 @@ impl WholeAd {
             record::key(JobId { cluster: cluster?.try_into().ok()?, proc: proc?.try_into().ok()? }, &self)?;
         let (status, since) =
             (Status::from_code(self.integer(Attr::STATUS)), self.integer(Attr::STATUS_SINCE));
+        let written = written.filter(|_| is_epoch);
         let is_running = written.is_none() && status == Status::Running;
         // A run that failed in its input transfer has held its slot too.
         let has_run = record::has_executed(&self, !is_running)
             || (written.is_some() && self.integer(Attr::VACATE_CODE) == Some(13));
-        if !has_run {
+        // A schedd that crashes before the activation fails to reconnect. If the run before ended in the
+        // second of this match, the executing date may be that run's.
+        let last_end = last_start
+            .and_then(|time| time.integer())
+            .map(|time| time.saturating_add(written.and(wall_time).unwrap_or(0)));
+        let is_in_doubt =
+            self.integer(Attr::VACATE_CODE) == Some(1008) && last_end >= self.integer(Attr::EXECUTING_SINCE);
+        // Only a shadow writes an epoch. Any other ad may have had its dates from its owner.
+        let is_plausible = Some(key.start) >= self.integer(Attr::SUBMITTED)
+            && (is_running || self.count(Attr::STARTS) > Some(0));
+        if !has_run || is_in_doubt || !(is_epoch || is_plausible) {
             return None;
         }
         if written.is_none() && !is_running {
@@ -120,12 +132,12 @@ impl WholeAd {
 }
 
 /// The runs in the output of a tool's `-json`, which is empty if there is no ad.
-pub fn parse(output: &str, rules: &Rules) -> Result<Vec<Found>> {
+pub fn parse(output: &str, are_epochs: bool, rules: &Rules) -> Result<Vec<Found>> {
     let list = if output.trim().is_empty() { "[]" } else { output };
     let ads: Vec<&RawValue> = serde_json::from_str(list).context("it is no JSON list")?;
     // An ad that cannot be read, such as one with an endless number, must not hide the others.
     let ads = ads.into_iter().filter_map(|ad| serde_json::from_str(ad.get()).ok());
-    Ok(ads.filter_map(|ad| WholeAd::new(&ad, rules).found(rules)).collect())
+    Ok(ads.filter_map(|ad| WholeAd::new(&ad, rules).found(are_epochs, rules)).collect())
 }
 
 /// Oldest first, and for each run its best witness first, because the ledger keeps the first word.
@@ -151,11 +163,14 @@ mod tests {
 
     fn ending(particulars: serde_json::Value) -> Option<Option<Ending>> {
         let mut ad = json!({
-            "ClusterId": 1, "ProcId": 0, "Owner": "ann", "JobCurrentStartDate": 100, "JobCurrentStartExecutingDate": 101,
+            "ClusterId": 1, "ProcId": 0, "Owner": "ann", "NumJobStarts": 1, "JobCurrentStartDate": 100, "JobCurrentStartExecutingDate": 101,
             "LastRemoteHost": "n1", "LastRemoteWallClockTime": 20.0, "RequestCpus": "/Expr(1 + 1)/",
         });
         ad.as_object_mut().unwrap().extend(particulars.as_object().unwrap().clone());
-        parse(&json!([ad]).to_string(), &Rules::default()).unwrap().pop().map(|found| found.fact.end())
+        parse(&json!([ad]).to_string(), ad.get("EpochWriteDate").is_some(), &Rules::default())
+            .unwrap()
+            .pop()
+            .map(|found| found.fact.end())
     }
 
     #[test]
@@ -201,12 +216,16 @@ mod tests {
 
     #[test]
     fn invents_no_run() {
+        let lost = json!({"EpochWriteDate": 104, "RemoteHost": "n1", "VacateReasonCode": 1008, "JobCurrentStartExecutingDate": 100, "JobLastStartDate": 80});
+        assert_eq!(ending(lost), None, "the executing date of the run before");
         assert_eq!(
             ending(json!({"JobStatus": 3, "JobCurrentStartExecutingDate": 50})),
             None,
             "a failed activation"
         );
         assert_eq!(ending(json!({"JobStatus": 3, "RemoteHost": "forged", "LastRemoteHost": null})), None);
+        assert_eq!(ending(json!({"JobStatus": 3, "NumJobStarts": 0})), None);
+        assert_eq!(ending(json!({"JobStatus": 3, "QDate": 500})), None);
         assert_eq!(ending(json!({"JobStatus": 4, "JobUniverse": 12})), None);
     }
 }

@@ -140,6 +140,8 @@ fn own_command() -> Command {
 
 /// The keeper's whole life.
 pub fn keep_worker(schedd: u32) {
+    // A signal to all processes of this name is to end the worker only. We end with the schedd.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGTERM, std::sync::Arc::default());
     let mut pause = Duration::ZERO;
     while os::process_exists(schedd) {
         let started = Instant::now();

@@ -61,7 +61,8 @@ impl Pool {
             tool,
             &[arguments, &["-json", "-attributes", &history::attribute_list(&self.rules)]].concat(),
         )?;
-        history::parse(&output, &self.rules).with_context(|| format!("cannot read the output of {tool}"))
+        history::parse(&output, arguments.contains(&"-epochs"), &self.rules)
+            .with_context(|| format!("cannot read the output of {tool}"))
     }
 
     fn has_knob(&self, knob: &str) -> Result<bool> {
@@ -80,7 +81,9 @@ impl Pool {
         let mut found = Vec::new();
         let since = since - SLACK;
         // A job that was left in the queue is written long after its time.
-        let of_jobs = format!("JobFinishedHookDone < {since} && LeaveJobInQueue =?= false");
+        let of_jobs = format!(
+            "EnteredCurrentStatus < {since} && JobFinishedHookDone < {since} && unparse(LeaveJobInQueue) == \"false\""
+        );
         let of_epochs = format!("EpochWriteDate < {since}");
         let histories = [
             ("HISTORY", &[][..], "EnteredCurrentStatus", of_jobs),

@@ -64,13 +64,9 @@ fn progress_after(entry: &Entry, failure: Option<&Failure>, now: i64) -> Progres
             }
             LONGEST_DELAY.min(1 << tries.min(20))
         }
-        // If it is this run that breaks the connection, the others must get their turn.
+        // It may be this run that breaks the connection, and the pause after each try holds up the others.
         Some(Failure::Outage(_)) => {
-            if tries < FAILURES_IN_AN_OUTAGE {
-                0
-            } else {
-                20
-            }
+            LONGEST_DELAY.min(30 * i64::from(tries.saturating_sub(FAILURES_IN_AN_OUTAGE)))
         }
     };
     Progress { sent, tries: tries.saturating_add(1), not_before: now + delay, refused: false, message }

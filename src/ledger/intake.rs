@@ -7,7 +7,7 @@ use super::{Ledger, Topic};
 use crate::{
     ids::Origin,
     run::{Ending, Fact, Run, RunKey},
-    settings::Settings,
+    settings::{Ignore, Settings},
     time::DAY,
 };
 
@@ -25,7 +25,7 @@ struct Candidate {
 
 impl Candidate {
     /// A fact that was found late may carry a start or an attempt that the job's owner has edited
-    /// since we saw the run begin. The other of the two still names the run.
+    /// since we saw the run begin.
     fn is_edited_into(&self, run: &Run, end: Option<Ending>) -> bool {
         let key = &run.key;
         let earlier_stop = if self.attempt < key.attempt { self.stop } else { end.map(|end| end.time) };
@@ -35,7 +35,13 @@ impl Candidate {
             None => self.attempt.abs_diff(key.attempt) <= 4,
         };
         let same_attempt = key.attempt > 0 && self.attempt == key.attempt && self.submitted == run.submitted;
-        same_attempt || (self.start == key.start && !could_be_two)
+        // A job has one run at a time. The margin is for clocks that were read a moment apart.
+        let shared_time = self
+            .stop
+            .filter(|_| !self.inferred)
+            .zip(end)
+            .map(|(stop, end)| stop.min(end.time) - self.start.max(key.start));
+        same_attempt || shared_time > Some(5) || (self.start == key.start && !could_be_two)
     }
 
     fn takes(&self, end: Ending) -> bool {
@@ -80,9 +86,9 @@ fn subject<'a>(runs: &'a [Candidate], fact: &Fact) -> Option<&'a Candidate> {
     })
 }
 
-fn effect(subject: Option<&Candidate>, fact: &Fact) -> Effect {
+fn effect(subject: Option<&Candidate>, fact: &Fact, ignore: &Ignore) -> Effect {
     match (subject, fact) {
-        (None, Fact::Ran { .. }) => Effect::Adds,
+        (None, Fact::Ran { .. }) if !ignore.covers(fact) => Effect::Adds,
         (Some(known), _) if fact.end().is_some_and(|end| known.takes(end)) => Effect::Ends,
         _ => Effect::Nothing,
     }
@@ -146,15 +152,15 @@ fn end(db: &Connection, row: i64, end: Ending, now: i64) -> Result<()> {
 }
 
 impl Ledger {
-    /// Stores all facts or none, less those that the site ignores, and says how many were news.
+    /// Stores all facts or none, less new runs that the site ignores, and says how many were news.
     pub fn record(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
         let created = self.last_success(Topic::Creation)?.unwrap_or(0);
         let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut news = 0;
-        for fact in facts.iter().filter(|fact| !settings.ignore.covers(fact)) {
+        for fact in facts {
             let runs = runs_of(&change, &fact.key().job)?;
             let known = subject(&runs, fact);
-            let row = match (effect(known, fact), known, fact) {
+            let row = match (effect(known, fact, &settings.ignore), known, fact) {
                 (Effect::Ends, Some(known), _) => known.row,
                 (Effect::Adds, _, Fact::Ran { run, late, .. }) => {
                     add(&change, settings.origin, run, *late || run.key.start <= created, &runs, now)?
@@ -177,7 +183,7 @@ impl Ledger {
     }
 
     /// What recording a fact would do, and the key under which the ledger has its run.
-    pub fn preview(&self, fact: &Fact) -> Result<(Effect, Option<RunKey>)> {
+    pub fn preview(&self, settings: &Settings, fact: &Fact) -> Result<(Effect, Option<RunKey>)> {
         let runs = runs_of(&self.db, &fact.key().job)?;
         let known = subject(&runs, fact);
         let key = known.map(|known| RunKey {
@@ -185,6 +191,6 @@ impl Ledger {
             start: known.start,
             attempt: known.attempt,
         });
-        Ok((effect(known, fact), key))
+        Ok((effect(known, fact, &settings.ignore), key))
     }
 }

@@ -13,8 +13,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use anyhow::{Context, Result, bail, ensure};
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+};
 
 pub use self::{
     entry::{Entry, Progress, Selection, Sent},
@@ -53,7 +55,9 @@ impl Ledger {
     /// For the holder of the state directory's lock. Creates the ledger, and replaces a damaged one.
     pub fn open_or_create(directory: &Path, now: i64) -> Result<Self> {
         let path = directory.join(LEDGER);
-        let open = || {
+        // Undelivered runs went with a ledger that is lost. The scheduler's history has them too.
+        let week_ago = now - 7 * crate::time::DAY;
+        let open = |history_from| {
             // SQLite gives its other files the mode of this one.
             if !path.exists() {
                 state::private_file(&path)?;
@@ -61,9 +65,10 @@ impl Ledger {
             let mut ledger = Self::connect(&path)?;
             ledger.check()?;
             ledger.db.pragma_update(None, "journal_mode", "WAL")?;
-            ledger.create_tables().map(|created| (ledger, created))
+            if ledger.create_tables()? { ledger.begin(now, history_from) } else { Ok(ledger) }
         };
-        let opened = match open() {
+        // A file that is there but empty was a ledger once.
+        let opened = match open(if path.exists() { week_ago } else { now }) {
             Err(error) if is_damage(&error) => {
                 let aside = set_aside(&path, now)
                     .with_context(|| format!("cannot move the damaged {}", path.display()))?;
@@ -71,11 +76,9 @@ impl Ledger {
                     "the ledger is set aside as {}, and a new one is begun: {error:#}",
                     aside.display()
                 );
-                // Undelivered runs went with it. The scheduler's history has them too.
-                open().and_then(|(ledger, _)| ledger.begin(now, now - 7 * crate::time::DAY))
+                open(week_ago)
             }
-            Ok((ledger, true)) => ledger.begin(now, now),
-            opened => opened.map(|(ledger, _)| ledger),
+            opened => opened,
         };
         opened.with_context(|| format!("cannot open {}", path.display()))
     }
@@ -109,7 +112,7 @@ impl Ledger {
         db.busy_timeout(Duration::from_secs(30))?;
         db.set_prepared_statement_cache_capacity(32);
         // Closing must not write to a ledger that turns out to be damaged or newer.
-        db.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         let ledger = Self { db };
         let format = ledger.format()?;
         if format > FORMAT {
@@ -118,7 +121,7 @@ impl Ledger {
                     .saying(format!("it has format {format}, from a newer ccsync; this one knows {FORMAT}"))
             );
         }
-        ledger.db.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        ledger.db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         ledger.db.execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000")?;
         Ok(ledger)
     }
@@ -134,12 +137,16 @@ impl Ledger {
     }
 
     fn check(&self) -> Result<()> {
-        let verdict = self.db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
-        if verdict.as_deref() != Ok("ok") {
-            self.db.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-            bail!(Damaged(verdict?));
-        }
-        Ok(())
+        let check = || {
+            let verdict: String = self.db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+            ensure!(verdict == "ok", Damaged(verdict));
+            // SQLite does not notice damage inside a record, but the courier would.
+            let mut needed = [Selection::Undelivered, Selection::Running]
+                .into_iter()
+                .filter(|_| self.format().is_ok_and(|format| format > 0));
+            needed.try_for_each(|selection| self.each(selection, drop))
+        };
+        check().inspect_err(|_| _ = self.db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true))
     }
 
     /// Whether they had to be created.

@@ -29,10 +29,10 @@ pub struct Delivery {
 }
 
 impl Ledger {
-    /// The oldest runs with something to send.
+    /// The oldest runs with something to send. Those that have failed come last, so that they block no other.
     pub fn due(&self, now: i64, limit: u32) -> Result<Vec<Entry>> {
         let clause = format!(
-            "WHERE {DUE} AND not_before NOT BETWEEN ?1 + 1 AND ?1 + {LONGEST_DELAY} ORDER BY row LIMIT ?2"
+            "WHERE {DUE} AND not_before NOT BETWEEN ?1 + 1 AND ?1 + {LONGEST_DELAY} ORDER BY tries, row LIMIT ?2"
         );
         self.collect(&clause, (now, limit))
     }
@@ -59,10 +59,10 @@ impl Ledger {
         self.collect("WHERE refused = 1 ORDER BY row LIMIT ?1", [limit])
     }
 
-    /// Why the oldest due run has not been delivered.
+    /// Why the most stubborn run has not been delivered.
     pub fn first_complaint(&self) -> Result<Option<String>> {
         Ok(self
-            .collect(&format!("WHERE {DUE} ORDER BY row LIMIT 1"), [])?
+            .collect(&format!("WHERE {DUE} ORDER BY tries DESC LIMIT 1"), [])?
             .pop()
             .and_then(|entry| entry.progress.message))
     }

@@ -63,6 +63,9 @@ fn knows_a_run_whose_owner_edited_its_key() {
             [(100, done(110))]
         );
     }
+    let both_edited =
+        [Fact::ran(attempt(100, 1), done(200), false), Fact::ran(attempt(150, 9), done(200), true)];
+    assert_eq!(after(&both_edited).len(), 1);
     let in_one_second =
         [Fact::ran(attempt(100, 1), done(100), true), Fact::ran(attempt(100, 2), done(110), true)];
     assert_eq!(after(&in_one_second).len(), 2);
@@ -135,8 +138,41 @@ fn refuses_a_newer_ledger_and_leaves_it_alone() {
 fn reads_format_1() {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join(LEDGER), sample("formats/ledger-1")).unwrap();
-    let [ended, running] = &Ledger::open_or_create(directory.path(), 5).unwrap().due(0, 9).unwrap()[..] else { panic!() };
-    assert_eq!((ended.id, &*ended.run.user, ended.end), (3, "bob", Some(Ending::known(1_798_175_864, Failed))));
+    let [ended, running] = &Ledger::open_or_create(directory.path(), 5).unwrap().due(0, 9).unwrap()[..]
+    else {
+        panic!()
+    };
+    assert_eq!(
+        (ended.id, &*ended.run.user, ended.end),
+        (3, "bob", Some(Ending::known(1_798_175_864, Failed)))
+    );
     let node = &running.run.nodes[0];
-    assert_eq!((&node.gpus, &node.cores), (&vec!["1".into(), "3".into()], &Some(crate::run::Cores::Threads((2..4).collect()))));
+    assert_eq!(
+        (&node.gpus, &node.cores),
+        (&vec!["1".into(), "3".into()], &Some(crate::run::Cores::Threads((2..4).collect())))
+    );
+}
+
+#[test]
+fn a_damaged_record_or_an_emptied_file_starts_a_recovery() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut ledger = Ledger::open_or_create(directory.path(), 5).unwrap();
+    ledger.record(&settings(SCHEDD), &[Fact::ran(run("1.0", 1), None, false)], 0).unwrap();
+    ledger.db.execute("UPDATE records SET json = '{\"cpus\": []}'", []).unwrap();
+    drop(ledger);
+    for now in [1_000_000, 2_000_000] {
+        let ledger = Ledger::open_or_create(directory.path(), now).unwrap();
+        assert_eq!(ledger.last_success(Topic::History).unwrap(), Some(now - 604_800));
+        drop(ledger);
+        fs::write(directory.path().join(LEDGER), "").unwrap();
+    }
+}
+
+#[test]
+fn a_run_that_is_ignored_from_now_on_still_ends() {
+    let (mut ledger, mut settings) = (Ledger::in_memory().unwrap(), settings(SCHEDD));
+    ledger.record(&settings, &[Fact::ran(run("1.0", 1), None, false)], 0).unwrap();
+    settings.ignore.hosts.insert("n01".into());
+    ledger.record(&settings, &["1.0", "2.0"].map(|job| Fact::ran(run(job, 1), done(9), false)), 0).unwrap();
+    assert_eq!(Vec::from_iter(ledger.list(Selection::All).unwrap().iter().map(|entry| entry.end)), [done(9)]);
 }

@@ -4,18 +4,20 @@
 //! The three are read in that order. So a job that runs on the server and that the scheduler no
 //! longer has is really over, and did not just start between two looks.
 
+mod outlook;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
+use self::outlook::Outlook;
 use crate::{
     cockpit::{Api, Failure, ServerJob, Transport},
-    ledger::{Delivery, Effect, Ledger, Sent, Topic},
+    ledger::{self, Delivery, Ledger, Sent, Topic},
     run::{Ending, Fact, Node, Run, RunKey},
-    scheduler::{Queue, Scheduler},
+    scheduler::{Queue, Scheduler, steps},
     settings::Settings,
 };
 
@@ -61,8 +63,8 @@ pub struct Plan {
     send_again: Vec<(i64, Sent)>,
     /// The server's ids for runs in `facts`.
     ids: Vec<(RunKey, i64)>,
-    history_from: i64,
-    server_failure: Option<Failure>,
+    history_from: Option<i64>,
+    failures: Vec<String>,
 }
 
 pub struct Reconciler<'a, T> {
@@ -73,73 +75,72 @@ pub struct Reconciler<'a, T> {
     pub force: bool,
 }
 
-/// The ledger as it would be with the plan's facts.
-#[derive(Default)]
-struct Outlook {
-    ended: HashSet<RunKey>,
-    added: HashSet<RunKey>,
-    starts: HashSet<(String, i64)>,
-}
-
 impl<T: Transport> Reconciler<'_, T> {
-    /// Changes nothing.
+    /// Changes nothing. Each side is repaired even while the other cannot be asked.
     pub fn plan(&mut self, ledger: &Ledger, now: i64) -> Result<Plan> {
         let mut plan = Plan::default();
-        // The scheduler's side is repaired even while the server is down.
-        let strays = self.compare_with_server(ledger, now, &mut plan).or_else(|error| {
-            plan.server_failure = Some(error.downcast()?);
-            anyhow::Ok(Vec::new())
-        })?;
+        let strays = self
+            .compare_with_server(ledger, now, &mut plan)
+            .context("the server's running jobs were not compared");
+        let strays = plan.unless_failed(strays)?.unwrap_or_default();
+        let compared = self.compare_with_scheduler(ledger, strays, now, &mut plan);
+        plan.unless_failed(compared)?;
+        Ok(plan)
+    }
+
+    fn compare_with_scheduler(
+        &mut self,
+        ledger: &Ledger,
+        mut strays: Vec<(RunKey, ServerJob)>,
+        now: i64,
+        plan: &mut Plan,
+    ) -> Result<()> {
         let open = ledger.running()?;
         let queue = self.scheduler.queue()?;
-        let strays = Vec::from_iter(strays.into_iter().filter(|(key, _)| !queue.has(key)));
+        strays.retain(|(key, _)| !queue.has(key));
         let (gone, unknown) = queue.compare(&open, ledger)?;
+        let mut outlook = Outlook::new(self.settings, ledger);
+        self.scheduler.unread()?.into_iter().try_for_each(|fact| outlook.take(fact, plan))?;
 
         let until = now - HEAD_START;
-        let from = ledger.last_success(Topic::History)?.unwrap_or(until);
         // A mark in the future was made before the clock was set back.
-        let from = if from > now { until - OVERLAP } else { from };
+        let from = ledger
+            .last_success(Topic::History)?
+            .map_or(until, |mark| if mark > now { until - OVERLAP } else { mark });
+        let mut next_from = until - OVERLAP;
+        let mut take = |facts: Vec<Fact>, plan: &mut Plan| {
+            facts.into_iter().try_for_each(|fact| match fact.end() {
+                // The end of a run that is still on its nodes is the live tracker's, or read again next time.
+                Some(end) if queue.has(fact.key()) => {
+                    next_from = next_from.min(end.time);
+                    Ok(())
+                }
+                None if !unknown.contains(&fact.key().job) => Ok(()),
+                _ => outlook.take(fact, plan),
+            })
+        };
+        for (from, until) in steps(from, until) {
+            take(self.scheduler.ended_between(from, until)?, plan)?;
+        }
         let over = || gone.iter().chain(strays.iter().map(|(key, _)| key));
         let sought: BTreeSet<String> = over().map(|key| &key.job).chain(&unknown).cloned().collect();
-        let mut found = self.scheduler.ended_between(from, until)?;
         if !sought.is_empty() {
-            found.extend(self.scheduler.runs_of(&sought, over().map(|key| key.start).fold(from, i64::min))?);
+            take(self.scheduler.runs_of(&sought, over().map(|key| key.start).fold(from, i64::min))?, plan)?;
         }
-        // Of a run that is still on its nodes, only a missing start is ours to add. Its end must be read again.
-        let put_off = found.iter().filter(|fact| queue.has(fact.key())).filter_map(Fact::end);
-        plan.history_from = from.max(put_off.map(|end| end.time).fold(until - OVERLAP, i64::min));
-        found.retain(|fact| {
-            if fact.end().is_some() { !queue.has(fact.key()) } else { unknown.contains(&fact.key().job) }
-        });
+        plan.history_from = Some(from.max(next_from));
 
-        let mut outlook = Outlook::default();
-        for fact in self
-            .scheduler
-            .unread()?
-            .into_iter()
-            .chain(found)
-            .filter(|fact| !self.settings.ignore.covers(fact))
-        {
-            outlook.take(fact, ledger, &mut plan)?;
-        }
         let is_in_view = |key: &RunKey| self.force || key.start >= queue.created;
-        let still_open: HashSet<RunKey> = ledger.running()?.into_iter().collect();
-        for key in gone.into_iter().filter(|key| still_open.contains(key) && !outlook.ended.contains(key)) {
-            let last_pass = ledger.last_success(Topic::Reconciliation)?.unwrap_or(0);
-            let later_starts = ledger.starts_of(&key.job)?.into_iter().filter(|&start| start > key.start);
-            let end = Ending::vanished(later_starts.fold(last_pass.min(now), i64::min));
-            plan.close(is_in_view(&key), Repair::Inferred, Fact::Ended { key, end });
+        for fact in outlook.inferred_endings(gone, now)? {
+            plan.close(is_in_view(fact.key()), Repair::Inferred, fact);
         }
         for (key, job) in strays {
             let fact = Fact::ran(run_of(key.clone(), &job), Some(Ending::vanished(key.start)), true);
-            let is_found = outlook.starts.contains(&(key.job.clone(), key.start))
-                || ledger.starts_of(&key.job)?.contains(&key.start);
-            if !is_found && !self.settings.ignore.covers(&fact) {
+            if !outlook.has_run(&key)? && !self.settings.ignore.covers(&fact) {
                 plan.close(is_in_view(&key), Repair::TakenOver, fact);
                 plan.ids.push((key, job.job_id));
             }
         }
-        Ok(plan)
+        Ok(())
     }
 
     /// Plans what has to be sent again, and returns the running jobs that are ours but not in the ledger.
@@ -179,7 +180,9 @@ impl<T: Transport> Reconciler<'_, T> {
                 None => match server.job(job.row) {
                     Ok(job) => strays.extend(job.key(origin).map(|key| (key, job))),
                     Err(failure @ Failure::Outage(_)) => return Err(failure.into()),
-                    Err(failure) => plan.server_failure = Some(failure),
+                    Err(failure) => plan
+                        .failures
+                        .push(format!("job {} cannot be read from the server: {failure}", job.job_id)),
                 },
             }
         }
@@ -209,23 +212,6 @@ impl Queue {
     }
 }
 
-impl Outlook {
-    fn take(&mut self, fact: Fact, ledger: &Ledger, plan: &mut Plan) -> Result<()> {
-        let (effect, known_as) = ledger.preview(&fact)?;
-        let key = known_as.unwrap_or_else(|| fact.key().clone());
-        let is_first_ending = fact.end().is_some() && self.ended.insert(key.clone());
-        self.starts.insert((key.job.clone(), key.start));
-        match effect {
-            Effect::Nothing if !self.added.contains(&key) => return Ok(()),
-            Effect::Adds if self.added.insert(key.clone()) => plan.repairs.push((key, Repair::Added)),
-            Effect::Ends if is_first_ending => plan.repairs.push((key, Repair::Ended)),
-            _ => {}
-        }
-        plan.facts.push(fact);
-        Ok(())
-    }
-}
-
 /// The little that the ledger needs in order to stop a job that only the server knows.
 fn run_of(key: RunKey, job: &ServerJob) -> Run {
     Run {
@@ -245,6 +231,14 @@ fn run_of(key: RunKey, job: &ServerJob) -> Run {
 }
 
 impl Plan {
+    /// Notes a failure to be reported afterwards. Only a damaged ledger ends the planning.
+    fn unless_failed<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if ledger::is_damage(&error) => Err(error),
+            result => Ok(result.map_err(|error| self.failures.push(format!("{error:#}"))).ok()),
+        }
+    }
+
     /// For an ending that nothing proves but the run's absence from the queue.
     fn close(&mut self, is_in_view: bool, repair: Repair, fact: Fact) {
         self.repairs.push((fact.key().clone(), if is_in_view { repair } else { Repair::LeftAlone }));
@@ -257,15 +251,12 @@ impl Plan {
         }
         self.ids.iter().try_for_each(|(key, id)| ledger.mark_started_as(key, *id))?;
         self.send_again.iter().try_for_each(|&(row, sent)| ledger.send_again(row, sent, now))?;
-        ledger.note(Topic::History, self.history_from, None)
+        self.history_from.map_or(Ok(()), |time| ledger.note(Topic::History, time, None))
     }
 
     /// Fails if a part of the comparison could not be made.
     pub fn completeness(&self) -> Result<()> {
-        self.server_failure
-            .clone()
-            .map_or(Ok(()), Err)
-            .context("the server's running jobs were not compared")?;
+        self.failures.first().map_or(Ok(()), |failure| Err(anyhow!("{failure}")))?;
         let left = self.repairs.iter().filter(|(_, repair)| *repair == Repair::LeftAlone).count();
         ensure!(
             left == 0,

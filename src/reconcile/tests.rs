@@ -119,7 +119,7 @@ fn ends_a_run_truly_or_else_when_last_seen() {
 #[test]
 fn sends_again_what_the_server_has_lost() {
     let mut site = Site::new().saw("1.0", Some(Ending::known(150, Completed))).saw("2.0", None);
-    site.schedd.on_nodes = vec![("2.0", 100)];
+    site.schedd.is_down = true;
     site.server.model.borrow_mut().jobs[0].body["jobState"] = json!("running");
     site.server.model.borrow_mut().jobs[1].deleted = true;
     site.expect(&[Repair::StartAgain, Repair::StopAgain], json!([["completed", 50], ["running", 0]]));
@@ -160,7 +160,7 @@ fn touches_no_job_of_anybody_else() {
 fn does_nothing_on_a_view_that_may_be_incomplete() {
     let mut site = Site::new().saw("1.0", None).inherited(2 << 32, json!({}));
     site.schedd.is_down = true;
-    assert!(site.reconcile(true).is_err());
+    assert_eq!(site.reconcile(true).unwrap(), []);
     site.schedd = Schedd { created: 500, ..Schedd::default() };
     site.expect(&[Repair::LeftAlone; 2], json!(vec![("running", 0); 2]));
     assert_eq!(site.reconcile(true).unwrap(), [Repair::Inferred, Repair::TakenOver]);

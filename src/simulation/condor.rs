@@ -212,8 +212,10 @@ impl Pool {
         self.truth.push(Truth { job: id.to_string(), start, stop: now, cpus, outcome });
     }
 
-    fn facts_of(&self, ads: Vec<Value>) -> Vec<Fact> {
-        history::in_order(history::parse(&Value::from(ads).to_string(), &Rules::default()).unwrap())
+    fn facts_of(&self, ads: Vec<Value>, are_epochs: bool) -> Vec<Fact> {
+        history::in_order(
+            history::parse(&Value::from(ads).to_string(), are_epochs, &Rules::default()).unwrap(),
+        )
     }
 
     fn facts_in_spool(&self, from: usize) -> Vec<Fact> {
@@ -312,7 +314,7 @@ impl Scheduler for Pool {
 
     fn ended_between(&mut self, from: i64, until: i64) -> Result<Vec<Fact>> {
         let in_span = |ad: &&Value| (from..until).contains(&ad["EpochWriteDate"].as_i64().unwrap());
-        Ok(self.facts_of(self.epochs.iter().filter(in_span).cloned().collect()))
+        Ok(self.facts_of(self.epochs.iter().filter(in_span).cloned().collect(), true))
     }
 
     fn runs_of(&mut self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
@@ -321,7 +323,8 @@ impl Scheduler for Pool {
             .iter()
             .filter(|(_, ad)| ad["JobStatus"] == 2)
             .map(|(&id, _)| self.whole_ad(id, json!({})));
-        let mut facts = self.facts_of(running.chain(self.epochs.clone()).collect());
+        let mut facts =
+            [self.facts_of(self.epochs.clone(), true), self.facts_of(running.collect(), false)].concat();
         facts.retain(|fact| jobs.contains(&fact.key().job) && fact.end().is_none_or(|end| end.time >= since));
         Ok(facts)
     }

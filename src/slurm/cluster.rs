@@ -36,7 +36,7 @@ impl Cluster {
     /// For a time when no `slurm-sync` is running: makes the poll that it would make.
     pub fn with_own_poll(config: &Config, ledger: &Ledger) -> Result<Self> {
         let mut unread = Vec::new();
-        Poller::new(config.rules.clone(), ledger)?.poll(&mut Live::new(config), |facts| {
+        Poller::new(config.rules.clone(), ledger)?.impatient().poll(&mut Live::new(config), |facts| {
             unread.extend_from_slice(facts);
             Ok(())
         })?;

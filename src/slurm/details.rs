@@ -80,7 +80,7 @@ impl Fetcher {
         let (mut fetched, mut failures) = (Fetched::new(), 0);
         for job in jobs {
             let details = match together.remove(&job.id) {
-                Some(details) if self.form == Form::Text => Ok(checked(job, vec![details])),
+                Some(details) if self.form == Form::Text => Ok(checked(job, [details])),
                 Some(details) => Ok(Some(details)),
                 None if few == 0 => Ok(None),
                 // Each failure can take as long as the controller's timeout.
@@ -146,27 +146,33 @@ pub fn beyond_doubt(output: &str, listed: &HashSet<u32>) -> HashMap<u32, Job> {
     }
     let mut starts: Vec<usize> = places.into_values().flatten().chain([output.len()]).collect();
     starts.sort_unstable();
-    let only_reading = |span: &[usize]| <[Job; 1]>::try_from(text::readings(&output[span[0]..span[1]])).ok();
-    starts
+    let records = starts
         .windows(2)
-        .filter_map(only_reading)
-        .filter(|[job]| job.has_run())
-        .map(|[job]| (job.id, job))
-        .collect()
+        .map(|span| &output[span[0]..span[1]])
+        .filter(|record| text::count_cores(record) == 1);
+    records.flat_map(text::readings).filter(Job::has_run).map(|job| (job.id, job)).collect()
 }
 
 /// The listing's job with the details of the readings that agree with it. If those differ among
 /// themselves, the owner has forged one, and the job gets no cores or GPU ids.
-pub fn checked(listed: &Job, mut readings: Vec<Job>) -> Option<Job> {
+pub fn checked(listed: &Job, readings: impl IntoIterator<Item = Job>) -> Option<Job> {
     let hosts = hostlist::expand(&listed.node_list).ok()?;
     let on_listed_hosts = |job: &Job| {
         let held: HashSet<&String> = job.allocations.iter().map(|node| &node.host).collect();
         hosts.iter().all(|host| held.contains(host)) && (listed.completing || held.len() == hosts.len())
     };
-    readings.retain(|job| (job.id, job.start) == (listed.id, listed.start) && on_listed_hosts(job));
-    let mut job = readings.pop()?;
-    if readings.iter().any(|other| other.allocations != job.allocations) {
-        (job.allocations, job.shows_gres) = (Vec::new(), false);
+    let mut agreeing = readings
+        .into_iter()
+        .filter(|job| (job.id, job.start) == (listed.id, listed.start) && on_listed_hosts(job));
+    let mut job = agreeing.next()?;
+    for other in agreeing {
+        // The later one has the whole name before it.
+        let is_in_doubt = other.allocations != job.allocations;
+        job = other;
+        if is_in_doubt {
+            (job.allocations, job.shows_gres, job.cpus) = (Vec::new(), false, listed.cpus);
+            job.fields.retain(|(name, _)| !["tres", "held"].contains(name));
+        }
     }
     let Job { array_id, state, completing, restarts, end, time_limit, user, partition, node_list, .. } =
         listed.clone();

@@ -45,13 +45,20 @@ pub struct Poller {
     failed_fetches: HashMap<u32, u8>,
     /// Facts wait here while the ledger takes none, because Slurm will not show them again.
     unrecorded: Vec<Fact>,
+    /// Our patience with accounting, and since when it has been that.
+    waiting: Option<(i64, i64)>,
 }
 
 impl Poller {
     pub fn new(rules: Rules, ledger: &Ledger) -> Result<Self> {
         let tracker =
             Tracker::new(rules, &ledger.running()?, ledger.last_success(Topic::Intake)?.unwrap_or(0));
-        Ok(Self { tracker, failed_fetches: HashMap::new(), unrecorded: Vec::new() })
+        Ok(Self { tracker, failed_fetches: HashMap::new(), unrecorded: Vec::new(), waiting: None })
+    }
+
+    /// For a process that polls only once, and so cannot wait for accounting to catch up.
+    pub fn impatient(self) -> Self {
+        Self { waiting: Some((ACCOUNTING_LAG, 0)), ..self }
     }
 
     /// Returns the time of the listing. A failure concludes nothing about any job.
@@ -117,6 +124,7 @@ impl Poller {
 
     fn settle(&mut self, source: &mut impl Source, lost: Vec<(RunKey, Ending)>, now: i64) -> Result<()> {
         if lost.is_empty() {
+            self.waiting = None;
             return Ok(());
         }
         let keys: Vec<RunKey> = lost.iter().map(|(key, _)| key.clone()).collect();
@@ -125,11 +133,14 @@ impl Poller {
             Some(Ok(known)) => (known, ACCOUNTING_LAG),
             Some(Err(_)) => (HashMap::new(), ACCOUNTING_OUTAGE),
         };
+        // After an outage accounting has to catch up, however long ago a run was last seen.
+        self.waiting.take_if(|(before, _)| *before != patience);
+        let (_, since) = *self.waiting.get_or_insert((patience, now));
         let (mut requeued, mut vanished) = (Vec::new(), Vec::new());
         for (key, guess) in lost {
             match known.get(&key) {
                 Some(&end) => self.unrecorded.push(self.tracker.end(key, end)),
-                None if (0..patience).contains(&(now - guess.time)) => {}
+                None if (0..patience).contains(&(now - guess.time.max(since))) => {}
                 None if guess.outcome == Outcome::Preempted => requeued.push((key, guess)),
                 None => vanished.push((key, guess)),
             }

@@ -130,7 +130,11 @@ fn work(arguments: &Arguments, source: &mut impl Source, config: Config) -> Resu
     let poller = Poller::new(config.rules.clone(), &service.ledger)?;
     // The runs of an old file are to be seen in the ledger afterwards.
     let prunes = arguments.input.is_none();
-    if once { poll_once(service, poller, source, prunes) } else { serve(service, poller, source, &config) }
+    if once {
+        poll_once(service, poller.impatient(), source, prunes)
+    } else {
+        serve(service, poller, source, &config)
+    }
 }
 
 /// A mistake is best told at the start, while somebody is looking.

@@ -270,7 +270,7 @@ proptest! {
     #[test]
     fn a_name_round_trips(name in "(x| |\n|   |é|UserId=bob\\(2\\) |JobState=FAILED|\nJobId=9 JobName=|Account=z QOS=){0,8}") {
         let expected = Job { name: name.clone(), ..read(RECORD.as_bytes()).remove(0) };
-        prop_assert_eq!(text::readings(&RECORD.replace("NAME", &name)), [expected]);
+        prop_assert_eq!(Vec::from_iter(text::readings(&RECORD.replace("NAME", &name))), [expected]);
     }
 
     #[test]
@@ -402,6 +402,8 @@ fn accounting_is_given_time_to_tell_the_true_ending() {
     let mut slurm = Scripted { accounting: Some(HashMap::new()), ..Scripted::default() };
     assert_eq!(slurm.follow([running(), requeued()]), ["7#1 100 running"]);
     assert_eq!(slurm.follow([running()].into_iter().chain(vec![requeued(); 7])), ["7#1 100 117 preempted?"]);
+    let after_an_outage = [running()].into_iter().chain(vec![None; 20]).chain([Some(vec![])]);
+    assert_eq!(slurm.follow(after_an_outage), ["7#1 100 running"]);
     slurm.accounting = Some([(running().unwrap()[0].key(), Ending::known(115, NodeFail))].into());
     assert_eq!(slurm.follow([running(), requeued()]), ["7#1 100 115 node_fail"]);
 }

@@ -235,8 +235,14 @@ fn assemble(text: &str, span: Range<usize>, core: Core, zone: &TimeZone) -> Resu
 }
 
 /// Every way to read the record of one job. There is more than one if its owner has forged a core.
-pub fn readings(record: &str) -> Vec<Job> {
-    cores(record).filter_map(|core| assemble(record, 0..record.len(), core, &TimeZone::UTC).ok()).collect()
+/// They are built one at a time, because a short forgery can stand for very many hosts.
+pub fn readings(record: &str) -> impl Iterator<Item = Job> {
+    cores(record).filter_map(|core| assemble(record, 0..record.len(), core, &TimeZone::UTC).ok())
+}
+
+/// The number of readings, without building any.
+pub fn count_cores(record: &str) -> usize {
+    cores(record).count()
 }
 
 /// All records of a saved output, each with its offset. Nothing checks them, so a user who forges
