@@ -69,6 +69,14 @@ impl Status {
                 .then(|| "it has taken in nothing for ten minutes".into()),
         );
         add("disk", state::check_room(&settings.state_dir).err().map(|cause| format!("{cause:#}")));
+        let token_expires = token.and_then(|token| token.claims().ok()?.exp).map(|time| time as i64);
+        add("token", token.and_then(|token| token.read().err()).map(|cause| format!("{cause:#}")));
+        add(
+            "token",
+            token_expires
+                .filter(|&time| time <= now)
+                .map(|time| format!("it expired at {}", crate::time::local(time))),
+        );
         for topic in Topic::ACTIVITIES {
             add(topic.name(), ledger.problem(topic)?);
         }
@@ -97,7 +105,7 @@ impl Status {
             backlog_age,
             refused: counts.refused,
             refused_runs: ledger.first_refused(REFUSED_SHOWN)?.into_iter().map(refusal).collect(),
-            token_expires: token.and_then(|token| token.claims().ok()?.exp).map(|time| time as i64),
+            token_expires,
             problems,
         })
     }

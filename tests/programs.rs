@@ -178,6 +178,18 @@ fn retry_sends_a_refused_run_once_its_host_is_known() {
 }
 
 #[test]
+fn status_tells_of_a_bad_token_before_any_run_fails() {
+    let site = Site::new("http://127.0.0.1:9", "");
+    for (token, cause) in
+        [(String::new(), "token: it is empty"), (token::with(&["api"], -5), "token: it expired")]
+    {
+        site.write("token", &token);
+        let (code, report, _) = site.ccsync("status");
+        assert!(code == 1 && report.contains(cause), "{report}");
+    }
+}
+
+#[test]
 fn reads_the_configuration_of_cc_slurm_adapter() {
     let receiver = Receiver::start(V15);
     let site = Site::new("", "");

@@ -70,14 +70,13 @@ fn drain_once(runs: usize) -> (Vec<Request>, f64, f64) {
     let (url, arrivals) = fast_server();
     sh("rm -rf /lab/state; cp -a /lab/backlog /lab/state");
     let host = Host::start("/lab/state", &url);
-    // Nothing may wake us meanwhile, as nothing does during the bare loop.
+    // Collected once a second, so that we take as little from the two sides as in the bare loop.
+    let mut arrived = Vec::new();
     wait_for("the backlog to drain", || {
         pause(1.0);
-        sh("ccsync status --prometheus --state-dir /lab/state")
-            .contains("backlog_runs{scheduler=\"htcondor\"} 0")
+        arrived.extend(arrivals.try_iter());
+        arrived.len() == 2 * runs
     });
-    let arrived = Vec::from_iter(arrivals.try_iter());
-    assert_eq!(arrived.len(), 2 * runs);
     let time = (arrived[2 * runs - 1].0 - arrived[0].0).as_secs_f64();
     (arrived.into_iter().map(|(_, request)| request).collect(), time, megabytes(host.courier(), "VmHWM"))
 }
@@ -133,7 +132,7 @@ pub fn large_ledger() {
              INSERT INTO records SELECT runs.row, json FROM runs, records WHERE runs.row > 1 AND records.row = 1;"
         );
         rusqlite::Connection::open("/lab/state/ledger.sqlite").unwrap().execute_batch(&copies).unwrap();
-        sh("sync");
+        sh("rm -r /lab/state/spool; sync");
         let (url, arrivals) = fast_server();
         let delay = median(delays(&mut Host::start("/lab/state", &url), &arrivals, 100));
         (

@@ -72,12 +72,14 @@ pub fn first_poll() {
 
 /// The CPU of a service and its commands for each five seconds, once it has settled.
 fn cpu_per_interval(command: &mut Command) -> f64 {
-    const POLLS: f64 = 8.0;
-    let service =
+    // A minute, so that all that is done once a minute is in it.
+    const POLLS: f64 = 12.0;
+    let mut service =
         command.stdout(Stdio::null()).stderr(File::create("/lab/log/service.log").unwrap()).spawn().unwrap();
-    pause(22.5);
+    pause(17.5);
     let before = cpu_seconds_with_children(service.id());
     pause(5.0 * POLLS);
+    assert!(service.try_wait().unwrap().is_none(), "{}", crate::support::rig::read("/lab/log/service.log"));
     let used = cpu_seconds_with_children(service.id()) - before;
     cluster::kill(service);
     used / POLLS

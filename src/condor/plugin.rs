@@ -113,6 +113,10 @@ impl Plugin {
 
     fn write(&mut self) {
         let written = os::with_files_of(self.uid, || self.writer.append(&mut self.unwritten));
+        if self.live && written.is_ok() {
+            // A replay or an outage has made it large.
+            self.unwritten.shrink_to_fit();
+        }
         self.note_write(written);
     }
 
@@ -128,7 +132,7 @@ impl Plugin {
                     "the spool can be written again; {} records are left to reconciliation",
                     self.dropped
                 ));
-                (self.unwritten, self.dropped) = (Vec::new(), 0);
+                self.dropped = 0;
             }
             _ => {}
         }

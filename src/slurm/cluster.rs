@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 use super::{
     accounting,
     config::Config,
-    controller::{self, Controller},
+    controller::Controller,
     job::{Job, Rules, State},
+    listing,
     live::Live,
     nodes,
     poll::Poller,
@@ -58,8 +59,7 @@ impl Cluster {
 impl Scheduler for Cluster {
     fn queue(&mut self) -> Result<Queue> {
         Controller::ask(&self.tools)?;
-        let on_nodes =
-            controller::list_jobs(&self.tools)?.into_iter().filter(|job| !job.node_list.is_empty());
+        let on_nodes = listing::all_jobs(&self.tools)?.into_iter().filter(|job| !job.node_list.is_empty());
         Ok(Queue {
             on_nodes: on_nodes.map(|job| (job.id.to_string(), Some(job.start))).collect(),
             created: 0,
@@ -94,7 +94,7 @@ impl Scheduler for Cluster {
     fn machines(&mut self) -> Result<Vec<Machine>> {
         let mut machines = nodes::ask(&self.tools)?;
         let mut jobs: HashMap<String, u32> = HashMap::new();
-        for job in controller::list_jobs(&self.tools)?.iter().filter(|job| job.state == State::Running) {
+        for job in listing::started_jobs(&self.tools)?.iter().filter(|job| job.state == State::Running) {
             hostlist::expand(&job.node_list)?
                 .into_iter()
                 .for_each(|host| *jobs.entry(host).or_default() += 1);

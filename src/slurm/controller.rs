@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::job::Job;
 use crate::{command::Tools, exit::Exit, os};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,10 +47,6 @@ impl Controller {
         }
         Ok(controller)
     }
-}
-
-pub fn list_jobs(tools: &Tools) -> Result<Vec<Job>> {
-    super::listing::parse(&tools.run("squeue", &super::listing::ARGUMENTS)?)
 }
 
 /// The release of the commands, such as (24, 11).

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, anyhow};
 use serde_json::de::StrRead;
 
-use super::{controller, job::Job, json, text};
+use super::{controller, job::Job, json, listing, text};
 use crate::{command::Tools, hostlist};
 
 /// Up to this many jobs are asked for one by one, which costs the controller next to nothing.
@@ -32,7 +32,7 @@ impl Form {
                 .is_ok_and(|output| json::jobs(StrRead::new(&output)).is_ok());
         if !works {
             // It must have been the option that failed, not the controller.
-            controller::list_jobs(tools)?;
+            listing::all_jobs(tools)?;
         }
         Ok(if works { Self::Json(year, month) } else { Self::Text })
     }
@@ -58,7 +58,7 @@ impl Fetcher {
         self.whole_queue = None;
     }
 
-    pub fn fetch(&mut self, tools: &Tools, jobs: &[&Job], listed: &HashSet<u32>) -> Fetched {
+    pub fn fetch(&mut self, tools: &Tools, jobs: &[&Job]) -> Fetched {
         let (few, filters) = match self.form {
             Form::Json(22, _) => (0, false),
             Form::Json(23, _) => (FEW_WITHOUT_FILTER, false),
@@ -71,7 +71,7 @@ impl Fetcher {
             let ids: Vec<String> = jobs.iter().map(|job| job.id.to_string()).collect();
             queue_as_json(tools, &[&format!("--jobs={}", ids.join(","))])
         } else {
-            self.take_from_whole_queue(tools, jobs, listed)
+            self.take_from_whole_queue(tools, jobs)
         };
         let mut together = match together {
             Ok(together) => together,
@@ -93,17 +93,13 @@ impl Fetcher {
         fetched
     }
 
-    fn take_from_whole_queue(
-        &mut self,
-        tools: &Tools,
-        jobs: &[&Job],
-        listed: &HashSet<u32>,
-    ) -> Result<HashMap<u32, Job>> {
+    fn take_from_whole_queue(&mut self, tools: &Tools, jobs: &[&Job]) -> Result<HashMap<u32, Job>> {
         let queue = match (self.whole_queue.take(), self.form) {
             (Some(queue), _) => queue,
             (None, Form::Json(..)) => queue_as_json(tools, &[])?,
             (None, Form::Text) => {
-                beyond_doubt(&tools.run("scontrol", &["--all", "--details", "show", "job"])?, listed)
+                let listed = listing::all_jobs(tools)?.iter().map(|job| job.id).collect();
+                beyond_doubt(&tools.run("scontrol", &["--all", "--details", "show", "job"])?, &listed)
             }
         };
         let queue = self.whole_queue.insert(queue);

@@ -1,14 +1,78 @@
 //! The cheap view of the queue: one line for each job, with no field that its owner can write.
 
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
+
 use anyhow::{Context, Result, ensure};
 
 use super::job::{self, Job, State};
-use crate::text::excerpt;
+use crate::{command::Tools, text::excerpt};
 
 /// Slurm rewrites a dependency in its own words, so that is no free text either.
 const FORMAT: &str = "JobID:|,State:|,Dependency:|,RestartCnt:|,SubmitTime:|,StartTime:|,EndTime:|,TimeLimit:|,\
                       NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|";
-pub const ARGUMENTS: [&str; 5] = ["--all", "--local", "--states=all", "--Format", FORMAT];
+const ALL_BUT_PENDING: &str = "running,suspended,completing,completed,cancelled,failed,timeout,node_fail,preempted,boot_fail,deadline,out_of_memory";
+
+const LONG_QUEUE: usize = 500;
+const WHOLE_QUEUE_LIFE: Duration = Duration::from_secs(60);
+
+pub fn all_jobs(tools: &Tools) -> Result<Vec<Job>> {
+    ask(tools, "all")
+}
+
+/// Printing a line costs squeue far more than fetching it, so this is cheap even with a long queue.
+pub fn started_jobs(tools: &Tools) -> Result<Vec<Job>> {
+    ask(tools, ALL_BUT_PENDING)
+}
+
+/// Lists the queue for polls, and leaves out the pending jobs of a long one where that is safe.
+#[derive(Default)]
+pub struct Lister {
+    /// When a long queue was last listed whole.
+    whole_at: Option<Instant>,
+    /// Its pending jobs that have a dependency.
+    dependent: Vec<Job>,
+    /// The jobs that had started and not ended at the last poll.
+    unfinished: HashSet<u32>,
+}
+
+impl Lister {
+    pub fn list(&mut self, tools: &Tools) -> Result<Vec<Job>> {
+        self.list_from(|whole| if whole { all_jobs(tools) } else { started_jobs(tools) })
+    }
+
+    fn list_from(&mut self, mut ask: impl FnMut(bool) -> Result<Vec<Job>>) -> Result<Vec<Job>> {
+        let is_recent = self.whole_at.is_some_and(|time| time.elapsed() < WHOLE_QUEUE_LIFE);
+        let started = is_recent.then(|| ask(false)).transpose()?;
+        let ids: HashSet<u32> = started.iter().flatten().map(|job| job.id).collect();
+        // Only the whole queue tells whether a job that has dropped out was requeued.
+        let jobs = match started.filter(|_| self.unfinished.is_subset(&ids)) {
+            Some(started) => started
+                .into_iter()
+                .chain(self.dependent.iter().filter(|job| !ids.contains(&job.id)).cloned())
+                .collect(),
+            None => {
+                let all = ask(true)?;
+                let pending = || all.iter().filter(|job| job.state == State::Waiting);
+                self.whole_at = (pending().count() > LONG_QUEUE).then(Instant::now);
+                self.dependent = pending().filter(|job| job.field("dependency").is_some()).cloned().collect();
+                all
+            }
+        };
+        self.unfinished = jobs
+            .iter()
+            .filter(|job| !matches!(job.state, State::Waiting | State::Ended(_)))
+            .map(|job| job.id)
+            .collect();
+        Ok(jobs)
+    }
+}
+
+fn ask(tools: &Tools, states: &str) -> Result<Vec<Job>> {
+    parse(&tools.run("squeue", &["--all", "--local", &format!("--states={states}"), "--Format", FORMAT])?)
+}
 
 fn row(line: &str) -> Option<Job> {
     let mut fields = line.split('|').map(str::trim);
@@ -31,7 +95,7 @@ fn row(line: &str) -> Option<Job> {
     Some(job)
 }
 
-pub fn parse(output: &str) -> Result<Vec<Job>> {
+fn parse(output: &str) -> Result<Vec<Job>> {
     let mut lines = output.lines();
     // The heading tells an empty queue from a command that printed nothing.
     ensure!(lines.next().is_some_and(|line| line.starts_with("JOBID|")), "squeue printed no heading");
@@ -67,6 +131,22 @@ mod tests {
             ..Job::default()
         };
         assert_eq!(jobs, [expected]);
+    }
+
+    #[test]
+    fn lists_a_long_queue_whole_only_when_a_job_drops_out() {
+        let (mut lister, mut asked) = (Lister::default(), Vec::new());
+        let mut queue = Vec::from_iter((1..=1000).map(|id| Job { id, ..Job::default() }));
+        queue[9].set_field("dependency", "afterok:1");
+        let lengths = [State::Running, State::Running, State::Waiting, State::Waiting].map(|state| {
+            queue[0].state = state;
+            let ask = |whole| {
+                asked.push(whole);
+                Ok(queue.iter().filter(|job| whole || job.state != State::Waiting).cloned().collect())
+            };
+            lister.list_from(ask).unwrap().len()
+        });
+        assert_eq!((lengths, asked), ([1000, 2, 1000, 1], vec![true, false, false, true, false]));
     }
 
     #[test]

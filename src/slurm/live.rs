@@ -13,6 +13,7 @@ use super::{
     controller::{self, Controller},
     details::{Fetched, Fetcher, Form},
     job::Job,
+    listing::{self, Lister},
     nodes,
     poll::Source,
 };
@@ -41,7 +42,7 @@ pub struct Live {
     details: Details,
     script_limit: usize,
     knowledge: Option<Knowledge>,
-    listed: HashSet<u32>,
+    lister: Lister,
     time_for_scripts: Duration,
 }
 
@@ -52,7 +53,7 @@ impl Live {
             details: config.details,
             script_limit: config.script_limit,
             knowledge: None,
-            listed: HashSet::new(),
+            lister: Lister::default(),
             time_for_scripts: TIME_FOR_SCRIPTS,
         }
     }
@@ -130,16 +131,15 @@ impl Source for Live {
     fn listing(&mut self) -> Result<(Vec<Job>, i64)> {
         self.refresh()?;
         let now = os::now();
-        let jobs = controller::list_jobs(&self.tools)?;
+        let jobs = self.lister.list(&self.tools)?;
         self.knowledge.iter_mut().for_each(|known| known.fetcher.forget());
-        self.listed = jobs.iter().map(|job| job.id).collect();
         self.time_for_scripts = TIME_FOR_SCRIPTS;
         Ok((jobs, now))
     }
 
     fn details(&mut self, jobs: &[&Job]) -> Fetched {
         let Some(known) = &mut self.knowledge else { return Fetched::new() };
-        let mut fetched = known.fetcher.fetch(&self.tools, jobs, &self.listed);
+        let mut fetched = known.fetcher.fetch(&self.tools, jobs);
         fetched.values_mut().flatten().flatten().for_each(|job| known.add_node_facts(&self.tools, job));
         let mut of_arrays = HashMap::new();
         fetched.values_mut().flatten().flatten().for_each(|job| self.add_script(job, &mut of_arrays));
@@ -150,7 +150,7 @@ impl Source for Live {
         let Some(known) = self.knowledge.as_mut().filter(|known| known.fetcher.form.shows_outcomes()) else {
             return Vec::new();
         };
-        let mut fetched = known.fetcher.fetch(&self.tools, jobs, &self.listed);
+        let mut fetched = known.fetcher.fetch(&self.tools, jobs);
         jobs.iter()
             .filter_map(|listed| fetched.remove(&listed.id)?.ok()?.filter(|job| job.start == listed.start))
             .collect()
@@ -159,7 +159,7 @@ impl Source for Live {
     fn confirm_gone(&mut self, runs: &[RunKey]) -> Result<()> {
         Controller::ask(&self.tools)?;
         let listed: HashSet<RunKey> =
-            controller::list_jobs(&self.tools)?.iter().filter(|job| job.has_run()).map(Job::key).collect();
+            listing::all_jobs(&self.tools)?.iter().filter(|job| job.has_run()).map(Job::key).collect();
         ensure!(!runs.iter().any(|run| listed.contains(run)), "two listings of the queue disagree");
         Ok(())
     }

@@ -260,7 +260,7 @@ impl Model {
     fn list(&self, query: &str) -> Handled {
         let mut jobs: Vec<&Value> =
             self.jobs.iter().filter(|job| !job.cached && !job.deleted).map(|job| &job.body).collect();
-        let (mut items, mut with_metadata) = (25, false);
+        let (mut items, mut number, mut with_metadata) = (25, 1, false);
         for (key, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
             match key {
                 "state" => {
@@ -275,16 +275,17 @@ impl Model {
                     });
                 }
                 "items-per-page" => items = value.parse().unwrap(),
+                "page" => number = value.parse().unwrap(),
                 "with-metadata" => with_metadata = true,
                 _ => return Err(error(400, format!("invalid query parameter: {key}"))),
             }
         }
         jobs.sort_by_key(|job| -int(&job["startTime"]));
-        let mut page: Vec<Value> = jobs.into_iter().take(items).cloned().collect();
+        let mut page: Vec<Value> = jobs.into_iter().skip((number - 1) * items).take(items).cloned().collect();
         page.iter_mut()
             .filter(|_| !with_metadata)
             .for_each(|job| _ = job.as_object_mut().unwrap().remove("metaData"));
-        Ok((200, json!({"jobs": page, "items": items, "page": 1}).to_string()))
+        Ok((200, json!({"jobs": page, "items": items, "page": number}).to_string()))
     }
 
     fn take_node_states(&mut self, request: Value) -> Handled {
