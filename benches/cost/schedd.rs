@@ -56,7 +56,7 @@ pub fn run() {
     let ours = pool::knobs(&receiver);
     let other = std::env::var("OTHER_PLUGIN").map(|path| {
         format!(
-            "{ours}SCHEDD.PLUGINS = {path}\nCCSYNC_URL = {}\nCCSYNC_APIKEY = {}",
+            "{ours}SCHEDD.PLUGINS = {path}\nCCSYNC_GPU_MAP =\nCCSYNC_URL = {}\nCCSYNC_APIKEY = {}",
             receiver.url,
             token::good()
         )

@@ -27,7 +27,10 @@ pub enum Pass {
     Idle,
     /// The number of runs that are now up to date on the server.
     Delivered(usize),
-    Outage {
+    /// The server does not answer at all, or not to this token.
+    Unreachable(String),
+    /// It does, but a request has failed in a way that the next may too.
+    Interrupted {
         delivered: usize,
         message: String,
     },
@@ -64,9 +67,9 @@ fn progress_after(entry: &Entry, failure: Option<&Failure>, now: i64) -> Progres
             }
             LONGEST_DELAY.min(1 << tries.min(20))
         }
-        // It may be this run that breaks the connection, and the pause after each try holds up the others.
+        // It may be this run that breaks the connection, so it must not take every turn.
         Some(Failure::Outage(_)) => {
-            LONGEST_DELAY.min(30 * i64::from(tries.saturating_sub(FAILURES_IN_AN_OUTAGE)))
+            tries.checked_sub(FAILURES_IN_AN_OUTAGE).map_or(0, |more| 1 << more.min(4))
         }
     };
     Progress { sent, tries: tries.saturating_add(1), not_before: now + delay, refused: false, message }
@@ -88,12 +91,16 @@ impl<T: Transport> Courier<T> {
         }
         // The probe shows that the server answers at all, before any run is blamed for a failure.
         if let Err(failure) = self.api.dialect() {
-            return Ok(Pass::Outage { delivered: 0, message: failure.to_string() });
+            return Ok(Pass::Unreachable(failure.to_string()));
         }
         let (mut changes, mut delivered, mut failures, mut outage) = (Vec::new(), 0, 0, None);
         for mut entry in due {
+            let sent_before = entry.progress.sent;
             let failure =
                 self.deliver(ledger, &mut entry, now).err().map(anyhow::Error::downcast).transpose()?;
+            if entry.progress.sent > sent_before && matches!(failure, Some(Failure::Outage(_))) {
+                entry.progress.tries = 0;
+            }
             changes.push((entry.row, progress_after(&entry, failure.as_ref(), now)));
             delivered += usize::from(failure.is_none());
             failures = if matches!(failure, Some(Failure::Later(_))) { failures + 1 } else { 0 };
@@ -104,7 +111,7 @@ impl<T: Transport> Courier<T> {
             }
         }
         ledger.save_progress(&changes)?;
-        Ok(outage.map_or(Pass::Delivered(delivered), |failure| Pass::Outage {
+        Ok(outage.map_or(Pass::Delivered(delivered), |failure| Pass::Interrupted {
             delivered,
             message: failure.to_string(),
         }))

@@ -114,7 +114,7 @@ fn a_run_that_always_fails_blocks_no_other() {
         let facts = [Run { user: "poison".into(), ..run("1.0", 100) }, run("2.0", 100)]
             .map(|run| Fact::ran(run, None, false));
         bench.ledger.record(&settings(SCHEDD), &facts, 0).unwrap();
-        for second in 0..2 {
+        for second in 0..5 {
             bench.courier.pass(&mut bench.ledger, second, || true).unwrap();
         }
         assert_eq!(bench.deliveries(), ["pending", "started"]);

@@ -29,10 +29,10 @@ pub struct Delivery {
 }
 
 impl Ledger {
-    /// The oldest runs with something to send. Those that have failed come last, so that they block no other.
+    /// The oldest runs with something to send. Those that keep failing come last, so that they block no other.
     pub fn due(&self, now: i64, limit: u32) -> Result<Vec<Entry>> {
         let clause = format!(
-            "WHERE {DUE} AND not_before NOT BETWEEN ?1 + 1 AND ?1 + {LONGEST_DELAY} ORDER BY tries, row LIMIT ?2"
+            "WHERE {DUE} AND not_before NOT BETWEEN ?1 + 1 AND ?1 + {LONGEST_DELAY} ORDER BY tries > 3, row LIMIT ?2"
         );
         self.collect(&clause, (now, limit))
     }
@@ -62,7 +62,7 @@ impl Ledger {
     /// Why the most stubborn run has not been delivered.
     pub fn first_complaint(&self) -> Result<Option<String>> {
         Ok(self
-            .collect(&format!("WHERE {DUE} ORDER BY tries DESC LIMIT 1"), [])?
+            .collect(&format!("WHERE {DUE} ORDER BY tries > 3 DESC, row LIMIT 1"), [])?
             .pop()
             .and_then(|entry| entry.progress.message))
     }

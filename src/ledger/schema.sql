@@ -37,5 +37,5 @@ CREATE TABLE notes (
 CREATE UNIQUE INDEX runs_by_key ON runs (job, start, attempt);
 CREATE INDEX runs_by_id ON runs (id);
 CREATE INDEX runs_by_stop ON runs (stop);
-CREATE INDEX runs_due ON runs (tries, row, not_before, due_since) WHERE refused = 0 AND sent < 1 + (stop IS NOT NULL);
+CREATE INDEX runs_due ON runs (tries > 3, row, not_before, due_since) WHERE refused = 0 AND sent < 1 + (stop IS NOT NULL);
 CREATE INDEX runs_refused ON runs (row) WHERE refused = 1;

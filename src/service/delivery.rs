@@ -60,8 +60,10 @@ pub fn run(
                 outages = 0;
                 continue;
             }
-            Ok(Pass::Outage { delivered, message }) => {
-                outages = if delivered > 0 { 0 } else { outages };
+            Ok(Pass::Unreachable(message)) => anyhow!(message),
+            // The runs that keep failing have pauses of their own.
+            Ok(Pass::Interrupted { delivered, message }) => {
+                outages = if delivered > 0 { 0 } else { outages.min(1) };
                 anyhow!(message)
             }
             Err(error) => error.context("cannot use the ledger"),
@@ -75,16 +77,20 @@ pub fn run(
 
 /// Delivers all that is due, for a command that ends afterwards.
 pub fn deliver_now(courier: &mut Courier<Http>, ledger: &mut Ledger) -> Result<()> {
-    let mut outages = 0;
-    loop {
+    let mut failures = 0;
+    let problem = loop {
         match courier.pass(ledger, os::now(), || true)? {
-            Pass::Idle => return Ok(()),
+            Pass::Idle => break ledger.first_complaint()?,
+            Pass::Delivered(0) => {}
             Pass::Delivered(_) => ledger.note(Topic::Delivery, os::now(), None)?,
-            // Once more, for a connection that had gone stale or an answer that was lost.
-            Pass::Outage { delivered, .. } if outages == 0 || delivered > 0 => outages = 1,
-            Pass::Outage { message, .. } => {
-                return Err(Exit::Unavailable.saying(format!("{message}; the runs wait in the ledger")));
-            }
+            // A connection may have gone stale, or an answer been lost.
+            Pass::Interrupted { delivered: 1.., .. } => failures = 0,
+            Pass::Interrupted { .. } if failures < 5 => failures += 1,
+            Pass::Unreachable(_) if failures == 0 => failures += 1,
+            Pass::Interrupted { message, .. } | Pass::Unreachable(message) => break Some(message),
         }
-    }
+    };
+    problem.map_or(Ok(()), |problem| {
+        Err(Exit::Unavailable.saying(format!("{problem}; the runs wait in the ledger")))
+    })
 }

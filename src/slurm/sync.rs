@@ -167,7 +167,7 @@ fn rehearse(source: &mut impl Source, config: Config, cluster: String, once: boo
             while !output_ended {
                 match courier.pass(&mut ledger, os::now(), || true)? {
                     Pass::Idle => break,
-                    pass => output_ended = matches!(pass, Pass::Outage { .. }),
+                    pass => output_ended = matches!(pass, Pass::Interrupted { .. }),
                 }
             }
             Ok(())
