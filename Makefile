@@ -31,7 +31,7 @@ deb: build target/tools/bin/cargo-deb
 	$(CARGO) deb --no-build
 
 rpm: build target/tools/bin/cargo-generate-rpm
-	$(CARGO) generate-rpm
+	$(CARGO) generate-rpm --payload-compress gzip
 
 rootfs:
 	@[ "$$(id -u)" = 0 ] || { echo 'Real schedulers need root: sudo -E env "PATH=$$PATH" make $(MAKECMDGOALS)' >&2; exit 77; }

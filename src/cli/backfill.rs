@@ -17,6 +17,7 @@ use super::{
 use crate::{
     exit::{Exit, OrExit},
     os,
+    run::Fact,
     scheduler::steps,
     time::{self, DAY},
 };
@@ -63,7 +64,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
             let queue = scheduler.queue().or_exit(Exit::Unavailable)?;
             facts.retain(|fact| !queue.has(fact.key()));
         }
-        facts.retain(|fact| fact.end().is_some_and(|end| end.time >= since));
+        facts.retain(|fact| matches!(fact, Fact::Ran { end: Some(end), .. } if end.time >= since));
         facts.dedup_by(|next, kept| next.key() == kept.key());
         for facts in facts.chunks(PORTION) {
             let began = Instant::now();

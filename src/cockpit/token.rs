@@ -8,6 +8,8 @@ use serde::Deserialize;
 
 use crate::text;
 
+/// The length of an Ed25519 signature in base64.
+const SIGNATURE: usize = 86;
 const MAX_FILE: u64 = 64 << 10;
 
 #[derive(Clone)]
@@ -42,7 +44,13 @@ fn extract(text: &str) -> Result<String> {
     let jwts: Vec<&str> = words.iter().flat_map(|word| word.split(['=', '"', '\''])).filter(is_jwt).collect();
     let token = match (&words[..], &jwts[..]) {
         ([], _) => anyhow::bail!("it is empty"),
-        (_, [jwt]) if words.last().is_some_and(|last| last.ends_with(jwt)) => Some(*jwt),
+        // Words may follow, unless they could be the rest of a token that was wrapped.
+        (_, [jwt])
+            if words.last().is_some_and(|last| last.ends_with(jwt))
+                || jwt.rsplit('.').next().is_some_and(|signature| signature.len() == SIGNATURE) =>
+        {
+            Some(*jwt)
+        }
         (_, [_, _, ..]) => anyhow::bail!("it holds more than one token"),
         ([word] | ["Bearer", word], _) => Some(*word),
         _ => None,
@@ -89,6 +97,15 @@ mod tests {
         ] {
             assert_eq!(extract(&form.replace('@', JWT)).unwrap(), JWT, "{form}");
         }
+    }
+
+    #[test]
+    fn takes_the_whole_output_of_the_server() {
+        let token = format!("{JWT}{}", "A".repeat(82));
+        assert_eq!(
+            extract(&format!("JWT: for user 'a': {token}\nNo errors, server flag not set.\n")).unwrap(),
+            token
+        );
     }
 
     #[test]

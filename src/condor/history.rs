@@ -94,9 +94,7 @@ impl WholeAd {
         // Only a shadow writes an epoch. Any other ad may have had its dates from its owner.
         let is_plausible = Some(key.start) >= self.integer(Attr::SUBMITTED)
             && (is_running || self.count(Attr::STARTS) > Some(0));
-        if !has_run || is_in_doubt || !(is_epoch || is_plausible) {
-            return None;
-        }
+        let is_proven = has_run && !is_in_doubt && (is_epoch || is_plausible);
         if written.is_none() && !is_running {
             // A job that never ran has no LastRemoteHost, whatever its owner has put into RemoteHost.
             self.replace(Attr::HOST, last_host);
@@ -107,9 +105,9 @@ impl WholeAd {
             Attr::STARTS,
             self.count(Attr::STARTS).map(|starts| Value::Integer(starts.saturating_sub(1).into())),
         );
-        let run = rules.run(key, &self)?;
+        let run = is_proven.then(|| rules.run(key.clone(), &self)).flatten();
 
-        let left = vacated.or(wall_time.map(|length| run.key.start.saturating_add(length))).or(since);
+        let left = vacated.or(wall_time.map(|length| key.start.saturating_add(length))).or(since);
         let (witness, status, time) = match written {
             Some(_) if self.integer(Attr::HOLD_CODE).is_some() => (Witness::Epoch, Status::Held, written),
             Some(_) => (Witness::Epoch, Status::Idle, written),
@@ -125,9 +123,14 @@ impl WholeAd {
             }
             None => (Witness::Leftovers, Status::Idle, left),
         };
-        let end = (!is_running)
-            .then(|| Ending::known(time.unwrap_or(0).max(run.key.start), outcome(status, &self)));
-        Some(Found { fact: Fact::ran(run, end, true), witness, is_parallel: record::is_parallel(&self) })
+        let end =
+            (!is_running).then(|| Ending::known(time.unwrap_or(0).max(key.start), outcome(status, &self)));
+        // An ad that proves no run may still tell the end of one that we saw begin.
+        let fact = match run {
+            Some(run) => Fact::ran(run, end, true),
+            None => Fact::Ended { key, end: end? },
+        };
+        Some(Found { fact, witness, is_parallel: record::is_parallel(&self) })
     }
 }
 
@@ -170,6 +173,7 @@ mod tests {
         parse(&json!([ad]).to_string(), ad.get("EpochWriteDate").is_some(), &Rules::default())
             .unwrap()
             .pop()
+            .filter(|found| matches!(found.fact, Fact::Ran { .. }))
             .map(|found| found.fact.end())
     }
 
@@ -212,6 +216,13 @@ mod tests {
             assert_eq!(ending(ad.clone()), Some(Some(Ending::known(time, outcome))), "{ad}");
         }
         assert_eq!(ending(json!({"JobStatus": 2, "RemoteHost": "n1"})), Some(None));
+    }
+
+    #[test]
+    fn tells_the_end_of_a_run_that_never_executed() {
+        let ad = json!([{"ClusterId": 1, "ProcId": 0, "JobCurrentStartDate": 100, "JobStatus": 3, "EnteredCurrentStatus": 101}]);
+        let fact = parse(&ad.to_string(), false, &Rules::default()).unwrap().remove(0).fact;
+        assert!(matches!(fact, Fact::Ended { end, .. } if end == Ending::known(101, Cancelled)));
     }
 
     #[test]

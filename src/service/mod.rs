@@ -64,7 +64,8 @@ impl Service {
             );
         };
         let ledger = Ledger::open_or_create(directory, os::now())?;
-        ledger.forget_problems()?;
+        // On a full disk we still poll, and keep the facts in memory.
+        let _ = ledger.forget_problems();
         Ok(Self {
             settings: Arc::new(settings),
             ledger,

@@ -50,6 +50,7 @@ fn a_full_disk_is_reported_and_what_it_cost_is_recovered() {
         pool::start(&pool::knobs(&receiver));
         let before = submit("arguments = 600");
         wait_for("its start", || receiver.jobs().len() == 1);
+        pool::wait_until_executing(before, 1);
         try_sh(&format!("cat /dev/zero >{STATE}/filler"));
         sh(&format!("condor_rm {before}"));
         submit("arguments = never; max_retries = 1; request_gpus = 1");

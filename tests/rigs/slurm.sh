@@ -78,7 +78,7 @@ if [[ $1 == accounting ]]; then
     mariadb-install-db --user=mysql --datadir=/run/db --skip-test-db >$log/mariadb.log 2>&1
     mariadbd --no-defaults --user=mysql --datadir=/run/db --skip-grant-tables --bind-address=127.0.0.1 \
         --socket=/run/mysqld/mysqld.sock >>$log/mariadb.log 2>&1 &
-    await mariadb -e 'select 1'
+    await mariadb --socket=/run/mysqld/mysqld.sock -e 'select 1'
     install -m 600 /dev/null /etc/slurm/slurmdbd.conf
     printf '%s\n' DbdHost=node01 DbdAddr=ctl SlurmUser=root StorageType=accounting_storage/mysql StorageUser=root \
         StorageHost=127.0.0.1 PidFile=$log/slurmdbd.pid LogFile=$log/slurmdbd.log >/etc/slurm/slurmdbd.conf
