@@ -141,7 +141,9 @@ impl<W: World> Site<W> {
     fn check(&self) -> usize {
         let (model, mut truth) = (self.network.model(), self.world.truth());
         let count = truth.len();
-        for job in model.jobs.iter().filter(|job| !job.deleted).map(|job| &job.body) {
+        for job in
+            model.jobs.iter().filter(|job| !job.deleted && job.body["user"] == "ann").map(|job| &job.body)
+        {
             let is_it = |run: &Truth| {
                 // An older server may have had the stop.
                 let states = [
@@ -176,6 +178,8 @@ fn simulate<W: World>(new_world: fn(&mut Rng) -> W) {
         let settings = Settings { tag_runs: random.u8(0..4) > 0, ..testing::settings(world.origin()) };
         let network =
             Network::new(random.choice([Version::V13, Version::V14, Version::V15]).unwrap(), random.fork());
+        let first_id = ["1", "1.0"].into_iter().find_map(|job| world.origin().first_id(job));
+        first_id.filter(|_| random.u8(0..4) == 0).inspect(|&id| network.hold_id(id, BEGINNING - 100));
         let mut site = Site {
             courier: new_courier(&network, &settings),
             world,

@@ -58,6 +58,15 @@ impl Network {
         Ref::map(self.state.borrow(), |state| &state.model)
     }
 
+    /// Gives an id to a job from before the scheduler's ids were reset.
+    pub fn hold_id(&self, id: i64, time: i64) {
+        let start = json!({"jobId": id, "cluster": "lab", "user": "old", "startTime": time, "numNodes": 1, "resources": [{"hostname": "n01"}]});
+        let stop = json!({"jobId": id, "cluster": "lab", "startTime": time, "stopTime": time + 1});
+        for (route, body) in [("jobs/start_job/", start), ("jobs/stop_job/", stop)] {
+            assert!(self.state.borrow_mut().model.handle("POST", route, body.to_string().as_bytes()).0 < 300);
+        }
+    }
+
     /// Lets enough time pass for all that is under way.
     pub fn settle(&self) {
         let mut state = self.state.borrow_mut();
