@@ -32,6 +32,8 @@ attributes! {
     // These mark the steps of a run.
     STATUS "JobStatus"
     SHADOW_SINCE "ShadowBday"
+    // Set again before an exit, which shows where a compacted ad ends in the log.
+    LEASE "LastJobLeaseRenewal"
     // The schedd sets these on the job itself when it is matched.
     HOST "RemoteHost"
     HOSTS "RemoteHosts"

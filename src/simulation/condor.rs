@@ -159,6 +159,7 @@ impl Pool {
             ("RemoteHost", json!("slot1@n01.x")),
             ("NumJobMatches", json!(matches)),
             ("ShadowBday", json!(now)),
+            ("LastJobLeaseRenewal", json!(now)),
             ("JobCurrentStartDate", json!(now)),
         ];
         let changes = values
@@ -188,6 +189,7 @@ impl Pool {
             5 => (Outcome::NodeFail, vec![("VacateReasonCode", 1008)], 1),
             _ => (Outcome::Timeout, [&killed[..], &[("HoldReasonCode", 46)]].concat(), 5),
         };
+        self.set(id, &[("LastJobLeaseRenewal", now)], now);
         self.set(id, &values, now);
         // A vacate time from an earlier run in this very second would make a whole ad ambiguous.
         let stale = if values.iter().any(|(name, _)| *name == "LastVacateTime") {

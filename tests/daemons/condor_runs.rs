@@ -81,10 +81,19 @@ fn every_ending(version: Version) {
 }
 
 fn instant_and_parallel_jobs(version: Version) {
-    let receiver = start(version, "");
+    // On a busy machine, HTCondor can give a parallel job too few dynamic slots, and never run it.
+    let static_slots = "SLOT_TYPE_1_PARTITIONABLE = false
+                        SLOT_TYPE_1 = cpus=2, gpus=1, memory=1024
+                        NUM_SLOTS_TYPE_1 = 4
+                        SLOT_TYPE_2_PARTITIONABLE = false
+                        SLOT_TYPE_2 = cpus=2, gpus=0, memory=1024
+                        NUM_SLOTS_TYPE_2 = 4";
+    let receiver = start(version, static_slots);
     submit("arguments = 2; universe = parallel; machine_count = 3; request_cpus = 2; request_gpus = 1");
     pool::wait_until_empty();
-    submit("executable = /bin/true; should_transfer_files = no; request_cpus = 2; queue 200");
+    submit(
+        "executable = /bin/true; should_transfer_files = no; requirements = TARGET.SlotTypeID == 2; queue 200",
+    );
     pool::wait_until_empty();
     let mut runs = vec![json!({"numHwthreads": 6, "numAcc": 3, "resources": [{"hostname": "node01"}]})];
     runs.extend(vec![json!({"numHwthreads": 2, "metaData": {"jobName": "true"}}); 200]);

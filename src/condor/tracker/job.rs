@@ -75,7 +75,7 @@ impl Job {
     }
 
     fn keep(&mut self, attr: Attr, source: &[u8]) {
-        if attr != Attr::STATUS && attr != Attr::SHADOW_SINCE {
+        if ![Attr::STATUS, Attr::SHADOW_SINCE, Attr::LEASE].contains(&attr) {
             self.ad.set(attr, source);
         }
     }
