@@ -37,8 +37,8 @@ fn htcondor() {
 
 fn slurm() {
     let receiver = Receiver::start(Version::V15);
-    println!("\n== {}, with slurm-sync and 14 simulated nodes", sh("squeue --version"));
     cluster::start("plain", "");
+    println!("\n== {}, with slurm-sync and 14 simulated nodes", sh("squeue --version"));
     cluster::configure(&receiver, "");
     let sync = cluster::start_sync();
     println!("One job takes GPUs on two nodes, one fails, and one is requeued and runs again.");

@@ -8,7 +8,7 @@ use crate::support::{
     model::Version::V15,
     pause,
     receiver::Receiver,
-    rig, sh, wait_for,
+    rig, sh, try_sh, wait_for,
 };
 
 /// Each run as id, state, start and length, first from accounting and then from the server.
@@ -52,7 +52,8 @@ fn accounting_fills_gaps_and_tells_true_endings() {
 
         let requeued = submit("-w n02", "600");
         wait_until_recorded(requeued, 1);
-        sh("scontrol update NodeName=n02 State=down Reason=test; scontrol update NodeName=n02 State=resume");
+        sh("scontrol update NodeName=n02 State=down Reason=test");
+        wait_for("the node", || try_sh("scontrol update NodeName=n02 State=resume").0 == 0);
         wait_until_recorded(requeued, 2);
         cluster::kill(sync);
 

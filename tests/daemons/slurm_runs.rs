@@ -65,7 +65,9 @@ fn every_kind_of_run(details: &str) {
         json!({"jobState": "node_fail", "resources": [node("n03", 0..1, &[])]}),
     );
     let pair = add(submit("-w n04 : -p gpu -w g04 --time=30", "600"), on(node("n04", 0..1, &[])));
-    add(pair + 1, gpu(0, node("g04", 0..1, &[])));
+    // Older releases give the second part a script of their own.
+    let script = sh(&format!("scontrol write batch_script {} -", pair + 1)) + "\n";
+    add(pair + 1, merged(gpu(0, node("g04", 0..1, &[])), &json!({"metaData": {"jobScript": script}})));
     let requeued = submit("-p gpu -w g06 --gres=gpu:1", "600");
     let (ignored, never) = (submit("-p gpu -w g07", "600"), submit("--hold", "0"));
     let follower = submit(&format!("-p gpu -w g08 --dependency=afterany:{stranded}"), "0");

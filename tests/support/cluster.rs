@@ -74,7 +74,11 @@ pub fn time(job: i64, name: &str) -> i64 {
 /// Waits until the ledger has `count` runs of a job.
 pub fn wait_until_recorded(job: i64, count: usize) {
     wait_for(&format!("run {count} of job {job}"), || {
-        try_sh("ccsync jobs --json").1.matches(&format!("\"schedulerJobId\": \"{job}\"")).count() >= count
+        try_sh("ccsync jobs --json --scheduler slurm")
+            .1
+            .matches(&format!("\"schedulerJobId\": \"{job}\""))
+            .count()
+            >= count
     });
 }
 
