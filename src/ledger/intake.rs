@@ -154,7 +154,7 @@ fn end(db: &Connection, row: i64, end: Ending, now: i64) -> Result<()> {
 impl Ledger {
     /// Stores all facts or none, less new runs that the site ignores, and says how many were news.
     pub fn record(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
-        let created = self.last_success(Topic::Creation)?.unwrap_or(0);
+        let horizon = self.last_success(Topic::Horizon)?.unwrap_or(0);
         let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut news = 0;
         for fact in facts {
@@ -163,7 +163,7 @@ impl Ledger {
             let row = match (effect(known, fact, &settings.ignore), known, fact) {
                 (Effect::Ends, Some(known), _) => known.row,
                 (Effect::Adds, _, Fact::Ran { run, late, .. }) => {
-                    add(&change, settings.origin, run, *late || run.key.start <= created, &runs, now)?
+                    add(&change, settings.origin, run, *late || run.key.start <= horizon, &runs, now)?
                 }
                 _ => continue,
             };

@@ -167,6 +167,10 @@ impl Ledger {
         let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         change.execute(&format!("DELETE FROM records WHERE row IN ({OLD})"), (time, limit))?;
         let deleted = change.execute(&format!("DELETE FROM runs WHERE row IN ({OLD})"), (time, limit))?;
+        change.execute(
+            "UPDATE notes SET time = max(time, ?2) WHERE topic = ?1 AND ?3",
+            (Topic::Horizon.name(), time, deleted > 0),
+        )?;
         change.commit()?;
         Ok(deleted)
     }

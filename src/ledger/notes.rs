@@ -17,8 +17,8 @@ pub enum Topic {
     Housekeeping,
     /// The time up to which the scheduler's history has been compared with the ledger.
     History,
-    /// When this ledger was begun. The server may have earlier runs from one that is lost.
-    Creation,
+    /// The server may have runs from before this time that the ledger has pruned, or never had.
+    Horizon,
 }
 
 impl Topic {
@@ -42,7 +42,7 @@ impl Topic {
             Self::Metrics => "metrics",
             Self::Housekeeping => "housekeeping",
             Self::History => "history",
-            Self::Creation => "creation",
+            Self::Horizon => "horizon",
         }
     }
 }
@@ -50,7 +50,7 @@ impl Topic {
 impl Ledger {
     /// For a new ledger, which is to hold the runs that end from `history_from` on.
     pub fn begin(self, now: i64, history_from: i64) -> Result<Self> {
-        self.note(Topic::Creation, now, None)?;
+        self.note(Topic::Horizon, now, None)?;
         self.note(Topic::History, history_from, None)?;
         Ok(self)
     }

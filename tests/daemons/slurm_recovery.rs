@@ -53,7 +53,8 @@ fn accounting_fills_gaps_and_tells_true_endings() {
         let requeued = submit("-w n02", "600");
         wait_until_recorded(requeued, 1);
         sh("scontrol update NodeName=n02 State=down Reason=test");
-        wait_for("the node", || try_sh("scontrol update NodeName=n02 State=resume").0 == 0);
+        // In some releases it is back by itself.
+        try_sh("scontrol update NodeName=n02 State=resume");
         wait_until_recorded(requeued, 2);
         cluster::kill(sync);
 
