@@ -57,7 +57,9 @@ pub fn latency() {
 }
 
 fn build_backlog(state_dir: &str, runs: usize) {
-    Host::start(state_dir, "").jobs("both", 0..runs);
+    let mut host = Host::start(state_dir, "");
+    host.jobs("both", 0..runs);
+    wait_for("an empty spool", || sh(&format!("ls {state_dir}/spool")).is_empty());
 }
 
 fn bare_loop(url: &str, requests: &[Request]) -> f64 {
@@ -132,7 +134,7 @@ pub fn large_ledger() {
              INSERT INTO records SELECT runs.row, json FROM runs, records WHERE runs.row > 1 AND records.row = 1;"
         );
         rusqlite::Connection::open("/lab/state/ledger.sqlite").unwrap().execute_batch(&copies).unwrap();
-        sh("rm -r /lab/state/spool; sync");
+        sh("sync");
         let (url, arrivals) = fast_server();
         let delay = median(delays(&mut Host::start("/lab/state", &url), &arrivals, 100));
         (
