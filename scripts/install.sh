@@ -9,9 +9,10 @@ umask 022
 
 # Installs a file of packaging/ with the paths of this prefix.
 adapted() {
-    sed -e "s|/usr/bin/|$prefix/bin/|; s|/usr/lib/ccsync/|$prefix/lib/ccsync/|; s|/etc/ccsync/|$etc/ccsync/|" "packaging/$1" |
-        if [[ $etc != /etc && $1 == *.service ]]; then sed "s|^ExecStart=.*|& --config $etc/ccsync/slurm-sync.toml|"; else cat; fi |
-        install -D -m 644 /dev/stdin "$destdir$2/$1"
+    local edits="s|/usr/bin/|$prefix/bin/|; s|/usr/lib/ccsync/|$prefix/lib/ccsync/|; s|/etc/ccsync/|$etc/ccsync/|"
+    [[ $etc == /etc ]] || edits+="; s|^ExecStart=.*|& --config $etc/ccsync/slurm-sync.toml|"
+    mkdir -p "$destdir$2"
+    sed "$edits" "packaging/$1" >"$destdir$2/$1"
 }
 
 install -D -m 755 -t "$destdir$prefix/bin" "$built/ccsync" "$built/slurm-sync"
