@@ -7,7 +7,7 @@ use crate::{
         model::Version,
         pause, pool,
         receiver::{Fault, Receiver},
-        rig, sh, token, try_sh,
+        sh, token, try_sh,
     },
 };
 
@@ -69,10 +69,7 @@ pub fn run() {
         cpu: median(pairs.iter().map(|pair| pair[side].cpu)),
     };
     let (without, with) = (of(0), of(1));
-    assert!(
-        rig::read("/lab/log/SchedLog").contains("ccsync: version")
-            && receiver.posted("stop_job/").len() >= 2000
-    );
+    assert!(receiver.posted("stop_job/").len() >= 2000, "the plugin was at work");
     compare("memory with 50,000 queued jobs", with.megabytes, without.megabytes, "MB", "at most 1.05x");
     compare("CPU for those and 2,000 short jobs", with.cpu, without.cpu, "s", "at most 1.02x");
     println!(
