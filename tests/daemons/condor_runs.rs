@@ -123,6 +123,24 @@ fn instant_and_parallel_jobs_in_1_4() {
 }
 
 #[test]
+fn a_job_on_a_reused_claim_has_the_whole_slot() {
+    rig::inside(|| {
+        let receiver = start(Version::V15, "START = true");
+        sh(
+            "echo -e '#!/bin/sh\\nuntil [ -e /lab/open ]; do sleep 0.1; done' >/lab/gate.sh; chmod 755 /lab/gate.sh",
+        );
+        // It leaves no CPU for the others, which so have to take over its claim.
+        let first =
+            submit("executable = /lab/gate.sh; request_cpus = 16; request_gpus = 1; batch_name = sleep");
+        wait_until_executing(first, 1);
+        submit("arguments = 0; queue 2");
+        sh("touch /lab/open");
+        pool::wait_until_empty();
+        pool::assert_records(&receiver, &vec![json!({"numHwthreads": 16, "numAcc": 1}); 3]);
+    });
+}
+
+#[test]
 fn site_choices_and_a_job_of_htmap() {
     rig::inside(|| {
         let choices = "CCSYNC_METADATA_ATTRS = MY.component

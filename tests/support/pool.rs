@@ -98,6 +98,8 @@ pub fn wait_until_empty() {
 pub fn epochs() -> Vec<Value> {
     let mut ads = json_list(&sh("condor_history -epochs -json -file /lab/log/epochs"));
     ads.retain(|ad| ad["JobCurrentStartExecutingDate"].as_i64() >= ad["JobCurrentStartDate"].as_i64());
+    // A match that failed to activate has the executing date of the run before, which may be in its second.
+    ads.retain(|ad| !matches!(ad["VacateReasonCode"].as_i64(), Some(1006 | 1026..=1036)));
     ads.sort_by_key(|ad| ["ClusterId", "ProcId", "NumJobMatches"].map(|name| ad[name].as_i64()));
     // A run that is held on exit is written twice.
     ads.dedup_by_key(|ad| (ad["GlobalJobId"].clone(), ad["NumJobMatches"].clone()));
@@ -147,7 +149,7 @@ pub fn assert_records(receiver: &Receiver, runs: &[Value]) {
         }
         // The wording of this one differs between releases.
         if let (Some(reason), true) =
-            (job["metaData"].get("lastVacateReason"), expected["metaData"]["runNumber"] != "1")
+            (job["metaData"].get("lastVacateReason"), expected["metaData"]["schedulerAttempt"] != "1")
         {
             expected["metaData"]["lastVacateReason"] = reason.clone();
         }
