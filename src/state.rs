@@ -72,6 +72,11 @@ pub fn replace_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     std::fs::rename(draft, path)
 }
 
+/// The directory, or before it is created the one that it will be in.
+pub fn nearest_existing(directory: &Path) -> &Path {
+    directory.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."))
+}
+
 pub fn check_room(directory: &Path) -> Result<()> {
     const NEEDED: u64 = 64 << 10;
     let free = os::free_bytes(directory).with_context(|| format!("cannot use {}", directory.display()))?;

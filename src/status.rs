@@ -68,7 +68,8 @@ impl Status {
             (alive && last_poll.is_some_and(|time| now - time > STALE_AFTER))
                 .then(|| "it has taken in nothing for ten minutes".into()),
         );
-        add("disk", state::check_room(&settings.state_dir).err().map(|cause| format!("{cause:#}")));
+        let room = state::check_room(state::nearest_existing(&settings.state_dir));
+        add("disk", room.err().map(|cause| format!("{cause:#}")));
         let token_expires = token.and_then(|token| token.claims().ok()?.exp).map(|time| time as i64);
         add("token", token.and_then(|token| token.read().err()).map(|cause| format!("{cause:#}")));
         add(

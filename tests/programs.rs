@@ -185,7 +185,7 @@ fn status_tells_of_a_bad_token_before_any_run_fails() {
     {
         site.write("token", &token);
         let (code, report, _) = site.ccsync("status");
-        assert!(code == 1 && report.contains(cause), "{report}");
+        assert!(code == 1 && report.contains(cause) && !report.contains("disk"), "{report}");
     }
 }
 

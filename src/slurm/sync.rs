@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
+use sd_notify::NotifyState;
 
 use super::{
     cluster::Cluster,
@@ -198,6 +199,8 @@ fn poll_once(mut service: Service, mut poller: Poller, source: &mut impl Source,
 fn serve(mut service: Service, mut poller: Poller, source: &mut impl Source, config: &Config) -> Result<()> {
     let mut reporter = Reporter::new(Topic::Intake);
     service.start(|| Box::new(Cluster::new(config)))?;
+    // `systemctl start` waits for this, and so fails if a setting is wrong.
+    sd_notify::notify(&[NotifyState::Ready]).context("cannot tell systemd of the start")?;
     while !service.is_stopping() {
         let began = Instant::now();
         match poller.poll(source, |facts| service.record(facts)) {

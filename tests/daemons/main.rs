@@ -1,10 +1,11 @@
 //! Tests against real HTCondor and Slurm daemons. Each has a private machine; see `support::rig`.
 
+mod check;
 mod condor_faults;
 mod condor_recovery;
 mod condor_runs;
-mod operator;
 mod slurm_recovery;
 mod slurm_runs;
 #[path = "../support/mod.rs"]
 mod support;
+mod views;

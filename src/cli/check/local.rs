@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use anyhow::Context;
+
 use super::Report;
 use crate::{
-    cli::site::{Configured, Site},
+    cli::site::{self, Configured, Site},
+    command::Tools,
     condor::knobs::{KNOBS, Knobs},
     inventory::Machine,
     ledger::{Ledger, Topic},
@@ -77,7 +80,7 @@ fn plugin(report: &mut Report, knobs: &Knobs) {
 
 pub fn state_directory(report: &mut Report, site: &Site) {
     let (directory, user) = (&site.settings.state_dir, os::user_name(os::effective_uid()));
-    let existing = directory.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    let existing = state::nearest_existing(directory);
     let shown = directory.display();
     if site.settings.origin.submit_id().is_some() && os::effective_uid() == os::ROOT {
         return report.fail(
@@ -131,6 +134,28 @@ pub fn service(report: &mut Report, site: &Site) {
             "ccsync status says why; ccsync retry sends them again",
         );
     }
+}
+
+/// Until the first start, no state directory tells who the service will be, and root can read
+/// what the unit's user cannot.
+pub fn become_the_units_user(report: &mut Report, site: &Site, arguments: &site::Arguments) -> Option<()> {
+    let has_run = site.settings.state_dir.join(state::LEDGER).exists();
+    if has_run || os::effective_uid() != os::ROOT || matches!(site.configured, Configured::Condor(..)) {
+        return Some(());
+    }
+    let tools = Tools::default();
+    // Without systemd or the unit there is nobody else to test as.
+    let user = tools.run("systemctl", &["show", "--property=User", "--value", "slurm-sync.service"]);
+    let Some(user) = user.as_deref().ok().map(str::trim).filter(|user| !user.is_empty()) else {
+        return Some(());
+    };
+    let switch = || anyhow::Ok(os::give_up_root(tools.run("id", &["-u", "--", user])?.trim().parse()?)?);
+    report.attempt(
+        "service",
+        switch().with_context(|| format!("cannot become {user}, the user of slurm-sync.service")),
+        "set User= to Slurm's SlurmUser with: systemctl edit slurm-sync",
+    )?;
+    report.attempt("configuration", Site::read(arguments), &format!("let {user} read it")).map(drop)
 }
 
 pub fn scheduler(report: &mut Report, site: &Site) -> Option<Vec<Machine>> {

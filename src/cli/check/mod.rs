@@ -76,6 +76,7 @@ impl Report {
         self.attempt("state", state::become_its_user(&site.settings.state_dir), "run this as root")?;
         local::state_directory(self, &site);
         local::service(self, &site);
+        local::become_the_units_user(self, &site, arguments)?;
         let machines = local::scheduler(self, &site);
         let hardware = self.attempt(
             "topology",

@@ -57,9 +57,11 @@ fn add_slots(draft: &mut Draft, json: &str, rules: &Rules) -> Result<()> {
             *known = known.take().or(address.and_then(pci::canonical));
         }
     }
-    log::info!(
-        "assumed: the metrics name a GPU by its PCI address (use_pci_info_as_type_id). Order does not matter, as HTCondor names each GPU"
-    );
+    if !draft.is_empty() {
+        log::info!(
+            "assumed: the metrics name a GPU by its PCI address (use_pci_info_as_type_id). Order does not matter, as HTCondor names each GPU"
+        );
+    }
     Ok(())
 }
 
@@ -117,9 +119,11 @@ fn from_topology(site: &Site) -> Result<Draft> {
             by_index((0..machine.gpu_names.len()).map(|index| Some(ids?[index].clone()))),
         );
     }
-    log::info!(
-        "assumed: the topology lists a node's GPUs in Slurm's order, which `slurmd -G` on the node shows. Nodes with another count are not placed"
-    );
+    if !draft.is_empty() {
+        log::info!(
+            "assumed: the topology lists a node's GPUs in Slurm's order, which `slurmd -G` on the node shows. Nodes with another count are not placed"
+        );
+    }
     Ok(draft)
 }
 

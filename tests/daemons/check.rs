@@ -1,0 +1,124 @@
+//! `ccsync check` names the cause of each typical mistake, beside real schedulers.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::support::{
+    cluster, json_list,
+    model::{CLUSTER_JSON, Version::V15, error},
+    pool,
+    receiver::{Fault, Receiver},
+    rig, sh, token, try_sh, wait_for,
+};
+
+const MAP: &str = include_str!("../../examples/gpu-map.json");
+
+/// Asserts that exactly this check fails, for this cause, and that the remedy says this.
+#[track_caller]
+fn names(check: &str, cause: &str, remedy: &str) {
+    let (code, report, _) = try_sh("ccsync check --json");
+    let failures =
+        Vec::from_iter(json_list(&report).into_iter().filter(|finding| finding["result"] == "failed"));
+    let says = |finding: &Value, key: &str, phrase: &str| finding[key].as_str().unwrap().contains(phrase);
+    assert!(code == 1 && failures.iter().all(|finding| finding["check"] == check), "{report}");
+    assert!(says(&failures[0], "message", cause) && says(&failures[0], "remedy", remedy), "{report}");
+}
+
+/// One test for each mistake, on a pool whose check passes until the mistake is made.
+macro_rules! mistakes {
+    ($($name:ident: $make:expr => $check:literal, $cause:literal, $remedy:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            rig::inside(|| {
+                let receiver = Receiver::stand_in(V15, None);
+                pool::start(&pool::knobs(&receiver));
+                wait_for("a clean check", || try_sh("ccsync check").0 == 0);
+                let make: fn(&Receiver) = $make;
+                make(&receiver);
+                names($check, $cause, $remedy);
+            });
+        }
+    )*};
+}
+
+fn set(knob: &str) {
+    fs::write("/etc/condor/config.d/99-mistake.conf", format!("{knob}\n")).unwrap();
+}
+
+fn write(path: &str, content: String) {
+    fs::write(path, content).unwrap();
+}
+
+fn use_map(map: String) {
+    write("/lab/map.json", map);
+    set("CCSYNC_GPU_MAP = /lab/map.json");
+}
+
+fn rename_node(receiver: &Receiver, name: &str) {
+    receiver.front().model().cluster = serde_json::from_str(&CLUSTER_JSON.replace("node01", name)).unwrap();
+}
+
+mistakes! {
+    url_without_scheme: |_| set("CCSYNC_URL = cockpit") => "configuration", "CCSYNC_URL: the URL must start", "config.d";
+    plugin_not_listed: |_| set("SCHEDD.PLUGINS =") => "plugin", "not in SCHEDD.PLUGINS", "condor_restart";
+    plugin_not_restarted: |_| set("CCSYNC_STATE_DIR = /var/lib/condor/other") => "plugin", "has not started the courier", "condor_restart";
+    server_down: |server| server.set_fault(Fault::Down) => "server", "no answer from", "firewall";
+    wrong_path: |server| set(&format!("CCSYNC_URL = {}/cockpit", server.url)) => "server", "HTTP 404", "start page";
+    address_not_allowed: |server| server.set_fault(Fault::Answers(error(401, "unknown ip"))) => "server", "unknown ip", "api-allowed-ips";
+    token_unreadable: |_| _ = sh("chmod 600 /lab/token") => "token", "Permission denied", "let condor read it";
+    token_expired: |_| write("/lab/token", token::with(&["api"], -90_000)) => "token", "expired 1d 1h ago", "-jwt";
+    token_without_role: |_| write("/lab/token", token::with(&["user"], 9999)) => "token", "(user) lack api", "-jwt";
+    token_of_another_server: |_| write("/lab/token", token::good() + "A") => "server", "signature is invalid", "this very server";
+    nats_mode: |server| server.front().model().nats_only = true => "routes", "NATS", "api-subjects";
+    unknown_cluster: |_| set("CCSYNC_CLUSTER_NAME = Lab") => "cluster", "no cluster \"Lab\"", "one of: lab";
+    host_in_no_subcluster: |server| rename_node(server, "other") => "hosts", "in no subcluster: node01", "cluster.json";
+    host_spelled_differently: |server| rename_node(server, "Node1") => "hosts", "node01 is Node1 there", "cluster.json";
+    gpu_map_broken: |_| use_map(MAP.replace("],", "").replace("},", "}")) => "gpu-map", "at line 8", "gpu-map";
+    gpu_not_mapped: |_| use_map(MAP.replace("GPU-b1", "GPU-ff")) => "gpus", "GPU-b1223334 on node01", "gpu-map";
+    short_pci_domain: |_| use_map(MAP.replace("00000000:", "0000:")) => "gpus", "length of the PCI domain", "exactly as the server";
+    lower_case_id: |server| {
+        server.front().model().cluster = serde_json::from_str(&CLUSTER_JSON.replace(":40:", ":4F:")).unwrap();
+        use_map(MAP.replace(":40:", ":4f:"));
+    } => "gpus", "letter case: 00000000:4f:00.0 on g01 is 00000000:4F:00.0 there", "exactly as the server";
+}
+
+#[test]
+fn slurm_topology_and_service() {
+    rig::inside(|| {
+        let receiver = Receiver::stand_in(V15, None);
+        cluster::start("plain", "");
+        cluster::configure(&receiver, "");
+        assert!(sh("ccsync check").contains("slurm-sync has not run yet"));
+        let sync = cluster::start_sync();
+        wait_for("the service", || try_sh("ccsync status").0 == 0);
+        write(
+            "/lab/cluster.json",
+            CLUSTER_JSON.replace("n[01-04],c01", "n[01-03],c01").replace("\"s01\"", "\"s01,n04\""),
+        );
+        cluster::configure(&receiver, "topology = '/lab/cluster.json'");
+        names("topology", "x 1 threads, but the scheduler has 2 x 4 x 2: n04", "slurm.conf");
+        cluster::configure(&receiver, "");
+        cluster::kill(sync);
+        names("service", "not running", "systemctl start");
+        assert_eq!(try_sh("ccsync status").0, 1);
+    });
+}
+
+#[test]
+fn slurm_files_that_the_units_user_cannot_read() {
+    rig::inside(|| {
+        cluster::start("plain", "");
+        let receiver = Receiver::stand_in(V15, None);
+        cluster::configure(&receiver, "");
+        // No systemd runs in the rig.
+        let run_as = |user: &str| write("/usr/bin/systemctl", format!("#!/bin/sh\necho {user}\n"));
+        run_as("bob");
+        sh("ccsync check; chmod 600 /lab/token");
+        names("token", "Permission denied", "let bob read it");
+        sh("chmod 600 /etc/ccsync/slurm-sync.toml");
+        names("configuration", "slurm-sync.toml: Permission denied", "let bob read it");
+        run_as("nemo");
+        names("service", "cannot become nemo", "systemctl edit");
+    });
+}
