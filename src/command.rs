@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     io::Read,
     path::PathBuf,
     process::{Child, Command, Stdio},
@@ -19,8 +19,13 @@ use crate::text::{cut, lossy};
 pub const MAX_OUTPUT: u64 = 2 << 30;
 
 /// What tells the commands where their scheduler is. `SQUEUE_USERS` and its like would hide jobs.
-pub const PASSED_ON: [&str; 6] =
+const PASSED_ON: [&str; 6] =
     ["PATH", "LD_LIBRARY_PATH", "CONDOR_CONFIG", "SLURM_CONF", "SLURM_CONF_SERVER", "TZ"];
+
+/// The part of our environment that a child gets.
+pub fn environment() -> impl Iterator<Item = (&'static str, OsString)> {
+    PASSED_ON.into_iter().filter_map(|name| Some((name, env::var_os(name)?)))
+}
 
 #[derive(Clone, Debug)]
 pub struct Tools {
@@ -42,7 +47,7 @@ impl Tools {
         let mut child = Command::new(&program)
             .args(arguments)
             .env_clear()
-            .envs(PASSED_ON.iter().filter_map(|name| Some((name, env::var_os(name)?))))
+            .envs(environment())
             .envs([
                 ("LC_ALL", "C"),
                 ("SLURM_TIME_FORMAT", "%s"),

@@ -24,6 +24,10 @@ impl Origin {
         }
     }
 
+    pub fn is_condor(self) -> bool {
+        matches!(self, Self::Condor { .. })
+    }
+
     pub fn submit_id(self) -> Option<u8> {
         match self {
             Self::Condor { submit_id } => Some(submit_id),

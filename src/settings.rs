@@ -6,8 +6,26 @@ use anyhow::{Context, Result, bail};
 use regex_lite::Regex;
 
 use crate::{
-    cockpit::ServerSettings, command::Tools, hostlist::short_name, ids::Origin, run::Fact, text::excerpt,
+    cockpit::ServerSettings,
+    command::Tools,
+    hostlist::{self, short_name},
+    ids::Origin,
+    run::Fact,
+    text::{excerpt, items},
 };
+
+/// The keys that `Settings::set` takes. HTCondor's knob is `CCSYNC_` and the key in upper case.
+pub const KEYS: [&str; 9] = [
+    "state_dir",
+    "gpu_map",
+    "tag_runs",
+    "ignore_hosts",
+    "ignore_projects",
+    "keep_days",
+    "reconcile_interval",
+    "node_state_interval",
+    "metrics_file",
+];
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -49,6 +67,25 @@ impl Settings {
             metrics_file: None,
             tools: Tools::default(),
         }
+    }
+
+    /// `path` turns the value of a key that names a file into its path.
+    pub fn set(&mut self, key: &str, value: &str, path: impl Fn(&str) -> Result<PathBuf>) -> Result<()> {
+        match key {
+            "state_dir" => self.state_dir = path(value)?,
+            "gpu_map" => self.gpu_map = Some(path(value)?),
+            "tag_runs" => self.tag_runs = truth(value)?,
+            "ignore_hosts" => {
+                self.ignore.hosts = hostlist::expand(&value.to_lowercase())?.into_iter().collect()
+            }
+            "ignore_projects" => self.ignore.projects = items(value).map(str::to_owned).collect(),
+            "keep_days" => self.keep_days = whole(value, 0, 36_500)?,
+            "reconcile_interval" => self.reconcile_interval = interval(value)?,
+            "node_state_interval" => self.node_state_interval = interval(value)?,
+            "metrics_file" => self.metrics_file = Some(path(value)?),
+            _ => bail!("unknown key"),
+        }
+        Ok(())
     }
 }
 
@@ -95,10 +132,6 @@ pub fn timeout(seconds: &str) -> Result<Duration> {
     Ok(Duration::from_secs(whole(seconds, 1, 3600)?.into()))
 }
 
-pub fn interval(seconds: &str) -> Result<Duration> {
+fn interval(seconds: &str) -> Result<Duration> {
     Ok(Duration::from_secs(whole(seconds, 0, 604_800)?.into()))
-}
-
-pub fn days(days: &str) -> Result<u32> {
-    whole(days, 0, 36_500)
 }

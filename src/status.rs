@@ -57,7 +57,7 @@ impl Status {
         let mut add = |topic, message: Option<String>| {
             problems.extend(message.map(|message| Problem { topic, message }))
         };
-        let remedy = if settings.origin.submit_id().is_some() {
+        let remedy = if settings.origin.is_condor() {
             "see SchedLog and CcsyncLog, or run ccsync check"
         } else {
             "start slurm-sync"

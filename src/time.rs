@@ -1,6 +1,6 @@
 //! Times as people read and type them. Everywhere else a time is seconds since 1970.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 
 use crate::text::excerpt;
@@ -35,6 +35,12 @@ pub fn parse(text: &str) -> Result<i64> {
     time.map(Timestamp::as_second).ok_or_else(|| {
         anyhow!("{} is no time; write 2026-03-01, \"2026-03-01 14:00\" or an age such as 7d", excerpt(text))
     })
+}
+
+/// For the flags `--since` and `--until`.
+pub fn check_period(since: i64, until: i64) -> Result<()> {
+    ensure!(since < until, "--since {} is not before {}", local(since), local(until));
+    Ok(())
 }
 
 #[cfg(test)]

@@ -228,6 +228,15 @@ fn jobs_filters() {
 }
 
 #[test]
+fn a_period_that_ends_before_it_begins_is_refused() {
+    let site = Site::new("", "");
+    for command in ["jobs", "usage", "backfill"] {
+        let (code, _, complaint) = site.ccsync(&format!("{command} --since 1d --until 2d"));
+        assert!(code == 64 && complaint.contains("is not before"), "{command}: {complaint}");
+    }
+}
+
+#[test]
 fn users_text_stays_text() {
     let site = Site::new("", "");
     let name = "=1+1,\"x\"\u{1b}[2J\u{9b}'); DROP TABLE runs;--";

@@ -43,13 +43,7 @@ pub struct Arguments {
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let (since, until) = (arguments.since, arguments.until.unwrap_or(i64::MAX).min(os::now() + 1));
-    if since >= until {
-        bail!(Exit::Usage.saying(format!(
-            "--since {} is not before {}",
-            time::local(since),
-            time::local(until)
-        )));
-    }
+    time::check_period(since, until).or_exit(Exit::Usage)?;
     let mut scheduler = site.scheduler();
     scheduler.check_history().context("there is no history to import").or_exit(Exit::Unavailable)?;
     let mut outlet = Outlet::open(site)?;

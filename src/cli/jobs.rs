@@ -9,6 +9,7 @@ use super::{
     site::Site,
 };
 use crate::{
+    exit::{Exit, OrExit},
     ledger::{Entry, Selection},
     os,
     run::Outcome,
@@ -112,6 +113,9 @@ impl Arguments {
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
+    if let (Some(since), Some(until)) = (arguments.since, arguments.until) {
+        time::check_period(since, until).or_exit(Exit::Usage)?;
+    }
     let selection = if arguments.undelivered {
         Selection::Undelivered
     } else {

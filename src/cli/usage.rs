@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde::Serialize;
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
     site::Site,
 };
 use crate::{
-    exit::Exit,
+    exit::{Exit, OrExit},
     ledger::Selection,
     os,
     time::{self, DAY},
@@ -53,13 +53,7 @@ struct Sum {
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let now = os::now();
     let (since, until) = (arguments.since.unwrap_or(0), arguments.until.unwrap_or(now + 1));
-    if since >= until {
-        bail!(Exit::Usage.saying(format!(
-            "--since {} is not before {}",
-            time::local(since),
-            time::local(until)
-        )));
-    }
+    time::check_period(since, until).or_exit(Exit::Usage)?;
     if arguments.since.is_some_and(|since| since < now - i64::from(site.settings.keep_days) * DAY - 3600) {
         log::warn!(
             "the ledger keeps delivered runs for {} days, so older usage is missing",

@@ -7,7 +7,15 @@ use crate::command::Tools;
 
 /// All knobs whose name starts with `CCSYNC_`, known to us or not, and those of HTCondor that we use.
 pub fn read(tools: &Tools) -> Result<Knobs> {
-    let pattern = &format!(r"^(SCHEDD\.)?(CCSYNC_.*|PLUGINS|{})$", PLACES.join("|"));
+    matching(tools, &format!("CCSYNC_.*|PLUGINS|{}", PLACES.join("|")))
+}
+
+pub fn is_set(tools: &Tools, knob: &str) -> Result<bool> {
+    Ok(matching(tools, knob)?.get(knob).is_some_and(|value| !value.is_empty()))
+}
+
+fn matching(tools: &Tools, names: &str) -> Result<Knobs> {
+    let pattern = &format!(r"^(SCHEDD\.)?({names})$");
     Ok(parse(&tools.run("condor_config_val", &["-subsystem", "SCHEDD", "-dump", "-expand", pattern])?))
 }
 

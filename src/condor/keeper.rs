@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{ffi, knobs::Knobs};
-use crate::{command::PASSED_ON, os};
+use crate::{command, os};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -111,7 +111,7 @@ impl Starter {
         Command::new(&program)
             .arg("courier")
             .env_clear()
-            .envs(PASSED_ON.iter().filter_map(|name| Some((name, env::var_os(name)?))))
+            .envs(command::environment())
             .stdin(brief)
             .stdout(output)
             .stderr(Stdio::null())

@@ -11,9 +11,8 @@ use super::{
 use crate::{
     cockpit::{self, ServerSettings, Token},
     gpu_map::GpuMap,
-    hostlist,
     ids::{MAX_SUBMIT_ID, Origin},
-    settings::{Ignore, Settings, days, interval, timeout, truth, whole},
+    settings::{self, Settings, timeout, truth, whole},
     text::{excerpt, items},
 };
 
@@ -100,34 +99,13 @@ impl Reader<'_> {
 
     fn settings(&mut self, origin: Origin) -> Settings {
         let local = PathBuf::from(self.raw("LOCAL_DIR").unwrap_or("/var"));
-        let state_dir = self.get("CCSYNC_STATE_DIR", path).unwrap_or_else(|| local.join("lib/condor/ccsync"));
-        let mut settings = Settings::new(origin, state_dir);
+        let mut settings = Settings::new(origin, local.join("lib/condor/ccsync"));
         settings.tools.directory = self.raw("BIN").map(PathBuf::from);
-        Settings {
-            server: self.server(),
-            gpu_map: self.get("CCSYNC_GPU_MAP", path),
-            tag_runs: self.get("CCSYNC_TAG_RUNS", truth).unwrap_or(settings.tag_runs),
-            ignore: Ignore {
-                hosts: self
-                    .get("CCSYNC_IGNORE_HOSTS", |list| hostlist::expand(&list.to_lowercase()))
-                    .into_iter()
-                    .flatten()
-                    .collect(),
-                projects: items(self.raw("CCSYNC_IGNORE_PROJECTS").unwrap_or_default())
-                    .map(str::to_owned)
-                    .collect(),
-                ..Ignore::default()
-            },
-            keep_days: self.get("CCSYNC_KEEP_DAYS", days).unwrap_or(settings.keep_days),
-            reconcile_interval: self
-                .get("CCSYNC_RECONCILE_INTERVAL", interval)
-                .unwrap_or(settings.reconcile_interval),
-            node_state_interval: self
-                .get("CCSYNC_NODE_STATE_INTERVAL", interval)
-                .unwrap_or(settings.node_state_interval),
-            metrics_file: self.get("CCSYNC_METRICS_FILE", path),
-            ..settings
+        settings.server = self.server();
+        for key in settings::KEYS {
+            self.get(&format!("CCSYNC_{}", key.to_uppercase()), |value| settings.set(key, value, path));
         }
+        settings
     }
 
     fn rules(&mut self) -> Rules {
@@ -230,6 +208,13 @@ mod tests {
         assert_eq!(config.settings.server.unwrap().url, "http://127.0.0.1:1");
         assert_eq!(config.settings.state_dir, PathBuf::from("/l/lib/condor/ccsync"));
         assert!(config.rules.keep_domain);
+    }
+
+    #[test]
+    fn asks_the_schedd_for_every_shared_setting() {
+        for key in settings::KEYS {
+            assert!(KNOBS.contains(&format!("CCSYNC_{}", key.to_uppercase()).as_str()), "{key}");
+        }
     }
 
     #[test]

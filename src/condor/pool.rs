@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
+    config_val,
     history::{self, Found},
     knobs::Config,
     record::Rules,
@@ -66,14 +67,7 @@ impl Pool {
     }
 
     fn has_knob(&self, knob: &str) -> Result<bool> {
-        let dump = self
-            .tools
-            .run("condor_config_val", &["-subsystem", "SCHEDD", "-dump", "-expand", &format!("^{knob}$")])?;
-        Ok(dump
-            .lines()
-            .filter(|line| !line.starts_with('#'))
-            .filter_map(|line| line.split_once('='))
-            .any(|(_, value)| !value.trim().is_empty()))
+        config_val::is_set(&self.tools, knob)
     }
 
     /// Reads both histories backwards until `since`. `constraint` gets the attribute with an ad's time.

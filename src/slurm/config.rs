@@ -15,7 +15,6 @@ use super::{
 };
 use crate::{
     cockpit::{self, ServerSettings, Token},
-    hostlist,
     ids::Origin,
     settings::{self, Settings},
     text,
@@ -64,7 +63,7 @@ impl Default for Config {
     }
 }
 
-pub const KEYS: [&str; 25] = [
+const KEYS: [&str; 25] = [
     "url",
     "token_file",
     "cluster",
@@ -170,16 +169,13 @@ impl Config {
 
     fn set(&mut self, key: &str, value: &str, directory: &Path) -> Result<()> {
         let (settings, path) = (&mut self.settings, || directory.join(value));
-        let list = || text::items(value).map(str::to_owned).collect();
         match key {
             "url" => self.url = Some(cockpit::base_url(value)?),
             "token_file" => self.token = Some(Token::File(path())),
             "cluster" => self.cluster = Some(value.into()),
             "ca_file" => self.ca_file = Some(path()),
             "timeout" => self.timeout = settings::timeout(value)?,
-            "gpu_map" => settings.gpu_map = Some(path()),
             "topology" => settings.topology = Some(path()),
-            "state_dir" => settings.state_dir = path(),
             "interval" => self.interval = poll_interval(value)?,
             "details" if value.eq_ignore_ascii_case("auto") => self.details = Details::Auto,
             "details" if value.eq_ignore_ascii_case("text") => self.details = Details::Text,
@@ -188,19 +184,12 @@ impl Config {
             "command_timeout" => settings.tools.timeout = settings::timeout(value)?,
             "job_script_limit" => self.script_limit = settings::whole(value, 0, 4 << 20)? as usize,
             "default_project" => self.rules.default_project = value.into(),
-            "ignore_hosts" => {
-                settings.ignore.hosts = hostlist::expand(&value.to_lowercase())?.into_iter().collect()
+            "ignore_partitions" => {
+                settings.ignore.partitions = text::items(value).map(str::to_owned).collect()
             }
-            "ignore_partitions" => settings.ignore.partitions = list(),
-            "ignore_projects" => settings.ignore.projects = list(),
             "metadata_fields" => self.rules.meta = site_fields(value)?,
             "tag_fields" => self.rules.tags = site_fields(value)?,
-            "tag_runs" => settings.tag_runs = settings::truth(value)?,
-            "keep_days" => settings.keep_days = settings::days(value)?,
-            "reconcile_interval" => settings.reconcile_interval = settings::interval(value)?,
-            "node_state_interval" => settings.node_state_interval = settings::interval(value)?,
-            "metrics_file" => settings.metrics_file = Some(path()),
-            _ => bail!("unknown key"),
+            _ => settings.set(key, value, |_| Ok(path()))?,
         }
         Ok(())
     }

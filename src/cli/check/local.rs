@@ -82,7 +82,7 @@ pub fn state_directory(report: &mut Report, site: &Site) {
     let (directory, user) = (&site.settings.state_dir, os::user_name(os::effective_uid()));
     let existing = state::nearest_existing(directory);
     let shown = directory.display();
-    if site.settings.origin.submit_id().is_some() && os::effective_uid() == os::ROOT {
+    if site.settings.origin.is_condor() && os::effective_uid() == os::ROOT {
         return report.fail(
             "state",
             format!("{shown} belongs to root, and the schedd writes as condor"),
@@ -108,7 +108,7 @@ pub fn state_directory(report: &mut Report, site: &Site) {
 }
 
 pub fn service(report: &mut Report, site: &Site) {
-    let (directory, is_plugin) = (&site.settings.state_dir, site.settings.origin.submit_id().is_some());
+    let (directory, is_plugin) = (&site.settings.state_dir, site.settings.origin.is_condor());
     match (state::is_locked(directory), is_plugin) {
         (true, true) => report.pass("plugin", "loaded, and its courier is running"),
         (true, false) => report.pass("service", "slurm-sync is running"),
@@ -140,7 +140,7 @@ pub fn service(report: &mut Report, site: &Site) {
 /// what the unit's user cannot.
 pub fn become_the_units_user(report: &mut Report, site: &Site, arguments: &site::Arguments) -> Option<()> {
     let has_run = site.settings.state_dir.join(state::LEDGER).exists();
-    if has_run || os::effective_uid() != os::ROOT || matches!(site.configured, Configured::Condor(..)) {
+    if has_run || os::effective_uid() != os::ROOT || site.settings.origin.is_condor() {
         return Some(());
     }
     let tools = Tools::default();
