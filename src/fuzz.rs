@@ -4,7 +4,7 @@ use crate::{
     condor::classad::Value,
     hostlist::{self, MAX_HOSTS},
     index_set::{IndexSet, MAX_INDEX},
-    slurm::{gres, job::Rules, saved::Saved},
+    slurm::{gres, record::Rules, saved::Saved},
 };
 
 pub fn hostlist(text: &str) {

@@ -14,8 +14,9 @@ use crate::{
     scheduler::{Queue, Scheduler},
     settings::Settings,
     slurm::{
-        job::{Job, Rules, State},
+        job::{Job, State},
         poll::{Poller, Source},
+        record::Rules,
     },
 };
 

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::job::{self, Job, State};
+use super::{
+    field::Field,
+    job::{self, Job, State},
+};
 use crate::{command::Tools, run::Outcome};
 
 const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,Timelimit,UID,User,Partition,NodeList,AllocTRES,QOS,WCKey,Reservation,Account,WorkDir,JobName";
@@ -58,12 +61,12 @@ fn row(fields: &[&str]) -> Option<Row> {
     };
     let task = array.map_or("", |(_, task)| task);
     for (name, value) in [
-        ("array_task", task),
-        ("tres", tres),
-        ("qos", qos),
-        ("wckey", wckey),
-        ("reservation", reservation),
-        ("work_dir", work_dir),
+        (Field::ArrayTask, task),
+        (Field::Tres, tres),
+        (Field::Qos, qos),
+        (Field::Wckey, wckey),
+        (Field::Reservation, reservation),
+        (Field::WorkDir, work_dir),
     ] {
         job.set_field(name, value);
     }

@@ -8,11 +8,12 @@ use super::{
     accounting,
     config::Config,
     controller::Controller,
-    job::{Job, Rules, State},
+    job::{Job, State},
     listing,
     live::Live,
     nodes,
     poll::Poller,
+    record::Rules,
 };
 use crate::{
     command::Tools,

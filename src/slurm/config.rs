@@ -11,7 +11,8 @@ use toml::{Spanned, Value};
 
 use super::{
     adapter,
-    job::{Rules, SITE_FIELDS},
+    field::{Field, SITE_FIELDS},
+    record::Rules,
 };
 use crate::{
     cockpit::{self, ServerSettings, Token},
@@ -108,12 +109,14 @@ fn written(value: &Value) -> Result<String> {
     }
 }
 
-fn site_fields(list: &str) -> Result<Vec<String>> {
-    let known = |name: &str| {
-        SITE_FIELDS.iter().find(|field| field.eq_ignore_ascii_case(name)).map(|field| (*field).to_owned())
-    };
+fn site_fields(list: &str) -> Result<Vec<(&'static str, Field)>> {
+    let known = |name: &str| SITE_FIELDS.into_iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
     text::items(list)
-        .map(|name| known(name).with_context(|| format!("{name:?} is none of {}", SITE_FIELDS.join(", "))))
+        .map(|name| {
+            known(name).with_context(|| {
+                format!("{name:?} is none of {}", SITE_FIELDS.map(|(name, _)| name).join(", "))
+            })
+        })
         .collect()
 }
 

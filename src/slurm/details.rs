@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, anyhow};
 use serde_json::de::StrRead;
 
-use super::{controller, job::Job, json, listing, text};
+use super::{controller, field::Field, job::Job, json, listing, text};
 use crate::{command::Tools, hostlist};
 
 /// Up to this many jobs are asked for one by one, which costs the controller next to nothing.
@@ -108,7 +108,7 @@ impl Fetcher {
 
     fn fetch_one(&self, tools: &Tools, listed: &Job) -> Result<Option<Job>> {
         // The id of an array's last task is also that of the array, and Slurm prints all its tasks.
-        let id = match listed.array_id.zip(listed.field("array_task")) {
+        let id = match listed.array_id.zip(listed.field(Field::ArrayTask)) {
             Some((array, task)) if array == listed.id => format!("{array}_{task}"),
             _ => listed.id.to_string(),
         };
@@ -167,7 +167,7 @@ pub fn checked(listed: &Job, readings: impl IntoIterator<Item = Job>) -> Option<
         job = other;
         if is_in_doubt {
             (job.allocations, job.shows_gres, job.cpus) = (Vec::new(), false, listed.cpus);
-            job.fields.retain(|(name, _)| !["tres", "held"].contains(name));
+            job.fields.retain(|(name, _)| ![Field::Tres, Field::HeldGres].contains(name));
         }
     }
     let Job { array_id, state, completing, restarts, end, time_limit, user, partition, node_list, .. } =

@@ -1,8 +1,8 @@
-//! A Slurm job as any of its outputs shows it, and the record of its run.
+//! A Slurm job as any of its outputs shows it.
 
-use super::gres::{self, Gpus};
+use super::{field::Field, gres::Gpus};
 use crate::{
-    run::{Cores, Ending, Node, Outcome, Run, RunKey, Shape, Sharing},
+    run::{Cores, Ending, Outcome, RunKey, Shape, Sharing},
     text::cut,
 };
 
@@ -52,21 +52,6 @@ pub struct Allocation {
     pub gpus: Gpus,
 }
 
-impl Allocation {
-    fn threads(&self) -> Option<u32> {
-        match self.cores.as_ref()? {
-            Cores::Threads(ids) => Some(ids.count()),
-            Cores::BySocket(sockets) => {
-                self.shape?.threads_per_core?.checked_mul(sockets.iter().map(|cores| cores.count()).sum())
-            }
-        }
-    }
-}
-
-/// The fields that a site can put into `metaData` or tags.
-pub const SITE_FIELDS: [&str; 8] =
-    ["qos", "wckey", "reservation", "features", "comment", "container", "work_dir", "command"];
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Job {
     pub id: u32,
@@ -96,16 +81,8 @@ pub struct Job {
     pub sharing: Sharing,
     pub is_batch: bool,
     pub script: Option<String>,
-    /// Those of `SITE_FIELDS`, and a few more. None is empty.
-    pub fields: Vec<(&'static str, String)>,
-}
-
-/// The site's choices for what goes into a record.
-#[derive(Clone, Debug, Default)]
-pub struct Rules {
-    pub default_project: String,
-    pub meta: Vec<String>,
-    pub tags: Vec<String>,
+    /// None is empty.
+    pub fields: Vec<(Field, String)>,
 }
 
 /// Slurm has several spellings for a uid without a name.
@@ -128,13 +105,13 @@ impl Job {
         RunKey { job: self.id.to_string(), start: self.start, attempt: 0 }
     }
 
-    pub fn set_field(&mut self, name: &'static str, value: &str) {
+    pub fn set_field(&mut self, name: Field, value: &str) {
         if !matches!(value, "" | "(null)" | "N/A") && self.field(name).is_none() {
             self.fields.push((name, cut(value, MAX_FIELD).to_owned()));
         }
     }
 
-    pub fn field(&self, name: &str) -> Option<&str> {
+    pub fn field(&self, name: Field) -> Option<&str> {
         self.fields.iter().find(|(other, _)| *other == name).map(|(_, value)| value.as_str())
     }
 
@@ -153,84 +130,5 @@ impl Job {
     pub fn ending(&self) -> Option<Ending> {
         let State::Ended(outcome) = self.state else { return None };
         Some(Ending::known(self.end.max(self.start), outcome))
-    }
-
-    /// Slurm forgets which GPUs a job had the moment it ends. The count is still to be found.
-    pub fn gpu_count(&self, nodes: u32) -> u32 {
-        let held = self.allocations.iter().map(|node| node.gpus.count()).fold(0, u32::saturating_add);
-        let in_tres = |name| gres::tres_count(self.field(name)?, "gres/gpu");
-        let asked =
-            |name, times: u32| Some(gres::parse(self.field(name)?).ok()?.count().saturating_mul(times));
-        let requests = [
-            asked("per_job", 1),
-            asked("per_node", nodes),
-            asked("per_task", self.tasks),
-            in_tres("asked_tres"),
-        ];
-        if held > 0 || self.shows_gres {
-            return held;
-        }
-        in_tres("tres").or(asked("held", 1)).or(requests.into_iter().max().flatten()).unwrap_or(0)
-    }
-
-    fn info(&self) -> String {
-        let fields = [
-            ("ArrayTaskId", "array_task"),
-            ("HetJobId", "het_job"),
-            ("QOS", "qos"),
-            ("TRES", "tres"),
-            ("Command", "command"),
-            ("WorkDir", "work_dir"),
-        ];
-        let lines =
-            fields.into_iter().filter_map(|(label, name)| Some(format!("\n{label}={}", self.field(name)?)));
-        format!("JobId={}\nRestarts={}{}", self.id, self.restarts, lines.collect::<String>())
-    }
-
-    pub fn run(&self, rules: &Rules) -> anyhow::Result<Run> {
-        let node = |held: &Allocation| Node {
-            host: held.host.clone(),
-            gpus: held.gpus.indices.iter().map(|index| index.to_string()).collect(),
-            shares_gpus: held.gpus.shared,
-            cores: held.cores.clone(),
-            shape: held.shape,
-        };
-        let mut nodes: Vec<Node> = self.allocations.iter().map(node).collect();
-        if nodes.is_empty() {
-            nodes.extend(
-                crate::hostlist::expand(&self.node_list)?
-                    .into_iter()
-                    .map(|host| Node { host, ..Node::default() }),
-            );
-        }
-        let threads = self.allocations.iter().try_fold(0u32, |sum, node| sum.checked_add(node.threads()?));
-        let in_tres = || gres::tres_count(self.field("tres")?, "cpu");
-        let chosen = |names: &[String]| -> Vec<(String, String)> {
-            names.iter().filter_map(|name| Some((name.clone(), self.field(name)?.to_owned()))).collect()
-        };
-        let standard = [
-            ("jobName", Some(self.name.clone())),
-            ("slurmInfo", Some(self.info())),
-            ("jobScript", self.script.clone()),
-            ("dependency", self.field("dependency").map(str::to_owned)),
-            ("containerImage", self.field("container").map(str::to_owned)),
-        ];
-        let standard = standard.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
-        Ok(Run {
-            key: self.key(),
-            submitted: 0,
-            earlier_runs: self.restarts,
-            array_id: self.array_id.map(i64::from),
-            user: self.user.clone(),
-            project: if self.account.is_empty() { &rules.default_project } else { &self.account }.clone(),
-            partition: self.partition.clone(),
-            sharing: self.sharing,
-            walltime: self.time_limit,
-            cpus: threads.filter(|&threads| threads > 0).or_else(in_tres).unwrap_or(self.cpus),
-            gpus: self.gpu_count(nodes.len() as u32),
-            nodes,
-            meta: standard.chain(chosen(&rules.meta)).collect(),
-            tags: chosen(&rules.tags),
-        })
     }
 }

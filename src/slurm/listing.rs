@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::job::{self, Job, State};
+use super::{
+    field::Field,
+    job::{self, Job, State},
+};
 use crate::{command::Tools, text::excerpt};
 
 /// Slurm rewrites a dependency in its own words, so that is no free text either.
@@ -57,7 +60,8 @@ impl Lister {
                 let all = ask(true)?;
                 let pending = || all.iter().filter(|job| job.state == State::Waiting);
                 self.whole_at = (pending().count() > LONG_QUEUE).then(Instant::now);
-                self.dependent = pending().filter(|job| job.field("dependency").is_some()).cloned().collect();
+                self.dependent =
+                    pending().filter(|job| job.field(Field::Dependency).is_some()).cloned().collect();
                 all
             }
         };
@@ -79,7 +83,7 @@ fn row(line: &str) -> Option<Job> {
     let mut next = || fields.next();
     let mut job = Job { id: next()?.parse().ok()?, state: State::from_word(next()?), ..Job::default() };
     job.completing = job.state == State::Completing;
-    job.set_field("dependency", next()?);
+    job.set_field(Field::Dependency, next()?);
     job.restarts = next()?.parse().ok()?;
     [job.submit, job.start, job.end] = [next()?, next()?, next()?].map(|time| time.parse().unwrap_or(0));
     if job.state != State::Waiting {
@@ -87,7 +91,7 @@ fn row(line: &str) -> Option<Job> {
         job.cpus = next()?.parse().unwrap_or(0);
         let (array, task) = (next()?, next()?);
         job.array_id = array.parse().ok().filter(|_| task != "N/A");
-        job.set_field("array_task", task);
+        job.set_field(Field::ArrayTask, task);
         let uid = next()?.parse().ok()?;
         job.user = job::user_name(next()?, uid);
         (job.partition, job.node_list) = (next()?.into(), next()?.into());
@@ -127,7 +131,7 @@ mod tests {
             user: "2011".into(),
             partition: "gpu".into(),
             node_list: "g[01-02]".into(),
-            fields: vec![("array_task", "2".into())],
+            fields: vec![(Field::ArrayTask, "2".into())],
             ..Job::default()
         };
         assert_eq!(jobs, [expected]);
@@ -137,7 +141,7 @@ mod tests {
     fn lists_a_long_queue_whole_only_when_a_job_drops_out() {
         let (mut lister, mut asked) = (Lister::default(), Vec::new());
         let mut queue = Vec::from_iter((1..=1000).map(|id| Job { id, ..Job::default() }));
-        queue[9].set_field("dependency", "afterok:1");
+        queue[9].set_field(Field::Dependency, "afterok:1");
         let lengths = [State::Running, State::Running, State::Waiting, State::Waiting].map(|state| {
             queue[0].state = state;
             let ask = |whole| {

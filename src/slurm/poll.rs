@@ -4,10 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use super::{
-    job::{Job, Rules},
-    tracker::Tracker,
-};
+use super::{job::Job, record::Rules, tracker::Tracker};
 use crate::{
     ledger::{Ledger, Topic},
     run::{Ending, Fact, Outcome, RunKey},

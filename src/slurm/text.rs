@@ -19,8 +19,9 @@ use nom::{
 };
 
 use super::{
-    detail::{self, Line},
+    field::Field,
     job::{self, Job, State},
+    node_lines::{self, Line},
 };
 use crate::{run::Sharing, text::excerpt};
 
@@ -98,10 +99,10 @@ fn core(text: &str, at: usize) -> Option<Core<'_>> {
             ("NodeList", _) if value != "(null)" => job.node_list = value.into(),
             ("NumCPUs", _) => job.cpus = count(value),
             ("NumTasks", _) => job.tasks = count(value),
-            ("Dependency", _) => job.set_field("dependency", value),
-            ("AllocTRES" | "TRES", _) if job.state != State::Waiting => job.set_field("tres", value),
-            ("ReqTRES", _) if job.state != State::Waiting => job.set_field("asked_tres", value),
-            ("JOB_GRES", _) => job.set_field("held", value),
+            ("Dependency", _) => job.set_field(Field::Dependency, value),
+            ("AllocTRES" | "TRES", _) if job.state != State::Waiting => job.set_field(Field::Tres, value),
+            ("ReqTRES", _) if job.state != State::Waiting => job.set_field(Field::AskedTres, value),
+            ("JOB_GRES", _) => job.set_field(Field::HeldGres, value),
             ("Nodes", _) => core.lines.push(Line { nodes: value, ..Line::default() }),
             ("CPU_IDs", Some(line)) => line.cpu_ids = value,
             ("GRES" | "GRES_IDX", Some(line)) => line.gres = value,
@@ -167,8 +168,8 @@ fn read_head(job: &mut Job, head: &str) -> Result<()> {
     for (key, value) in header.fields {
         match key {
             "ArrayJobId" => job.array_id = value.parse().ok(),
-            "ArrayTaskId" => job.set_field("array_task", value),
-            "HetJobId" | "PackJobId" => job.set_field("het_job", value),
+            "ArrayTaskId" => job.set_field(Field::ArrayTask, value),
+            "HetJobId" | "PackJobId" => job.set_field(Field::HetJob, value),
             _ => {}
         }
     }
@@ -188,8 +189,8 @@ fn read_head(job: &mut Job, head: &str) -> Result<()> {
         after(after_owner, "Account=").and_then(|rest| rest.rsplit_once(" QOS=")).unwrap_or_default();
     (job.name, job.user) = (name.into(), user);
     job.account = if account == "(null)" { "" } else { account }.into();
-    job.set_field("qos", rest.split_whitespace().next().unwrap_or_default());
-    job.set_field("wckey", word(rest, "WCKey="));
+    job.set_field(Field::Qos, rest.split_whitespace().next().unwrap_or_default());
+    job.set_field(Field::Wckey, word(rest, "WCKey="));
     Ok(())
 }
 
@@ -202,19 +203,19 @@ fn read_tail(job: &mut Job, tail: &str) {
         _ => Sharing::MultiUser,
     };
     let words = [
-        ("features", "Features="),
-        ("reservation", "Reservation="),
-        ("per_job", "TresPerJob="),
-        ("per_node", "TresPerNode="),
-        ("per_node", "Gres="),
-        ("per_task", "TresPerTask="),
+        (Field::Features, "Features="),
+        (Field::Reservation, "Reservation="),
+        (Field::GresPerJob, "TresPerJob="),
+        (Field::GresPerNode, "TresPerNode="),
+        (Field::GresPerNode, "Gres="),
+        (Field::GresPerTask, "TresPerTask="),
     ];
     words.into_iter().for_each(|(name, key)| job.set_field(name, word(tail, key)));
     let phrases = [
-        ("command", "Command="),
-        ("work_dir", "WorkDir="),
-        ("comment", "Comment="),
-        ("container", "Container="),
+        (Field::Command, "Command="),
+        (Field::WorkDir, "WorkDir="),
+        (Field::Comment, "Comment="),
+        (Field::Container, "Container="),
     ];
     phrases.into_iter().for_each(|(name, key)| job.set_field(name, phrase(tail, key)));
 }
@@ -227,7 +228,7 @@ fn assemble(text: &str, span: Range<usize>, core: Core, zone: &TimeZone) -> Resu
     job.start = time(start, job.submit, zone)?;
     job.end = time(end, job.start, zone)?;
     if job.state != State::Waiting {
-        job.allocations = detail::allocations(&core.lines).with_context(|| format!("job {}", job.id))?;
+        job.allocations = node_lines::allocations(&core.lines).with_context(|| format!("job {}", job.id))?;
         job.shows_gres = core.lines.iter().any(|line| !line.gres.is_empty());
         read_tail(&mut job, &text[core.span.end..span.end]);
     }

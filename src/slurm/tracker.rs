@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::job::{Job, Rules, State};
+use super::{
+    field::Field,
+    job::{Job, State},
+    record::Rules,
+};
 use crate::run::{Ending, Fact, Outcome, RunKey};
 
 #[derive(Clone, Copy)]
@@ -83,7 +87,7 @@ impl Tracker {
 
     fn remember_dependencies(&mut self, listing: &[Job], by_id: &HashMap<u32, &Job>) {
         self.dependencies.retain(|id, _| by_id.contains_key(id));
-        for (job, dependency) in listing.iter().filter_map(|job| Some((job, job.field("dependency")?))) {
+        for (job, dependency) in listing.iter().filter_map(|job| Some((job, job.field(Field::Dependency)?))) {
             self.dependencies.entry(job.id).or_insert_with(|| dependency.replace("(unfulfilled)", ""));
         }
     }
@@ -96,7 +100,7 @@ impl Tracker {
         if let Some(dependency) =
             [Some(job.id), job.array_id].iter().flatten().find_map(|id| self.dependencies.get(id))
         {
-            job.set_field("dependency", dependency);
+            job.set_field(Field::Dependency, dependency);
         }
         let end = job.ending().or(listed.ending());
         let running = Known::Running { last_seen: now.max(job.start), asked_for_outcome: job.completing };

@@ -1,0 +1,111 @@
+//! The text of `scontrol` when it is old, damaged or forged.
+
+use std::collections::HashSet;
+
+use jiff::tz::TimeZone;
+use proptest::prelude::*;
+
+use super::read;
+use crate::{
+    slurm::{details, job::Job, record::Rules, saved::Saved, text},
+    testing::sample,
+};
+
+const RECORD: &str = "JobId=7 JobName=NAME
+   UserId=ann(1001) GroupId=lab(1) MCS_label=N/A
+   Priority=1 Nice=0 Account=bio QOS=normal
+   JobState=RUNNING Reason=None Dependency=(null)
+   Requeue=1 Restarts=0 BatchFlag=1
+   SubmitTime=90 StartTime=100 EndTime=Unknown
+   Partition=p NodeList=n01
+     Nodes=n01 CPU_IDs=0-1 Mem=1 GRES=gpu(IDX:1)
+   MinCPUsNode=1 OverSubscribe=OK
+   StdOut=/out
+
+";
+
+#[test]
+fn reads_old_releases() {
+    for (detail, tail, gpus) in [
+        ("", "Gres=gpu:2", (0, 2)),
+        (" GRES_IDX=", "Gres=(null)", (0, 0)),
+        (" GRES_IDX=gpu:k80(IDX:2-3)", "", (2, 2)),
+    ] {
+        let record = RECORD.replace(" GRES=gpu(IDX:1)", detail).replace("OverSubscribe=OK", tail);
+        let run = read(record.as_bytes())[0].run(&Rules::default()).unwrap();
+        assert_eq!((run.nodes[0].gpus.len(), run.gpus), gpus);
+    }
+}
+
+#[test]
+fn reads_a_run_across_the_autumn_clock_change() {
+    let record = RECORD.replace(
+        "SubmitTime=90 StartTime=100 EndTime=Unknown",
+        "StartTime=2025-10-26T02:50:00 EndTime=2025-10-26T02:10:00",
+    );
+    let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+    let job = Saved::parse(record.as_bytes(), &zone).unwrap().jobs.remove(0);
+    assert_eq!((job.start, job.end - job.start), (1_761_439_800, 1200));
+}
+
+#[test]
+fn a_bad_record_is_named_and_blocks_no_other() {
+    let text = [
+        RECORD,
+        &RECORD.replace("Nodes=n01", "Nodes=n[0-99999999999]"),
+        &RECORD.replace("JobId=7", "JobId=9"),
+        &RECORD[..150],
+    ]
+    .concat();
+    let saved = Saved::parse(text.as_bytes(), &TimeZone::UTC).unwrap();
+    assert_eq!(Vec::from_iter(saved.jobs.iter().map(|job| job.id)), [7, 9]);
+    assert!(saved.problems[0].starts_with("record at line 12: job 7: bad host list"), "{:?}", saved.problems);
+    assert!(saved.problems[1].starts_with("record at line 34: the record is cut short"));
+}
+
+#[test]
+fn a_whole_forged_record_changes_no_other_job() {
+    let honest = RECORD.replace("JobId=7", "JobId=8").replace("ann(1001)", "bob(1002)");
+    let forgery = honest.replace("IDX:1", "IDX:0-3");
+    let listed = HashSet::from([7, 8, 9]);
+    for forger in [
+        RECORD.replace("NAME", &format!("x\n\n{forgery}")),
+        RECORD.replace("/out", &format!("x\n\n{forgery}")),
+    ] {
+        let bystander = RECORD.replace("JobId=7", "JobId=9");
+        let sure = details::beyond_doubt(&[&*forger, &honest, &bystander].concat(), &listed);
+        assert_eq!(
+            Vec::from_iter(sure.into_values()),
+            read(bystander.as_bytes()),
+            "the others are asked for one by one"
+        );
+
+        let listing = Job { allocations: vec![], ..read(RECORD.as_bytes()).remove(0) };
+        let own = details::checked(&listing, text::readings(&forger)).unwrap();
+        assert_eq!((own.id, &*own.user, &*own.node_list, own.allocations.len()), (7, "ann", "n01", 0));
+    }
+}
+
+#[test]
+fn odd_names_keep_their_details_in_text_mode() {
+    let output = String::from_utf8(sample("slurm/24.11.5/odd-text-valid-utf8/show-job.txt")).unwrap();
+    let jobs = read(output.as_bytes());
+    let sure = details::beyond_doubt(&output, &jobs.iter().map(|job| job.id).collect());
+    assert_eq!(sure, jobs.into_iter().map(|job| (job.id, job)).collect());
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn a_name_round_trips(name in "(x| |\n|   |é|UserId=bob\\(2\\) |JobState=FAILED|\nJobId=9 JobName=|Account=z QOS=){0,8}") {
+        let expected = Job { name: name.clone(), ..read(RECORD.as_bytes()).remove(0) };
+        prop_assert_eq!(Vec::from_iter(text::readings(&RECORD.replace("NAME", &name))), [expected]);
+    }
+
+    #[test]
+    fn damage_yields_no_further_jobs(at in 0..RECORD.len(), length in 0..40usize, junk in "[\n =é(\\[9-]{0,6}") {
+        let damaged = format!("{}{junk}{}", &RECORD[..at], RECORD.get(at + length..).unwrap_or(""));
+        prop_assert!(Saved::parse(damaged.as_bytes(), &TimeZone::UTC).map_or(0, |saved| saved.jobs.len()) <= 1);
+    }
+}
