@@ -4,7 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 
-use crate::{inventory::Machine, run::Fact, time::DAY};
+use crate::{
+    inventory::Machine,
+    run::{Fact, RunKey},
+    time::DAY,
+};
 
 /// One look at the queue.
 #[derive(Default)]
@@ -17,8 +21,15 @@ pub struct Queue {
     pub heals_itself: bool,
 }
 
-/// Every failure must be an error, never an empty answer.
-pub trait Scheduler: Send {
+impl Queue {
+    /// Whether this run is, or may be, the one that the job has on its nodes.
+    pub fn has(&self, key: &RunKey) -> bool {
+        self.on_nodes.get(&key.job).is_some_and(|start| start.is_none_or(|start| start == key.start))
+    }
+}
+
+/// What a scheduler knows of runs. Every failure must be an error, never an empty answer.
+pub trait Runs {
     fn queue(&mut self) -> Result<Queue>;
 
     /// What the live tracker has found that may not be in the ledger yet.
@@ -29,7 +40,9 @@ pub trait Scheduler: Send {
 
     /// All that queue and history know of these jobs' runs from `since` on, oldest first.
     fn runs_of(&mut self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>>;
+}
 
+pub trait Scheduler: Runs + Send {
     /// Fails with the reason if there is no history to ask.
     fn check_history(&mut self) -> Result<()>;
 

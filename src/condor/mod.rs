@@ -1,13 +1,13 @@
 //! HTCondor: the plugin inside the schedd, and the process that it starts.
 
-pub mod ad;
+mod ad;
 pub mod classad;
 pub mod config_val;
 mod ffi;
 pub mod history;
 mod keeper;
 pub mod knobs;
-pub mod outcome;
+mod outcome;
 mod plugin;
 pub mod pool;
 pub mod record;

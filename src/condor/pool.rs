@@ -21,7 +21,7 @@ use crate::{
     ids::cluster_and_proc,
     inventory::Machine,
     run::Fact,
-    scheduler::{Queue, Scheduler},
+    scheduler::{Queue, Runs, Scheduler},
 };
 
 /// A job that is held or removed has its shadow until it is off the node.
@@ -95,7 +95,7 @@ impl Pool {
     }
 }
 
-impl Scheduler for Pool {
+impl Runs for Pool {
     fn queue(&mut self) -> Result<Queue> {
         let listing = self
             .tools
@@ -150,7 +150,9 @@ impl Scheduler for Pool {
         });
         Ok(history::in_order(found.into_iter().chain(others).collect()))
     }
+}
 
+impl Scheduler for Pool {
     fn check_history(&mut self) -> Result<()> {
         anyhow::ensure!(
             self.has_knob("HISTORY")? || self.has_knob("JOB_EPOCH_HISTORY")?,

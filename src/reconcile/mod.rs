@@ -5,19 +5,21 @@
 //! longer has is really over, and did not just start between two looks.
 
 mod outlook;
+mod plan;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 
 use self::outlook::Outlook;
+pub use self::plan::{Plan, Repair};
 use crate::{
     cockpit::{Api, Failure, ServerJob, Transport},
-    ledger::{self, Delivery, Ledger, Sent, Topic},
+    ledger::{Delivery, Ledger, Sent, Topic},
     run::{Ending, Fact, Node, Run, RunKey},
-    scheduler::{Queue, Scheduler, steps},
+    scheduler::{Queue, Runs, steps},
     settings::Settings,
 };
 
@@ -28,48 +30,9 @@ const HEAD_START: i64 = 5;
 /// How long an untagged start may be in the job cache of 1.5, where no listing shows it.
 const CACHE_LIFE: i64 = 900;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Repair {
-    Added,
-    Ended,
-    Inferred,
-    StartAgain,
-    StopAgain,
-    TakenOver,
-    LeftAlone,
-}
-
-impl Repair {
-    /// The name for programs, and the words for people.
-    pub fn describe(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Added => ("added", "was missing from the ledger"),
-            Self::Ended => ("ended", "ended while we were not looking"),
-            Self::Inferred => ("inferred", "is gone, and nothing tells how: closed when last seen"),
-            Self::StartAgain => ("start_again", "is not running on the server: its start is sent again"),
-            Self::StopAgain => ("stop_again", "is still running on the server: its stop is sent again"),
-            Self::TakenOver => {
-                ("taken_over", "was left open on the server, and nothing tells how it ended: closed")
-            }
-            Self::LeftAlone => ("left_alone", "is older than the scheduler's queue: left open"),
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct Plan {
-    pub repairs: Vec<(RunKey, Repair)>,
-    facts: Vec<Fact>,
-    send_again: Vec<(i64, Sent)>,
-    /// The server's ids for runs in `facts`.
-    ids: Vec<(RunKey, i64)>,
-    history_from: Option<i64>,
-    failures: Vec<String>,
-}
-
 pub struct Reconciler<'a, T> {
     pub settings: &'a Settings,
-    pub scheduler: &'a mut dyn Scheduler,
+    pub scheduler: &'a mut dyn Runs,
     pub server: Option<&'a mut Api<T>>,
     /// Closes runs that are older than the queue, too.
     pub force: bool,
@@ -98,7 +61,7 @@ impl<T: Transport> Reconciler<'_, T> {
         let open = ledger.running()?;
         let queue = self.scheduler.queue()?;
         strays.retain(|(key, _)| !queue.has(key));
-        let (gone, unknown) = queue.compare(&open, ledger)?;
+        let (gone, unknown) = compare(&queue, &open, ledger)?;
         let mut outlook = Outlook::new(self.settings, ledger);
         self.scheduler.unread()?.into_iter().try_for_each(|fact| outlook.take(fact, plan))?;
 
@@ -190,26 +153,19 @@ impl<T: Transport> Reconciler<'_, T> {
     }
 }
 
-impl Queue {
-    /// Whether this run is, or may be, the one that the job has on its nodes.
-    pub fn has(&self, key: &RunKey) -> bool {
-        self.on_nodes.get(&key.job).is_some_and(|start| start.is_none_or(|start| start == key.start))
+/// The open runs that are over, and the jobs on nodes that have no open run.
+fn compare(queue: &Queue, open: &[RunKey], ledger: &Ledger) -> Result<(Vec<RunKey>, BTreeSet<String>)> {
+    let mut gone = Vec::new();
+    if queue.heals_itself {
+        return Ok((gone, BTreeSet::new()));
     }
-
-    /// The open runs that are over, and the jobs on nodes that have no open run.
-    fn compare(&self, open: &[RunKey], ledger: &Ledger) -> Result<(Vec<RunKey>, BTreeSet<String>)> {
-        let mut gone = Vec::new();
-        if self.heals_itself {
-            return Ok((gone, BTreeSet::new()));
-        }
-        for key in open {
-            // An owner can edit the start time in the queue, so only the ledger proves a later run.
-            let is_over = !self.on_nodes.contains_key(&key.job) || ledger.has_run_after(key)?;
-            gone.extend(is_over.then(|| key.clone()));
-        }
-        let open: HashSet<&String> = open.iter().map(|key| &key.job).collect();
-        Ok((gone, self.on_nodes.keys().filter(|job| !open.contains(job)).cloned().collect()))
+    for key in open {
+        // An owner can edit the start time in the queue, so only the ledger proves a later run.
+        let is_over = !queue.on_nodes.contains_key(&key.job) || ledger.has_run_after(key)?;
+        gone.extend(is_over.then(|| key.clone()));
     }
+    let open: HashSet<&String> = open.iter().map(|key| &key.job).collect();
+    Ok((gone, queue.on_nodes.keys().filter(|job| !open.contains(job)).cloned().collect()))
 }
 
 /// The little that the ledger needs in order to stop a job that only the server knows.
@@ -227,41 +183,5 @@ fn run_of(key: RunKey, job: &ServerJob) -> Run {
             .map(|resource| Node { host: resource.hostname.clone(), ..Node::default() })
             .collect(),
         ..Run::default()
-    }
-}
-
-impl Plan {
-    /// Notes a failure to be reported afterwards. Only a damaged ledger ends the planning.
-    fn unless_failed<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
-        match result {
-            Err(error) if ledger::is_damage(&error) => Err(error),
-            result => Ok(result.map_err(|error| self.failures.push(format!("{error:#}"))).ok()),
-        }
-    }
-
-    /// For an ending that nothing proves but the run's absence from the queue.
-    fn close(&mut self, is_in_view: bool, repair: Repair, fact: Fact) {
-        self.repairs.push((fact.key().clone(), if is_in_view { repair } else { Repair::LeftAlone }));
-        self.facts.extend(is_in_view.then_some(fact));
-    }
-
-    pub fn apply(&self, ledger: &mut Ledger, settings: &Settings, now: i64) -> Result<()> {
-        for facts in self.facts.chunks(1000) {
-            ledger.record(settings, facts, now)?;
-        }
-        self.ids.iter().try_for_each(|(key, id)| ledger.mark_started_as(key, *id))?;
-        self.send_again.iter().try_for_each(|&(row, sent)| ledger.send_again(row, sent, now))?;
-        self.history_from.map_or(Ok(()), |time| ledger.note(Topic::History, time, None))
-    }
-
-    /// Fails if a part of the comparison could not be made.
-    pub fn completeness(&self) -> Result<()> {
-        self.failures.first().map_or(Ok(()), |failure| Err(anyhow!("{failure}")))?;
-        let left = self.repairs.iter().filter(|(_, repair)| *repair == Repair::LeftAlone).count();
-        ensure!(
-            left == 0,
-            "{left} running jobs are older than the scheduler's queue; if the old queue is gone for good, run: ccsync reconcile --force"
-        );
-        Ok(())
     }
 }

@@ -1,10 +1,10 @@
+use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::{
     courier::Pass,
     ids::Origin,
-    inventory::Machine,
     run::Outcome::*,
     testing::{SCHEDD, Server, model::Version, run, settings},
 };
@@ -17,7 +17,7 @@ struct Schedd {
     is_down: bool,
 }
 
-impl Scheduler for Schedd {
+impl Runs for Schedd {
     fn queue(&mut self) -> Result<Queue> {
         ensure!(!self.is_down, "down");
         let on_nodes = self.on_nodes.iter().map(|&(job, start)| (job.into(), Some(start))).collect();
@@ -34,14 +34,6 @@ impl Scheduler for Schedd {
 
     fn runs_of(&mut self, jobs: &BTreeSet<String>, _: i64) -> Result<Vec<Fact>> {
         Ok(self.history.iter().filter(|fact| jobs.contains(&fact.key().job)).cloned().collect())
-    }
-
-    fn check_history(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    fn machines(&mut self) -> Result<Vec<Machine>> {
-        Ok(Vec::new())
     }
 }
 

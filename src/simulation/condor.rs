@@ -15,10 +15,9 @@ use crate::{
         tracker::{Event, Key, Tracker},
     },
     ids::Origin,
-    inventory::Machine,
     ledger::Ledger,
     run::{Fact, Outcome},
-    scheduler::{Queue, Scheduler},
+    scheduler::{Queue, Runs},
     settings::Settings,
 };
 
@@ -301,7 +300,7 @@ impl World for Pool {
     }
 }
 
-impl Scheduler for Pool {
+impl Runs for Pool {
     fn queue(&mut self) -> Result<Queue> {
         let on_nodes = self.ads.iter().filter(|(_, ad)| ad.contains_key("ShadowBday"));
         Ok(Queue {
@@ -329,13 +328,5 @@ impl Scheduler for Pool {
             [self.facts_of(self.epochs.clone(), true), self.facts_of(running.collect(), false)].concat();
         facts.retain(|fact| jobs.contains(&fact.key().job) && fact.end().is_none_or(|end| end.time >= since));
         Ok(facts)
-    }
-
-    fn check_history(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    fn machines(&mut self) -> Result<Vec<Machine>> {
-        Ok(Vec::new())
     }
 }

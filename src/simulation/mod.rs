@@ -19,7 +19,7 @@ use crate::{
     ledger::{LONGEST_DELAY, Ledger},
     reconcile::Reconciler,
     run::Outcome,
-    scheduler::Scheduler,
+    scheduler::Runs,
     settings::Settings,
     testing::{self, model::Version},
 };
@@ -37,7 +37,7 @@ struct Truth {
 }
 
 /// A scheduler with its jobs, and our side of it up to the ledger.
-trait World: Scheduler {
+trait World: Runs {
     fn origin(&self) -> Origin;
     /// Lets one thing happen to a job. False once all jobs are over.
     fn advance(&mut self, random: &mut Rng, now: i64) -> bool;

@@ -8,10 +8,9 @@ use fastrand::Rng;
 use super::{Truth, World};
 use crate::{
     ids::Origin,
-    inventory::Machine,
     ledger::{Ledger, Topic},
     run::{Ending, Fact, Outcome, RunKey},
-    scheduler::{Queue, Scheduler},
+    scheduler::{Queue, Runs},
     settings::Settings,
     slurm::{
         job::{Job, State},
@@ -175,7 +174,7 @@ impl Source for Cluster {
     }
 }
 
-impl Scheduler for Cluster {
+impl Runs for Cluster {
     fn queue(&mut self) -> Result<Queue> {
         let on_nodes = self
             .listed()
@@ -194,13 +193,5 @@ impl Scheduler for Cluster {
 
     fn runs_of(&mut self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
         Ok(self.accounted(|job| jobs.contains(&job.id.to_string()) && job.start >= since))
-    }
-
-    fn check_history(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    fn machines(&mut self) -> Result<Vec<Machine>> {
-        Ok(Vec::new())
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     inventory::Machine,
     ledger::Ledger,
     run::Fact,
-    scheduler::{Queue, Scheduler},
+    scheduler::{Queue, Runs, Scheduler},
 };
 
 pub struct Cluster {
@@ -57,7 +57,7 @@ impl Cluster {
     }
 }
 
-impl Scheduler for Cluster {
+impl Runs for Cluster {
     fn queue(&mut self) -> Result<Queue> {
         Controller::ask(&self.tools)?;
         let on_nodes = listing::all_jobs(&self.tools)?.into_iter().filter(|job| !job.node_list.is_empty());
@@ -83,7 +83,9 @@ impl Scheduler for Cluster {
         facts.retain(|fact| fact.key().start >= since);
         Ok(facts)
     }
+}
 
+impl Scheduler for Cluster {
     fn check_history(&mut self) -> Result<()> {
         ensure!(
             Controller::ask(&self.tools)?.has_accounting,

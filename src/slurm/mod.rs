@@ -1,6 +1,6 @@
 //! Slurm: the parsers of its outputs, the tracker, and the `slurm-sync` program.
 
-pub mod accounting;
+mod accounting;
 mod adapter;
 pub mod cluster;
 pub mod config;
@@ -14,7 +14,7 @@ mod json;
 mod listing;
 mod live;
 mod node_lines;
-pub mod nodes;
+mod nodes;
 pub mod poll;
 pub mod record;
 pub mod saved;
