@@ -16,7 +16,11 @@ use crate::{
     ledger::Ledger,
     scheduler::Scheduler,
     settings::Settings,
-    slurm::{self, cluster::Cluster, controller::Controller},
+    slurm::{
+        self,
+        cluster::Cluster,
+        controller::{self, Controller},
+    },
     state,
 };
 
@@ -62,6 +66,7 @@ impl Arguments {
             Path::new(slurm::config::DEFAULT_FILE).exists().then(|| slurm::config::Config::load(None));
         let slurm_has_url =
             slurm.as_ref().is_some_and(|config| config.as_ref().map_or(true, |config| config.url.is_some()));
+        let has_slurm = || controller::client_release(&Tools::default()).is_ok();
         let state_dir = self.state_dir.as_deref();
         match (has("CCSYNC_URL"), slurm_has_url) {
             _ if knobs.is_some()
@@ -74,7 +79,9 @@ impl Arguments {
                 Exit::Usage.saying("both HTCondor and Slurm are set up here: choose one with --scheduler")
             ),
             (true, false) => Ok(Kind::Htcondor),
-            (false, false) if knobs.is_some() && (has("PLUGINS") || slurm.is_none()) => Ok(Kind::Htcondor),
+            (false, false) if knobs.is_some() && (has("PLUGINS") || slurm.is_none() || !has_slurm()) => {
+                Ok(Kind::Htcondor)
+            }
             (false, _) => Ok(Kind::Slurm),
         }
     }

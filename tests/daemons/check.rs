@@ -84,6 +84,16 @@ mistakes! {
 }
 
 #[test]
+fn nothing_set_up_yet_on_a_machine_without_slurm() {
+    rig::inside(|| {
+        sh("install -D -t /etc/ccsync /project/packaging/slurm-sync.toml; rm /usr/bin/squeue");
+        pool::start("");
+        let report = try_sh("ccsync check").1;
+        assert!(report.contains("CCSYNC_URL: not set") && !report.contains("slurm"), "{report}");
+    });
+}
+
+#[test]
 fn slurm_topology_and_service() {
     rig::inside(|| {
         let receiver = Receiver::stand_in(V15, None);

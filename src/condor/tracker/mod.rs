@@ -113,6 +113,10 @@ impl Tracker {
             Event::Destroy(Key::Cluster(cluster)) => {
                 self.settle(now);
                 self.clusters.remove(&cluster);
+                if self.clusters.is_empty() && self.jobs.is_empty() {
+                    // An empty map keeps its last node.
+                    (self.clusters, self.jobs) = Default::default();
+                }
             }
             Event::Destroy(Key::Job(id)) => {
                 self.end_stay(id, now);
