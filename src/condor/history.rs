@@ -12,7 +12,7 @@ use super::{
 use crate::run::{Ending, Fact, RunKey};
 
 /// What only a whole ad needs.
-const MORE_NAMES: [&str; 8] = [
+const MORE_NAMES: [&str; 9] = [
     "ClusterId",
     "ProcId",
     "EpochWriteDate",
@@ -21,6 +21,7 @@ const MORE_NAMES: [&str; 8] = [
     "LastJobStatus",
     "LastHoldReasonCode",
     "JobLastStartDate",
+    "NumShadowStarts",
 ];
 
 struct WholeAd {
@@ -71,10 +72,10 @@ impl WholeAd {
     }
 
     fn found(mut self, is_epoch: bool, rules: &Rules) -> Option<Found> {
-        let [cluster, proc, written, last_host, wall_time, last_status, last_hold, last_start] =
+        let [cluster, proc, written, last_host, wall_time, last_status, last_hold, last_start, shadows] =
             std::mem::take(&mut self.more);
-        let [cluster, proc, written, wall_time, last_status] =
-            [cluster, proc, written, wall_time, last_status].map(|value| value?.integer());
+        let [cluster, proc, written, wall_time, last_status, shadows] =
+            [cluster, proc, written, wall_time, last_status, shadows].map(|value| value?.integer());
         let key =
             record::key(JobId { cluster: cluster?.try_into().ok()?, proc: proc?.try_into().ok()? }, &self)?;
         let (status, since) =
@@ -92,8 +93,9 @@ impl WholeAd {
         let is_in_doubt =
             self.integer(Attr::VACATE_CODE) == Some(1008) && last_end >= self.integer(Attr::EXECUTING_SINCE);
         // Only a shadow writes an epoch. Any other ad may have had its dates from its owner.
+        // The count of starts stays 0 if the schedd restarts before the shadow has reported it.
         let is_plausible = Some(key.start) >= self.integer(Attr::SUBMITTED)
-            && (is_running || self.count(Attr::STARTS) > Some(0));
+            && (is_running || self.count(Attr::STARTS) > Some(0) || shadows > Some(0));
         let is_proven = has_run && !is_in_doubt && (is_epoch || is_plausible);
         if written.is_none() && !is_running {
             // A job that never ran has no LastRemoteHost, whatever its owner has put into RemoteHost.
@@ -216,6 +218,12 @@ mod tests {
             assert_eq!(ending(ad.clone()), Some(Some(Ending::known(time, outcome))), "{ad}");
         }
         assert_eq!(ending(json!({"JobStatus": 2, "RemoteHost": "n1"})), Some(None));
+    }
+
+    #[test]
+    fn finds_a_run_whose_count_was_lost_in_a_restart() {
+        let ad = json!({"JobStatus": 4, "EnteredCurrentStatus": 130, "ExitCode": 0, "NumJobStarts": 0, "NumShadowStarts": 2});
+        assert_eq!(ending(ad), Some(Some(Ending::known(130, Completed))));
     }
 
     #[test]

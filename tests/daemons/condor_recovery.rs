@@ -175,6 +175,22 @@ fn takes_over_fills_in_the_past_and_survives_a_lost_ledger() {
 }
 
 #[test]
+fn backfill_without_epochs_finds_a_run_that_outlived_a_schedd() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        pool::start("JOB_EPOCH_HISTORY =");
+        let job = submit("arguments = 15");
+        pool::wait_until_executing(job, 1);
+        pool::restart_schedd();
+        pool::wait_until_empty();
+        pool::configure(&format!("{}JOB_EPOCH_HISTORY =", pool::knobs(&receiver)));
+        wait_for("its history", || !sh("condor_history -af ClusterId").is_empty());
+        sh("ccsync backfill --since 1h");
+        assert_eq!(states(&receiver), json!(["completed"]));
+    });
+}
+
+#[test]
 fn root_follows_no_link_of_the_services_user() {
     rig::inside(|| {
         sh("install -d -m 700 /root/private; install -d -o bob /home/bob/state
