@@ -14,7 +14,8 @@ build:
 	$(CARGO) build --release --locked
 	rm -rf target/share
 	target/release/ccsync manuals target/share
-	install -D -m 644 -t target/share/doc/ccsync README.md LICENSE packaging/alerts.yml
+	install -D -m 644 -t target/share/doc/ccsync README.md LICENSE
+	install -D -m 644 -t target/share/doc/ccsync/packaging packaging/alerts.yml
 	install -D -m 644 -t target/share/doc/ccsync/docs docs/*.md
 
 # `make && sudo make install` must not need Rust in root's PATH.

@@ -58,6 +58,12 @@ impl GpuMap {
         gpus.get(&gpu).or_else(|| gpus.get(card)).or_else(by_uuid).map(String::as_str)
     }
 
+    /// The hosts and names of the GPUs that `other` does not have.
+    pub fn missing_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a String, &'a String)> {
+        let all = self.hosts.iter().flat_map(|(host, gpus)| gpus.keys().map(move |gpu| (host, gpu)));
+        all.filter(|(host, gpu)| other.id(host, gpu).is_none())
+    }
+
     fn add(&mut self, host: String, gpus: &Arc<HostGpus>) -> Result<(), String> {
         let known = self.hosts.entry(host.clone()).or_insert_with(|| Arc::clone(gpus));
         if !Arc::ptr_eq(known, gpus) {

@@ -46,6 +46,8 @@ pub struct Settings {
     pub node_state_interval: Duration,
     pub metrics_file: Option<PathBuf>,
     pub tools: Tools,
+    /// A checksum of the knobs or the file, which tells whether a service has others.
+    pub fingerprint: u32,
 }
 
 impl Settings {
@@ -66,6 +68,7 @@ impl Settings {
             node_state_interval: Duration::from_secs(if reports_nodes { 60 } else { 0 }),
             metrics_file: None,
             tools: Tools::default(),
+            fingerprint: 0,
         }
     }
 

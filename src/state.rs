@@ -57,6 +57,16 @@ pub fn lock(directory: &Path) -> Result<Option<File>> {
     Ok(None)
 }
 
+/// Leaves the fingerprint of the holder's settings in the lock.
+pub fn sign(mut lock: &File, fingerprint: u32) -> io::Result<()> {
+    lock.set_len(0)?;
+    io::Write::write_all(&mut lock, fingerprint.to_string().as_bytes())
+}
+
+pub fn signature(directory: &Path) -> Option<u32> {
+    crate::text::read_file(&directory.join(LOCK), 16).ok()?.parse().ok()
+}
+
 pub fn is_locked(directory: &Path) -> bool {
     File::open(directory.join(LOCK))
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))

@@ -79,6 +79,11 @@ pub fn excerpt(text: &str) -> String {
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
+/// `1 run`, `2 runs`
+pub fn counted(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// The items of a list that is separated by commas or white space.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())

@@ -83,6 +83,27 @@ fn the_try_out_prints_each_request() {
 }
 
 #[test]
+fn a_dry_run_without_a_topology_says_how_to_give_one() {
+    let (code, _, complaints) = slurm_sync(&format!("--dry-run --input {SAMPLE}"));
+    assert!(code == 0 && complaints.ends_with("takes one with --topology"), "{complaints}");
+}
+
+#[test]
+fn gpu_map_replaces_no_map_that_has_more() {
+    let site = Site::new("", "");
+    let csv = site.write("g01.csv", "0, 00000000:40:00.0\n");
+    let old = r#"{"g01": ["a"], "node01": {"CUDA0": "b"}}"#;
+    let map = site.write("map.json", old);
+    let write = |flag| site.ccsync(&format!("gpu-map {} --output {} {flag}", csv.display(), map.display()));
+    let (code, _, complaint) = write("");
+    assert!(code == 1 && complaint.contains("lacks cuda0 on node01"), "{complaint}");
+    assert_eq!(fs::read_to_string(&map).unwrap(), old);
+    assert_eq!([write("--force").0, write("").0], [0, 0]);
+    let written: Value = serde_json::from_slice(&fs::read(&map).unwrap()).unwrap();
+    assert_eq!(written, json!({"g01": {"0": "00000000:40:00.0"}}));
+}
+
+#[test]
 fn exit_codes_follow_sysexits() {
     for (arguments, code, cause) in [
         ("--frobnicate", 64, "--frobnicate"),
@@ -172,6 +193,7 @@ fn retry_sends_a_refused_run_once_its_host_is_known() {
     assert_eq!((site.sync().0, site.jobs("--undelivered", "jobId")), (0, json!([3])));
     assert!(site.ccsync("status").1.contains("no subcluster found for cluster lab and host c01"));
     assert_eq!(site.ccsync("retry").0, 1);
+    assert!(site.ccsync("retry --id 99").2.contains("no refused run has the id 99"));
     receiver.front().model().hosts.push("c01".into());
     assert_eq!(site.ccsync("retry"), (0, "1 of 1 refused runs are delivered now.".into(), String::new()));
     assert_eq!(receiver.jobs()[0]["jobState"], "failed");

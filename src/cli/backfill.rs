@@ -19,6 +19,7 @@ use crate::{
     os,
     run::Fact,
     scheduler::steps,
+    text::counted,
     time::{self, DAY},
 };
 
@@ -78,12 +79,13 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     if arguments.format.json {
         output::json(&json!({"found": found, "imported": added, "refused": refused}))?;
     } else {
-        output::print(format!(
-            "{found} runs are in the history, and {added} of them were new to the ledger."
-        ))?;
+        output::print(format!("The history has {}; new to the ledger: {added}.", counted(found, "run")))?;
     }
     if refused > 0 {
-        bail!(Exit::Unhealthy.saying(format!("the server refused {refused} runs; ccsync status says why")));
+        bail!(Exit::Unhealthy.saying(format!(
+            "the server refused {}; ccsync status says why",
+            counted(refused as usize, "run")
+        )));
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cockpit::Api,
     exit::{Exit, OrExit},
-    ledger::{Ledger, Selection, Sent},
+    ledger::{Ledger, Selection, Sent, Topic},
     os,
     reconcile::{Plan, Reconciler, Repair},
     run::RunKey,
@@ -59,30 +59,31 @@ pub fn reconcile(site: &Site, arguments: &Reconcile) -> Result<()> {
         |ledger: &Ledger| plan(site, ledger, service_runs, arguments.force).or_exit(Exit::Unavailable);
     if arguments.dry_run {
         let plan = plan_for(&Ledger::open(&site.settings.state_dir)?.map_or_else(Ledger::in_memory, Ok)?)?;
-        show(&plan.repairs, arguments.format)?;
-        return plan.completeness().or_exit(Exit::Unhealthy);
+        return show(&plan, arguments.format);
     }
     let mut outlet = Outlet::open(site)?;
     let plan = plan_for(&outlet.ledger)?;
     plan.apply(&mut outlet.ledger, &site.settings, os::now())?;
-    show(&plan.repairs, arguments.format)?;
-    plan.completeness().or_exit(Exit::Unhealthy)?;
-    outlet.ledger.note(crate::ledger::Topic::Reconciliation, os::now(), None)?;
+    show(&plan, arguments.format)?;
+    outlet.ledger.note(Topic::Reconciliation, os::now(), None)?;
     outlet.deliver()
 }
 
-fn show(repairs: &[(RunKey, Repair)], format: Format) -> Result<()> {
+/// Fails afterwards if the plan is not complete.
+fn show(plan: &Plan, format: Format) -> Result<()> {
+    let (repairs, completeness) = (&plan.repairs, plan.completeness());
     if format.json {
         let line = |(key, repair): &(RunKey, Repair)| json!({"schedulerJobId": key.job, "startTime": key.start, "repair": repair.describe().0});
-        output::json(&Vec::from_iter(repairs.iter().map(line)))
-    } else if repairs.is_empty() {
-        output::print("Nothing to repair.")
-    } else {
+        output::json(&Vec::from_iter(repairs.iter().map(line)))?;
+    } else if !repairs.is_empty() {
         let row = |(key, repair): &(RunKey, Repair)| {
             [key.job.clone(), time::local(key.start), repair.describe().1.into()]
         };
-        output::table(["JOB", "START", "THE RUN"], repairs.iter().map(row))
+        output::table(["JOB", "START", "THE RUN"], repairs.iter().map(row))?;
+    } else if completeness.is_ok() {
+        output::print("Nothing to repair.")?;
     }
+    completeness.or_exit(Exit::Unhealthy)
 }
 
 pub fn retry(site: &Site, arguments: &Retry) -> Result<()> {
@@ -90,6 +91,12 @@ pub fn retry(site: &Site, arguments: &Retry) -> Result<()> {
     let mut outlet = Outlet::open(site)?;
     let mut refused = outlet.ledger.list(Selection::Refused)?;
     refused.retain(|entry| arguments.id.as_ref().is_none_or(|id| has_id(entry, id)));
+    if let (Some(id), []) = (&arguments.id, &refused[..]) {
+        bail!(
+            Exit::Unhealthy
+                .saying(format!("no refused run has the id {id}; ccsync jobs --undelivered lists them"))
+        );
+    }
     let rows: HashSet<i64> = refused.iter().map(|entry| entry.row).collect();
     rows.iter().try_for_each(|&row| outlet.ledger.send_again(row, Sent::Stop, os::now()))?;
     outlet.deliver()?;

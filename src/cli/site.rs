@@ -40,10 +40,10 @@ pub struct Arguments {
     scheduler: Option<Kind>,
     /// The configuration of slurm-sync [default: /etc/ccsync/slurm-sync.toml]
     #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// Use this state directory instead of the configured one
     #[arg(long, global = true, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
 }
 
 #[derive(Clone)]

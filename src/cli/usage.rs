@@ -87,14 +87,10 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     } else if arguments.csv {
         output::csv(["name", "runs", "coreHours", "gpuHours"], rows)
     } else {
-        output::table(
-            [
-                if matches!(arguments.by, Group::User) { "USER" } else { "PROJECT" },
-                "RUNS",
-                "CORE-HOURS",
-                "GPU-HOURS",
-            ],
-            rows,
-        )
+        let group = if matches!(arguments.by, Group::User) { "USER" } else { "PROJECT" };
+        let named = |[name, runs, cores, gpus]: [String; 4]| {
+            [if name.is_empty() { "(none)".into() } else { name }, runs, cores, gpus]
+        };
+        output::table([group, "RUNS", "CORE-HOURS", "GPU-HOURS"], rows.map(named))
     }
 }

@@ -7,7 +7,7 @@ use crate::command::Tools;
 
 /// All knobs whose name starts with `CCSYNC_`, known to us or not, and those of HTCondor that we use.
 pub fn read(tools: &Tools) -> Result<Knobs> {
-    matching(tools, &format!("CCSYNC_.*|PLUGINS|{}", PLACES.join("|")))
+    matching(tools, &format!("CCSYNC_.*|PLUGINS|JOB_EPOCH_HISTORY|{}", PLACES.join("|")))
 }
 
 pub fn is_set(tools: &Tools, knob: &str) -> Result<bool> {

@@ -102,6 +102,8 @@ impl Reader<'_> {
         let mut settings = Settings::new(origin, local.join("lib/condor/ccsync"));
         settings.tools.directory = self.raw("BIN").map(PathBuf::from);
         settings.server = self.server();
+        let values = KNOBS.map(|knob| self.raw(knob).unwrap_or_default());
+        settings.fingerprint = crc32fast::hash(values.join("\n").as_bytes());
         for key in settings::KEYS {
             self.get(&format!("CCSYNC_{}", key.to_uppercase()), |value| settings.set(key, value, path));
         }

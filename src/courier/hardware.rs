@@ -130,11 +130,15 @@ impl Hardware {
 
     fn hwthreads(&mut self, node: &Node) -> Vec<u32> {
         let Some(cores) = &node.cores else { return Vec::new() };
-        let kind = self.topology.as_ref().context("no topology is known").and_then(|topology| {
-            topology
-                .of_host(&node.host)
-                .with_context(|| format!("{} is in no subcluster of the topology", node.host))
-        });
+        let kind = self
+            .topology
+            .as_ref()
+            .context("no topology is known; slurm-sync takes one with --topology")
+            .and_then(|topology| {
+                topology
+                    .of_host(&node.host)
+                    .with_context(|| format!("{} is in no subcluster of the topology", node.host))
+            });
         kind.and_then(|kind| kind.hwthreads(cores, node.shape)).unwrap_or_else(|cause| {
             if self.warned.insert(cause.to_string()) {
                 log::warn!("hwthreads are left out, first on {}: {cause}", node.host);

@@ -81,6 +81,11 @@ impl<T: Transport> Courier<T> {
         Self { api, hardware, tag_runs, has_own_topology, topology_fetched_at: None, looked_up: None }
     }
 
+    /// For a dry run, whose server knows nothing.
+    pub fn without_the_servers_topology(self) -> Self {
+        Self { has_own_topology: true, ..self }
+    }
+
     /// Sends a batch, for as long as `go_on` allows. A crash at any point only repeats requests.
     pub fn pass(&mut self, ledger: &mut Ledger, now: i64, go_on: impl Fn() -> bool) -> Result<Pass> {
         let due = ledger.due(now, BATCH)?;

@@ -1,8 +1,9 @@
 //! The repairs that a comparison has found, and the making of them.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 
 use crate::{
+    exit::Exit,
     ledger::{self, Ledger, Sent, Topic},
     run::{Fact, RunKey},
     settings::Settings,
@@ -73,7 +74,7 @@ impl Plan {
 
     /// Fails if a part of the comparison could not be made.
     pub fn completeness(&self) -> Result<()> {
-        self.failures.first().map_or(Ok(()), |failure| Err(anyhow!("{failure}")))?;
+        self.failures.first().map_or(Ok(()), |failure| Err(Exit::Unavailable.saying(failure)))?;
         let left = self.repairs.iter().filter(|(_, repair)| *repair == Repair::LeftAlone).count();
         ensure!(
             left == 0,

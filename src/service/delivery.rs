@@ -23,6 +23,8 @@ use crate::{
 
 /// How soon we notice what another process has put into the ledger.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// Failures in a row, which take some seconds. Fewer are not worth a question to the scheduler.
+const LONG_OUTAGE: u32 = 5;
 
 /// `None` if no server is configured.
 pub fn courier(settings: &Settings) -> Result<Option<Courier<Http>>> {
@@ -36,6 +38,7 @@ pub fn run(
     ledger: Ledger,
     bell: &Receiver<()>,
     stopping: &AtomicBool,
+    server_is_back: &AtomicBool,
 ) -> Result<()> {
     let mut ledger = ledger.without_waiting_for_the_disk()?;
     let (mut delivery, mut gpu_map) = (Reporter::new(Topic::Delivery), Reporter::new(Topic::GpuMap));
@@ -57,6 +60,7 @@ pub fn run(
                 if count > 0 || delivery.is_failing() {
                     delivery.report(&ledger, &Ok(()))?;
                 }
+                server_is_back.fetch_or(outages >= LONG_OUTAGE, Ordering::Relaxed);
                 outages = 0;
                 continue;
             }

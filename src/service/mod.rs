@@ -51,6 +51,7 @@ pub struct Service {
     pub settings: Arc<Settings>,
     pub ledger: Ledger,
     stopping: Arc<AtomicBool>,
+    server_is_back: Arc<AtomicBool>,
     helpers: Vec<(Topic, Helper)>,
     _lock: File,
 }
@@ -65,11 +66,12 @@ impl Service {
         };
         let ledger = Ledger::open_or_create(directory, os::now())?;
         // On a full disk we still poll, and keep the facts in memory.
-        let _ = ledger.forget_problems();
+        let _ = (ledger.forget_problems(), state::sign(&lock, settings.fingerprint));
         Ok(Self {
             settings: Arc::new(settings),
             ledger,
             stopping: Arc::default(),
+            server_is_back: Arc::default(),
             helpers: Vec::new(),
             _lock: lock,
         })
@@ -82,9 +84,9 @@ impl Service {
         match (&self.settings.server, courier(&self.settings)?) {
             (Some(server), Some(courier)) => {
                 log::info!("delivering to cluster {} at {}", server.cluster, server.url);
-                let stopping = Arc::clone(&self.stopping);
+                let [stopping, server_is_back] = [&self.stopping, &self.server_is_back].map(Arc::clone);
                 self.spawn(Topic::Delivery, move |ledger, bell| {
-                    delivery::run(courier, ledger, &bell, &stopping)
+                    delivery::run(courier, ledger, &bell, &stopping, &server_is_back)
                 })?;
             }
             _ => log::warn!("no server is configured, so runs are recorded but not sent"),
@@ -164,6 +166,10 @@ impl Service {
     pub fn report(&mut self, reporter: &mut Reporter, result: &Result<()>) -> Result<()> {
         if reporter.is_failing() && result.is_ok() {
             self.wake(Topic::Reconciliation);
+        }
+        if self.server_is_back.swap(false, Ordering::Relaxed) {
+            // It may have lost starts or stops, and these two need not wait out their pause.
+            [Topic::Reconciliation, Topic::NodeStates].into_iter().for_each(|topic| self.wake(topic));
         }
         reporter.report(&self.ledger, result)?;
         match self.helpers.iter().position(|(_, helper)| helper.thread.is_finished()) {

@@ -135,7 +135,9 @@ impl Config {
         } else {
             Self::parse(&content, &directory)
         };
-        config.with_context(|| path.display().to_string())
+        let mut config = config.with_context(|| path.display().to_string())?;
+        config.settings.fingerprint = crc32fast::hash(content.as_bytes());
+        Ok(config)
     }
 
     /// Relative paths start at `directory`.

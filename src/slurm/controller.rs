@@ -8,6 +8,8 @@ use crate::{command::Tools, exit::Exit, os};
 pub struct Controller {
     pub cluster: String,
     pub has_accounting: bool,
+    /// Seconds, or 0 for ever.
+    pub min_job_age: u64,
     hides_jobs: bool,
     slurm_uid: Option<u32>,
 }
@@ -24,6 +26,7 @@ impl Controller {
         Ok(Self {
             cluster: get("ClusterName").context("scontrol show config printed no ClusterName")?.into(),
             has_accounting: get("AccountingStorageType").is_some_and(|kind| kind.contains("slurmdbd")),
+            min_job_age: get("MinJobAge").and_then(|age| age.split(' ').next()?.parse().ok()).unwrap_or(0),
             hides_jobs: get("PrivateData").is_some_and(|list| list.split(',').any(|item| item == "jobs")),
             slurm_uid: get("SlurmUser").and_then(|user| user.split(['(', ')']).nth(1)?.parse().ok()),
         })

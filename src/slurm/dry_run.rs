@@ -3,19 +3,15 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use serde_json::json;
 
 use crate::cockpit::{Reply, Transport};
 
-pub struct Printer {
-    pub cluster: String,
-}
+pub struct Printer;
 
 impl Transport for Printer {
     fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply> {
         let Some(body) = body else {
-            let nothing = json!({"jobs": [], "clusters": [{"name": self.cluster, "subClusters": []}]});
-            return Ok(Reply { status: 200, body: nothing.to_string() });
+            return Ok(Reply { status: 200, body: r#"{"jobs": []}"#.into() });
         };
         let route = path.trim_start_matches("jobs/").trim_end_matches('/');
         writeln!(

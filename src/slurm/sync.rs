@@ -154,11 +154,8 @@ fn rehearse(source: &mut impl Source, config: Config, cluster: String, once: boo
     let hardware = Hardware::new(&config.settings)
         .and_then(|hardware| hardware.map_health().map(|()| hardware))
         .or_exit(Exit::Config)?;
-    let mut courier = Courier::new(
-        Api::new(Printer { cluster: cluster.clone() }, cluster),
-        hardware,
-        config.settings.tag_runs,
-    );
+    let mut courier = Courier::new(Api::new(Printer, cluster), hardware, config.settings.tag_runs)
+        .without_the_servers_topology();
     let mut ledger = Ledger::in_memory()?;
     let mut poller = Poller::new(config.rules, &ledger)?;
     loop {

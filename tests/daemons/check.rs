@@ -34,6 +34,7 @@ macro_rules! mistakes {
                 let receiver = Receiver::stand_in(V15, None);
                 pool::start(&pool::knobs(&receiver));
                 wait_for("a clean check", || try_sh("ccsync check").0 == 0);
+                assert!(!sh("ccsync check").contains("settings have changed"));
                 let make: fn(&Receiver) = $make;
                 make(&receiver);
                 names($check, $cause, $remedy);
@@ -66,7 +67,16 @@ mistakes! {
     server_down: |server| server.set_fault(Fault::Down) => "server", "no answer from", "firewall";
     wrong_path: |server| set(&format!("CCSYNC_URL = {}/cockpit", server.url)) => "server", "HTTP 404", "start page";
     address_not_allowed: |server| server.set_fault(Fault::Answers(error(401, "unknown ip"))) => "server", "unknown ip", "api-allowed-ips";
-    token_unreadable: |_| _ = sh("chmod 600 /lab/token") => "token", "Permission denied", "let condor read it";
+    token_unreadable: |_| _ = sh("chmod 600 /lab/token") => "token", "Permission denied", "chown root:condor /lab/token";
+    https_on_a_plain_port: |server| set(&format!("CCSYNC_URL = {}", server.url.replace("http", "https"))) => "server", "no answer from", "http://";
+    ledger_of_root: |_| _ = sh(&format!("chown root {}/ledger.sqlite", pool::STATE)) => "state", "ledger.sqlite belongs to root", "chown -R condor";
+    metrics_in_no_directory: |_| set("CCSYNC_METRICS_FILE = /srv/none/ccsync.prom") => "metrics", "cannot write to /srv/none", "create that directory";
+    mended_but_not_restarted: |_| {
+        sh("mv /lab/token /lab/moved");
+        pool::submit("arguments = 0");
+        wait_for("a failed delivery", || try_sh("ccsync status").1.contains("PROBLEM delivery"));
+        set("CCSYNC_APIKEY_FILE = /lab/moved");
+    } => "service", "the settings have changed", "condor_restart";
     token_expired: |_| write("/lab/token", token::with(&["api"], -90_000)) => "token", "expired 1d 1h ago", "-jwt";
     token_without_role: |_| write("/lab/token", token::with(&["user"], 9999)) => "token", "(user) lack api", "-jwt";
     token_of_another_server: |_| write("/lab/token", token::good() + "A") => "server", "signature is invalid", "this very server";
@@ -110,25 +120,53 @@ fn slurm_topology_and_service() {
         names("topology", "x 1 threads, but the scheduler has 2 x 4 x 2: n04", "slurm.conf");
         cluster::configure(&receiver, "");
         cluster::kill(sync);
-        names("service", "not running", "systemctl start");
+        names("service", "not running", "systemctl enable --now");
         assert_eq!(try_sh("ccsync status").0, 1);
     });
 }
 
 #[test]
-fn slurm_files_that_the_units_user_cannot_read() {
+fn slurm_unit_that_may_do_less_than_root() {
     rig::inside(|| {
         cluster::start("plain", "");
         let receiver = Receiver::stand_in(V15, None);
         cluster::configure(&receiver, "");
-        // No systemd runs in the rig.
-        let run_as = |user: &str| write("/usr/bin/systemctl", format!("#!/bin/sh\necho {user}\n"));
-        run_as("bob");
+        // No systemd runs in the rig. This is what it shows of the packaged unit.
+        write("/usr/bin/systemctl", "#!/bin/sh\ncat /lab/unit\n".into());
+        let unit = |change: &str| {
+            let usual = "LoadState=loaded\nResult=success\nUser=bob\nProtectSystem=strict\nStateDirectory=ccsync\nReadWritePaths=-/var/lib/node_exporter";
+            write("/lab/unit", format!("{usual}\n{change}\n"));
+        };
+        unit("");
         sh("ccsync check; chmod 600 /lab/token");
-        names("token", "Permission denied", "let bob read it");
-        sh("chmod 600 /etc/ccsync/slurm-sync.toml");
+        names("token", "Permission denied", "chown root:bob");
+        sh("chmod 644 /lab/token; chmod 600 /etc/ccsync/slurm-sync.toml");
         names("configuration", "slurm-sync.toml: Permission denied", "let bob read it");
-        run_as("nemo");
+        sh("chmod 644 /etc/ccsync/slurm-sync.toml");
+        unit("User=nemo");
         names("service", "cannot become nemo", "systemctl edit");
+        unit("Result=exit-code");
+        names("service", "has failed", "journalctl");
+        cluster::configure(&receiver, "state_dir = '/srv/state'");
+        unit("");
+        names("service", "may not write to /srv/state", "ReadWritePaths=/srv/state");
+        unit("ReadWritePaths=/srv");
+        sh("ccsync check");
+    });
+}
+
+#[test]
+fn slurm_warnings_and_a_user_who_is_not_the_services() {
+    rig::inside(|| {
+        cluster::start("plain", "MinJobAge=30");
+        let receiver = Receiver::stand_in(V15, None);
+        cluster::configure(&receiver, "");
+        sh("sed -i 's/^interval.*/interval = 20/' /etc/ccsync/slurm-sync.toml");
+        let report = sh("ccsync check");
+        for warning in ["forgets a job after 30 s", "every user may read /lab/token", "set up slurmdbd"] {
+            assert!(report.contains(warning), "{report}");
+        }
+        let (code, report, _) = try_sh("runuser -u alice -- ccsync check");
+        assert!(code == 1 && report.ends_with("-> run this as root"), "{report}");
     });
 }

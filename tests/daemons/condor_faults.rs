@@ -55,6 +55,35 @@ fn outage_crash_and_lost_answers_cost_nothing() {
 }
 
 #[test]
+fn a_job_that_the_server_lost_in_its_outage_is_sent_again_at_once() {
+    rig::inside(|| {
+        let receiver = Receiver::stand_in(V15, None);
+        pool::start(&pool::knobs(&receiver));
+        submit("arguments = 600");
+        wait_for("its start", || receiver.jobs().len() == 1);
+        let listings = || {
+            receiver
+                .front()
+                .requests
+                .iter()
+                .filter(|(_, request)| request.path.contains("state=running"))
+                .count()
+        };
+        wait_for("the reconciliations of the start-up", || listings() >= 2 && try_sh("ccsync status").0 == 0);
+
+        receiver.set_fault(Fault::Down);
+        receiver.front().model().jobs.clear();
+        let before = receiver.front().requests.len();
+        submit("arguments = 0");
+        wait_for("a long outage", || receiver.front().requests.len() > before + 5);
+        let (code, output, _) = try_sh("ccsync reconcile --dry-run");
+        assert!(code == 69 && !output.contains("Nothing to repair"), "{code} {output}");
+        receiver.set_fault(Fault::None);
+        wait_for("both jobs", || receiver.jobs().len() == 2);
+    });
+}
+
+#[test]
 fn the_schedd_never_waits_for_a_server_that_hangs() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);

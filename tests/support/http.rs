@@ -43,6 +43,10 @@ fn read_request(stream: &mut impl BufRead) -> Option<Request> {
 
 fn converse(stream: impl Read + Write, answer: impl Fn(Request) -> Option<Reply>) -> Option<()> {
     let mut stream = BufReader::new(stream);
+    // As Go's server answers a TLS handshake on a plain port.
+    if stream.fill_buf().ok()?.starts_with(b"\x16") {
+        return stream.get_mut().write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").ok();
+    }
     loop {
         let (status, body) = answer(read_request(&mut stream)?)?;
         let location = if status / 100 == 3 { format!("Location: {body}\r\n") } else { String::new() };

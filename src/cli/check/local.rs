@@ -1,17 +1,15 @@
-//! The checks on this machine.
+//! The checks of the configuration and the scheduler.
 
 use std::path::Path;
 
-use anyhow::Context;
-
 use super::Report;
 use crate::{
-    cli::site::{self, Configured, Site},
-    command::Tools,
+    cli::site::{Configured, Site},
     condor::knobs::{KNOBS, Knobs},
     inventory::Machine,
-    ledger::{Ledger, Topic},
-    os, state, text,
+    os,
+    slurm::controller::Controller,
+    text,
 };
 
 /// Returns the site with its server, if that can be had.
@@ -78,86 +76,6 @@ fn plugin(report: &mut Report, knobs: &Knobs) {
     }
 }
 
-pub fn state_directory(report: &mut Report, site: &Site) {
-    let (directory, user) = (&site.settings.state_dir, os::user_name(os::effective_uid()));
-    let existing = state::nearest_existing(directory);
-    let shown = directory.display();
-    if site.settings.origin.is_condor() && os::effective_uid() == os::ROOT {
-        return report.fail(
-            "state",
-            format!("{shown} belongs to root, and the schedd writes as condor"),
-            format!("install -d -o condor -m 700 {shown}"),
-        );
-    }
-    report.attempt("state", state::check_room(existing), "make room on that disk, or mount it for writing");
-    if !os::may_write(existing) {
-        report.fail(
-            "state",
-            format!("{user} cannot write to {}", existing.display()),
-            format!("run this as root; {shown} must belong to the service's user"),
-        );
-    }
-    report.attempt(
-        "state",
-        Ledger::open(directory),
-        "restart the service, which sets a damaged ledger aside; a newer ledger needs the newer ccsync",
-    );
-    if !report.has_failed("state") {
-        report.pass("state", format!("{shown}, as {user}"));
-    }
-}
-
-pub fn service(report: &mut Report, site: &Site) {
-    let (directory, is_plugin) = (&site.settings.state_dir, site.settings.origin.is_condor());
-    match (state::is_locked(directory), is_plugin) {
-        (true, true) => report.pass("plugin", "loaded, and its courier is running"),
-        (true, false) => report.pass("service", "slurm-sync is running"),
-        (false, true) if report.has_failed("plugin") => {}
-        (false, true) => report.fail("plugin", "the schedd has not started the courier", "condor_restart -daemon schedd, which a reconfig does not replace; then see SchedLog and CcsyncLog"),
-        // Before the first start that is as it should be.
-        (false, false) if !directory.join(state::LEDGER).exists() => report.warn("service", "slurm-sync has not run yet", "systemctl enable --now slurm-sync"),
-        (false, false) => report.fail("service", "slurm-sync is not running", "systemctl start slurm-sync; journalctl -u slurm-sync says why it ended"),
-    }
-    // The service may have other settings than those that we test, until it is restarted.
-    let Ok(Some(ledger)) = Ledger::open(directory) else { return };
-    if let Ok(Some(problem)) = ledger.problem(Topic::Delivery) {
-        report.warn(
-            "service",
-            format!("its last delivery failed: {problem}"),
-            "if the checks below pass, it recovers within seconds, or needs a restart to get new settings",
-        );
-    }
-    if let Some(counts) = ledger.counts().ok().filter(|counts| counts.refused > 0) {
-        report.warn(
-            "service",
-            format!("the server has refused {} runs", counts.refused),
-            "ccsync status says why; ccsync retry sends them again",
-        );
-    }
-}
-
-/// Until the first start, no state directory tells who the service will be, and root can read
-/// what the unit's user cannot.
-pub fn become_the_units_user(report: &mut Report, site: &Site, arguments: &site::Arguments) -> Option<()> {
-    let has_run = site.settings.state_dir.join(state::LEDGER).exists();
-    if has_run || os::effective_uid() != os::ROOT || site.settings.origin.is_condor() {
-        return Some(());
-    }
-    let tools = Tools::default();
-    // Without systemd or the unit there is nobody else to test as.
-    let user = tools.run("systemctl", &["show", "--property=User", "--value", "slurm-sync.service"]);
-    let Some(user) = user.as_deref().ok().map(str::trim).filter(|user| !user.is_empty()) else {
-        return Some(());
-    };
-    let switch = || anyhow::Ok(os::give_up_root(tools.run("id", &["-u", "--", user])?.trim().parse()?)?);
-    report.attempt(
-        "service",
-        switch().with_context(|| format!("cannot become {user}, the user of slurm-sync.service")),
-        "set User= to Slurm's SlurmUser with: systemctl edit slurm-sync",
-    )?;
-    report.attempt("configuration", Site::read(arguments), &format!("let {user} read it")).map(drop)
-}
-
 pub fn scheduler(report: &mut Report, site: &Site) -> Option<Vec<Machine>> {
     let mut scheduler = site.scheduler();
     let remedy = format!(
@@ -167,11 +85,35 @@ pub fn scheduler(report: &mut Report, site: &Site) -> Option<Vec<Machine>> {
     let queue = report.attempt("scheduler", scheduler.queue(), &remedy)?;
     let machines = report.attempt("scheduler", scheduler.machines(), &remedy)?;
     report.pass("scheduler", format!("hosts: {}, jobs on them: {}", machines.len(), queue.on_nodes.len()));
-    if let Err(cause) = scheduler.check_history() {
+    let history = scheduler.check_history();
+    let lost = "or a run that ends while the service is down for long cannot be recovered";
+    match (&site.configured, history) {
+        (Configured::Condor(..), Err(cause)) => {
+            report.warn("history", format!("{cause:#}"), format!("set both, {lost}"))
+        }
+        (Configured::Condor(_, knobs), _) if knobs.get("JOB_EPOCH_HISTORY").is_none_or(String::is_empty) => {
+            report.warn(
+                "history",
+                "it has only each job's last run, so an earlier one cannot be recovered",
+                "set JOB_EPOCH_HISTORY = $(SPOOL)/epoch_history",
+            );
+        }
+        (Configured::Slurm(_), Err(cause)) => {
+            report.warn("history", format!("{cause:#}"), format!("set up slurmdbd, {lost}"))
+        }
+        _ => {}
+    }
+    if let Configured::Slurm(config) = &site.configured
+        && let Ok(Controller { min_job_age, .. }) = Controller::ask(&site.settings.tools)
+        && (1..2 * config.interval.as_secs()).contains(&min_job_age)
+    {
         report.warn(
-            "history",
-            format!("{cause:#}"),
-            "without a history, a run that ends while the service is down for long cannot be recovered",
+            "scheduler",
+            format!(
+                "Slurm forgets a job after {min_job_age} s, so a poll every {} s can miss it",
+                config.interval.as_secs()
+            ),
+            "set interval to well below MinJobAge",
         );
     }
     Some(machines)

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Report;
 use crate::{
     cli::output::some_of, cockpit::topology::Topology, courier::Hardware, hostlist::short_name,
-    inventory::Machine, pci,
+    inventory::Machine, pci, text::counted,
 };
 
 /// The cases of each cause, by cause and remedy.
@@ -45,10 +45,14 @@ pub fn hosts(report: &mut Report, machines: &[Machine], topology: &Topology) {
                 "write them in the server's cluster.json as the scheduler and the metric collector do; see also CCSYNC_KEEP_DOMAIN",
                 format!("{host} is {near} there"),
             ),
-            None => mismatches.add("hosts are in no subcluster", "add them to nodes in the server's cluster.json, or to the hosts to ignore", host.clone()),
+            None => mismatches.add("hosts are in no subcluster", "add them to nodes in the server's cluster.json and restart it, or add them to the hosts to ignore", host.clone()),
         }
     }
-    mismatches.report(report, "hosts", format!("all {} are in a subcluster", machines.len()));
+    mismatches.report(
+        report,
+        "hosts",
+        format!("each is in a subcluster ({})", counted(machines.len(), "host")),
+    );
 }
 
 fn difference(ours: &str, theirs: &str) -> Option<&'static str> {
@@ -111,7 +115,11 @@ pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hard
             ),
         }
     }
-    mismatches.report(report, "gpus", format!("all {} ids are among the server's accelerators", ids.len()));
+    mismatches.report(
+        report,
+        "gpus",
+        format!("each id is among the server's accelerators ({})", counted(ids.len(), "GPU")),
+    );
 }
 
 /// HTCondor names no processors, so its machines have no shape.
@@ -132,7 +140,7 @@ pub fn processors(report: &mut Report, machines: &[Machine], topology: &Topology
         mismatches.report(
             report,
             "topology",
-            format!("sockets, cores and threads agree on {compared} hosts"),
+            format!("sockets, cores and threads agree on {}", counted(compared, "host")),
         );
     }
 }

@@ -4,10 +4,12 @@ mod local;
 mod matching;
 mod report;
 mod server;
+mod service;
+mod unit;
 
 use anyhow::{Result, bail};
 
-use self::report::Report;
+use self::{report::Report, unit::Unit};
 use super::{
     output::Format,
     site::{self, Site},
@@ -15,13 +17,23 @@ use super::{
 use crate::{courier::Hardware, exit::Exit, state};
 
 fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
-    let mend = "mend the configuration; docs/settings.md lists every setting";
-    let site = report.attempt("configuration", Site::read(arguments), mend)?;
+    let site = Site::read(arguments);
+    let mend = match site.as_ref().map_err(Exit::of) {
+        Err(Exit::Usage) => "ccsync check --scheduler htcondor; ccsync check --scheduler slurm",
+        _ => "mend the configuration; the manual's settings.md lists every setting",
+    };
+    let site = report.attempt("configuration", site, mend)?;
     let site = local::configuration(report, site);
-    report.attempt("state", state::become_its_user(&site.settings.state_dir), "run this as root")?;
-    local::state_directory(report, &site);
-    local::service(report, &site);
-    local::become_the_units_user(report, &site, arguments)?;
+    let settings = &site.settings;
+    report.attempt("state", state::become_its_user(&settings.state_dir), "run this as root")?;
+    service::state_directory(report, settings)?;
+    // With other settings than the usual ones, it is not the unit that we are asked about.
+    let is_of_unit =
+        !settings.origin.is_condor() && arguments.config.is_none() && arguments.state_dir.is_none();
+    is_of_unit.then(Unit::ask).flatten().map_or(Some(()), |unit| unit.examine(report, settings))?;
+    service::is_running(report, settings);
+    service::is_working(report, settings);
+    service::metrics_file(report, settings);
     let machines = local::scheduler(report, &site);
     let hardware = report.attempt(
         "topology",

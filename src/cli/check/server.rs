@@ -1,5 +1,7 @@
 //! The checks of the token and the server.
 
+use std::{fs::File, io::ErrorKind, os::unix::fs::MetadataExt};
+
 use super::Report;
 use crate::{
     cockpit::{Api, Dialect, ServerSettings, Token, topology::Topology},
@@ -11,11 +13,18 @@ const NEW_TOKEN: &str = "on the server: cc-backend -add-user bridge:api:PASSWORD
 
 fn token(report: &mut Report, token: &Token) -> Option<()> {
     let user = os::user_name(os::effective_uid());
-    report.attempt(
-        "token",
-        token.read(),
-        &format!("put the token into that file, and let {user} read it"),
-    )?;
+    if let Token::File(path) = token {
+        let remedy = format!("chown root:{user} {0} && chmod 640 {0}", path.display());
+        let is_denied = File::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+        report.attempt(
+            "token",
+            token.read(),
+            if is_denied { &remedy } else { "put the token into that file" },
+        )?;
+        if path.metadata().is_ok_and(|about| about.mode() & 0o004 != 0) {
+            report.warn("token", format!("every user may read {}", path.display()), remedy);
+        }
+    }
     let claims = report.attempt("token", token.claims(), NEW_TOKEN)?;
     let (has, roles) = (|role: &str| claims.roles.iter().any(|other| other == role), claims.roles.join(", "));
     let left = claims.exp.map(|time| (time as i64).saturating_sub(os::now()));
@@ -51,6 +60,7 @@ fn remedy_for(failure: &str) -> &'static str {
         ("certificate", "use the name in the certificate, and set the CA file to your site's CA"),
         ("PEM", "set the CA file to a file of PEM certificates"),
         ("redirects", "set the URL that the redirect leads to"),
+        ("InvalidContentType", "that port does not speak TLS: try http:// in the URL"),
         ("no answer", "check the URL, the firewall, and that cc-backend is running"),
     ];
     remedies
@@ -71,16 +81,12 @@ pub fn examine(report: &mut Report, settings: &ServerSettings) -> Option<Topolog
     let nats =
         "remove api-subjects from the server's config.json: with it, start_job and stop_job are switched off";
     if let Some(is_from_14) = report.attempt("routes", server.probe_start_route(), nats) {
-        report.pass(
-            "dialect",
-            if dialect == Dialect::From15 {
-                "1.5"
-            } else if is_from_14 {
-                "1.4"
-            } else {
-                "1.3"
-            },
-        );
+        let version = match (dialect, is_from_14) {
+            (Dialect::From15, _) => "1.5",
+            (Dialect::Before15, true) => "1.4",
+            (Dialect::Before15, false) => "1.3",
+        };
+        report.pass("dialect", format!("requests are sent as ClusterCockpit {version} takes them"));
         report.pass("routes", "jobs are taken by REST");
     }
     let names = Vec::from_iter(clusters.iter().map(|cluster| cluster.name.as_str())).join(", ");

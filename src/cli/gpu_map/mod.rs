@@ -19,7 +19,8 @@ use crate::{
     condor::{record::Rules, slots},
     exit::{Exit, OrExit},
     gpu_map::GpuMap,
-    hostlist, pci, state, text,
+    hostlist, pci, state,
+    text::{self, counted},
 };
 
 #[derive(clap::Args)]
@@ -36,6 +37,9 @@ pub struct Arguments {
     /// Write the map to this file instead of standard output
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Replace that file even if it has GPUs that the new map lacks
+    #[arg(long, requires = "output")]
+    force: bool,
     /// The map is JSON in any case
     #[arg(long)]
     json: bool,
@@ -121,7 +125,7 @@ fn from_topology(site: &Site) -> Result<Draft> {
     }
     if !draft.is_empty() {
         log::info!(
-            "assumed: the topology lists a node's GPUs in Slurm's order, which `slurmd -G` on the node shows. Nodes with another count are not placed"
+            "assumed: the topology lists a node's GPUs in Slurm's order, which `slurmd -G` on the node shows. A node with another count, or in no subcluster, is not placed"
         );
     }
     Ok(draft)
@@ -148,6 +152,19 @@ fn draft(site: &site::Arguments, arguments: &Arguments) -> Result<Draft> {
     Ok(draft)
 }
 
+/// The service reads the file at once, and a record that is sent without its GPUs stays that way.
+fn keep_what_would_be_lost(path: &Path, new: &GpuMap) -> Result<()> {
+    let old = GpuMap::read(path).unwrap_or_default();
+    let lost = Vec::from_iter(old.missing_from(new).map(|(host, gpu)| format!("{gpu} on {host}")));
+    ensure!(
+        lost.is_empty(),
+        "{} is left as it is, because the new map lacks {}; write to another file, or add --force",
+        path.display(),
+        output::some_of(&lost, 3)
+    );
+    Ok(())
+}
+
 pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
     let mut draft = draft(site, arguments)?;
     let mut unplaced = Vec::new();
@@ -160,16 +177,26 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
         bail!(Exit::Unhealthy.saying("no GPU was found, so no map is written"));
     }
     let json = serde_json::to_string_pretty(&draft)? + "\n";
-    GpuMap::parse(&json).context("the inputs contradict each other").or_exit(Exit::BadData)?;
+    let map = GpuMap::parse(&json).context("the inputs contradict each other").or_exit(Exit::BadData)?;
     match &arguments.output {
-        Some(path) => state::replace_file(path, json.as_bytes(), 0o644)
-            .with_context(|| format!("cannot write {}", path.display()))?,
+        Some(path) => {
+            if !arguments.force {
+                keep_what_would_be_lost(path, &map).or_exit(Exit::Unhealthy)?;
+            }
+            state::replace_file(path, json.as_bytes(), 0o644)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            log::info!(
+                "wrote {} to {}",
+                counted(draft.values().map(BTreeMap::len).sum(), "GPU"),
+                path.display()
+            );
+        }
         None => output::json(&draft)?,
     }
     if !unplaced.is_empty() {
         bail!(Exit::Unhealthy.saying(format!(
-            "{} GPUs could not be placed; add them to the map by hand: {}",
-            unplaced.len(),
+            "{} could not be placed; add to the map by hand: {}",
+            counted(unplaced.len(), "GPU"),
             output::some_of(&unplaced, 50)
         )));
     }
