@@ -161,6 +161,21 @@ fn https_takes_a_site_ca_and_no_wrong_certificate() {
 }
 
 #[test]
+fn a_request_larger_than_any_buffer_arrives_whole() {
+    let (ca, tls) = http::site_certificate("127.0.0.1");
+    for tls in [None, Some(tls)] {
+        let receiver = Receiver::stand_in(V15, tls);
+        let site = Site::new(&receiver.url, "ca_file = 'ca.pem'");
+        site.write("ca.pem", &ca);
+        let name = Vec::from_iter((0..200_000).map(|number| number.to_string())).join(",");
+        let sample = fs::read_to_string(SAMPLE).unwrap();
+        let input = site.write("input.txt", &sample.replace("JobName=failed", &format!("JobName={name}")));
+        site.run(env!("CARGO_BIN_EXE_slurm-sync"), &format!("--input {}", input.display()));
+        assert!(receiver.jobs()[0]["metaData"]["jobName"] == name);
+    }
+}
+
+#[test]
 fn the_token_follows_no_redirect() {
     let (receiver, elsewhere) = (Receiver::stand_in(V15, None), Receiver::stand_in(V15, None));
     for status in [301, 302, 307, 308] {

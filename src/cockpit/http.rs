@@ -13,7 +13,7 @@ use ureq::{
     tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem},
 };
 
-use super::{Reply, Token, Transport};
+use super::{Reply, Token, Transport, connection};
 use crate::text;
 
 /// Above the 20 s in which the server must write its answer.
@@ -96,12 +96,11 @@ impl Http {
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .root_certs(RootCerts::new_with_certs(&roots));
         let timeout = Some(self.settings.timeout);
-        // No limit covers the name lookup, because ureq would start a thread for it in every request.
         let config = Agent::config_builder()
             .tls_config(tls.build())
+            .timeout_resolve(timeout)
             .timeout_connect(timeout)
-            .timeout_send_request(timeout)
-            .timeout_send_body(timeout)
+            // This covers the sending too, which `connection` puts off until then.
             .timeout_recv_response(timeout)
             .timeout_recv_body(timeout)
             .http_status_as_error(false)
@@ -109,7 +108,7 @@ impl Http {
             .max_redirects(0)
             .proxy(None)
             .user_agent(concat!("ccsync/", env!("CARGO_PKG_VERSION")));
-        Ok(config.build().into())
+        Ok(connection::agent(config.build()))
     }
 
     fn exchange(&self, agent: &Agent, token: &str, path: &str, body: Option<&[u8]>) -> Result<Reply> {

@@ -2,6 +2,7 @@
 
 mod answer;
 mod api;
+mod connection;
 mod http;
 mod request;
 mod token;
