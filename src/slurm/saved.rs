@@ -66,9 +66,9 @@ impl Saved {
         if text.trim_start().starts_with('{') {
             return json::jobs(StrRead::new(&text)).map(whole);
         }
-        let records = text::records(&text, zone);
+        let mut records = text::records(&text, zone).peekable();
         ensure!(
-            !records.is_empty() || text.contains(text::EMPTY_QUEUE),
+            records.peek().is_some() || text.contains(text::EMPTY_QUEUE),
             "it is neither the output of scontrol -d show job nor Slurm's JSON"
         );
         let (mut saved, mut line, mut counted) = (whole(Vec::new()), 1, 0);

@@ -4,11 +4,11 @@
 //! record's core, from `JobState=` to `MinCPUsNode=`, which holds no free text. The head before it
 //! and the tail after it are searched for the rest.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{civil::DateTime, tz::TimeZone};
-use memchr::memmem;
+use memchr::memmem::{self, Finder};
 use nom::{
     IResult, Parser,
     bytes::complete::{tag, take_till, take_till1},
@@ -34,6 +34,15 @@ fn field(input: &str) -> IResult<&str, (&str, &str)> {
         take_till(|c: char| c.is_ascii_whitespace()),
     );
     preceded(multispace0, (key, preceded(opt(char('=')), value))).parse(input)
+}
+
+/// The offsets of a key. In a text as short as a record, setting up a cleverer search costs more.
+fn places<'a>(text: &'a str, key: &'a str) -> impl DoubleEndedIterator<Item = usize> + 'a {
+    memchr::memchr_iter(key.as_bytes()[0], text.as_bytes()).filter(move |&at| text[at..].starts_with(key))
+}
+
+fn begins_word(text: &str, at: usize) -> bool {
+    text[..at].ends_with(|c: char| c.is_ascii_whitespace())
 }
 
 struct Header<'a> {
@@ -62,9 +71,7 @@ pub fn headers(text: &str) -> impl Iterator<Item = (usize, u32)> {
         before.is_empty() || before.ends_with('\n')
     };
     let line = |at: usize| text[at..].lines().next().unwrap_or_default();
-    memmem::find_iter(text.as_bytes(), "JobId=")
-        .filter(begins_line)
-        .filter_map(move |at| Some((at, header(line(at)).ok()?.1.id)))
+    places(text, "JobId=").filter(begins_line).filter_map(move |at| Some((at, header(line(at)).ok()?.1.id)))
 }
 
 #[derive(Default)]
@@ -75,12 +82,32 @@ struct Core<'a> {
     lines: Vec<Line<'a>>,
 }
 
+/// Most jobs of a long queue wait, and of those we need so little that their fields are not even
+/// split. `rest` follows the state.
+fn waiting_core<'a>(text: &'a str, at: usize, rest: &'a str) -> Option<Core<'a>> {
+    static END: LazyLock<Finder> = LazyLock::new(|| Finder::new("MinCPUsNode="));
+    // The search ends at the next record or core, or a run of forged ones would each scan all the rest.
+    let next = places(rest, "Job").find(|&at| {
+        ["JobId=", "JobState="].iter().any(|key| rest[at..].starts_with(key)) && begins_word(rest, at)
+    });
+    let mut ends = END.find_iter(&rest.as_bytes()[..next.unwrap_or(rest.len())]);
+    let fields = &rest[..ends.find(|&at| begins_word(rest, at))?];
+    let mut job = Job { is_batch: !matches!(word(fields, "BatchFlag="), "0" | ""), ..Job::default() };
+    job.set_field(Field::Dependency, word(fields, "Dependency="));
+    let span = at..text.len() - rest.len() + fields.len();
+    Some(Core { span, job, times: [word(fields, "SubmitTime="), "", ""], lines: Vec::new() })
+}
+
 /// `None` if what stands at `at` only looks like the beginning of a core.
 fn core(text: &str, at: usize) -> Option<Core<'_>> {
     let (mut rest, (_, state)) = field(&text[at..]).ok()?;
+    let state = State::from_word(state);
+    if state == State::Waiting {
+        return waiting_core(text, at, rest);
+    }
     let mut core = Core::default();
     let job = &mut core.job;
-    job.state = State::from_word(state);
+    job.state = state;
     job.completing = job.state == State::Completing;
     let count = |value: &str| value.parse().unwrap_or(0);
     loop {
@@ -100,8 +127,8 @@ fn core(text: &str, at: usize) -> Option<Core<'_>> {
             ("NumCPUs", _) => job.cpus = count(value),
             ("NumTasks", _) => job.tasks = count(value),
             ("Dependency", _) => job.set_field(Field::Dependency, value),
-            ("AllocTRES" | "TRES", _) if job.state != State::Waiting => job.set_field(Field::Tres, value),
-            ("ReqTRES", _) if job.state != State::Waiting => job.set_field(Field::AskedTres, value),
+            ("AllocTRES" | "TRES", _) => job.set_field(Field::Tres, value),
+            ("ReqTRES", _) => job.set_field(Field::AskedTres, value),
             ("JOB_GRES", _) => job.set_field(Field::HeldGres, value),
             ("Nodes", _) => core.lines.push(Line { nodes: value, ..Line::default() }),
             ("CPU_IDs", Some(line)) => line.cpu_ids = value,
@@ -113,8 +140,9 @@ fn core(text: &str, at: usize) -> Option<Core<'_>> {
 }
 
 fn cores(text: &str) -> impl Iterator<Item = Core<'_>> {
-    let begins_word = |&at: &usize| text[..at].ends_with(|c: char| c.is_ascii_whitespace());
-    memmem::find_iter(text.as_bytes(), "JobState=").filter(begins_word).filter_map(|at| core(text, at))
+    memmem::find_iter(text.as_bytes(), "JobState=")
+        .filter(|&at| begins_word(text, at))
+        .filter_map(|at| core(text, at))
 }
 
 /// 0 for `Unknown` and its like. When the clock goes back a local time occurs twice: this is the
@@ -136,8 +164,11 @@ fn time(text: &str, not_before: i64, zone: &TimeZone) -> Result<i64> {
 
 /// The text after `key`, where that begins a word.
 fn after<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    let mut places = memmem::find_iter(text.as_bytes(), key);
-    places.find(|&at| text[..at].ends_with([' ', '\t', '\n'])).map(|at| &text[at + key.len()..])
+    places(text, key).find(|&at| begins_word(text, at)).map(|at| &text[at + key.len()..])
+}
+
+fn split_at_last<'a>(text: &'a str, key: &str) -> Option<(&'a str, &'a str)> {
+    places(text, key).next_back().map(|at| (&text[..at], &text[at + key.len()..]))
 }
 
 fn word<'a>(text: &'a str, key: &str) -> &'a str {
@@ -173,20 +204,22 @@ fn read_head(job: &mut Job, head: &str) -> Result<()> {
             _ => {}
         }
     }
+    if job.state == State::Waiting {
+        return Ok(());
+    }
     // The name comes before the real owner, so the last one is the real one.
-    let found =
-        memmem::rfind_iter(rest.as_bytes(), "UserId=").find_map(|at| Some((at, owner(&rest[at..]).ok()?)));
+    let found = places(rest, "UserId=").rev().find_map(|at| Some((at, owner(&rest[at..]).ok()?)));
     let (name_end, (after_owner, user)) = found.context("it has no UserId")?;
     let mut name = without_separator(&rest[..name_end]);
     for key in ["HetJobIdSet=", "PackJobIdSet=", "SLUID="] {
         if let Some((before, _)) =
-            name.rsplit_once(key).filter(|(before, value)| before.ends_with(' ') && !value.contains(' '))
+            split_at_last(name, key).filter(|(before, value)| before.ends_with(' ') && !value.contains(' '))
         {
             name = without_separator(before);
         }
     }
     let (account, rest) =
-        after(after_owner, "Account=").and_then(|rest| rest.rsplit_once(" QOS=")).unwrap_or_default();
+        after(after_owner, "Account=").and_then(|rest| split_at_last(rest, " QOS=")).unwrap_or_default();
     (job.name, job.user) = (name.into(), user);
     job.account = if account == "(null)" { "" } else { account }.into();
     job.set_field(Field::Qos, rest.split_whitespace().next().unwrap_or_default());
@@ -223,11 +256,11 @@ fn read_tail(job: &mut Job, tail: &str) {
 fn assemble(text: &str, span: Range<usize>, core: Core, zone: &TimeZone) -> Result<Job> {
     let Core { mut job, times: [submit, start, end], .. } = core;
     read_head(&mut job, &text[span.start..core.span.start])?;
-    ensure!(!start.is_empty(), "job {} has no StartTime", job.id);
     job.submit = time(submit, 0, zone)?;
-    job.start = time(start, job.submit, zone)?;
-    job.end = time(end, job.start, zone)?;
     if job.state != State::Waiting {
+        ensure!(!start.is_empty(), "job {} has no StartTime", job.id);
+        job.start = time(start, job.submit, zone)?;
+        job.end = time(end, job.start, zone)?;
         job.allocations = node_lines::allocations(&core.lines).with_context(|| format!("job {}", job.id))?;
         job.shows_gres = core.lines.iter().any(|line| !line.gres.is_empty());
         read_tail(&mut job, &text[core.span.end..span.end]);
@@ -248,7 +281,7 @@ pub fn count_cores(record: &str) -> usize {
 
 /// All records of a saved output, each with its offset. Nothing checks them, so a user who forges
 /// a whole record, core and all, is believed.
-pub fn records(text: &str, zone: &TimeZone) -> Vec<(usize, Result<Job>)> {
+pub fn records<'a>(text: &'a str, zone: &'a TimeZone) -> impl Iterator<Item = (usize, Result<Job>)> + 'a {
     // The tail of a batch job has free text up to its StdOut, so the next record begins after that.
     let next_header = |gap: Range<usize>, after_batch_job: bool| {
         let paths =
@@ -258,16 +291,14 @@ pub fn records(text: &str, zone: &TimeZone) -> Vec<(usize, Result<Job>)> {
     };
     let mut cores = cores(text).peekable();
     let mut start = next_header(0..cores.peek().map_or(text.len(), |core| core.span.start), false);
-    let mut records = Vec::new();
-    while let Some(core) = cores.next() {
+    std::iter::from_fn(move || {
+        let Some(core) = cores.next() else {
+            let cause = || anyhow!("the record is cut short: it has no JobState, or no MinCPUsNode after it");
+            return start.take().map(|at| (at, Err(cause())));
+        };
         let gap = core.span.end..cores.peek().map_or(text.len(), |next| next.span.start);
-        let next = next_header(gap.clone(), core.job.is_batch);
         let at = start.unwrap_or(core.span.start);
-        records.push((at, assemble(text, at..next.unwrap_or(gap.end), core, zone)));
-        start = next;
-    }
-    records.extend(start.map(|at| {
-        (at, Err(anyhow!("the record is cut short: it has no JobState, or no MinCPUsNode after it")))
-    }));
-    records
+        start = next_header(gap.clone(), core.job.is_batch);
+        Some((at, assemble(text, at..start.unwrap_or(gap.end), core, zone)))
+    })
 }

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::read;
 use crate::{
-    slurm::{details, job::Job, record::Rules, saved::Saved, text},
+    slurm::{details, field::Field, job::Job, record::Rules, saved::Saved, text},
     testing::sample,
 };
 
@@ -35,6 +35,26 @@ fn reads_old_releases() {
         let run = read(record.as_bytes())[0].run(&Rules::default()).unwrap();
         assert_eq!((run.nodes[0].gpus.len(), run.gpus), gpus);
     }
+}
+
+#[test]
+fn reads_of_a_waiting_job_what_the_tracker_needs() {
+    let waiting = RECORD.replace("RUNNING", "PENDING").replace("Dependency=(null)", "Dependency=afterok:3");
+    let expected = Job {
+        id: 7,
+        submit: 90,
+        is_batch: true,
+        fields: vec![(Field::Dependency, "afterok:3".into())],
+        ..Job::default()
+    };
+    for form in [waiting.clone(), waiting.replace("\n   ", " "), waiting.replace("\n   ", "\n")] {
+        assert_eq!(
+            read([&form, RECORD].concat().as_bytes()),
+            [expected.clone(), read(RECORD.as_bytes()).remove(0)]
+        );
+    }
+    let named_like_one = RECORD.replace("NAME", "x JobState=PENDING");
+    assert_eq!(Vec::from_iter(read(named_like_one.as_bytes()).iter().map(|job| job.start)), [100]);
 }
 
 #[test]
