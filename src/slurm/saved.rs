@@ -20,9 +20,14 @@ use super::{
 use crate::{
     command::MAX_OUTPUT,
     exit::{Exit, OrExit},
+    hostlist,
     run::{Ending, RunKey},
 };
 
+/// The bytes of text that are parsed at a time.
+const PORTION: usize = 128 << 10;
+
+#[derive(Debug, PartialEq)]
 pub struct Saved {
     pub jobs: Vec<Job>,
     /// One line for each record that cannot be read.
@@ -51,37 +56,66 @@ impl Saved {
         Ok(saved)
     }
 
+    /// An output can have hundreds of megabytes, so it is not held in memory as Slurm wrote it.
     pub fn parse(input: impl Read, zone: &TimeZone) -> Result<Self> {
         let mut input = BufReader::with_capacity(1 << 16, input.take(MAX_OUTPUT + 1));
         let whole = |jobs| Self { jobs, problems: Vec::new() };
-        // JSON can be hundreds of megabytes, so it is not held in memory.
-        if input.fill_buf()?.starts_with(b"{") {
+        let start = input.fill_buf()?;
+        if start.starts_with(b"{") {
             return json::jobs(IoRead::new(input)).map(whole);
         }
-        let mut bytes = Vec::new();
-        input.read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_OUTPUT, "it is larger than the limit of {MAX_OUTPUT} bytes");
-        ensure!(!bytes.starts_with(b"\x1f\x8b"), "it is compressed; unpack it first");
-        let text = crate::text::decode(bytes);
-        if text.trim_start().starts_with('{') {
-            return json::jobs(StrRead::new(&text)).map(whole);
-        }
-        let mut records = text::records(&text, zone).peekable();
-        ensure!(
-            records.peek().is_some() || text.contains(text::EMPTY_QUEUE),
-            "it is neither the output of scontrol -d show job nor Slurm's JSON"
-        );
-        let (mut saved, mut line, mut counted) = (whole(Vec::new()), 1, 0);
-        for (at, record) in records {
-            match record.and_then(|job| crate::hostlist::expand(&job.node_list).map(|_| job)) {
-                Ok(job) => saved.jobs.push(job),
-                Err(cause) => {
-                    (line, counted) = (line + text[counted..at].matches('\n').count(), at);
-                    saved.problems.push(format!("record at line {line}: {cause:#}"));
+        let saved = if start.starts_with(b"JobId=") && start.contains(&b'\n') && !start.contains(&b'\r') {
+            Self::parse_text(&mut input, PORTION, zone)
+        } else {
+            // An editor or a mail program has had it.
+            let mut bytes = Vec::new();
+            input.read_to_end(&mut bytes)?;
+            ensure!(!bytes.starts_with(b"\x1f\x8b"), "it is compressed; unpack it first");
+            match crate::text::decode(bytes) {
+                json if json.trim_start().starts_with('{') => json::jobs(StrRead::new(&json)).map(whole),
+                text => Self::parse_text(text.as_bytes(), PORTION, zone),
+            }
+        };
+        ensure!(input.get_ref().limit() > 0, "it is larger than the limit of {MAX_OUTPUT} bytes");
+        saved
+    }
+
+    pub(super) fn parse_text(mut input: impl BufRead, portion: usize, zone: &TimeZone) -> Result<Self> {
+        let mut saved = Self { jobs: Vec::new(), problems: Vec::new() };
+        let (mut unread, mut line) = (Vec::new(), 1);
+        loop {
+            // At least as much again, so that a huge record is not parsed over and over.
+            input.by_ref().take(portion.max(unread.len()) as u64).read_to_end(&mut unread)?;
+            input.read_until(b'\n', &mut unread)?;
+            let (text, is_all) = (crate::text::lossy(unread), input.fill_buf()?.is_empty());
+            let mut records = Vec::from_iter(text::records(&text, zone));
+            ensure!(
+                !is_all || !records.is_empty() || text.contains(text::EMPTY_QUEUE),
+                "it is neither the output of scontrol -d show job nor Slurm's JSON"
+            );
+            // The last good record may go on in the next portion, and nothing before it can.
+            let last = records.iter().rposition(|(_, record)| record.is_ok());
+            let (count, used) =
+                if is_all { (records.len(), 0) } else { last.map_or((0, 0), |last| (last, records[last].0)) };
+            let mut counted = 0;
+            let mut line_at = |at: usize| {
+                line += memchr::memchr_iter(b'\n', &text.as_bytes()[std::mem::replace(&mut counted, at)..at])
+                    .count();
+                line
+            };
+            for (at, record) in records.drain(..count) {
+                match record.and_then(|job| hostlist::expand(&job.node_list).map(|_| job)) {
+                    Ok(job) => saved.jobs.push(job),
+                    Err(cause) => saved.problems.push(format!("record at line {}: {cause:#}", line_at(at))),
                 }
             }
+            if is_all {
+                return Ok(saved);
+            }
+            line_at(used);
+            unread = text.into_bytes();
+            unread.drain(..used);
         }
-        Ok(saved)
     }
 }
 

@@ -124,6 +124,22 @@ proptest! {
     }
 
     #[test]
+    fn the_size_of_the_portions_changes_nothing(
+        cuts in prop::collection::vec((0..RECORD.len(), 0..RECORD.len(), 0..4u8), 1..8),
+        portion in 1..900usize,
+    ) {
+        let piece = |&(from, until, kind): &(usize, usize, u8)| match kind {
+            0 => RECORD[from.min(until)..until].to_owned(),
+            1 => RECORD.replace("RUNNING", "PENDING"),
+            2 => RECORD.replace("/out", &RECORD[..until]),
+            _ => RECORD.to_owned(),
+        };
+        let text = String::from_iter(cuts.iter().map(piece));
+        let parse = |portion| Saved::parse_text(text.as_bytes(), portion, &TimeZone::UTC).ok();
+        prop_assert_eq!(parse(portion), parse(usize::MAX));
+    }
+
+    #[test]
     fn damage_yields_no_further_jobs(at in 0..RECORD.len(), length in 0..40usize, junk in "[\n =é(\\[9-]{0,6}") {
         let damaged = format!("{}{junk}{}", &RECORD[..at], RECORD.get(at + length..).unwrap_or(""));
         prop_assert!(Saved::parse(damaged.as_bytes(), &TimeZone::UTC).map_or(0, |saved| saved.jobs.len()) <= 1);
