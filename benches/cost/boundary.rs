@@ -4,7 +4,7 @@ use std::{process::Command, sync::atomic::Ordering::Relaxed};
 
 use crate::{
     host::{self, Call::*, call, text},
-    measure::{ALLOCATIONS, BYTES_IN_USE, compare, cpu_seconds, median, seconds},
+    measure::{ALLOCATIONS, BYTES_IN_USE, best_of, compare, cpu_seconds, seconds},
     support::{output, rig, sh},
 };
 
@@ -86,23 +86,16 @@ pub fn main(arguments: &[String]) {
     println!("{figures:?}");
 }
 
-/// The median of each figure over five processes.
+/// From a process of its own.
 pub fn figures(kind: &str, size: impl ToString) -> Vec<f64> {
-    let once = |_| {
-        sh("rm -rf /lab/replay");
-        serde_json::from_str(&output(Command::new(std::env::current_exe().unwrap()).args([
-            "--replay",
-            kind,
-            &size.to_string(),
-        ])))
-        .unwrap()
-    };
-    let all: Vec<Vec<f64>> = (0..5).map(once).collect();
-    (0..all[0].len()).map(|index| median(all.iter().map(|figures| figures[index]))).collect()
+    sh("rm -rf /lab/replay");
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    serde_json::from_str(&output(command.args(["--replay", kind, &size.to_string()]))).unwrap()
 }
 
 pub fn run() {
-    let (tenth, whole) = (figures("queue", 110_000), figures("queue", 1_100_000));
+    let [tenth, whole] = best_of(9, [110_000, 1_100_000], |jobs| figures("queue", jobs));
+    let [small, large] = best_of(9, [10, 100_000], |procs| figures("cluster", procs));
     compare(
         "replay of 1,000,000 queued and 100,000 running jobs, time",
         whole[0],
@@ -115,11 +108,5 @@ pub fn run() {
         "allocations for 3,300,000 ignored attributes: {}; bytes still held after all jobs have left: {}",
         whole[2], whole[3]
     );
-    compare(
-        "one attribute on a cluster of 100,000 procs",
-        figures("cluster", 100_000)[0],
-        figures("cluster", 10)[0],
-        "us",
-        "1x",
-    );
+    compare("one attribute on a cluster of 100,000 procs", large[0], small[0], "us", "1x");
 }

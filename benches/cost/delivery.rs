@@ -91,9 +91,10 @@ pub fn drain() {
         let (url, _arrivals) = fast_server();
         [RUNS as f64 / time, RUNS as f64 / bare_loop(&url, &requests), memory]
     };
-    let rounds = Vec::from_iter((0..3).map(round));
+    let rounds = Vec::from_iter((0..5).map(round));
     let [ours, bare, memory] = [0, 1, 2].map(|index| median(rounds.iter().map(|round| round[index])));
     compare("draining 100,000 runs", ours, bare, "runs/s", "at least 0.8x");
+    println!("  each round: {:.2?}", Vec::from_iter(rounds.iter().map(|round| round[0] / round[1])));
     println!("the courier's peak memory: {memory:.1} MB (target: under 30 MB)");
 }
 
@@ -138,8 +139,7 @@ pub fn large_ledger() {
         let (url, arrivals) = fast_server();
         let delay = median(delays(&mut Host::start("/lab/state", &url), &arrivals, 100));
         (
-            measure::cost(21, "ccsync status --prometheus --scheduler slurm --state-dir /lab/state", || ())
-                .seconds
+            measure::cost(21, "ccsync status --prometheus --scheduler slurm --state-dir /lab/state").seconds
                 * 1e3,
             delay,
         )

@@ -5,6 +5,7 @@
 mod boundary;
 mod delivery;
 mod host;
+mod instructions;
 mod measure;
 mod schedd;
 mod slurm;
@@ -16,7 +17,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 9] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("latency", delivery::latency),
@@ -24,6 +25,7 @@ const PARTS: [(&str, fn()); 8] = [
     ("ledger", delivery::large_ledger),
     ("poll", slurm::idle_poll),
     ("schedd", schedd::run),
+    ("instructions", instructions::run),
     ("server", delivery::real_server),
 ];
 

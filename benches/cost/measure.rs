@@ -40,6 +40,17 @@ pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     values[((values.len() - 1) as f64 * share).round() as usize]
 }
 
+/// The least of each figure for each side. The sides take turns, so that a slow minute hits both.
+pub fn best_of<T: Copy>(
+    rounds: usize,
+    sides: [T; 2],
+    mut figures: impl FnMut(T) -> Vec<f64>,
+) -> [Vec<f64>; 2] {
+    let all = Vec::from_iter((0..rounds).map(|_| sides.map(&mut figures)));
+    let least = |side: usize, index: usize| quantile(all.iter().map(|round| round[side][index]), 0.0);
+    [0, 1].map(|side| Vec::from_iter((0..all[0][side].len()).map(|index| least(side, index))))
+}
+
 pub fn seconds(work: impl FnOnce()) -> f64 {
     let began = Instant::now();
     work();
@@ -81,10 +92,9 @@ pub struct Cost {
 }
 
 /// The median of several runs of a command, whose words are separated by spaces.
-pub fn cost(runs: usize, command: &str, mut prepare: impl FnMut()) -> Cost {
+pub fn cost(runs: usize, command: &str) -> Cost {
     let words = Vec::from_iter(command.split(' '));
     let once = |_| {
-        prepare();
         let began = Instant::now();
         let pid = Command::new(words[0])
             .args(&words[1..])

@@ -11,27 +11,29 @@ use crate::{
     },
 };
 
+/// HTCondor's defaults. The rig's short intervals would pad the baseline with scans of the queue.
+pub const USUAL_PACE: &str = "SCHEDD_INTERVAL = 300\nSCHEDD_MIN_INTERVAL = 5\nPERIODIC_EXPR_INTERVAL = 60
+                              NEGOTIATOR_INTERVAL = 60\nUPDATE_INTERVAL = 300\n";
+
 struct Figures {
     megabytes: f64,
     cpu: f64,
 }
 
 fn restart_empty(knobs: &str) -> u32 {
-    pool::configure(knobs);
+    pool::configure(&format!("{USUAL_PACE}{knobs}"));
     sh("rm -rf /var/spool/condor/job_queue.log* /var/spool/condor/history /var/lib/condor/ccsync");
     pool::crash_schedd();
     pool::schedd()
 }
 
-fn work(knobs: &str) -> Figures {
-    let schedd = restart_empty(knobs);
-    let before = cpu_seconds(schedd);
-    (0..50).for_each(|_| {
-        _ = pool::submit(
-            "arguments = $(Process); requirements = false; accounting_group = physics; queue 1000",
-        )
-    });
-    let megabytes = megabytes(schedd, "VmRSS");
+pub fn queue_50_000_jobs() {
+    for _ in 0..50 {
+        pool::submit("arguments = $(Process); requirements = false; accounting_group = physics; queue 1000");
+    }
+}
+
+pub fn run_2_000_jobs() {
     pool::submit(
         "executable = /bin/true; should_transfer_files = no; accounting_group = physics; priority = 9; queue 2000",
     );
@@ -39,7 +41,15 @@ fn work(knobs: &str) -> Figures {
     while try_sh("grep -c '^\\*\\*\\*' /var/spool/condor/history").1 != "2000" {
         pause(0.5);
     }
-    Figures { megabytes, cpu: cpu_seconds(schedd) - before }
+}
+
+fn work(knobs: &str) -> Figures {
+    let schedd = restart_empty(knobs);
+    let before = cpu_seconds(schedd);
+    queue_50_000_jobs();
+    run_2_000_jobs();
+    // Only by now has the schedd surely sorted all queued jobs for the negotiator, which takes memory.
+    Figures { megabytes: megabytes(schedd, "VmRSS"), cpu: cpu_seconds(schedd) - before }
 }
 
 /// The slowest of many calls, while jobs start and end.
@@ -61,7 +71,7 @@ pub fn run() {
             token::good()
         )
     });
-    pool::start("");
+    pool::start(USUAL_PACE);
     let rounds = std::env::var("TEST_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
     let pairs = Vec::from_iter((0..rounds).map(|_| [work(""), work(&ours)]));
     let of = |side: usize| Figures {
@@ -71,11 +81,13 @@ pub fn run() {
     let (without, with) = (of(0), of(1));
     assert!(receiver.posted("stop_job/").len() >= 2000, "the plugin was at work");
     compare("memory with 50,000 queued jobs", with.megabytes, without.megabytes, "MB", "at most 1.05x");
-    compare("CPU for those and 2,000 short jobs", with.cpu, without.cpu, "s", "at most 1.02x");
-    println!(
-        "  each round, without and with: {:.1?}",
-        Vec::from_iter(pairs.iter().map(|pair| (pair[0].cpu, pair[1].cpu)))
-    );
+    compare("CPU for those and 2,000 short jobs", with.cpu, without.cpu, "s", "see instructions");
+    for [without, with] in &pairs {
+        println!(
+            "  {:.1} MB, {:.1} s without; {:.1} MB, {:.1} s with",
+            without.megabytes, without.cpu, with.megabytes, with.cpu
+        );
+    }
     let alone = boundary::figures("log", "/var/spool/condor/job_queue.log");
     println!(
         "  the same {} callbacks made to the plugin alone: {:.3} s, {:.2}% of the schedd's CPU",

@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    measure::{compare, cost, cpu_seconds_with_children},
+    measure::{best_of, compare, cost, cpu_seconds_with_children},
     support::{cluster, model::Version, pause, receiver::Receiver, sh, token, wait_for},
 };
 
@@ -49,40 +49,46 @@ pub fn first_poll() {
     sh("sync");
     for form in ["json", "txt"] {
         let poll = |jobs| {
-            cost(3, &format!("slurm-sync --input /lab/{jobs}.{form} --state-dir /lab/state"), || {
-                _ = sh("rm -rf /lab/state")
-            })
+            sh("rm -rf /lab/state");
+            let cost = cost(1, &format!("slurm-sync --input /lab/{jobs}.{form} --state-dir /lab/state"));
+            vec![cost.seconds, cost.megabytes]
         };
-        let (tenth, whole) = (poll(2000), poll(20_000));
+        let [tenth, whole] = best_of(7, [2000, 20_000], poll);
         assert!(
             sh("ccsync status --prometheus --state-dir /lab/state")
                 .contains("running_runs{scheduler=\"slurm\"} 20000")
         );
         compare(
             &format!("first poll of 20,000 running jobs from {form}"),
-            whole.seconds,
-            tenth.seconds,
+            whole[0],
+            tenth[0],
             "s",
             "at most 11x",
         );
-        println!("  peak memory: {:.0} MB (target: under 150 MB)", whole.megabytes);
+        println!("  peak memory: {:.0} MB (target: under 150 MB)", whole[1]);
     }
     sh("rm /lab/*.json /lab/*.txt");
 }
 
-/// The CPU of a service and its commands for each five seconds, once it has settled.
-fn cpu_per_interval(command: &mut Command) -> f64 {
-    // A minute, so that all that is done once a minute is in it.
-    const POLLS: f64 = 12.0;
+/// The CPU for each five seconds: of a service and its commands once it has settled, and of one
+/// `scontrol -d show job` in each of the same intervals.
+fn cpu_per_interval(command: &mut Command) -> (f64, f64) {
+    // Whole minutes, because some things are done once a minute.
+    const POLLS: u32 = 24;
     let mut service =
         command.stdout(Stdio::null()).stderr(File::create("/lab/log/service.log").unwrap()).spawn().unwrap();
     pause(17.5);
     let before = cpu_seconds_with_children(service.id());
-    pause(5.0 * POLLS);
+    let baseline = |_| {
+        let cost = cost(1, "scontrol -d show job");
+        pause((5.0 - cost.seconds).max(0.0));
+        cost.cpu
+    };
+    let baseline: f64 = (0..POLLS).map(baseline).sum();
     assert!(service.try_wait().unwrap().is_none(), "{}", crate::support::rig::read("/lab/log/service.log"));
     let used = cpu_seconds_with_children(service.id()) - before;
     cluster::kill(service);
-    used / POLLS
+    (used / f64::from(POLLS), baseline / f64::from(POLLS))
 }
 
 pub fn idle_poll() {
@@ -95,22 +101,22 @@ pub fn idle_poll() {
     wait_for("200 running jobs", || sh("squeue -h -t running").lines().count() == 200);
     sh("seq 10000 | xargs -P3 -I{} sbatch -Q --hold job.sh 0");
 
-    let full = cost(7, "scontrol -d show job", || ());
     fs::write("/lab/token", token::good()).unwrap();
     fs::write(
         "/lab/ours.toml",
         format!("url = '{}'\ntoken_file = 'token'\nnode_state_interval = 0", receiver.url),
     )
     .unwrap();
-    let ours = cpu_per_interval(Command::new("slurm-sync").args(["--config", "/lab/ours.toml"]));
+    let (ours, full) = cpu_per_interval(Command::new("slurm-sync").args(["--config", "/lab/ours.toml"]));
     assert_eq!(receiver.jobs().len(), 200);
-    compare("a poll with no change, CPU with children", ours, full.cpu, "s", "at most 0.25x");
+    compare("a poll with no change, CPU with children", ours, full, "s", "at most 0.25x");
     sh("scontrol -d show job >/lab/jobs.txt");
-    let parse = cost(7, "slurm-sync --dry-run --input /lab/jobs.txt", || ());
+    let commands = ["slurm-sync --dry-run --input /lab/jobs.txt", "scontrol -d show job"];
+    let [parse, print] = best_of(15, commands, |command| vec![cost(1, command).seconds]);
     compare(
-        "parsing its output, and printing the 200 requests",
-        parse.seconds,
-        full.seconds,
+        "reading and parsing its output, and printing 200 requests",
+        parse[0],
+        print[0],
         "s",
         "at most 0.1x",
     );
@@ -128,7 +134,8 @@ pub fn idle_poll() {
             ),
         )
         .unwrap();
-        let theirs = cpu_per_interval(Command::new(program).args(["-daemon", "-config", "/lab/theirs.json"]));
-        compare("the other program, for each five seconds", theirs, full.cpu, "s", "none");
+        let (theirs, full) =
+            cpu_per_interval(Command::new(program).args(["-daemon", "-config", "/lab/theirs.json"]));
+        compare("the other program, for each five seconds", theirs, full, "s", "none");
     }
 }
