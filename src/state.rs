@@ -18,6 +18,8 @@ pub const SPOOL: &str = "spool";
 pub const DAMAGED_LINES: &str = "spool.damaged";
 pub const LAST_GPU_MAP: &str = "gpu-map.last-good.json";
 const LOCK: &str = "lock";
+/// What the service must be able to write. SQLite makes two more files beside the ledger.
+pub const FILES: [&str; 6] = [LEDGER, "ledger.sqlite-wal", "ledger.sqlite-shm", SPOOL, DAMAGED_LINES, LOCK];
 
 pub fn create_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -49,7 +51,11 @@ pub fn lock(directory: &Path) -> Result<Option<File>> {
     // `is_locked` holds the lock for an instant.
     for _ in 0..5 {
         match file.try_lock() {
-            Ok(()) => return Ok(Some(file)),
+            Ok(()) => {
+                // The signature is that of the holder before.
+                let _ = file.set_len(0);
+                return Ok(Some(file));
+            }
             Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(20)),
             Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
         }
@@ -59,7 +65,6 @@ pub fn lock(directory: &Path) -> Result<Option<File>> {
 
 /// Leaves the fingerprint of the holder's settings in the lock.
 pub fn sign(mut lock: &File, fingerprint: u32) -> io::Result<()> {
-    lock.set_len(0)?;
     io::Write::write_all(&mut lock, fingerprint.to_string().as_bytes())
 }
 

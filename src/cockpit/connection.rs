@@ -17,7 +17,7 @@ use ureq::{
     },
 };
 
-/// How soon we follow the name to another address, while the old one still answers.
+/// How long new connections go to the same addresses. After a failure there is a new agent anyway.
 const ADDRESS_LIFE: Duration = Duration::from_secs(60);
 
 /// An agent for one host.

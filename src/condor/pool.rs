@@ -66,10 +66,6 @@ impl Pool {
             .with_context(|| format!("cannot read the output of {tool}"))
     }
 
-    fn has_knob(&self, knob: &str) -> Result<bool> {
-        config_val::is_set(&self.tools, knob)
-    }
-
     /// Reads both histories backwards until `since`. `constraint` gets the attribute with an ad's time.
     fn history(&self, since: i64, constraint: impl Fn(&str) -> String) -> Result<Vec<Found>> {
         let mut found = Vec::new();
@@ -84,7 +80,7 @@ impl Pool {
             ("JOB_EPOCH_HISTORY", &["-epochs"], "EpochWriteDate", of_epochs),
         ];
         for (knob, option, time, too_old) in histories {
-            if self.has_knob(knob)? {
+            if config_val::is_set(&self.tools, knob)? {
                 found.extend(self.ads(
                     "condor_history",
                     &[option, &["-since", &too_old, "-constraint", &constraint(time)]].concat(),
@@ -155,7 +151,8 @@ impl Runs for Pool {
 impl Scheduler for Pool {
     fn check_history(&mut self) -> Result<()> {
         anyhow::ensure!(
-            self.has_knob("HISTORY")? || self.has_knob("JOB_EPOCH_HISTORY")?,
+            config_val::is_set(&self.tools, "HISTORY")?
+                || config_val::is_set(&self.tools, "JOB_EPOCH_HISTORY")?,
             "neither HISTORY nor JOB_EPOCH_HISTORY is set"
         );
         Ok(())

@@ -7,6 +7,7 @@ use crate::{
     ledger::{self, Ledger, Sent, Topic},
     run::{Fact, RunKey},
     settings::Settings,
+    text::counted,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +79,8 @@ impl Plan {
         let left = self.repairs.iter().filter(|(_, repair)| *repair == Repair::LeftAlone).count();
         ensure!(
             left == 0,
-            "{left} running jobs are older than the scheduler's queue; if the old queue is gone for good, run: ccsync reconcile --force"
+            "the scheduler's queue is younger than {}; if the old queue is gone for good, run: ccsync reconcile --force",
+            counted(left, "running job")
         );
         Ok(())
     }

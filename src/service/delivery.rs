@@ -42,7 +42,7 @@ pub fn run(
 ) -> Result<()> {
     let mut ledger = ledger.without_waiting_for_the_disk()?;
     let (mut delivery, mut gpu_map) = (Reporter::new(Topic::Delivery), Reporter::new(Topic::GpuMap));
-    let mut outages = 0;
+    let (mut outages, mut was_long) = (0, false);
     while !stopping.load(Ordering::Relaxed) {
         // A slow server must not keep the ledger from showing progress.
         let began = Instant::now();
@@ -60,7 +60,7 @@ pub fn run(
                 if count > 0 || delivery.is_failing() {
                     delivery.report(&ledger, &Ok(()))?;
                 }
-                server_is_back.fetch_or(outages >= LONG_OUTAGE, Ordering::Relaxed);
+                server_is_back.fetch_or(std::mem::take(&mut was_long), Ordering::Relaxed);
                 outages = 0;
                 continue;
             }
@@ -75,6 +75,7 @@ pub fn run(
         delivery.report(&ledger, &Err(failure))?;
         thread::sleep(backoff(outages));
         outages += 1;
+        was_long |= outages >= LONG_OUTAGE;
     }
     Ok(())
 }

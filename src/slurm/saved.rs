@@ -143,8 +143,8 @@ impl Source for Saved {
     fn confirm_gone(&mut self, runs: &[RunKey]) -> Result<()> {
         ensure!(
             self.problems.is_empty(),
-            "{} running jobs stay open, because records could not be read",
-            runs.len()
+            "records could not be read, which leaves {} open",
+            crate::text::counted(runs.len(), "running job")
         );
         Ok(())
     }

@@ -32,7 +32,8 @@ macro_rules! mistakes {
         fn $name() {
             rig::inside(|| {
                 let receiver = Receiver::stand_in(V15, None);
-                pool::start(&pool::knobs(&receiver));
+                // Without the periodic work, whose failures would be further findings.
+                pool::start(&format!("{}CCSYNC_RECONCILE_INTERVAL = 0\nCCSYNC_NODE_STATE_INTERVAL = 0", pool::knobs(&receiver)));
                 wait_for("a clean check", || try_sh("ccsync check").0 == 0);
                 assert!(!sh("ccsync check").contains("settings have changed"));
                 let make: fn(&Receiver) = $make;
@@ -151,7 +152,8 @@ fn slurm_unit_that_may_do_less_than_root() {
         unit("");
         names("service", "may not write to /srv/state", "ReadWritePaths=/srv/state");
         unit("ReadWritePaths=/srv");
-        sh("ccsync check");
+        names("service", "bob cannot write to /srv/state", "install -d -o bob");
+        sh("install -d -o bob -m 700 /srv/state; mkdir -m 700 /srv/state/lost+found; ccsync check");
     });
 }
 

@@ -58,7 +58,7 @@ fn outage_crash_and_lost_answers_cost_nothing() {
 fn a_job_that_the_server_lost_in_its_outage_is_sent_again_at_once() {
     rig::inside(|| {
         let receiver = Receiver::stand_in(V15, None);
-        pool::start(&pool::knobs(&receiver));
+        pool::start(&format!("{}CCSYNC_NODE_STATE_INTERVAL = 0", pool::knobs(&receiver)));
         submit("arguments = 600");
         wait_for("its start", || receiver.jobs().len() == 1);
         let listings = || {
@@ -75,7 +75,7 @@ fn a_job_that_the_server_lost_in_its_outage_is_sent_again_at_once() {
         receiver.front().model().jobs.clear();
         let before = receiver.front().requests.len();
         submit("arguments = 0");
-        wait_for("a long outage", || receiver.front().requests.len() > before + 5);
+        wait_for("a long outage", || receiver.front().requests.len() > before + 6);
         let (code, output, _) = try_sh("ccsync reconcile --dry-run");
         assert!(code == 69 && !output.contains("Nothing to repair"), "{code} {output}");
         receiver.set_fault(Fault::None);

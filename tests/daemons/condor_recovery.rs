@@ -179,33 +179,15 @@ fn backfill_without_epochs_finds_a_run_that_outlived_a_schedd() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
         pool::start("JOB_EPOCH_HISTORY =");
-        let job = submit("arguments = 15");
+        let job = pool::submit_until_gate("");
         pool::wait_until_executing(job, 1);
         pool::restart_schedd();
+        wait_for("the reconnection", || rig::read("/lab/log/ShadowLog").contains("Reconnect SUCCESS"));
+        pool::open_gate();
         pool::wait_until_empty();
         pool::configure(&format!("{}JOB_EPOCH_HISTORY =", pool::knobs(&receiver)));
         wait_for("its history", || !sh("condor_history -af ClusterId").is_empty());
         sh("ccsync backfill --since 1h");
         assert_eq!(states(&receiver), json!(["completed"]));
-    });
-}
-
-#[test]
-fn root_follows_no_link_of_the_services_user() {
-    rig::inside(|| {
-        sh("install -d -m 700 /root/private; install -d -o bob /home/bob/state
-            runuser -u bob -- ln -s /root/private /home/bob/link
-            runuser -u bob -- ln -s /root/private/file /home/bob/state/ledger.sqlite");
-        for directory in ["link", "link/deeper", "state"] {
-            let (code, _, complaint) = try_sh(&format!(
-                "slurm-sync --input /project/examples/scontrol.txt --state-dir /home/bob/{directory}"
-            ));
-            assert!(code == 74 && complaint.contains("/home/bob"), "{complaint}");
-            assert_eq!(sh("ls /root/private"), "");
-        }
-        sh(
-            "slurm-sync --input /project/examples/scontrol.txt --state-dir /home/bob/own; ccsync jobs --state-dir /home/bob/own",
-        );
-        assert_eq!(sh("find /home/bob/own -perm /077 -o ! -user bob"), "");
     });
 }

@@ -41,7 +41,7 @@ fn every_ending(version: Version) {
     runs.extend([state("preempted"), state("cancelled")]);
     let suspended = submit("arguments = 300");
     runs.push(state("cancelled"));
-    let late = submit("arguments = 300; allowed_job_duration = 3");
+    let late = submit("arguments = 300; allowed_execute_duration = 3");
     runs.push(json!({"jobState": "timeout", "walltime": 3}));
     submit("arguments = never; max_retries = 2");
     runs.extend(vec![state("failed"); 3]);
@@ -126,15 +126,11 @@ fn instant_and_parallel_jobs_in_1_4() {
 fn a_job_on_a_reused_claim_has_the_whole_slot() {
     rig::inside(|| {
         let receiver = start(Version::V15, "START = true");
-        sh(
-            "echo -e '#!/bin/sh\\nuntil [ -e /lab/open ]; do sleep 0.1; done' >/lab/gate.sh; chmod 755 /lab/gate.sh",
-        );
         // It leaves no CPU for the others, which so have to take over its claim.
-        let first =
-            submit("executable = /lab/gate.sh; request_cpus = 16; request_gpus = 1; batch_name = sleep");
+        let first = pool::submit_until_gate("request_cpus = 16; request_gpus = 1");
         wait_until_executing(first, 1);
         submit("arguments = 0; queue 2");
-        sh("touch /lab/open");
+        pool::open_gate();
         pool::wait_until_empty();
         pool::assert_records(&receiver, &vec![json!({"numHwthreads": 16, "numAcc": 1}); 3]);
     });

@@ -1,5 +1,6 @@
 //! Tests against real HTCondor and Slurm daemons. Each has a private machine; see `support::rig`.
 
+mod as_root;
 mod check;
 mod condor_faults;
 mod condor_recovery;

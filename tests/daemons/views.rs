@@ -55,11 +55,10 @@ fn of_a_pool() {
         assert_eq!(gpu_states("node01"), gpus);
         let room = json!({"name": "main", "nodes": 1, "cpus": {"free": 10, "total": 16}, "gpus": {"free": 2, "total": 4}, "memoryMb": {"free": 32256, "total": 32768}});
         assert_eq!(json_of("ccsync nodes --json")["partitions"], json!([room]));
-        let status = json_of("ccsync status --json");
-        assert_eq!(
-            ["alive", "running", "problems"].map(|key| status[key].clone()),
-            [json!(true), json!(2), json!([])]
-        );
+        wait_for("a healthy status", || {
+            let status: Value = serde_json::from_str(&try_sh("ccsync status --json").1).unwrap();
+            json!([status["alive"], status["running"], status["problems"]]) == json!([true, 2, []])
+        });
         wait_for("the metrics", || {
             rig::read("/lab/ccsync.prom").contains("\nccsync_running_runs{scheduler=\"htcondor\"} 2\n")
         });

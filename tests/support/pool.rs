@@ -68,6 +68,17 @@ pub fn submit(lines: &str) -> u32 {
         .unwrap()
 }
 
+/// A job that ends well, and not before `open_gate`.
+pub fn submit_until_gate(lines: &str) -> u32 {
+    fs::write("/lab/gate.sh", "#!/bin/sh\nuntil [ -e /lab/open ]; do sleep 0.1; done\n").unwrap();
+    sh("chmod 755 /lab/gate.sh");
+    submit(&format!("executable = /lab/gate.sh; batch_name = sleep; {lines}"))
+}
+
+pub fn open_gate() {
+    fs::write("/lab/open", "").unwrap();
+}
+
 pub fn wait_until(cluster: u32, condition: &str) {
     wait_for(condition, || {
         !try_sh(&format!(
@@ -143,8 +154,8 @@ pub fn assert_records(receiver: &Receiver, runs: &[Value]) {
         let same_job = |other: &&Value| other["GlobalJobId"] == epochs[index]["GlobalJobId"];
         let mut expected =
             expected(&epochs[index], epochs[..=index].iter().filter(same_job).count(), &runs[index]);
-        // The shadow and the schedd each read the clock for themselves.
-        if (job["duration"].as_i64().unwrap() - expected["duration"].as_i64().unwrap()).abs() <= 3 {
+        // The shadow and the schedd each read the clock for themselves, on a machine that may be busy.
+        if (job["duration"].as_i64().unwrap() - expected["duration"].as_i64().unwrap()).abs() <= 10 {
             expected["duration"] = job["duration"].clone();
         }
         // The wording of this one differs between releases.

@@ -29,7 +29,7 @@ pub fn state_directory(report: &mut Report, settings: &Settings) -> Option<()> {
         return Some(());
     }
     report.attempt("state", state::check_room(existing), "make room on that disk, or mount it for writing");
-    let files = fs::read_dir(directory).into_iter().flatten().flatten().map(|file| file.path());
+    let files = state::FILES.map(|name| directory.join(name)).into_iter();
     let owner = |path: &Path| fs::metadata(path).map_or(uid, |about| about.uid());
     if let Some(file) = files.chain([existing.into()]).find(|file| !os::may_write(file) && owner(file) != uid)
     {

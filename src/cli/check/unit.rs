@@ -25,14 +25,18 @@ impl Unit {
         self.0.get(property).map_or("", String::as_str)
     }
 
-    fn may_write(&self, path: &Path) -> bool {
-        let granted = self
-            .get("ReadWritePaths")
+    /// systemd creates these, and gives them to the unit's user.
+    fn is_its_own(&self, path: &Path) -> bool {
+        self.get("StateDirectory")
             .split_whitespace()
-            .map(|path| path.trim_start_matches(['-', '+']).into());
-        let own = self.get("StateDirectory").split_whitespace().map(|name| Path::new("/var/lib").join(name));
+            .any(|name| path.starts_with(Path::new("/var/lib").join(name)))
+    }
+
+    fn may_write(&self, path: &Path) -> bool {
+        let mut granted = self.get("ReadWritePaths").split_whitespace();
         self.get("ProtectSystem") != "strict"
-            || granted.chain(own).any(|directory| path.starts_with(directory))
+            || self.is_its_own(path)
+            || granted.any(|directory| path.starts_with(directory.trim_start_matches(['-', '+'])))
     }
 
     /// Root is the unit's user afterwards: before the first start, no state directory tells who that is.
@@ -68,6 +72,14 @@ impl Unit {
                 switch().with_context(|| format!("cannot become {user}, the user of its unit")),
                 &format!("{EDIT}, and set User= to Slurm's SlurmUser"),
             )?;
+        }
+        let directory = &settings.state_dir;
+        if !self.is_its_own(directory) && !os::may_write(state::nearest_existing(directory)) {
+            report.fail(
+                "service",
+                format!("{user} cannot write to {}", directory.display()),
+                format!("install -d -o {user} -m 700 {}", directory.display()),
+            );
         }
         if Path::new(DEFAULT_FILE).exists() {
             let opened = File::open(DEFAULT_FILE).with_context(|| format!("cannot read {DEFAULT_FILE}"));
