@@ -102,7 +102,7 @@ pub fn run() {
     }
     receiver.set_fault(Fault::Hangs);
     let baseline = slowest_query("");
-    compare("slowest condor_q while the server hangs", slowest_query(&ours), baseline, "s", "1x");
+    compare("slowest condor_q while the server hangs", slowest_query(&ours), baseline, "s", "none");
     other.iter().for_each(|other| {
         compare(
             "the same with the other plugin, cut off at 20 s",
