@@ -132,8 +132,8 @@ fn slurm_unit_that_may_do_less_than_root() {
         cluster::start("plain", "");
         let receiver = Receiver::stand_in(V15, None);
         cluster::configure(&receiver, "");
-        // No systemd runs in the rig. This is what it shows of the packaged unit.
-        write("/usr/bin/systemctl", "#!/bin/sh\ncat /lab/unit\n".into());
+        // No systemd runs in the rig. This is what it shows root of the packaged unit.
+        write("/usr/bin/systemctl", "#!/bin/sh\n[ $(id -u) = 0 ] && cat /lab/unit\n".into());
         let unit = |change: &str| {
             let usual = "LoadState=loaded\nResult=success\nUser=bob\nProtectSystem=strict\nStateDirectory=ccsync\nReadWritePaths=-/var/lib/node_exporter";
             write("/lab/unit", format!("{usual}\n{change}\n"));
@@ -154,6 +154,8 @@ fn slurm_unit_that_may_do_less_than_root() {
         unit("ReadWritePaths=/srv");
         names("service", "bob cannot write to /srv/state", "install -d -o bob");
         sh("install -d -o bob -m 700 /srv/state; mkdir -m 700 /srv/state/lost+found; ccsync check");
+        sh("chmod 600 /etc/ccsync/slurm-sync.toml");
+        names("configuration", "slurm-sync.toml: Permission denied", "let bob read it");
     });
 }
 

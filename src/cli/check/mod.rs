@@ -25,12 +25,14 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
     let site = report.attempt("configuration", site, mend)?;
     let site = local::configuration(report, site);
     let settings = &site.settings;
-    report.attempt("state", state::become_its_user(&settings.state_dir), "run this as root")?;
-    service::state_directory(report, settings)?;
     // With other settings than the usual ones, it is not the unit that we are asked about.
     let is_of_unit =
         !settings.origin.is_condor() && arguments.config.is_none() && arguments.state_dir.is_none();
-    is_of_unit.then(Unit::ask).flatten().map_or(Some(()), |unit| unit.examine(report, settings))?;
+    // Without D-Bus, systemd answers only root.
+    let unit = is_of_unit.then(Unit::ask).flatten();
+    report.attempt("state", state::become_its_user(&settings.state_dir), "run this as root")?;
+    service::state_directory(report, settings)?;
+    unit.map_or(Some(()), |unit| unit.examine(report, settings))?;
     service::is_running(report, settings);
     service::is_working(report, settings);
     service::metrics_file(report, settings);
