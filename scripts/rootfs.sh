@@ -20,8 +20,8 @@ mmdebstrap --variant=apt --include="$packages" "${options[@]}" \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/condor/*' \
     "$suite" "$directory.new"
 
-# slurmdbd 24.11 does not start with the MariaDB client library of Debian 13, but with that of 12.
-if [[ $suite == trixie ]]; then
+# slurmdbd does not start with the client library of MariaDB 11.8.9, but with that of Debian 12.
+if [[ $suite != bookworm ]]; then
     mmdebstrap --variant=extract --include=libmariadb3 "${options[@]}" bookworm "$directory.new/opt/bookworm"
     mkdir "$directory.new/opt/mariadb-client"
     cp -a "$directory.new"/opt/bookworm/usr/lib/*/libmariadb.so.3* "$directory.new/opt/mariadb-client"

@@ -14,7 +14,10 @@ use crate::support::{
 /// Each run as id, state, start and length, first from accounting and then from the server.
 fn both_views(receiver: &Receiver) -> [Vec<String>; 2] {
     let rows = sh("SLURM_TIME_FORMAT=%s sacct -aXDnP -S now-1hour -o JobIDRaw,State,Start,ElapsedRaw");
-    let state = |row: &str| row.to_lowercase().replace("requeued", "preempted").replace(" by 0", "");
+    let state = |row: &str| {
+        let row = row.to_lowercase().replace(" by 0", "");
+        row.replace("requeued", "preempted").replace("node_fail", receiver.node_fail())
+    };
     let line = |job: &Value| {
         format!(
             "{}|{}|{}|{}",
@@ -66,7 +69,9 @@ fn accounting_fills_gaps_and_tells_true_endings() {
         let planned = json_list(&sh("ccsync reconcile --dry-run --json"));
         assert_eq!(planned.iter().filter(|repair| repair["repair"] == "ended").count(), 2, "{planned:?}");
         let sync = cluster::start_sync();
-        wait_for("the gap to be filled", || receiver.jobs().iter().any(|job| job["jobState"] == "failed"));
+        wait_for("the gap to be filled", || {
+            receiver.jobs().iter().any(|job| job["metaData"]["schedulerJobId"] == "4")
+        });
 
         for _ in 0..2 {
             sh("ccsync backfill --since 1h");
@@ -77,7 +82,7 @@ fn accounting_fills_gaps_and_tells_true_endings() {
         let jobs = receiver.jobs();
         assert_eq!(
             Vec::from_iter(jobs.iter().map(|job| &job["jobState"])),
-            ["cancelled", "completed", "node_fail", "cancelled", "failed"]
+            ["cancelled", "completed", receiver.node_fail(), "cancelled", "failed"]
         );
         let imported = ["user", "project", "partition", "numAcc", "numHwthreads", "numNodes", "walltime"]
             .map(|key| &jobs[1][key]);

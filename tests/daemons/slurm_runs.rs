@@ -62,7 +62,7 @@ fn every_kind_of_run(details: &str) {
     );
     let stranded = add(
         submit("-w n03 --no-requeue", "600"),
-        json!({"jobState": "node_fail", "resources": [node("n03", 0..1, &[])]}),
+        json!({"jobState": receiver.node_fail(), "resources": [node("n03", 0..1, &[])]}),
     );
     let pair = add(submit("-w n04 : -p gpu -w g04 --time=30", "600"), on(node("n04", 0..1, &[])));
     // Older releases give the second part a script of their own.

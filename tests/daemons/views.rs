@@ -2,9 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{
-    cluster, json_list, model::Version::V15, pool, receiver::Receiver, rig, sh, try_sh, wait_for,
-};
+use crate::support::{cluster, json_list, pool, receiver::Receiver, rig, sh, try_sh, wait_for};
 
 const MAP: &str = include_str!("../../examples/gpu-map.json");
 
@@ -33,7 +31,7 @@ fn gpu_states(host: &str) -> Vec<String> {
 #[test]
 fn of_a_pool() {
     rig::inside(|| {
-        let receiver = Receiver::start(V15);
+        let receiver = Receiver::start_1_5();
         pool::start(&format!(
             "{}CCSYNC_NODE_STATE_INTERVAL = 1\nCCSYNC_METRICS_FILE = /lab/ccsync.prom",
             pool::knobs(&receiver)
@@ -72,7 +70,7 @@ fn of_a_pool() {
 #[test]
 fn of_a_slurm_cluster() {
     rig::inside(|| {
-        let receiver = Receiver::start(V15);
+        let receiver = Receiver::start_1_5();
         cluster::start("plain", "");
         cluster::configure(&receiver, "node_state_interval = 1\nignore_hosts = 's01'");
         let (code, map, notes) = try_sh("ccsync gpu-map");

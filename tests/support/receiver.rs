@@ -72,6 +72,12 @@ impl Receiver {
         Self::real().unwrap_or_else(|| Self::stand_in(version, None))
     }
 
+    /// For a route that only 1.5 has, an older real server is of no use.
+    pub fn start_1_5() -> Self {
+        let real = Self::real().filter(|real| real.version == Version::V15);
+        real.unwrap_or_else(|| Self::stand_in(Version::V15, None))
+    }
+
     pub fn real() -> Option<Self> {
         Backend::from_environment().map(|backend| Self::serve(backend.version, Behind::Real(backend), None))
     }
@@ -109,6 +115,11 @@ impl Receiver {
 
     pub fn front(&self) -> MutexGuard<'_, Front> {
         self.front.lock().unwrap()
+    }
+
+    /// The state that this server has for a run whose node failed.
+    pub fn node_fail(&self) -> &'static str {
+        if self.version == Version::V15 { "node_fail" } else { "failed" }
     }
 
     pub fn set_fault(&self, fault: Fault) {
