@@ -174,7 +174,7 @@ fn compare(scheduler: &str, logged: Vec<Logged>, receiver: &Receiver) -> usize {
         let job = recorded.iter().position(is_it).map(|position| recorded.remove(position));
         let inferred = job.as_ref().is_some_and(|job| ledger.iter().any(|run| run["jobId"] == job["jobId"]));
         let kind = match (job.as_ref().map(|job| job["jobState"].as_str().unwrap()), run.state.as_deref()) {
-            (None, None) => "missing here and in the scheduler's own history, after its crash".into(),
+            (None, None) => "missing, and the crashed scheduler has no end for it".into(),
             (None, Some(_)) => (lost += 1, "lost".into()).1,
             (Some(ours), theirs) if inferred => {
                 format!("inferred as {ours}, logged as {}", theirs.unwrap_or("nothing"))
