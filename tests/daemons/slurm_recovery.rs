@@ -63,14 +63,17 @@ fn accounting_fills_gaps_and_tells_true_endings() {
 
         // While we are away for longer than MinJobAge, both end, and another comes and goes.
         sh(&format!("scancel {inherited} {requeued}"));
-        submit("-w n03", "never");
+        let missed = submit("-w n03", "never").to_string();
         forgotten();
         pause(6.0);
         let planned = json_list(&sh("ccsync reconcile --dry-run --json"));
         assert_eq!(planned.iter().filter(|repair| repair["repair"] == "ended").count(), 2, "{planned:?}");
         let sync = cluster::start_sync();
         wait_for("the gap to be filled", || {
-            receiver.jobs().iter().any(|job| job["metaData"]["schedulerJobId"] == "4")
+            receiver
+                .jobs()
+                .iter()
+                .any(|job| job["metaData"]["schedulerJobId"] == missed && job["jobState"] == "failed")
         });
 
         for _ in 0..2 {
