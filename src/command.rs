@@ -19,12 +19,20 @@ use crate::text::{cut, lossy};
 pub const MAX_OUTPUT: u64 = 2 << 30;
 
 /// What tells the commands where their scheduler is. `SQUEUE_USERS` and its like would hide jobs.
-const PASSED_ON: [&str; 6] =
-    ["PATH", "LD_LIBRARY_PATH", "CONDOR_CONFIG", "SLURM_CONF", "SLURM_CONF_SERVER", "TZ"];
+const PASSED_ON: [&str; 6] = [
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "CONDOR_CONFIG",
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "TZ",
+];
 
 /// The part of our environment that a child gets.
 pub fn environment() -> impl Iterator<Item = (&'static str, OsString)> {
-    PASSED_ON.into_iter().filter_map(|name| Some((name, env::var_os(name)?)))
+    PASSED_ON
+        .into_iter()
+        .filter_map(|name| Some((name, env::var_os(name)?)))
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +44,10 @@ pub struct Tools {
 
 impl Default for Tools {
     fn default() -> Self {
-        Self { directory: None, timeout: Duration::from_secs(120) }
+        Self {
+            directory: None,
+            timeout: Duration::from_secs(120),
+        }
     }
 }
 
@@ -86,7 +97,10 @@ fn collect(child: &mut Child, timeout: Duration, limit: u64) -> Result<String> {
     let output = read_in_background(child.stdout.take().context("no output")?, limit + 1);
     let complaints = read_in_background(child.stderr.take().context("no output")?, 16 << 20);
     let output = output.recv_timeout(timeout).ok().with_context(too_late)?;
-    ensure!(output.len() as u64 <= limit, "it printed more than the limit of {limit} bytes");
+    ensure!(
+        output.len() as u64 <= limit,
+        "it printed more than the limit of {limit} bytes"
+    );
     let status = loop {
         match child.try_wait()? {
             Some(status) => break status,
@@ -95,7 +109,11 @@ fn collect(child: &mut Child, timeout: Duration, limit: u64) -> Result<String> {
         }
     };
     if !status.success() {
-        let complaints = lossy(complaints.recv_timeout(Duration::from_secs(1)).unwrap_or_default());
+        let complaints = lossy(
+            complaints
+                .recv_timeout(Duration::from_secs(1))
+                .unwrap_or_default(),
+        );
         let words: Vec<&str> = cut(&complaints, 400).split_whitespace().collect();
         bail!("{} ({status})", words.join(" "));
     }
@@ -123,14 +141,21 @@ mod tests {
             failure(&Tools::default(), "echo no way >&2; exit 3"),
             "sh failed: no way (exit status: 3)"
         );
-        let hasty = Tools { timeout: Duration::from_millis(50), directory: None };
+        let hasty = Tools {
+            timeout: Duration::from_millis(50),
+            directory: None,
+        };
         assert!(failure(&hasty, "exec sleep 60").contains("did not finish"));
         assert!(failure(&hasty, "exec sleep 60 >&-").contains("did not finish"));
     }
 
     #[test]
     fn refuses_endless_output() {
-        let mut child = Command::new("yes").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = Command::new("yes")
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let error = collect(&mut child, Duration::from_secs(60), 1000).unwrap_err();
         child.wait().unwrap();
         assert!(error.to_string().contains("limit of 1000 bytes"));

@@ -30,12 +30,18 @@ impl std::error::Error for Coded {}
 
 impl Exit {
     pub fn of(error: &anyhow::Error) -> Self {
-        error.downcast_ref::<Coded>().map_or(Self::Io, |coded| coded.0)
+        error
+            .downcast_ref::<Coded>()
+            .map_or(Self::Io, |coded| coded.0)
     }
 
     pub fn because(self, error: impl Into<anyhow::Error>) -> anyhow::Error {
         let error = error.into();
-        if error.is::<Coded>() { error } else { Coded(self, error).into() }
+        if error.is::<Coded>() {
+            error
+        } else {
+            Coded(self, error).into()
+        }
     }
 
     pub fn saying(self, message: impl fmt::Display) -> anyhow::Error {
@@ -54,16 +60,27 @@ impl<T, E: Into<anyhow::Error>> OrExit<T> for Result<T, E> {
 }
 
 /// Parses the command line, runs `main` and reports how it went.
-pub fn run<Arguments: clap::Parser>(main: impl FnOnce(Arguments) -> anyhow::Result<()>) -> ExitCode {
+pub fn run<Arguments: clap::Parser>(
+    main: impl FnOnce(Arguments) -> anyhow::Result<()>,
+) -> ExitCode {
     let result = match Arguments::try_parse() {
         Ok(arguments) => main(arguments),
         Err(help) => {
             let _ = help.print();
-            return ExitCode::from(if help.use_stderr() { Exit::Usage as u8 } else { 0 });
+            return ExitCode::from(if help.use_stderr() {
+                Exit::Usage as u8
+            } else {
+                0
+            });
         }
     };
-    let Err(error) = result else { return ExitCode::SUCCESS };
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
         return ExitCode::SUCCESS;
     }
     log::error!("{error:#}");

@@ -23,8 +23,9 @@ pub fn gres(text: &str) {
 }
 
 pub fn records(text: &str) {
-    for job in
-        Saved::parse(text.as_bytes(), &jiff::tz::TimeZone::UTC).into_iter().flat_map(|saved| saved.jobs)
+    for job in Saved::parse(text.as_bytes(), &jiff::tz::TimeZone::UTC)
+        .into_iter()
+        .flat_map(|saved| saved.jobs)
     {
         assert!(job.run(&Rules::default()).map_or(0, |run| run.nodes.len()) as u64 <= MAX_HOSTS);
     }

@@ -42,30 +42,55 @@ impl GpuMap {
         let host = host.to_lowercase();
         let short = short_name(&host);
         let by_short_name = || self.by_short_name.get(&host)?.as_ref();
-        self.hosts.get(&host).or_else(|| self.hosts.get(short)).or_else(by_short_name).map(Arc::as_ref)
+        self.hosts
+            .get(&host)
+            .or_else(|| self.hosts.get(short))
+            .or_else(by_short_name)
+            .map(Arc::as_ref)
     }
 
     pub fn id(&self, host: &str, gpu: &str) -> Option<&str> {
         let gpus = self.of_host(host)?;
         let gpu = gpu.to_lowercase();
         // An old MIG name starts with the UUID of its card.
-        let card = gpu.strip_prefix("mig-").and_then(|rest| rest.split('/').next()).unwrap_or(&gpu);
+        let card = gpu
+            .strip_prefix("mig-")
+            .and_then(|rest| rest.split('/').next())
+            .unwrap_or(&gpu);
         let by_uuid = || {
-            let short = card.get(..SHORT_UUID).filter(|_| card.starts_with("gpu-"))?;
-            let written_in_full = || gpus.iter().find(|(name, _)| card == short && name.starts_with(short));
-            gpus.get(short).or_else(|| written_in_full().map(|(_, id)| id))
+            let short = card
+                .get(..SHORT_UUID)
+                .filter(|_| card.starts_with("gpu-"))?;
+            let written_in_full = || {
+                gpus.iter()
+                    .find(|(name, _)| card == short && name.starts_with(short))
+            };
+            gpus.get(short)
+                .or_else(|| written_in_full().map(|(_, id)| id))
         };
-        gpus.get(&gpu).or_else(|| gpus.get(card)).or_else(by_uuid).map(String::as_str)
+        gpus.get(&gpu)
+            .or_else(|| gpus.get(card))
+            .or_else(by_uuid)
+            .map(String::as_str)
     }
 
     /// The hosts and names of the GPUs that `other` does not have.
-    pub fn missing_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a String, &'a String)> {
-        let all = self.hosts.iter().flat_map(|(host, gpus)| gpus.keys().map(move |gpu| (host, gpu)));
+    pub fn missing_from<'a>(
+        &'a self,
+        other: &'a Self,
+    ) -> impl Iterator<Item = (&'a String, &'a String)> {
+        let all = self
+            .hosts
+            .iter()
+            .flat_map(|(host, gpus)| gpus.keys().map(move |gpu| (host, gpu)));
         all.filter(|(host, gpu)| other.id(host, gpu).is_none())
     }
 
     fn add(&mut self, host: String, gpus: &Arc<HostGpus>) -> Result<(), String> {
-        let known = self.hosts.entry(host.clone()).or_insert_with(|| Arc::clone(gpus));
+        let known = self
+            .hosts
+            .entry(host.clone())
+            .or_insert_with(|| Arc::clone(gpus));
         if !Arc::ptr_eq(known, gpus) {
             for (name, id) in gpus.iter() {
                 insert(Arc::make_mut(known), name, id.clone())
@@ -104,14 +129,26 @@ impl<'de> Visitor<'de> for HostsVisitor {
         while let Some(hosts) = entries.next_key::<String>()? {
             let hosts = hostlist::expand(&hosts.to_lowercase()).map_err(de::Error::custom)?;
             let gpus = Arc::new(entries.next_value_seed(GpusVisitor)?);
-            hosts.into_iter().try_for_each(|host| map.add(host, &gpus)).map_err(de::Error::custom)?;
+            hosts
+                .into_iter()
+                .try_for_each(|host| map.add(host, &gpus))
+                .map_err(de::Error::custom)?;
             if map.hosts.len() as u64 > hostlist::MAX_HOSTS {
-                return Err(de::Error::custom(format!("more than {} hosts", hostlist::MAX_HOSTS)));
+                return Err(de::Error::custom(format!(
+                    "more than {} hosts",
+                    hostlist::MAX_HOSTS
+                )));
             }
         }
-        for (host, gpus) in map.hosts.iter().filter(|(host, _)| short_name(host) != *host) {
+        for (host, gpus) in map
+            .hosts
+            .iter()
+            .filter(|(host, _)| short_name(host) != *host)
+        {
             let entry = map.by_short_name.entry(short_name(host).to_owned());
-            entry.and_modify(|known| *known = None).or_insert_with(|| Some(Arc::clone(gpus)));
+            entry
+                .and_modify(|known| *known = None)
+                .or_insert_with(|| Some(Arc::clone(gpus)));
         }
         Ok(map)
     }
@@ -210,9 +247,18 @@ mod tests {
         )
         .unwrap();
         assert_eq!(map.id("gpu02.example.org", "0"), Some("a"));
-        assert_eq!((map.id("gpu01", "1"), map.id("gpu01", "2")), (None, Some("7")));
-        assert_eq!((map.id("one", "0"), map.id("one.elsewhere", "0")), (Some("b"), None));
-        assert_eq!((map.id("two.y", "0"), map.id("two", "0")), (Some("d"), None));
+        assert_eq!(
+            (map.id("gpu01", "1"), map.id("gpu01", "2")),
+            (None, Some("7"))
+        );
+        assert_eq!(
+            (map.id("one", "0"), map.id("one.elsewhere", "0")),
+            (Some("b"), None)
+        );
+        assert_eq!(
+            (map.id("two.y", "0"), map.id("two", "0")),
+            (Some("d"), None)
+        );
     }
 
     #[test]
@@ -220,7 +266,10 @@ mod tests {
         for (text, message) in [
             ("{\"a\":\n \"0\"}", "a list by index at line 2"),
             ("{\"a\": [\"x\"],\n\"a[\": []}", "bad host list"),
-            ("{\"a[1-2]\": [\"x\"],\n\"a2\": [\"y\"]}", "on a2, GPU \"0\" is both \"x\" and \"y\" at line 2"),
+            (
+                "{\"a[1-2]\": [\"x\"],\n\"a2\": [\"y\"]}",
+                "on a2, GPU \"0\" is both \"x\" and \"y\" at line 2",
+            ),
             ("{\"a\": [true]}", "expected a GPU id"),
             ("{} {}", "trailing characters"),
             (" ", "EOF"),

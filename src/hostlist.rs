@@ -36,10 +36,13 @@ fn is_separator(c: char) -> bool {
 }
 
 fn range(input: &str) -> IResult<&str, Range> {
-    map_res((digit1, opt(preceded(char('-'), digit1))), |(low, high): (&str, Option<&str>)| {
-        let (width, high) = (low.len(), high.unwrap_or(low).parse()?);
-        low.parse().map(|low| Range { low, high, width })
-    })
+    map_res(
+        (digit1, opt(preceded(char('-'), digit1))),
+        |(low, high): (&str, Option<&str>)| {
+            let (width, high) = (low.len(), high.unwrap_or(low).parse()?);
+            low.parse().map(|low| Range { low, high, width })
+        },
+    )
     .parse(input)
 }
 
@@ -59,7 +62,10 @@ fn size(parts: &[Part]) -> Result<u64> {
                 let (mut choices, mut widest) = (0, 0);
                 for &Range { low, high, width } in ranges {
                     ensure!(low <= high, "the range {low}-{high} runs backwards");
-                    ensure!(high - low < MAX_RANGE, "the range {low}-{high} has more than {MAX_RANGE} hosts");
+                    ensure!(
+                        high - low < MAX_RANGE,
+                        "the range {low}-{high} has more than {MAX_RANGE} hosts"
+                    );
                     choices += high - low + 1;
                     widest = widest.max(width).max(high.max(1).ilog10() as usize + 1);
                 }
@@ -68,12 +74,17 @@ fn size(parts: &[Part]) -> Result<u64> {
             }
         }
     }
-    ensure!(longest <= MAX_NAME, "a name is longer than {MAX_NAME} bytes");
+    ensure!(
+        longest <= MAX_NAME,
+        "a name is longer than {MAX_NAME} bytes"
+    );
     Ok(hosts)
 }
 
 fn append_hosts(parts: &[Part], hosts: &mut Vec<String>) {
-    let last_group = parts.iter().rposition(|part| matches!(part, Part::Ranges(_)));
+    let last_group = parts
+        .iter()
+        .rposition(|part| matches!(part, Part::Ranges(_)));
     let mut names = vec![String::new()];
     for (position, part) in parts.iter().enumerate() {
         let ranges = match part {
@@ -85,13 +96,21 @@ fn append_hosts(parts: &[Part], hosts: &mut Vec<String>) {
         };
         let numbers: Vec<String> = ranges
             .iter()
-            .flat_map(|&Range { low, high, width }| (low..=high).map(move |n| format!("{n:0width$}")))
+            .flat_map(|&Range { low, high, width }| {
+                (low..=high).map(move |n| format!("{n:0width$}"))
+            })
             .collect();
         // Slurm varies the last group fastest, and the others from the left.
         names = if Some(position) == last_group {
-            names.iter().flat_map(|name| numbers.iter().map(move |n| format!("{name}{n}"))).collect()
+            names
+                .iter()
+                .flat_map(|name| numbers.iter().map(move |n| format!("{name}{n}")))
+                .collect()
         } else {
-            numbers.iter().flat_map(|n| names.iter().map(move |name| format!("{name}{n}"))).collect()
+            numbers
+                .iter()
+                .flat_map(|n| names.iter().map(move |name| format!("{name}{n}")))
+                .collect()
         };
     }
     hosts.append(&mut names);
@@ -110,7 +129,9 @@ fn expand_or_explain(text: &str) -> Result<Vec<String>> {
     }
     ensure!(total <= MAX_HOSTS, "it has more than {MAX_HOSTS} hosts");
     let mut hosts = Vec::with_capacity(total as usize);
-    patterns.iter().for_each(|parts| append_hosts(parts, &mut hosts));
+    patterns
+        .iter()
+        .for_each(|parts| append_hosts(parts, &mut hosts));
     Ok(hosts)
 }
 
@@ -172,7 +193,10 @@ mod tests {
     fn refuses_what_is_too_large() {
         for (text, cause) in [
             ("n[0-99999999999]", "more than 65536"),
-            ("a[1-9999]b[1-9999]c[1-9999]d[1-9999]e[1-9999]f[1-9999]", "more than 262144"),
+            (
+                "a[1-9999]b[1-9999]c[1-9999]d[1-9999]e[1-9999]f[1-9999]",
+                "more than 262144",
+            ),
             (&format!("{}[1-9]", "n".repeat(255)), "longer than 255"),
             ("n[1-3", "at \"[1-3\""),
         ] {

@@ -41,7 +41,8 @@ impl Origin {
             Self::Slurm => job.parse::<u32>().ok().map(i64::from),
             Self::Condor { submit_id } => {
                 let (cluster, proc) = cluster_and_proc(job)?;
-                (submit_id < 4 && proc < 1 << 30).then(|| cluster << 32 | proc << 2 | i64::from(submit_id))
+                (submit_id < 4 && proc < 1 << 30)
+                    .then(|| cluster << 32 | proc << 2 | i64::from(submit_id))
             }
         }
     }
@@ -66,9 +67,15 @@ impl Origin {
 
     /// The spare ids of a run, in the order in which they are tried.
     pub fn spare_ids(self, key: &RunKey) -> impl Iterator<Item = i64> {
-        let RunKey { job, start, attempt } = key;
+        let RunKey {
+            job,
+            start,
+            attempt,
+        } = key;
         (0u32..).map(move |turn| {
-            let hash = i64::from(crc32fast::hash(format!("{job}/{start}/{attempt}/{turn}").as_bytes()));
+            let hash = i64::from(crc32fast::hash(
+                format!("{job}/{start}/{attempt}/{turn}").as_bytes(),
+            ));
             match self {
                 // No job has ClusterId 0, and no Slurm job id has more than 32 bits.
                 Self::Condor { submit_id } => (hash >> 6).max(1) << 6 | i64::from(submit_id),
@@ -80,7 +87,9 @@ impl Origin {
     pub fn array_id(self, run: &Run) -> Option<i64> {
         match self {
             Self::Slurm => run.array_id,
-            Self::Condor { submit_id } => Some(cluster_and_proc(&run.key.job)?.0 * 10 + i64::from(submit_id)),
+            Self::Condor { submit_id } => {
+                Some(cluster_and_proc(&run.key.job)?.0 * 10 + i64::from(submit_id))
+            }
         }
     }
 }
@@ -98,7 +107,11 @@ mod tests {
     use super::*;
 
     fn key(job: &str, start: i64) -> RunKey {
-        RunKey { job: job.into(), start, attempt: 2 }
+        RunKey {
+            job: job.into(),
+            start,
+            attempt: 2,
+        }
     }
 
     #[test]
@@ -106,7 +119,11 @@ mod tests {
         let schedd = Origin::Condor { submit_id: 1 };
         assert_eq!(schedd.first_id("12.3"), Some(51_539_607_565));
         assert_eq!(schedd.job_of_first_id(51_539_607_565).unwrap(), "12.3");
-        assert_eq!(schedd.job_of_first_id(51_539_607_566), None, "another schedd's");
+        assert_eq!(
+            schedd.job_of_first_id(51_539_607_566),
+            None,
+            "another schedd's"
+        );
         assert_eq!(schedd.job_of_first_id(4709), None, "a Slurm job");
         assert_eq!(Origin::Condor { submit_id: 4 }.first_id("12.3"), None);
         assert_eq!(Origin::Slurm.first_id("4711"), Some(4711));
@@ -116,9 +133,14 @@ mod tests {
     /// Released ids must never change. The values are zlib's CRC-32 of the same text.
     #[test]
     fn spare_ids_are_stable() {
-        let condor = Origin::Condor { submit_id: 5 }.spare_ids(&key("12.3", 1_800_000_000)).next();
+        let condor = Origin::Condor { submit_id: 5 }
+            .spare_ids(&key("12.3", 1_800_000_000))
+            .next();
         assert_eq!(condor, Some(1_470_834_373));
-        assert_eq!(Origin::Slurm.spare_ids(&key("4711", 1_800_000_000)).next(), Some(7_980_205_387));
+        assert_eq!(
+            Origin::Slurm.spare_ids(&key("4711", 1_800_000_000)).next(),
+            Some(7_980_205_387)
+        );
     }
 
     proptest! {

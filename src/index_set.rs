@@ -20,7 +20,9 @@ pub const MAX_INDEX: u32 = 65_535;
 pub struct IndexSet(Vec<(u32, u32)>);
 
 fn range(input: &str) -> IResult<&str, (u32, u32)> {
-    (number, opt(preceded(char('-'), number))).map(|(low, high)| (low, high.unwrap_or(low))).parse(input)
+    (number, opt(preceded(char('-'), number)))
+        .map(|(low, high)| (low, high.unwrap_or(low)))
+        .parse(input)
 }
 
 impl IndexSet {
@@ -30,7 +32,10 @@ impl IndexSet {
             .map_err(|_| anyhow!("{} is not a list of numbers such as 0-3,8", excerpt(text)))?;
         for &(low, high) in &ranges {
             ensure!(low <= high, "the range {low}-{high} runs backwards");
-            ensure!(high <= MAX_INDEX, "the index {high} is above the limit of {MAX_INDEX}");
+            ensure!(
+                high <= MAX_INDEX,
+                "the index {high} is above the limit of {MAX_INDEX}"
+            );
         }
         Ok(Self::merged(ranges))
     }

@@ -41,9 +41,13 @@ impl Log for Logger {
         let _ = match self {
             Self::Terminal => writeln!(io::stderr(), "{label}{message}"),
             Self::Journal => writeln!(io::stderr(), "<{priority}>{message}"),
-            Self::File(path) => {
-                append(path, &format!("{} {label}{message}\n", crate::time::local(crate::os::now())))
-            }
+            Self::File(path) => append(
+                path,
+                &format!(
+                    "{} {label}{message}\n",
+                    crate::time::local(crate::os::now())
+                ),
+            ),
         };
     }
 
@@ -70,10 +74,16 @@ fn install(logger: Logger) {
 }
 
 pub fn to_standard_error() {
-    install(if std::env::var_os("JOURNAL_STREAM").is_some() { Logger::Journal } else { Logger::Terminal });
+    install(if std::env::var_os("JOURNAL_STREAM").is_some() {
+        Logger::Journal
+    } else {
+        Logger::Terminal
+    });
 }
 
 pub fn to_file(path: PathBuf) {
     install(Logger::File(path));
-    std::panic::set_hook(Box::new(|panic| log::error!("internal error, please report it: {panic}")));
+    std::panic::set_hook(Box::new(|panic| {
+        log::error!("internal error, please report it: {panic}")
+    }));
 }

@@ -18,7 +18,11 @@ use std::{
 pub const ROOT: u32 = 0;
 
 fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }
 
 fn c_path(path: &Path) -> io::Result<CString> {
@@ -26,7 +30,9 @@ fn c_path(path: &Path) -> io::Result<CString> {
 }
 
 pub fn now() -> i64 {
-    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |age| age.as_secs() as i64)
+    SystemTime::now()
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .map_or(0, |age| age.as_secs() as i64)
 }
 
 pub fn effective_uid() -> u32 {
@@ -37,10 +43,14 @@ pub fn effective_uid() -> u32 {
 /// The user who can decide what `path` leads to: the last owner along it who is not root.
 pub fn controlling_uid(path: &Path) -> u32 {
     let owner = |path: &Path| {
-        let owners = path.ancestors().filter_map(|part| fs::symlink_metadata(part).ok());
+        let owners = path
+            .ancestors()
+            .filter_map(|part| fs::symlink_metadata(part).ok());
         owners.map(|about| about.uid()).find(|&uid| uid != ROOT)
     };
-    let Ok(path) = std::path::absolute(path) else { return ROOT };
+    let Ok(path) = std::path::absolute(path) else {
+        return ROOT;
+    };
     // All links on the way are root's here, but one may lead into a user's directory.
     let behind_links = || owner(&path.ancestors().find_map(|part| part.canonicalize().ok())?);
     owner(&path).or_else(behind_links).unwrap_or(ROOT)
@@ -54,13 +64,24 @@ fn account(uid: u32) -> Option<(CString, u32)> {
     // SAFETY: all buffers outlive the call and have the stated size. If `found` is set, it points
     // to `entry`, which is then filled with pointers to NUL-terminated text in `strings`.
     unsafe {
-        libc::getpwuid_r(uid, entry.as_mut_ptr(), strings.as_mut_ptr(), strings.len(), &mut found);
-        found.as_ref().map(|entry| (CStr::from_ptr(entry.pw_name).to_owned(), entry.pw_gid))
+        libc::getpwuid_r(
+            uid,
+            entry.as_mut_ptr(),
+            strings.as_mut_ptr(),
+            strings.len(),
+            &mut found,
+        );
+        found
+            .as_ref()
+            .map(|entry| (CStr::from_ptr(entry.pw_name).to_owned(), entry.pw_gid))
     }
 }
 
 pub fn user_name(uid: u32) -> String {
-    account(uid).map_or_else(|| uid.to_string(), |(name, _)| name.to_string_lossy().into_owned())
+    account(uid).map_or_else(
+        || uid.to_string(),
+        |(name, _)| name.to_string_lossy().into_owned(),
+    )
 }
 
 /// Becomes `uid` for good, if this process is root or could become root again.
@@ -69,7 +90,11 @@ pub fn give_up_root(uid: u32) -> io::Result<()> {
     let account = account(uid);
     // SAFETY: plain system calls. The only pointers are a live C string and an empty list.
     unsafe {
-        let group = if libc::getegid() == ROOT { NOGROUP } else { libc::getegid() };
+        let group = if libc::getegid() == ROOT {
+            NOGROUP
+        } else {
+            libc::getegid()
+        };
         if uid == ROOT || libc::seteuid(ROOT) != 0 {
             return Ok(());
         }
@@ -106,8 +131,13 @@ pub fn with_files_of<T>(uid: u32, work: impl FnOnce() -> io::Result<T>) -> io::R
 
 /// Sheds what a daemon passes on to its children. Call it first, before any file is opened.
 pub fn shed_inheritance() {
-    let names = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let open: Vec<i32> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let names = fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let open: Vec<i32> = names
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     let mut none = MaybeUninit::<libc::sigset_t>::uninit();
     // SAFETY: nothing in this process owns a descriptor above 2 yet. `sigemptyset` fills the set
     // before it is read.
@@ -129,12 +159,21 @@ pub fn process_exists(pid: u32) -> bool {
 /// A file that has no name and lives in memory.
 pub fn memory_file() -> io::Result<File> {
     // SAFETY: the name is a C string, and nothing else owns the new descriptor.
-    unsafe { Ok(File::from_raw_fd(checked(libc::memfd_create(c"ccsync".as_ptr(), libc::MFD_CLOEXEC))?)) }
+    unsafe {
+        Ok(File::from_raw_fd(checked(libc::memfd_create(
+            c"ccsync".as_ptr(),
+            libc::MFD_CLOEXEC,
+        ))?))
+    }
 }
 
 /// Whether a read would return at once within `patience`, be it with the end of the file.
 pub fn readable(file: impl AsFd, patience: Duration) -> bool {
-    let mut wanted = libc::pollfd { fd: file.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let mut wanted = libc::pollfd {
+        fd: file.as_fd().as_raw_fd(),
+        events: libc::POLLIN,
+        revents: 0,
+    };
     // SAFETY: the pointer is to one live entry.
     unsafe { libc::poll(&mut wanted, 1, patience.as_millis() as libc::c_int) > 0 }
 }
@@ -153,7 +192,11 @@ pub fn free_bytes(path: &Path) -> io::Result<u64> {
         checked(libc::statvfs(path.as_ptr(), disk.as_mut_ptr()))?;
         disk.assume_init()
     };
-    Ok(if disk.f_flag & libc::ST_RDONLY == 0 { disk.f_bavail * disk.f_frsize } else { 0 })
+    Ok(if disk.f_flag & libc::ST_RDONLY == 0 {
+        disk.f_bavail * disk.f_frsize
+    } else {
+        0
+    })
 }
 
 /// Tells when a file in a directory has been written and closed.
@@ -164,9 +207,14 @@ impl DirectoryWatch {
         let directory = c_path(directory)?;
         // SAFETY: nothing else owns the new descriptor, and the path is a C string.
         unsafe {
-            let events =
-                File::from_raw_fd(checked(libc::inotify_init1(libc::IN_CLOEXEC | libc::IN_NONBLOCK))?);
-            checked(libc::inotify_add_watch(events.as_raw_fd(), directory.as_ptr(), libc::IN_CLOSE_WRITE))?;
+            let events = File::from_raw_fd(checked(libc::inotify_init1(
+                libc::IN_CLOEXEC | libc::IN_NONBLOCK,
+            ))?);
+            checked(libc::inotify_add_watch(
+                events.as_raw_fd(),
+                directory.as_ptr(),
+                libc::IN_CLOSE_WRITE,
+            ))?;
             Ok(Self(events))
         }
     }

@@ -10,8 +10,13 @@ pub fn canonical(address: &str) -> Option<String> {
         _ => return None,
     };
     let is_well_formed = bus.len() == 2 && device.len() == 2 && function.len() == 1;
-    Some(format!("{domain:08X}:{:02X}:{:02X}.{:X}", hex(bus)?, hex(device)?, hex(function)?))
-        .filter(|_| is_well_formed)
+    Some(format!(
+        "{domain:08X}:{:02X}:{:02X}.{:X}",
+        hex(bus)?,
+        hex(device)?,
+        hex(function)?
+    ))
+    .filter(|_| is_well_formed)
 }
 
 #[cfg(test)]
@@ -23,6 +28,9 @@ mod tests {
         for address in ["00000000:4F:1C.0", "0000:4f:1c.0", "4f:1C.0"] {
             assert_eq!(canonical(address).unwrap(), "00000000:4F:1C.0");
         }
-        assert_eq!(["0", "12:30:45.123", "GPU-1", "535.104"].map(canonical), [const { None }; 4]);
+        assert_eq!(
+            ["0", "12:30:45.123", "GPU-1", "535.104"].map(canonical),
+            [const { None }; 4]
+        );
     }
 }

@@ -145,11 +145,19 @@ pub struct Ending {
 
 impl Ending {
     pub fn known(time: i64, outcome: Outcome) -> Self {
-        Self { time, outcome, inferred: false }
+        Self {
+            time,
+            outcome,
+            inferred: false,
+        }
     }
 
     pub fn vanished(last_seen: i64) -> Self {
-        Self { time: last_seen, outcome: Outcome::Failed, inferred: true }
+        Self {
+            time: last_seen,
+            outcome: Outcome::Failed,
+            inferred: true,
+        }
     }
 }
 
@@ -169,7 +177,11 @@ pub enum Fact {
 
 impl Fact {
     pub fn ran(run: Run, end: Option<Ending>, late: bool) -> Self {
-        Self::Ran { run: Box::new(run), end, late }
+        Self::Ran {
+            run: Box::new(run),
+            end,
+            late,
+        }
     }
 
     pub fn key(&self) -> &RunKey {

@@ -24,7 +24,9 @@ pub struct Queue {
 impl Queue {
     /// Whether this run is, or may be, the one that the job has on its nodes.
     pub fn has(&self, key: &RunKey) -> bool {
-        self.on_nodes.get(&key.job).is_some_and(|start| start.is_none_or(|start| start == key.start))
+        self.on_nodes
+            .get(&key.job)
+            .is_some_and(|start| start.is_none_or(|start| start == key.start))
     }
 }
 
@@ -53,5 +55,7 @@ pub trait Scheduler: Runs + Send {
 /// one into a thousand steps.
 pub fn steps(from: i64, until: i64) -> impl Iterator<Item = (i64, i64)> {
     let step = DAY.max((until - from) / 1000);
-    (from..until).step_by(step as usize).map(move |start| (start, until.min(start + step)))
+    (from..until)
+        .step_by(step as usize)
+        .map(move |start| (start, until.min(start + step)))
 }

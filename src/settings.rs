@@ -73,13 +73,20 @@ impl Settings {
     }
 
     /// `path` turns the value of a key that names a file into its path.
-    pub fn set(&mut self, key: &str, value: &str, path: impl Fn(&str) -> Result<PathBuf>) -> Result<()> {
+    pub fn set(
+        &mut self,
+        key: &str,
+        value: &str,
+        path: impl Fn(&str) -> Result<PathBuf>,
+    ) -> Result<()> {
         match key {
             "state_dir" => self.state_dir = path(value)?,
             "gpu_map" => self.gpu_map = Some(path(value)?),
             "tag_runs" => self.tag_runs = truth(value)?,
             "ignore_hosts" => {
-                self.ignore.hosts = hostlist::expand(&value.to_lowercase())?.into_iter().collect()
+                self.ignore.hosts = hostlist::expand(&value.to_lowercase())?
+                    .into_iter()
+                    .collect()
             }
             "ignore_projects" => self.ignore.projects = items(value).map(str::to_owned).collect(),
             "keep_days" => self.keep_days = whole(value, 0, 36_500)?,
@@ -104,14 +111,20 @@ pub struct Ignore {
 
 impl Ignore {
     pub fn covers_host(&self, host: &str) -> bool {
-        let listed = |host: String| self.hosts.contains(&host) || self.hosts.contains(short_name(&host));
+        let listed =
+            |host: String| self.hosts.contains(&host) || self.hosts.contains(short_name(&host));
         listed(host.to_lowercase())
-            || self.host_pattern.as_ref().is_some_and(|pattern| pattern.is_match(host))
+            || self
+                .host_pattern
+                .as_ref()
+                .is_some_and(|pattern| pattern.is_match(host))
     }
 
     /// A run on several hosts is left out only if all of them are.
     pub fn covers(&self, fact: &Fact) -> bool {
-        let Fact::Ran { run, .. } = fact else { return false };
+        let Fact::Ran { run, .. } = fact else {
+            return false;
+        };
         self.partitions.contains(&run.partition)
             || self.projects.contains(&run.project)
             || run.nodes.iter().all(|node| self.covers_host(&node.host))
@@ -119,8 +132,16 @@ impl Ignore {
 }
 
 pub fn whole(value: &str, least: u32, most: u32) -> Result<u32> {
-    let number = value.parse().ok().filter(|number| (least..=most).contains(number));
-    number.with_context(|| format!("{} is not a whole number from {least} to {most}", excerpt(value)))
+    let number = value
+        .parse()
+        .ok()
+        .filter(|number| (least..=most).contains(number));
+    number.with_context(|| {
+        format!(
+            "{} is not a whole number from {least} to {most}",
+            excerpt(value)
+        )
+    })
 }
 
 pub fn truth(value: &str) -> Result<bool> {

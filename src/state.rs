@@ -19,7 +19,14 @@ pub const DAMAGED_LINES: &str = "spool.damaged";
 pub const LAST_GPU_MAP: &str = "gpu-map.last-good.json";
 const LOCK: &str = "lock";
 /// What the service must be able to write. SQLite makes two more files beside the ledger.
-pub const FILES: [&str; 6] = [LEDGER, "ledger.sqlite-wal", "ledger.sqlite-shm", SPOOL, DAMAGED_LINES, LOCK];
+pub const FILES: [&str; 6] = [
+    LEDGER,
+    "ledger.sqlite-wal",
+    "ledger.sqlite-shm",
+    SPOOL,
+    DAMAGED_LINES,
+    LOCK,
+];
 
 pub fn create_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -38,8 +45,11 @@ pub fn private_file(path: &Path) -> io::Result<File> {
 /// If we are root, becomes the user who controls the directory, so that no link of theirs can
 /// lead root anywhere and no file of root's gets in their way.
 pub fn become_its_user(directory: &Path) -> Result<()> {
-    let uid =
-        if os::effective_uid() == os::ROOT { os::controlling_uid(directory) } else { os::effective_uid() };
+    let uid = if os::effective_uid() == os::ROOT {
+        os::controlling_uid(directory)
+    } else {
+        os::effective_uid()
+    };
     os::give_up_root(uid).with_context(|| format!("cannot become the user {}", os::user_name(uid)))
 }
 
@@ -69,7 +79,10 @@ pub fn sign(mut lock: &File, fingerprint: u32) -> io::Result<()> {
 }
 
 pub fn signature(directory: &Path) -> Option<u32> {
-    crate::text::read_file(&directory.join(LOCK), 16).ok()?.parse().ok()
+    crate::text::read_file(&directory.join(LOCK), 16)
+        .ok()?
+        .parse()
+        .ok()
 }
 
 pub fn is_locked(directory: &Path) -> bool {
@@ -81,7 +94,10 @@ pub fn is_locked(directory: &Path) -> bool {
 pub fn replace_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let draft = path.with_extension("new");
     let _ = std::fs::remove_file(&draft);
-    let mut file = OpenOptions::new().write(true).create_new(true).open(&draft)?;
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .open(&draft)?;
     file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
     io::Write::write_all(&mut file, content)?;
     std::fs::rename(draft, path)
@@ -89,12 +105,20 @@ pub fn replace_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 
 /// The directory, or before it is created the one that it will be in.
 pub fn nearest_existing(directory: &Path) -> &Path {
-    directory.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."))
+    directory
+        .ancestors()
+        .find(|path| path.exists())
+        .unwrap_or(Path::new("."))
 }
 
 pub fn check_room(directory: &Path) -> Result<()> {
     const NEEDED: u64 = 64 << 10;
-    let free = os::free_bytes(directory).with_context(|| format!("cannot use {}", directory.display()))?;
-    anyhow::ensure!(free >= NEEDED, "the disk of {} is full or read-only", directory.display());
+    let free =
+        os::free_bytes(directory).with_context(|| format!("cannot use {}", directory.display()))?;
+    anyhow::ensure!(
+        free >= NEEDED,
+        "the disk of {} is full or read-only",
+        directory.display()
+    );
     Ok(())
 }

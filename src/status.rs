@@ -50,9 +50,17 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn gather(settings: &Settings, token: Option<&Token>, ledger: &Ledger, now: i64) -> Result<Self> {
-        let (counts, alive, last_poll) =
-            (ledger.counts()?, state::is_locked(&settings.state_dir), ledger.last_success(Topic::Intake)?);
+    pub fn gather(
+        settings: &Settings,
+        token: Option<&Token>,
+        ledger: &Ledger,
+        now: i64,
+    ) -> Result<Self> {
+        let (counts, alive, last_poll) = (
+            ledger.counts()?,
+            state::is_locked(&settings.state_dir),
+            ledger.last_success(Topic::Intake)?,
+        );
         let mut problems = Vec::new();
         let mut add = |topic, message: Option<String>| {
             problems.extend(message.map(|message| Problem { topic, message }))
@@ -62,7 +70,10 @@ impl Status {
         } else {
             "start slurm-sync"
         };
-        add("service", (!alive).then(|| format!("it is not running: {remedy}")));
+        add(
+            "service",
+            (!alive).then(|| format!("it is not running: {remedy}")),
+        );
         add(
             "service",
             (alive && last_poll.is_some_and(|time| now - time > STALE_AFTER))
@@ -70,8 +81,15 @@ impl Status {
         );
         let room = state::check_room(state::nearest_existing(&settings.state_dir));
         add("disk", room.err().map(|cause| format!("{cause:#}")));
-        let token_expires = token.and_then(|token| token.claims().ok()?.exp).map(|time| time as i64);
-        add("token", token.and_then(|token| token.read().err()).map(|cause| format!("{cause:#}")));
+        let token_expires = token
+            .and_then(|token| token.claims().ok()?.exp)
+            .map(|time| time as i64);
+        add(
+            "token",
+            token
+                .and_then(|token| token.read().err())
+                .map(|cause| format!("{cause:#}")),
+        );
         add(
             "token",
             token_expires
@@ -83,10 +101,15 @@ impl Status {
         }
         let backlog_age = counts.due_since.map_or(0, |since| (now - since).max(0));
         if backlog_age > STALE_AFTER {
-            let reason = ledger.first_complaint()?.unwrap_or_else(|| "run ccsync check".into());
+            let reason = ledger
+                .first_complaint()?
+                .unwrap_or_else(|| "run ccsync check".into());
             add(
                 "backlog",
-                Some(format!("a run has waited for {}: {reason}", crate::time::length(backlog_age))),
+                Some(format!(
+                    "a run has waited for {}: {reason}",
+                    crate::time::length(backlog_age)
+                )),
             );
         }
         let refusal = |entry: crate::ledger::Entry| Refusal {
@@ -105,7 +128,11 @@ impl Status {
             backlog: counts.due,
             backlog_age,
             refused: counts.refused,
-            refused_runs: ledger.first_refused(REFUSED_SHOWN)?.into_iter().map(refusal).collect(),
+            refused_runs: ledger
+                .first_refused(REFUSED_SHOWN)?
+                .into_iter()
+                .map(refusal)
+                .collect(),
             token_expires,
             problems,
         })
@@ -122,28 +149,76 @@ impl Status {
     /// In Prometheus's text format.
     pub fn metrics(&self) -> String {
         let gauges = [
-            ("up", "Whether the service is running.", Some(self.alive.into())),
-            ("status_timestamp_seconds", "When these metrics were taken.", Some(self.time)),
-            ("last_poll_timestamp_seconds", "When the scheduler was last heard.", self.last_poll),
-            ("last_delivery_timestamp_seconds", "When a run was last delivered.", self.last_delivery),
+            (
+                "up",
+                "Whether the service is running.",
+                Some(self.alive.into()),
+            ),
+            (
+                "status_timestamp_seconds",
+                "When these metrics were taken.",
+                Some(self.time),
+            ),
+            (
+                "last_poll_timestamp_seconds",
+                "When the scheduler was last heard.",
+                self.last_poll,
+            ),
+            (
+                "last_delivery_timestamp_seconds",
+                "When a run was last delivered.",
+                self.last_delivery,
+            ),
             (
                 "last_reconciliation_timestamp_seconds",
                 "When reconciliation last succeeded.",
                 self.last_reconciliation,
             ),
-            ("running_runs", "Runs that have not ended.", Some(self.running.into())),
-            ("backlog_runs", "Runs with a start or stop to send.", Some(self.backlog.into())),
-            ("backlog_age_seconds", "How long the oldest of them has waited.", Some(self.backlog_age)),
-            ("refused_runs", "Runs that the server has refused.", Some(self.refused.into())),
-            ("token_expiry_timestamp_seconds", "When the API token expires.", self.token_expires),
-            ("problems", "Problems that ccsync status lists.", Some(self.problems.len() as i64)),
+            (
+                "running_runs",
+                "Runs that have not ended.",
+                Some(self.running.into()),
+            ),
+            (
+                "backlog_runs",
+                "Runs with a start or stop to send.",
+                Some(self.backlog.into()),
+            ),
+            (
+                "backlog_age_seconds",
+                "How long the oldest of them has waited.",
+                Some(self.backlog_age),
+            ),
+            (
+                "refused_runs",
+                "Runs that the server has refused.",
+                Some(self.refused.into()),
+            ),
+            (
+                "token_expiry_timestamp_seconds",
+                "When the API token expires.",
+                self.token_expires,
+            ),
+            (
+                "problems",
+                "Problems that ccsync status lists.",
+                Some(self.problems.len() as i64),
+            ),
         ];
         let mut text = String::new();
-        for (name, help, value) in
-            gauges.into_iter().filter_map(|(name, help, value)| Some((name, help, value?)))
+        for (name, help, value) in gauges
+            .into_iter()
+            .filter_map(|(name, help, value)| Some((name, help, value?)))
         {
-            let _ = writeln!(text, "# HELP ccsync_{name} {help}\n# TYPE ccsync_{name} gauge");
-            let _ = writeln!(text, "ccsync_{name}{{scheduler=\"{}\"}} {value}", self.scheduler);
+            let _ = writeln!(
+                text,
+                "# HELP ccsync_{name} {help}\n# TYPE ccsync_{name} gauge"
+            );
+            let _ = writeln!(
+                text,
+                "ccsync_{name}{{scheduler=\"{}\"}} {value}",
+                self.scheduler
+            );
         }
         text
     }

@@ -20,7 +20,11 @@ use crate::{
 pub const SCHEDD: Origin = Origin::Condor { submit_id: 0 };
 
 pub fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// A file below `tests/samples`, which may be stored compressed.
@@ -31,7 +35,9 @@ pub fn sample(name: &str) -> Vec<u8> {
 
 pub fn gunzip(packed: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    flate2::read::GzDecoder::new(packed).read_to_end(&mut bytes).unwrap();
+    flate2::read::GzDecoder::new(packed)
+        .read_to_end(&mut bytes)
+        .unwrap();
     bytes
 }
 
@@ -41,11 +47,18 @@ pub fn settings(origin: Origin) -> Settings {
 
 pub fn run(job: &str, start: i64) -> Run {
     Run {
-        key: RunKey { job: job.into(), start, attempt: job.contains('.').into() },
+        key: RunKey {
+            job: job.into(),
+            start,
+            attempt: job.contains('.').into(),
+        },
         submitted: job.contains('.').into(),
         user: "ann".into(),
         cpus: 1,
-        nodes: vec![Node { host: "n01".into(), ..Node::default() }],
+        nodes: vec![Node {
+            host: "n01".into(),
+            ..Node::default()
+        }],
         ..Run::default()
     }
 }
@@ -63,7 +76,10 @@ pub struct Server {
 
 impl Server {
     pub fn new(version: Version) -> Self {
-        Self { model: Rc::new(RefCell::new(Model::new(version))), meddler: Rc::default() }
+        Self {
+            model: Rc::new(RefCell::new(Model::new(version))),
+            meddler: Rc::default(),
+        }
     }
 
     pub fn meddle(&self, meddler: Option<Meddler>) {
@@ -75,24 +91,40 @@ impl Server {
     }
 
     pub fn courier(&self, settings: &Settings) -> Courier<Self> {
-        Courier::new(self.api(), Hardware::new(settings).unwrap(), settings.tag_runs)
+        Courier::new(
+            self.api(),
+            Hardware::new(settings).unwrap(),
+            settings.tag_runs,
+        )
     }
 
     pub fn jobs(&self) -> Vec<Value> {
-        self.model.borrow().jobs.iter().filter(|job| !job.deleted).map(|job| job.body.clone()).collect()
+        self.model
+            .borrow()
+            .jobs
+            .iter()
+            .filter(|job| !job.deleted)
+            .map(|job| job.body.clone())
+            .collect()
     }
 }
 
 impl Transport for Server {
     fn call(&mut self, path: &str, body: Option<&[u8]>) -> anyhow::Result<Reply> {
         let handle = |model: &mut Model| {
-            model.handle(if body.is_some() { "POST" } else { "GET" }, path, body.unwrap_or_default())
+            model.handle(
+                if body.is_some() { "POST" } else { "GET" },
+                path,
+                body.unwrap_or_default(),
+            )
         };
         let model = &mut self.model.borrow_mut();
         let reply = match &mut *self.meddler.borrow_mut() {
             Some(meddler) => meddler(model, path, &handle),
             None => Some(handle(model)),
         };
-        reply.map(|(status, body)| Reply { status, body }).ok_or_else(|| anyhow::anyhow!("no answer"))
+        reply
+            .map(|(status, body)| Reply { status, body })
+            .ok_or_else(|| anyhow::anyhow!("no answer"))
     }
 }

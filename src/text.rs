@@ -8,10 +8,16 @@ use anyhow::{Context, Result, ensure};
 pub fn read_file(path: &Path, limit: u64) -> Result<String> {
     let read = || {
         // A named pipe must not make the schedd wait.
-        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let file = OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)?;
         let about = file.metadata()?;
         ensure!(about.is_file(), "it is not a regular file");
-        ensure!(about.len() <= limit, "it is larger than the limit of {limit} bytes");
+        ensure!(
+            about.len() <= limit,
+            "it is larger than the limit of {limit} bytes"
+        );
         let mut bytes = Vec::new();
         file.take(limit).read_to_end(&mut bytes)?;
         Ok(decode(bytes))
@@ -23,7 +29,10 @@ pub fn read_file(path: &Path, limit: u64) -> Result<String> {
 pub fn decode(bytes: Vec<u8>) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(
-            &rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>(),
+            &rest
+                .chunks_exact(2)
+                .map(|pair| unit([pair[0], pair[1]]))
+                .collect::<Vec<_>>(),
         )
     };
     let text = match bytes.as_slice() {
@@ -42,7 +51,8 @@ pub fn decode(bytes: Vec<u8>) -> String {
 
 /// Copies only if the bytes are not valid UTF-8.
 pub fn lossy(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+    String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 /// Whether a terminal would break the line, move its cursor or reorder what follows.
@@ -55,7 +65,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_harmful) {
         return text.into();
     }
-    text.chars().map(|c| if is_harmful(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if is_harmful(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// JSON may hold some harmful characters unescaped. This is the same JSON without any.
@@ -64,7 +82,15 @@ pub fn printable_json(json: &str) -> Cow<'_, str> {
     if !json.contains(must_go) {
         return json.into();
     }
-    json.chars().map(|c| if must_go(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+    json.chars()
+        .map(|c| {
+            if must_go(c) {
+                format!("\\u{:04x}", u32::from(c))
+            } else {
+                c.into()
+            }
+        })
+        .collect()
 }
 
 /// The longest start of `text` that has at most `limit` bytes.
@@ -76,7 +102,10 @@ pub fn cut(text: &str, limit: usize) -> &str {
 /// The start of `text` in quotes, for a message.
 pub fn excerpt(text: &str) -> String {
     let start = cut(text, 60);
-    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+    format!(
+        "{start:?}{}",
+        if start.len() < text.len() { "..." } else { "" }
+    )
 }
 
 /// `1 run`, `2 runs`
@@ -86,16 +115,23 @@ pub fn counted(number: usize, noun: &str) -> String {
 
 /// The items of a list that is separated by commas or white space.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
+    list.split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|item| !item.is_empty())
 }
 
 /// The candidate that `word` most likely is a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
-    let scored = candidates
-        .into_iter()
-        .map(|other| (strsim::normalized_damerau_levenshtein(&word, &other.to_lowercase()), other));
-    scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other)
+    let scored = candidates.into_iter().map(|other| {
+        (
+            strsim::normalized_damerau_levenshtein(&word, &other.to_lowercase()),
+            other,
+        )
+    });
+    scored
+        .filter(|(score, _)| *score >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, other)| other)
 }
 
 #[cfg(test)]
@@ -104,7 +140,10 @@ mod tests {
 
     #[test]
     fn decodes_files_as_editors_save_them() {
-        let utf16: Vec<u8> = "\u{feff}é\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = "\u{feff}é\r\nb"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         for bytes in ["é\nb".into(), "\u{feff}é\r\nb".into(), "é\rb".into(), utf16] {
             assert_eq!(decode(bytes), "é\nb");
         }
@@ -113,7 +152,10 @@ mod tests {
 
     #[test]
     fn escapes_what_a_terminal_would_obey() {
-        assert_eq!(printable("a\n\x1b[0m\u{202e}温"), "a\\n\\u{1b}[0m\\u{202e}温");
+        assert_eq!(
+            printable("a\n\x1b[0m\u{202e}温"),
+            "a\\n\\u{1b}[0m\\u{202e}温"
+        );
     }
 
     #[test]
@@ -126,6 +168,9 @@ mod tests {
     fn refuses_what_is_no_small_file() {
         let error = format!("{:#}", read_file(Path::new("/dev/zero"), 10).unwrap_err());
         assert_eq!(error, "cannot read /dev/zero: it is not a regular file");
-        assert!(format!("{:#}", read_file(Path::new("Cargo.toml"), 10).unwrap_err()).contains("limit of 10"));
+        assert!(
+            format!("{:#}", read_file(Path::new("Cargo.toml"), 10).unwrap_err())
+                .contains("limit of 10")
+        );
     }
 }

@@ -9,7 +9,10 @@ pub const DAY: i64 = 86_400;
 
 pub fn local(time: i64) -> String {
     match Timestamp::from_second(time) {
-        Ok(time) => time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string(),
+        Ok(time) => time
+            .to_zoned_datetime(TimeZone::system())
+            .strftime("%F %T")
+            .to_string(),
         Err(_) => time.to_string(),
     }
 }
@@ -29,17 +32,36 @@ pub fn parse(text: &str) -> Result<i64> {
     let text = text.trim();
     let epoch = || Timestamp::from_second(text.strip_prefix('@')?.parse().ok()?).ok();
     let exact = || text.parse::<Timestamp>().ok();
-    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    let age = || Some(ZonedDateTime::now().checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp());
+    let local = || {
+        TimeZone::system()
+            .to_timestamp(text.parse::<DateTime>().ok()?)
+            .ok()
+    };
+    let age = || {
+        Some(
+            ZonedDateTime::now()
+                .checked_sub(text.parse::<Span>().ok()?.abs())
+                .ok()?
+                .timestamp(),
+        )
+    };
     let time = epoch().or_else(exact).or_else(local).or_else(age);
     time.map(Timestamp::as_second).ok_or_else(|| {
-        anyhow!("{} is no time; write 2026-03-01, \"2026-03-01 14:00\" or an age such as 7d", excerpt(text))
+        anyhow!(
+            "{} is no time; write 2026-03-01, \"2026-03-01 14:00\" or an age such as 7d",
+            excerpt(text)
+        )
     })
 }
 
 /// For the flags `--since` and `--until`.
 pub fn check_period(since: i64, until: i64) -> Result<()> {
-    ensure!(since < until, "--since {} is not before {}", local(since), local(until));
+    ensure!(
+        since < until,
+        "--since {} is not before {}",
+        local(since),
+        local(until)
+    );
     Ok(())
 }
 
@@ -51,7 +73,10 @@ mod tests {
     fn reads_each_form() {
         assert_eq!(parse("@1800000000").unwrap(), 1_800_000_000);
         assert_eq!(parse("2027-01-15T09:00:00+01:00").unwrap(), 1_800_000_000);
-        assert_eq!(local(parse(" 2026-03-01 14:00").unwrap()), "2026-03-01 14:00:00");
+        assert_eq!(
+            local(parse(" 2026-03-01 14:00").unwrap()),
+            "2026-03-01 14:00:00"
+        );
         assert_eq!(local(parse("2026-03-01").unwrap()), "2026-03-01 00:00:00");
         assert!((crate::os::now() - parse("2h").unwrap() - 7200).abs() < 600);
         assert!(parse("01/02/2026").is_err(), "ambiguous");
@@ -59,6 +84,9 @@ mod tests {
 
     #[test]
     fn shows_two_units() {
-        assert_eq!([59, 61, 3700, 90_000].map(length), ["59s", "1m 1s", "1h 1m", "1d 1h"]);
+        assert_eq!(
+            [59, 61, 3700, 90_000].map(length),
+            ["59s", "1m 1s", "1h 1m", "1d 1h"]
+        );
     }
 }

@@ -34,15 +34,25 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 fn kill_one(pattern: &str) {
-    rig::processes(pattern).into_iter().take(1).for_each(rig::kill);
+    rig::processes(pattern)
+        .into_iter()
+        .take(1)
+        .for_each(rig::kill);
 }
 
 fn submit_to_slurm(count: u64) {
     for job in 0..count {
-        let options =
-            ["-p gpu --gres=gpu:1 /lab/job.sh 2", "/lab/job.sh 0", "-N2 /lab/job.sh 4", "/lab/job.sh never"]
-                [job as usize % 4];
-        while try_sh(&format!("runuser -u alice -- sbatch -o /dev/null --time=1 {options}")).0 != 0 {
+        let options = [
+            "-p gpu --gres=gpu:1 /lab/job.sh 2",
+            "/lab/job.sh 0",
+            "-N2 /lab/job.sh 4",
+            "/lab/job.sh never",
+        ][job as usize % 4];
+        while try_sh(&format!(
+            "runuser -u alice -- sbatch -o /dev/null --time=1 {options}"
+        ))
+        .0 != 0
+        {
             pause(1.0);
         }
         pause(0.2);
@@ -57,8 +67,20 @@ fn strike(random: &mut fastrand::Rng, receiver: &Receiver, sync: &mut Child) -> 
     };
     match random.u8(0..14) {
         0 => (kill_one("^condor_schedd"), "schedd killed").1,
-        1 | 2 => (kill_one("^/opt/ccsync/ccsync courier --worker"), "courier killed").1,
-        3 => (kill_one("^/opt/ccsync/ccsync courier$"), "courier's keeper killed").1,
+        1 | 2 => {
+            (
+                kill_one("^/opt/ccsync/ccsync courier --worker"),
+                "courier killed",
+            )
+                .1
+        }
+        3 => {
+            (
+                kill_one("^/opt/ccsync/ccsync courier$"),
+                "courier's keeper killed",
+            )
+                .1
+        }
         4 | 5 => {
             sync.kill().unwrap();
             pause(outage);
@@ -83,9 +105,13 @@ fn strike(random: &mut fastrand::Rng, receiver: &Receiver, sync: &mut Child) -> 
             "token expired"
         }
         9 => {
-            DISKS.iter().for_each(|disk| _ = try_sh(&format!("cat /dev/zero >{disk}/filler")));
+            DISKS
+                .iter()
+                .for_each(|disk| _ = try_sh(&format!("cat /dev/zero >{disk}/filler")));
             pause(outage);
-            DISKS.iter().for_each(|disk| _ = sh(&format!("rm {disk}/filler")));
+            DISKS
+                .iter()
+                .for_each(|disk| _ = sh(&format!("rm {disk}/filler")));
             "state disks filled"
         }
         10 => {
@@ -105,13 +131,20 @@ fn strike(random: &mut fastrand::Rng, receiver: &Receiver, sync: &mut Child) -> 
 /// The startd is never killed, so its history has every run that it was given.
 fn condor_log() -> Vec<Logged> {
     let run_of = |ad: &Value| {
-        ["ClusterId", "ProcId", "NumJobMatches", "JobCurrentStartDate"].map(|name| ad[name].as_i64().unwrap())
+        [
+            "ClusterId",
+            "ProcId",
+            "NumJobMatches",
+            "JobCurrentStartDate",
+        ]
+        .map(|name| ad[name].as_i64().unwrap())
     };
     let heard_of: HashSet<[i64; 4]> = pool::epochs().iter().map(run_of).collect();
     let logged = |ad: &Value| {
         let ([cluster, proc, _, start], end) = (run_of(ad), &ad["ToE"]);
-        let has_exited =
-            end["HowCode"] == 0 && end["When"].as_i64() >= Some(start) && end["ExitBySignal"] == false;
+        let has_exited = end["HowCode"] == 0
+            && end["When"].as_i64() >= Some(start)
+            && end["ExitBySignal"] == false;
         let state = if !has_exited {
             "preempted"
         } else if end["ExitCode"] == 0 {
@@ -126,28 +159,47 @@ fn condor_log() -> Vec<Logged> {
         }
     };
     let attributes = "ClusterId,ProcId,NumJobMatches,JobCurrentStartDate,ToE";
-    json_list(&sh(&format!("condor_history -file /lab/log/startd_history -json -attributes {attributes}")))
-        .iter()
-        .map(logged)
-        .collect()
+    json_list(&sh(&format!(
+        "condor_history -file /lab/log/startd_history -json -attributes {attributes}"
+    )))
+    .iter()
+    .map(logged)
+    .collect()
 }
 
 /// Every allocation in the controller's log, with its end from the job completion log.
 fn slurm_log() -> Vec<Logged> {
-    let time = |text: &str| format!("{}Z", &text[..19]).parse::<jiff::Timestamp>().unwrap().as_second();
-    let field =
-        |line: &str, key: &str| line.split(' ').find_map(|word| word.strip_prefix(key)).unwrap().to_owned();
+    let time = |text: &str| {
+        format!("{}Z", &text[..19])
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .as_second()
+    };
+    let field = |line: &str, key: &str| {
+        line.split(' ')
+            .find_map(|word| word.strip_prefix(key))
+            .unwrap()
+            .to_owned()
+    };
     let completions = rig::read("/lab/log/jobcomp.log");
-    let ends = Vec::from_iter(
-        completions
-            .lines()
-            .map(|line| (field(line, "JobId="), time(&field(line, "StartTime=")), field(line, "JobState="))),
-    );
+    let ends = Vec::from_iter(completions.lines().map(|line| {
+        (
+            field(line, "JobId="),
+            time(&field(line, "StartTime=")),
+            field(line, "JobState="),
+        )
+    }));
     let run = |line: &str| {
         let (job, start) = (field(line, "JobId="), time(&line[1..]));
-        let end = ends.iter().rfind(|end| end.0 == job && (0..=2).contains(&(start - end.1)));
-        let state = end
-            .map(|end| end.2.to_lowercase().replace("pending", "preempted").replace("requeued", "preempted"));
+        let end = ends
+            .iter()
+            .rfind(|end| end.0 == job && (0..=2).contains(&(start - end.1)));
+        let state = end.map(|end| {
+            end.2
+                .to_lowercase()
+                .replace("pending", "preempted")
+                .replace("requeued", "preempted")
+        });
         Logged { job, start, state }
     };
     rig::read("/lab/log/slurmctld.log")
@@ -159,11 +211,21 @@ fn slurm_log() -> Vec<Logged> {
 
 /// Prints the comparison, and returns the number of runs that are lost, doubled or left running.
 fn compare(scheduler: &str, logged: Vec<Logged>, receiver: &Receiver) -> usize {
-    let mut recorded =
-        Vec::from_iter(receiver.jobs().into_iter().filter(|job| job["metaData"]["scheduler"] == scheduler));
+    let mut recorded = Vec::from_iter(
+        receiver
+            .jobs()
+            .into_iter()
+            .filter(|job| job["metaData"]["scheduler"] == scheduler),
+    );
     let mut ledger = json_list(&sh(&format!("ccsync jobs --json --scheduler {scheduler}")));
     ledger.retain(|run| run["inferred"] == true);
-    let (total, running) = (logged.len(), recorded.iter().filter(|job| job["jobState"] == "running").count());
+    let (total, running) = (
+        logged.len(),
+        recorded
+            .iter()
+            .filter(|job| job["jobState"] == "running")
+            .count(),
+    );
     let (mut kinds, mut lost) = (BTreeMap::<String, Vec<String>>::new(), 0);
     let slack = if scheduler == "slurm" { 2 } else { 0 };
     for run in logged {
@@ -171,16 +233,30 @@ fn compare(scheduler: &str, logged: Vec<Logged>, receiver: &Receiver) -> usize {
             job["metaData"]["schedulerJobId"] == run.job
                 && (0..=slack).contains(&(run.start - job["startTime"].as_i64().unwrap()))
         };
-        let job = recorded.iter().position(is_it).map(|position| recorded.remove(position));
-        let inferred = job.as_ref().is_some_and(|job| ledger.iter().any(|run| run["jobId"] == job["jobId"]));
-        let kind = match (job.as_ref().map(|job| job["jobState"].as_str().unwrap()), run.state.as_deref()) {
+        let job = recorded
+            .iter()
+            .position(is_it)
+            .map(|position| recorded.remove(position));
+        let inferred = job
+            .as_ref()
+            .is_some_and(|job| ledger.iter().any(|run| run["jobId"] == job["jobId"]));
+        let kind = match (
+            job.as_ref().map(|job| job["jobState"].as_str().unwrap()),
+            run.state.as_deref(),
+        ) {
             (None, None) => "missing, and the crashed scheduler has no end for it".into(),
             (None, Some(_)) => (lost += 1, "lost".into()).1,
             (Some(ours), theirs) if inferred => {
-                format!("inferred as {ours}, logged as {}", theirs.unwrap_or("nothing"))
+                format!(
+                    "inferred as {ours}, logged as {}",
+                    theirs.unwrap_or("nothing")
+                )
             }
             (Some(ours), Some(theirs)) if ours == theirs => continue,
-            (Some(ours), theirs) => format!("recorded as {ours}, logged as {}", theirs.unwrap_or("nothing")),
+            (Some(ours), theirs) => format!(
+                "recorded as {ours}, logged as {}",
+                theirs.unwrap_or("nothing")
+            ),
         };
         kinds.entry(kind).or_default().push(run.job);
     }
@@ -191,18 +267,30 @@ fn compare(scheduler: &str, logged: Vec<Logged>, receiver: &Receiver) -> usize {
     for (kind, jobs) in kinds {
         println!("  {:4} {kind}, such as job {}", jobs.len(), jobs[0]);
     }
-    recorded.iter().for_each(|job| println!("  not in the log: {job}"));
+    recorded
+        .iter()
+        .for_each(|job| println!("  not in the log: {job}"));
     lost + recorded.len() + running
 }
 
 fn campaign() {
-    assert!(std::env::var_os("CC_BACKEND").is_some(), "the campaign needs a real server: set CC_BACKEND");
-    let (receiver, random) =
-        (Receiver::start(Version::V15), &mut fastrand::Rng::with_seed(setting("TEST_SEED", 1)));
+    assert!(
+        std::env::var_os("CC_BACKEND").is_some(),
+        "the campaign needs a real server: set CC_BACKEND"
+    );
+    let (receiver, random) = (
+        Receiver::start(Version::V15),
+        &mut fastrand::Rng::with_seed(setting("TEST_SEED", 1)),
+    );
     for (disk, user) in DISKS.iter().zip(["condor", "root"]) {
-        sh(&format!("mkdir -p {disk}; mount -t tmpfs -o size=64m,mode=700,uid=$(id -u {user}) state {disk}"));
+        sh(&format!(
+            "mkdir -p {disk}; mount -t tmpfs -o size=64m,mode=700,uid=$(id -u {user}) state {disk}"
+        ));
     }
-    cluster::start("accounting", "SchedulerType=sched/builtin\nMessageTimeout=5");
+    cluster::start(
+        "accounting",
+        "SchedulerType=sched/builtin\nMessageTimeout=5",
+    );
     cluster::configure(&receiver, "");
     pool::start(&pool::knobs(&receiver));
     let mut sync = cluster::start_sync();
@@ -224,13 +312,18 @@ fn campaign() {
         ));
     }
     let submitter = thread::spawn(|| submit_to_slurm(setting("TEST_SLURM_RUNS", 1000)));
-    let is_done =
-        || try_sh("condor_q -allusers -af ProcId && squeue -ah") == (0, String::new(), String::new());
+    let is_done = || {
+        try_sh("condor_q -allusers -af ProcId && squeue -ah") == (0, String::new(), String::new())
+    };
     let mut strikes = BTreeMap::new();
     while !(submitter.is_finished() && is_done()) {
-        *strikes.entry(strike(random, &receiver, &mut sync)).or_insert(0) += 1;
+        *strikes
+            .entry(strike(random, &receiver, &mut sync))
+            .or_insert(0) += 1;
         // Slurm holds a job whose launch a crash has spoiled.
-        try_sh("squeue -h -t pending -o '%A %r' | awk '/held/ {print $1}' | xargs -r scontrol release");
+        try_sh(
+            "squeue -h -t pending -o '%A %r' | awk '/held/ {print $1}' | xargs -r scontrol release",
+        );
         // As systemd would.
         if sync.try_wait().unwrap().is_some() {
             sync = cluster::start_sync();
@@ -242,13 +335,17 @@ fn campaign() {
     // The services would get there by themselves, at their next reconciliation.
     pause(70.0);
     for scheduler in ["htcondor", "slurm"] {
-        println!("{scheduler}: {}", try_sh(&format!("ccsync reconcile --scheduler {scheduler}")).1);
+        println!(
+            "{scheduler}: {}",
+            try_sh(&format!("ccsync reconcile --scheduler {scheduler}")).1
+        );
     }
     pause(20.0);
     sh(
         "sacct -aXDP -S now-1day -o JobIDRaw,State,Start,End >/lab/log/sacct; cp -r /var/lib/ccsync /lab/slurm-state",
     );
-    let faults = compare("htcondor", condor_log(), &receiver) + compare("slurm", slurm_log(), &receiver);
+    let faults =
+        compare("htcondor", condor_log(), &receiver) + compare("slurm", slurm_log(), &receiver);
     cluster::kill(sync);
     assert_eq!(faults, 0);
 }

@@ -14,9 +14,14 @@ use support::{
 const T: i64 = 1_800_000_000;
 
 fn servers() -> impl Iterator<Item = Receiver> {
-    let stand_ins = [V13, V14, V15].map(|version| Receiver::stand_in(version, None)).into_iter();
-    let real = Receiver::real().inspect(|real| println!("the last server is a real {:?}", real.version));
-    stand_ins.chain(real).inspect(|server| println!("against {:?}", server.version))
+    let stand_ins = [V13, V14, V15]
+        .map(|version| Receiver::stand_in(version, None))
+        .into_iter();
+    let real =
+        Receiver::real().inspect(|real| println!("the last server is a real {:?}", real.version));
+    stand_ins
+        .chain(real)
+        .inspect(|server| println!("against {:?}", server.version))
 }
 
 fn start(server: &Receiver, changes: Value) -> Reply {
@@ -28,8 +33,7 @@ fn start(server: &Receiver, changes: Value) -> Reply {
 }
 
 fn stop(server: &Receiver, changes: Value) -> Reply {
-    let request =
-        json!({"jobId": 7, "cluster": "lab", "startTime": T, "stopTime": T + 5, "jobState": "failed"});
+    let request = json!({"jobId": 7, "cluster": "lab", "startTime": T, "stopTime": T + 5, "jobState": "failed"});
     server.call("POST", "jobs/stop_job/", &merged(request, &changes))
 }
 
@@ -41,7 +45,10 @@ fn get(server: &Receiver, path: &str) -> Value {
 
 #[track_caller]
 fn expect((status, body): Reply, expected: u16, phrase: &str) {
-    assert!(status == expected && body.contains(phrase), "expected {expected} {phrase}, got {status} {body}");
+    assert!(
+        status == expected && body.contains(phrase),
+        "expected {expected} {phrase}, got {status} {body}"
+    );
 }
 
 #[test]
@@ -51,8 +58,11 @@ fn stores_a_whole_record() {
             "jobId": 1_i64 << 52, "arrayJobId": 3, "walltime": 60, "numHwthreads": 2, "numAcc": 1, "metaData": {"jobName": "<'\"\n温"},
             "resources": [{"hostname": "g01", "hwthreads": [0, 8], "accelerators": ["00000000:40:00.0"]}],
         });
-        let sharing =
-            if server.version == V15 { json!({"shared": "single_user"}) } else { json!({"exclusive": 2}) };
+        let sharing = if server.version == V15 {
+            json!({"shared": "single_user"})
+        } else {
+            json!({"exclusive": 2})
+        };
         expect(start(&server, merged(record.clone(), &sharing)), 201, "");
         expect(stop(&server, json!({"jobId": 1_i64 << 52})), 200, "{");
         let rest = json!({
@@ -72,11 +82,31 @@ fn refuses_bad_starts() {
         };
         expect(start(&server, foreign), 400, "unknown field");
         expect(start(&server, out_of_range), 500, "CHECK constraint failed");
-        expect(start(&server, json!({"metaData": {"a": 1}})), 400, "parsing request body failed");
-        expect(start(&server, json!({"cluster": "x"})), 400, "no such cluster");
-        expect(start(&server, json!({"resources": [{"hostname": "x"}]})), 400, "no subcluster found");
-        expect(start(&server, json!({"numNodes": 2})), 400, "does not equal numNodes");
-        expect(start(&server, json!({"user": ""})), 400, "should not be empty");
+        expect(
+            start(&server, json!({"metaData": {"a": 1}})),
+            400,
+            "parsing request body failed",
+        );
+        expect(
+            start(&server, json!({"cluster": "x"})),
+            400,
+            "no such cluster",
+        );
+        expect(
+            start(&server, json!({"resources": [{"hostname": "x"}]})),
+            400,
+            "no subcluster found",
+        );
+        expect(
+            start(&server, json!({"numNodes": 2})),
+            400,
+            "does not equal numNodes",
+        );
+        expect(
+            start(&server, json!({"user": ""})),
+            400,
+            "should not be empty",
+        );
         assert_eq!(server.jobs(), [Value::Null; 0]);
     }
 }
@@ -86,13 +116,24 @@ fn refuses_an_id_within_a_day_and_names_its_holder() {
     for server in servers() {
         expect(start(&server, json!({"metaData": {"k": "v"}})), 201, "");
         for time in [T, T + 86_399, T - 999_999] {
-            expect(start(&server, json!({"startTime": time})), 422, "already exists: dbid: 1");
+            expect(
+                start(&server, json!({"startTime": time})),
+                422,
+                "already exists: dbid: 1",
+            );
         }
         expect(start(&server, json!({"startTime": T + 86_400})), 201, "");
         let holder = &get(&server, "jobs/1")["Meta"];
-        assert_eq!((&holder["id"], &holder["metaData"]), (&json!(1), &json!({"k": "v"})));
+        assert_eq!(
+            (&holder["id"], &holder["metaData"]),
+            (&json!(1), &json!({"k": "v"}))
+        );
         assert_eq!(holder["startTime"].is_string(), server.version < V15);
-        expect(server.call("GET", "jobs/99", &Value::Null), 422, "finding job");
+        expect(
+            server.call("GET", "jobs/99", &Value::Null),
+            422,
+            "finding job",
+        );
     }
 }
 
@@ -101,7 +142,11 @@ fn caches_a_start_without_tags_in_1_5() {
     for server in servers().filter(|server| server.version == V15) {
         expect(start(&server, json!({"tags": []})), 201, "");
         assert_eq!(server.jobs().len(), 0);
-        expect(start(&server, json!({"tags": []})), 500, "UNIQUE constraint failed: job_cache.");
+        expect(
+            start(&server, json!({"tags": []})),
+            500,
+            "UNIQUE constraint failed: job_cache.",
+        );
         expect(stop(&server, json!({})), 200, "{");
         assert_eq!(server.jobs().len(), 1);
     }
@@ -118,18 +163,37 @@ fn answers_bad_stops_by_version() {
         expect(start(&server, json!({})), 201, "");
         expect(stop(&server, json!({"numAcc": 1})), 400, "unknown field");
         expect(
-            stop(&server, json!({"jobState": if server.version == V15 { "stopped" } else { "node_fail" }})),
+            stop(
+                &server,
+                json!({"jobState": if server.version == V15 { "stopped" } else { "node_fail" }}),
+            ),
             400,
             "job state",
         );
         if server.version == V13 {
-            expect(stop(&server, json!({"stopTime": T})), 400, "only running jobs can be stopped");
+            expect(
+                stop(&server, json!({"stopTime": T})),
+                400,
+                "only running jobs can be stopped",
+            );
             expect(stop(&server, json!({})), 200, "{");
-            expect(stop(&server, json!({})), 400, "only running jobs can be stopped");
+            expect(
+                stop(&server, json!({})),
+                400,
+                "only running jobs can be stopped",
+            );
         } else {
-            expect(stop(&server, json!({"stopTime": T - 1})), 400, "must be larger/equal than startTime");
+            expect(
+                stop(&server, json!({"stopTime": T - 1})),
+                400,
+                "must be larger/equal than startTime",
+            );
             expect(stop(&server, json!({"stopTime": T})), 200, "{");
-            expect(stop(&server, json!({})), 422, "already been stopped (state is: failed)");
+            expect(
+                stop(&server, json!({})),
+                422,
+                "already been stopped (state is: failed)",
+            );
         }
     }
 }
@@ -139,20 +203,37 @@ fn lists_by_state_and_start() {
     for server in servers() {
         for id in 1..=3 {
             expect(
-                start(&server, json!({"jobId": id, "startTime": T + id, "metaData": {"k": "v"}})),
+                start(
+                    &server,
+                    json!({"jobId": id, "startTime": T + id, "metaData": {"k": "v"}}),
+                ),
                 201,
                 "",
             );
         }
-        expect(stop(&server, json!({"jobId": 2, "startTime": T + 2})), 200, "{");
+        expect(
+            stop(&server, json!({"jobId": 2, "startTime": T + 2})),
+            200,
+            "{",
+        );
         let listed = |query: &str| {
-            let page = get(&server, &format!("jobs/?cluster=lab&items-per-page=2000000&{query}"));
+            let page = get(
+                &server,
+                &format!("jobs/?cluster=lab&items-per-page=2000000&{query}"),
+            );
             json!(Vec::from_iter(
-                page["jobs"].as_array().unwrap().iter().map(|job| [&job["jobId"], &job["metaData"]["k"]])
+                page["jobs"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|job| [&job["jobId"], &job["metaData"]["k"]])
             ))
         };
         assert_eq!(listed("state=running"), json!([[3, null], [1, null]]));
-        assert_eq!(listed(&format!("start-time={0}-{0}&with-metadata=true", T + 2)), json!([[2, "v"]]));
+        assert_eq!(
+            listed(&format!("start-time={0}-{0}&with-metadata=true", T + 2)),
+            json!([[2, "v"]])
+        );
         expect(
             server.call(
                 "DELETE",
@@ -169,16 +250,31 @@ fn lists_by_state_and_start() {
 #[test]
 fn shows_its_dialect_and_topology() {
     for server in servers() {
-        let probe = server.call("GET", "jobs/?state=boot_fail&start-time=1-1&items-per-page=1", &Value::Null);
+        let probe = server.call(
+            "GET",
+            "jobs/?state=boot_fail&start-time=1-1&items-per-page=1",
+            &Value::Null,
+        );
         if server.version == V15 {
             expect(probe, 200, "\"jobs\":[]")
         } else {
             expect(probe, 400, "\"error\"")
         }
         let footprint = server.call("POST", "jobs/start_job/", &json!({"footprint": {}}));
-        expect(footprint, 400, if server.version == V13 { "unknown field" } else { "no such cluster" });
+        expect(
+            footprint,
+            400,
+            if server.version == V13 {
+                "unknown field"
+            } else {
+                "no such cluster"
+            },
+        );
         let gpu = &get(&server, "clusters/")["clusters"][0]["subClusters"][2];
-        assert_eq!((&gpu["nodes"], &gpu["topology"]["core"][1]), (&json!("g[01-08],node01"), &json!([1, 9])));
+        assert_eq!(
+            (&gpu["nodes"], &gpu["topology"]["core"][1]),
+            (&json!("g[01-08],node01"), &json!([1, 9]))
+        );
         assert_eq!(gpu["topology"]["accelerators"][0]["id"], "00000000:40:00.0");
     }
 }
@@ -188,7 +284,11 @@ fn takes_node_states_in_1_5() {
     for server in servers().filter(|server| server.version == V15) {
         let node = json!({"hostname": "n01", "states": ["idle"], "cpusAllocated": 0, "memoryAllocated": 0, "gpusAllocated": 0, "jobsRunning": 0});
         assert_eq!(
-            server.call("POST", "nodestate/", &json!({"cluster": "lab", "nodes": [node]})),
+            server.call(
+                "POST",
+                "nodestate/",
+                &json!({"cluster": "lab", "nodes": [node]})
+            ),
             (200, String::new())
         );
     }
@@ -198,9 +298,19 @@ fn takes_node_states_in_1_5() {
 fn checks_tokens() {
     for server in servers() {
         let list = |token: &str| server.call_with(token, "GET", "clusters/", &Value::Null).0;
-        let by_roles =
-            [&["api", "admin"][..], &["api", "user"], &["user"]].map(|roles| list(&token::with(roles, 60)));
-        assert_eq!(by_roles, if server.version == V13 { [200, 200, 403] } else { [200, 401, 401] });
-        assert_eq!([list(&token::with(&["api"], -60)), list("a.b.c"), list("")], [401; 3]);
+        let by_roles = [&["api", "admin"][..], &["api", "user"], &["user"]]
+            .map(|roles| list(&token::with(roles, 60)));
+        assert_eq!(
+            by_roles,
+            if server.version == V13 {
+                [200, 200, 403]
+            } else {
+                [200, 401, 401]
+            }
+        );
+        assert_eq!(
+            [list(&token::with(&["api"], -60)), list("a.b.c"), list("")],
+            [401; 3]
+        );
     }
 }

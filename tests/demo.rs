@@ -38,17 +38,26 @@ fn htcondor() {
 fn slurm() {
     let receiver = Receiver::start(Version::V15);
     cluster::start("plain", "");
-    println!("\n== {}, with slurm-sync and 14 simulated nodes", sh("squeue --version"));
+    println!(
+        "\n== {}, with slurm-sync and 14 simulated nodes",
+        sh("squeue --version")
+    );
     cluster::configure(&receiver, "");
     let sync = cluster::start_sync();
     println!("One job takes GPUs on two nodes, one fails, and one is requeued and runs again.");
-    cluster::submit("-J training -A physics -p gpu -N2 -c4 --gres=gpu:a100:2", "5");
+    cluster::submit(
+        "-J training -A physics -p gpu -N2 -c4 --gres=gpu:a100:2",
+        "5",
+    );
     cluster::submit("-J broken", "never");
     let requeued = cluster::submit("-J requeued", "5");
     cluster::wait_until_recorded(requeued, 1);
     sh(&format!("scontrol requeue {requeued}"));
     show(&receiver, 4);
-    println!("\n$ ccsync jobs --scheduler slurm\n{}", sh("ccsync jobs --scheduler slurm"));
+    println!(
+        "\n$ ccsync jobs --scheduler slurm\n{}",
+        sh("ccsync jobs --scheduler slurm")
+    );
     cluster::kill(sync);
 }
 

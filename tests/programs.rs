@@ -24,7 +24,9 @@ impl Site {
         site.write("token", &token::good());
         site.write(
             "config.toml",
-            &format!("url = '{url}'\ncluster = 'lab'\ntoken_file = 'token'\nstate_dir = 'state'\n{lines}"),
+            &format!(
+                "url = '{url}'\ncluster = 'lab'\ntoken_file = 'token'\nstate_dir = 'state'\n{lines}"
+            ),
         );
         site
     }
@@ -44,7 +46,10 @@ impl Site {
     }
 
     fn sync(&self) -> (i32, String, String) {
-        self.run(env!("CARGO_BIN_EXE_slurm-sync"), &format!("--input {SAMPLE}"))
+        self.run(
+            env!("CARGO_BIN_EXE_slurm-sync"),
+            &format!("--input {SAMPLE}"),
+        )
     }
 
     fn ccsync(&self, arguments: &str) -> (i32, String, String) {
@@ -68,12 +73,19 @@ fn the_try_out_prints_each_request() {
     let (code, output, complaints) = slurm_sync(&format!(
         "--dry-run --input {SAMPLE} --topology examples/cluster.json --gpu-map examples/gpu-map.json"
     ));
-    let lines: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<Value> = output
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!((code, &*complaints, lines.len()), (0, "", 3));
     let stop = json!({"jobId": 3, "cluster": "lab", "startTime": 1_798_175_853, "stopTime": 1_798_175_864, "jobState": "failed"});
     assert_eq!(lines[1], json!({"route": "stop_job", "body": stop}));
     assert_eq!(
-        (&lines[2]["route"], &lines[2]["body"]["shared"], &lines[2]["body"]["numAcc"]),
+        (
+            &lines[2]["route"],
+            &lines[2]["body"]["shared"],
+            &lines[2]["body"]["numAcc"]
+        ),
         (&json!("start_job"), &json!("multi_user"), &json!(4))
     );
     assert_eq!(
@@ -85,7 +97,10 @@ fn the_try_out_prints_each_request() {
 #[test]
 fn a_dry_run_without_a_topology_says_how_to_give_one() {
     let (code, _, complaints) = slurm_sync(&format!("--dry-run --input {SAMPLE}"));
-    assert!(code == 0 && complaints.ends_with("takes one with --topology"), "{complaints}");
+    assert!(
+        code == 0 && complaints.ends_with("takes one with --topology"),
+        "{complaints}"
+    );
 }
 
 #[test]
@@ -94,9 +109,18 @@ fn gpu_map_replaces_no_map_that_has_more() {
     let csv = site.write("g01.csv", "0, 00000000:40:00.0\n");
     let old = r#"{"g01": ["a"], "node01": {"CUDA0": "b"}}"#;
     let map = site.write("map.json", old);
-    let write = |flag| site.ccsync(&format!("gpu-map {} --output {} {flag}", csv.display(), map.display()));
+    let write = |flag| {
+        site.ccsync(&format!(
+            "gpu-map {} --output {} {flag}",
+            csv.display(),
+            map.display()
+        ))
+    };
     let (code, _, complaint) = write("");
-    assert!(code == 1 && complaint.contains("lacks cuda0 on node01"), "{complaint}");
+    assert!(
+        code == 1 && complaint.contains("lacks cuda0 on node01"),
+        "{complaint}"
+    );
     assert_eq!(fs::read_to_string(&map).unwrap(), old);
     assert_eq!([write("--force").0, write("").0], [0, 0]);
     let written: Value = serde_json::from_slice(&fs::read(&map).unwrap()).unwrap();
@@ -107,14 +131,25 @@ fn gpu_map_replaces_no_map_that_has_more() {
 fn exit_codes_follow_sysexits() {
     for (arguments, code, cause) in [
         ("--frobnicate", 64, "--frobnicate"),
-        ("--dry-run --input Cargo.toml", 65, "Cargo.toml: it is neither"),
+        (
+            "--dry-run --input Cargo.toml",
+            65,
+            "Cargo.toml: it is neither",
+        ),
         ("--dry-run --input missing.txt", 66, "missing.txt"),
         ("--config missing.toml", 78, "missing.toml"),
         ("--url cockpit", 78, "--url: the URL must start with"),
-        (&format!("--dry-run --input {SAMPLE} --gpu-map Cargo.toml"), 78, "Cargo.toml is no GPU map"),
+        (
+            &format!("--dry-run --input {SAMPLE} --gpu-map Cargo.toml"),
+            78,
+            "Cargo.toml is no GPU map",
+        ),
     ] {
         let (actual, _, complaint) = slurm_sync(arguments);
-        assert!(actual == code && complaint.contains(cause), "{arguments}: {actual} {complaint}");
+        assert!(
+            actual == code && complaint.contains(cause),
+            "{arguments}: {actual} {complaint}"
+        );
     }
 }
 
@@ -124,13 +159,28 @@ fn runs_wait_for_the_server_and_get_its_topology_on_one_connection() {
         let receiver = Receiver::start(version);
         let site = Site::new(&receiver.url, "");
         receiver.set_fault(Fault::Down);
-        assert_eq!((site.sync().0, site.jobs("", "delivery")), (69, json!(["pending", "pending"])));
+        assert_eq!(
+            (site.sync().0, site.jobs("", "delivery")),
+            (69, json!(["pending", "pending"]))
+        );
         receiver.set_fault(Fault::None);
         receiver.front().requests.clear();
-        assert_eq!((site.sync().0, site.jobs("--id 3", "delivery")), (0, json!(["delivered"])));
-        assert_eq!(receiver.jobs()[0]["resources"], json!([{"hostname": "c01", "hwthreads": [1, 9]}]));
         assert_eq!(
-            receiver.front().requests.iter().map(|(connection, _)| connection).collect::<HashSet<_>>().len(),
+            (site.sync().0, site.jobs("--id 3", "delivery")),
+            (0, json!(["delivered"]))
+        );
+        assert_eq!(
+            receiver.jobs()[0]["resources"],
+            json!([{"hostname": "c01", "hwthreads": [1, 9]}])
+        );
+        assert_eq!(
+            receiver
+                .front()
+                .requests
+                .iter()
+                .map(|(connection, _)| connection)
+                .collect::<HashSet<_>>()
+                .len(),
             1
         );
     }
@@ -145,14 +195,22 @@ fn https_takes_a_site_ca_and_no_wrong_certificate() {
     ] {
         let (ca, tls) = http::site_certificate(name);
         let receiver = Receiver::stand_in(V15, Some(tls));
-        let site = Site::new(&receiver.url, if knows_the_ca { "ca_file = 'ca.pem'" } else { "" });
+        let site = Site::new(
+            &receiver.url,
+            if knows_the_ca {
+                "ca_file = 'ca.pem'"
+            } else {
+                ""
+            },
+        );
         site.write("ca.pem", &ca.replace('\n', "\r\n"));
         let (code, _, complaint) = site.sync();
         if cause.is_empty() {
             assert_eq!((code, receiver.jobs().len()), (0, 2), "{complaint}");
         } else {
             assert!(
-                complaint.contains("the certificate of https://127.0.0.1") && complaint.contains(cause),
+                complaint.contains("the certificate of https://127.0.0.1")
+                    && complaint.contains(cause),
                 "{complaint}"
             );
             assert_eq!((code, receiver.front().requests.len()), (69, 0));
@@ -169,8 +227,14 @@ fn a_request_larger_than_any_buffer_arrives_whole() {
         site.write("ca.pem", &ca);
         let name = Vec::from_iter((0..200_000).map(|number| number.to_string())).join(",");
         let sample = fs::read_to_string(SAMPLE).unwrap();
-        let input = site.write("input.txt", &sample.replace("JobName=failed", &format!("JobName={name}")));
-        site.run(env!("CARGO_BIN_EXE_slurm-sync"), &format!("--input {}", input.display()));
+        let input = site.write(
+            "input.txt",
+            &sample.replace("JobName=failed", &format!("JobName={name}")),
+        );
+        site.run(
+            env!("CARGO_BIN_EXE_slurm-sync"),
+            &format!("--input {}", input.display()),
+        );
         assert!(receiver.jobs()[0]["metaData"]["jobName"] == name);
     }
 }
@@ -179,9 +243,15 @@ fn a_request_larger_than_any_buffer_arrives_whole() {
 fn the_token_follows_no_redirect() {
     let (receiver, elsewhere) = (Receiver::stand_in(V15, None), Receiver::stand_in(V15, None));
     for status in [301, 302, 307, 308] {
-        receiver.set_fault(Fault::Answers((status, format!("{}/api/jobs/", elsewhere.url))));
+        receiver.set_fault(Fault::Answers((
+            status,
+            format!("{}/api/jobs/", elsewhere.url),
+        )));
         let (code, _, complaint) = Site::new(&receiver.url, "").sync();
-        assert!(code == 69 && complaint.contains("redirects to"), "{complaint}");
+        assert!(
+            code == 69 && complaint.contains("redirects to"),
+            "{complaint}"
+        );
     }
     assert_eq!(elsewhere.front().requests.len(), 0);
 }
@@ -191,9 +261,10 @@ fn a_server_that_hangs_or_echoes_the_token_does_no_harm() {
     let receiver = Receiver::stand_in(V15, None);
     let site = Site::new(&receiver.url, "timeout = 1");
     let token = fs::read_to_string(site.0.path().join("token")).unwrap();
-    for (fault, cause) in
-        [(Fault::Hangs, "timeout"), (Fault::Answers((401, format!("bad: {token}"))), "bad: TOKEN")]
-    {
+    for (fault, cause) in [
+        (Fault::Hangs, "timeout"),
+        (Fault::Answers((401, format!("bad: {token}"))), "bad: TOKEN"),
+    ] {
         receiver.set_fault(fault);
         let (code, _, complaint) = site.sync();
         assert!(code == 69 && complaint.contains(cause), "{complaint}");
@@ -205,24 +276,46 @@ fn retry_sends_a_refused_run_once_its_host_is_known() {
     let receiver = Receiver::stand_in(V15, None);
     let site = Site::new(&receiver.url, "");
     receiver.front().model().hosts.retain(|host| host != "c01");
-    assert_eq!((site.sync().0, site.jobs("--undelivered", "jobId")), (0, json!([3])));
-    assert!(site.ccsync("status").1.contains("no subcluster found for cluster lab and host c01"));
+    assert_eq!(
+        (site.sync().0, site.jobs("--undelivered", "jobId")),
+        (0, json!([3]))
+    );
+    assert!(
+        site.ccsync("status")
+            .1
+            .contains("no subcluster found for cluster lab and host c01")
+    );
     assert_eq!(site.ccsync("retry").0, 1);
-    assert!(site.ccsync("retry --id 99").2.contains("no refused run has the id 99"));
+    assert!(
+        site.ccsync("retry --id 99")
+            .2
+            .contains("no refused run has the id 99")
+    );
     receiver.front().model().hosts.push("c01".into());
-    assert_eq!(site.ccsync("retry"), (0, "1 of 1 refused runs are delivered now.".into(), String::new()));
+    assert_eq!(
+        site.ccsync("retry"),
+        (
+            0,
+            "1 of 1 refused runs are delivered now.".into(),
+            String::new()
+        )
+    );
     assert_eq!(receiver.jobs()[0]["jobState"], "failed");
 }
 
 #[test]
 fn status_tells_of_a_bad_token_before_any_run_fails() {
     let site = Site::new("http://127.0.0.1:9", "");
-    for (token, cause) in
-        [(String::new(), "token: it is empty"), (token::with(&["api"], -5), "token: it expired")]
-    {
+    for (token, cause) in [
+        (String::new(), "token: it is empty"),
+        (token::with(&["api"], -5), "token: it expired"),
+    ] {
         site.write("token", &token);
         let (code, report, _) = site.ccsync("status");
-        assert!(code == 1 && report.contains(cause) && !report.contains("disk"), "{report}");
+        assert!(
+            code == 1 && report.contains(cause) && !report.contains("disk"),
+            "{report}"
+        );
     }
 }
 
@@ -240,10 +333,21 @@ fn reads_the_configuration_of_cc_slurm_adapter() {
     ));
     assert_eq!(
         (code, complaints),
-        (0, format!("warning: {}: the key natsPort is not used", config.display()))
+        (
+            0,
+            format!(
+                "warning: {}: the key natsPort is not used",
+                config.display()
+            )
+        )
     );
     assert_eq!(
-        Vec::from_iter(receiver.jobs().iter().map(|job| job["resources"][0]["accelerators"].clone())),
+        Vec::from_iter(
+            receiver
+                .jobs()
+                .iter()
+                .map(|job| job["resources"][0]["accelerators"].clone())
+        ),
         [json!(["b", "d"])]
     );
 }
@@ -269,7 +373,10 @@ fn a_period_that_ends_before_it_begins_is_refused() {
     let site = Site::new("", "");
     for command in ["jobs", "usage", "backfill"] {
         let (code, _, complaint) = site.ccsync(&format!("{command} --since 1d --until 2d"));
-        assert!(code == 64 && complaint.contains("is not before"), "{command}: {complaint}");
+        assert!(
+            code == 64 && complaint.contains("is not before"),
+            "{command}: {complaint}"
+        );
     }
 }
 
@@ -279,16 +386,36 @@ fn users_text_stays_text() {
     let name = "=1+1,\"x\"\u{1b}[2J\u{9b}'); DROP TABLE runs;--";
     let input = site.write(
         "input.txt",
-        &fs::read_to_string(SAMPLE).unwrap().replace("JobName=failed", &format!("JobName={name}")),
+        &fs::read_to_string(SAMPLE)
+            .unwrap()
+            .replace("JobName=failed", &format!("JobName={name}")),
     );
-    let printed =
-        site.run(env!("CARGO_BIN_EXE_slurm-sync"), &format!("--dry-run --input {}", input.display())).1;
-    site.run(env!("CARGO_BIN_EXE_slurm-sync"), &format!("--input {}", input.display()));
+    let printed = site
+        .run(
+            env!("CARGO_BIN_EXE_slurm-sync"),
+            &format!("--dry-run --input {}", input.display()),
+        )
+        .1;
+    site.run(
+        env!("CARGO_BIN_EXE_slurm-sync"),
+        &format!("--input {}", input.display()),
+    );
     assert_eq!(site.jobs("--id 3", "name"), json!([name]));
-    assert!(site.ccsync("jobs --csv").1.contains(r#","'=1+1,""x""\u{1b}[2J"#));
-    for output in [printed, site.ccsync("jobs").1, site.ccsync("jobs --json").1, site.ccsync("jobs --csv").1]
-    {
-        assert!(output.contains("=1+1") && !output.contains(['\u{1b}', '\u{9b}']), "{output}");
+    assert!(
+        site.ccsync("jobs --csv")
+            .1
+            .contains(r#","'=1+1,""x""\u{1b}[2J"#)
+    );
+    for output in [
+        printed,
+        site.ccsync("jobs").1,
+        site.ccsync("jobs --json").1,
+        site.ccsync("jobs --csv").1,
+    ] {
+        assert!(
+            output.contains("=1+1") && !output.contains(['\u{1b}', '\u{9b}']),
+            "{output}"
+        );
     }
 }
 
@@ -296,9 +423,15 @@ fn users_text_stays_text() {
 fn usage_counts_only_the_part_inside_the_period() {
     let site = Site::new("", "");
     site.sync();
-    let usage = json_list(&site.ccsync("usage --json --by user --since @1798178400 --until @1798182000").1);
+    let usage = json_list(
+        &site
+            .ccsync("usage --json --by user --since @1798178400 --until @1798182000")
+            .1,
+    );
     assert_eq!(
         usage,
-        [json!({"name": site.jobs("--id 11", "user")[0], "runs": 1, "coreHours": 4.0, "gpuHours": 4.0})]
+        [
+            json!({"name": site.jobs("--id 11", "user")[0], "runs": 1, "coreHours": 4.0, "gpuHours": 4.0})
+        ]
     );
 }

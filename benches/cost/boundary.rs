@@ -12,9 +12,13 @@ const PROCS_PER_CLUSTER: usize = 100;
 
 /// One in eleven jobs is running.
 fn replay_queue(jobs: usize) -> Vec<f64> {
-    let keys = Vec::from_iter(
-        (0..jobs).map(|job| text(format!("{}.{}", job / PROCS_PER_CLUSTER + 1, job % PROCS_PER_CLUSTER))),
-    );
+    let keys = Vec::from_iter((0..jobs).map(|job| {
+        text(format!(
+            "{}.{}",
+            job / PROCS_PER_CLUSTER + 1,
+            job % PROCS_PER_CLUSTER
+        ))
+    }));
     let before = BYTES_IN_USE.load(Relaxed);
     let time = seconds(|| {
         for (job, key) in keys.iter().enumerate() {
@@ -28,7 +32,10 @@ fn replay_queue(jobs: usize) -> Vec<f64> {
         }
         call(Live);
     });
-    let (held, allocations) = (BYTES_IN_USE.load(Relaxed) - before, ALLOCATIONS.load(Relaxed));
+    let (held, allocations) = (
+        BYTES_IN_USE.load(Relaxed) - before,
+        ALLOCATIONS.load(Relaxed),
+    );
     keys.iter().for_each(|key| {
         [c"Environment", c"ImageSize", c"RemoteSysCpu"]
             .into_iter()
@@ -36,7 +43,8 @@ fn replay_queue(jobs: usize) -> Vec<f64> {
     });
     let for_ignored = ALLOCATIONS.load(Relaxed) - allocations;
     keys.iter().for_each(|key| call(Destroy(key)));
-    (1..=jobs / PROCS_PER_CLUSTER).for_each(|cluster| call(Destroy(&text(format!("0{cluster}.-1")))));
+    (1..=jobs / PROCS_PER_CLUSTER)
+        .for_each(|cluster| call(Destroy(&text(format!("0{cluster}.-1")))));
     let left = BYTES_IN_USE.load(Relaxed) - before;
     vec![time, held as f64 / 1e6, for_ignored as f64, left as f64]
 }
@@ -48,13 +56,18 @@ fn set_on_cluster(procs: usize) -> Vec<f64> {
         host::new_job(&key);
         call(Set(&key, c"RequestCpus", c"2"));
     }
-    vec![seconds(|| (0..1_000_000).for_each(|_| call(Set(c"01.-1", c"AcctGroup", c"\"physics\""))))]
+    vec![seconds(|| {
+        (0..1_000_000).for_each(|_| call(Set(c"01.-1", c"AcctGroup", c"\"physics\"")))
+    })]
 }
 
 /// Makes the callbacks that a real schedd has made, from the log of its queue.
 fn repeat_log(path: &str) -> Vec<f64> {
     let log = rig::read(path);
-    let lines = Vec::from_iter(log.lines().map(|line| Vec::from_iter(line.splitn(4, ' ').map(text))));
+    let lines = Vec::from_iter(
+        log.lines()
+            .map(|line| Vec::from_iter(line.splitn(4, ' ').map(text))),
+    );
     call(Live);
     let cpu = || {
         // The kernel brings its count up to date when we give up the processor.
@@ -77,7 +90,10 @@ fn repeat_log(path: &str) -> Vec<f64> {
 }
 
 pub fn main(arguments: &[String]) {
-    call(Start(&["CCSYNC_STATE_DIR=/lab/replay".into(), "CCSYNC_PROGRAM=/bin/true".into()]));
+    call(Start(&[
+        "CCSYNC_STATE_DIR=/lab/replay".into(),
+        "CCSYNC_PROGRAM=/bin/true".into(),
+    ]));
     let figures = match arguments[0].as_str() {
         "queue" => replay_queue(arguments[1].parse().unwrap()),
         "cluster" => set_on_cluster(arguments[1].parse().unwrap()),
@@ -108,5 +124,11 @@ pub fn run() {
         "allocations for 3,300,000 ignored attributes: {}; bytes still held after all jobs have left: {}",
         whole[2], whole[3]
     );
-    compare("one attribute on a cluster of 100,000 procs", large[0], small[0], "us", "1x");
+    compare(
+        "one attribute on a cluster of 100,000 procs",
+        large[0],
+        small[0],
+        "us",
+        "1x",
+    );
 }

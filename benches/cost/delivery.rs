@@ -22,8 +22,15 @@ fn fast_server() -> (String, Channel<(Instant, Request)>) {
         if request.method == "GET" {
             return Some((200, r#"{"jobs":[]}"#.into()));
         }
-        let status = if request.path.contains("start_job") { 201 } else { 200 };
-        arrived.send((Instant::now(), request)).ok().map(|()| (status, "{}".into()))
+        let status = if request.path.contains("start_job") {
+            201
+        } else {
+            200
+        };
+        arrived
+            .send((Instant::now(), request))
+            .ok()
+            .map(|()| (status, "{}".into()))
     });
     (url, arrivals)
 }
@@ -53,18 +60,27 @@ pub fn latency() {
     pause(2.0);
     let before = cpu_seconds(host.courier());
     pause(15.0);
-    println!("idle courier: {:.3}% of a core", (cpu_seconds(host.courier()) - before) / 15.0 * 100.0);
+    println!(
+        "idle courier: {:.3}% of a core",
+        (cpu_seconds(host.courier()) - before) / 15.0 * 100.0
+    );
 }
 
 fn build_backlog(state_dir: &str, runs: usize) {
     let mut host = Host::start(state_dir, "");
     host.jobs("both", 0..runs);
-    wait_for("an empty spool", || sh(&format!("ls {state_dir}/spool")).is_empty());
+    wait_for("an empty spool", || {
+        sh(&format!("ls {state_dir}/spool")).is_empty()
+    });
 }
 
 fn bare_loop(url: &str, requests: &[Request]) -> f64 {
     let agent = http::agent();
-    seconds(|| requests.iter().for_each(|request| assert!(http::send(&agent, url, request).unwrap().0 < 300)))
+    seconds(|| {
+        requests
+            .iter()
+            .for_each(|request| assert!(http::send(&agent, url, request).unwrap().0 < 300))
+    })
 }
 
 /// The requests, the seconds from the first to the last, and the courier's peak memory.
@@ -80,7 +96,11 @@ fn drain_once(runs: usize) -> (Vec<Request>, f64, f64) {
         arrived.len() == 2 * runs
     });
     let time = (arrived[2 * runs - 1].0 - arrived[0].0).as_secs_f64();
-    (arrived.into_iter().map(|(_, request)| request).collect(), time, megabytes(host.courier(), "VmHWM"))
+    (
+        arrived.into_iter().map(|(_, request)| request).collect(),
+        time,
+        megabytes(host.courier(), "VmHWM"),
+    )
 }
 
 pub fn drain() {
@@ -89,12 +109,26 @@ pub fn drain() {
     let round = |_| {
         let (requests, time, memory) = drain_once(RUNS);
         let (url, _arrivals) = fast_server();
-        [RUNS as f64 / time, RUNS as f64 / bare_loop(&url, &requests), memory]
+        [
+            RUNS as f64 / time,
+            RUNS as f64 / bare_loop(&url, &requests),
+            memory,
+        ]
     };
     let rounds = Vec::from_iter((0..5).map(round));
-    let [ours, bare, memory] = [0, 1, 2].map(|index| median(rounds.iter().map(|round| round[index])));
-    compare("draining 100,000 runs", ours, bare, "runs/s", "at least 0.8x");
-    println!("  each round: {:.2?}", Vec::from_iter(rounds.iter().map(|round| round[0] / round[1])));
+    let [ours, bare, memory] =
+        [0, 1, 2].map(|index| median(rounds.iter().map(|round| round[index])));
+    compare(
+        "draining 100,000 runs",
+        ours,
+        bare,
+        "runs/s",
+        "at least 0.8x",
+    );
+    println!(
+        "  each round: {:.2?}",
+        Vec::from_iter(rounds.iter().map(|round| round[0] / round[1]))
+    );
     println!("the courier's peak memory: {memory:.1} MB (target: under 30 MB)");
 }
 
@@ -115,7 +149,13 @@ pub fn real_server() {
                 .contains("backlog_runs{scheduler=\"htcondor\"} 0")
         })
     });
-    compare("draining to a real cc-backend", RUNS as f64 / time, RUNS as f64 / bare, "runs/s", "none");
+    compare(
+        "draining to a real cc-backend",
+        RUNS as f64 / time,
+        RUNS as f64 / bare,
+        "runs/s",
+        "none",
+    );
     let server = measure::cpu_seconds_with_children(rig::processes("^/opt/CC_BACKEND -server")[0]);
     println!(
         "CPU in those {time:.1} s: the server {server:.1} s, the courier {:.1} s",
@@ -134,18 +174,37 @@ pub fn large_ledger() {
              SELECT n, 0, (n + 1) || '.0', start, 1, 1, 1, (n + 1) << 32, 0, stop + n % 1000, outcome, 0, 2, 0 FROM n, runs WHERE row = 1;
              INSERT INTO records SELECT runs.row, json FROM runs, records WHERE runs.row > 1 AND records.row = 1;"
         );
-        rusqlite::Connection::open("/lab/state/ledger.sqlite").unwrap().execute_batch(&copies).unwrap();
+        rusqlite::Connection::open("/lab/state/ledger.sqlite")
+            .unwrap()
+            .execute_batch(&copies)
+            .unwrap();
         sh("sync");
         let (url, arrivals) = fast_server();
         let delay = median(delays(&mut Host::start("/lab/state", &url), &arrivals, 100));
         (
-            measure::cost(21, "ccsync status --prometheus --scheduler slurm --state-dir /lab/state").seconds
+            measure::cost(
+                21,
+                "ccsync status --prometheus --scheduler slurm --state-dir /lab/state",
+            )
+            .seconds
                 * 1e3,
             delay,
         )
     };
     let (empty, full) = (figures(1), figures(1_000_000));
-    compare("ccsync status with 1,000,000 runs", full.0, empty.0, "ms", "at most 2x");
-    compare("delivery of one run with 1,000,000 runs", full.1, empty.1, "ms", "at most 2x");
+    compare(
+        "ccsync status with 1,000,000 runs",
+        full.0,
+        empty.0,
+        "ms",
+        "at most 2x",
+    );
+    compare(
+        "delivery of one run with 1,000,000 runs",
+        full.1,
+        empty.1,
+        "ms",
+        "at most 2x",
+    );
     sh("rm -rf /lab/state");
 }

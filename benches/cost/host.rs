@@ -22,9 +22,15 @@ unsafe extern "C" fn param(name: *const c_char) -> *mut c_char {
     // SAFETY: the plugin passes a C string, and frees the copy.
     unsafe {
         let name = CStr::from_ptr(name).to_str().unwrap();
-        let value =
-            KNOBS.get().unwrap().iter().rev().find_map(|knob| knob.strip_prefix(name)?.strip_prefix('='));
-        value.map_or(std::ptr::null_mut(), |value| libc::strdup(text(value).as_ptr()))
+        let value = KNOBS
+            .get()
+            .unwrap()
+            .iter()
+            .rev()
+            .find_map(|knob| knob.strip_prefix(name)?.strip_prefix('='));
+        value.map_or(std::ptr::null_mut(), |value| {
+            libc::strdup(text(value).as_ptr())
+        })
     }
 }
 
@@ -50,7 +56,10 @@ pub fn call(call: Call) {
         match call {
             Start(knobs) => {
                 KNOBS.get_or_init(|| knobs.to_vec());
-                header::ccsync_early_initialize(&header::ccsync_host { param: Some(param), log: None });
+                header::ccsync_early_initialize(&header::ccsync_host {
+                    param: Some(param),
+                    log: None,
+                });
             }
             Live => header::ccsync_initialize(),
             Begin => header::ccsync_begin_transaction(),
@@ -88,7 +97,9 @@ pub fn new_job(key: &CStr) {
         (c"Args", c"\"a b\""),
         (c"JobStatus", c"1"),
     ];
-    attributes.into_iter().for_each(|(name, value)| call(Set(key, name, value)));
+    attributes
+        .into_iter()
+        .for_each(|(name, value)| call(Set(key, name, value)));
 }
 
 pub fn start_job(key: &CStr, time: &CStr) {
@@ -108,10 +119,16 @@ pub fn start_job(key: &CStr, time: &CStr) {
 
 pub fn end_job(key: &CStr, time: &CStr) {
     call(Begin);
-    [(c"ExitCode", c"0"), (c"JobStatus", c"4"), (c"EnteredCurrentStatus", time)]
+    [
+        (c"ExitCode", c"0"),
+        (c"JobStatus", c"4"),
+        (c"EnteredCurrentStatus", time),
+    ]
+    .into_iter()
+    .for_each(|(name, value)| call(Set(key, name, value)));
+    [Delete(key, c"RemoteHost"), Destroy(key), End]
         .into_iter()
-        .for_each(|(name, value)| call(Set(key, name, value)));
-    [Delete(key, c"RemoteHost"), Destroy(key), End].into_iter().for_each(call);
+        .for_each(call);
 }
 
 /// Obeys lines such as `start 0 100`, for procs 0 to 99 of cluster 1, and answers each.
@@ -122,9 +139,11 @@ pub fn main(knobs: &[String]) {
     // Later than the ledger's creation, as on a site that has been running for a while.
     let time = text(crate::support::now() + 1000);
     for line in io::stdin().lines().map(Result::unwrap) {
-        let [verb, from, until] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        for key in
-            (from.parse::<u32>().unwrap()..until.parse().unwrap()).map(|proc| text(format!("1.{proc}")))
+        let [verb, from, until] = line.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        for key in (from.parse::<u32>().unwrap()..until.parse().unwrap())
+            .map(|proc| text(format!("1.{proc}")))
         {
             if verb != "end" {
                 new_job(&key);
@@ -162,8 +181,16 @@ impl Host {
 
     /// `verb` is `start`, `end` or `both`.
     pub fn jobs(&mut self, verb: &str, procs: std::ops::Range<usize>) {
-        writeln!(self.0.stdin.as_mut().unwrap(), "{verb} {} {}", procs.start, procs.end).unwrap();
-        BufReader::new(self.0.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        writeln!(
+            self.0.stdin.as_mut().unwrap(),
+            "{verb} {} {}",
+            procs.start,
+            procs.end
+        )
+        .unwrap();
+        BufReader::new(self.0.stdout.as_mut().unwrap())
+            .read_line(&mut String::new())
+            .unwrap();
     }
 
     pub fn courier(&self) -> u32 {
@@ -174,6 +201,8 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         self.0.wait().unwrap();
-        wait_for("the courier to end", || rig::processes("^/opt/ccsync/ccsync courier").is_empty());
+        wait_for("the courier to end", || {
+            rig::processes("^/opt/ccsync/ccsync courier").is_empty()
+        });
     }
 }

@@ -26,7 +26,14 @@ fn inside_plugin(profile: &str) -> f64 {
             "ob" => caller_is_plugin = names_plugin,
             "cob" => enters = names_plugin && !caller_is_plugin,
             "calls" if std::mem::take(&mut enters) => {
-                sum += lines.next().unwrap().split(' ').nth(1).unwrap().parse::<f64>().unwrap();
+                sum += lines
+                    .next()
+                    .unwrap()
+                    .split(' ')
+                    .nth(1)
+                    .unwrap()
+                    .parse::<f64>()
+                    .unwrap();
             }
             _ => {}
         }
@@ -38,7 +45,10 @@ pub fn run() {
     let receiver = Receiver::stand_in(Version::V15, None);
     fs::write("/lab/schedd", WRAPPER).unwrap();
     sh("chmod 755 /lab/schedd");
-    pool::start(&format!("{USUAL_PACE}{UNDER_VALGRIND}{}", pool::knobs(&receiver)));
+    pool::start(&format!(
+        "{USUAL_PACE}{UNDER_VALGRIND}{}",
+        pool::knobs(&receiver)
+    ));
     let schedd = sh("pgrep -o callgrind");
     // The schedd opens these when it is not root.
     sh("chown condor /tmp/vgdb-pipe-*");
@@ -48,9 +58,17 @@ pub fn run() {
         rig::read(&format!("/lab/log/callgrind.{schedd}.{part}"))
     };
     profile_of(1, || ());
-    let counts = [profile_of(2, queue_50_000_jobs), profile_of(3, run_2_000_jobs)].map(|profile| {
-        let all: f64 =
-            profile.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap().parse().unwrap();
+    let counts = [
+        profile_of(2, queue_50_000_jobs),
+        profile_of(3, run_2_000_jobs),
+    ]
+    .map(|profile| {
+        let all: f64 = profile
+            .lines()
+            .find_map(|line| line.strip_prefix("totals: "))
+            .unwrap()
+            .parse()
+            .unwrap();
         [all / 1e9, inside_plugin(&profile) / 1e9]
     });
     receiver.ended_jobs(2000);
@@ -61,6 +79,12 @@ pub fn run() {
         ("both", both, "at most 1.02x"),
     ] {
         assert!(ours > 0.0, "the profile shows no call into the plugin");
-        compare(&format!("{work}, with and without the plugin's share"), all, all - ours, "billion", target);
+        compare(
+            &format!("{work}, with and without the plugin's share"),
+            all,
+            all - ours,
+            "billion",
+            target,
+        );
     }
 }

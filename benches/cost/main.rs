@@ -40,8 +40,14 @@ fn main() {
         }
         _ => {
             let names = PARTS.map(|(name, _)| name.to_owned());
-            assert!(arguments.iter().all(|part| names.contains(part)), "the parts are {names:?}");
-            for name in names.into_iter().filter(|name| arguments.is_empty() || arguments.contains(name)) {
+            assert!(
+                arguments.iter().all(|part| names.contains(part)),
+                "the parts are {names:?}"
+            );
+            for name in names
+                .into_iter()
+                .filter(|name| arguments.is_empty() || arguments.contains(name))
+            {
                 println!("\n== {name}");
                 assert!(support::rig::enter(&format!("bench-{name}"), &[name]));
             }

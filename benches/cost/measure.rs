@@ -47,7 +47,8 @@ pub fn best_of<T: Copy>(
     mut figures: impl FnMut(T) -> Vec<f64>,
 ) -> [Vec<f64>; 2] {
     let all = Vec::from_iter((0..rounds).map(|_| sides.map(&mut figures)));
-    let least = |side: usize, index: usize| quantile(all.iter().map(|round| round[side][index]), 0.0);
+    let least =
+        |side: usize, index: usize| quantile(all.iter().map(|round| round[side][index]), 0.0);
     [0, 1].map(|side| Vec::from_iter((0..all[0][side].len()).map(|index| least(side, index))))
 }
 
@@ -59,9 +60,16 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
 
 /// Of all threads, to the nanosecond.
 pub fn cpu_seconds(pid: u32) -> f64 {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"))
+        .unwrap()
+        .flatten();
     let time = |thread: std::fs::DirEntry| {
-        std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+        std::fs::read_to_string(thread.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
     };
     threads.filter_map(time).sum::<f64>() / 1e9
 }
@@ -81,7 +89,11 @@ pub fn cpu_seconds_with_children(pid: u32) -> f64 {
 
 /// `VmRSS` or `VmHWM`
 pub fn megabytes(pid: u32, field: &str) -> f64 {
-    rig::status(pid, field).trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+    rig::status(pid, field)
+        .trim_end_matches(" kB")
+        .parse::<f64>()
+        .unwrap()
+        / 1024.0
 }
 
 #[derive(Clone, Copy)]
@@ -115,11 +127,19 @@ pub fn cost(runs: usize, command: &str) -> Cost {
             .map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6)
             .iter()
             .sum();
-        Cost { seconds: began.elapsed().as_secs_f64(), cpu, megabytes: usage.ru_maxrss as f64 / 1024.0 }
+        Cost {
+            seconds: began.elapsed().as_secs_f64(),
+            cpu,
+            megabytes: usage.ru_maxrss as f64 / 1024.0,
+        }
     };
     let all = Vec::from_iter((0..runs).map(once));
     let of = |part: fn(&Cost) -> f64| median(all.iter().map(part));
-    Cost { seconds: of(|cost| cost.seconds), cpu: of(|cost| cost.cpu), megabytes: of(|cost| cost.megabytes) }
+    Cost {
+        seconds: of(|cost| cost.seconds),
+        cpu: of(|cost| cost.cpu),
+        megabytes: of(|cost| cost.megabytes),
+    }
 }
 
 pub fn compare(what: &str, value: f64, baseline: f64, unit: &str, target: &str) {

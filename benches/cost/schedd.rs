@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// HTCondor's defaults. The rig's short intervals would pad the baseline with scans of the queue.
-pub const USUAL_PACE: &str = "SCHEDD_INTERVAL = 300\nSCHEDD_MIN_INTERVAL = 5\nPERIODIC_EXPR_INTERVAL = 60
+pub const USUAL_PACE: &str =
+    "SCHEDD_INTERVAL = 300\nSCHEDD_MIN_INTERVAL = 5\nPERIODIC_EXPR_INTERVAL = 60
                               NEGOTIATOR_INTERVAL = 60\nUPDATE_INTERVAL = 300\n";
 
 struct Figures {
@@ -29,7 +30,9 @@ fn restart_empty(knobs: &str) -> u32 {
 
 pub fn queue_50_000_jobs() {
     for _ in 0..50 {
-        pool::submit("arguments = $(Process); requirements = false; accounting_group = physics; queue 1000");
+        pool::submit(
+            "arguments = $(Process); requirements = false; accounting_group = physics; queue 1000",
+        );
     }
 }
 
@@ -49,16 +52,24 @@ fn work(knobs: &str) -> Figures {
     queue_50_000_jobs();
     run_2_000_jobs();
     // Only by now has the schedd surely sorted all queued jobs for the negotiator, which takes memory.
-    Figures { megabytes: megabytes(schedd, "VmRSS"), cpu: cpu_seconds(schedd) - before }
+    Figures {
+        megabytes: megabytes(schedd, "VmRSS"),
+        cpu: cpu_seconds(schedd) - before,
+    }
 }
 
 /// The slowest of many calls, while jobs start and end.
 fn slowest_query(knobs: &str) -> f64 {
     restart_empty(knobs);
-    pool::submit("executable = /bin/true; should_transfer_files = no; accounting_group = physics; queue 20");
+    pool::submit(
+        "executable = /bin/true; should_transfer_files = no; accounting_group = physics; queue 20",
+    );
     let began = std::time::Instant::now();
-    let queries = std::iter::repeat_with(|| pause(0.1)).take_while(|()| began.elapsed().as_secs() < 10);
-    queries.map(|()| seconds(|| _ = try_sh("timeout 20 condor_q -totals"))).fold(0.0, f64::max)
+    let queries =
+        std::iter::repeat_with(|| pause(0.1)).take_while(|()| began.elapsed().as_secs() < 10);
+    queries
+        .map(|()| seconds(|| _ = try_sh("timeout 20 condor_q -totals")))
+        .fold(0.0, f64::max)
 }
 
 pub fn run() {
@@ -79,9 +90,24 @@ pub fn run() {
         cpu: median(pairs.iter().map(|pair| pair[side].cpu)),
     };
     let (without, with) = (of(0), of(1));
-    assert!(receiver.posted("stop_job/").len() >= 2000, "the plugin was at work");
-    compare("memory with 50,000 queued jobs", with.megabytes, without.megabytes, "MB", "at most 1.05x");
-    compare("CPU for those and 2,000 short jobs", with.cpu, without.cpu, "s", "see instructions");
+    assert!(
+        receiver.posted("stop_job/").len() >= 2000,
+        "the plugin was at work"
+    );
+    compare(
+        "memory with 50,000 queued jobs",
+        with.megabytes,
+        without.megabytes,
+        "MB",
+        "at most 1.05x",
+    );
+    compare(
+        "CPU for those and 2,000 short jobs",
+        with.cpu,
+        without.cpu,
+        "s",
+        "see instructions",
+    );
     for [without, with] in &pairs {
         println!(
             "  {:.1} MB, {:.1} s without; {:.1} MB, {:.1} s with",
@@ -97,12 +123,30 @@ pub fn run() {
     );
     if let Ok(other) = &other {
         let theirs = work(other);
-        compare("the other plugin's memory", theirs.megabytes, without.megabytes, "MB", "none");
-        compare("the other plugin's CPU", theirs.cpu, without.cpu, "s", "none");
+        compare(
+            "the other plugin's memory",
+            theirs.megabytes,
+            without.megabytes,
+            "MB",
+            "none",
+        );
+        compare(
+            "the other plugin's CPU",
+            theirs.cpu,
+            without.cpu,
+            "s",
+            "none",
+        );
     }
     receiver.set_fault(Fault::Hangs);
     let baseline = slowest_query("");
-    compare("slowest condor_q while the server hangs", slowest_query(&ours), baseline, "s", "none");
+    compare(
+        "slowest condor_q while the server hangs",
+        slowest_query(&ours),
+        baseline,
+        "s",
+        "none",
+    );
     other.iter().for_each(|other| {
         compare(
             "the same with the other plugin, cut off at 20 s",

@@ -17,11 +17,16 @@ use crate::{
 fn generate(jobs: usize) {
     let sample = fs::read_to_string("/project/examples/scontrol.txt").unwrap();
     let text = &sample[sample.find("JobId=11 ").unwrap()..];
-    let text = text.lines().filter(|line| !line.contains("Nodes=g02")).collect::<Vec<_>>().join("\n");
-    let captured = sh("zcat /project/tests/samples/slurm/24.11.5/allocations-running/show-job.json.gz");
+    let text = text
+        .lines()
+        .filter(|line| !line.contains("Nodes=g02"))
+        .collect::<Vec<_>>()
+        .join("\n");
+    let captured =
+        sh("zcat /project/tests/samples/slurm/24.11.5/allocations-running/show-job.json.gz");
     let mut job = serde_json::from_str::<Value>(&captured).unwrap()["jobs"][7].take();
-    let [mut as_text, mut as_json] =
-        ["txt", "json"].map(|form| BufWriter::new(File::create(format!("/lab/{jobs}.{form}")).unwrap()));
+    let [mut as_text, mut as_json] = ["txt", "json"]
+        .map(|form| BufWriter::new(File::create(format!("/lab/{jobs}.{form}")).unwrap()));
     write!(as_json, "{{\"jobs\": [").unwrap();
     for index in 0..jobs {
         let (host, quarter) = (format!("n{:04}", index / 4), index % 4);
@@ -32,7 +37,10 @@ fn generate(jobs: usize) {
         writeln!(
             as_text,
             "{}",
-            record.replace("CPU_IDs=2-3", &format!("CPU_IDs={}-{}", quarter * 32, quarter * 32 + 31))
+            record.replace(
+                "CPU_IDs=2-3",
+                &format!("CPU_IDs={}-{}", quarter * 32, quarter * 32 + 31)
+            )
         )
         .unwrap();
         let core = |socket: usize, core: usize| json!({"index": core, "status": [if socket * 2 + core / 16 == quarter { "ALLOCATED" } else { "UNALLOCATED" }]});
@@ -50,7 +58,10 @@ pub fn first_poll() {
     for form in ["json", "txt"] {
         let poll = |jobs| {
             sh("rm -rf /lab/state");
-            let cost = cost(1, &format!("slurm-sync --input /lab/{jobs}.{form} --state-dir /lab/state"));
+            let cost = cost(
+                1,
+                &format!("slurm-sync --input /lab/{jobs}.{form} --state-dir /lab/state"),
+            );
             vec![cost.seconds, cost.megabytes]
         };
         let [tenth, whole] = best_of(7, [2000, 20_000], poll);
@@ -75,8 +86,11 @@ pub fn first_poll() {
 fn cpu_per_interval(command: &mut Command) -> (f64, f64) {
     // Whole minutes, because some things are done once a minute.
     const POLLS: u32 = 24;
-    let mut service =
-        command.stdout(Stdio::null()).stderr(File::create("/lab/log/service.log").unwrap()).spawn().unwrap();
+    let mut service = command
+        .stdout(Stdio::null())
+        .stderr(File::create("/lab/log/service.log").unwrap())
+        .spawn()
+        .unwrap();
     pause(17.5);
     let before = cpu_seconds_with_children(service.id());
     let baseline = |_| {
@@ -85,33 +99,55 @@ fn cpu_per_interval(command: &mut Command) -> (f64, f64) {
         cost.cpu
     };
     let baseline: f64 = (0..POLLS).map(baseline).sum();
-    assert!(service.try_wait().unwrap().is_none(), "{}", crate::support::rig::read("/lab/log/service.log"));
+    assert!(
+        service.try_wait().unwrap().is_none(),
+        "{}",
+        crate::support::rig::read("/lab/log/service.log")
+    );
     let used = cpu_seconds_with_children(service.id()) - before;
     cluster::kill(service);
     (used / f64::from(POLLS), baseline / f64::from(POLLS))
 }
 
 pub fn idle_poll() {
-    let (receiver, other) = (Receiver::stand_in(Version::V15, None), std::env::var("OTHER_PROGRAM"));
+    let (receiver, other) = (
+        Receiver::stand_in(Version::V15, None),
+        std::env::var("OTHER_PROGRAM"),
+    );
     cluster::start(
         if other.is_ok() { "accounting" } else { "plain" },
         "MaxJobCount=20000\nPartitionName=many Nodes=g[01-08] OverSubscribe=FORCE:4",
     );
     sh("seq 200 | xargs -P2 -I{} sbatch -Q -o /dev/null -p many job.sh 9999");
-    wait_for("200 running jobs", || sh("squeue -h -t running").lines().count() == 200);
+    wait_for("200 running jobs", || {
+        sh("squeue -h -t running").lines().count() == 200
+    });
     sh("seq 10000 | xargs -P3 -I{} sbatch -Q --hold job.sh 0");
 
     fs::write("/lab/token", token::good()).unwrap();
     fs::write(
         "/lab/ours.toml",
-        format!("url = '{}'\ntoken_file = 'token'\nnode_state_interval = 0", receiver.url),
+        format!(
+            "url = '{}'\ntoken_file = 'token'\nnode_state_interval = 0",
+            receiver.url
+        ),
     )
     .unwrap();
-    let (ours, full) = cpu_per_interval(Command::new("slurm-sync").args(["--config", "/lab/ours.toml"]));
+    let (ours, full) =
+        cpu_per_interval(Command::new("slurm-sync").args(["--config", "/lab/ours.toml"]));
     assert_eq!(receiver.jobs().len(), 200);
-    compare("a poll with no change, CPU with children", ours, full, "s", "at most 0.25x");
+    compare(
+        "a poll with no change, CPU with children",
+        ours,
+        full,
+        "s",
+        "at most 0.25x",
+    );
     sh("scontrol -d show job >/lab/jobs.txt");
-    let commands = ["slurm-sync --dry-run --input /lab/jobs.txt", "scontrol -d show job"];
+    let commands = [
+        "slurm-sync --dry-run --input /lab/jobs.txt",
+        "scontrol -d show job",
+    ];
     let [parse, print] = best_of(15, commands, |command| vec![cost(1, command).seconds]);
     compare(
         "reading and parsing its output, and printing 200 requests",
@@ -134,8 +170,17 @@ pub fn idle_poll() {
             ),
         )
         .unwrap();
-        let (theirs, full) =
-            cpu_per_interval(Command::new(program).args(["-daemon", "-config", "/lab/theirs.json"]));
-        compare("the other program, for each five seconds", theirs, full, "s", "none");
+        let (theirs, full) = cpu_per_interval(Command::new(program).args([
+            "-daemon",
+            "-config",
+            "/lab/theirs.json",
+        ]));
+        compare(
+            "the other program, for each five seconds",
+            theirs,
+            full,
+            "s",
+            "none",
+        );
     }
 }

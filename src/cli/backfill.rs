@@ -43,17 +43,26 @@ pub struct Arguments {
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
-    let (since, until) = (arguments.since, arguments.until.unwrap_or(i64::MAX).min(os::now() + 1));
+    let (since, until) = (
+        arguments.since,
+        arguments.until.unwrap_or(i64::MAX).min(os::now() + 1),
+    );
     time::check_period(since, until).or_exit(Exit::Usage)?;
     let mut scheduler = site.scheduler();
-    scheduler.check_history().context("there is no history to import").or_exit(Exit::Unavailable)?;
+    scheduler
+        .check_history()
+        .context("there is no history to import")
+        .or_exit(Exit::Unavailable)?;
     let mut outlet = Outlet::open(site)?;
     let refused_before = outlet.ledger.counts()?.refused;
-    let bar = ProgressBar::new((until - since) as u64)
-        .with_style(ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}")?);
+    let bar = ProgressBar::new((until - since) as u64).with_style(ProgressStyle::with_template(
+        "{wide_bar} {percent:>3}% {msg}",
+    )?);
     let (mut found, mut added) = (0, 0);
     for (from, to) in steps(since, until) {
-        let mut facts = scheduler.ended_between(from, to).or_exit(Exit::Unavailable)?;
+        let mut facts = scheduler
+            .ended_between(from, to)
+            .or_exit(Exit::Unavailable)?;
         if outlet.has_service() && to > os::now() - DAY {
             // What the scheduler still shows, the service records in more detail.
             let queue = scheduler.queue().or_exit(Exit::Unavailable)?;
@@ -66,7 +75,10 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
             let news = outlet.ledger.record(&site.settings, facts, os::now())?;
             outlet.deliver()?;
             (found, added) = (found + facts.len(), added + news);
-            bar.set_position(bar.position().max((facts[0].key().start - since).max(0) as u64));
+            bar.set_position(
+                bar.position()
+                    .max((facts[0].key().start - since).max(0) as u64),
+            );
             bar.set_message(format!("{added} runs imported"));
             thread::sleep(
                 (Duration::from_secs(news as u64) / arguments.rate).saturating_sub(began.elapsed()),
@@ -75,11 +87,18 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         bar.set_position((to - since) as u64);
     }
     bar.finish_and_clear();
-    let refused = outlet.ledger.counts()?.refused.saturating_sub(refused_before);
+    let refused = outlet
+        .ledger
+        .counts()?
+        .refused
+        .saturating_sub(refused_before);
     if arguments.format.json {
         output::json(&json!({"found": found, "imported": added, "refused": refused}))?;
     } else {
-        output::print(format!("The history has {}; new to the ledger: {added}.", counted(found, "run")))?;
+        output::print(format!(
+            "The history has {}; new to the ledger: {added}.",
+            counted(found, "run")
+        ))?;
     }
     if refused > 0 {
         bail!(Exit::Unhealthy.saying(format!(

@@ -45,7 +45,11 @@ pub struct Arguments {
 }
 
 fn states() -> PossibleValuesParser {
-    PossibleValuesParser::new(["running"].into_iter().chain(Outcome::ALL.map(Outcome::name)))
+    PossibleValuesParser::new(
+        ["running"]
+            .into_iter()
+            .chain(Outcome::ALL.map(Outcome::name)),
+    )
 }
 
 #[derive(Serialize)]
@@ -98,15 +102,25 @@ impl From<Entry> for Line {
 pub fn has_id(entry: &Entry, id: &str) -> bool {
     let (job, id) = (&entry.run.key.job, id.trim());
     let numbers = [Some(entry.id), entry.run.array_id];
-    job == id || job.split('.').next() == Some(id) || id.parse().is_ok_and(|id| numbers.contains(&Some(id)))
+    job == id
+        || job.split('.').next() == Some(id)
+        || id.parse().is_ok_and(|id| numbers.contains(&Some(id)))
 }
 
 impl Arguments {
     fn wants(&self, entry: &Entry) -> bool {
-        self.user.as_ref().is_none_or(|user| *user == entry.run.user)
+        self.user
+            .as_ref()
+            .is_none_or(|user| *user == entry.run.user)
             && (self.state.is_empty()
-                || self.state.iter().any(|state| state.eq_ignore_ascii_case(entry.state())))
-            && self.since.zip(entry.end).is_none_or(|(since, end)| end.time >= since)
+                || self
+                    .state
+                    .iter()
+                    .any(|state| state.eq_ignore_ascii_case(entry.state())))
+            && self
+                .since
+                .zip(entry.end)
+                .is_none_or(|(since, end)| end.time >= since)
             && self.until.is_none_or(|until| entry.run.key.start < until)
             && self.id.as_ref().is_none_or(|id| has_id(entry, id))
     }
@@ -122,7 +136,9 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         arguments.since.map_or(Selection::All, Selection::Since)
     };
     let mut lines: Vec<Line> = Vec::new();
-    site.ledger()?.each(selection, |entry| lines.extend(arguments.wants(&entry).then(|| entry.into())))?;
+    site.ledger()?.each(selection, |entry| {
+        lines.extend(arguments.wants(&entry).then(|| entry.into()))
+    })?;
     lines.sort_by_key(|line| line.start_time);
     if arguments.format.json {
         output::json(&lines)
@@ -162,7 +178,11 @@ fn table(lines: Vec<Line>) -> Result<()> {
             line.gpus.to_string(),
             time::local(line.start_time),
             time::length(line.stop_time.unwrap_or(now) - line.start_time),
-            format!("{}{}", line.state, if line.inferred { " (inferred)" } else { "" }),
+            format!(
+                "{}{}",
+                line.state,
+                if line.inferred { " (inferred)" } else { "" }
+            ),
             line.delivery.into(),
             crate::text::cut(&line.name, 40).into(),
         ]
@@ -204,7 +224,9 @@ fn csv(lines: Vec<Line>) -> Result<()> {
             line.cpus.to_string(),
             line.gpus.to_string(),
             line.start_time.to_string(),
-            line.stop_time.map(|time| time.to_string()).unwrap_or_default(),
+            line.stop_time
+                .map(|time| time.to_string())
+                .unwrap_or_default(),
             line.state.into(),
             line.inferred.to_string(),
             line.delivery.into(),

@@ -14,7 +14,10 @@ pub fn write(share: &Path) -> Result<()> {
         (Shell::Fish, "fish/vendor_completions.d/@.fish"),
     ];
     fs::create_dir_all(share.join("man/man1"))?;
-    for mut command in [super::Arguments::command(), crate::slurm::sync::Arguments::command()] {
+    for mut command in [
+        super::Arguments::command(),
+        crate::slurm::sync::Arguments::command(),
+    ] {
         clap_mangen::generate_to(command.clone(), share.join("man/man1"))?;
         let name = command.get_name().to_owned();
         for (shell, file) in shells {

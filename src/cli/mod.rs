@@ -32,8 +32,7 @@ pub struct Arguments {
     site: site::Arguments,
 }
 
-const EXIT_CODES: &str =
-    "Exit codes: 0 all is well, 1 something is wrong and the output says what, 64 to 78 as in sysexits.h.";
+const EXIT_CODES: &str = "Exit codes: 0 all is well, 1 something is wrong and the output says what, 64 to 78 as in sysexits.h.";
 
 #[derive(Subcommand)]
 enum Command {

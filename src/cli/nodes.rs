@@ -33,7 +33,11 @@ impl Room {
     fn add(&mut self, machine: &Machine) {
         let is_usable = !matches!(machine.state, MachineState::Down | MachineState::Reserved);
         let add = |share: &mut Share, amount: Amount| {
-            share.free += if is_usable { amount.total.saturating_sub(amount.used) } else { 0 };
+            share.free += if is_usable {
+                amount.total.saturating_sub(amount.used)
+            } else {
+                0
+            };
             share.total += amount.total;
         };
         add(&mut self.cpus, machine.cpus);
@@ -42,7 +46,8 @@ impl Room {
     }
 
     fn cells(&self) -> [String; 3] {
-        [self.cpus, self.gpus, self.memory_mb].map(|share| format!("{}/{}", share.free, share.total))
+        [self.cpus, self.gpus, self.memory_mb]
+            .map(|share| format!("{}/{}", share.free, share.total))
     }
 }
 
@@ -69,7 +74,10 @@ pub fn run(site: &Site, format: Format) -> Result<()> {
     let (mut partitions, mut nodes) = (BTreeMap::new(), Vec::new());
     for machine in &machines {
         for name in &machine.partitions {
-            let partition = partitions.entry(name).or_insert(Partition { name, ..Partition::default() });
+            let partition = partitions.entry(name).or_insert(Partition {
+                name,
+                ..Partition::default()
+            });
             partition.nodes += 1;
             partition.room.add(machine);
         }
@@ -90,10 +98,22 @@ pub fn run(site: &Site, format: Format) -> Result<()> {
     }
     let partition_row = |partition: &Partition| {
         let [cpus, gpus, memory] = partition.room.cells();
-        [partition.name.into(), partition.nodes.to_string(), cpus, gpus, memory]
+        [
+            partition.name.into(),
+            partition.nodes.to_string(),
+            cpus,
+            gpus,
+            memory,
+        ]
     };
     output::table(
-        ["PARTITION", "NODES", "FREE CPUS", "FREE GPUS", "FREE MEMORY (MB)"],
+        [
+            "PARTITION",
+            "NODES",
+            "FREE CPUS",
+            "FREE GPUS",
+            "FREE MEMORY (MB)",
+        ],
         partitions.values().map(partition_row),
     )?;
     output::print("")?;
@@ -110,7 +130,15 @@ pub fn run(site: &Site, format: Format) -> Result<()> {
         ]
     };
     output::table(
-        ["NODE", "STATE", "JOBS", "FREE CPUS", "FREE GPUS", "FREE MEMORY (MB)", "PARTITIONS"],
+        [
+            "NODE",
+            "STATE",
+            "JOBS",
+            "FREE CPUS",
+            "FREE GPUS",
+            "FREE MEMORY (MB)",
+            "PARTITIONS",
+        ],
         nodes.iter().map(node_row),
     )
 }

@@ -31,9 +31,17 @@ impl<'a> Outlet<'a> {
         Ok(match state::lock(directory)? {
             Some(lock) => {
                 let ledger = Ledger::open_or_create(directory, os::now())?;
-                Self { site, ledger, own_courier: Some((service::courier(&site.settings)?, lock)) }
+                Self {
+                    site,
+                    ledger,
+                    own_courier: Some((service::courier(&site.settings)?, lock)),
+                }
             }
-            None => Self { site, ledger: site.ledger()?, own_courier: None },
+            None => Self {
+                site,
+                ledger: site.ledger()?,
+                own_courier: None,
+            },
         })
     }
 
@@ -52,13 +60,23 @@ impl<'a> Outlet<'a> {
 
     fn wait_for_service(&self) -> Result<()> {
         // Runs that come later are not ours to wait for, or a busy site would keep us for ever.
-        let Some(last) = self.ledger.unfinished()?.iter().map(|run| run.row).max() else { return Ok(()) };
+        let Some(last) = self.ledger.unfinished()?.iter().map(|run| run.row).max() else {
+            return Ok(());
+        };
         let began = os::now();
-        while self.ledger.due(os::now(), 1)?.first().is_some_and(|entry| entry.row <= last) {
+        while self
+            .ledger
+            .due(os::now(), 1)?
+            .first()
+            .is_some_and(|entry| entry.row <= last)
+        {
             // A problem from before may be over. The service tries again within 16 s.
-            let problem = self.ledger.problem(Topic::Delivery)?.filter(|_| os::now() - began > 20);
-            let stopped =
-                (!state::is_locked(&self.site.settings.state_dir)).then(|| "the service has stopped".into());
+            let problem = self
+                .ledger
+                .problem(Topic::Delivery)?
+                .filter(|_| os::now() - began > 20);
+            let stopped = (!state::is_locked(&self.site.settings.state_dir))
+                .then(|| "the service has stopped".into());
             if let Some(problem) = problem.or(stopped) {
                 bail!(Exit::Unavailable.saying(format!("{problem}; the runs wait in the ledger")));
             }

@@ -23,23 +23,35 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     print(printable_json(&serde_json::to_string_pretty(value)?))
 }
 
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
     let mut table = Table::new();
     table.load_style(NOTHING).set_header(header);
     for row in rows {
         table.add_row(row.iter().map(|cell| printable(cell)));
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
     print(table.trim_fmt())
 }
 
 /// A spreadsheet would run a cell that starts like a formula, and a terminal obey an escape.
 fn harmless_cell(cell: &str) -> String {
-    let quote = if cell.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    let quote = if cell.trim_start().starts_with(['=', '+', '-', '@']) {
+        "'"
+    } else {
+        ""
+    };
     format!("{quote}{}", printable(cell))
 }
 
-pub fn csv<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+pub fn csv<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(header)?;
     for row in rows {

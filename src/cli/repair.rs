@@ -45,20 +45,29 @@ pub struct Retry {
 
 fn plan(site: &Site, ledger: &Ledger, service_runs: bool, force: bool) -> Result<Plan> {
     let mut scheduler = match &site.configured {
-        Configured::Slurm(config) if !service_runs => Box::new(Cluster::with_own_poll(config, ledger)?),
+        Configured::Slurm(config) if !service_runs => {
+            Box::new(Cluster::with_own_poll(config, ledger)?)
+        }
         _ => site.scheduler(),
     };
     let mut server = site.settings.server.as_ref().map(Api::connect);
-    Reconciler { settings: &site.settings, scheduler: &mut *scheduler, server: server.as_mut(), force }
-        .plan(ledger, os::now())
+    Reconciler {
+        settings: &site.settings,
+        scheduler: &mut *scheduler,
+        server: server.as_mut(),
+        force,
+    }
+    .plan(ledger, os::now())
 }
 
 pub fn reconcile(site: &Site, arguments: &Reconcile) -> Result<()> {
     let service_runs = state::is_locked(&site.settings.state_dir);
-    let plan_for =
-        |ledger: &Ledger| plan(site, ledger, service_runs, arguments.force).or_exit(Exit::Unavailable);
+    let plan_for = |ledger: &Ledger| {
+        plan(site, ledger, service_runs, arguments.force).or_exit(Exit::Unavailable)
+    };
     if arguments.dry_run {
-        let plan = plan_for(&Ledger::open(&site.settings.state_dir)?.map_or_else(Ledger::in_memory, Ok)?)?;
+        let plan =
+            plan_for(&Ledger::open(&site.settings.state_dir)?.map_or_else(Ledger::in_memory, Ok)?)?;
         return show(&plan, arguments.format);
     }
     let mut outlet = Outlet::open(site)?;
@@ -77,7 +86,11 @@ fn show(plan: &Plan, format: Format) -> Result<()> {
         output::json(&Vec::from_iter(repairs.iter().map(line)))?;
     } else if !repairs.is_empty() {
         let row = |(key, repair): &(RunKey, Repair)| {
-            [key.job.clone(), time::local(key.start), repair.describe().1.into()]
+            [
+                key.job.clone(),
+                time::local(key.start),
+                repair.describe().1.into(),
+            ]
         };
         output::table(["JOB", "START", "THE RUN"], repairs.iter().map(row))?;
     } else if completeness.is_ok() {
@@ -92,13 +105,13 @@ pub fn retry(site: &Site, arguments: &Retry) -> Result<()> {
     let mut refused = outlet.ledger.list(Selection::Refused)?;
     refused.retain(|entry| arguments.id.as_ref().is_none_or(|id| has_id(entry, id)));
     if let (Some(id), []) = (&arguments.id, &refused[..]) {
-        bail!(
-            Exit::Unhealthy
-                .saying(format!("no refused run has the id {id}; ccsync jobs --undelivered lists them"))
-        );
+        bail!(Exit::Unhealthy.saying(format!(
+            "no refused run has the id {id}; ccsync jobs --undelivered lists them"
+        )));
     }
     let rows: HashSet<i64> = refused.iter().map(|entry| entry.row).collect();
-    rows.iter().try_for_each(|&row| outlet.ledger.send_again(row, Sent::Stop, os::now()))?;
+    rows.iter()
+        .try_for_each(|&row| outlet.ledger.send_again(row, Sent::Stop, os::now()))?;
     outlet.deliver()?;
     let mut left = outlet.ledger.list(Selection::Undelivered)?;
     left.retain(|entry| rows.contains(&entry.row));
@@ -112,8 +125,15 @@ pub fn retry(site: &Site, arguments: &Retry) -> Result<()> {
         ))?;
     }
     if let Some(entry) = left.first() {
-        let reason = entry.progress.message.as_deref().unwrap_or("no server is configured");
-        bail!(Exit::Unhealthy.saying(format!("job {} is still not delivered: {reason}", entry.run.key.job)));
+        let reason = entry
+            .progress
+            .message
+            .as_deref()
+            .unwrap_or("no server is configured");
+        bail!(Exit::Unhealthy.saying(format!(
+            "job {} is still not delivered: {reason}",
+            entry.run.key.job
+        )));
     }
     Ok(())
 }

@@ -61,11 +61,17 @@ pub struct Site {
 impl Arguments {
     /// The package installs a configuration for both, so what counts is which one names a server.
     fn choose(&self, knobs: Option<&Knobs>) -> Result<Kind> {
-        let has = |knob: &str| knobs.and_then(|knobs| knobs.get(knob)).is_some_and(|value| !value.is_empty());
-        let slurm =
-            Path::new(slurm::config::DEFAULT_FILE).exists().then(|| slurm::config::Config::load(None));
-        let slurm_has_url =
-            slurm.as_ref().is_some_and(|config| config.as_ref().map_or(true, |config| config.url.is_some()));
+        let has = |knob: &str| {
+            knobs
+                .and_then(|knobs| knobs.get(knob))
+                .is_some_and(|value| !value.is_empty())
+        };
+        let slurm = Path::new(slurm::config::DEFAULT_FILE)
+            .exists()
+            .then(|| slurm::config::Config::load(None));
+        let slurm_has_url = slurm
+            .as_ref()
+            .is_some_and(|config| config.as_ref().map_or(true, |config| config.url.is_some()));
         let has_slurm = || controller::client_release(&Tools::default()).is_ok();
         let state_dir = self.state_dir.as_deref();
         match (has("CCSYNC_URL"), slurm_has_url) {
@@ -76,10 +82,13 @@ impl Arguments {
             }
             _ if state_dir.is_some() => Ok(Kind::Slurm),
             (true, true) => bail!(
-                Exit::Usage.saying("both HTCondor and Slurm are set up here: choose one with --scheduler")
+                Exit::Usage
+                    .saying("both HTCondor and Slurm are set up here: choose one with --scheduler")
             ),
             (true, false) => Ok(Kind::Htcondor),
-            (false, false) if knobs.is_some() && (has("PLUGINS") || slurm.is_none() || !has_slurm()) => {
+            (false, false)
+                if knobs.is_some() && (has("PLUGINS") || slurm.is_none() || !has_slurm()) =>
+            {
                 Ok(Kind::Htcondor)
             }
             (false, _) => Ok(Kind::Slurm),
@@ -91,10 +100,13 @@ impl Arguments {
         if named != Some(Kind::Slurm) {
             let knobs = config_val::read(&Tools::default());
             if named.map_or_else(|| self.choose(knobs.as_ref().ok()), Ok)? == Kind::Htcondor {
-                return knobs.map(|knobs| Configured::Condor(Box::new(knobs::Config::read(&knobs)), knobs));
+                return knobs
+                    .map(|knobs| Configured::Condor(Box::new(knobs::Config::read(&knobs)), knobs));
             }
         }
-        Ok(Configured::Slurm(Box::new(slurm::config::Config::load(self.config.as_deref())?)))
+        Ok(Configured::Slurm(Box::new(slurm::config::Config::load(
+            self.config.as_deref(),
+        )?)))
     }
 }
 
@@ -114,15 +126,22 @@ impl Site {
             Configured::Slurm(config) => config.settings.clone(),
         };
         settings.state_dir = arguments.state_dir.clone().unwrap_or(settings.state_dir);
-        Ok(Self { settings, configured })
+        Ok(Self {
+            settings,
+            configured,
+        })
     }
 
     /// Fills in `settings.server`, which may take a question to Slurm.
     pub fn with_server(mut self) -> Result<Self> {
         if let Configured::Slurm(config) = &self.configured {
             let from_slurm = |settings: &Settings| Ok(Controller::ask(&settings.tools)?.cluster);
-            self.settings.server =
-                config.clone().with_server(from_slurm).or_exit(Exit::Config)?.settings.server;
+            self.settings.server = config
+                .clone()
+                .with_server(from_slurm)
+                .or_exit(Exit::Config)?
+                .settings
+                .server;
         }
         Ok(self)
     }
@@ -141,9 +160,10 @@ impl Site {
 
     pub fn scheduler(&self) -> Box<dyn Scheduler> {
         match &self.configured {
-            Configured::Condor(config, _) => {
-                Box::new(Pool::new(&knobs::Config { settings: self.settings.clone(), ..*config.clone() }))
-            }
+            Configured::Condor(config, _) => Box::new(Pool::new(&knobs::Config {
+                settings: self.settings.clone(),
+                ..*config.clone()
+            })),
             Configured::Slurm(config) => Box::new(Cluster::new(config)),
         }
     }

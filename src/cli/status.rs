@@ -54,7 +54,11 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
 fn show(status: &Status) -> Result<()> {
     let ago = |time: Option<i64>| {
         time.map_or("never".into(), |time| {
-            format!("{} ({} ago)", time::local(time), time::length(status.time - time))
+            format!(
+                "{} ({} ago)",
+                time::local(time),
+                time::length(status.time - time)
+            )
         })
     };
     let waiting = if status.backlog > 0 {
@@ -70,19 +74,33 @@ fn show(status: &Status) -> Result<()> {
         ("backlog", format!("{}{waiting}", status.backlog)),
         ("refused", status.refused.to_string()),
     ];
-    let service = format!("{} ({})", if status.alive { "alive" } else { "not running" }, status.scheduler);
-    output::table(["service", &service], rows.map(|(label, value)| [label.into(), value]))?;
+    let service = format!(
+        "{} ({})",
+        if status.alive { "alive" } else { "not running" },
+        status.scheduler
+    );
+    output::table(
+        ["service", &service],
+        rows.map(|(label, value)| [label.into(), value]),
+    )?;
     for problem in &status.problems {
-        output::print(format!("PROBLEM {}: {}", problem.topic, printable(&problem.message)))?;
+        output::print(format!(
+            "PROBLEM {}: {}",
+            problem.topic,
+            printable(&problem.message)
+        ))?;
     }
     if status.refused > 0 {
         output::print(
             "\nMend the cause of these, then run ccsync retry. ccsync jobs --undelivered --json lists all.",
         )?;
-        let rows = status
-            .refused_runs
-            .iter()
-            .map(|run| [run.scheduler_job_id.clone(), run.job_id.to_string(), run.reason.clone()]);
+        let rows = status.refused_runs.iter().map(|run| {
+            [
+                run.scheduler_job_id.clone(),
+                run.job_id.to_string(),
+                run.reason.clone(),
+            ]
+        });
         output::table(["JOB", "COCKPIT ID", "THE SERVER'S REASON"], rows)?;
     }
     Ok(())

@@ -52,9 +52,15 @@ struct Sum {
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let now = os::now();
-    let (since, until) = (arguments.since.unwrap_or(0), arguments.until.unwrap_or(now + 1));
+    let (since, until) = (
+        arguments.since.unwrap_or(0),
+        arguments.until.unwrap_or(now + 1),
+    );
     time::check_period(since, until).or_exit(Exit::Usage)?;
-    if arguments.since.is_some_and(|since| since < now - i64::from(site.settings.keep_days) * DAY - 3600) {
+    if arguments
+        .since
+        .is_some_and(|since| since < now - i64::from(site.settings.keep_days) * DAY - 3600)
+    {
         log::warn!(
             "the ledger keeps delivered runs for {} days, so older usage is missing",
             site.settings.keep_days
@@ -65,8 +71,15 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         let (run, stop) = (entry.run, entry.end.map_or(now, |end| end.time));
         if run.key.start < until {
             let hours = (stop.min(until) - run.key.start.max(since)).max(0) as f64 / 3600.0;
-            let name = if matches!(arguments.by, Group::User) { run.user } else { run.project };
-            let sum = sums.entry(name.clone()).or_insert(Sum { name, ..Sum::default() });
+            let name = if matches!(arguments.by, Group::User) {
+                run.user
+            } else {
+                run.project
+            };
+            let sum = sums.entry(name.clone()).or_insert(Sum {
+                name,
+                ..Sum::default()
+            });
             sum.runs += 1;
             sum.core_hours += hours * f64::from(run.cpus);
             sum.gpu_hours += hours * f64::from(run.gpus);
@@ -87,9 +100,22 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     } else if arguments.csv {
         output::csv(["name", "runs", "coreHours", "gpuHours"], rows)
     } else {
-        let group = if matches!(arguments.by, Group::User) { "USER" } else { "PROJECT" };
+        let group = if matches!(arguments.by, Group::User) {
+            "USER"
+        } else {
+            "PROJECT"
+        };
         let named = |[name, runs, cores, gpus]: [String; 4]| {
-            [if name.is_empty() { "(none)".into() } else { name }, runs, cores, gpus]
+            [
+                if name.is_empty() {
+                    "(none)".into()
+                } else {
+                    name
+                },
+                runs,
+                cores,
+                gpus,
+            ]
         };
         output::table([group, "RUNS", "CORE-HOURS", "GPU-HOURS"], rows.map(named))
     }

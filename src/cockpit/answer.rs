@@ -47,7 +47,14 @@ fn server_error(reply: &Reply) -> Option<String> {
 
 fn summary(reply: &Reply) -> String {
     let said = server_error(reply).unwrap_or_else(|| reply.body.clone());
-    format!("HTTP {}: {}", reply.status, cut(&said, 300).split_whitespace().collect::<Vec<_>>().join(" "))
+    format!(
+        "HTTP {}: {}",
+        reply.status,
+        cut(&said, 300)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+    )
 }
 
 /// Sorts an answer that is not the success that was hoped for.
@@ -57,7 +64,10 @@ pub fn failure(reply: &Reply) -> Failure {
     match reply.status {
         401 | 403 => Failure::Outage(format!("the server does not accept the token ({message})")),
         // A wrong cluster name is one mistake in the settings, not one in every run.
-        400 if error.as_ref().is_some_and(|error| error.starts_with("no such cluster")) => {
+        400 if error
+            .as_ref()
+            .is_some_and(|error| error.starts_with("no such cluster")) =>
+        {
             Failure::Outage(message)
         }
         404 | 422 if says("finding job") => Failure::Later(message),
@@ -93,11 +103,15 @@ pub fn sort(reply: &Reply) -> Result<Answer, Failure> {
     match reply.status {
         422 if says("already been stopped") => Ok(Answer::Stored),
         500 if says("UNIQUE constraint failed: job_cache.") => Ok(Answer::Stored),
-        404 | 422 if says("finding job failed") && says("no rows in result set") => Ok(Answer::UnknownJob),
+        404 | 422 if says("finding job failed") && says("no rows in result set") => {
+            Ok(Answer::UnknownJob)
+        }
         // It quotes a host name, which may be anything.
         400 if says("no subcluster found") => Err(failure(reply)),
         400 if says("only running jobs can be stopped") => Ok(Answer::NotStoppable),
-        400 if says("unknown field") || says("job state") => Ok(Answer::OtherDialect(summary(reply))),
+        400 if says("unknown field") || says("job state") => {
+            Ok(Answer::OtherDialect(summary(reply)))
+        }
         422 => row().map(Answer::IdTaken).ok_or_else(|| failure(reply)),
         _ => Err(failure(reply)),
     }
@@ -108,50 +122,116 @@ mod tests {
     use super::*;
 
     fn kind(status: u16, body: &str) -> String {
-        let sorted = sort(&Reply { status, body: body.into() })
-            .map_or_else(|no| format!("{no:?}"), |yes| format!("{yes:?}"));
+        let sorted = sort(&Reply {
+            status,
+            body: body.into(),
+        })
+        .map_or_else(|no| format!("{no:?}"), |yes| format!("{yes:?}"));
         sorted.split("(\"").next().unwrap().into()
     }
 
     #[test]
     fn sorts_every_error_of_the_server() {
         for (status, error, expected) in [
-            (400, "parsing request body failed: unexpected EOF", "Refused"),
-            (400, "parsing request body failed: json: unknown field \"shared\"", "OtherDialect"),
+            (
+                400,
+                "parsing request body failed: unexpected EOF",
+                "Refused",
+            ),
+            (
+                400,
+                "parsing request body failed: json: unknown field \"shared\"",
+                "OtherDialect",
+            ),
             (400, "no such cluster: x", "Outage"),
-            (400, "no subcluster found for cluster x and host y", "Refused"),
-            (400, "no subcluster found for cluster x and host no such cluster, unknown field", "Refused"),
+            (
+                400,
+                "no subcluster found for cluster x and host y",
+                "Refused",
+            ),
+            (
+                400,
+                "no subcluster found for cluster x and host no such cluster, unknown field",
+                "Refused",
+            ),
             (400, "already assigned subcluster x unkown", "Refused"),
-            (400, "len(resources) does not equal numNodes (1 vs 2)", "Refused"),
+            (
+                400,
+                "len(resources) does not equal numNodes (1 vs 2)",
+                "Refused",
+            ),
             (
                 422,
                 "a job with that jobId, cluster and startTime already exists: dbid: 17, jobid: 4",
                 "IdTaken(17)",
             ),
-            (422, "a job with that jobId, cluster and startTime already exists: dbid: 17", "IdTaken(17)"),
-            (500, "insert into database failed: UNIQUE constraint failed: job_cache.job_id", "Stored"),
-            (500, "insert into database failed: CHECK constraint failed: smt", "Refused"),
-            (500, "insert into database failed: database is locked", "Later"),
-            (500, "adding tag to new job 3 failed: UNIQUE constraint failed: tag.tag_type", "Later"),
-            (404, "finding job failed: sql: no rows in result set", "UnknownJob"),
-            (422, "finding job failed: sql: no rows in result set", "UnknownJob"),
+            (
+                422,
+                "a job with that jobId, cluster and startTime already exists: dbid: 17",
+                "IdTaken(17)",
+            ),
+            (
+                500,
+                "insert into database failed: UNIQUE constraint failed: job_cache.job_id",
+                "Stored",
+            ),
+            (
+                500,
+                "insert into database failed: CHECK constraint failed: smt",
+                "Refused",
+            ),
+            (
+                500,
+                "insert into database failed: database is locked",
+                "Later",
+            ),
+            (
+                500,
+                "adding tag to new job 3 failed: UNIQUE constraint failed: tag.tag_type",
+                "Later",
+            ),
+            (
+                404,
+                "finding job failed: sql: no rows in result set",
+                "UnknownJob",
+            ),
+            (
+                422,
+                "finding job failed: sql: no rows in result set",
+                "UnknownJob",
+            ),
             (404, "finding job failed: database is locked", "Later"),
             (422, "finding job failed: database is locked", "Later"),
-            (422, "job has already been stopped (state is: failed)", "Stored"),
-            (400, "stopTime 1 must be larger/equal than startTime 2", "Refused"),
+            (
+                422,
+                "job has already been stopped (state is: failed)",
+                "Stored",
+            ),
+            (
+                400,
+                "stopTime 1 must be larger/equal than startTime 2",
+                "Refused",
+            ),
             (
                 400,
                 "stopTime must be larger than startTime and only running jobs can be stopped",
                 "NotStoppable",
             ),
             (400, "invalid job state: \"node_fail\"", "OtherDialect"),
-            (400, "invalid requested job state: \"node_fail\"", "OtherDialect"),
+            (
+                400,
+                "invalid requested job state: \"node_fail\"",
+                "OtherDialect",
+            ),
             (404, "the requested endpoint does not exist", "Outage"),
             (401, "token is expired", "Outage"),
             (403, "missing role: api", "Outage"),
         ] {
             assert_eq!(
-                kind(status, &serde_json::json!({"status": "", "error": error}).to_string()),
+                kind(
+                    status,
+                    &serde_json::json!({"status": "", "error": error}).to_string()
+                ),
                 expected,
                 "{error}"
             );
@@ -161,7 +241,11 @@ mod tests {
     #[test]
     fn takes_no_page_of_a_proxy_for_a_verdict() {
         for status in [200, 204, 400, 401, 404, 405, 408, 429, 502, 503] {
-            assert_eq!(kind(status, "<html>already been stopped</html>"), "Outage", "{status}");
+            assert_eq!(
+                kind(status, "<html>already been stopped</html>"),
+                "Outage",
+                "{status}"
+            );
         }
         assert_eq!(
             [kind(200, "{\"id\":1}"), kind(201, "{}"), kind(413, "")],

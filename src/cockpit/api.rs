@@ -64,7 +64,9 @@ pub struct ServerResource {
 fn either_time<'de, D: Deserializer<'de>>(source: D) -> Result<i64, D::Error> {
     let time = serde_json::Value::deserialize(source)?;
     let written = || Some(time.as_str()?.parse::<jiff::Timestamp>().ok()?.as_second());
-    time.as_i64().or_else(written).ok_or_else(|| serde::de::Error::custom("startTime is no time"))
+    time.as_i64()
+        .or_else(written)
+        .ok_or_else(|| serde::de::Error::custom("startTime is no time"))
 }
 
 impl ServerJob {
@@ -75,16 +77,24 @@ impl ServerJob {
         let job = match meta(SCHEDULER_JOB_ID) {
             Some(job) => {
                 let submit_id = meta(SUBMIT_ID).and_then(|id| id.parse().ok());
-                (meta(SCHEDULER)? == origin.name() && submit_id == origin.submit_id()).then(|| job.clone())?
+                (meta(SCHEDULER)? == origin.name() && submit_id == origin.submit_id())
+                    .then(|| job.clone())?
             }
             None => origin.job_of_first_id(self.job_id)?,
         };
-        let attempt = meta(ATTEMPT).and_then(|attempt| attempt.parse().ok()).unwrap_or(0);
-        Some(RunKey { job, start: self.start_time, attempt })
+        let attempt = meta(ATTEMPT)
+            .and_then(|attempt| attempt.parse().ok())
+            .unwrap_or(0);
+        Some(RunKey {
+            job,
+            start: self.start_time,
+            attempt,
+        })
     }
 
     pub fn is(&self, origin: Origin, key: &RunKey) -> bool {
-        let is_it = |own: RunKey| own.job == key.job && (own.attempt == key.attempt || own.attempt == 0);
+        let is_it =
+            |own: RunKey| own.job == key.job && (own.attempt == key.attempt || own.attempt == 0);
         self.start_time == key.start && self.key(origin).is_some_and(is_it)
     }
 }
@@ -103,7 +113,11 @@ impl Api<Http> {
 
 impl<T: Transport> Api<T> {
     pub fn new(transport: T, cluster: String) -> Self {
-        Self { transport, cluster, dialect: None }
+        Self {
+            transport,
+            cluster,
+            dialect: None,
+        }
     }
 
     pub fn cluster(&self) -> &str {
@@ -112,7 +126,10 @@ impl<T: Transport> Api<T> {
 
     fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply, Failure> {
         let reply = self.transport.call(path, body);
-        if !reply.as_ref().is_ok_and(|reply| reply.status <= 500 && reply.status != 401) {
+        if !reply
+            .as_ref()
+            .is_ok_and(|reply| reply.status <= 500 && reply.status != 401)
+        {
             // An upgrade takes the server down, and the next probe shows when it is back.
             self.forget_dialect();
         }
@@ -137,9 +154,9 @@ impl<T: Transport> Api<T> {
     pub fn dialect(&mut self) -> Result<Dialect, Failure> {
         let dialect = match self.dialect {
             Some(dialect) => dialect,
-            None => match self
-                .get::<serde::de::IgnoredAny>("jobs/?state=boot_fail&start-time=1-1&items-per-page=1")
-            {
+            None => match self.get::<serde::de::IgnoredAny>(
+                "jobs/?state=boot_fail&start-time=1-1&items-per-page=1",
+            ) {
                 Ok(_) => Dialect::From15,
                 Err(Failure::Refused(_)) => Dialect::Before15,
                 Err(failure) => return Err(Failure::Outage(failure.to_string())),
@@ -166,7 +183,8 @@ impl<T: Transport> Api<T> {
             #[serde(alias = "Meta")]
             meta: ServerJob,
         }
-        self.get(&format!("jobs/{row}")).map(|found: Found| found.meta)
+        self.get(&format!("jobs/{row}"))
+            .map(|found: Found| found.meta)
     }
 
     /// One page holds them all, because pages shift while jobs start and stop.
@@ -176,10 +194,14 @@ impl<T: Transport> Api<T> {
         struct Page {
             jobs: Vec<ServerJob>,
         }
-        let page: Page =
-            self.get(&format!("jobs/?cluster={}&items-per-page={PAGE}&{filter}", escape(&self.cluster)))?;
+        let page: Page = self.get(&format!(
+            "jobs/?cluster={}&items-per-page={PAGE}&{filter}",
+            escape(&self.cluster)
+        ))?;
         if page.jobs.len() == PAGE {
-            return Err(Failure::Later(format!("the server lists more than {PAGE} jobs")));
+            return Err(Failure::Later(format!(
+                "the server lists more than {PAGE} jobs"
+            )));
         }
         Ok(page.jobs)
     }
@@ -205,9 +227,14 @@ impl<T: Transport> Api<T> {
                 "jobsRunning": machine.jobs,
             })
         };
-        let body = json!({"cluster": self.cluster, "nodes": Vec::from_iter(machines.iter().map(node))});
+        let body =
+            json!({"cluster": self.cluster, "nodes": Vec::from_iter(machines.iter().map(node))});
         let reply = self.post("nodestate/", &body)?;
-        if reply.status == 200 { Ok(()) } else { Err(answer::failure(&reply)) }
+        if reply.status == 200 {
+            Ok(())
+        } else {
+            Err(answer::failure(&reply))
+        }
     }
 
     /// Whether the server knows a field that came with 1.4. It fails if the route is switched off.
@@ -222,7 +249,10 @@ impl<T: Transport> Api<T> {
     }
 
     pub fn own_cluster(&mut self) -> Result<Cluster, Failure> {
-        let cluster = self.clusters()?.into_iter().find(|cluster| cluster.name == self.cluster);
+        let cluster = self
+            .clusters()?
+            .into_iter()
+            .find(|cluster| cluster.name == self.cluster);
         cluster.ok_or_else(|| Failure::Outage(format!("no such cluster: {}", self.cluster)))
     }
 
@@ -238,10 +268,12 @@ impl<T: Transport> Api<T> {
 fn escape(value: &str) -> String {
     value
         .bytes()
-        .map(
-            |byte| {
-                if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("%{byte:02X}") }
-            },
-        )
+        .map(|byte| {
+            if byte.is_ascii_alphanumeric() {
+                char::from(byte).into()
+            } else {
+                format!("%{byte:02X}")
+            }
+        })
         .collect()
 }

@@ -13,7 +13,9 @@ use ureq::{
     http::Uri,
     unversioned::{
         resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver},
-        transport::{Buffers, ConnectionDetails, Connector, DefaultConnector, NextTimeout, Transport, time},
+        transport::{
+            Buffers, ConnectionDetails, Connector, DefaultConnector, NextTimeout, Transport, time,
+        },
     },
 };
 
@@ -22,7 +24,11 @@ const ADDRESS_LIFE: Duration = Duration::from_secs(60);
 
 /// An agent for one host.
 pub fn agent(config: Config) -> Agent {
-    Agent::with_parts(config, DefaultConnector::new().chain(Gather), LastLookup::<DefaultResolver>::default())
+    Agent::with_parts(
+        config,
+        DefaultConnector::new().chain(Gather),
+        LastLookup::<DefaultResolver>::default(),
+    )
 }
 
 #[derive(Debug, Default)]
@@ -40,8 +46,13 @@ impl<R: Resolver> Resolver for LastLookup<R> {
     ) -> Result<ResolvedSocketAddrs, Error> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         match &*last {
-            Some((addresses, found_at)) if found_at.elapsed() < ADDRESS_LIFE => Ok(addresses.clone()),
-            _ => Ok(last.insert((self.resolver.resolve(uri, config, timeout)?, Instant::now())).0.clone()),
+            Some((addresses, found_at)) if found_at.elapsed() < ADDRESS_LIFE => {
+                Ok(addresses.clone())
+            }
+            _ => Ok(last
+                .insert((self.resolver.resolve(uri, config, timeout)?, Instant::now()))
+                .0
+                .clone()),
         }
     }
 }
@@ -53,7 +64,10 @@ impl<T: Transport> Connector<T> for Gather {
     type Out = Gathering<T>;
 
     fn connect(&self, _: &ConnectionDetails, inner: Option<T>) -> Result<Option<Self::Out>, Error> {
-        Ok(inner.map(|inner| Gathering { inner, request: Vec::new() }))
+        Ok(inner.map(|inner| Gathering {
+            inner,
+            request: Vec::new(),
+        }))
     }
 }
 
@@ -72,8 +86,13 @@ impl<T: fmt::Debug> fmt::Debug for Gathering<T> {
 
 /// Rounded up, the time that is left is the same in each quick request, and the socket keeps it.
 fn in_whole_seconds(timeout: NextTimeout) -> NextTimeout {
-    let time::Duration::Exact(left) = timeout.after else { return timeout };
-    NextTimeout { after: Duration::from_secs(left.as_secs_f64().ceil() as u64).into(), ..timeout }
+    let time::Duration::Exact(left) = timeout.after else {
+        return timeout;
+    };
+    NextTimeout {
+        after: Duration::from_secs(left.as_secs_f64().ceil() as u64).into(),
+        ..timeout
+    }
 }
 
 impl<T: Transport> Transport for Gathering<T> {
@@ -82,7 +101,8 @@ impl<T: Transport> Transport for Gathering<T> {
     }
 
     fn transmit_output(&mut self, amount: usize, _: NextTimeout) -> Result<(), Error> {
-        self.request.extend_from_slice(&self.inner.buffers().output()[..amount]);
+        self.request
+            .extend_from_slice(&self.inner.buffers().output()[..amount]);
         Ok(())
     }
 
@@ -116,7 +136,12 @@ mod tests {
     struct Counting(AtomicU16);
 
     impl Resolver for Counting {
-        fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
+        fn resolve(
+            &self,
+            _: &Uri,
+            _: &Config,
+            _: NextTimeout,
+        ) -> Result<ResolvedSocketAddrs, Error> {
             let mut addresses = self.empty();
             addresses.push(([127, 0, 0, 1], self.0.fetch_add(1, Ordering::Relaxed)).into());
             Ok(addresses)
@@ -126,8 +151,12 @@ mod tests {
     #[test]
     fn looks_a_name_up_again_only_after_a_while() {
         let lookup = LastLookup::<Counting>::default();
-        let port =
-            || lookup.resolve(&Uri::default(), &Config::default(), NextTimeout::default()).unwrap()[0].port();
+        let port = || {
+            lookup
+                .resolve(&Uri::default(), &Config::default(), NextTimeout::default())
+                .unwrap()[0]
+                .port()
+        };
         assert_eq!([port(), port()], [0, 0]);
         lookup.last.lock().unwrap().as_mut().unwrap().1 -= ADDRESS_LIFE;
         assert_eq!([port(), port()], [1, 1]);

@@ -36,11 +36,22 @@ pub struct ServerSettings {
 pub fn base_url(written: &str) -> Result<String> {
     let (scheme, rest) = written.trim().split_once("://").unwrap_or_default();
     let scheme = scheme.to_lowercase();
-    ensure!(scheme == "http" || scheme == "https", "the URL must start with http:// or https://");
+    ensure!(
+        scheme == "http" || scheme == "https",
+        "the URL must start with http:// or https://"
+    );
     // The URL is not quoted, because these parts may hold a secret.
-    ensure!(!rest.contains(['@', '?', '#']), "the URL must have no user, password, query or fragment");
+    ensure!(
+        !rest.contains(['@', '?', '#']),
+        "the URL must have no user, password, query or fragment"
+    );
     let rest = rest.trim_end_matches('/');
-    let url = format!("{scheme}://{}", rest.strip_suffix("/api").unwrap_or(rest).trim_end_matches('/'));
+    let url = format!(
+        "{scheme}://{}",
+        rest.strip_suffix("/api")
+            .unwrap_or(rest)
+            .trim_end_matches('/')
+    );
     let is_sound = |uri: Uri| {
         let (host, authority) = (uri.host()?, uri.authority()?);
         (!host.is_empty() && (authority == host || uri.port().is_some())).then_some(())
@@ -62,7 +73,11 @@ pub fn read_certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
             certificates.push(certificate);
         }
     }
-    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+    ensure!(
+        !certificates.is_empty(),
+        "{} holds no PEM certificate",
+        path.display()
+    );
     Ok(certificates)
 }
 
@@ -76,16 +91,29 @@ pub struct Http {
 
 impl Http {
     pub fn new(settings: ServerSettings) -> Self {
-        Self { settings, agent: None, token: None }
+        Self {
+            settings,
+            agent: None,
+            token: None,
+        }
     }
 
     fn new_agent(&self) -> Result<Agent> {
         let mut roots = Vec::new();
         if self.settings.url.starts_with("https") {
             let system = rustls_native_certs::load_native_certs().certs;
-            roots.extend(system.iter().map(|der| Certificate::from_der(der).to_owned()));
             roots.extend(
-                self.settings.ca_file.as_deref().map(read_certificates).transpose()?.unwrap_or_default(),
+                system
+                    .iter()
+                    .map(|der| Certificate::from_der(der).to_owned()),
+            );
+            roots.extend(
+                self.settings
+                    .ca_file
+                    .as_deref()
+                    .map(read_certificates)
+                    .transpose()?
+                    .unwrap_or_default(),
             );
         }
         #[allow(
@@ -111,12 +139,20 @@ impl Http {
         Ok(connection::agent(config.build()))
     }
 
-    fn exchange(&self, agent: &Agent, token: &str, path: &str, body: Option<&[u8]>) -> Result<Reply> {
+    fn exchange(
+        &self,
+        agent: &Agent,
+        token: &str,
+        path: &str,
+        body: Option<&[u8]>,
+    ) -> Result<Reply> {
         let url = format!("{}/api/{path}", self.settings.url);
         let sent = match body {
-            Some(body) => {
-                agent.post(url).header("X-Auth-Token", token).content_type("application/json").send(body)
-            }
+            Some(body) => agent
+                .post(url)
+                .header("X-Auth-Token", token)
+                .content_type("application/json")
+                .send(body),
             None => agent.get(url).header("X-Auth-Token", token).call(),
         };
         let mut response = sent.map_err(|cause| self.explain(&cause))?;
@@ -143,7 +179,11 @@ impl Http {
         // A proxy's error page may echo the request.
         Ok(Reply {
             status: status.as_u16(),
-            body: if status.is_success() || token.len() < 16 { body } else { body.replace(token, "TOKEN") },
+            body: if status.is_success() || token.len() < 16 {
+                body
+            } else {
+                body.replace(token, "TOKEN")
+            },
         })
     }
 
@@ -161,9 +201,19 @@ impl Http {
 
 impl Transport for Http {
     fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply> {
-        let fresh = self.token.take().filter(|(_, read_at)| read_at.elapsed() < TOKEN_LIFE);
-        let (token, read_at) =
-            fresh.map_or_else(|| self.settings.token.read().map(|token| (token, Instant::now())), Ok)?;
+        let fresh = self
+            .token
+            .take()
+            .filter(|(_, read_at)| read_at.elapsed() < TOKEN_LIFE);
+        let (token, read_at) = fresh.map_or_else(
+            || {
+                self.settings
+                    .token
+                    .read()
+                    .map(|token| (token, Instant::now()))
+            },
+            Ok,
+        )?;
         let agent = self.agent.take().map_or_else(|| self.new_agent(), Ok)?;
         let reply = self.exchange(&agent, &token, path, body)?;
         self.agent = Some(agent);
@@ -178,9 +228,12 @@ mod tests {
 
     #[test]
     fn takes_urls_as_people_write_them() {
-        for written in
-            ["https://cc.test/x", " HTTPS://cc.test/x// ", "https://cc.test/x/api", "https://cc.test/x/api/"]
-        {
+        for written in [
+            "https://cc.test/x",
+            " HTTPS://cc.test/x// ",
+            "https://cc.test/x/api",
+            "https://cc.test/x/api/",
+        ] {
             assert_eq!(base_url(written).unwrap(), "https://cc.test/x");
         }
         assert_eq!(base_url("http://[::1]:8080/").unwrap(), "http://[::1]:8080");
@@ -197,7 +250,13 @@ mod tests {
             "http://cc.test:99999",
             "http://me:secret@cc.test",
         ] {
-            assert!(!base_url(written).unwrap_err().to_string().contains("secret"), "{written}");
+            assert!(
+                !base_url(written)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("secret"),
+                "{written}"
+            );
         }
     }
 }

@@ -84,19 +84,36 @@ impl<'a> Start<'a> {
         tag_runs: bool,
     ) -> Self {
         let Entry { run, origin, .. } = entry;
-        let mut meta_data: BTreeMap<_, _> =
-            run.meta.iter().map(|(key, value)| (key.as_str(), value.into())).collect();
+        let mut meta_data: BTreeMap<_, _> = run
+            .meta
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.into()))
+            .collect();
         meta_data.insert(SCHEDULER, origin.name().into());
         meta_data.insert(SCHEDULER_JOB_ID, run.key.job.as_str().into());
         meta_data.insert(RUN_NUMBER, entry.number.to_string().into());
-        meta_data.extend(origin.submit_id().map(|id| (SUBMIT_ID, id.to_string().into())));
-        meta_data.extend((run.key.attempt > 0).then(|| (ATTEMPT, run.key.attempt.to_string().into())));
+        meta_data.extend(
+            origin
+                .submit_id()
+                .map(|id| (SUBMIT_ID, id.to_string().into())),
+        );
+        meta_data
+            .extend((run.key.attempt > 0).then(|| (ATTEMPT, run.key.attempt.to_string().into())));
 
-        let mut tags: Vec<Tag> =
-            run.tags.iter().map(|(kind, name)| Tag { kind, name: cut(name, MAX_TAG) }).collect();
+        let mut tags: Vec<Tag> = run
+            .tags
+            .iter()
+            .map(|(kind, name)| Tag {
+                kind,
+                name: cut(name, MAX_TAG),
+            })
+            .collect();
         // A tag takes the job past the job cache of 1.5, where a stop can hit the wrong job.
         if tag_runs && dialect == Dialect::From15 {
-            tags.push(Tag { kind: SCHEDULER, name: origin.name() });
+            tags.push(Tag {
+                kind: SCHEDULER,
+                name: origin.name(),
+            });
         }
         let exclusive = match run.sharing {
             Sharing::MultiUser => 0,
@@ -139,6 +156,12 @@ impl<'a> Stop<'a> {
             (Dialect::Before15, Outcome::Deadline) => Outcome::Timeout,
             (_, outcome) => outcome,
         };
-        Self { job_id: entry.id, cluster, start_time: entry.run.key.start, stop_time: end.time, job_state }
+        Self {
+            job_id: entry.id,
+            cluster,
+            start_time: entry.run.key.start,
+            stop_time: end.time,
+            job_state,
+        }
     }
 }

@@ -36,18 +36,29 @@ pub struct Claims {
 /// Finds the token in what people paste: alone, in quotes, after `Bearer`, or in the output of
 /// `cc-backend -jwt`.
 fn extract(text: &str) -> Result<String> {
-    let uncommented = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let words: Vec<&str> =
-        uncommented.flat_map(str::split_whitespace).map(|word| word.trim_matches(['"', '\''])).collect();
+    let uncommented = text
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'));
+    let words: Vec<&str> = uncommented
+        .flat_map(str::split_whitespace)
+        .map(|word| word.trim_matches(['"', '\'']))
+        .collect();
     let plain = |word: &&str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_graphic());
     let is_jwt = |word: &&str| word.starts_with("eyJ") && word.split('.').count() == 3;
-    let jwts: Vec<&str> = words.iter().flat_map(|word| word.split(['=', '"', '\''])).filter(is_jwt).collect();
+    let jwts: Vec<&str> = words
+        .iter()
+        .flat_map(|word| word.split(['=', '"', '\'']))
+        .filter(is_jwt)
+        .collect();
     let token = match (&words[..], &jwts[..]) {
         ([], _) => anyhow::bail!("it is empty"),
         // Words may follow, unless they could be the rest of a token that was wrapped.
         (_, [jwt])
             if words.last().is_some_and(|last| last.ends_with(jwt))
-                || jwt.rsplit('.').next().is_some_and(|signature| signature.len() == SIGNATURE) =>
+                || jwt
+                    .rsplit('.')
+                    .next()
+                    .is_some_and(|signature| signature.len() == SIGNATURE) =>
         {
             Some(*jwt)
         }
@@ -55,7 +66,10 @@ fn extract(text: &str) -> Result<String> {
         ([word] | ["Bearer", word], _) => Some(*word),
         _ => None,
     };
-    token.filter(plain).map(str::to_owned).context("it holds no token, which is one word on one line")
+    token
+        .filter(plain)
+        .map(str::to_owned)
+        .context("it holds no token, which is one word on one line")
 }
 
 impl Token {
@@ -73,8 +87,13 @@ impl Token {
 
     pub fn claims(&self) -> Result<Claims> {
         let token = self.read()?;
-        let payload = token.split('.').nth(1).and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part).ok());
-        payload.and_then(|json| serde_json::from_slice(&json).ok()).context("the token is no JWT")
+        let payload = token
+            .split('.')
+            .nth(1)
+            .and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part).ok());
+        payload
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .context("the token is no JWT")
     }
 }
 
@@ -103,7 +122,10 @@ mod tests {
     fn takes_the_whole_output_of_the_server() {
         let token = format!("{JWT}{}", "A".repeat(82));
         assert_eq!(
-            extract(&format!("JWT: for user 'a': {token}\nNo errors, server flag not set.\n")).unwrap(),
+            extract(&format!(
+                "JWT: for user 'a': {token}\nNo errors, server flag not set.\n"
+            ))
+            .unwrap(),
             token
         );
     }
@@ -111,9 +133,11 @@ mod tests {
     #[test]
     fn refuses_without_quoting() {
         let wrapped = format!("{}\n{}", &JWT[..48], &JWT[48..]);
-        for (text, cause) in
-            [("\n", "empty"), (&wrapped, "one word"), (&format!("{JWT}\n{JWT}"), "more than one")]
-        {
+        for (text, cause) in [
+            ("\n", "empty"),
+            (&wrapped, "one word"),
+            (&format!("{JWT}\n{JWT}"), "more than one"),
+        ] {
             let error = extract(text).unwrap_err().to_string();
             assert!(error.contains(cause) && !error.contains("eyJ"), "{error}");
         }
@@ -122,6 +146,9 @@ mod tests {
     #[test]
     fn reads_the_claims() {
         let claims = Token::inline(JWT).unwrap().claims().unwrap();
-        assert_eq!((claims.roles, claims.exp), (vec!["api".to_owned()], Some(5.0)));
+        assert_eq!(
+            (claims.roles, claims.exp),
+            (vec!["api".to_owned()], Some(5.0))
+        );
     }
 }

@@ -64,21 +64,38 @@ impl Topology {
     }
 
     pub fn new(cluster: Cluster) -> Result<Self> {
-        let first_takes_the_rest =
-            cluster.sub_clusters.first().is_some_and(|first| first.nodes.trim() == "*");
+        let first_takes_the_rest = cluster
+            .sub_clusters
+            .first()
+            .is_some_and(|first| first.nodes.trim() == "*");
         let (mut kinds, mut hosts) = (Vec::new(), HashMap::new());
-        for SubCluster { name, nodes, topology } in cluster.sub_clusters {
+        for SubCluster {
+            name,
+            nodes,
+            topology,
+        } in cluster.sub_clusters
+        {
             for host in hostlist::expand(&nodes).with_context(|| format!("in subcluster {name}"))? {
                 hosts.entry(host).or_insert(kinds.len());
             }
             kinds.push(NodeKind::new(name, topology));
         }
         hosts.remove("*");
-        Ok(Self { cluster: cluster.name, kinds, hosts, first_takes_the_rest })
+        Ok(Self {
+            cluster: cluster.name,
+            kinds,
+            hosts,
+            first_takes_the_rest,
+        })
     }
 
     pub fn of_host(&self, host: &str) -> Option<&NodeKind> {
-        self.kinds.get(self.hosts.get(host).copied().or(self.first_takes_the_rest.then_some(0))?)
+        self.kinds.get(
+            self.hosts
+                .get(host)
+                .copied()
+                .or(self.first_takes_the_rest.then_some(0))?,
+        )
     }
 
     /// The hosts that a subcluster names.
@@ -102,18 +119,30 @@ impl NodeKind {
         };
         let mut sockets: Vec<_> = layout.socket.into_iter().flatten().map(cores_of).collect();
         sockets.sort();
-        let accelerators =
-            layout.accelerators.into_iter().flatten().map(|accelerator| accelerator.id).collect();
-        Self { name, accelerators, sockets }
+        let accelerators = layout
+            .accelerators
+            .into_iter()
+            .flatten()
+            .map(|accelerator| accelerator.id)
+            .collect();
+        Self {
+            name,
+            accelerators,
+            sockets,
+        }
     }
 
     pub fn agrees_with(&self, shape: Shape) -> Result<()> {
         let first_socket = self.sockets.first();
         let (cores, threads) = (
             first_socket.map_or(0, Vec::len),
-            first_socket.and_then(|cores| cores.first()).map_or(0, Vec::len),
+            first_socket
+                .and_then(|cores| cores.first())
+                .map_or(0, Vec::len),
         );
-        let expected_threads = shape.threads_per_core.map_or(threads, |threads| threads as usize);
+        let expected_threads = shape
+            .threads_per_core
+            .map_or(threads, |threads| threads as usize);
         let fits = |cores: &Vec<Vec<u32>>| {
             cores.len() == shape.cores_per_socket as usize
                 && cores.iter().all(|core| core.len() == expected_threads)
@@ -134,25 +163,41 @@ impl NodeKind {
         shape.map(|shape| self.agrees_with(shape)).transpose()?;
         let found: Option<Vec<&Vec<u32>>> = match cores {
             Cores::Threads(ids) => {
-                let by_id: Vec<&Vec<u32>> =
-                    self.sockets.iter().flatten().flat_map(|core| core.iter().map(move |_| core)).collect();
-                ids.iter().map(|id| by_id.get(id as usize).copied()).collect()
+                let by_id: Vec<&Vec<u32>> = self
+                    .sockets
+                    .iter()
+                    .flatten()
+                    .flat_map(|core| core.iter().map(move |_| core))
+                    .collect();
+                ids.iter()
+                    .map(|id| by_id.get(id as usize).copied())
+                    .collect()
             }
             Cores::BySocket(sockets) => (sockets.iter().enumerate())
                 .flat_map(|(socket, cores)| {
-                    cores.iter().map(move |core| self.sockets.get(socket)?.get(core as usize))
+                    cores
+                        .iter()
+                        .map(move |core| self.sockets.get(socket)?.get(core as usize))
                 })
                 .collect(),
         };
         let found = found.with_context(|| {
-            format!("subcluster {} has fewer cores than the scheduler gives out", self.name)
+            format!(
+                "subcluster {} has fewer cores than the scheduler gives out",
+                self.name
+            )
         })?;
         let mut threads: Vec<u32> = found.into_iter().flatten().copied().collect();
         threads.sort_unstable();
         threads.dedup();
         // Slurm prints every thread of a core, so more than it printed means another thread count.
-        let same_count = !matches!(cores, Cores::Threads(ids) if ids.count() as usize != threads.len());
-        ensure!(same_count, "subcluster {} has more threads to a core than the scheduler", self.name);
+        let same_count =
+            !matches!(cores, Cores::Threads(ids) if ids.count() as usize != threads.len());
+        ensure!(
+            same_count,
+            "subcluster {} has more threads to a core than the scheduler",
+            self.name
+        );
         Ok(threads)
     }
 }
@@ -165,7 +210,10 @@ mod tests {
     use crate::index_set::IndexSet;
 
     fn kind(socket: Value, core: Value) -> NodeKind {
-        NodeKind::new("k".into(), serde_json::from_value(json!({"socket": socket, "core": core})).unwrap())
+        NodeKind::new(
+            "k".into(),
+            serde_json::from_value(json!({"socket": socket, "core": core})).unwrap(),
+        )
     }
 
     fn set(text: &str) -> IndexSet {
@@ -176,30 +224,59 @@ mod tests {
     fn follows_each_numbering() {
         for (kind, expected) in [
             (
-                kind(json!([[0, 1, 4, 5], [2, 3, 6, 7]]), json!([[0, 4], [1, 5], [2, 6], [3, 7]])),
+                kind(
+                    json!([[0, 1, 4, 5], [2, 3, 6, 7]]),
+                    json!([[0, 4], [1, 5], [2, 6], [3, 7]]),
+                ),
                 [1, 2, 5, 6],
             ),
             (
-                kind(json!([[0, 1, 2, 3], [4, 5, 6, 7]]), json!([[0, 1], [2, 3], [4, 5], [6, 7]])),
+                kind(
+                    json!([[0, 1, 2, 3], [4, 5, 6, 7]]),
+                    json!([[0, 1], [2, 3], [4, 5], [6, 7]]),
+                ),
                 [2, 3, 4, 5],
             ),
             (
-                kind(json!([[1, 3, 5, 7], [0, 2, 4, 6]]), json!([[7, 3], [0, 4], [1, 5], [2, 6]])),
+                kind(
+                    json!([[1, 3, 5, 7], [0, 2, 4, 6]]),
+                    json!([[7, 3], [0, 4], [1, 5], [2, 6]]),
+                ),
                 [1, 2, 5, 6],
             ),
         ] {
-            assert_eq!(kind.hwthreads(&Cores::Threads(set("2-5")), None).unwrap(), expected);
-            assert_eq!(kind.hwthreads(&Cores::BySocket(vec![set("1"), set("0")]), None).unwrap(), expected);
+            assert_eq!(
+                kind.hwthreads(&Cores::Threads(set("2-5")), None).unwrap(),
+                expected
+            );
+            assert_eq!(
+                kind.hwthreads(&Cores::BySocket(vec![set("1"), set("0")]), None)
+                    .unwrap(),
+                expected
+            );
         }
         let interleaved = kind(json!([[0, 2], [1, 3]]), json!([[0], [1], [2], [3]]));
-        assert_eq!(interleaved.hwthreads(&Cores::Threads(set("0-1")), None).unwrap(), [0, 2]);
+        assert_eq!(
+            interleaved
+                .hwthreads(&Cores::Threads(set("0-1")), None)
+                .unwrap(),
+            [0, 2]
+        );
     }
 
     #[test]
     fn notices_disagreement() {
         let kind = kind(json!([[0, 1, 2, 3]]), json!([[0, 2], [1, 3]]));
-        let error = |ids, shape| kind.hwthreads(&Cores::Threads(set(ids)), shape).unwrap_err().to_string();
-        let shape = Shape { sockets: 1, cores_per_socket: 4, threads_per_core: Some(1) };
+        let error = |ids, shape| {
+            kind.hwthreads(&Cores::Threads(set(ids)), shape)
+                .unwrap_err()
+                .to_string()
+        };
+        let shape = Shape {
+            sockets: 1,
+            cores_per_socket: 4,
+            threads_per_core: Some(1),
+        };
         assert_eq!(
             error("0-1", Some(shape)),
             "subcluster k has 1 sockets x 2 cores x 2 threads, but the scheduler has 1 x 4 x 1"

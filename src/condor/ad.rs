@@ -95,7 +95,10 @@ fn signature(name: &[u8]) -> Option<(usize, u64)> {
 
 impl Default for Names {
     fn default() -> Self {
-        let mut names = Self { all: Vec::new(), lengths: [0; 32] };
+        let mut names = Self {
+            all: Vec::new(),
+            lengths: [0; 32],
+        };
         for name in NAMES {
             names.add(name);
         }
@@ -116,7 +119,10 @@ impl Names {
 
     pub fn find(&self, name: &[u8]) -> Option<Attr> {
         signature(name).filter(|&(letter, length)| self.lengths[letter] & length != 0)?;
-        let position = self.all.iter().position(|known| known.as_bytes().eq_ignore_ascii_case(name))?;
+        let position = self
+            .all
+            .iter()
+            .position(|known| known.as_bytes().eq_ignore_ascii_case(name))?;
         Some(Attr(position as u8))
     }
 
@@ -157,7 +163,9 @@ impl Ad {
     }
 
     pub fn source(&self, attr: Attr) -> Option<&[u8]> {
-        self.entries().find(|(other, _)| *other == attr).map(|(_, source)| source)
+        self.entries()
+            .find(|(other, _)| *other == attr)
+            .map(|(_, source)| source)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -166,8 +174,16 @@ impl Ad {
 
     pub fn set(&mut self, attr: Attr, source: &[u8]) {
         self.remove(attr);
-        let limit = if attr == Attr::HOSTS { MAX_HOSTS_VALUE } else { MAX_VALUE };
-        let source = if source.len() > limit || source.contains(&0) { b"undefined" } else { source };
+        let limit = if attr == Attr::HOSTS {
+            MAX_HOSTS_VALUE
+        } else {
+            MAX_VALUE
+        };
+        let source = if source.len() > limit || source.contains(&0) {
+            b"undefined"
+        } else {
+            source
+        };
         self.0.reserve_exact(source.len() + 2);
         self.0.push(attr.0 + 1);
         self.0.extend_from_slice(source);
@@ -212,9 +228,12 @@ mod tests {
     #[test]
     fn replaces_and_removes() {
         let mut ad = Ad::default();
-        for (attr, source) in
-            [(Attr::CPUS, "1"), (Attr::OWNER, "\"a\""), (Attr::GPUS, "2"), (Attr::OWNER, "\"b\"")]
-        {
+        for (attr, source) in [
+            (Attr::CPUS, "1"),
+            (Attr::OWNER, "\"a\""),
+            (Attr::GPUS, "2"),
+            (Attr::OWNER, "\"b\""),
+        ] {
             ad.set(attr, source.as_bytes());
         }
         ad.remove(Attr::GPUS);
@@ -222,7 +241,11 @@ mod tests {
         let entries: Vec<_> = ad.entries().collect();
         assert_eq!(
             entries,
-            [(Attr::CPUS, &b"1"[..]), (Attr::OWNER, b"\"b\""), (Attr::COMMAND, b"undefined")]
+            [
+                (Attr::CPUS, &b"1"[..]),
+                (Attr::OWNER, b"\"b\""),
+                (Attr::COMMAND, b"undefined")
+            ]
         );
     }
 }

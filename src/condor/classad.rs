@@ -23,29 +23,50 @@ pub enum Value {
 fn string(input: &str) -> IResult<&str, String> {
     // A backslash escapes a quote and nothing else, and not the quote that ends the value.
     let quote = value("\"", terminated(tag("\\\""), not((multispace0, eof))));
-    let pieces = fold_many0(alt((quote, tag("\\"), is_not("\"\\"))), String::new, |text, piece| text + piece);
+    let pieces = fold_many0(
+        alt((quote, tag("\\"), is_not("\"\\"))),
+        String::new,
+        |text, piece| text + piece,
+    );
     delimited(char('"'), pieces, char('"')).parse(input)
 }
 
 fn number(input: &str) -> IResult<&str, Value> {
     recognize_float
         .map_opt(|text: &str| {
-            text.parse().map(Value::Integer).ok().or_else(|| text.parse().map(Value::Real).ok())
+            text.parse()
+                .map(Value::Integer)
+                .ok()
+                .or_else(|| text.parse().map(Value::Real).ok())
         })
         .parse(input)
 }
 
 fn scalar(input: &str) -> IResult<&str, Value> {
-    let truth = alt((value(true, tag_no_case("true")), value(false, tag_no_case("false"))));
-    delimited(multispace0, alt((string.map(Value::Text), number, truth.map(Value::Bool))), multispace0)
-        .parse(input)
+    let truth = alt((
+        value(true, tag_no_case("true")),
+        value(false, tag_no_case("false")),
+    ));
+    delimited(
+        multispace0,
+        alt((string.map(Value::Text), number, truth.map(Value::Bool))),
+        multispace0,
+    )
+    .parse(input)
 }
 
 impl Value {
     /// `None` for `undefined`, nested ads and expressions, which we never evaluate.
     pub fn parse(source: &str) -> Option<Self> {
-        let list = delimited(char('{'), separated_list0(char(','), scalar), (multispace0, char('}')));
-        all_consuming(alt((scalar, list.map(Self::List)))).parse(source.trim()).ok().map(|(_, value)| value)
+        let list = delimited(
+            char('{'),
+            separated_list0(char(','), scalar),
+            (multispace0, char('}')),
+        );
+        all_consuming(alt((scalar, list.map(Self::List))))
+            .parse(source.trim())
+            .ok()
+            .map(|(_, value)| value)
     }
 
     /// From the output of a tool's `-json`, which writes an expression as a marked string.
@@ -53,9 +74,16 @@ impl Value {
         use serde_json::Value as Json;
         match json {
             Json::Bool(truth) => Some(Self::Bool(*truth)),
-            Json::Number(n) => n.as_i64().map(Self::Integer).or_else(|| n.as_f64().map(Self::Real)),
+            Json::Number(n) => n
+                .as_i64()
+                .map(Self::Integer)
+                .or_else(|| n.as_f64().map(Self::Real)),
             Json::String(text) if !text.starts_with("/Expr(") => Some(Self::Text(text.clone())),
-            Json::Array(items) => items.iter().map(Self::from_json).collect::<Option<_>>().map(Self::List),
+            Json::Array(items) => items
+                .iter()
+                .map(Self::from_json)
+                .collect::<Option<_>>()
+                .map(Self::List),
             _ => None,
         }
     }
@@ -76,7 +104,11 @@ impl Value {
             Self::Integer(n) => n.to_string(),
             Self::Real(n) => n.to_string(),
             Self::Text(text) => text,
-            Self::List(items) => items.into_iter().map(Self::into_text).collect::<Vec<_>>().join(","),
+            Self::List(items) => items
+                .into_iter()
+                .map(Self::into_text)
+                .collect::<Vec<_>>()
+                .join(","),
         }
     }
 }
@@ -109,9 +141,16 @@ mod tests {
 
     #[test]
     fn evaluates_nothing() {
-        for source in
-            ["undefined", "", "1 + 1", "trueish", r#""a" + "b""#, "[ A = 1 ]", "{ GPUs_a }", "\"open"]
-        {
+        for source in [
+            "undefined",
+            "",
+            "1 + 1",
+            "trueish",
+            r#""a" + "b""#,
+            "[ A = 1 ]",
+            "{ GPUs_a }",
+            "\"open",
+        ] {
             assert_eq!(Value::parse(source), None, "{source}");
         }
     }

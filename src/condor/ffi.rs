@@ -71,7 +71,9 @@ pub fn library_path() -> Option<PathBuf> {
     // SAFETY: a call that succeeds has filled `about`, whose name lives as long as the library.
     unsafe {
         let found = libc::dladdr((&raw const HOST).cast(), about.as_mut_ptr()) != 0;
-        found.then(|| bytes(about.assume_init().dli_fname))?.map(|name| OsStr::from_bytes(name).into())
+        found
+            .then(|| bytes(about.assume_init().dli_fname))?
+            .map(|name| OsStr::from_bytes(name).into())
     }
 }
 
@@ -87,10 +89,15 @@ fn without_unwinding(work: impl FnOnce()) {
     if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(work))
         && !REPORTED.swap(true, Ordering::Relaxed)
     {
-        let cause =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let cause = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied());
         let _ = panic::catch_unwind(|| {
-            log(&format!("internal error, please report it: {}", cause.unwrap_or("unknown")))
+            log(&format!(
+                "internal error, please report it: {}",
+                cause.unwrap_or("unknown")
+            ))
         });
     }
 }
@@ -109,7 +116,9 @@ fn with_plugin<T>(work: impl FnOnce(&mut Plugin) -> T) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ccsync_early_initialize(host: *const header::ccsync_host) {
     // SAFETY: the header asks for null or a valid pointer.
-    let Some(host) = (unsafe { host.as_ref() }) else { return };
+    let Some(host) = (unsafe { host.as_ref() }) else {
+        return;
+    };
     without_unwinding(|| {
         HOST.get_or_init(|| *host);
         PLUGIN.get_or_init(|| Mutex::new(Plugin::start()));
@@ -139,7 +148,11 @@ unsafe extern "C" fn ccsync_destroy_ad(key: *const c_char) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ccsync_set_attribute(key: *const c_char, name: *const c_char, value: *const c_char) {
+unsafe extern "C" fn ccsync_set_attribute(
+    key: *const c_char,
+    name: *const c_char,
+    value: *const c_char,
+) {
     // SAFETY: the header asks for null or C strings that outlive the call.
     with_plugin(|plugin| unsafe {
         let attr = plugin.attribute(bytes(name)?)?;

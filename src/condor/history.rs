@@ -31,7 +31,10 @@ struct WholeAd {
 
 impl Attributes for WholeAd {
     fn value(&self, attr: Attr) -> Option<Value> {
-        self.values.iter().find(|(other, _)| *other == attr).map(|(_, value)| value.clone())
+        self.values
+            .iter()
+            .find(|(other, _)| *other == attr)
+            .map(|(_, value)| value.clone())
     }
 }
 
@@ -57,13 +60,20 @@ pub fn attribute_list(rules: &Rules) -> String {
 
 impl WholeAd {
     fn new(json: &Map<String, serde_json::Value>, rules: &Rules) -> Self {
-        let values = json
-            .iter()
-            .filter_map(|(name, value)| Some((rules.names.find(name.as_bytes())?, Value::from_json(value)?)));
+        let values = json.iter().filter_map(|(name, value)| {
+            Some((rules.names.find(name.as_bytes())?, Value::from_json(value)?))
+        });
         let named = |wanted: &str| {
-            Value::from_json(json.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?.1)
+            Value::from_json(
+                json.iter()
+                    .find(|(name, _)| name.eq_ignore_ascii_case(wanted))?
+                    .1,
+            )
         };
-        Self { values: values.collect(), more: MORE_NAMES.map(named) }
+        Self {
+            values: values.collect(),
+            more: MORE_NAMES.map(named),
+        }
     }
 
     fn replace(&mut self, attr: Attr, value: Option<Value>) {
@@ -72,14 +82,30 @@ impl WholeAd {
     }
 
     fn found(mut self, is_epoch: bool, rules: &Rules) -> Option<Found> {
-        let [cluster, proc, written, last_host, wall_time, last_status, last_hold, last_start, shadows] =
-            std::mem::take(&mut self.more);
+        let [
+            cluster,
+            proc,
+            written,
+            last_host,
+            wall_time,
+            last_status,
+            last_hold,
+            last_start,
+            shadows,
+        ] = std::mem::take(&mut self.more);
         let [cluster, proc, written, wall_time, last_status, shadows] =
             [cluster, proc, written, wall_time, last_status, shadows].map(|value| value?.integer());
-        let key =
-            record::key(JobId { cluster: cluster?.try_into().ok()?, proc: proc?.try_into().ok()? }, &self)?;
-        let (status, since) =
-            (Status::from_code(self.integer(Attr::STATUS)), self.integer(Attr::STATUS_SINCE));
+        let key = record::key(
+            JobId {
+                cluster: cluster?.try_into().ok()?,
+                proc: proc?.try_into().ok()?,
+            },
+            &self,
+        )?;
+        let (status, since) = (
+            Status::from_code(self.integer(Attr::STATUS)),
+            self.integer(Attr::STATUS_SINCE),
+        );
         let written = written.filter(|_| is_epoch);
         let is_running = written.is_none() && status == Status::Running;
         // A run that failed in its input transfer has held its slot too.
@@ -90,8 +116,8 @@ impl WholeAd {
         let last_end = last_start
             .and_then(|time| time.integer())
             .map(|time| time.saturating_add(written.and(wall_time).unwrap_or(0)));
-        let is_in_doubt =
-            self.integer(Attr::VACATE_CODE) == Some(1008) && last_end >= self.integer(Attr::EXECUTING_SINCE);
+        let is_in_doubt = self.integer(Attr::VACATE_CODE) == Some(1008)
+            && last_end >= self.integer(Attr::EXECUTING_SINCE);
         // Only a shadow writes an epoch. Any other ad may have had its dates from its owner.
         // The count of starts stays 0 if the schedd restarts before the shadow has reported it.
         let is_plausible = Some(key.start) >= self.integer(Attr::SUBMITTED)
@@ -101,61 +127,100 @@ impl WholeAd {
             // A job that never ran has no LastRemoteHost, whatever its owner has put into RemoteHost.
             self.replace(Attr::HOST, last_host);
         }
-        let vacated = self.integer(Attr::VACATE_TIME).filter(|&time| time >= key.start);
+        let vacated = self
+            .integer(Attr::VACATE_TIME)
+            .filter(|&time| time >= key.start);
         self.replace(Attr::VACATE_TIME, vacated.map(Value::Integer));
         self.replace(
             Attr::STARTS,
-            self.count(Attr::STARTS).map(|starts| Value::Integer(starts.saturating_sub(1).into())),
+            self.count(Attr::STARTS)
+                .map(|starts| Value::Integer(starts.saturating_sub(1).into())),
         );
         let run = is_proven.then(|| rules.run(key.clone(), &self)).flatten();
 
-        let left = vacated.or(wall_time.map(|length| key.start.saturating_add(length))).or(since);
+        let left = vacated
+            .or(wall_time.map(|length| key.start.saturating_add(length)))
+            .or(since);
         let (witness, status, time) = match written {
-            Some(_) if self.integer(Attr::HOLD_CODE).is_some() => (Witness::Epoch, Status::Held, written),
+            Some(_) if self.integer(Attr::HOLD_CODE).is_some() => {
+                (Witness::Epoch, Status::Held, written)
+            }
             Some(_) => (Witness::Epoch, Status::Idle, written),
             None if status == Status::Completed => (Witness::Status, status, since),
-            None if since.zip(left).is_some_and(|(since, left)| since <= left.saturating_add(1)) => {
+            None if since
+                .zip(left)
+                .is_some_and(|(since, left)| since <= left.saturating_add(1)) =>
+            {
                 (Witness::Status, status, left)
             }
             None if Status::from_code(last_status) == Status::Held
-                && self.integer(Attr::VACATE_CODE).is_none_or(|code| code < 1000 || code == 1009) =>
+                && self
+                    .integer(Attr::VACATE_CODE)
+                    .is_none_or(|code| code < 1000 || code == 1009) =>
             {
                 self.replace(Attr::HOLD_CODE, last_hold);
                 (Witness::Leftovers, Status::Held, left)
             }
             None => (Witness::Leftovers, Status::Idle, left),
         };
-        let end =
-            (!is_running).then(|| Ending::known(time.unwrap_or(0).max(key.start), outcome(status, &self)));
+        let end = (!is_running)
+            .then(|| Ending::known(time.unwrap_or(0).max(key.start), outcome(status, &self)));
         // An ad that proves no run may still tell the end of one that we saw begin.
         let fact = match run {
             Some(run) => Fact::ran(run, end, true),
             None => Fact::Ended { key, end: end? },
         };
-        Some(Found { fact, witness, is_parallel: record::is_parallel(&self) })
+        Some(Found {
+            fact,
+            witness,
+            is_parallel: record::is_parallel(&self),
+        })
     }
 }
 
 /// The runs in the output of a tool's `-json`, which is empty if there is no ad.
 pub fn parse(output: &str, are_epochs: bool, rules: &Rules) -> Result<Vec<Found>> {
-    let list = if output.trim().is_empty() { "[]" } else { output };
+    let list = if output.trim().is_empty() {
+        "[]"
+    } else {
+        output
+    };
     let ads: Vec<&RawValue> = serde_json::from_str(list).context("it is no JSON list")?;
     // An ad that cannot be read, such as one with an endless number, must not hide the others.
-    let ads = ads.into_iter().filter_map(|ad| serde_json::from_str(ad.get()).ok());
-    Ok(ads.filter_map(|ad| WholeAd::new(&ad, rules).found(are_epochs, rules)).collect())
+    let ads = ads
+        .into_iter()
+        .filter_map(|ad| serde_json::from_str(ad.get()).ok());
+    Ok(ads
+        .filter_map(|ad| WholeAd::new(&ad, rules).found(are_epochs, rules))
+        .collect())
 }
 
 /// Oldest first, and for each run its best witness first, because the ledger keeps the first word.
 pub fn in_order(mut found: Vec<Found>) -> Vec<Fact> {
-    found.sort_by_cached_key(|found| (found.fact.key().start, found.fact.key().clone(), found.witness));
+    found.sort_by_cached_key(|found| {
+        (
+            found.fact.key().start,
+            found.fact.key().clone(),
+            found.witness,
+        )
+    });
     found.into_iter().map(|found| found.fact).collect()
 }
 
 impl Found {
     /// The end of another proc of a parallel job. History has only proc 0.
     pub fn ending_for(&self, job: &str) -> Option<Self> {
-        let key = RunKey { job: job.into(), ..self.fact.key().clone() };
-        Some(Self { fact: Fact::Ended { key, end: self.fact.end()? }, ..*self })
+        let key = RunKey {
+            job: job.into(),
+            ..self.fact.key().clone()
+        };
+        Some(Self {
+            fact: Fact::Ended {
+                key,
+                end: self.fact.end()?,
+            },
+            ..*self
+        })
     }
 }
 
@@ -171,19 +236,33 @@ mod tests {
             "ClusterId": 1, "ProcId": 0, "Owner": "ann", "NumJobStarts": 1, "JobCurrentStartDate": 100, "JobCurrentStartExecutingDate": 101,
             "LastRemoteHost": "n1", "LastRemoteWallClockTime": 20.0, "RequestCpus": "/Expr(1 + 1)/",
         });
-        ad.as_object_mut().unwrap().extend(particulars.as_object().unwrap().clone());
-        parse(&json!([ad]).to_string(), ad.get("EpochWriteDate").is_some(), &Rules::default())
+        ad.as_object_mut()
             .unwrap()
-            .pop()
-            .filter(|found| matches!(found.fact, Fact::Ran { .. }))
-            .map(|found| found.fact.end())
+            .extend(particulars.as_object().unwrap().clone());
+        parse(
+            &json!([ad]).to_string(),
+            ad.get("EpochWriteDate").is_some(),
+            &Rules::default(),
+        )
+        .unwrap()
+        .pop()
+        .filter(|found| matches!(found.fact, Fact::Ran { .. }))
+        .map(|found| found.fact.end())
     }
 
     #[test]
     fn finds_the_end_of_the_run_not_of_the_job() {
         for (ad, time, outcome) in [
-            (json!({"JobStatus": 4, "EnteredCurrentStatus": 130, "ExitCode": 0}), 130, Completed),
-            (json!({"JobStatus": 3, "EnteredCurrentStatus": 118, "LastVacateTime": 119}), 119, Cancelled),
+            (
+                json!({"JobStatus": 4, "EnteredCurrentStatus": 130, "ExitCode": 0}),
+                130,
+                Completed,
+            ),
+            (
+                json!({"JobStatus": 3, "EnteredCurrentStatus": 118, "LastVacateTime": 119}),
+                119,
+                Cancelled,
+            ),
             (
                 json!({"JobStatus": 3, "EnteredCurrentStatus": 900, "LastVacateTime": 119, "LastJobStatus": 1}),
                 119,
@@ -215,9 +294,16 @@ mod tests {
                 Timeout,
             ),
         ] {
-            assert_eq!(ending(ad.clone()), Some(Some(Ending::known(time, outcome))), "{ad}");
+            assert_eq!(
+                ending(ad.clone()),
+                Some(Some(Ending::known(time, outcome))),
+                "{ad}"
+            );
         }
-        assert_eq!(ending(json!({"JobStatus": 2, "RemoteHost": "n1"})), Some(None));
+        assert_eq!(
+            ending(json!({"JobStatus": 2, "RemoteHost": "n1"})),
+            Some(None)
+        );
     }
 
     #[test]
@@ -229,7 +315,10 @@ mod tests {
     #[test]
     fn tells_the_end_of_a_run_that_never_executed() {
         let ad = json!([{"ClusterId": 1, "ProcId": 0, "JobCurrentStartDate": 100, "JobStatus": 3, "EnteredCurrentStatus": 101}]);
-        let fact = parse(&ad.to_string(), false, &Rules::default()).unwrap().remove(0).fact;
+        let fact = parse(&ad.to_string(), false, &Rules::default())
+            .unwrap()
+            .remove(0)
+            .fact;
         assert!(matches!(fact, Fact::Ended { end, .. } if end == Ending::known(101, Cancelled)));
     }
 
@@ -242,7 +331,10 @@ mod tests {
             None,
             "a failed activation"
         );
-        assert_eq!(ending(json!({"JobStatus": 3, "RemoteHost": "forged", "LastRemoteHost": null})), None);
+        assert_eq!(
+            ending(json!({"JobStatus": 3, "RemoteHost": "forged", "LastRemoteHost": null})),
+            None
+        );
         assert_eq!(ending(json!({"JobStatus": 3, "NumJobStarts": 0})), None);
         assert_eq!(ending(json!({"JobStatus": 3, "QDate": 500})), None);
         assert_eq!(ending(json!({"JobStatus": 4, "JobUniverse": 12})), None);

@@ -42,12 +42,18 @@ impl Brief {
             file.read_exact_at(&mut json, 0)?;
             Ok(serde_json::from_slice(&json)?)
         };
-        read().ok().context("this command is for the schedd plugin to start")
+        read()
+            .ok()
+            .context("this command is for the schedd plugin to start")
     }
 }
 
 fn pause_after(lifetime: Duration, last_pause: Duration) -> Duration {
-    if lifetime >= STEADY { FIRST_PAUSE } else { (last_pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE) }
+    if lifetime >= STEADY {
+        FIRST_PAUSE
+    } else {
+        (last_pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE)
+    }
 }
 
 /// The plugin's side.
@@ -63,7 +69,11 @@ pub struct Starter {
 
 impl Starter {
     pub fn new(program: Option<PathBuf>, knobs: Knobs, uid: u32) -> Self {
-        let brief = Brief { knobs, schedd: process::id(), uid };
+        let brief = Brief {
+            knobs,
+            schedd: process::id(),
+            uid,
+        };
         Self {
             program,
             brief,
@@ -80,19 +90,28 @@ impl Starter {
             return;
         }
         self.next_look = now + FIRST_PAUSE;
-        if self.lifeline.as_ref().is_some_and(|(pipe, _)| !os::readable(pipe, Duration::ZERO)) {
+        if self
+            .lifeline
+            .as_ref()
+            .is_some_and(|(pipe, _)| !os::readable(pipe, Duration::ZERO))
+        {
             return;
         }
         let lifetime = self.lifeline.take().map(|(_, started)| now - started);
         if lifetime.is_some() {
             ffi::log("the courier has ended, and is started again");
         }
-        self.pause = pause_after(lifetime.unwrap_or_default().saturating_sub(self.pause), self.pause);
+        self.pause = pause_after(
+            lifetime.unwrap_or_default().saturating_sub(self.pause),
+            self.pause,
+        );
         self.next_look = now + self.pause;
         match self.spawn() {
             Ok(pipe) => (self.lifeline, self.complained) = (Some((pipe, now)), false),
             Err(cause) if !self.complained => {
-                ffi::log(&format!("CCSYNC_PROGRAM: {cause:#}; runs wait in the spool"));
+                ffi::log(&format!(
+                    "CCSYNC_PROGRAM: {cause:#}; runs wait in the spool"
+                ));
                 self.complained = true;
             }
             Err(_) => {}
@@ -102,7 +121,9 @@ impl Starter {
     fn spawn(&self) -> Result<PipeReader> {
         let program = match &self.program {
             Some(program) => program.clone(),
-            None => program_near(&ffi::library_path().context("the plugin cannot find its own file")?)?,
+            None => {
+                program_near(&ffi::library_path().context("the plugin cannot find its own file")?)?
+            }
         };
         let mut brief = os::memory_file()?;
         brief.write_all(&serde_json::to_vec(&self.brief)?)?;
@@ -123,11 +144,22 @@ impl Starter {
 
 /// `ccsync` beside the library, or in the `bin` of its prefix.
 fn program_near(library: &Path) -> Result<PathBuf> {
-    let library = library.canonicalize().with_context(|| format!("cannot find {}", library.display()))?;
-    let in_prefix = library.ancestors().skip(2).take(3).map(|prefix| prefix.join("bin/ccsync"));
-    let mut places = [library.with_file_name("ccsync")].into_iter().chain(in_prefix);
+    let library = library
+        .canonicalize()
+        .with_context(|| format!("cannot find {}", library.display()))?;
+    let in_prefix = library
+        .ancestors()
+        .skip(2)
+        .take(3)
+        .map(|prefix| prefix.join("bin/ccsync"));
+    let mut places = [library.with_file_name("ccsync")]
+        .into_iter()
+        .chain(in_prefix);
     places.find(|path| path.is_file()).with_context(|| {
-        format!("there is no ccsync beside {} or in the bin of its prefix", library.display())
+        format!(
+            "there is no ccsync beside {} or in the bin of its prefix",
+            library.display()
+        )
     })
 }
 
@@ -145,7 +177,11 @@ pub fn keep_worker(schedd: u32) {
     let mut pause = Duration::ZERO;
     while os::process_exists(schedd) {
         let started = Instant::now();
-        match own_command().arg("--worker").arg(process::id().to_string()).status() {
+        match own_command()
+            .arg("--worker")
+            .arg(process::id().to_string())
+            .status()
+        {
             Ok(status) if !os::process_exists(schedd) => {
                 return log::info!("the schedd has ended, and so has the courier ({status})");
             }
@@ -172,10 +208,15 @@ mod tests {
 
     #[test]
     fn a_crash_loop_backs_off() {
-        let pauses =
-            std::iter::successors(Some(Duration::ZERO), |&pause| Some(pause_after(Duration::ZERO, pause)));
+        let pauses = std::iter::successors(Some(Duration::ZERO), |&pause| {
+            Some(pause_after(Duration::ZERO, pause))
+        });
         assert_eq!(
-            pauses.skip(1).take(8).map(|pause| pause.as_secs()).collect::<Vec<_>>(),
+            pauses
+                .skip(1)
+                .take(8)
+                .map(|pause| pause.as_secs())
+                .collect::<Vec<_>>(),
             [1, 2, 4, 8, 16, 32, 60, 60]
         );
         assert_eq!(pause_after(STEADY, LONGEST_PAUSE), FIRST_PAUSE);

@@ -69,13 +69,16 @@ impl Reader<'_> {
     fn raw(&self, knob: &str) -> Option<&str> {
         // HTCondor keeps the quotes that people put around a value.
         let value = self.knobs.get(knob)?.trim();
-        let unquoted =
-            ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
+        let unquoted = ['"', '\'']
+            .into_iter()
+            .find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
         Some(unquoted.unwrap_or(value).trim()).filter(|value| !value.is_empty())
     }
 
     fn get<T>(&mut self, knob: &str, parse: impl FnOnce(&str) -> Result<T>) -> Option<T> {
-        parse(self.raw(knob)?).map_err(|cause| self.problems.push(format!("{knob}: {cause:#}"))).ok()
+        parse(self.raw(knob)?)
+            .map_err(|cause| self.problems.push(format!("{knob}: {cause:#}")))
+            .ok()
     }
 
     fn server(&mut self) -> Option<ServerSettings> {
@@ -85,16 +88,27 @@ impl Reader<'_> {
         let token = token_file.or_else(|| self.get("CCSYNC_APIKEY", Token::inline));
         let ca_file = self.get("CCSYNC_CA_FILE", path);
         let timeout = self.get("CCSYNC_TIMEOUT", timeout);
-        for knobs in [&["CCSYNC_URL"][..], &["CCSYNC_CLUSTER_NAME"], &["CCSYNC_APIKEY_FILE", "CCSYNC_APIKEY"]]
-        {
+        for knobs in [
+            &["CCSYNC_URL"][..],
+            &["CCSYNC_CLUSTER_NAME"],
+            &["CCSYNC_APIKEY_FILE", "CCSYNC_APIKEY"],
+        ] {
             if knobs.iter().all(|knob| self.raw(knob).is_none()) {
-                self.problems
-                    .push(format!("{}: not set, so runs are recorded but not sent", knobs.join(" or ")));
+                self.problems.push(format!(
+                    "{}: not set, so runs are recorded but not sent",
+                    knobs.join(" or ")
+                ));
                 break;
             }
         }
         let timeout = timeout.unwrap_or(cockpit::DEFAULT_TIMEOUT);
-        Some(ServerSettings { url: url?, cluster: cluster?, token: token?, ca_file, timeout })
+        Some(ServerSettings {
+            url: url?,
+            cluster: cluster?,
+            token: token?,
+            ca_file,
+            timeout,
+        })
     }
 
     fn settings(&mut self, origin: Origin) -> Settings {
@@ -105,7 +119,9 @@ impl Reader<'_> {
         let values = KNOBS.map(|knob| self.raw(knob).unwrap_or_default());
         settings.fingerprint = crc32fast::hash(values.join("\n").as_bytes());
         for key in settings::KEYS {
-            self.get(&format!("CCSYNC_{}", key.to_uppercase()), |value| settings.set(key, value, path));
+            self.get(&format!("CCSYNC_{}", key.to_uppercase()), |value| {
+                settings.set(key, value, path)
+            });
         }
         settings
     }
@@ -113,13 +129,19 @@ impl Reader<'_> {
     fn rules(&mut self) -> Rules {
         let mut names = Names::default();
         Rules {
-            partition: self.get("CCSYNC_PARTITION", text).unwrap_or_else(|| "main".into()),
+            partition: self
+                .get("CCSYNC_PARTITION", text)
+                .unwrap_or_else(|| "main".into()),
             default_project: self.get("CCSYNC_DEFAULT_PROJECT", text).unwrap_or_default(),
             keep_domain: self.get("CCSYNC_KEEP_DOMAIN", truth).unwrap_or(false),
             meta: self
-                .get("CCSYNC_METADATA_ATTRS", |list| site_attributes(list, &mut names))
+                .get("CCSYNC_METADATA_ATTRS", |list| {
+                    site_attributes(list, &mut names)
+                })
                 .unwrap_or_default(),
-            tags: self.get("CCSYNC_TAG_ATTRS", |list| site_attributes(list, &mut names)).unwrap_or_default(),
+            tags: self
+                .get("CCSYNC_TAG_ATTRS", |list| site_attributes(list, &mut names))
+                .unwrap_or_default(),
             names,
         }
     }
@@ -127,16 +149,24 @@ impl Reader<'_> {
 
 impl Config {
     pub fn read(knobs: &Knobs) -> Self {
-        let mut reader = Reader { knobs, problems: Vec::new() };
+        let mut reader = Reader {
+            knobs,
+            problems: Vec::new(),
+        };
         let submit_id = reader.get("CCSYNC_SUBMIT_ID", |value| {
             whole(value, 0, MAX_SUBMIT_ID.into())
                 .map_err(|cause| anyhow!("{cause}; runs wait in the spool until it is mended"))
         });
         Self {
             submit_id_is_valid: reader.problems.is_empty(),
-            settings: reader.settings(Origin::Condor { submit_id: submit_id.unwrap_or(0) as u8 }),
+            settings: reader.settings(Origin::Condor {
+                submit_id: submit_id.unwrap_or(0) as u8,
+            }),
             rules: reader.rules(),
-            queue_log: reader.raw("JOB_QUEUE_LOG").unwrap_or("/var/spool/condor/job_queue.log").into(),
+            queue_log: reader
+                .raw("JOB_QUEUE_LOG")
+                .unwrap_or("/var/spool/condor/job_queue.log")
+                .into(),
             log: reader
                 .get("CCSYNC_LOG", path)
                 .or_else(|| Some(PathBuf::from(reader.raw("LOG")?).join("CcsyncLog"))),
@@ -149,14 +179,27 @@ impl Config {
     pub fn file_problems(&self) -> Vec<String> {
         let server = self.settings.server.as_ref();
         let checks = [
-            ("CCSYNC_APIKEY_FILE", server.and_then(|server| server.token.read().err())),
+            (
+                "CCSYNC_APIKEY_FILE",
+                server.and_then(|server| server.token.read().err()),
+            ),
             (
                 "CCSYNC_CA_FILE",
-                server.and_then(|server| cockpit::read_certificates(server.ca_file.as_ref()?).err()),
+                server
+                    .and_then(|server| cockpit::read_certificates(server.ca_file.as_ref()?).err()),
             ),
-            ("CCSYNC_GPU_MAP", self.settings.gpu_map.as_ref().and_then(|path| GpuMap::read(path).err())),
+            (
+                "CCSYNC_GPU_MAP",
+                self.settings
+                    .gpu_map
+                    .as_ref()
+                    .and_then(|path| GpuMap::read(path).err()),
+            ),
         ];
-        checks.into_iter().filter_map(|(knob, cause)| Some(format!("{knob}: {:#}", cause?))).collect()
+        checks
+            .into_iter()
+            .filter_map(|(knob, cause)| Some(format!("{knob}: {:#}", cause?)))
+            .collect()
     }
 }
 
@@ -170,21 +213,39 @@ fn path(value: &str) -> Result<PathBuf> {
 }
 
 fn site_attributes(list: &str, names: &mut Names) -> Result<Vec<(String, Attr)>> {
-    ensure!(items(list).count() <= MAX_SITE_ATTRIBUTES, "more than {MAX_SITE_ATTRIBUTES} attributes");
+    ensure!(
+        items(list).count() <= MAX_SITE_ATTRIBUTES,
+        "more than {MAX_SITE_ATTRIBUTES} attributes"
+    );
     let checked = |written: &str| {
         let name = written.strip_prefix('+').unwrap_or(written);
-        let name = if name.to_lowercase().starts_with("my.") { &name[3..] } else { name };
+        let name = if name.to_lowercase().starts_with("my.") {
+            &name[3..]
+        } else {
+            name
+        };
         let lower = name.to_lowercase();
-        let secret =
-            ["claimid", "capability", "transferkey", "_condor_priv"].iter().any(|part| lower.contains(part));
-        ensure!(!secret && lower != "env" && !lower.ends_with("environment"), "{name} may hold secrets");
-        ensure!(!cockpit::is_reserved_key(name), "{name} has its own meaning in metaData");
+        let secret = ["claimid", "capability", "transferkey", "_condor_priv"]
+            .iter()
+            .any(|part| lower.contains(part));
+        ensure!(
+            !secret && lower != "env" && !lower.ends_with("environment"),
+            "{name} may hold secrets"
+        );
+        ensure!(
+            !cockpit::is_reserved_key(name),
+            "{name} has its own meaning in metaData"
+        );
         let plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         ensure!(plain, "{} is no attribute name", excerpt(written));
         Ok(name.to_owned())
     };
     let chosen: Vec<String> = items(list).map(checked).collect::<Result<_>>()?;
-    Ok(chosen.into_iter().map(|name| (names.add(&name), name)).map(|(attr, name)| (name, attr)).collect())
+    Ok(chosen
+        .into_iter()
+        .map(|name| (names.add(&name), name))
+        .map(|(attr, name)| (name, attr))
+        .collect())
 }
 
 #[cfg(test)]
@@ -192,10 +253,17 @@ mod tests {
     use super::*;
 
     fn config(changes: &[(&str, &str)]) -> Config {
-        let good =
-            [("CCSYNC_URL", "http://127.0.0.1:1"), ("CCSYNC_APIKEY", "a.b.c"), ("CCSYNC_CLUSTER_NAME", "c")];
+        let good = [
+            ("CCSYNC_URL", "http://127.0.0.1:1"),
+            ("CCSYNC_APIKEY", "a.b.c"),
+            ("CCSYNC_CLUSTER_NAME", "c"),
+        ];
         Config::read(
-            &good.iter().chain(changes).map(|(knob, value)| (knob.to_string(), value.to_string())).collect(),
+            &good
+                .iter()
+                .chain(changes)
+                .map(|(knob, value)| (knob.to_string(), value.to_string()))
+                .collect(),
         )
     }
 
@@ -208,14 +276,20 @@ mod tests {
         ]);
         assert_eq!(config.problems, [""; 0]);
         assert_eq!(config.settings.server.unwrap().url, "http://127.0.0.1:1");
-        assert_eq!(config.settings.state_dir, PathBuf::from("/l/lib/condor/ccsync"));
+        assert_eq!(
+            config.settings.state_dir,
+            PathBuf::from("/l/lib/condor/ccsync")
+        );
         assert!(config.rules.keep_domain);
     }
 
     #[test]
     fn asks_the_schedd_for_every_shared_setting() {
         for key in settings::KEYS {
-            assert!(KNOBS.contains(&format!("CCSYNC_{}", key.to_uppercase()).as_str()), "{key}");
+            assert!(
+                KNOBS.contains(&format!("CCSYNC_{}", key.to_uppercase()).as_str()),
+                "{key}"
+            );
         }
     }
 

@@ -40,7 +40,10 @@ fn by_code(code: i64, subcode: Option<i64>) -> Outcome {
 }
 
 fn by_exit(ad: &impl Attributes) -> Option<Outcome> {
-    match (ad.integer(Attr::EXIT_BY_SIGNAL), ad.integer(Attr::EXIT_CODE)) {
+    match (
+        ad.integer(Attr::EXIT_BY_SIGNAL),
+        ad.integer(Attr::EXIT_CODE),
+    ) {
         (Some(1), _) => Some(Outcome::Failed),
         (_, Some(0)) => Some(Outcome::Completed),
         (_, Some(_)) => Some(Outcome::Failed),
@@ -54,16 +57,23 @@ pub fn outcome(status: Status, ad: &impl Attributes) -> Outcome {
         Status::Removed => Outcome::Cancelled,
         Status::Completed => by_exit(ad).unwrap_or(Outcome::Failed),
         Status::Held => {
-            match by_code(ad.integer(Attr::HOLD_CODE).unwrap_or(0), ad.integer(Attr::HOLD_SUBCODE)) {
+            match by_code(
+                ad.integer(Attr::HOLD_CODE).unwrap_or(0),
+                ad.integer(Attr::HOLD_SUBCODE),
+            ) {
                 Outcome::Preempted => Outcome::Failed,
                 outcome => outcome,
             }
         }
         Status::Idle | Status::Running => {
             // An evicted job also reports the signal that it died of, so this comes first.
-            let vacated = ad.integer(Attr::VACATE_CODE).or(ad.integer(Attr::VACATE_TIME).map(|_| 0));
+            let vacated = ad
+                .integer(Attr::VACATE_CODE)
+                .or(ad.integer(Attr::VACATE_TIME).map(|_| 0));
             let eviction = vacated.map(|code| by_code(code, ad.integer(Attr::VACATE_SUBCODE)));
-            eviction.or_else(|| by_exit(ad)).unwrap_or(Outcome::Preempted)
+            eviction
+                .or_else(|| by_exit(ad))
+                .unwrap_or(Outcome::Preempted)
         }
     }
 }
@@ -78,14 +88,30 @@ mod tests {
         let (hold, subcode, vacate) = (Attr::HOLD_CODE, Attr::HOLD_SUBCODE, Attr::VACATE_CODE);
         let (exit, signal) = (Attr::EXIT_CODE, Attr::EXIT_BY_SIGNAL);
         for (status, values, expected) in [
-            (Status::Completed, &[(signal, "false"), (exit, "0")][..], Completed),
+            (
+                Status::Completed,
+                &[(signal, "false"), (exit, "0")][..],
+                Completed,
+            ),
             (Status::Completed, &[(signal, "true"), (exit, "0")], Failed),
             (Status::Idle, &[(exit, "2")], Failed),
             (Status::Idle, &[(exit, "0")], Completed),
-            (Status::Idle, &[(signal, "true"), (vacate, "1011")], Preempted),
-            (Status::Idle, &[(signal, "true"), (Attr::VACATE_TIME, "5")], Preempted),
+            (
+                Status::Idle,
+                &[(signal, "true"), (vacate, "1011")],
+                Preempted,
+            ),
+            (
+                Status::Idle,
+                &[(signal, "true"), (Attr::VACATE_TIME, "5")],
+                Preempted,
+            ),
             (Status::Idle, &[(vacate, "1008")], NodeFail),
-            (Status::Idle, &[(vacate, "34"), (Attr::VACATE_SUBCODE, "102")], OutOfMemory),
+            (
+                Status::Idle,
+                &[(vacate, "34"), (Attr::VACATE_SUBCODE, "102")],
+                OutOfMemory,
+            ),
             (Status::Idle, &[(hold, "1")], Preempted),
             (Status::Held, &[(hold, "1")], Cancelled),
             (Status::Held, &[(hold, "3"), (exit, "1")], Failed),
@@ -97,7 +123,9 @@ mod tests {
             (Status::Removed, &[(signal, "true")], Cancelled),
         ] {
             let mut ad = Ad::default();
-            values.iter().for_each(|(attr, source)| ad.set(*attr, source.as_bytes()));
+            values
+                .iter()
+                .for_each(|(attr, source)| ad.set(*attr, source.as_bytes()));
             assert_eq!(outcome(status, &ad), expected, "{status:?} {values:?}");
         }
     }

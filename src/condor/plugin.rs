@@ -46,8 +46,13 @@ impl Plugin {
             os::ROOT => os::controlling_uid(&state_dir),
             uid => uid,
         };
-        let file_problems = os::with_files_of(uid, || Ok(config.file_problems())).unwrap_or_default();
-        config.problems.iter().chain(&file_problems).for_each(|problem| ffi::log(problem));
+        let file_problems =
+            os::with_files_of(uid, || Ok(config.file_problems())).unwrap_or_default();
+        config
+            .problems
+            .iter()
+            .chain(&file_problems)
+            .for_each(|problem| ffi::log(problem));
 
         let writer = spool::Writer::new(&state_dir, os::now());
         let prepared = os::with_files_of(uid, || writer.prepare());
@@ -56,7 +61,9 @@ impl Plugin {
             writer,
             state_dir,
             uid,
-            courier: config.submit_id_is_valid.then(|| Starter::new(config.program, knobs, uid)),
+            courier: config
+                .submit_id_is_valid
+                .then(|| Starter::new(config.program, knobs, uid)),
             live: false,
             unwritten: Vec::new(),
             dropped: 0,
@@ -75,7 +82,11 @@ impl Plugin {
         self.tracker.attribute(name)
     }
 
-    pub fn handle_ad<'a>(&mut self, key: &[u8], event: impl FnOnce(Key) -> Event<'a>) -> Option<()> {
+    pub fn handle_ad<'a>(
+        &mut self,
+        key: &[u8],
+        event: impl FnOnce(Key) -> Event<'a>,
+    ) -> Option<()> {
         Key::parse(key).map(|key| self.handle(event(key)))
     }
 
@@ -94,7 +105,9 @@ impl Plugin {
         if self.live && !self.unwritten.is_empty() {
             self.write_unless_failing();
         }
-        if let (Event::Live | Event::End, true, Some(courier)) = (event, self.live, &mut self.courier) {
+        if let (Event::Live | Event::End, true, Some(courier)) =
+            (event, self.live, &mut self.courier)
+        {
             courier.keep_running();
         }
     }
@@ -106,7 +119,10 @@ impl Plugin {
     }
 
     fn write_unless_failing(&mut self) {
-        if self.write_failed_at.is_none_or(|failed_at| failed_at.elapsed() > RETRY_WRITE_AFTER) {
+        if self
+            .write_failed_at
+            .is_none_or(|failed_at| failed_at.elapsed() > RETRY_WRITE_AFTER)
+        {
             self.write();
         }
     }

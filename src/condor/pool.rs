@@ -25,7 +25,8 @@ use crate::{
 };
 
 /// A job that is held or removed has its shadow until it is off the node.
-const ON_NODES: &str = "JobStatus == 2 || JobStatus == 6 || JobStatus == 7 || ShadowBday isnt undefined";
+const ON_NODES: &str =
+    "JobStatus == 2 || JobStatus == 6 || JobStatus == 7 || ShadowBday isnt undefined";
 const CLUSTERS_PER_CALL: usize = 2000;
 /// History is only roughly in the order of time.
 const SLACK: i64 = 600;
@@ -42,13 +43,23 @@ fn creation_time(queue_log: &Path) -> Result<i64> {
     let mut start = Vec::new();
     File::open(queue_log)?.take(100).read_to_end(&mut start)?;
     let start = String::from_utf8_lossy(&start);
-    let mut words = start.split_whitespace().skip_while(|word| *word != "CreationTimestamp");
-    words.nth(1).and_then(|time| time.parse().ok()).context("it has no creation time")
+    let mut words = start
+        .split_whitespace()
+        .skip_while(|word| *word != "CreationTimestamp");
+    words
+        .nth(1)
+        .and_then(|time| time.parse().ok())
+        .context("it has no creation time")
 }
 
 impl Pool {
     pub fn new(config: &Config) -> Self {
-        let Config { settings, rules, queue_log, .. } = config;
+        let Config {
+            settings,
+            rules,
+            queue_log,
+            ..
+        } = config;
         Self {
             tools: settings.tools.clone(),
             rules: rules.clone(),
@@ -60,7 +71,15 @@ impl Pool {
     fn ads(&self, tool: &str, arguments: &[&str]) -> Result<Vec<Found>> {
         let output = self.tools.run(
             tool,
-            &[arguments, &["-json", "-attributes", &history::attribute_list(&self.rules)]].concat(),
+            &[
+                arguments,
+                &[
+                    "-json",
+                    "-attributes",
+                    &history::attribute_list(&self.rules),
+                ],
+            ]
+            .concat(),
         )?;
         history::parse(&output, arguments.contains(&"-epochs"), &self.rules)
             .with_context(|| format!("cannot read the output of {tool}"))
@@ -77,14 +96,25 @@ impl Pool {
         let of_epochs = format!("EpochWriteDate < {since}");
         let histories = [
             ("HISTORY", &[][..], "EnteredCurrentStatus", of_jobs),
-            ("JOB_EPOCH_HISTORY", &["-epochs"], "EpochWriteDate", of_epochs),
+            (
+                "JOB_EPOCH_HISTORY",
+                &["-epochs"],
+                "EpochWriteDate",
+                of_epochs,
+            ),
         ];
         for (knob, option, time, too_old) in histories {
             if config_val::is_set(&self.tools, knob)? {
-                found.extend(self.ads(
-                    "condor_history",
-                    &[option, &["-since", &too_old, "-constraint", &constraint(time)]].concat(),
-                )?);
+                found.extend(
+                    self.ads(
+                        "condor_history",
+                        &[
+                            option,
+                            &["-since", &too_old, "-constraint", &constraint(time)],
+                        ]
+                        .concat(),
+                    )?,
+                );
             }
         }
         Ok(found)
@@ -93,18 +123,34 @@ impl Pool {
 
 impl Runs for Pool {
     fn queue(&mut self) -> Result<Queue> {
-        let listing = self
-            .tools
-            .run("condor_q", &["-allusers", "-constraint", ON_NODES, "-af:j", "int(JobCurrentStartDate)"])?;
+        let listing = self.tools.run(
+            "condor_q",
+            &[
+                "-allusers",
+                "-constraint",
+                ON_NODES,
+                "-af:j",
+                "int(JobCurrentStartDate)",
+            ],
+        )?;
         let job = |line: &str| {
-            let (job, start) = line.split_once(' ').filter(|(job, _)| cluster_and_proc(job).is_some())?;
+            let (job, start) = line
+                .split_once(' ')
+                .filter(|(job, _)| cluster_and_proc(job).is_some())?;
             Some((job.to_owned(), start.trim().parse().ok()))
         };
-        let on_nodes =
-            listing.lines().map(job).collect::<Option<_>>().context("cannot read the output of condor_q")?;
+        let on_nodes = listing
+            .lines()
+            .map(job)
+            .collect::<Option<_>>()
+            .context("cannot read the output of condor_q")?;
         let created = creation_time(&self.queue_log)
             .with_context(|| format!("cannot read {}", self.queue_log.display()))?;
-        Ok(Queue { on_nodes, created, heals_itself: false })
+        Ok(Queue {
+            on_nodes,
+            created,
+            heals_itself: false,
+        })
     }
 
     fn unread(&mut self) -> Result<Vec<Fact>> {
@@ -117,7 +163,9 @@ impl Runs for Pool {
     }
 
     fn ended_between(&mut self, from: i64, until: i64) -> Result<Vec<Fact>> {
-        Ok(history::in_order(self.history(from, |time| format!("{time} >= {from} && {time} < {until}"))?))
+        Ok(history::in_order(self.history(from, |time| {
+            format!("{time} >= {from} && {time} < {until}")
+        })?))
     }
 
     fn runs_of(&mut self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
@@ -125,24 +173,31 @@ impl Runs for Pool {
         let clusters: BTreeSet<String> = jobs.iter().filter_map(|job| cluster_of(job)).collect();
         let mut found = Vec::new();
         for some in Vec::from_iter(clusters).chunks(CLUSTERS_PER_CALL) {
-            let constraint =
-                format!("JobCurrentStartDate isnt undefined && member(ClusterId, {{{}}})", some.join(","));
+            let constraint = format!(
+                "JobCurrentStartDate isnt undefined && member(ClusterId, {{{}}})",
+                some.join(",")
+            );
             // The queue first: a job that leaves it meanwhile is in the history by then.
             found.extend(self.ads("condor_q", &["-allusers", "-constraint", &constraint])?);
             found.extend(self.history(since, |_| constraint.clone())?);
         }
         let of_other_procs = |leader: &Found| {
-            let (cluster, leader_job) = (cluster_of(&leader.fact.key().job), &leader.fact.key().job);
+            let (cluster, leader_job) =
+                (cluster_of(&leader.fact.key().job), &leader.fact.key().job);
             Vec::from_iter(
                 jobs.iter()
                     .filter(|job| *job != leader_job && cluster_of(job) == cluster)
                     .filter_map(|job| leader.ending_for(job)),
             )
         };
-        let others: Vec<Found> =
-            found.iter().filter(|found| found.is_parallel).flat_map(of_other_procs).collect();
+        let others: Vec<Found> = found
+            .iter()
+            .filter(|found| found.is_parallel)
+            .flat_map(of_other_procs)
+            .collect();
         found.retain(|found| {
-            jobs.contains(&found.fact.key().job) && found.fact.end().is_none_or(|end| end.time >= since)
+            jobs.contains(&found.fact.key().job)
+                && found.fact.end().is_none_or(|end| end.time >= since)
         });
         Ok(history::in_order(found.into_iter().chain(others).collect()))
     }
@@ -159,7 +214,10 @@ impl Scheduler for Pool {
     }
 
     fn machines(&mut self) -> Result<Vec<Machine>> {
-        let output = self.tools.run("condor_status", &["-json", "-attributes", slots::ATTRIBUTES])?;
+        let output = self.tools.run(
+            "condor_status",
+            &["-json", "-attributes", slots::ATTRIBUTES],
+        )?;
         Ok(slots::machines(
             &slots::parse(&output).context("cannot read the output of condor_status")?,
             &self.rules,

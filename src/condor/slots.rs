@@ -16,14 +16,18 @@ pub const ATTRIBUTES: &str = "Name,Machine,State,Activity,Draining,Offline,Parti
 pub struct Slot(Map<String, Value>);
 
 fn get<'a>(ad: &'a Map<String, Value>, wanted: &str) -> Option<&'a Value> {
-    ad.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
+    ad.iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+        .map(|(_, value)| value)
 }
 
 /// A list of ads, one ad, or nothing at all.
 pub fn parse(output: &str) -> Result<Vec<Slot>> {
     let ads = match output.trim_start().chars().next() {
         None => Vec::new(),
-        Some('{') => serde_json::Deserializer::from_str(output).into_iter().collect::<Result<_, _>>()?,
+        Some('{') => serde_json::Deserializer::from_str(output)
+            .into_iter()
+            .collect::<Result<_, _>>()?,
         Some(_) => serde_json::from_str::<Vec<Map<String, Value>>>(output)?,
     };
     Ok(ads.into_iter().map(Slot).collect())
@@ -31,7 +35,9 @@ pub fn parse(output: &str) -> Result<Vec<Slot>> {
 
 impl Slot {
     fn text(&self, name: &str) -> &str {
-        get(&self.0, name).and_then(Value::as_str).unwrap_or_default()
+        get(&self.0, name)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 
     fn amount(&self, name: &str) -> u64 {
@@ -60,16 +66,27 @@ impl Slot {
             .filter_map(|ad| Some((get(ad, "Id")?.as_str()?, get(ad, ADDRESS)?.as_str())));
         let assigned: Vec<&str> = items(self.text("AssignedGPUs")).collect();
         let flat = assigned.iter().enumerate().map(|(position, &name)| {
-            let own = || get(&self.0, &format!("{}{ADDRESS}", name.replace(['-', '/'], "_")));
+            let own = || {
+                get(
+                    &self.0,
+                    &format!("{}{ADDRESS}", name.replace(['-', '/'], "_")),
+                )
+            };
             let listed = || get(&self.0, &format!("GPUs_{ADDRESS}List"))?.get(position);
             // What all GPUs of a slot have in common has no name in it, and with one GPU that is everything.
             let is_only_one = assigned.iter().all(|other| *other == name);
             let common = || {
-                ["GPUs_", "CUDA"]
-                    .iter()
-                    .find_map(|prefix| get(&self.0, &format!("{prefix}{ADDRESS}")).filter(|_| is_only_one))
+                ["GPUs_", "CUDA"].iter().find_map(|prefix| {
+                    get(&self.0, &format!("{prefix}{ADDRESS}")).filter(|_| is_only_one)
+                })
             };
-            (name, own().or_else(listed).or_else(common).and_then(Value::as_str))
+            (
+                name,
+                own()
+                    .or_else(listed)
+                    .or_else(common)
+                    .and_then(Value::as_str),
+            )
         });
         nested.chain(flat).collect()
     }
@@ -78,9 +95,13 @@ impl Slot {
 pub fn machines(slots: &[Slot], rules: &Rules) -> Vec<Machine> {
     let mut by_host: BTreeMap<&str, Vec<&Slot>> = BTreeMap::new();
     for slot in slots {
-        slot.host(rules).inspect(|host| by_host.entry(host).or_default().push(slot));
+        slot.host(rules)
+            .inspect(|host| by_host.entry(host).or_default().push(slot));
     }
-    by_host.into_iter().map(|(host, slots)| machine(host, &slots, rules)).collect()
+    by_host
+        .into_iter()
+        .map(|(host, slots)| machine(host, &slots, rules))
+        .collect()
 }
 
 fn machine(host: &str, slots: &[&Slot], rules: &Rules) -> Machine {
@@ -91,13 +112,17 @@ fn machine(host: &str, slots: &[&Slot], rules: &Rules) -> Machine {
     };
     let amount = |name: &str| crate::inventory::Amount {
         used: claimed().map(|slot| slot.amount(name)).sum(),
-        total: slots.iter().map(|slot| slot.amount(&format!("Total{name}"))).max().unwrap_or(0),
+        total: slots
+            .iter()
+            .map(|slot| slot.amount(&format!("Total{name}")))
+            .max()
+            .unwrap_or(0),
     };
     let cpus = amount("Cpus");
     let state = match cpus.used {
-        _ if slots
-            .iter()
-            .any(|slot| slot.text("State") == "Drained" || slot.is("Draining") || slot.is("Offline")) =>
+        _ if slots.iter().any(|slot| {
+            slot.text("State") == "Drained" || slot.is("Draining") || slot.is("Offline")
+        }) =>
         {
             MachineState::Down
         }
@@ -107,7 +132,11 @@ fn machine(host: &str, slots: &[&Slot], rules: &Rules) -> Machine {
         _ => MachineState::Mixed,
     };
     // A card that is divided among jobs is named once for each part.
-    let names_by_slot = || slots.iter().map(|slot| Vec::from_iter(items(slot.text("AssignedGPUs"))));
+    let names_by_slot = || {
+        slots
+            .iter()
+            .map(|slot| Vec::from_iter(items(slot.text("AssignedGPUs"))))
+    };
     let mut gpu_names: Vec<String> = Vec::new();
     for names in names_by_slot() {
         for name in &names {
@@ -125,7 +154,9 @@ fn machine(host: &str, slots: &[&Slot], rules: &Rules) -> Machine {
         memory_mb: amount("Memory"),
         gpus: amount("GPUs"),
         gpu_names,
-        jobs: claimed().filter(|slot| slot.text("Activity") != "Idle").count() as u32,
+        jobs: claimed()
+            .filter(|slot| slot.text("Activity") != "Idle")
+            .count() as u32,
         shape: None,
     }
 }
@@ -140,17 +171,27 @@ mod tests {
     fn counts_the_use_of_a_real_pool() {
         for release in ["23.9.6", "25.14.1"] {
             let slots = parse(
-                &String::from_utf8(crate::testing::sample(&format!("schedd/{release}-condor_status.json")))
-                    .unwrap(),
+                &String::from_utf8(crate::testing::sample(&format!(
+                    "schedd/{release}-condor_status.json"
+                )))
+                .unwrap(),
             )
             .unwrap();
-            let [machine] = &machines(&slots, &Rules::default())[..] else { panic!() };
+            let [machine] = &machines(&slots, &Rules::default())[..] else {
+                panic!()
+            };
             assert_eq!(
-                (&*machine.host, machine.state, machine.jobs, machine.gpu_names.len()),
+                (
+                    &*machine.host,
+                    machine.state,
+                    machine.jobs,
+                    machine.gpu_names.len()
+                ),
                 ("node01", MachineState::Mixed, 1, 4)
             );
             assert_eq!(
-                [machine.cpus, machine.memory_mb, machine.gpus].map(|amount| (amount.used, amount.total)),
+                [machine.cpus, machine.memory_mb, machine.gpus]
+                    .map(|amount| (amount.used, amount.total)),
                 [(3, 16), (128, 32_768), (2, 4)]
             );
         }
@@ -171,8 +212,14 @@ mod tests {
                 json!({"AssignedGPUs": "x,y", "GPUs_DevicePciBusIdList": ["A", "B"]}),
                 vec![("x", Some("A")), ("y", Some("B"))],
             ),
-            (json!({"AssignedGPUs": "x", "CUDADevicePciBusId": "A"}), vec![("x", Some("A"))]),
-            (json!({"AssignedGPUs": "x,y", "CUDADevicePciBusId": "A"}), vec![("x", None), ("y", None)]),
+            (
+                json!({"AssignedGPUs": "x", "CUDADevicePciBusId": "A"}),
+                vec![("x", Some("A"))],
+            ),
+            (
+                json!({"AssignedGPUs": "x,y", "CUDADevicePciBusId": "A"}),
+                vec![("x", None), ("y", None)],
+            ),
         ] {
             assert_eq!(parse(&ad.to_string()).unwrap()[0].gpus(), expected);
         }

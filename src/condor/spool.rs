@@ -21,18 +21,27 @@ const FULL: u64 = 1 << 20;
 
 pub fn encode(fact: &Fact, lines: &mut Vec<u8>) {
     if let Ok(json) = serde_json::to_string(fact) {
-        let _ = writeln!(lines, "{VERSION} {:08x} {json}", crc32fast::hash(json.as_bytes()));
+        let _ = writeln!(
+            lines,
+            "{VERSION} {:08x} {json}",
+            crc32fast::hash(json.as_bytes())
+        );
     }
 }
 
 pub fn decode(line: &[u8]) -> Result<Fact> {
-    let (version, rest) = str::from_utf8(line)?.split_once(' ').context("it is no spool line")?;
+    let (version, rest) = str::from_utf8(line)?
+        .split_once(' ')
+        .context("it is no spool line")?;
     let (checksum, json) = rest.split_once(' ').context("it is cut short")?;
     ensure!(
         u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(json.as_bytes())),
         "its checksum is wrong"
     );
-    ensure!(version == VERSION, "it has format {version}, and this ccsync knows {VERSION}");
+    ensure!(
+        version == VERSION,
+        "it has format {version}, and this ccsync knows {VERSION}"
+    );
     Ok(serde_json::from_str(json)?)
 }
 
@@ -60,12 +69,19 @@ impl Writer {
     pub fn append(&mut self, lines: &mut Vec<u8>) -> io::Result<()> {
         while !lines.is_empty() {
             let (mut file, length) = self.open()?;
-            let beyond = lines.iter().skip(FULL as usize).position(|&byte| byte == b'\n');
+            let beyond = lines
+                .iter()
+                .skip(FULL as usize)
+                .position(|&byte| byte == b'\n');
             let portion = beyond.map_or(lines.len(), |beyond| FULL as usize + beyond + 1);
             if let Err(error) = file.write_all(&lines[..portion]) {
                 // Keep the whole lines, which the courier may have read, and cut off the torn one.
-                let written = file.metadata().map_or(0, |about| about.len().saturating_sub(length)) as usize;
-                let whole = memchr::memrchr(b'\n', &lines[..written.min(portion)]).map_or(0, |end| end + 1);
+                let written = file
+                    .metadata()
+                    .map_or(0, |about| about.len().saturating_sub(length))
+                    as usize;
+                let whole =
+                    memchr::memrchr(b'\n', &lines[..written.min(portion)]).map_or(0, |end| end + 1);
                 if file.set_len(length + whole as u64).is_err() {
                     self.number += 1;
                 }
@@ -79,7 +95,9 @@ impl Writer {
 
     fn open(&mut self) -> io::Result<(File, u64)> {
         for _ in 0..3 {
-            let path = self.directory.join(format!("{}-{:08}", self.prefix, self.number));
+            let path = self
+                .directory
+                .join(format!("{}-{:08}", self.prefix, self.number));
             let file = state::private_file(&path)
                 .or_else(|_| self.prepare().and_then(|()| state::private_file(&path)))?;
             if file.try_lock().is_ok() {
@@ -108,14 +126,22 @@ pub fn files(state_dir: &Path) -> io::Result<Vec<PathBuf>> {
         entries => entries?,
     };
     let is_file = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_file());
-    let mut paths: Vec<PathBuf> = entries.flatten().filter(is_file).map(|entry| entry.path()).collect();
+    let mut paths: Vec<PathBuf> = entries
+        .flatten()
+        .filter(is_file)
+        .map(|entry| entry.path())
+        .collect();
     paths.sort();
     Ok(paths)
 }
 
 impl Reader {
     pub fn new(state_dir: &Path, tidies: bool) -> Self {
-        Self { state_dir: state_dir.into(), offsets: HashMap::new(), tidies }
+        Self {
+            state_dir: state_dir.into(),
+            offsets: HashMap::new(),
+            tidies,
+        }
     }
 
     /// Hands all new facts to `store`, and deletes the files that had none.
@@ -130,7 +156,11 @@ impl Reader {
         first_error.map_or(Ok(()), Err)
     }
 
-    fn take_file(&mut self, path: &Path, store: &mut impl FnMut(Vec<Fact>) -> Result<()>) -> Result<()> {
+    fn take_file(
+        &mut self,
+        path: &Path,
+        store: &mut impl FnMut(Vec<Fact>) -> Result<()>,
+    ) -> Result<()> {
         let mut file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             file => file?,
@@ -161,7 +191,10 @@ impl Reader {
         store: &mut impl FnMut(Vec<Fact>) -> Result<()>,
     ) -> Result<()> {
         let (mut facts, mut damaged) = (Vec::new(), Vec::new());
-        for line in lines.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
+        for line in lines
+            .split(|&byte| byte == b'\n')
+            .filter(|line| !line.is_empty())
+        {
             match decode(line) {
                 Ok(fact) => facts.push(fact),
                 Err(cause) => damaged.push((line, cause)),
@@ -173,7 +206,11 @@ impl Reader {
         let aside = self.state_dir.join(state::DAMAGED_LINES);
         for (line, cause) in damaged.into_iter().filter(|_| self.tidies) {
             state::private_file(&aside)?.write_all(&[line, b"\n"].concat())?;
-            log::warn!("a line of {} is kept aside in {}: {cause}", path.display(), aside.display());
+            log::warn!(
+                "a line of {} is kept aside in {}: {cause}",
+                path.display(),
+                aside.display()
+            );
         }
         Ok(())
     }
@@ -207,8 +244,10 @@ mod tests {
     #[test]
     fn is_empty_once_taken_in() {
         let directory = tempfile::tempdir().unwrap();
-        let (mut writer, mut reader) =
-            (Writer::new(directory.path(), 1), Reader::new(directory.path(), true));
+        let (mut writer, mut reader) = (
+            Writer::new(directory.path(), 1),
+            Reader::new(directory.path(), true),
+        );
         for job in ["1.0", "2.0"] {
             writer.append(&mut line(job).repeat(5000)).unwrap();
             assert!(files(directory.path()).unwrap().len() > 1);
@@ -221,7 +260,9 @@ mod tests {
     #[test]
     fn keeps_what_the_ledger_did_not_take() {
         let directory = tempfile::tempdir().unwrap();
-        Writer::new(directory.path(), 1).append(&mut line("1.0")).unwrap();
+        Writer::new(directory.path(), 1)
+            .append(&mut line("1.0"))
+            .unwrap();
         let mut reader = Reader::new(directory.path(), true);
         for _ in 0..2 {
             assert!(reader.take_in(|_| anyhow::bail!("disk full")).is_err());
@@ -237,37 +278,66 @@ mod tests {
         let held = File::open(&files(directory.path()).unwrap()[0]).unwrap();
         held.lock().unwrap();
         writer.append(&mut line("2.0")).unwrap();
-        assert_eq!(take(&mut Reader::new(directory.path(), true)), [fact("1.0"), fact("2.0")]);
+        assert_eq!(
+            take(&mut Reader::new(directory.path(), true)),
+            [fact("1.0"), fact("2.0")]
+        );
     }
 
     #[test]
     fn a_damaged_line_costs_only_itself() {
         let directory = tempfile::tempdir().unwrap();
-        let flipped = String::from_utf8(line("2.0")).unwrap().replace("2.0", "9.0").into_bytes();
+        let flipped = String::from_utf8(line("2.0"))
+            .unwrap()
+            .replace("2.0", "9.0")
+            .into_bytes();
         let newer = [b"2", &line("4.0")[1..]].concat();
         let torn = line("5.0")[..40].to_vec();
-        let mut lines =
-            [line("1.0"), flipped.clone(), b"\0\xff\n".into(), line("3.0"), newer.clone(), torn.clone()]
-                .concat();
+        let mut lines = [
+            line("1.0"),
+            flipped.clone(),
+            b"\0\xff\n".into(),
+            line("3.0"),
+            newer.clone(),
+            torn.clone(),
+        ]
+        .concat();
         Writer::new(directory.path(), 1).append(&mut lines).unwrap();
         let mut reader = Reader::new(directory.path(), true);
-        assert_eq!([take(&mut reader), take(&mut reader)].concat(), [fact("1.0"), fact("3.0")]);
+        assert_eq!(
+            [take(&mut reader), take(&mut reader)].concat(),
+            [fact("1.0"), fact("3.0")]
+        );
         let aside = fs::read(directory.path().join(state::DAMAGED_LINES)).unwrap();
-        assert_eq!(aside, [flipped, b"\0\xff\n".into(), newer, torn, b"\n".into()].concat());
+        assert_eq!(
+            aside,
+            [flipped, b"\0\xff\n".into(), newer, torn, b"\n".into()].concat()
+        );
     }
 
     #[test]
     fn reads_format_1() {
-        let facts: Vec<Fact> = (crate::testing::sample("formats/spool-1").split(|&byte| byte == b'\n'))
-            .filter(|line| !line.is_empty())
-            .map(|line| decode(line).unwrap())
-            .collect();
-        let Fact::Ran { run, end: Some(end), late: false } = &facts[1] else { panic!("{facts:?}") };
+        let facts: Vec<Fact> = (crate::testing::sample("formats/spool-1")
+            .split(|&byte| byte == b'\n'))
+        .filter(|line| !line.is_empty())
+        .map(|line| decode(line).unwrap())
+        .collect();
+        let Fact::Ran {
+            run,
+            end: Some(end),
+            late: false,
+        } = &facts[1]
+        else {
+            panic!("{facts:?}")
+        };
         assert_eq!(
             (&*run.key.job, &*run.user, run.cpus, &run.nodes[0].gpus[..]),
             ("1.0", "ann", 3, &["CUDA0".to_owned()][..])
         );
-        assert_eq!((end.time, end.outcome.name()), (1_800_000_060, "out_of_memory"));
+        assert_eq!(
+            (end.time, end.outcome.name()),
+            (1_800_000_060, "out_of_memory")
+        );
         assert!(matches!(&facts[2], Fact::Ended { key, .. } if key.attempt == 2));
     }
 }

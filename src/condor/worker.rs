@@ -25,16 +25,23 @@ const TICK: Duration = Duration::from_secs(1);
 /// The keeper, or with `keeper` its worker.
 pub fn main(keeper: Option<u32>) -> Result<()> {
     os::shed_inheritance();
-    let brief = Brief::receive().inspect_err(|_| logging::to_standard_error()).or_exit(Exit::Usage)?;
+    let brief = Brief::receive()
+        .inspect_err(|_| logging::to_standard_error())
+        .or_exit(Exit::Usage)?;
     os::give_up_root(brief.uid).context("cannot give up root")?;
     env::set_current_dir("/")?;
     let config = Config::read(&brief.knobs);
-    config.log.clone().map_or_else(logging::to_standard_error, logging::to_file);
+    config
+        .log
+        .clone()
+        .map_or_else(logging::to_standard_error, logging::to_file);
     let Some(keeper) = keeper else {
         keeper::keep_worker(brief.schedd);
         return Ok(());
     };
-    work(config, || os::process_exists(brief.schedd) && parent_id() == keeper)?;
+    work(config, || {
+        os::process_exists(brief.schedd) && parent_id() == keeper
+    })?;
     if os::process_exists(brief.schedd) && parent_id() != keeper {
         return Err(keeper::become_keeper()).context("cannot replace the courier's keeper");
     }
@@ -47,7 +54,12 @@ fn work(config: Config, wanted: impl Fn() -> bool) -> Result<()> {
     let spool_dir = state_dir.join(state::SPOOL);
     let mut watch = state::create_directory(&spool_dir)
         .and_then(|()| DirectoryWatch::new(&spool_dir))
-        .inspect_err(|cause| log::warn!("cannot watch {}, so it is polled: {cause}", spool_dir.display()))
+        .inspect_err(|cause| {
+            log::warn!(
+                "cannot watch {}, so it is polled: {cause}",
+                spool_dir.display()
+            )
+        })
         .ok();
     let mut reader = spool::Reader::new(&state_dir, true);
     let mut reporter = Reporter::new(Topic::Intake);
@@ -56,8 +68,9 @@ fn work(config: Config, wanted: impl Fn() -> bool) -> Result<()> {
         // Asked first, so that the schedd's last words are still taken in.
         let goes_on = wanted() && !service.is_stopping();
         // A disk that is full for the plugin leaves us nothing to fail on, but costs facts all the same.
-        let taken =
-            reader.take_in(|facts| service.record(&facts)).and_then(|()| state::check_room(&state_dir));
+        let taken = reader
+            .take_in(|facts| service.record(&facts))
+            .and_then(|()| state::check_room(&state_dir));
         service.report(&mut reporter, &taken)?;
         if !goes_on {
             return service.stop();

@@ -10,7 +10,9 @@ use anyhow::Result;
 
 pub use self::hardware::Hardware;
 use crate::{
-    cockpit::{Answer, Api, Dialect, Failure, ServerJob, Start, Stop, Transport, topology::Topology},
+    cockpit::{
+        Answer, Api, Dialect, Failure, ServerJob, Start, Stop, Transport, topology::Topology,
+    },
     ledger::{Entry, LONGEST_DELAY, Ledger, Progress, Sent},
     run::Ending,
 };
@@ -56,10 +58,20 @@ fn progress_after(entry: &Entry, failure: Option<&Failure>, now: i64) -> Progres
     let (Progress { sent, tries, .. }, job) = (entry.progress.clone(), &entry.run.key.job);
     let message = failure.map(Failure::to_string);
     let delay = match failure {
-        None => return Progress { sent, ..Progress::default() },
+        None => {
+            return Progress {
+                sent,
+                ..Progress::default()
+            };
+        }
         Some(Failure::Refused(message)) => {
             log::warn!("the server refuses job {job}, which is set aside: {message}");
-            return Progress { sent, refused: true, message: Some(message.clone()), ..Progress::default() };
+            return Progress {
+                sent,
+                refused: true,
+                message: Some(message.clone()),
+                ..Progress::default()
+            };
         }
         Some(Failure::Later(message)) => {
             if tries == 0 {
@@ -68,26 +80,47 @@ fn progress_after(entry: &Entry, failure: Option<&Failure>, now: i64) -> Progres
             LONGEST_DELAY.min(1 << tries.min(20))
         }
         // It may be this run that breaks the connection, so it must not take every turn.
-        Some(Failure::Outage(_)) => {
-            tries.checked_sub(FAILURES_IN_AN_OUTAGE).map_or(0, |more| 1 << more.min(4))
-        }
+        Some(Failure::Outage(_)) => tries
+            .checked_sub(FAILURES_IN_AN_OUTAGE)
+            .map_or(0, |more| 1 << more.min(4)),
     };
-    Progress { sent, tries: tries.saturating_add(1), not_before: now + delay, refused: false, message }
+    Progress {
+        sent,
+        tries: tries.saturating_add(1),
+        not_before: now + delay,
+        refused: false,
+        message,
+    }
 }
 
 impl<T: Transport> Courier<T> {
     pub fn new(api: Api<T>, hardware: Hardware, tag_runs: bool) -> Self {
         let has_own_topology = hardware.topology.is_some();
-        Self { api, hardware, tag_runs, has_own_topology, topology_fetched_at: None, looked_up: None }
+        Self {
+            api,
+            hardware,
+            tag_runs,
+            has_own_topology,
+            topology_fetched_at: None,
+            looked_up: None,
+        }
     }
 
     /// For a dry run, whose server knows nothing.
     pub fn without_the_servers_topology(self) -> Self {
-        Self { has_own_topology: true, ..self }
+        Self {
+            has_own_topology: true,
+            ..self
+        }
     }
 
     /// Sends a batch, for as long as `go_on` allows. A crash at any point only repeats requests.
-    pub fn pass(&mut self, ledger: &mut Ledger, now: i64, go_on: impl Fn() -> bool) -> Result<Pass> {
+    pub fn pass(
+        &mut self,
+        ledger: &mut Ledger,
+        now: i64,
+        go_on: impl Fn() -> bool,
+    ) -> Result<Pass> {
         let due = ledger.due(now, BATCH)?;
         self.hardware.reload_map();
         if due.is_empty() {
@@ -101,25 +134,35 @@ impl<T: Transport> Courier<T> {
         let (mut changes, mut delivered, mut failures, mut outage) = (Vec::new(), 0, 0, None);
         for mut entry in due {
             let sent_before = entry.progress.sent;
-            let failure =
-                self.deliver(ledger, &mut entry, now).err().map(anyhow::Error::downcast).transpose()?;
+            let failure = self
+                .deliver(ledger, &mut entry, now)
+                .err()
+                .map(anyhow::Error::downcast)
+                .transpose()?;
             if entry.progress.sent > sent_before && matches!(failure, Some(Failure::Outage(_))) {
                 entry.progress.tries = 0;
             }
             changes.push((entry.row, progress_after(&entry, failure.as_ref(), now)));
             delivered += usize::from(failure.is_none());
-            failures = if matches!(failure, Some(Failure::Later(_))) { failures + 1 } else { 0 };
-            outage = failure
-                .filter(|failure| matches!(failure, Failure::Outage(_)) || failures == FAILURES_IN_AN_OUTAGE);
+            failures = if matches!(failure, Some(Failure::Later(_))) {
+                failures + 1
+            } else {
+                0
+            };
+            outage = failure.filter(|failure| {
+                matches!(failure, Failure::Outage(_)) || failures == FAILURES_IN_AN_OUTAGE
+            });
             if outage.is_some() || !go_on() {
                 break;
             }
         }
         ledger.save_progress(&changes)?;
-        Ok(outage.map_or(Pass::Delivered(delivered), |failure| Pass::Interrupted {
-            delivered,
-            message: failure.to_string(),
-        }))
+        Ok(
+            outage.map_or(Pass::Delivered(delivered), |failure| Pass::Interrupted {
+                delivered,
+                message: failure.to_string(),
+            }),
+        )
     }
 
     /// The error is a `Failure` if it is the server's.
@@ -140,13 +183,23 @@ impl<T: Transport> Courier<T> {
     /// Whether the server has the run already, from another bridge or from a ledger that is gone.
     fn adopt(&mut self, ledger: &mut Ledger, entry: &mut Entry) -> Result<bool> {
         let start = entry.run.key.start;
-        if self.looked_up.as_ref().is_none_or(|(time, _)| *time != start) {
+        if self
+            .looked_up
+            .as_ref()
+            .is_none_or(|(time, _)| *time != start)
+        {
             self.looked_up = match self.api.jobs_started_at(start) {
                 Ok(jobs) => Some((start, jobs)),
                 // One unreadable archive entry fails a listing for good. The ids still catch a duplicate.
                 Err(Failure::Later(message) | Failure::Refused(message)) => {
-                    let Progress { tries, message: last, .. } = &entry.progress;
-                    if *tries < 3 || last.as_ref() != Some(&message) || message.contains("database is locked")
+                    let Progress {
+                        tries,
+                        message: last,
+                        ..
+                    } = &entry.progress;
+                    if *tries < 3
+                        || last.as_ref() != Some(&message)
+                        || message.contains("database is locked")
                     {
                         return Err(Failure::Later(message).into());
                     }
@@ -156,7 +209,10 @@ impl<T: Transport> Courier<T> {
             };
         }
         let mut jobs = self.looked_up.iter().flat_map(|(_, jobs)| jobs);
-        match jobs.find(|job| job.is(entry.origin, &entry.run.key)).map(|job| job.job_id) {
+        match jobs
+            .find(|job| job.is(entry.origin, &entry.run.key))
+            .map(|job| job.job_id)
+        {
             Some(id) => ledger.adopt_id(entry, id),
             None => Ok(false),
         }
@@ -164,17 +220,26 @@ impl<T: Transport> Courier<T> {
 
     fn start(&mut self, ledger: &mut Ledger, entry: &mut Entry, now: i64) -> Result<()> {
         self.fetch_topology(entry, now)?;
-        let (placement, cluster, tag_runs) =
-            (self.hardware.place(&entry.run), self.api.cluster().to_owned(), self.tag_runs);
+        let (placement, cluster, tag_runs) = (
+            self.hardware.place(&entry.run),
+            self.api.cluster().to_owned(),
+            self.tag_runs,
+        );
         for _ in 0..8 {
             let start = |api: &mut Api<T>, dialect| {
                 api.start_job(&Start::new(entry, &placement, &cluster, dialect, tag_runs))
             };
             match self.in_its_dialect(start)? {
                 Answer::Stored => return Ok(()),
-                Answer::IdTaken(row) if self.api.job(row)?.is(entry.origin, &entry.run.key) => return Ok(()),
+                Answer::IdTaken(row) if self.api.job(row)?.is(entry.origin, &entry.run.key) => {
+                    return Ok(());
+                }
                 Answer::IdTaken(_) => ledger.move_to_spare_id(entry)?,
-                answer => return Err(Failure::Later(format!("a start was answered with {answer:?}")).into()),
+                answer => {
+                    return Err(
+                        Failure::Later(format!("a start was answered with {answer:?}")).into(),
+                    );
+                }
             }
         }
         Err(Failure::Later("every id that was tried belongs to another run".into()).into())
@@ -182,21 +247,29 @@ impl<T: Transport> Courier<T> {
 
     fn stop(&mut self, entry: &mut Entry, end: Ending) -> Result<(), Failure> {
         let cluster = self.api.cluster().to_owned();
-        let mut send =
-            |end| self.in_its_dialect(|api, dialect| api.stop_job(&Stop::new(entry, end, &cluster, dialect)));
+        let mut send = |end| {
+            self.in_its_dialect(|api, dialect| {
+                api.stop_job(&Stop::new(entry, end, &cluster, dialect))
+            })
+        };
         let answer = match send(end)? {
-            Answer::NotStoppable if end.time == entry.run.key.start => {
-                send(Ending { time: end.time + 1, ..end })?
-            }
+            Answer::NotStoppable if end.time == entry.run.key.start => send(Ending {
+                time: end.time + 1,
+                ..end
+            })?,
             answer => answer,
         };
         match answer {
             Answer::Stored | Answer::NotStoppable => Ok(()),
             Answer::UnknownJob => {
                 (entry.progress.sent, self.looked_up) = (Sent::Nothing, None);
-                Err(Failure::Later("the server does not have the job whose start it took".into()))
+                Err(Failure::Later(
+                    "the server does not have the job whose start it took".into(),
+                ))
             }
-            answer => Err(Failure::Later(format!("a stop was answered with {answer:?}"))),
+            answer => Err(Failure::Later(format!(
+                "a stop was answered with {answer:?}"
+            ))),
         }
     }
 
@@ -219,15 +292,27 @@ impl<T: Transport> Courier<T> {
 
     /// A run waits for the topology if it needs it: its resources cannot be corrected later.
     fn fetch_topology(&mut self, entry: &Entry, now: i64) -> Result<(), Failure> {
-        let mut needing = entry.run.nodes.iter().filter(|node| node.cores.is_some()).peekable();
+        let mut needing = entry
+            .run
+            .nodes
+            .iter()
+            .filter(|node| node.cores.is_some())
+            .peekable();
         if self.has_own_topology || needing.peek().is_none() {
             return Ok(());
         }
         let topology = self.hardware.topology.as_ref();
-        let is_enough =
-            needing.all(|node| topology.is_some_and(|topology| topology.of_host(&node.host).is_some()));
-        let life = if is_enough { TOPOLOGY_LIFE } else { TOPOLOGY_LIFE_IF_LACKING };
-        if self.topology_fetched_at.is_some_and(|time| (0..life).contains(&(now - time))) {
+        let is_enough = needing
+            .all(|node| topology.is_some_and(|topology| topology.of_host(&node.host).is_some()));
+        let life = if is_enough {
+            TOPOLOGY_LIFE
+        } else {
+            TOPOLOGY_LIFE_IF_LACKING
+        };
+        if self
+            .topology_fetched_at
+            .is_some_and(|time| (0..life).contains(&(now - time)))
+        {
             return Ok(());
         }
         let cluster = self.api.own_cluster()?;

@@ -31,9 +31,13 @@ impl Bench {
 
     /// Records a run, and gives the courier enough time for every retry.
     fn deliver(&mut self, run: Run, end: Option<Ending>, late: bool) -> &mut Self {
-        self.ledger.record(&settings(SCHEDD), &[Fact::ran(run, end, late)], self.now).unwrap();
+        self.ledger
+            .record(&settings(SCHEDD), &[Fact::ran(run, end, late)], self.now)
+            .unwrap();
         for _ in 0..12 {
-            self.courier.pass(&mut self.ledger, self.now, || true).unwrap();
+            self.courier
+                .pass(&mut self.ledger, self.now, || true)
+                .unwrap();
             self.now += LONGEST_DELAY;
         }
         self
@@ -44,11 +48,20 @@ impl Bench {
     }
 
     fn field(&self, name: &str) -> Value {
-        self.server.jobs().iter().map(|job| job[name].clone()).collect()
+        self.server
+            .jobs()
+            .iter()
+            .map(|job| job[name].clone())
+            .collect()
     }
 
     fn deliveries(&self) -> Vec<&'static str> {
-        self.ledger.list(Selection::All).unwrap().iter().map(Entry::delivery).collect()
+        self.ledger
+            .list(Selection::All)
+            .unwrap()
+            .iter()
+            .map(Entry::delivery)
+            .collect()
     }
 }
 
@@ -69,7 +82,10 @@ fn adds_a_second_only_where_the_server_demands_it() {
     for (version, duration) in [(V13, 1), (V14, 0), (V15, 0)] {
         let mut bench = Bench::new(version);
         bench.deliver(run("1.0", 100), Some(Ending::known(100, Completed)), false);
-        assert_eq!((bench.field("duration"), bench.deliveries()), (json!([duration]), vec!["delivered"]));
+        assert_eq!(
+            (bench.field("duration"), bench.deliveries()),
+            (json!([duration]), vec!["delivered"])
+        );
     }
 }
 
@@ -79,9 +95,11 @@ fn lost_answers_double_nothing() {
         let mut bench = Bench::new(version);
         bench.courier.tag_runs = tag_runs;
         let mut seen = std::collections::HashSet::new();
-        bench.server.meddle(Some(Box::new(move |model, path, handle| {
-            Some(handle(model)).filter(|_| !seen.insert(path.to_owned()))
-        })));
+        bench
+            .server
+            .meddle(Some(Box::new(move |model, path, handle| {
+                Some(handle(model)).filter(|_| !seen.insert(path.to_owned()))
+            })));
         assert_eq!(
             (bench.finish("1.0").field("duration"), bench.deliveries()),
             (json!([10]), vec!["delivered"])
@@ -94,28 +112,54 @@ fn a_refused_run_blocks_no_other() {
     let mut bench = Bench::new(V15);
     let mut stray = run("1.0", 100);
     stray.nodes[0].host = "stray".into();
-    assert_eq!(bench.deliver(stray, None, false).finish("2.0").deliveries(), ["refused", "delivered"]);
-    let message = bench.ledger.list(Selection::Refused).unwrap().remove(0).progress.message;
-    assert_eq!(message.unwrap(), "HTTP 400: no subcluster found for cluster lab and host stray");
+    assert_eq!(
+        bench.deliver(stray, None, false).finish("2.0").deliveries(),
+        ["refused", "delivered"]
+    );
+    let message = bench
+        .ledger
+        .list(Selection::Refused)
+        .unwrap()
+        .remove(0)
+        .progress
+        .message;
+    assert_eq!(
+        message.unwrap(),
+        "HTTP 400: no subcluster found for cluster lab and host stray"
+    );
 }
 
 #[test]
 fn a_run_that_always_fails_blocks_no_other() {
-    for reply in [Some(error(500, "odd")), Some((502, "bad gateway".into())), None] {
+    for reply in [
+        Some(error(500, "odd")),
+        Some((502, "bad gateway".into())),
+        None,
+    ] {
         let mut bench = Bench::new(V15);
         bench.server.meddle(Some(Box::new(move |model, _, handle| {
             let (answer, last) = (handle(model), model.jobs.last_mut());
-            let Some(poison) = last.filter(|job| !job.deleted && job.body["user"] == "poison") else {
+            let Some(poison) = last.filter(|job| !job.deleted && job.body["user"] == "poison")
+            else {
                 return Some(answer);
             };
             poison.deleted = true;
             reply.clone()
         })));
-        let facts = [Run { user: "poison".into(), ..run("1.0", 100) }, run("2.0", 100)]
-            .map(|run| Fact::ran(run, None, false));
+        let facts = [
+            Run {
+                user: "poison".into(),
+                ..run("1.0", 100)
+            },
+            run("2.0", 100),
+        ]
+        .map(|run| Fact::ran(run, None, false));
         bench.ledger.record(&settings(SCHEDD), &facts, 0).unwrap();
         for second in 0..5 {
-            bench.courier.pass(&mut bench.ledger, second, || true).unwrap();
+            bench
+                .courier
+                .pass(&mut bench.ledger, second, || true)
+                .unwrap();
         }
         assert_eq!(bench.deliveries(), ["pending", "started"]);
     }
@@ -130,7 +174,9 @@ fn an_outage_holds_everything_back_and_drops_nothing() {
         error(500, "locked"),
     ] {
         let mut bench = Bench::new(V15);
-        bench.server.meddle(Some(Box::new(move |_, _, _| Some(reply.clone()))));
+        bench
+            .server
+            .meddle(Some(Box::new(move |_, _, _| Some(reply.clone()))));
         assert_eq!(bench.finish("1.0").deliveries(), ["pending"]);
         bench.server.meddle(None);
         assert_eq!(bench.finish("2.0").deliveries(), ["delivered"; 2]);
@@ -140,7 +186,13 @@ fn an_outage_holds_everything_back_and_drops_nothing() {
 #[test]
 fn starts_a_job_again_that_the_server_has_lost() {
     let mut bench = Bench::new(V15);
-    bench.deliver(run("1.0", 100), None, false).server.model.borrow_mut().jobs[0].deleted = true;
+    bench
+        .deliver(run("1.0", 100), None, false)
+        .server
+        .model
+        .borrow_mut()
+        .jobs[0]
+        .deleted = true;
     assert_eq!(bench.finish("1.0").field("duration"), json!([10]));
 }
 
@@ -158,7 +210,10 @@ fn after_a_lost_ledger_tells_a_duplicate_from_a_different_run() {
                 bench.deliver(run("1.0", start), None, late).field("jobId"),
                 json!([1_i64 << 32, spare])
             );
-            assert_eq!(Some(bench.ledger.list(Selection::All).unwrap()[0].id), spare);
+            assert_eq!(
+                Some(bench.ledger.list(Selection::All).unwrap()[0].id),
+                spare
+            );
         }
     }
 }
@@ -166,12 +221,19 @@ fn after_a_lost_ledger_tells_a_duplicate_from_a_different_run() {
 #[test]
 fn a_listing_that_always_fails_holds_no_late_run_for_ever() {
     let mut bench = Bench::new(V15);
-    let broken_archive =
-        |path: &str| path.contains("with-metadata").then(|| error(500, "open meta.json: no such file"));
-    bench.server.meddle(Some(Box::new(move |model, path, handle| {
-        broken_archive(path).or_else(|| Some(handle(model)))
-    })));
-    assert_eq!(bench.deliver(run("1.0", 100), None, true).deliveries(), ["started"]);
+    let broken_archive = |path: &str| {
+        path.contains("with-metadata")
+            .then(|| error(500, "open meta.json: no such file"))
+    };
+    bench
+        .server
+        .meddle(Some(Box::new(move |model, path, handle| {
+            broken_archive(path).or_else(|| Some(handle(model)))
+        })));
+    assert_eq!(
+        bench.deliver(run("1.0", 100), None, true).deliveries(),
+        ["started"]
+    );
 }
 
 #[test]

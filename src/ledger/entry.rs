@@ -68,7 +68,10 @@ impl Entry {
         let json = row.get_ref(0)?.as_bytes()?;
         let run = serde_json::from_slice(json)
             .map_err(|cause| Damaged(format!("a record cannot be read: {cause}")))?;
-        let outcome = row.get_ref(6)?.as_str_or_null()?.and_then(Outcome::from_name);
+        let outcome = row
+            .get_ref(6)?
+            .as_str_or_null()?
+            .and_then(Outcome::from_name);
         let inferred = row.get(7)?;
         Ok(Self {
             run,
@@ -78,11 +81,14 @@ impl Entry {
                 .map_or(Origin::Slurm, |submit_id| Origin::Condor { submit_id }),
             number: row.get(3)?,
             id: row.get(4)?,
-            end: row.get::<_, Option<i64>>(5)?.zip(outcome).map(|(time, outcome)| Ending {
-                time,
-                outcome,
-                inferred,
-            }),
+            end: row
+                .get::<_, Option<i64>>(5)?
+                .zip(outcome)
+                .map(|(time, outcome)| Ending {
+                    time,
+                    outcome,
+                    inferred,
+                }),
             late: row.get(8)?,
             progress: Progress {
                 sent: Sent::from_column(row.get(9)?),
@@ -108,7 +114,9 @@ pub enum Selection {
 impl Selection {
     fn clause(self) -> String {
         let among = |one: &str, other: &str| {
-            format!("row IN (SELECT row FROM runs WHERE {one} UNION ALL SELECT row FROM runs WHERE {other})")
+            format!(
+                "row IN (SELECT row FROM runs WHERE {one} UNION ALL SELECT row FROM runs WHERE {other})"
+            )
         };
         let condition = match self {
             Self::All => "1".into(),
@@ -139,13 +147,25 @@ impl Ledger {
 
     /// The keys of the runs that have not ended.
     pub fn running(&self) -> Result<Vec<RunKey>> {
-        let mut query = self.db.prepare_cached("SELECT job, start, attempt FROM runs WHERE stop IS NULL")?;
-        let keys = query
-            .query_map([], |row| Ok(RunKey { job: row.get(0)?, start: row.get(1)?, attempt: row.get(2)? }))?;
+        let mut query = self
+            .db
+            .prepare_cached("SELECT job, start, attempt FROM runs WHERE stop IS NULL")?;
+        let keys = query.query_map([], |row| {
+            Ok(RunKey {
+                job: row.get(0)?,
+                start: row.get(1)?,
+                attempt: row.get(2)?,
+            })
+        })?;
         Ok(keys.collect::<rusqlite::Result<_>>()?)
     }
 
-    fn select(&self, clause: &str, values: impl Params, mut visit: impl FnMut(Entry)) -> Result<()> {
+    fn select(
+        &self,
+        clause: &str,
+        values: impl Params,
+        mut visit: impl FnMut(Entry),
+    ) -> Result<()> {
         let mut query = self.db.prepare_cached(&format!(
             "SELECT json, row, submit_id, number, id, stop, outcome, inferred, late, sent, tries, not_before,
                     refused, message

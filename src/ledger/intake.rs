@@ -28,13 +28,18 @@ impl Candidate {
     /// since we saw the run begin.
     fn is_edited_into(&self, run: &Run, end: Option<Ending>) -> bool {
         let key = &run.key;
-        let earlier_stop = if self.attempt < key.attempt { self.stop } else { end.map(|end| end.time) };
+        let earlier_stop = if self.attempt < key.attempt {
+            self.stop
+        } else {
+            end.map(|end| end.time)
+        };
         let could_be_two = match earlier_stop {
             Some(stop) => stop <= key.start + 1,
             // Its end may be lost. A second has room for a few matches only.
             None => self.attempt.abs_diff(key.attempt) <= 4,
         };
-        let same_attempt = key.attempt > 0 && self.attempt == key.attempt && self.submitted == run.submitted;
+        let same_attempt =
+            key.attempt > 0 && self.attempt == key.attempt && self.submitted == run.submitted;
         // A job has one run at a time. The margin is for clocks that were read a moment apart.
         let shared_time = self
             .stop
@@ -79,9 +84,15 @@ fn runs_of(db: &Connection, job: &str) -> Result<Vec<Candidate>> {
 
 fn subject<'a>(runs: &'a [Candidate], fact: &Fact) -> Option<&'a Candidate> {
     let key = fact.key();
-    let exact = runs.iter().find(|known| known.start == key.start && known.attempt == key.attempt);
+    let exact = runs
+        .iter()
+        .find(|known| known.start == key.start && known.attempt == key.attempt);
     exact.or_else(|| match fact {
-        Fact::Ran { run, end, late: true } => runs.iter().find(|known| known.is_edited_into(run, *end)),
+        Fact::Ran {
+            run,
+            end,
+            late: true,
+        } => runs.iter().find(|known| known.is_edited_into(run, *end)),
         _ => None,
     })
 }
@@ -95,11 +106,18 @@ fn effect(subject: Option<&Candidate>, fact: &Fact, ignore: &Ignore) -> Effect {
 }
 
 fn is_used_after(db: &Connection, id: i64, time: i64) -> Result<bool> {
-    Ok(db.prepare_cached("SELECT 1 FROM runs WHERE id = ?1 AND start > ?2")?.exists((id, time))?)
+    Ok(db
+        .prepare_cached("SELECT 1 FROM runs WHERE id = ?1 AND start > ?2")?
+        .exists((id, time))?)
 }
 
 /// The run's next spare id that no other run has, and how many spares are used up with it.
-pub(super) fn free_spare(db: &Connection, origin: Origin, key: &RunKey, used: u32) -> Result<(i64, u32)> {
+pub(super) fn free_spare(
+    db: &Connection,
+    origin: Origin,
+    key: &RunKey,
+    used: u32,
+) -> Result<(i64, u32)> {
     for (id, used) in origin.spare_ids(key).zip(1..).skip(used as usize) {
         if !is_used_after(db, id, i64::MIN)? {
             return Ok((id, used));
@@ -138,7 +156,8 @@ fn add(
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?
         .insert(params![origin.submit_id(), key.job, key.start, key.attempt, run.submitted, number, id, spares_used, late, now])?;
-    db.prepare_cached("INSERT INTO records VALUES (?1, ?2)")?.execute((row, serde_json::to_string(run)?))?;
+    db.prepare_cached("INSERT INTO records VALUES (?1, ?2)")?
+        .execute((row, serde_json::to_string(run)?))?;
     Ok(row)
 }
 
@@ -155,19 +174,28 @@ impl Ledger {
     /// Stores all facts or none, less new runs that the site ignores, and says how many were news.
     pub fn record(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
         let horizon = self.last_success(Topic::Horizon)?.unwrap_or(0);
-        let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let change = self
+            .db
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut news = 0;
         for fact in facts {
             let runs = runs_of(&change, &fact.key().job)?;
             let known = subject(&runs, fact);
             let row = match (effect(known, fact, &settings.ignore), known, fact) {
                 (Effect::Ends, Some(known), _) => known.row,
-                (Effect::Adds, _, Fact::Ran { run, late, .. }) => {
-                    add(&change, settings.origin, run, *late || run.key.start <= horizon, &runs, now)?
-                }
+                (Effect::Adds, _, Fact::Ran { run, late, .. }) => add(
+                    &change,
+                    settings.origin,
+                    run,
+                    *late || run.key.start <= horizon,
+                    &runs,
+                    now,
+                )?,
                 _ => continue,
             };
-            fact.end().map(|ending| end(&change, row, ending, now)).transpose()?;
+            fact.end()
+                .map(|ending| end(&change, row, ending, now))
+                .transpose()?;
             news += 1;
         }
         change.commit()?;
@@ -175,11 +203,16 @@ impl Ledger {
     }
 
     pub fn starts_of(&self, job: &str) -> Result<Vec<i64>> {
-        Ok(runs_of(&self.db, job)?.iter().map(|run| run.start).collect())
+        Ok(runs_of(&self.db, job)?
+            .iter()
+            .map(|run| run.start)
+            .collect())
     }
 
     pub fn has_run_after(&self, key: &RunKey) -> Result<bool> {
-        Ok(runs_of(&self.db, &key.job)?.iter().any(|run| run.start >= key.start && run.attempt > key.attempt))
+        Ok(runs_of(&self.db, &key.job)?
+            .iter()
+            .any(|run| run.start >= key.start && run.attempt > key.attempt))
     }
 
     /// What recording a fact would do, and the key under which the ledger has its run.

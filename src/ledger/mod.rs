@@ -15,7 +15,8 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{
-    Connection, ErrorCode, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+    Connection, ErrorCode, OpenFlags, TransactionBehavior,
+    config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
 };
 
 pub use self::{
@@ -47,8 +48,14 @@ impl std::fmt::Display for Damaged {
 impl std::error::Error for Damaged {}
 
 pub fn is_damage(error: &anyhow::Error) -> bool {
-    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
-    error.is::<Damaged>() || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+    let code = error
+        .downcast_ref::<rusqlite::Error>()
+        .and_then(rusqlite::Error::sqlite_error_code);
+    error.is::<Damaged>()
+        || matches!(
+            code,
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+        )
 }
 
 impl Ledger {
@@ -65,7 +72,11 @@ impl Ledger {
             let mut ledger = Self::connect(&path)?;
             ledger.check()?;
             ledger.db.pragma_update(None, "journal_mode", "WAL")?;
-            if ledger.create_tables()? { ledger.begin(now, history_from) } else { Ok(ledger) }
+            if ledger.create_tables()? {
+                ledger.begin(now, history_from)
+            } else {
+                Ok(ledger)
+            }
         };
         // A file that is there but empty was a ledger once.
         let opened = match open(if path.exists() { week_ago } else { now }) {
@@ -88,7 +99,9 @@ impl Ledger {
         let path = directory.join(LEDGER);
         let open = || {
             if !path.try_exists().map_err(|cause| {
-                Exit::NoPermission.saying(format!("{cause}; run this as root or as the service's user"))
+                Exit::NoPermission.saying(format!(
+                    "{cause}; run this as root or as the service's user"
+                ))
             })? {
                 return Ok(None);
             }
@@ -99,7 +112,9 @@ impl Ledger {
     }
 
     pub fn in_memory() -> Result<Self> {
-        let mut ledger = Self { db: Connection::open_in_memory()? };
+        let mut ledger = Self {
+            db: Connection::open_in_memory()?,
+        };
         ledger.create_tables()?;
         Ok(ledger)
     }
@@ -116,13 +131,16 @@ impl Ledger {
         let ledger = Self { db };
         let format = ledger.format()?;
         if format > FORMAT {
-            bail!(
-                Exit::BadData
-                    .saying(format!("it has format {format}, from a newer ccsync; this one knows {FORMAT}"))
-            );
+            bail!(Exit::BadData.saying(format!(
+                "it has format {format}, from a newer ccsync; this one knows {FORMAT}"
+            )));
         }
-        ledger.db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-        ledger.db.execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000")?;
+        ledger
+            .db
+            .set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        ledger
+            .db
+            .execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000")?;
         Ok(ledger)
     }
 
@@ -133,12 +151,16 @@ impl Ledger {
     }
 
     fn format(&self) -> Result<i64> {
-        Ok(self.db.pragma_query_value(None, "user_version", |row| row.get(0))?)
+        Ok(self
+            .db
+            .pragma_query_value(None, "user_version", |row| row.get(0))?)
     }
 
     fn check(&self) -> Result<()> {
         let check = || {
-            let verdict: String = self.db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+            let verdict: String = self
+                .db
+                .query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
             ensure!(verdict == "ok", Damaged(verdict));
             // SQLite does not notice damage inside a record, but the courier would.
             let mut needed = [Selection::Undelivered, Selection::Running]
@@ -146,7 +168,11 @@ impl Ledger {
                 .filter(|_| self.format().is_ok_and(|format| format > 0));
             needed.try_for_each(|selection| self.each(selection, drop))
         };
-        check().inspect_err(|_| _ = self.db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true))
+        check().inspect_err(|_| {
+            _ = self
+                .db
+                .set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
+        })
     }
 
     /// Whether they had to be created.
@@ -154,7 +180,9 @@ impl Ledger {
         if self.format()? > 0 {
             return Ok(false);
         }
-        let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let change = self
+            .db
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
         change.execute_batch(include_str!("schema.sql"))?;
         change.pragma_update(None, "user_version", FORMAT)?;
         change.commit()?;
@@ -163,10 +191,19 @@ impl Ledger {
 
     /// Deletes up to `limit` delivered runs that ended before `time`, and says how many.
     pub fn prune(&mut self, time: i64, limit: u32) -> Result<usize> {
-        const OLD: &str = "SELECT row FROM runs WHERE stop < ?1 AND sent = 2 ORDER BY stop, row LIMIT ?2";
-        let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        change.execute(&format!("DELETE FROM records WHERE row IN ({OLD})"), (time, limit))?;
-        let deleted = change.execute(&format!("DELETE FROM runs WHERE row IN ({OLD})"), (time, limit))?;
+        const OLD: &str =
+            "SELECT row FROM runs WHERE stop < ?1 AND sent = 2 ORDER BY stop, row LIMIT ?2";
+        let change = self
+            .db
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        change.execute(
+            &format!("DELETE FROM records WHERE row IN ({OLD})"),
+            (time, limit),
+        )?;
+        let deleted = change.execute(
+            &format!("DELETE FROM runs WHERE row IN ({OLD})"),
+            (time, limit),
+        )?;
         change.execute(
             "UPDATE notes SET time = max(time, ?2) WHERE topic = ?1 AND ?3",
             (Topic::Horizon.name(), time, deleted > 0),
@@ -178,10 +215,16 @@ impl Ledger {
 
 fn set_aside(path: &Path, now: i64) -> Result<PathBuf> {
     let names = (now..).map(|stamp| path.with_file_name(format!("ledger.damaged-{stamp}.sqlite")));
-    let aside = names.into_iter().find(|name| !name.exists()).context("no name is free")?;
+    let aside = names
+        .into_iter()
+        .find(|name| !name.exists())
+        .context("no name is free")?;
     for extension in ["sqlite-wal", "sqlite-shm", "sqlite"] {
         if path.with_extension(extension).exists() {
-            fs::rename(path.with_extension(extension), aside.with_extension(extension))?;
+            fs::rename(
+                path.with_extension(extension),
+                aside.with_extension(extension),
+            )?;
         }
     }
     Ok(aside)

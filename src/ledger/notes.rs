@@ -59,23 +59,37 @@ impl Ledger {
     pub fn note(&self, topic: Topic, time: i64, problem: Option<&str>) -> Result<()> {
         let upsert = "INSERT INTO notes VALUES (?1, iif(?3 IS NULL, ?2, 0), ?3)
                       ON CONFLICT DO UPDATE SET time = iif(?3 IS NULL, ?2, time), problem = ?3";
-        self.db.prepare_cached(upsert)?.execute((topic.name(), time, problem))?;
+        self.db
+            .prepare_cached(upsert)?
+            .execute((topic.name(), time, problem))?;
         Ok(())
     }
 
     /// For a new service, whose settings may be different.
     pub fn forget_problems(&self) -> Result<()> {
-        self.db.execute("UPDATE notes SET problem = NULL WHERE problem IS NOT NULL", [])?;
+        self.db.execute(
+            "UPDATE notes SET problem = NULL WHERE problem IS NOT NULL",
+            [],
+        )?;
         Ok(())
     }
 
     pub fn last_success(&self, topic: Topic) -> Result<Option<i64>> {
-        let mut query = self.db.prepare_cached("SELECT time FROM notes WHERE topic = ?1 AND time > 0")?;
-        Ok(query.query_row([topic.name()], |row| row.get(0)).optional()?)
+        let mut query = self
+            .db
+            .prepare_cached("SELECT time FROM notes WHERE topic = ?1 AND time > 0")?;
+        Ok(query
+            .query_row([topic.name()], |row| row.get(0))
+            .optional()?)
     }
 
     pub fn problem(&self, topic: Topic) -> Result<Option<String>> {
-        let mut query = self.db.prepare_cached("SELECT problem FROM notes WHERE topic = ?1")?;
-        Ok(query.query_row([topic.name()], |row| row.get(0)).optional()?.flatten())
+        let mut query = self
+            .db
+            .prepare_cached("SELECT problem FROM notes WHERE topic = ?1")?;
+        Ok(query
+            .query_row([topic.name()], |row| row.get(0))
+            .optional()?
+            .flatten())
     }
 }

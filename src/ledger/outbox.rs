@@ -62,18 +62,29 @@ impl Ledger {
     /// Why the most stubborn run has not been delivered.
     pub fn first_complaint(&self) -> Result<Option<String>> {
         Ok(self
-            .collect(&format!("WHERE {DUE} ORDER BY tries > 3 DESC, row LIMIT 1"), [])?
+            .collect(
+                &format!("WHERE {DUE} ORDER BY tries > 3 DESC, row LIMIT 1"),
+                [],
+            )?
             .pop()
             .and_then(|entry| entry.progress.message))
     }
 
     pub fn save_progress(&mut self, changes: &[(i64, Progress)]) -> Result<()> {
-        let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let change = self
+            .db
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut update = change.prepare_cached(
             "UPDATE runs SET sent = ?2, tries = ?3, not_before = ?4, refused = ?5, message = ?6 WHERE row = ?1",
         )?;
         for (row, progress) in changes {
-            let Progress { sent, tries, not_before, refused, message } = progress;
+            let Progress {
+                sent,
+                tries,
+                not_before,
+                refused,
+                message,
+            } = progress;
             update.execute((row, *sent as u8, tries, not_before, refused, message))?;
         }
         drop(update);
@@ -82,11 +93,19 @@ impl Ledger {
 
     /// Gives up an id that the server has for a different run.
     pub fn move_to_spare_id(&mut self, entry: &mut Entry) -> Result<()> {
-        let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let used =
-            change.query_row("SELECT spares_used FROM runs WHERE row = ?1", [entry.row], |row| row.get(0))?;
+        let change = self
+            .db
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let used = change.query_row(
+            "SELECT spares_used FROM runs WHERE row = ?1",
+            [entry.row],
+            |row| row.get(0),
+        )?;
         let (id, used) = free_spare(&change, entry.origin, &entry.run.key, used)?;
-        change.execute("UPDATE runs SET id = ?2, spares_used = ?3 WHERE row = ?1", (entry.row, id, used))?;
+        change.execute(
+            "UPDATE runs SET id = ?2, spares_used = ?3 WHERE row = ?1",
+            (entry.row, id, used),
+        )?;
         change.commit()?;
         entry.id = id;
         Ok(())
@@ -96,7 +115,8 @@ impl Ledger {
     pub fn adopt_id(&mut self, entry: &mut Entry, id: i64) -> Result<bool> {
         let owner = self.find(id, entry.run.key.start)?;
         if owner.is_none() {
-            self.db.execute("UPDATE runs SET id = ?2 WHERE row = ?1", (entry.row, id))?;
+            self.db
+                .execute("UPDATE runs SET id = ?2 WHERE row = ?1", (entry.row, id))?;
             entry.id = id;
         }
         Ok(owner.is_none_or(|owner| owner.row == entry.row))
@@ -104,21 +124,28 @@ impl Ledger {
 
     /// For a run that was taken over from the server.
     pub fn mark_started_as(&self, key: &RunKey, id: i64) -> Result<()> {
-        let update =
-            "UPDATE runs SET id = ?4, sent = 1 WHERE job = ?1 AND start = ?2 AND attempt = ?3 AND sent = 0";
-        self.db.prepare_cached(update)?.execute((&key.job, key.start, key.attempt, id))?;
+        let update = "UPDATE runs SET id = ?4, sent = 1 WHERE job = ?1 AND start = ?2 AND attempt = ?3 AND sent = 0";
+        self.db
+            .prepare_cached(update)?
+            .execute((&key.job, key.start, key.attempt, id))?;
         Ok(())
     }
 
     /// The run that the server knows by this id and start.
     pub fn find(&self, id: i64, start: i64) -> Result<Option<Delivery>> {
-        Ok(self.deliveries("id = ?1 AND start = ?2", (id, start))?.pop())
+        Ok(self
+            .deliveries("id = ?1 AND start = ?2", (id, start))?
+            .pop())
     }
 
     /// The runs that have not ended, or whose stop is not sent.
     pub fn unfinished(&self) -> Result<Vec<Delivery>> {
         let ended = self.deliveries(&format!("{DUE} AND +stop IS NOT NULL"), [])?;
-        Ok(self.deliveries("stop IS NULL", [])?.into_iter().chain(ended).collect())
+        Ok(self
+            .deliveries("stop IS NULL", [])?
+            .into_iter()
+            .chain(ended)
+            .collect())
     }
 
     fn deliveries(&self, condition: &str, values: impl Params) -> Result<Vec<Delivery>> {
@@ -127,7 +154,11 @@ impl Ledger {
         );
         let mut query = self.db.prepare_cached(&select)?;
         let runs = query.query_map(values, |row| {
-            let key = RunKey { job: row.get(2)?, start: row.get(3)?, attempt: row.get(4)? };
+            let key = RunKey {
+                job: row.get(2)?,
+                start: row.get(3)?,
+                attempt: row.get(4)?,
+            };
             let sent = Sent::from_column(row.get(5)?);
             Ok(Delivery {
                 row: row.get(0)?,
@@ -145,7 +176,9 @@ impl Ledger {
     pub fn send_again(&self, row: i64, sent: Sent, now: i64) -> Result<()> {
         let update = "UPDATE runs SET sent = min(sent, ?2), tries = 0, not_before = 0, refused = 0, message = NULL, due_since = ?3
                       WHERE row = ?1";
-        self.db.prepare_cached(update)?.execute((row, sent as u8, now))?;
+        self.db
+            .prepare_cached(update)?
+            .execute((row, sent as u8, now))?;
         Ok(())
     }
 }

@@ -63,13 +63,16 @@ impl<T: Transport> Reconciler<'_, T> {
         strays.retain(|(key, _)| !queue.has(key));
         let (gone, unknown) = compare(&queue, &open, ledger)?;
         let mut outlook = Outlook::new(self.settings, ledger);
-        self.scheduler.unread()?.into_iter().try_for_each(|fact| outlook.take(fact, plan))?;
+        self.scheduler
+            .unread()?
+            .into_iter()
+            .try_for_each(|fact| outlook.take(fact, plan))?;
 
         let until = now - HEAD_START;
         // A mark in the future was made before the clock was set back.
-        let from = ledger
-            .last_success(Topic::History)?
-            .map_or(until, |mark| if mark > now { until - OVERLAP } else { mark });
+        let from = ledger.last_success(Topic::History)?.map_or(until, |mark| {
+            if mark > now { until - OVERLAP } else { mark }
+        });
         let mut next_from = until - OVERLAP;
         let mut take = |facts: Vec<Fact>, plan: &mut Plan| {
             facts.into_iter().try_for_each(|fact| match fact.end() {
@@ -86,9 +89,17 @@ impl<T: Transport> Reconciler<'_, T> {
             take(self.scheduler.ended_between(from, until)?, plan)?;
         }
         let over = || gone.iter().chain(strays.iter().map(|(key, _)| key));
-        let sought: BTreeSet<String> = over().map(|key| &key.job).chain(&unknown).cloned().collect();
+        let sought: BTreeSet<String> = over()
+            .map(|key| &key.job)
+            .chain(&unknown)
+            .cloned()
+            .collect();
         if !sought.is_empty() {
-            take(self.scheduler.runs_of(&sought, over().map(|key| key.start).fold(from, i64::min))?, plan)?;
+            take(
+                self.scheduler
+                    .runs_of(&sought, over().map(|key| key.start).fold(from, i64::min))?,
+                plan,
+            )?;
         }
         plan.history_from = Some(from.max(next_from));
 
@@ -97,7 +108,11 @@ impl<T: Transport> Reconciler<'_, T> {
             plan.close(is_in_view(fact.key()), Repair::Inferred, fact);
         }
         for (key, job) in strays {
-            let fact = Fact::ran(run_of(key.clone(), &job), Some(Ending::vanished(key.start)), true);
+            let fact = Fact::ran(
+                run_of(key.clone(), &job),
+                Some(Ending::vanished(key.start)),
+                true,
+            );
             if !outlook.has_run(&key)? && !self.settings.ignore.covers(&fact) {
                 plan.close(is_in_view(&key), Repair::TakenOver, fact);
                 plan.ids.push((key, job.job_id));
@@ -116,10 +131,16 @@ impl<T: Transport> Reconciler<'_, T> {
         let (Some(server), origin) = (self.server.as_deref_mut(), self.settings.origin) else {
             return Ok(Vec::new());
         };
-        let before: HashMap<i64, Delivery> =
-            ledger.unfinished()?.into_iter().map(|run| (run.row, run)).collect();
+        let before: HashMap<i64, Delivery> = ledger
+            .unfinished()?
+            .into_iter()
+            .map(|run| (run.row, run))
+            .collect();
         let running = server.running_jobs()?;
-        let listed: HashSet<(i64, i64)> = running.iter().map(|job| (job.job_id, job.start_time)).collect();
+        let listed: HashSet<(i64, i64)> = running
+            .iter()
+            .map(|job| (job.job_id, job.start_time))
+            .collect();
         for run in ledger
             .unfinished()?
             .into_iter()
@@ -132,7 +153,10 @@ impl<T: Transport> Reconciler<'_, T> {
             }
         }
         let mut strays = Vec::new();
-        for job in running.into_iter().filter(|job| origin.could_have_given(job.job_id)) {
+        for job in running
+            .into_iter()
+            .filter(|job| origin.could_have_given(job.job_id))
+        {
             match ledger.find(job.job_id, job.start_time)? {
                 Some(run) if run.sent == Sent::Stop && !before.contains_key(&run.row) => {
                     plan.send_again.push((run.row, Sent::Start));
@@ -143,9 +167,10 @@ impl<T: Transport> Reconciler<'_, T> {
                 None => match server.job(job.row) {
                     Ok(job) => strays.extend(job.key(origin).map(|key| (key, job))),
                     Err(failure @ Failure::Outage(_)) => return Err(failure.into()),
-                    Err(failure) => plan
-                        .failures
-                        .push(format!("job {} cannot be read from the server: {failure}", job.job_id)),
+                    Err(failure) => plan.failures.push(format!(
+                        "job {} cannot be read from the server: {failure}",
+                        job.job_id
+                    )),
                 },
             }
         }
@@ -154,7 +179,11 @@ impl<T: Transport> Reconciler<'_, T> {
 }
 
 /// The open runs that are over, and the jobs on nodes that have no open run.
-fn compare(queue: &Queue, open: &[RunKey], ledger: &Ledger) -> Result<(Vec<RunKey>, BTreeSet<String>)> {
+fn compare(
+    queue: &Queue,
+    open: &[RunKey],
+    ledger: &Ledger,
+) -> Result<(Vec<RunKey>, BTreeSet<String>)> {
     let mut gone = Vec::new();
     if queue.heals_itself {
         return Ok((gone, BTreeSet::new()));
@@ -165,7 +194,15 @@ fn compare(queue: &Queue, open: &[RunKey], ledger: &Ledger) -> Result<(Vec<RunKe
         gone.extend(is_over.then(|| key.clone()));
     }
     let open: HashSet<&String> = open.iter().map(|key| &key.job).collect();
-    Ok((gone, queue.on_nodes.keys().filter(|job| !open.contains(job)).cloned().collect()))
+    Ok((
+        gone,
+        queue
+            .on_nodes
+            .keys()
+            .filter(|job| !open.contains(job))
+            .cloned()
+            .collect(),
+    ))
 }
 
 /// The little that the ledger needs in order to stop a job that only the server knows.
@@ -180,7 +217,10 @@ fn run_of(key: RunKey, job: &ServerJob) -> Run {
         nodes: job
             .resources
             .iter()
-            .map(|resource| Node { host: resource.hostname.clone(), ..Node::default() })
+            .map(|resource| Node {
+                host: resource.hostname.clone(),
+                ..Node::default()
+            })
             .collect(),
         ..Run::default()
     }

@@ -22,7 +22,13 @@ pub struct Outlook<'a> {
 
 impl<'a> Outlook<'a> {
     pub fn new(settings: &'a Settings, ledger: &'a Ledger) -> Self {
-        Self { settings, ledger, ended: HashSet::new(), added: HashSet::new(), starts: HashSet::new() }
+        Self {
+            settings,
+            ledger,
+            ended: HashSet::new(),
+            added: HashSet::new(),
+            starts: HashSet::new(),
+        }
     }
 
     /// Puts the fact into the plan if it is news.
@@ -35,7 +41,9 @@ impl<'a> Outlook<'a> {
                 self.starts.insert((key.job.clone(), key.start));
                 plan.repairs.push((key, Repair::Added));
             }
-            Effect::Ends if self.ended.insert(key.clone()) => plan.repairs.push((key, Repair::Ended)),
+            Effect::Ends if self.ended.insert(key.clone()) => {
+                plan.repairs.push((key, Repair::Ended))
+            }
             _ => {}
         }
         plan.facts.push(fact);
@@ -51,10 +59,17 @@ impl<'a> Outlook<'a> {
     /// For those of the runs that nothing has ended: they were last seen by the pass before this one.
     pub fn inferred_endings(&self, gone: Vec<RunKey>, now: i64) -> Result<Vec<Fact>> {
         let still_open: HashSet<RunKey> = self.ledger.running()?.into_iter().collect();
-        let last_pass = self.ledger.last_success(Topic::Reconciliation)?.unwrap_or(0).min(now);
+        let last_pass = self
+            .ledger
+            .last_success(Topic::Reconciliation)?
+            .unwrap_or(0)
+            .min(now);
         let infer = |key: RunKey| {
-            let later_starts =
-                self.ledger.starts_of(&key.job)?.into_iter().filter(|&start| start > key.start);
+            let later_starts = self
+                .ledger
+                .starts_of(&key.job)?
+                .into_iter()
+                .filter(|&start| start > key.start);
             let end = Ending::vanished(later_starts.fold(last_pass, i64::min));
             Ok(Fact::Ended { key, end })
         };

@@ -24,15 +24,23 @@ impl<T: FnMut(&mut Ledger) -> Result<()> + Send + 'static> Chore for T {}
 
 pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     const PORTION: u32 = 1000;
-    while ledger.prune(os::now() - i64::from(settings.keep_days) * DAY, PORTION)? == PORTION as usize {
+    while ledger.prune(os::now() - i64::from(settings.keep_days) * DAY, PORTION)?
+        == PORTION as usize
+    {
         // The other threads get to write in between.
         thread::sleep(Duration::from_millis(100));
     }
     Ok(())
 }
 
-pub fn reconcile(settings: &Arc<Settings>, mut scheduler: Box<dyn Scheduler>) -> impl Chore + use<> {
-    let (settings, mut server) = (Arc::clone(settings), settings.server.as_ref().map(Api::connect));
+pub fn reconcile(
+    settings: &Arc<Settings>,
+    mut scheduler: Box<dyn Scheduler>,
+) -> impl Chore + use<> {
+    let (settings, mut server) = (
+        Arc::clone(settings),
+        settings.server.as_ref().map(Api::connect),
+    );
     move |ledger: &mut Ledger| {
         // What the plugin could not write is still on its way, and better than any guess.
         state::check_room(&settings.state_dir)?;
@@ -44,7 +52,11 @@ pub fn reconcile(settings: &Arc<Settings>, mut scheduler: Box<dyn Scheduler>) ->
         };
         let plan = reconciler.plan(ledger, os::now())?;
         plan.apply(ledger, &settings, os::now())?;
-        let done = Vec::from_iter(plan.repairs.iter().filter(|(_, repair)| *repair != Repair::LeftAlone));
+        let done = Vec::from_iter(
+            plan.repairs
+                .iter()
+                .filter(|(_, repair)| *repair != Repair::LeftAlone),
+        );
         for (key, repair) in done.iter().take(REPAIRS_LOGGED) {
             log::info!("job {} {}", key.job, repair.describe().1);
         }
@@ -60,8 +72,11 @@ pub fn report_nodes(
     server: &ServerSettings,
     mut scheduler: Box<dyn Scheduler>,
 ) -> impl Chore + use<> {
-    let (settings, mut server, mut reported) =
-        (Arc::clone(settings), Api::connect(server), BTreeSet::<String>::new());
+    let (settings, mut server, mut reported) = (
+        Arc::clone(settings),
+        Api::connect(server),
+        BTreeSet::<String>::new(),
+    );
     move |_: &mut Ledger| {
         server.forget_dialect();
         if server.dialect()? != Dialect::From15 {
@@ -70,9 +85,15 @@ pub fn report_nodes(
         let mut machines = scheduler.machines()?;
         machines.retain(|machine| !settings.ignore.covers_host(&machine.host));
         // A machine that is switched off just drops out of an HTCondor pool.
-        let present: BTreeSet<String> = machines.iter().map(|machine| machine.host.clone()).collect();
-        let down =
-            |host: &String| Machine { host: host.clone(), state: MachineState::Down, ..Machine::default() };
+        let present: BTreeSet<String> = machines
+            .iter()
+            .map(|machine| machine.host.clone())
+            .collect();
+        let down = |host: &String| Machine {
+            host: host.clone(),
+            state: MachineState::Down,
+            ..Machine::default()
+        };
         machines.extend(reported.difference(&present).map(down));
         if !machines.is_empty() {
             server.report_machines(&machines)?;

@@ -28,9 +28,15 @@ const LONG_OUTAGE: u32 = 5;
 
 /// `None` if no server is configured.
 pub fn courier(settings: &Settings) -> Result<Option<Courier<Http>>> {
-    let Some(server) = &settings.server else { return Ok(None) };
+    let Some(server) = &settings.server else {
+        return Ok(None);
+    };
     let hardware = Hardware::with_lasting_map(settings).or_exit(Exit::Config)?;
-    Ok(Some(Courier::new(Api::connect(server), hardware, settings.tag_runs)))
+    Ok(Some(Courier::new(
+        Api::connect(server),
+        hardware,
+        settings.tag_runs,
+    )))
 }
 
 pub fn run(
@@ -41,7 +47,8 @@ pub fn run(
     server_is_back: &AtomicBool,
 ) -> Result<()> {
     let mut ledger = ledger.without_waiting_for_the_disk()?;
-    let (mut delivery, mut gpu_map) = (Reporter::new(Topic::Delivery), Reporter::new(Topic::GpuMap));
+    let (mut delivery, mut gpu_map) =
+        (Reporter::new(Topic::Delivery), Reporter::new(Topic::GpuMap));
     let (mut outages, mut was_long) = (0, false);
     while !stopping.load(Ordering::Relaxed) {
         // A slow server must not keep the ledger from showing progress.

@@ -60,13 +60,17 @@ impl Service {
     pub fn open(settings: Settings) -> Result<Self> {
         let directory = &settings.state_dir;
         let Some(lock) = state::lock(directory)? else {
-            bail!(
-                Exit::TryLater.saying(format!("another process is delivering from {}", directory.display()))
-            );
+            bail!(Exit::TryLater.saying(format!(
+                "another process is delivering from {}",
+                directory.display()
+            )));
         };
         let ledger = Ledger::open_or_create(directory, os::now())?;
         // On a full disk we still poll, and keep the facts in memory.
-        let _ = (ledger.forget_problems(), state::sign(&lock, settings.fingerprint));
+        let _ = (
+            ledger.forget_problems(),
+            state::sign(&lock, settings.fingerprint),
+        );
         Ok(Self {
             settings: Arc::new(settings),
             ledger,
@@ -84,7 +88,8 @@ impl Service {
         match (&self.settings.server, courier(&self.settings)?) {
             (Some(server), Some(courier)) => {
                 log::info!("delivering to cluster {} at {}", server.cluster, server.url);
-                let [stopping, server_is_back] = [&self.stopping, &self.server_is_back].map(Arc::clone);
+                let [stopping, server_is_back] =
+                    [&self.stopping, &self.server_is_back].map(Arc::clone);
                 self.spawn(Topic::Delivery, move |ledger, bell| {
                     delivery::run(courier, ledger, &bell, &stopping, &server_is_back)
                 })?;
@@ -105,11 +110,17 @@ impl Service {
             )?;
         }
         if let Some(file) = &settings.metrics_file {
-            self.every(Topic::Metrics, Duration::from_secs(15), chores::write_metrics(&settings, file))?;
+            self.every(
+                Topic::Metrics,
+                Duration::from_secs(15),
+                chores::write_metrics(&settings, file),
+            )?;
         }
-        self.every(Topic::Housekeeping, Duration::from_secs(3600), move |ledger: &mut Ledger| {
-            prune(ledger, &settings)
-        })
+        self.every(
+            Topic::Housekeeping,
+            Duration::from_secs(3600),
+            move |ledger: &mut Ledger| prune(ledger, &settings),
+        )
     }
 
     fn spawn(
@@ -119,7 +130,9 @@ impl Service {
     ) -> Result<()> {
         let ledger = Ledger::open(&self.settings.state_dir)?.context("the ledger has gone")?;
         let (bell, rings) = mpsc::sync_channel(1);
-        let thread = thread::Builder::new().name(topic.name().into()).spawn(move || work(ledger, rings))?;
+        let thread = thread::Builder::new()
+            .name(topic.name().into())
+            .spawn(move || work(ledger, rings))?;
         self.helpers.push((topic, Helper { bell, thread }));
         Ok(())
     }
@@ -169,13 +182,23 @@ impl Service {
         }
         if self.server_is_back.swap(false, Ordering::Relaxed) {
             // It may have lost starts or stops, and these two need not wait out their pause.
-            [Topic::Reconciliation, Topic::NodeStates].into_iter().for_each(|topic| self.wake(topic));
+            [Topic::Reconciliation, Topic::NodeStates]
+                .into_iter()
+                .for_each(|topic| self.wake(topic));
         }
         reporter.report(&self.ledger, result)?;
-        match self.helpers.iter().position(|(_, helper)| helper.thread.is_finished()) {
+        match self
+            .helpers
+            .iter()
+            .position(|(_, helper)| helper.thread.is_finished())
+        {
             Some(ended) if !self.is_stopping() => {
                 let (topic, helper) = self.helpers.remove(ended);
-                helper.thread.join().ok().with_context(|| format!("internal error in {}", topic.name()))?
+                helper
+                    .thread
+                    .join()
+                    .ok()
+                    .with_context(|| format!("internal error in {}", topic.name()))?
             }
             _ => Ok(()),
         }
@@ -187,7 +210,11 @@ impl Service {
 
     pub fn stop(self) -> Result<()> {
         self.stopping.store(true, Ordering::Relaxed);
-        let threads: Vec<_> = self.helpers.into_iter().map(|(_, helper)| helper.thread).collect();
+        let threads: Vec<_> = self
+            .helpers
+            .into_iter()
+            .map(|(_, helper)| helper.thread)
+            .collect();
         let began = Instant::now();
         while began.elapsed() < GRACE && !threads.iter().all(JoinHandle::is_finished) {
             thread::sleep(Duration::from_millis(10));

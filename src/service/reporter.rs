@@ -20,7 +20,11 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(topic: Topic) -> Self {
-        Self { topic, problem: None, noted_at: None }
+        Self {
+            topic,
+            problem: None,
+            noted_at: None,
+        }
     }
 
     pub fn is_failing(&self) -> bool {
@@ -45,8 +49,10 @@ impl Reporter {
         }
         if self.noted_at.is_none_or(|time| time.elapsed() >= HEARTBEAT) {
             // On a full disk this fails too, and `ccsync status` looks at the disk itself.
-            self.noted_at =
-                ledger.note(self.topic, os::now(), self.problem.as_deref()).ok().map(|()| Instant::now());
+            self.noted_at = ledger
+                .note(self.topic, os::now(), self.problem.as_deref())
+                .ok()
+                .map(|()| Instant::now());
         }
         Ok(())
     }

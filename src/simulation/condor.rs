@@ -63,7 +63,12 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(random: &mut Rng) -> Self {
-        let job = |proc| Job { id: JobId { cluster: 1, proc }, phase: Phase::Unborn, matches: 0, starts: 0 };
+        let job = |proc| Job {
+            id: JobId { cluster: 1, proc },
+            phase: Phase::Unborn,
+            matches: 0,
+            starts: 0,
+        };
         let submit_id = random.choice([0, 3, 17]).unwrap();
         let mut pool = Self {
             submit_id,
@@ -89,10 +94,13 @@ impl Pool {
         let attribute = |name: &str| self.tracker.attribute(name.as_bytes()).unwrap();
         match *change {
             Change::New(id) => self.tell(Event::New(Key::Job(id)), now),
-            Change::Set(id, name, ref value) => {
-                self.tell(Event::Set(Key::Job(id), attribute(name), value.to_string().as_bytes()), now)
+            Change::Set(id, name, ref value) => self.tell(
+                Event::Set(Key::Job(id), attribute(name), value.to_string().as_bytes()),
+                now,
+            ),
+            Change::Delete(id, name) => {
+                self.tell(Event::Delete(Key::Job(id), attribute(name)), now)
             }
-            Change::Delete(id, name) => self.tell(Event::Delete(Key::Job(id), attribute(name)), now),
             Change::Destroy(id) => self.tell(Event::Destroy(Key::Job(id)), now),
         }
     }
@@ -109,7 +117,10 @@ impl Pool {
                 now,
             );
         }
-        self.log.clone().iter().for_each(|change| self.call(change, now));
+        self.log
+            .clone()
+            .iter()
+            .for_each(|change| self.call(change, now));
         self.tell(Event::Live, now);
     }
 
@@ -118,7 +129,9 @@ impl Pool {
         for change in changes {
             match change.clone() {
                 Change::New(id) => _ = self.ads.insert(id, BTreeMap::new()),
-                Change::Set(id, name, value) => _ = self.ads.get_mut(&id).unwrap().insert(name, value),
+                Change::Set(id, name, value) => {
+                    _ = self.ads.get_mut(&id).unwrap().insert(name, value)
+                }
                 Change::Delete(id, name) => _ = self.ads.get_mut(&id).unwrap().remove(name),
                 Change::Destroy(id) => _ = self.ads.remove(&id),
             }
@@ -129,22 +142,42 @@ impl Pool {
     }
 
     fn set(&mut self, id: JobId, values: &[(&'static str, i64)], now: i64) {
-        self.commit(values.iter().map(|&(name, value)| Change::Set(id, name, value.into())).collect(), now);
+        self.commit(
+            values
+                .iter()
+                .map(|&(name, value)| Change::Set(id, name, value.into()))
+                .collect(),
+            now,
+        );
     }
 
     fn set_status(&mut self, id: JobId, status: i64, now: i64) {
-        self.set(id, &[("JobStatus", status), ("EnteredCurrentStatus", now)], now);
+        self.set(
+            id,
+            &[("JobStatus", status), ("EnteredCurrentStatus", now)],
+            now,
+        );
     }
 
     fn release_slot(&mut self, id: JobId, now: i64) {
-        self.commit(vec![Change::Delete(id, "RemoteHost"), Change::Delete(id, "ShadowBday")], now);
+        self.commit(
+            vec![
+                Change::Delete(id, "RemoteHost"),
+                Change::Delete(id, "ShadowBday"),
+            ],
+            now,
+        );
     }
 
     fn whole_ad(&self, id: JobId, more: Value) -> Value {
-        let mut ad: Map<String, Value> =
-            self.ads[&id].iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
-        for entries in [json!({"ClusterId": id.cluster, "ProcId": id.proc, "Owner": "ann", "QDate": 5}), more]
-        {
+        let mut ad: Map<String, Value> = self.ads[&id]
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.clone()))
+            .collect();
+        for entries in [
+            json!({"ClusterId": id.cluster, "ProcId": id.proc, "Owner": "ann", "QDate": 5}),
+            more,
+        ] {
             ad.extend(entries.as_object().unwrap().clone());
         }
         ad.into()
@@ -178,15 +211,30 @@ impl Pool {
         let id = self.jobs[index].id;
         let killed = [("ExitBySignal", 1), ("LastVacateTime", now)];
         let exit = |code| vec![("ExitBySignal", 0), ("ExitCode", code)];
-        let (outcome, values, status) = match random.u8(if self.jobs[index].starts > 3 { 0..3 } else { 0..7 })
-        {
+        let (outcome, values, status) = match random.u8(if self.jobs[index].starts > 3 {
+            0..3
+        } else {
+            0..7
+        }) {
             0 => (Outcome::Completed, exit(0), 4),
             1 => (Outcome::Failed, exit(1), 4),
-            2 => (Outcome::Cancelled, [&killed[..], &[("VacateReasonCode", 1023)]].concat(), 3),
+            2 => (
+                Outcome::Cancelled,
+                [&killed[..], &[("VacateReasonCode", 1023)]].concat(),
+                3,
+            ),
             3 => (Outcome::Failed, exit(2), 1),
-            4 => (Outcome::Preempted, [&killed[..], &[("VacateReasonCode", 1011)]].concat(), 1),
+            4 => (
+                Outcome::Preempted,
+                [&killed[..], &[("VacateReasonCode", 1011)]].concat(),
+                1,
+            ),
             5 => (Outcome::NodeFail, vec![("VacateReasonCode", 1008)], 1),
-            _ => (Outcome::Timeout, [&killed[..], &[("HoldReasonCode", 46)]].concat(), 5),
+            _ => (
+                Outcome::Timeout,
+                [&killed[..], &[("HoldReasonCode", 46)]].concat(),
+                5,
+            ),
         };
         self.set(id, &[("LastJobLeaseRenewal", now)], now);
         self.set(id, &values, now);
@@ -209,8 +257,18 @@ impl Pool {
             self.commit(vec![Change::Delete(id, "HoldReasonCode")], now);
             self.set_status(id, 1, now);
         }
-        self.jobs[index].phase = if self.ads.contains_key(&id) { Phase::Idle } else { Phase::Gone };
-        self.truth.push(Truth { job: id.to_string(), start, stop: now, cpus, outcome });
+        self.jobs[index].phase = if self.ads.contains_key(&id) {
+            Phase::Idle
+        } else {
+            Phase::Gone
+        };
+        self.truth.push(Truth {
+            job: id.to_string(),
+            start,
+            stop: now,
+            cpus,
+            outcome,
+        });
     }
 
     fn facts_of(&self, ads: Vec<Value>, are_epochs: bool) -> Vec<Fact> {
@@ -220,13 +278,18 @@ impl Pool {
     }
 
     fn facts_in_spool(&self, from: usize) -> Vec<Fact> {
-        self.spool[from..].iter().filter_map(|line| spool::decode(line).ok()).collect()
+        self.spool[from..]
+            .iter()
+            .filter_map(|line| spool::decode(line).ok())
+            .collect()
     }
 }
 
 impl World for Pool {
     fn origin(&self) -> Origin {
-        Origin::Condor { submit_id: self.submit_id }
+        Origin::Condor {
+            submit_id: self.submit_id,
+        }
     }
 
     fn advance(&mut self, random: &mut Rng, now: i64) -> bool {
@@ -235,10 +298,15 @@ impl World for Pool {
         )) else {
             return false;
         };
-        let Job { id, phase, starts, .. } = self.jobs[index];
+        let Job {
+            id, phase, starts, ..
+        } = self.jobs[index];
         match (phase, random.u8(0..6)) {
             (Phase::Unborn, _) => {
-                self.commit(vec![Change::New(id), Change::Set(id, "JobStatus", json!(1))], now);
+                self.commit(
+                    vec![Change::New(id), Change::Set(id, "JobStatus", json!(1))],
+                    now,
+                );
                 self.jobs[index].phase = Phase::Idle;
             }
             (Phase::Idle, choice) => self.match_job(index, choice < 2, now),
@@ -249,15 +317,25 @@ impl World for Pool {
                 self.jobs[index].phase = Phase::Idle;
             }
             (Phase::Matched, _) => {
-                let (cpus, start) =
-                    (random.u32(1..100), self.ads[&id]["JobCurrentStartDate"].as_i64().unwrap());
-                self.set(id, &[("CpusProvisioned", cpus.into()), ("JobCurrentStartExecutingDate", now)], now);
+                let (cpus, start) = (
+                    random.u32(1..100),
+                    self.ads[&id]["JobCurrentStartDate"].as_i64().unwrap(),
+                );
+                self.set(
+                    id,
+                    &[
+                        ("CpusProvisioned", cpus.into()),
+                        ("JobCurrentStartExecutingDate", now),
+                    ],
+                    now,
+                );
                 self.set(id, &[("NumJobStarts", i64::from(starts) + 1)], now);
-                (self.jobs[index].phase, self.jobs[index].starts) = (Phase::Running(start, cpus), starts + 1);
+                (self.jobs[index].phase, self.jobs[index].starts) =
+                    (Phase::Running(start, cpus), starts + 1);
             }
-            (Phase::Running(..), 0) => {
-                [7, 2].into_iter().for_each(|status| self.set(id, &[("JobStatus", status)], now))
-            }
+            (Phase::Running(..), 0) => [7, 2]
+                .into_iter()
+                .for_each(|status| self.set(id, &[("JobStatus", status)], now)),
             (Phase::Running(start, cpus), _) => self.end_run(index, (start, cpus), random, now),
             (Phase::Gone, _) => unreachable!(),
         }
@@ -266,7 +344,9 @@ impl World for Pool {
 
     fn take_in(&mut self, ledger: &mut Ledger, settings: &Settings, now: i64) {
         self.spool.drain(..self.spool_offset);
-        ledger.record(settings, &self.facts_in_spool(0), now).unwrap();
+        ledger
+            .record(settings, &self.facts_in_spool(0), now)
+            .unwrap();
         self.spool_offset = self.spool.len();
     }
 
@@ -281,8 +361,10 @@ impl World for Pool {
             _ => {
                 self.log.clear();
                 for (&id, ad) in &self.ads {
-                    let mut values: Vec<Change> =
-                        ad.iter().map(|(name, value)| Change::Set(id, name, value.clone())).collect();
+                    let mut values: Vec<Change> = ad
+                        .iter()
+                        .map(|(name, value)| Change::Set(id, name, value.clone()))
+                        .collect();
                     random.shuffle(&mut values);
                     self.log.extend([Change::New(id)].into_iter().chain(values));
                 }
@@ -302,9 +384,14 @@ impl World for Pool {
 
 impl Runs for Pool {
     fn queue(&mut self) -> Result<Queue> {
-        let on_nodes = self.ads.iter().filter(|(_, ad)| ad.contains_key("ShadowBday"));
+        let on_nodes = self
+            .ads
+            .iter()
+            .filter(|(_, ad)| ad.contains_key("ShadowBday"));
         Ok(Queue {
-            on_nodes: on_nodes.map(|(id, ad)| (id.to_string(), ad["JobCurrentStartDate"].as_i64())).collect(),
+            on_nodes: on_nodes
+                .map(|(id, ad)| (id.to_string(), ad["JobCurrentStartDate"].as_i64()))
+                .collect(),
             ..Queue::default()
         })
     }
@@ -324,9 +411,14 @@ impl Runs for Pool {
             .iter()
             .filter(|(_, ad)| ad["JobStatus"] == 2)
             .map(|(&id, _)| self.whole_ad(id, json!({})));
-        let mut facts =
-            [self.facts_of(self.epochs.clone(), true), self.facts_of(running.collect(), false)].concat();
-        facts.retain(|fact| jobs.contains(&fact.key().job) && fact.end().is_none_or(|end| end.time >= since));
+        let mut facts = [
+            self.facts_of(self.epochs.clone(), true),
+            self.facts_of(running.collect(), false),
+        ]
+        .concat();
+        facts.retain(|fact| {
+            jobs.contains(&fact.key().job) && fact.end().is_none_or(|end| end.time >= since)
+        });
         Ok(facts)
     }
 }

@@ -66,7 +66,11 @@ fn new_ledger(now: i64) -> Ledger {
 }
 
 fn new_courier(network: &Network, settings: &Settings) -> Courier<Network> {
-    Courier::new(Api::new(network.clone(), "lab".into()), Hardware::new(settings).unwrap(), settings.tag_runs)
+    Courier::new(
+        Api::new(network.clone(), "lab".into()),
+        Hardware::new(settings).unwrap(),
+        settings.tag_runs,
+    )
 }
 
 impl<W: World> Site<W> {
@@ -79,21 +83,33 @@ impl<W: World> Site<W> {
     fn surviving<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
         let result = panic::catch_unwind(AssertUnwindSafe(|| work(self)));
         result
-            .map_err(
-                |cause| if cause.is::<network::Crash>() { self.crash() } else { panic::resume_unwind(cause) },
-            )
+            .map_err(|cause| {
+                if cause.is::<network::Crash>() {
+                    self.crash()
+                } else {
+                    panic::resume_unwind(cause)
+                }
+            })
             .ok()
     }
 
     fn deliver(&mut self) -> Option<Pass> {
-        self.surviving(|site| site.courier.pass(&mut site.ledger, site.now, || true).unwrap())
+        self.surviving(|site| {
+            site.courier
+                .pass(&mut site.ledger, site.now, || true)
+                .unwrap()
+        })
     }
 
     fn reconcile(&mut self) {
         self.surviving(|site| {
             let server = Some(&mut site.courier.api);
-            let mut reconciler =
-                Reconciler { settings: &site.settings, scheduler: &mut site.world, server, force: false };
+            let mut reconciler = Reconciler {
+                settings: &site.settings,
+                scheduler: &mut site.world,
+                server,
+                force: false,
+            };
             reconciler
                 .plan(&site.ledger, site.now)
                 .unwrap()
@@ -104,7 +120,9 @@ impl<W: World> Site<W> {
 
     fn one_step(&mut self, random: &mut Rng) {
         match random.u8(0..40) {
-            0..12 => self.world.take_in(&mut self.ledger, &self.settings, self.now),
+            0..12 => self
+                .world
+                .take_in(&mut self.ledger, &self.settings, self.now),
             12..26 => _ = self.deliver(),
             26..29 => self.reconcile(),
             29..32 => self.crash(),
@@ -124,7 +142,8 @@ impl<W: World> Site<W> {
     fn live(&mut self, random: &mut Rng) {
         while self.world.advance(random, self.now) {
             if !self.world.has_history() {
-                self.world.take_in(&mut self.ledger, &self.settings, self.now);
+                self.world
+                    .take_in(&mut self.ledger, &self.settings, self.now);
             }
             (0..random.u8(0..4)).for_each(|_| self.one_step(random));
             self.now += random.choice([0, 0, 0, 1, 2, 7, 400, 90_000]).unwrap();
@@ -132,7 +151,8 @@ impl<W: World> Site<W> {
         self.network.heal();
         for _ in 0..4 {
             self.now += LONGEST_DELAY + 1;
-            self.world.take_in(&mut self.ledger, &self.settings, self.now);
+            self.world
+                .take_in(&mut self.ledger, &self.settings, self.now);
             self.reconcile();
             while self.deliver() != Some(Pass::Idle) {}
         }
@@ -141,22 +161,33 @@ impl<W: World> Site<W> {
     fn check(&self) -> usize {
         let (model, mut truth) = (self.network.model(), self.world.truth());
         let count = truth.len();
-        for job in
-            model.jobs.iter().filter(|job| !job.deleted && job.body["user"] == "ann").map(|job| &job.body)
+        for job in model
+            .jobs
+            .iter()
+            .filter(|job| !job.deleted && job.body["user"] == "ann")
+            .map(|job| &job.body)
         {
             let is_it = |run: &Truth| {
                 // An older server may have had the stop.
                 let states = [
                     run.outcome.name(),
-                    if run.outcome == Outcome::NodeFail && self.network.was_old { "failed" } else { "" },
+                    if run.outcome == Outcome::NodeFail && self.network.was_old {
+                        "failed"
+                    } else {
+                        ""
+                    },
                 ];
-                let durations =
-                    [run.stop - run.start, (run.stop - run.start).max(self.network.was_old.into())];
+                let durations = [
+                    run.stop - run.start,
+                    (run.stop - run.start).max(self.network.was_old.into()),
+                ];
                 job["metaData"]["schedulerJobId"] == run.job
                     && job["startTime"] == run.start
                     && job["numHwthreads"] == run.cpus
                     && states.iter().any(|state| job["jobState"] == *state)
-                    && durations.iter().any(|duration| job["duration"] == *duration)
+                    && durations
+                        .iter()
+                        .any(|duration| job["duration"] == *duration)
             };
             let position = truth
                 .iter()
@@ -170,16 +201,28 @@ impl<W: World> Site<W> {
 }
 
 fn simulate<W: World>(new_world: fn(&mut Rng) -> W) {
-    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
+    let number =
+        |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let (first, histories, mut runs) = (number("SEED", 0), number("HISTORIES", 600) / 2, 0);
     for seed in first..first + histories {
         let random = &mut Rng::with_seed(seed);
         let world = new_world(random);
-        let settings = Settings { tag_runs: random.u8(0..4) > 0, ..testing::settings(world.origin()) };
-        let network =
-            Network::new(random.choice([Version::V13, Version::V14, Version::V15]).unwrap(), random.fork());
-        let first_id = ["1", "1.0"].into_iter().find_map(|job| world.origin().first_id(job));
-        first_id.filter(|_| random.u8(0..4) == 0).inspect(|&id| network.hold_id(id, BEGINNING - 100));
+        let settings = Settings {
+            tag_runs: random.u8(0..4) > 0,
+            ..testing::settings(world.origin())
+        };
+        let network = Network::new(
+            random
+                .choice([Version::V13, Version::V14, Version::V15])
+                .unwrap(),
+            random.fork(),
+        );
+        let first_id = ["1", "1.0"]
+            .into_iter()
+            .find_map(|job| world.origin().first_id(job));
+        first_id
+            .filter(|_| random.u8(0..4) == 0)
+            .inspect(|&id| network.hold_id(id, BEGINNING - 100));
         let mut site = Site {
             courier: new_courier(&network, &settings),
             world,

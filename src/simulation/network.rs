@@ -51,7 +51,10 @@ impl Network {
             lost_stops: Vec::new(),
             late: Vec::new(),
         };
-        Self { state: Rc::new(RefCell::new(state)), was_old: version < Version::V15 }
+        Self {
+            state: Rc::new(RefCell::new(state)),
+            was_old: version < Version::V15,
+        }
     }
 
     pub fn model(&self) -> Ref<'_, Model> {
@@ -63,7 +66,14 @@ impl Network {
         let start = json!({"jobId": id, "cluster": "lab", "user": "old", "startTime": time, "numNodes": 1, "resources": [{"hostname": "n01"}]});
         let stop = json!({"jobId": id, "cluster": "lab", "startTime": time, "stopTime": time + 1});
         for (route, body) in [("jobs/start_job/", start), ("jobs/stop_job/", stop)] {
-            assert!(self.state.borrow_mut().model.handle("POST", route, body.to_string().as_bytes()).0 < 300);
+            assert!(
+                self.state
+                    .borrow_mut()
+                    .model
+                    .handle("POST", route, body.to_string().as_bytes())
+                    .0
+                    < 300
+            );
         }
     }
 
@@ -87,7 +97,8 @@ impl Network {
             (0, _) => model.version = Version::V15,
             // Nothing would show us that the server has lost a job whose stop it once took.
             (1, Some(row))
-                if model.jobs[row].body["jobState"] == "running" && !state.lost_stops.contains(&row) =>
+                if model.jobs[row].body["jobState"] == "running"
+                    && !state.lost_stops.contains(&row) =>
             {
                 model.jobs[row].deleted = true
             }
@@ -104,15 +115,25 @@ impl Network {
 impl Transport for Network {
     fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply> {
         let state = &mut *self.state.borrow_mut();
-        let fate = if state.is_healed { u8::MAX } else { state.random.u8(0..36) };
+        let fate = if state.is_healed {
+            u8::MAX
+        } else {
+            state.random.u8(0..36)
+        };
         let mut handle = || {
-            state.model.handle(if body.is_some() { "POST" } else { "GET" }, path, body.unwrap_or_default())
+            state.model.handle(
+                if body.is_some() { "POST" } else { "GET" },
+                path,
+                body.unwrap_or_default(),
+            )
         };
         let (status, body) = match fate {
             0 => bail!("connection refused"),
             1 | 2 => bail!("the answer {} is lost", handle().0),
             3 => {
-                state.late.extend(body.map(|body| (path.to_owned(), body.to_vec())));
+                state
+                    .late
+                    .extend(body.map(|body| (path.to_owned(), body.to_vec())));
                 bail!("timed out")
             }
             4 => panic::resume_unwind(Box::new(Crash)),

@@ -36,7 +36,12 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(random: &mut Rng) -> Self {
-        let job = |id| Job { id, user: "ann".into(), time_limit: 10_000_000, ..Job::default() };
+        let job = |id| Job {
+            id,
+            user: "ann".into(),
+            time_limit: 10_000_000,
+            ..Job::default()
+        };
         Self {
             has_accounting: random.bool(),
             jobs: (1..random.u32(2..5)).map(job).collect(),
@@ -46,7 +51,8 @@ impl Cluster {
 
     fn listed(&self) -> impl Iterator<Item = &Job> {
         self.jobs.iter().filter(|job| {
-            job.ending().is_none_or(|end| self.now - end.time < MIN_JOB_AGE || self.just_cleaned == job.id)
+            job.ending()
+                .is_none_or(|end| self.now - end.time < MIN_JOB_AGE || self.just_cleaned == job.id)
         })
     }
 
@@ -59,8 +65,12 @@ impl Cluster {
     }
 
     fn accounted(&self, wanted: impl Fn(&Job) -> bool) -> Vec<Fact> {
-        let jobs = self.past.iter().filter(|job| self.has_accounting && wanted(job));
-        jobs.map(|job| Fact::ran(job.run(&Rules::default()).unwrap(), job.ending(), true)).collect()
+        let jobs = self
+            .past
+            .iter()
+            .filter(|job| self.has_accounting && wanted(job));
+        jobs.map(|job| Fact::ran(job.run(&Rules::default()).unwrap(), job.ending(), true))
+            .collect()
     }
 }
 
@@ -71,9 +81,9 @@ impl World for Cluster {
 
     fn advance(&mut self, random: &mut Rng, now: i64) -> bool {
         self.now = now;
-        let Some(job) =
-            random.choice(Vec::from_iter(self.jobs.iter_mut().filter(|job| job.ending().is_none())))
-        else {
+        let Some(job) = random.choice(Vec::from_iter(
+            self.jobs.iter_mut().filter(|job| job.ending().is_none()),
+        )) else {
             return false;
         };
         let last = self.past.iter().rfind(|past| past.id == job.id);
@@ -104,7 +114,11 @@ impl World for Cluster {
                 } else {
                     random.choice(outcomes).unwrap()
                 };
-                self.past.push(Job { state: State::Ended(outcome), end: now, ..job.clone() });
+                self.past.push(Job {
+                    state: State::Ended(outcome),
+                    end: now,
+                    ..job.clone()
+                });
                 (job.state, job.completing, job.end) = (State::Completing, true, now);
                 if is_requeued {
                     (job.restarts, job.submit, job.start, job.end) =
@@ -117,8 +131,14 @@ impl World for Cluster {
 
     fn take_in(&mut self, ledger: &mut Ledger, settings: &Settings, now: i64) {
         self.now = now;
-        let mut poller = self.poller.take().unwrap_or_else(|| Poller::new(Rules::default(), ledger).unwrap());
-        if poller.poll(self, |facts| ledger.record(settings, facts, now).map(drop)).is_ok() {
+        let mut poller = self
+            .poller
+            .take()
+            .unwrap_or_else(|| Poller::new(Rules::default(), ledger).unwrap());
+        if poller
+            .poll(self, |facts| ledger.record(settings, facts, now).map(drop))
+            .is_ok()
+        {
             ledger.note(Topic::Intake, now, None).unwrap();
         }
         self.poller = Some(poller);
@@ -129,7 +149,11 @@ impl World for Cluster {
     }
 
     fn mishap(&mut self, random: &mut Rng, _: i64) {
-        self.failing_calls = if self.has_accounting { random.u8(1..3) } else { 0 };
+        self.failing_calls = if self.has_accounting {
+            random.u8(1..3)
+        } else {
+            0
+        };
     }
 
     fn has_history(&self) -> bool {
@@ -150,13 +174,23 @@ impl World for Cluster {
 
 impl Source for Cluster {
     fn listing(&mut self) -> Result<(Vec<Job>, i64)> {
-        self.call().map(|()| (self.listed().cloned().collect(), self.now))
+        self.call()
+            .map(|()| (self.listed().cloned().collect(), self.now))
     }
 
     fn details(&mut self, jobs: &[&Job]) -> HashMap<u32, Result<Option<Job>>> {
         let fails = |job: &Job| self.has_accounting && (self.now + i64::from(job.id)) % 5 == 0;
         jobs.iter()
-            .map(|&job| (job.id, if fails(job) { Err(anyhow!("timed out")) } else { Ok(Some(job.clone())) }))
+            .map(|&job| {
+                (
+                    job.id,
+                    if fails(job) {
+                        Err(anyhow!("timed out"))
+                    } else {
+                        Ok(Some(job.clone()))
+                    },
+                )
+            })
             .collect()
     }
 
@@ -169,8 +203,13 @@ impl Source for Cluster {
     }
 
     fn endings(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Ending>>> {
-        self.has_accounting
-            .then(|| Ok(self.past.iter().map(|job| (job.key(), job.ending().unwrap())).collect()))
+        self.has_accounting.then(|| {
+            Ok(self
+                .past
+                .iter()
+                .map(|job| (job.key(), job.ending().unwrap()))
+                .collect())
+        })
     }
 }
 
@@ -180,7 +219,11 @@ impl Runs for Cluster {
             .listed()
             .filter(|job| !job.node_list.is_empty())
             .map(|job| (job.id.to_string(), Some(job.start)));
-        Ok(Queue { on_nodes: on_nodes.collect(), created: 0, heals_itself: true })
+        Ok(Queue {
+            on_nodes: on_nodes.collect(),
+            created: 0,
+            heals_itself: true,
+        })
     }
 
     fn unread(&mut self) -> Result<Vec<Fact>> {

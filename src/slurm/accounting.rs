@@ -48,7 +48,11 @@ fn row(fields: &[&str]) -> Option<Row> {
     let mut job = Job {
         id: id.trim().parse().ok()?,
         array_id: array.and_then(|(array, _)| array.parse().ok()),
-        state: if state == "REQUEUED" { State::Ended(Outcome::Preempted) } else { State::from_word(state) },
+        state: if state == "REQUEUED" {
+            State::Ended(Outcome::Preempted)
+        } else {
+            State::from_word(state)
+        },
         start: start.parse().unwrap_or(0),
         end: end.parse().unwrap_or(0),
         time_limit: job::duration(limit),
@@ -70,13 +74,19 @@ fn row(fields: &[&str]) -> Option<Row> {
     ] {
         job.set_field(name, value);
     }
-    Some(Row { job, goes_on: state == "RESIZING" })
+    Some(Row {
+        job,
+        goes_on: state == "RESIZING",
+    })
 }
 
 /// One job for each run, oldest first. Every field ends with `separator`.
 pub fn parse(output: &str, separator: &str) -> Result<Vec<Job>> {
     let fields: Vec<&str> = output.trim_end().split_terminator(separator).collect();
-    let rows = fields.chunks(FIELDS.split(',').count()).map(row).collect::<Option<Vec<Row>>>();
+    let rows = fields
+        .chunks(FIELDS.split(',').count())
+        .map(row)
+        .collect::<Option<Vec<Row>>>();
     let mut rows = rows.context("cannot read the output of sacct")?;
     rows.retain(|row| row.job.has_run());
     rows.sort_by_key(|row| (row.job.id, row.job.start, !row.goes_on));
@@ -84,12 +94,14 @@ pub fn parse(output: &str, separator: &str) -> Result<Vec<Job>> {
     for mut next in rows {
         match runs.last_mut().filter(|last| last.job.id == next.job.id) {
             Some(last) if last.goes_on => {
-                (last.job.state, last.job.end, last.goes_on) = (next.job.state, next.job.end, next.goes_on)
+                (last.job.state, last.job.end, last.goes_on) =
+                    (next.job.state, next.job.end, next.goes_on)
             }
             last => {
                 // An id that comes round again belongs to a new job, most likely of another user or name.
-                let earlier =
-                    last.filter(|last| (&last.job.user, &last.job.name) == (&next.job.user, &next.job.name));
+                let earlier = last.filter(|last| {
+                    (&last.job.user, &last.job.name) == (&next.job.user, &next.job.name)
+                });
                 next.job.restarts = earlier.map_or(0, |earlier| earlier.job.restarts + 1);
                 runs.push(next);
             }
@@ -100,7 +112,14 @@ pub fn parse(output: &str, separator: &str) -> Result<Vec<Job>> {
 }
 
 fn sacct(tools: &Tools, arguments: &[&str]) -> Result<String> {
-    tools.run("sacct", &[&["--allusers", "--allocations", "--duplicates", "--noheader"], arguments].concat())
+    tools.run(
+        "sacct",
+        &[
+            &["--allusers", "--allocations", "--duplicates", "--noheader"],
+            arguments,
+        ]
+        .concat(),
+    )
 }
 
 /// All runs of these jobs.
@@ -112,10 +131,20 @@ pub fn runs_of(tools: &Tools, ids: &BTreeSet<u32>) -> Result<Vec<Job>> {
         let list: Vec<String> = some.iter().map(|id| id.to_string()).collect();
         let output = sacct(
             tools,
-            &["--parsable", "--delimiter", &separator, "--format", FIELDS, "--jobs", &list.join(",")],
+            &[
+                "--parsable",
+                "--delimiter",
+                &separator,
+                "--format",
+                FIELDS,
+                "--jobs",
+                &list.join(","),
+            ],
         )?;
         runs.extend(
-            parse(&output, &separator)?.into_iter().filter(|job| some.binary_search(&&job.id).is_ok()),
+            parse(&output, &separator)?
+                .into_iter()
+                .filter(|job| some.binary_search(&&job.id).is_ok()),
         );
     }
     runs.sort_by_key(|job| (job.start, job.id));
@@ -133,9 +162,20 @@ pub fn ended_between(tools: &Tools, from: i64, until: i64) -> Result<Vec<Job>> {
                 .to_string(),
         )
     };
-    let span = ["--starttime", &local(from - 3600)?, "--endtime", &local(until + 3600)?];
-    let listed = sacct(tools, &[&["--parsable2", "--format", "JobIDRaw,End"], &span[..]].concat())?;
-    ensure!(listed.lines().all(|line| line.contains('|')), "cannot read the output of sacct");
+    let span = [
+        "--starttime",
+        &local(from - 3600)?,
+        "--endtime",
+        &local(until + 3600)?,
+    ];
+    let listed = sacct(
+        tools,
+        &[&["--parsable2", "--format", "JobIDRaw,End"], &span[..]].concat(),
+    )?;
+    ensure!(
+        listed.lines().all(|line| line.contains('|')),
+        "cannot read the output of sacct"
+    );
     let in_span = |time: i64| (from..until).contains(&time);
     let ids = listed
         .lines()
@@ -166,7 +206,12 @@ mod tests {
             .concat();
         let runs = parse(&output, "~").unwrap();
         let summary = |job: &Job| {
-            (job.id, job.restarts, job.start, job.ending().map(|end| (end.time, end.outcome.name())))
+            (
+                job.id,
+                job.restarts,
+                job.start,
+                job.ending().map(|end| (end.time, end.outcome.name())),
+            )
         };
         let expected = [
             (5, 0, 90, Some((95, "preempted"))),
@@ -176,7 +221,12 @@ mod tests {
         ];
         assert_eq!(Vec::from_iter(runs.iter().map(summary)), expected);
         assert_eq!(
-            (&*runs[1].node_list, &*runs[1].name, runs[0].array_id, runs[0].time_limit),
+            (
+                &*runs[1].node_list,
+                &*runs[1].name,
+                runs[0].array_id,
+                runs[0].time_limit
+            ),
             ("g[1-3]", "a|b\nc", Some(3), 1800)
         );
         assert!(parse("4~4~RUN", "~").is_err());

@@ -17,9 +17,11 @@ fn set(config: &mut Config, key: &str, value: &Value) -> Result<bool> {
             .map(|seconds| Duration::from_secs(seconds.clamp(1, 604_800) as u64))
             .context("it must be a whole number")
     };
-    let pattern = |text: &str| Regex::new(text).with_context(|| format!("{text:?} is no regular expression"));
+    let pattern =
+        |text: &str| Regex::new(text).with_context(|| format!("{text:?} is no regular expression"));
     match key.trim().to_lowercase().as_str() {
-        "ccresturl" | "ccrestjwt" | "ignorehosts" | "gpupciaddrs" if value.is_null() || value == "" => {}
+        "ccresturl" | "ccrestjwt" | "ignorehosts" | "gpupciaddrs"
+            if value.is_null() || value == "" => {}
         "ccresturl" => config.url = Some(cockpit::base_url(text()?)?),
         "ccrestjwt" => config.token = Some(Token::inline(text()?)?),
         "ccpollinterval" => config.settings.reconcile_interval = seconds()?,
@@ -33,7 +35,9 @@ fn set(config: &mut Config, key: &str, value: &Value) -> Result<bool> {
                 config.settings.gpu_patterns.push((pattern(hosts)?, ids));
             }
         }
-        "ccrestsubmitjobs" if value == false => bail!("slurm-sync sends jobs by REST only, not by NATS"),
+        "ccrestsubmitjobs" if value == false => {
+            bail!("slurm-sync sends jobs by REST only, not by NATS")
+        }
         "ccrestsubmitjobs" => {}
         _ => return Ok(false),
     }
@@ -69,12 +73,16 @@ mod tests {
             ("https://cc.test".into(), "a.b.c".into())
         );
         assert_eq!(
-            (config.interval.as_secs(), ["vis1", "g01"].map(|host| config.settings.ignore.covers_host(host))),
+            (
+                config.interval.as_secs(),
+                ["vis1", "g01"].map(|host| config.settings.ignore.covers_host(host))
+            ),
             (1, [true, false])
         );
         let hardware = Hardware::new(&config.settings).unwrap();
         assert_eq!(
-            [("g02", "1"), ("g02", "2"), ("g03", "0")].map(|(host, gpu)| hardware.gpu_id(host, gpu)),
+            [("g02", "1"), ("g02", "2"), ("g03", "0")]
+                .map(|(host, gpu)| hardware.gpu_id(host, gpu)),
             [Some("B"), None, None]
         );
     }
@@ -82,7 +90,10 @@ mod tests {
     #[test]
     fn names_the_key_that_is_wrong() {
         for (content, message) in [
-            (r#"{"ignoreHosts": "("}"#, "ignoreHosts: \"(\" is no regular"),
+            (
+                r#"{"ignoreHosts": "("}"#,
+                "ignoreHosts: \"(\" is no regular",
+            ),
             (r#"{"ccRestSubmitJobs": false}"#, "not by NATS"),
         ] {
             assert!(format!("{:#}", parse(content).unwrap_err()).contains(message));

@@ -32,21 +32,34 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(config: &Config) -> Self {
-        Self { tools: config.settings.tools.clone(), rules: config.rules.clone(), unread: Vec::new() }
+        Self {
+            tools: config.settings.tools.clone(),
+            rules: config.rules.clone(),
+            unread: Vec::new(),
+        }
     }
 
     /// For a time when no `slurm-sync` is running: makes the poll that it would make.
     pub fn with_own_poll(config: &Config, ledger: &Ledger) -> Result<Self> {
         let mut unread = Vec::new();
-        Poller::new(config.rules.clone(), ledger)?.impatient().poll(&mut Live::new(config), |facts| {
-            unread.extend_from_slice(facts);
-            Ok(())
-        })?;
-        Ok(Self { unread, ..Self::new(config) })
+        Poller::new(config.rules.clone(), ledger)?
+            .impatient()
+            .poll(&mut Live::new(config), |facts| {
+                unread.extend_from_slice(facts);
+                Ok(())
+            })?;
+        Ok(Self {
+            unread,
+            ..Self::new(config)
+        })
     }
 
     fn ask_accounting(&self, ask: impl FnOnce(&Tools) -> Result<Vec<Job>>) -> Result<Vec<Fact>> {
-        let jobs = if Controller::ask(&self.tools)?.has_accounting { ask(&self.tools)? } else { Vec::new() };
+        let jobs = if Controller::ask(&self.tools)?.has_accounting {
+            ask(&self.tools)?
+        } else {
+            Vec::new()
+        };
         let fact = |job: &Job| {
             let run = job
                 .run(&self.rules)
@@ -60,9 +73,13 @@ impl Cluster {
 impl Runs for Cluster {
     fn queue(&mut self) -> Result<Queue> {
         Controller::ask(&self.tools)?;
-        let on_nodes = listing::all_jobs(&self.tools)?.into_iter().filter(|job| !job.node_list.is_empty());
+        let on_nodes = listing::all_jobs(&self.tools)?
+            .into_iter()
+            .filter(|job| !job.node_list.is_empty());
         Ok(Queue {
-            on_nodes: on_nodes.map(|job| (job.id.to_string(), Some(job.start))).collect(),
+            on_nodes: on_nodes
+                .map(|job| (job.id.to_string(), Some(job.start)))
+                .collect(),
             created: 0,
             heals_itself: true,
         })
@@ -78,7 +95,10 @@ impl Runs for Cluster {
 
     fn runs_of(&mut self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
         let mut facts = self.ask_accounting(|tools| {
-            accounting::runs_of(tools, &jobs.iter().filter_map(|job| job.parse().ok()).collect())
+            accounting::runs_of(
+                tools,
+                &jobs.iter().filter_map(|job| job.parse().ok()).collect(),
+            )
         })?;
         facts.retain(|fact| fact.key().start >= since);
         Ok(facts)
@@ -97,12 +117,17 @@ impl Scheduler for Cluster {
     fn machines(&mut self) -> Result<Vec<Machine>> {
         let mut machines = nodes::ask(&self.tools)?;
         let mut jobs: HashMap<String, u32> = HashMap::new();
-        for job in listing::started_jobs(&self.tools)?.iter().filter(|job| job.state == State::Running) {
+        for job in listing::started_jobs(&self.tools)?
+            .iter()
+            .filter(|job| job.state == State::Running)
+        {
             hostlist::expand(&job.node_list)?
                 .into_iter()
                 .for_each(|host| *jobs.entry(host).or_default() += 1);
         }
-        machines.iter_mut().for_each(|machine| machine.jobs = jobs.get(&machine.host).copied().unwrap_or(0));
+        machines
+            .iter_mut()
+            .for_each(|machine| machine.jobs = jobs.get(&machine.host).copied().unwrap_or(0));
         Ok(machines)
     }
 }

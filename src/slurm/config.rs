@@ -93,28 +93,46 @@ const KEYS: [&str; 25] = [
 ];
 
 pub fn poll_interval(text: &str) -> Result<Duration> {
-    let seconds = text.trim().parse().ok().filter(|seconds| (0.1..=3600.0).contains(seconds));
-    seconds
-        .map(Duration::from_secs_f64)
-        .with_context(|| format!("{} is not a number of seconds from 0.1 to 3600", text::excerpt(text)))
+    let seconds = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|seconds| (0.1..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).with_context(|| {
+        format!(
+            "{} is not a number of seconds from 0.1 to 3600",
+            text::excerpt(text)
+        )
+    })
 }
 
 /// Any value as text, so that `5` and `"5"`, or a list and `"a, b"`, mean the same.
 fn written(value: &Value) -> Result<String> {
     match value {
         Value::String(text) => Ok(text.trim().to_owned()),
-        Value::Array(items) => Ok(items.iter().map(written).collect::<Result<Vec<_>>>()?.join(",")),
+        Value::Array(items) => Ok(items
+            .iter()
+            .map(written)
+            .collect::<Result<Vec<_>>>()?
+            .join(",")),
         Value::Table(_) => bail!("this file has no sections"),
         other => Ok(other.to_string()),
     }
 }
 
 fn site_fields(list: &str) -> Result<Vec<(&'static str, Field)>> {
-    let known = |name: &str| SITE_FIELDS.into_iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
+    let known = |name: &str| {
+        SITE_FIELDS
+            .into_iter()
+            .find(|(other, _)| other.eq_ignore_ascii_case(name))
+    };
     text::items(list)
         .map(|name| {
             known(name).with_context(|| {
-                format!("{name:?} is none of {}", SITE_FIELDS.map(|(name, _)| name).join(", "))
+                format!(
+                    "{name:?} is none of {}",
+                    SITE_FIELDS.map(|(name, _)| name).join(", ")
+                )
             })
         })
         .collect()
@@ -123,13 +141,18 @@ fn site_fields(list: &str) -> Result<Vec<(&'static str, Field)>> {
 impl Config {
     /// Without `path`, the default file is read if it is there.
     pub fn load(path: Option<&Path>) -> Result<Self> {
-        let default = Some(Path::new(DEFAULT_FILE)).filter(|file| file.try_exists().unwrap_or(true));
-        let Some(path) = path.or(default) else { return Ok(Self::default()) };
+        let default =
+            Some(Path::new(DEFAULT_FILE)).filter(|file| file.try_exists().unwrap_or(true));
+        let Some(path) = path.or(default) else {
+            return Ok(Self::default());
+        };
         let content = text::read_file(path, 1 << 20)?;
         let directory = std::path::absolute(path)?.with_file_name("");
         let config = if content.trim_start().starts_with('{') {
             adapter::parse(&content).map(|(config, unused)| {
-                unused.iter().for_each(|key| log::warn!("{}: the key {key} is not used", path.display()));
+                unused
+                    .iter()
+                    .for_each(|key| log::warn!("{}: the key {key} is not used", path.display()));
                 config
             })
         } else {
@@ -144,19 +167,26 @@ impl Config {
     fn parse(content: &str, directory: &Path) -> Result<Self> {
         let line = |at: usize| text::cut(content, at).matches('\n').count() + 1;
         // The parser's own message quotes the line, which may hold a token.
-        let entries: BTreeMap<Spanned<String>, Value> = toml::from_str(content).map_err(|cause| {
-            anyhow!("line {}: {}", line(cause.span().map_or(0, |span| span.start)), cause.message().trim())
-        })?;
+        let entries: BTreeMap<Spanned<String>, Value> =
+            toml::from_str(content).map_err(|cause| {
+                anyhow!(
+                    "line {}: {}",
+                    line(cause.span().map_or(0, |span| span.start)),
+                    cause.message().trim()
+                )
+            })?;
         let (mut config, mut scripts, mut seen) = (Self::default(), true, Vec::new());
         for (key, value) in &entries {
             let name = key.get_ref().trim().to_lowercase().replace('-', "_");
             let mut set = || {
                 if !KEYS.contains(&name.as_str()) {
-                    let suggestion =
-                        text::nearest(&name, KEYS).or(KEYS.into_iter().find(|key| key.starts_with(&name)));
+                    let suggestion = text::nearest(&name, KEYS)
+                        .or(KEYS.into_iter().find(|key| key.starts_with(&name)));
                     bail!(
                         "unknown key{}",
-                        suggestion.map(|key| format!("; did you mean {key}?")).unwrap_or_default()
+                        suggestion
+                            .map(|key| format!("; did you mean {key}?"))
+                            .unwrap_or_default()
                     );
                 }
                 ensure!(!seen.contains(&name), "it is set twice");
@@ -169,7 +199,10 @@ impl Config {
             set().with_context(|| format!("line {}: {}", line(key.span().start), key.get_ref()))?;
             seen.push(name);
         }
-        Ok(Self { script_limit: if scripts { config.script_limit } else { 0 }, ..config })
+        Ok(Self {
+            script_limit: if scripts { config.script_limit } else { 0 },
+            ..config
+        })
     }
 
     fn set(&mut self, key: &str, value: &str, directory: &Path) -> Result<()> {
@@ -200,11 +233,21 @@ impl Config {
     }
 
     /// Puts the server's settings together. `slurm_cluster` gives the name if none is configured.
-    pub fn with_server(mut self, slurm_cluster: impl FnOnce(&Settings) -> Result<String>) -> Result<Self> {
-        let Some(url) = self.url.clone() else { return Ok(self) };
-        let token =
-            self.token.clone().context("a URL is set but no token: set token_file, or give --token-file")?;
-        let cluster = self.cluster.clone().map_or_else(|| slurm_cluster(&self.settings), Ok)?;
+    pub fn with_server(
+        mut self,
+        slurm_cluster: impl FnOnce(&Settings) -> Result<String>,
+    ) -> Result<Self> {
+        let Some(url) = self.url.clone() else {
+            return Ok(self);
+        };
+        let token = self
+            .token
+            .clone()
+            .context("a URL is set but no token: set token_file, or give --token-file")?;
+        let cluster = self
+            .cluster
+            .clone()
+            .map_or_else(|| slurm_cluster(&self.settings), Ok)?;
         self.settings.server = Some(ServerSettings {
             url,
             cluster,
@@ -234,19 +277,32 @@ mod tests {
                 .filter_map(|line| line.strip_prefix('#'))
                 .filter(|line| !line.starts_with(' ') && !line.is_empty()),
         );
-        assert_eq!(Vec::from_iter(lines.iter().map(|line| line.split(' ').next().unwrap())), KEYS);
-        assert_eq!(parse(&lines.join("\n")).unwrap().interval, Config::default().interval);
+        assert_eq!(
+            Vec::from_iter(lines.iter().map(|line| line.split(' ').next().unwrap())),
+            KEYS
+        );
+        assert_eq!(
+            parse(&lines.join("\n")).unwrap().interval,
+            Config::default().interval
+        );
     }
 
     #[test]
     fn takes_values_as_people_write_them() {
         let config = parse("URL = ' http://cc.test/ '\ngpu-map = 'm.json'\ninterval = '2'\nignore_hosts = ['N[1-2]', 'x']\njob_script = 'No'").unwrap();
         assert_eq!(
-            (config.url.unwrap(), config.interval.as_secs(), config.script_limit),
+            (
+                config.url.unwrap(),
+                config.interval.as_secs(),
+                config.script_limit
+            ),
             ("http://cc.test".into(), 2, 0)
         );
         assert_eq!(
-            (config.settings.gpu_map.unwrap(), config.settings.ignore.hosts.len()),
+            (
+                config.settings.gpu_map.unwrap(),
+                config.settings.ignore.hosts.len()
+            ),
             ("/etc/x/m.json".into(), 3)
         );
     }
@@ -254,15 +310,27 @@ mod tests {
     #[test]
     fn names_line_key_and_cause() {
         for (content, message) in [
-            ("\nintervall = 5", "line 2: intervall: unknown key; did you mean interval?"),
-            ("token = 'secret'", "line 1: token: unknown key; did you mean token_file?"),
-            ("interval = 0", "line 1: interval: \"0\" is not a number of seconds"),
+            (
+                "\nintervall = 5",
+                "line 2: intervall: unknown key; did you mean interval?",
+            ),
+            (
+                "token = 'secret'",
+                "line 1: token: unknown key; did you mean token_file?",
+            ),
+            (
+                "interval = 0",
+                "line 1: interval: \"0\" is not a number of seconds",
+            ),
             ("\n\nurl = secret", "line 3: "),
             ("url = 'http://a'\nURL = 'http://b'", "it is set twice"),
             ("tag_fields = ['environment']", "is none of qos, wckey"),
         ] {
             let error = format!("{:#}", parse(content).unwrap_err());
-            assert!(error.contains(message) && !error.contains("secret"), "{error}");
+            assert!(
+                error.contains(message) && !error.contains("secret"),
+                "{error}"
+            );
         }
     }
 }

@@ -24,11 +24,18 @@ impl Controller {
                 .map(|(_, value)| value.trim())
         };
         Ok(Self {
-            cluster: get("ClusterName").context("scontrol show config printed no ClusterName")?.into(),
-            has_accounting: get("AccountingStorageType").is_some_and(|kind| kind.contains("slurmdbd")),
-            min_job_age: get("MinJobAge").and_then(|age| age.split(' ').next()?.parse().ok()).unwrap_or(0),
-            hides_jobs: get("PrivateData").is_some_and(|list| list.split(',').any(|item| item == "jobs")),
-            slurm_uid: get("SlurmUser").and_then(|user| user.split(['(', ')']).nth(1)?.parse().ok()),
+            cluster: get("ClusterName")
+                .context("scontrol show config printed no ClusterName")?
+                .into(),
+            has_accounting: get("AccountingStorageType")
+                .is_some_and(|kind| kind.contains("slurmdbd")),
+            min_job_age: get("MinJobAge")
+                .and_then(|age| age.split(' ').next()?.parse().ok())
+                .unwrap_or(0),
+            hides_jobs: get("PrivateData")
+                .is_some_and(|list| list.split(',').any(|item| item == "jobs")),
+            slurm_uid: get("SlurmUser")
+                .and_then(|user| user.split(['(', ')']).nth(1)?.parse().ok()),
         })
     }
 
@@ -40,10 +47,16 @@ impl Controller {
             return Ok(controller);
         }
         let user = os::user_name(uid);
-        let level = controller
-            .has_accounting
-            .then(|| tools.run("sacctmgr", &["-nP", "show", "user", &user, "format=AdminLevel"]));
-        if !matches!(level.transpose()?.as_deref().map(str::trim), Some("Operator" | "Administrator")) {
+        let level = controller.has_accounting.then(|| {
+            tools.run(
+                "sacctmgr",
+                &["-nP", "show", "user", &user, "format=AdminLevel"],
+            )
+        });
+        if !matches!(
+            level.transpose()?.as_deref().map(str::trim),
+            Some("Operator" | "Administrator")
+        ) {
             bail!(Exit::NoPermission.saying(format!(
                 "PrivateData=jobs hides other users' jobs from {user}; run as SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Operator"
             )));
@@ -55,8 +68,12 @@ impl Controller {
 /// The release of the commands, such as (24, 11).
 pub fn client_release(tools: &Tools) -> Result<(u32, u32)> {
     let version = tools.run("squeue", &["--version"])?;
-    let mut numbers =
-        version.split_whitespace().last().unwrap_or_default().split('.').map(|part| part.parse().ok());
+    let mut numbers = version
+        .split_whitespace()
+        .last()
+        .unwrap_or_default()
+        .split('.')
+        .map(|part| part.parse().ok());
     numbers
         .next()
         .flatten()

@@ -34,7 +34,11 @@ impl Form {
             // It must have been the option that failed, not the controller.
             listing::all_jobs(tools)?;
         }
-        Ok(if works { Self::Json(year, month) } else { Self::Text })
+        Ok(if works {
+            Self::Json(year, month)
+        } else {
+            Self::Text
+        })
     }
 
     /// Whether the details show the outcome behind COMPLETING.
@@ -51,7 +55,10 @@ pub struct Fetcher {
 
 impl Fetcher {
     pub fn new(form: Form) -> Self {
-        Self { form, whole_queue: None }
+        Self {
+            form,
+            whole_queue: None,
+        }
     }
 
     pub fn forget(&mut self) {
@@ -75,7 +82,12 @@ impl Fetcher {
         };
         let mut together = match together {
             Ok(together) => together,
-            Err(cause) => return jobs.iter().map(|job| (job.id, Err(anyhow!("{cause:#}")))).collect(),
+            Err(cause) => {
+                return jobs
+                    .iter()
+                    .map(|job| (job.id, Err(anyhow!("{cause:#}"))))
+                    .collect();
+            }
         };
         let (mut fetched, mut failures) = (Fetched::new(), 0);
         for job in jobs {
@@ -99,11 +111,17 @@ impl Fetcher {
             (None, Form::Json(..)) => queue_as_json(tools, &[])?,
             (None, Form::Text) => {
                 let listed = listing::all_jobs(tools)?.iter().map(|job| job.id).collect();
-                beyond_doubt(&tools.run("scontrol", &["--all", "--details", "show", "job"])?, &listed)
+                beyond_doubt(
+                    &tools.run("scontrol", &["--all", "--details", "show", "job"])?,
+                    &listed,
+                )
             }
         };
         let queue = self.whole_queue.insert(queue);
-        Ok(jobs.iter().filter_map(|job| queue.remove_entry(&job.id)).collect())
+        Ok(jobs
+            .iter()
+            .filter_map(|job| queue.remove_entry(&job.id))
+            .collect())
     }
 
     fn fetch_one(&self, tools: &Tools, listed: &Job) -> Result<Option<Job>> {
@@ -117,7 +135,10 @@ impl Fetcher {
             // The leader of a heterogeneous job comes with its other parts, which have the same owner.
             return Ok(checked(listed, text::readings(&output)));
         }
-        let output = tools.run("scontrol", &["--all", "--details", "--json", "show", "job", &id])?;
+        let output = tools.run(
+            "scontrol",
+            &["--all", "--details", "--json", "show", "job", &id],
+        )?;
         Ok(json::jobs(StrRead::new(&output))
             .context("cannot use the output of scontrol")?
             .into_iter()
@@ -126,9 +147,16 @@ impl Fetcher {
 }
 
 fn queue_as_json(tools: &Tools, filter: &[&str]) -> Result<HashMap<u32, Job>> {
-    let output = tools.run("squeue", &[&["--all", "--states=all", "--json"], filter].concat())?;
+    let output = tools.run(
+        "squeue",
+        &[&["--all", "--states=all", "--json"], filter].concat(),
+    )?;
     let jobs = json::jobs(StrRead::new(&output)).context("cannot use the output of squeue")?;
-    Ok(jobs.into_iter().filter(Job::has_run).map(|job| (job.id, job)).collect())
+    Ok(jobs
+        .into_iter()
+        .filter(Job::has_run)
+        .map(|job| (job.id, job))
+        .collect())
 }
 
 /// The records in the text of the whole queue that no user can have forged or touched.
@@ -138,15 +166,26 @@ fn queue_as_json(tools: &Tools, filter: &[&str]) -> Result<HashMap<u32, Job>> {
 pub fn beyond_doubt(output: &str, listed: &HashSet<u32>) -> HashMap<u32, Job> {
     let mut places: HashMap<u32, Option<usize>> = HashMap::new();
     for (at, id) in text::headers(output).filter(|(_, id)| listed.contains(id)) {
-        places.entry(id).and_modify(|place| *place = None).or_insert(Some(at));
+        places
+            .entry(id)
+            .and_modify(|place| *place = None)
+            .or_insert(Some(at));
     }
-    let mut starts: Vec<usize> = places.into_values().flatten().chain([output.len()]).collect();
+    let mut starts: Vec<usize> = places
+        .into_values()
+        .flatten()
+        .chain([output.len()])
+        .collect();
     starts.sort_unstable();
     let records = starts
         .windows(2)
         .map(|span| &output[span[0]..span[1]])
         .filter(|record| text::count_cores(record) == 1);
-    records.flat_map(text::readings).filter(Job::has_run).map(|job| (job.id, job)).collect()
+    records
+        .flat_map(text::readings)
+        .filter(Job::has_run)
+        .map(|job| (job.id, job))
+        .collect()
 }
 
 /// The listing's job with the details of the readings that agree with it. If those differ among
@@ -155,7 +194,8 @@ pub fn checked(listed: &Job, readings: impl IntoIterator<Item = Job>) -> Option<
     let hosts = hostlist::expand(&listed.node_list).ok()?;
     let on_listed_hosts = |job: &Job| {
         let held: HashSet<&String> = job.allocations.iter().map(|node| &node.host).collect();
-        hosts.iter().all(|host| held.contains(host)) && (listed.completing || held.len() == hosts.len())
+        hosts.iter().all(|host| held.contains(host))
+            && (listed.completing || held.len() == hosts.len())
     };
     let mut agreeing = readings
         .into_iter()
@@ -167,10 +207,32 @@ pub fn checked(listed: &Job, readings: impl IntoIterator<Item = Job>) -> Option<
         job = other;
         if is_in_doubt {
             (job.allocations, job.shows_gres, job.cpus) = (Vec::new(), false, listed.cpus);
-            job.fields.retain(|(name, _)| ![Field::Tres, Field::HeldGres].contains(name));
+            job.fields
+                .retain(|(name, _)| ![Field::Tres, Field::HeldGres].contains(name));
         }
     }
-    let Job { array_id, state, completing, restarts, end, time_limit, user, partition, node_list, .. } =
-        listed.clone();
-    Some(Job { array_id, state, completing, restarts, end, time_limit, user, partition, node_list, ..job })
+    let Job {
+        array_id,
+        state,
+        completing,
+        restarts,
+        end,
+        time_limit,
+        user,
+        partition,
+        node_list,
+        ..
+    } = listed.clone();
+    Some(Job {
+        array_id,
+        state,
+        completing,
+        restarts,
+        end,
+        time_limit,
+        user,
+        partition,
+        node_list,
+        ..job
+    })
 }

@@ -11,7 +11,10 @@ pub struct Printer;
 impl Transport for Printer {
     fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply> {
         let Some(body) = body else {
-            return Ok(Reply { status: 200, body: r#"{"jobs": []}"#.into() });
+            return Ok(Reply {
+                status: 200,
+                body: r#"{"jobs": []}"#.into(),
+            });
         };
         let route = path.trim_start_matches("jobs/").trim_end_matches('/');
         writeln!(
@@ -19,6 +22,9 @@ impl Transport for Printer {
             "{{\"route\":\"{route}\",\"body\":{}}}",
             crate::text::printable_json(str::from_utf8(body)?)
         )?;
-        Ok(Reply { status: 201, body: String::new() })
+        Ok(Reply {
+            status: 201,
+            body: String::new(),
+        })
     }
 }

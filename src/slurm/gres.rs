@@ -56,14 +56,24 @@ fn note(input: &str) -> IResult<&str, Note<'_>> {
 }
 
 fn entry(input: &str) -> IResult<&str, (&str, Option<Note<'_>>)> {
-    (recognize(many1_count(alt((tag("(null)"), is_not("(),"))))), opt(note)).parse(input)
+    (
+        recognize(many1_count(alt((tag("(null)"), is_not("(),"))))),
+        opt(note),
+    )
+        .parse(input)
 }
 
 /// The name, and the count if the entry ends in one.
 fn name_and_count(head: &str) -> (&str, Option<u64>) {
-    let head = ["gres/", "gres:"].iter().find_map(|prefix| head.strip_prefix(prefix)).unwrap_or(head);
+    let head = ["gres/", "gres:"]
+        .iter()
+        .find_map(|prefix| head.strip_prefix(prefix))
+        .unwrap_or(head);
     let mut parts = head.split([':', '=']);
-    (parts.next().unwrap_or(head), parts.next_back().and_then(|count| count.parse().ok()))
+    (
+        parts.next().unwrap_or(head),
+        parts.next_back().and_then(|count| count.parse().ok()),
+    )
 }
 
 /// Reads an allocation, a request, or a node's inventory.
@@ -90,9 +100,14 @@ fn read(text: &str, with_shares: bool) -> Result<Gpus> {
         // Before 20.02 a type of digits stands where the count is now, so indices outrank counts.
         let (indices, count) = match note {
             Some(Note::Indices(list)) => (IndexSet::parse(list)?, 0),
-            Some(Note::Shares(held)) => {
-                ((0..=MAX_INDEX).zip(held).filter(|(_, held)| *held > 0).map(|(index, _)| index).collect(), 0)
-            }
+            Some(Note::Shares(held)) => (
+                (0..=MAX_INDEX)
+                    .zip(held)
+                    .filter(|(_, held)| *held > 0)
+                    .map(|(index, _)| index)
+                    .collect(),
+                0,
+            ),
             Some(Note::Count(count)) => (IndexSet::default(), count),
             Some(Note::Other) | None => (IndexSet::default(), count.unwrap_or(1)),
         };
@@ -101,12 +116,16 @@ fn read(text: &str, with_shares: bool) -> Result<Gpus> {
         gpus.unnamed = gpus.unnamed.saturating_add(count);
         ranges.push(indices);
     }
-    Ok(Gpus { indices: IndexSet::union(ranges), ..gpus })
+    Ok(Gpus {
+        indices: IndexSet::union(ranges),
+        ..gpus
+    })
 }
 
 /// One count from a list such as `cpu=2,mem=200M,gres/gpu=1`.
 pub fn tres_count(list: &str, name: &str) -> Option<u32> {
-    list.split(',').find_map(|item| item.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+    list.split(',')
+        .find_map(|item| item.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
 }
 
 #[cfg(test)]
@@ -122,8 +141,18 @@ mod tests {
             ("(null)", &[], 0, false),
             ("gpu(IDX:1,4-5)", &[1, 4, 5], 0, false),
             ("gpu:3090(IDX:6)", &[6], 0, false),
-            ("gpu:l40s:2(IDX:2,0),nic:1(IDX:1),gpu:1(IDX:7)", &[0, 2, 7], 0, false),
-            ("gpu:2g.10gb+me:0(IDX:),gpu:h100_3g.40gb:1(IDX:11)", &[11], 0, false),
+            (
+                "gpu:l40s:2(IDX:2,0),nic:1(IDX:1),gpu:1(IDX:7)",
+                &[0, 2, 7],
+                0,
+                false,
+            ),
+            (
+                "gpu:2g.10gb+me:0(IDX:),gpu:h100_3g.40gb:1(IDX:11)",
+                &[11],
+                0,
+                false,
+            ),
             ("gpu:(null):1(IDX:3)", &[3], 0, false),
             ("tmp(CNT:10G),gpu:t4(CNT:2)", &[], 2, false),
             ("gpu:t4:3(IDX:N/A)", &[], 3, false),
@@ -138,7 +167,11 @@ mod tests {
         ] {
             assert_eq!(
                 parse(text).unwrap(),
-                Gpus { indices: indices.iter().copied().collect(), unnamed, shared },
+                Gpus {
+                    indices: indices.iter().copied().collect(),
+                    unnamed,
+                    shared
+                },
                 "{text}"
             );
         }
@@ -147,7 +180,12 @@ mod tests {
 
     #[test]
     fn refuses_the_broken_and_the_huge() {
-        for text in ["gpu(IDX:0", "gpu(IDX:0-99999999999)", "gpu(IDX:70000)", "gpu:1(IDX:0),"] {
+        for text in [
+            "gpu(IDX:0",
+            "gpu(IDX:0-99999999999)",
+            "gpu(IDX:70000)",
+            "gpu:1(IDX:0),",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

@@ -24,8 +24,10 @@ pub enum State {
 impl State {
     pub fn from_word(word: &str) -> Self {
         match word {
-            "PENDING" | "CONFIGURING" | "POWER_UP_NODE" | "REQUEUED" | "REQUEUE_HOLD" | "REQUEUE_FED"
-            | "SPECIAL_EXIT" | "RESV_DEL_HOLD" | "REVOKED" | "EXPEDITING" => Self::Waiting,
+            "PENDING" | "CONFIGURING" | "POWER_UP_NODE" | "REQUEUED" | "REQUEUE_HOLD"
+            | "REQUEUE_FED" | "SPECIAL_EXIT" | "RESV_DEL_HOLD" | "REVOKED" | "EXPEDITING" => {
+                Self::Waiting
+            }
             "RUNNING" | "SUSPENDED" | "STOPPED" | "SIGNALING" | "RESIZING" => Self::Running,
             "COMPLETING" | "STAGE_OUT" => Self::Completing,
             "COMPLETED" => Self::Ended(Outcome::Completed),
@@ -87,7 +89,11 @@ pub struct Job {
 
 /// Slurm has several spellings for a uid without a name.
 pub fn user_name(name: &str, uid: u32) -> String {
-    if name.is_empty() || (name == "nobody" && uid != 65_534) { uid.to_string() } else { name.to_owned() }
+    if name.is_empty() || (name == "nobody" && uid != 65_534) {
+        uid.to_string()
+    } else {
+        name.to_owned()
+    }
 }
 
 /// `[days-]hours:minutes:seconds` or `minutes:seconds`, as seconds. 0 for a word such as UNLIMITED.
@@ -102,7 +108,11 @@ pub fn duration(text: &str) -> i64 {
 
 impl Job {
     pub fn key(&self) -> RunKey {
-        RunKey { job: self.id.to_string(), start: self.start, attempt: 0 }
+        RunKey {
+            job: self.id.to_string(),
+            start: self.start,
+            attempt: 0,
+        }
     }
 
     pub fn set_field(&mut self, name: Field, value: &str) {
@@ -112,7 +122,10 @@ impl Job {
     }
 
     pub fn field(&self, name: Field) -> Option<&str> {
-        self.fields.iter().find(|(other, _)| *other == name).map(|(_, value)| value.as_str())
+        self.fields
+            .iter()
+            .find(|(other, _)| *other == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// Whether the start time and the nodes are those of a real run.
@@ -122,13 +135,15 @@ impl Job {
         let length = self.end - self.start;
         let could_be_requeued =
             self.completing && self.restarts > 0 && (length <= 0 || length == self.time_limit);
-        let on_nodes =
-            self.start > 0 && (!self.node_list.is_empty() || self.completing && !self.allocations.is_empty());
+        let on_nodes = self.start > 0
+            && (!self.node_list.is_empty() || self.completing && !self.allocations.is_empty());
         on_nodes && !matches!(self.state, State::Waiting | State::Unknown) && !could_be_requeued
     }
 
     pub fn ending(&self) -> Option<Ending> {
-        let State::Ended(outcome) = self.state else { return None };
+        let State::Ended(outcome) = self.state else {
+            return None;
+        };
         Some(Ending::known(self.end.max(self.start), outcome))
     }
 }

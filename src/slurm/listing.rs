@@ -43,25 +43,40 @@ pub struct Lister {
 
 impl Lister {
     pub fn list(&mut self, tools: &Tools) -> Result<Vec<Job>> {
-        self.list_from(|whole| if whole { all_jobs(tools) } else { started_jobs(tools) })
+        self.list_from(|whole| {
+            if whole {
+                all_jobs(tools)
+            } else {
+                started_jobs(tools)
+            }
+        })
     }
 
     fn list_from(&mut self, mut ask: impl FnMut(bool) -> Result<Vec<Job>>) -> Result<Vec<Job>> {
-        let is_recent = self.whole_at.is_some_and(|time| time.elapsed() < WHOLE_QUEUE_LIFE);
+        let is_recent = self
+            .whole_at
+            .is_some_and(|time| time.elapsed() < WHOLE_QUEUE_LIFE);
         let started = is_recent.then(|| ask(false)).transpose()?;
         let ids: HashSet<u32> = started.iter().flatten().map(|job| job.id).collect();
         // Only the whole queue tells whether a job that has dropped out was requeued.
         let jobs = match started.filter(|_| self.unfinished.is_subset(&ids)) {
             Some(started) => started
                 .into_iter()
-                .chain(self.dependent.iter().filter(|job| !ids.contains(&job.id)).cloned())
+                .chain(
+                    self.dependent
+                        .iter()
+                        .filter(|job| !ids.contains(&job.id))
+                        .cloned(),
+                )
                 .collect(),
             None => {
                 let all = ask(true)?;
                 let pending = || all.iter().filter(|job| job.state == State::Waiting);
                 self.whole_at = (pending().count() > LONG_QUEUE).then(Instant::now);
-                self.dependent =
-                    pending().filter(|job| job.field(Field::Dependency).is_some()).cloned().collect();
+                self.dependent = pending()
+                    .filter(|job| job.field(Field::Dependency).is_some())
+                    .cloned()
+                    .collect();
                 all
             }
         };
@@ -75,17 +90,31 @@ impl Lister {
 }
 
 fn ask(tools: &Tools, states: &str) -> Result<Vec<Job>> {
-    parse(&tools.run("squeue", &["--all", "--local", &format!("--states={states}"), "--Format", FORMAT])?)
+    parse(&tools.run(
+        "squeue",
+        &[
+            "--all",
+            "--local",
+            &format!("--states={states}"),
+            "--Format",
+            FORMAT,
+        ],
+    )?)
 }
 
 fn row(line: &str) -> Option<Job> {
     let mut fields = line.split('|').map(str::trim);
     let mut next = || fields.next();
-    let mut job = Job { id: next()?.parse().ok()?, state: State::from_word(next()?), ..Job::default() };
+    let mut job = Job {
+        id: next()?.parse().ok()?,
+        state: State::from_word(next()?),
+        ..Job::default()
+    };
     job.completing = job.state == State::Completing;
     job.set_field(Field::Dependency, next()?);
     job.restarts = next()?.parse().ok()?;
-    [job.submit, job.start, job.end] = [next()?, next()?, next()?].map(|time| time.parse().unwrap_or(0));
+    [job.submit, job.start, job.end] =
+        [next()?, next()?, next()?].map(|time| time.parse().unwrap_or(0));
     if job.state != State::Waiting {
         job.time_limit = job::duration(next()?);
         job.cpus = next()?.parse().unwrap_or(0);
@@ -102,10 +131,15 @@ fn row(line: &str) -> Option<Job> {
 fn parse(output: &str) -> Result<Vec<Job>> {
     let mut lines = output.lines();
     // The heading tells an empty queue from a command that printed nothing.
-    ensure!(lines.next().is_some_and(|line| line.starts_with("JOBID|")), "squeue printed no heading");
+    ensure!(
+        lines.next().is_some_and(|line| line.starts_with("JOBID|")),
+        "squeue printed no heading"
+    );
     ensure!(output.ends_with('\n'), "the output of squeue is cut short");
     lines
-        .map(|line| row(line).with_context(|| format!("cannot read this line of squeue: {}", excerpt(line))))
+        .map(|line| {
+            row(line).with_context(|| format!("cannot read this line of squeue: {}", excerpt(line)))
+        })
         .collect()
 }
 
@@ -140,23 +174,44 @@ mod tests {
     #[test]
     fn lists_a_long_queue_whole_only_when_a_job_drops_out() {
         let (mut lister, mut asked) = (Lister::default(), Vec::new());
-        let mut queue = Vec::from_iter((1..=1000).map(|id| Job { id, ..Job::default() }));
+        let mut queue = Vec::from_iter((1..=1000).map(|id| Job {
+            id,
+            ..Job::default()
+        }));
         queue[9].set_field(Field::Dependency, "afterok:1");
-        let lengths = [State::Running, State::Running, State::Waiting, State::Waiting].map(|state| {
+        let lengths = [
+            State::Running,
+            State::Running,
+            State::Waiting,
+            State::Waiting,
+        ]
+        .map(|state| {
             queue[0].state = state;
             let ask = |whole| {
                 asked.push(whole);
-                Ok(queue.iter().filter(|job| whole || job.state != State::Waiting).cloned().collect())
+                Ok(queue
+                    .iter()
+                    .filter(|job| whole || job.state != State::Waiting)
+                    .cloned()
+                    .collect())
             };
             lister.list_from(ask).unwrap().len()
         });
-        assert_eq!((lengths, asked), ([1000, 2, 1000, 1], vec![true, false, false, true, false]));
+        assert_eq!(
+            (lengths, asked),
+            ([1000, 2, 1000, 1], vec![true, false, false, true, false])
+        );
     }
 
     #[test]
     fn takes_no_failure_for_an_empty_queue() {
         assert_eq!(parse("JOBID|STATE|\n").unwrap(), []);
-        for output in ["", "slurm_load_jobs error\n", "JOBID|\n9|RUNN", "JOBID|\n9|RUNNING|\n"] {
+        for output in [
+            "",
+            "slurm_load_jobs error\n",
+            "JOBID|\n9|RUNN",
+            "JOBID|\n9|RUNNING|\n",
+        ] {
             assert!(parse(output).is_err(), "{output}");
         }
     }

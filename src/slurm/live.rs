@@ -59,17 +59,32 @@ impl Live {
     }
 
     fn refresh(&mut self) -> Result<()> {
-        if self.knowledge.as_ref().is_some_and(|known| known.since.elapsed() < KNOWLEDGE_LIFE) {
+        if self
+            .knowledge
+            .as_ref()
+            .is_some_and(|known| known.since.elapsed() < KNOWLEDGE_LIFE)
+        {
             return Ok(());
         }
         let controller = Controller::ask(&self.tools)?;
         // In 22.05 the test for JSON prints the whole queue, so a form that works is kept.
-        let form = match (self.details, self.knowledge.as_ref().map(|known| known.fetcher.form)) {
+        let form = match (
+            self.details,
+            self.knowledge.as_ref().map(|known| known.fetcher.form),
+        ) {
             (Details::Text, _) => Form::Text,
-            (_, Some(form @ Form::Json(22, _))) if controller::client_release(&self.tools)?.0 == 22 => form,
+            (_, Some(form @ Form::Json(22, _)))
+                if controller::client_release(&self.tools)?.0 == 22 =>
+            {
+                form
+            }
             (Details::Auto, _) => Form::detect(&self.tools)?,
         };
-        if self.knowledge.as_ref().is_none_or(|known| known.fetcher.form != form) {
+        if self
+            .knowledge
+            .as_ref()
+            .is_none_or(|known| known.fetcher.form != form)
+        {
             log::info!(
                 "polling cluster {}, with details as {}",
                 controller.cluster,
@@ -92,8 +107,13 @@ impl Live {
         let fetch = || {
             let began = Instant::now();
             // It exits 0 and prints nothing if we may not read the script.
-            let script =
-                self.tools.run("scontrol", &["write", "batch_script", &job.id.to_string(), "-"]).ok();
+            let script = self
+                .tools
+                .run(
+                    "scontrol",
+                    &["write", "batch_script", &job.id.to_string(), "-"],
+                )
+                .ok();
             self.time_for_scripts = self.time_for_scripts.saturating_sub(began.elapsed());
             if self.time_for_scripts.is_zero() {
                 log::warn!("there are too many new jobs in this poll to fetch all their scripts");
@@ -102,7 +122,10 @@ impl Live {
                 .filter(|script| !script.is_empty())
                 .map(|script| cut(&script, self.script_limit).to_owned())
         };
-        job.script = of_arrays.entry(job.array_id.unwrap_or(job.id)).or_insert_with(fetch).clone();
+        job.script = of_arrays
+            .entry(job.array_id.unwrap_or(job.id))
+            .or_insert_with(fetch)
+            .clone();
     }
 }
 
@@ -114,15 +137,26 @@ impl Knowledge {
             && job.allocations.iter().all(|node| node.gpus.count() == 0);
         for node in &mut job.allocations {
             if !self.nodes.contains_key(&node.host) {
-                let nodes = nodes::ask(tools)
-                    .inspect_err(|cause| log::warn!("cannot read the nodes' processors: {cause:#}"));
-                self.nodes.extend(nodes.into_iter().flatten().map(|node| (node.host.clone(), node)));
+                let nodes = nodes::ask(tools).inspect_err(|cause| {
+                    log::warn!("cannot read the nodes' processors: {cause:#}")
+                });
+                self.nodes.extend(
+                    nodes
+                        .into_iter()
+                        .flatten()
+                        .map(|node| (node.host.clone(), node)),
+                );
             }
             let machine = self.nodes.entry(node.host.clone()).or_default();
             node.shape = machine.shape.or(node.shape);
-            node.gpus.unnamed += if holds_all_gpus { machine.gpus.total as u32 } else { 0 };
+            node.gpus.unnamed += if holds_all_gpus {
+                machine.gpus.total as u32
+            } else {
+                0
+            };
             // scontrol prints wrong ids, and exits 0, when PrivateData hides the nodes from it.
-            node.cores.take_if(|cores| matches!(cores, Cores::Threads(_)) && node.shape.is_none());
+            node.cores
+                .take_if(|cores| matches!(cores, Cores::Threads(_)) && node.shape.is_none());
         }
     }
 }
@@ -132,42 +166,77 @@ impl Source for Live {
         self.refresh()?;
         let now = os::now();
         let jobs = self.lister.list(&self.tools)?;
-        self.knowledge.iter_mut().for_each(|known| known.fetcher.forget());
+        self.knowledge
+            .iter_mut()
+            .for_each(|known| known.fetcher.forget());
         self.time_for_scripts = TIME_FOR_SCRIPTS;
         Ok((jobs, now))
     }
 
     fn details(&mut self, jobs: &[&Job]) -> Fetched {
-        let Some(known) = &mut self.knowledge else { return Fetched::new() };
+        let Some(known) = &mut self.knowledge else {
+            return Fetched::new();
+        };
         let mut fetched = known.fetcher.fetch(&self.tools, jobs);
-        fetched.values_mut().flatten().flatten().for_each(|job| known.add_node_facts(&self.tools, job));
+        fetched
+            .values_mut()
+            .flatten()
+            .flatten()
+            .for_each(|job| known.add_node_facts(&self.tools, job));
         let mut of_arrays = HashMap::new();
-        fetched.values_mut().flatten().flatten().for_each(|job| self.add_script(job, &mut of_arrays));
+        fetched
+            .values_mut()
+            .flatten()
+            .flatten()
+            .for_each(|job| self.add_script(job, &mut of_arrays));
         fetched
     }
 
     fn outcomes(&mut self, jobs: &[&Job]) -> Vec<Job> {
-        let Some(known) = self.knowledge.as_mut().filter(|known| known.fetcher.form.shows_outcomes()) else {
+        let Some(known) = self
+            .knowledge
+            .as_mut()
+            .filter(|known| known.fetcher.form.shows_outcomes())
+        else {
             return Vec::new();
         };
         let mut fetched = known.fetcher.fetch(&self.tools, jobs);
         jobs.iter()
-            .filter_map(|listed| fetched.remove(&listed.id)?.ok()?.filter(|job| job.start == listed.start))
+            .filter_map(|listed| {
+                fetched
+                    .remove(&listed.id)?
+                    .ok()?
+                    .filter(|job| job.start == listed.start)
+            })
             .collect()
     }
 
     fn confirm_gone(&mut self, runs: &[RunKey]) -> Result<()> {
         Controller::ask(&self.tools)?;
-        let listed: HashSet<RunKey> =
-            listing::all_jobs(&self.tools)?.iter().filter(|job| job.has_run()).map(Job::key).collect();
-        ensure!(!runs.iter().any(|run| listed.contains(run)), "two listings of the queue disagree");
+        let listed: HashSet<RunKey> = listing::all_jobs(&self.tools)?
+            .iter()
+            .filter(|job| job.has_run())
+            .map(Job::key)
+            .collect();
+        ensure!(
+            !runs.iter().any(|run| listed.contains(run)),
+            "two listings of the queue disagree"
+        );
         Ok(())
     }
 
     fn endings(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Ending>>> {
-        self.knowledge.as_ref().filter(|known| known.controller.has_accounting)?;
-        let past =
-            accounting::runs_of(&self.tools, &runs.iter().filter_map(|run| run.job.parse().ok()).collect());
-        Some(past.map(|past| past.iter().filter_map(|job| Some((job.key(), job.ending()?))).collect()))
+        self.knowledge
+            .as_ref()
+            .filter(|known| known.controller.has_accounting)?;
+        let past = accounting::runs_of(
+            &self.tools,
+            &runs.iter().filter_map(|run| run.job.parse().ok()).collect(),
+        );
+        Some(past.map(|past| {
+            past.iter()
+                .filter_map(|job| Some((job.key(), job.ending()?)))
+                .collect()
+        }))
     }
 }

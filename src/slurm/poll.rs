@@ -48,14 +48,25 @@ pub struct Poller {
 
 impl Poller {
     pub fn new(rules: Rules, ledger: &Ledger) -> Result<Self> {
-        let tracker =
-            Tracker::new(rules, &ledger.running()?, ledger.last_success(Topic::Intake)?.unwrap_or(0));
-        Ok(Self { tracker, failed_fetches: HashMap::new(), unrecorded: Vec::new(), waiting: None })
+        let tracker = Tracker::new(
+            rules,
+            &ledger.running()?,
+            ledger.last_success(Topic::Intake)?.unwrap_or(0),
+        );
+        Ok(Self {
+            tracker,
+            failed_fetches: HashMap::new(),
+            unrecorded: Vec::new(),
+            waiting: None,
+        })
     }
 
     /// For a process that polls only once, and so cannot wait for accounting to catch up.
     pub fn impatient(self) -> Self {
-        Self { waiting: Some((ACCOUNTING_LAG, 0)), ..self }
+        Self {
+            waiting: Some((ACCOUNTING_LAG, 0)),
+            ..self
+        }
     }
 
     /// Returns the time of the listing. A failure concludes nothing about any job.
@@ -65,7 +76,11 @@ impl Poller {
         mut record: impl FnMut(&[Fact]) -> Result<()>,
     ) -> Result<i64> {
         let mut flush = |facts: &mut Vec<Fact>| {
-            if facts.is_empty() { Ok(()) } else { record(facts).map(|()| facts.clear()) }
+            if facts.is_empty() {
+                Ok(())
+            } else {
+                record(facts).map(|()| facts.clear())
+            }
         };
         if self.unrecorded.len() > MAX_UNRECORDED {
             flush(&mut self.unrecorded)?;
@@ -79,8 +94,13 @@ impl Poller {
             let _ = flush(&mut self.unrecorded);
             postponed += self.learn(source, jobs, now);
         }
-        for job in changes.completing.chunks(PORTION).flat_map(|jobs| source.outcomes(jobs)) {
-            self.unrecorded.extend(job.ending().map(|end| self.tracker.end(job.key(), end)));
+        for job in changes
+            .completing
+            .chunks(PORTION)
+            .flat_map(|jobs| source.outcomes(jobs))
+        {
+            self.unrecorded
+                .extend(job.ending().map(|end| self.tracker.end(job.key(), end)));
         }
         let settled = self.settle(source, changes.lost, now);
         flush(&mut self.unrecorded)?;
@@ -100,10 +120,17 @@ impl Poller {
             let details = match details.remove(&listed.id) {
                 Some(Ok(details)) => details,
                 Some(Err(cause))
-                    if *self.failed_fetches.entry(listed.id).and_modify(|tries| *tries += 1).or_insert(1)
+                    if *self
+                        .failed_fetches
+                        .entry(listed.id)
+                        .and_modify(|tries| *tries += 1)
+                        .or_insert(1)
                         >= FETCH_TRIES =>
                 {
-                    log::warn!("job {} is recorded without its details: {cause:#}", listed.id);
+                    log::warn!(
+                        "job {} is recorded without its details: {cause:#}",
+                        listed.id
+                    );
                     None
                 }
                 _ => {
@@ -119,7 +146,12 @@ impl Poller {
         postponed
     }
 
-    fn settle(&mut self, source: &mut impl Source, lost: Vec<(RunKey, Ending)>, now: i64) -> Result<()> {
+    fn settle(
+        &mut self,
+        source: &mut impl Source,
+        lost: Vec<(RunKey, Ending)>,
+        now: i64,
+    ) -> Result<()> {
         if lost.is_empty() {
             self.waiting = None;
             return Ok(());
@@ -142,10 +174,18 @@ impl Poller {
                 None => vanished.push((key, guess)),
             }
         }
-        self.unrecorded.extend(requeued.into_iter().map(|(key, guess)| self.tracker.end(key, guess)));
+        self.unrecorded.extend(
+            requeued
+                .into_iter()
+                .map(|(key, guess)| self.tracker.end(key, guess)),
+        );
         if !vanished.is_empty() {
             source.confirm_gone(&Vec::from_iter(vanished.iter().map(|(key, _)| key.clone())))?;
-            self.unrecorded.extend(vanished.into_iter().map(|(key, guess)| self.tracker.end(key, guess)));
+            self.unrecorded.extend(
+                vanished
+                    .into_iter()
+                    .map(|(key, guess)| self.tracker.end(key, guess)),
+            );
         }
         Ok(())
     }

@@ -75,11 +75,24 @@ impl Arguments {
         let settings = &mut config.settings;
         settings.gpu_map = self.gpu_map.clone().or(settings.gpu_map.take());
         settings.topology = self.topology.clone().or(settings.topology.take());
-        settings.state_dir = self.state_dir.clone().unwrap_or_else(|| settings.state_dir.clone());
+        settings.state_dir = self
+            .state_dir
+            .clone()
+            .unwrap_or_else(|| settings.state_dir.clone());
         Ok(Config {
-            url: self.url.as_deref().map(cockpit::base_url).transpose().context("--url")?.or(config.url),
+            url: self
+                .url
+                .as_deref()
+                .map(cockpit::base_url)
+                .transpose()
+                .context("--url")?
+                .or(config.url),
             token: self.token_file.clone().map(Token::File).or(config.token),
-            cluster: self.cluster.as_ref().map(|name| name.trim().to_owned()).or(config.cluster),
+            cluster: self
+                .cluster
+                .as_ref()
+                .map(|name| name.trim().to_owned())
+                .or(config.cluster),
             interval: self.interval.unwrap_or(config.interval),
             ..config
         })
@@ -101,16 +114,21 @@ impl Arguments {
 pub fn main(arguments: Arguments) -> Result<()> {
     logging::to_standard_error();
     let config = arguments.configuration().or_exit(Exit::Config)?;
-    let Some(path) = &arguments.input else { return work(&arguments, &mut Live::new(&config), config) };
+    let Some(path) = &arguments.input else {
+        return work(&arguments, &mut Live::new(&config), config);
+    };
     let mut saved = Saved::read(path)?;
-    saved.problems.iter().for_each(|problem| log::error!("{problem}"));
+    saved
+        .problems
+        .iter()
+        .for_each(|problem| log::error!("{problem}"));
     work(&arguments, &mut saved, config)?;
     match saved.problems.len() {
         0 => Ok(()),
-        count => {
-            Err(Exit::BadData
-                .saying(format!("{count} of the records in {} could not be read", path.display())))
-        }
+        count => Err(Exit::BadData.saying(format!(
+            "{count} of the records in {} could not be read",
+            path.display()
+        ))),
     }
 }
 
@@ -125,7 +143,9 @@ fn work(arguments: &Arguments, source: &mut impl Source, config: Config) -> Resu
         return rehearse(source, config, cluster, once);
     }
     state::become_its_user(&config.settings.state_dir)?;
-    let config = config.with_server(|settings| arguments.cluster_name(settings)).or_exit(Exit::Config)?;
+    let config = config
+        .with_server(|settings| arguments.cluster_name(settings))
+        .or_exit(Exit::Config)?;
     check_files(&config.settings).or_exit(Exit::Config)?;
     let service = Service::open(config.settings.clone())?;
     let poller = Poller::new(config.rules.clone(), &service.ledger)?;
@@ -142,20 +162,32 @@ fn work(arguments: &Arguments, source: &mut impl Source, config: Config) -> Resu
 fn check_files(settings: &Settings) -> Result<()> {
     if let Some(server) = &settings.server {
         server.token.read()?;
-        server.ca_file.as_deref().map(cockpit::read_certificates).transpose()?;
+        server
+            .ca_file
+            .as_deref()
+            .map(cockpit::read_certificates)
+            .transpose()?;
     }
     let has_last_good_map = settings.state_dir.join(state::LAST_GPU_MAP).exists();
-    Hardware::new(settings)?
-        .map_health()
-        .or_else(|problem| if has_last_good_map { Ok(()) } else { Err(problem) })
+    Hardware::new(settings)?.map_health().or_else(|problem| {
+        if has_last_good_map {
+            Ok(())
+        } else {
+            Err(problem)
+        }
+    })
 }
 
 fn rehearse(source: &mut impl Source, config: Config, cluster: String, once: bool) -> Result<()> {
     let hardware = Hardware::new(&config.settings)
         .and_then(|hardware| hardware.map_health().map(|()| hardware))
         .or_exit(Exit::Config)?;
-    let mut courier = Courier::new(Api::new(Printer, cluster), hardware, config.settings.tag_runs)
-        .without_the_servers_topology();
+    let mut courier = Courier::new(
+        Api::new(Printer, cluster),
+        hardware,
+        config.settings.tag_runs,
+    )
+    .without_the_servers_topology();
     let mut ledger = Ledger::in_memory()?;
     let mut poller = Poller::new(config.rules, &ledger)?;
     loop {
@@ -178,7 +210,12 @@ fn rehearse(source: &mut impl Source, config: Config, cluster: String, once: boo
     }
 }
 
-fn poll_once(mut service: Service, mut poller: Poller, source: &mut impl Source, prunes: bool) -> Result<()> {
+fn poll_once(
+    mut service: Service,
+    mut poller: Poller,
+    source: &mut impl Source,
+    prunes: bool,
+) -> Result<()> {
     let polled = poller.poll(source, |facts| service.record(facts).or_exit(Exit::Io));
     if let Ok(time) = polled {
         service.ledger.note(Topic::Intake, time, None)?;
@@ -193,7 +230,12 @@ fn poll_once(mut service: Service, mut poller: Poller, source: &mut impl Source,
     polled.map(drop).or_exit(Exit::Unavailable)
 }
 
-fn serve(mut service: Service, mut poller: Poller, source: &mut impl Source, config: &Config) -> Result<()> {
+fn serve(
+    mut service: Service,
+    mut poller: Poller,
+    source: &mut impl Source,
+    config: &Config,
+) -> Result<()> {
     let mut reporter = Reporter::new(Topic::Intake);
     service.start(|| Box::new(Cluster::new(config)))?;
     // `systemctl start` waits for this, and so fails if a setting is wrong.

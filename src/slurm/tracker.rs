@@ -51,9 +51,19 @@ impl Tracker {
     /// `running` are the runs that were open at the last good poll, at `last_seen`.
     pub fn new(rules: Rules, running: &[RunKey], last_seen: i64) -> Self {
         let known = |(id, start): (u32, i64)| {
-            ((id, start), Known::Running { last_seen: last_seen.max(start), asked_for_outcome: false })
+            (
+                (id, start),
+                Known::Running {
+                    last_seen: last_seen.max(start),
+                    asked_for_outcome: false,
+                },
+            )
         };
-        Self { rules, runs: running.iter().filter_map(slot).map(known).collect(), ..Self::default() }
+        Self {
+            rules,
+            runs: running.iter().filter_map(slot).map(known).collect(),
+            ..Self::default()
+        }
     }
 
     /// `listing` is the whole queue at `now`.
@@ -65,7 +75,11 @@ impl Tracker {
         self.runs.retain(|&(id, start), known| {
             let listed = by_id.get(&id).copied();
             let same_run = listed.filter(|job| job.start == start && job.state != State::Waiting);
-            let key = || RunKey { job: id.to_string(), start, attempt: 0 };
+            let key = || RunKey {
+                job: id.to_string(),
+                start,
+                attempt: 0,
+            };
             match (*known, same_run) {
                 (Known::Ended, _) => return same_run.is_some(),
                 (_, Some(job)) => *known = follow(*known, job, now, &mut changes),
@@ -80,15 +94,22 @@ impl Tracker {
             true
         });
         changes.new.extend(
-            listing.iter().filter(|job| job.has_run() && !self.runs.contains_key(&(job.id, job.start))),
+            listing
+                .iter()
+                .filter(|job| job.has_run() && !self.runs.contains_key(&(job.id, job.start))),
         );
         changes
     }
 
     fn remember_dependencies(&mut self, listing: &[Job], by_id: &HashMap<u32, &Job>) {
         self.dependencies.retain(|id, _| by_id.contains_key(id));
-        for (job, dependency) in listing.iter().filter_map(|job| Some((job, job.field(Field::Dependency)?))) {
-            self.dependencies.entry(job.id).or_insert_with(|| dependency.replace("(unfulfilled)", ""));
+        for (job, dependency) in listing
+            .iter()
+            .filter_map(|job| Some((job, job.field(Field::Dependency)?)))
+        {
+            self.dependencies
+                .entry(job.id)
+                .or_insert_with(|| dependency.replace("(unfulfilled)", ""));
         }
     }
 
@@ -97,41 +118,74 @@ impl Tracker {
         let mut job = details
             .filter(|job| job.start == listed.start && job.has_run())
             .unwrap_or_else(|| listed.clone());
-        if let Some(dependency) =
-            [Some(job.id), job.array_id].iter().flatten().find_map(|id| self.dependencies.get(id))
+        if let Some(dependency) = [Some(job.id), job.array_id]
+            .iter()
+            .flatten()
+            .find_map(|id| self.dependencies.get(id))
         {
             job.set_field(Field::Dependency, dependency);
         }
         let end = job.ending().or(listed.ending());
-        let running = Known::Running { last_seen: now.max(job.start), asked_for_outcome: job.completing };
-        self.runs.insert((job.id, job.start), if end.is_some() { Known::Ended } else { running });
-        Ok(Fact::ran(job.run(&self.rules)?, end, self.first_listing.is_none_or(|first| job.start <= first)))
+        let running = Known::Running {
+            last_seen: now.max(job.start),
+            asked_for_outcome: job.completing,
+        };
+        self.runs.insert(
+            (job.id, job.start),
+            if end.is_some() { Known::Ended } else { running },
+        );
+        Ok(Fact::ran(
+            job.run(&self.rules)?,
+            end,
+            self.first_listing.is_none_or(|first| job.start <= first),
+        ))
     }
 
     pub fn end(&mut self, key: RunKey, end: Ending) -> Fact {
-        self.runs.extend(slot(&key).map(|slot| (slot, Known::Ended)));
+        self.runs
+            .extend(slot(&key).map(|slot| (slot, Known::Ended)));
         Fact::Ended { key, end }
     }
 }
 
 fn follow<'a>(known: Known, job: &'a Job, now: i64, changes: &mut Changes<'a>) -> Known {
     if let Some(end) = job.ending() {
-        changes.facts.push(Fact::Ended { key: job.key(), end });
+        changes.facts.push(Fact::Ended {
+            key: job.key(),
+            end,
+        });
         return Known::Ended;
     }
-    if job.completing && !matches!(known, Known::Running { asked_for_outcome: true, .. }) {
+    if job.completing
+        && !matches!(
+            known,
+            Known::Running {
+                asked_for_outcome: true,
+                ..
+            }
+        )
+    {
         changes.completing.push(job);
     }
-    let last_seen = if job.completing && job.end >= job.start { now.min(job.end) } else { now };
-    Known::Running { last_seen: last_seen.max(job.start), asked_for_outcome: job.completing }
+    let last_seen = if job.completing && job.end >= job.start {
+        now.min(job.end)
+    } else {
+        now
+    };
+    Known::Running {
+        last_seen: last_seen.max(job.start),
+        asked_for_outcome: job.completing,
+    }
 }
 
 /// A requeue erases the run, its cause and its end. Only the new submit time hints at when it was.
 fn guess(listed: Option<&Job>, last_seen: i64, now: i64) -> Ending {
     match listed {
-        Some(job) => {
-            Ending { time: job.submit.min(now).max(last_seen), outcome: Outcome::Preempted, inferred: true }
-        }
+        Some(job) => Ending {
+            time: job.submit.min(now).max(last_seen),
+            outcome: Outcome::Preempted,
+            inferred: true,
+        },
         None => Ending::vanished(last_seen),
     }
 }

@@ -18,11 +18,21 @@ const MAP: &str = include_str!("../../examples/gpu-map.json");
 #[track_caller]
 fn names(check: &str, cause: &str, remedy: &str) {
     let (code, report, _) = try_sh("ccsync check --json");
-    let failures =
-        Vec::from_iter(json_list(&report).into_iter().filter(|finding| finding["result"] == "failed"));
-    let says = |finding: &Value, key: &str, phrase: &str| finding[key].as_str().unwrap().contains(phrase);
-    assert!(code == 1 && failures.iter().all(|finding| finding["check"] == check), "{report}");
-    assert!(says(&failures[0], "message", cause) && says(&failures[0], "remedy", remedy), "{report}");
+    let failures = Vec::from_iter(
+        json_list(&report)
+            .into_iter()
+            .filter(|finding| finding["result"] == "failed"),
+    );
+    let says =
+        |finding: &Value, key: &str, phrase: &str| finding[key].as_str().unwrap().contains(phrase);
+    assert!(
+        code == 1 && failures.iter().all(|finding| finding["check"] == check),
+        "{report}"
+    );
+    assert!(
+        says(&failures[0], "message", cause) && says(&failures[0], "remedy", remedy),
+        "{report}"
+    );
 }
 
 /// One test for each mistake, on a pool whose check passes until the mistake is made.
@@ -58,7 +68,8 @@ fn use_map(map: String) {
 }
 
 fn rename_node(receiver: &Receiver, name: &str) {
-    receiver.front().model().cluster = serde_json::from_str(&CLUSTER_JSON.replace("node01", name)).unwrap();
+    receiver.front().model().cluster =
+        serde_json::from_str(&CLUSTER_JSON.replace("node01", name)).unwrap();
 }
 
 mistakes! {
@@ -100,7 +111,10 @@ fn nothing_set_up_yet_on_a_machine_without_slurm() {
         sh("install -D -t /etc/ccsync /project/packaging/slurm-sync.toml; rm /usr/bin/squeue");
         pool::start("");
         let report = try_sh("ccsync check").1;
-        assert!(report.contains("CCSYNC_URL: not set") && !report.contains("slurm"), "{report}");
+        assert!(
+            report.contains("CCSYNC_URL: not set") && !report.contains("slurm"),
+            "{report}"
+        );
     });
 }
 
@@ -115,10 +129,16 @@ fn slurm_topology_and_service() {
         wait_for("the service", || try_sh("ccsync status").0 == 0);
         write(
             "/lab/cluster.json",
-            CLUSTER_JSON.replace("n[01-04],c01", "n[01-03],c01").replace("\"s01\"", "\"s01,n04\""),
+            CLUSTER_JSON
+                .replace("n[01-04],c01", "n[01-03],c01")
+                .replace("\"s01\"", "\"s01,n04\""),
         );
         cluster::configure(&receiver, "topology = '/lab/cluster.json'");
-        names("topology", "x 1 threads, but the scheduler has 2 x 4 x 2: n04", "slurm.conf");
+        names(
+            "topology",
+            "x 1 threads, but the scheduler has 2 x 4 x 2: n04",
+            "slurm.conf",
+        );
         cluster::configure(&receiver, "");
         cluster::kill(sync);
         names("service", "not running", "systemctl enable --now");
@@ -133,7 +153,10 @@ fn slurm_unit_that_may_do_less_than_root() {
         let receiver = Receiver::stand_in(V15, None);
         cluster::configure(&receiver, "");
         // No systemd runs in the rig. This is what it shows root of the packaged unit.
-        write("/usr/bin/systemctl", "#!/bin/sh\n[ $(id -u) = 0 ] && cat /lab/unit\n".into());
+        write(
+            "/usr/bin/systemctl",
+            "#!/bin/sh\n[ $(id -u) = 0 ] && cat /lab/unit\n".into(),
+        );
         let unit = |change: &str| {
             let usual = "LoadState=loaded\nResult=success\nUser=bob\nProtectSystem=strict\nStateDirectory=ccsync\nReadWritePaths=-/var/lib/node_exporter";
             write("/lab/unit", format!("{usual}\n{change}\n"));
@@ -142,7 +165,11 @@ fn slurm_unit_that_may_do_less_than_root() {
         sh("ccsync check; chmod 600 /lab/token");
         names("token", "Permission denied", "chown root:bob");
         sh("chmod 644 /lab/token; chmod 600 /etc/ccsync/slurm-sync.toml");
-        names("configuration", "slurm-sync.toml: Permission denied", "let bob read it");
+        names(
+            "configuration",
+            "slurm-sync.toml: Permission denied",
+            "let bob read it",
+        );
         sh("chmod 644 /etc/ccsync/slurm-sync.toml");
         unit("User=nemo");
         names("service", "cannot become nemo", "systemctl edit");
@@ -150,12 +177,24 @@ fn slurm_unit_that_may_do_less_than_root() {
         names("service", "has failed", "journalctl");
         cluster::configure(&receiver, "state_dir = '/srv/state'");
         unit("");
-        names("service", "may not write to /srv/state", "ReadWritePaths=/srv/state");
+        names(
+            "service",
+            "may not write to /srv/state",
+            "ReadWritePaths=/srv/state",
+        );
         unit("ReadWritePaths=/srv");
-        names("service", "bob cannot write to /srv/state", "install -d -o bob");
+        names(
+            "service",
+            "bob cannot write to /srv/state",
+            "install -d -o bob",
+        );
         sh("install -d -o bob -m 700 /srv/state; mkdir -m 700 /srv/state/lost+found; ccsync check");
         sh("chmod 600 /etc/ccsync/slurm-sync.toml");
-        names("configuration", "slurm-sync.toml: Permission denied", "let bob read it");
+        names(
+            "configuration",
+            "slurm-sync.toml: Permission denied",
+            "let bob read it",
+        );
     });
 }
 
@@ -167,10 +206,17 @@ fn slurm_warnings_and_a_user_who_is_not_the_services() {
         cluster::configure(&receiver, "");
         sh("sed -i 's/^interval.*/interval = 20/' /etc/ccsync/slurm-sync.toml");
         let report = sh("ccsync check");
-        for warning in ["forgets a job after 30 s", "every user may read /lab/token", "set up slurmdbd"] {
+        for warning in [
+            "forgets a job after 30 s",
+            "every user may read /lab/token",
+            "set up slurmdbd",
+        ] {
             assert!(report.contains(warning), "{report}");
         }
         let (code, report, _) = try_sh("runuser -u alice -- ccsync check");
-        assert!(code == 1 && report.ends_with("-> run this as root"), "{report}");
+        assert!(
+            code == 1 && report.ends_with("-> run this as root"),
+            "{report}"
+        );
     });
 }

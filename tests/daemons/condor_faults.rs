@@ -23,13 +23,18 @@ fn outage_crash_and_lost_answers_cost_nothing() {
         pool::wait_until_executing(survivor, 1);
         sh(&format!("condor_vacate_job {survivor}"));
         pool::wait_until_executing(survivor, 2);
-        let claim = sh("grep -m1 ' ClaimId ' /var/spool/condor/job_queue.log | sed 's/.*]//; s/\"//'");
+        let claim =
+            sh("grep -m1 ' ClaimId ' /var/spool/condor/job_queue.log | sed 's/.*]//; s/\"//'");
 
         pool::crash_schedd();
         pool::restart_schedd();
-        wait_for("the reconnection", || rig::read("/lab/log/ShadowLog").contains("Reconnect SUCCESS"));
+        wait_for("the reconnection", || {
+            rig::read("/lab/log/ShadowLog").contains("Reconnect SUCCESS")
+        });
         submit("arguments = 0");
-        wait_for("the last job", || sh("condor_history -af ClusterId").contains('3'));
+        wait_for("the last job", || {
+            sh("condor_history -af ClusterId").contains('3')
+        });
         sh(&format!("condor_rm {survivor}"));
         pool::wait_until_empty();
         assert_eq!(receiver.jobs().len(), 0);
@@ -47,7 +52,10 @@ fn outage_crash_and_lost_answers_cost_nothing() {
         assert!(claim.len() > 16, "{claim}");
         for secret in [rig::read("/lab/token"), claim, "hush-hush".into()] {
             assert_eq!(
-                try_sh(&format!("grep -rlF '{secret}' {STATE} /lab/log/CcsyncLog /lab/log/SchedLog")).1,
+                try_sh(&format!(
+                    "grep -rlF '{secret}' {STATE} /lab/log/CcsyncLog /lab/log/SchedLog"
+                ))
+                .1,
                 ""
             );
         }
@@ -58,7 +66,10 @@ fn outage_crash_and_lost_answers_cost_nothing() {
 fn a_job_that_the_server_lost_in_its_outage_is_sent_again_at_once() {
     rig::inside(|| {
         let receiver = Receiver::stand_in(V15, None);
-        pool::start(&format!("{}CCSYNC_NODE_STATE_INTERVAL = 0", pool::knobs(&receiver)));
+        pool::start(&format!(
+            "{}CCSYNC_NODE_STATE_INTERVAL = 0",
+            pool::knobs(&receiver)
+        ));
         submit("arguments = 600");
         wait_for("its start", || receiver.jobs().len() == 1);
         let listings = || {
@@ -69,15 +80,22 @@ fn a_job_that_the_server_lost_in_its_outage_is_sent_again_at_once() {
                 .filter(|(_, request)| request.path.contains("state=running"))
                 .count()
         };
-        wait_for("the reconciliations of the start-up", || listings() >= 2 && try_sh("ccsync status").0 == 0);
+        wait_for("the reconciliations of the start-up", || {
+            listings() >= 2 && try_sh("ccsync status").0 == 0
+        });
 
         receiver.set_fault(Fault::Down);
         receiver.front().model().jobs.clear();
         let before = receiver.front().requests.len();
         submit("arguments = 0");
-        wait_for("a long outage", || receiver.front().requests.len() > before + 6);
+        wait_for("a long outage", || {
+            receiver.front().requests.len() > before + 6
+        });
         let (code, output, _) = try_sh("ccsync reconcile --dry-run");
-        assert!(code == 69 && !output.contains("Nothing to repair"), "{code} {output}");
+        assert!(
+            code == 69 && !output.contains("Nothing to repair"),
+            "{code} {output}"
+        );
         receiver.set_fault(Fault::None);
         wait_for("both jobs", || receiver.jobs().len() == 2);
     });
@@ -94,28 +112,43 @@ fn the_schedd_never_waits_for_a_server_that_hangs() {
             pool::knobs(&receiver)
         ));
         submit("arguments = 0; queue 3");
-        wait_for("a request that hangs", || !receiver.front().requests.is_empty());
+        wait_for("a request that hangs", || {
+            !receiver.front().requests.is_empty()
+        });
         submit("arguments = 0; queue 3");
         pool::wait_until_empty();
-        wait_for("all runs in the ledger", || sh("ccsync jobs --state completed").lines().count() == 7);
+        wait_for("all runs in the ledger", || {
+            sh("ccsync jobs --state completed").lines().count() == 7
+        });
 
         let schedd = pool::schedd();
         assert_eq!(rig::status(schedd, "Threads"), "1");
         assert!(!sh("ps -eww -o args").contains(&inline));
-        let (condor, couriers) = (sh("id -u condor"), rig::processes("^/opt/ccsync/ccsync courier"));
+        let (condor, couriers) = (
+            sh("id -u condor"),
+            rig::processes("^/opt/ccsync/ccsync courier"),
+        );
         assert_eq!(couriers.len(), 2);
         for &courier in &couriers {
             assert_eq!(rig::status(courier, "Uid"), [&*condor; 4].join("\t"));
             assert_eq!(rig::status(courier, "CapPrm"), "0000000000000000");
         }
         assert_eq!(sh(&format!("ls /proc/{}/fd", couriers[0])), "0\n1\n2");
-        assert_eq!(sh(&format!("find {STATE} -perm /077 -o ! -user condor")), "");
+        assert_eq!(
+            sh(&format!("find {STATE} -perm /077 -o ! -user condor")),
+            ""
+        );
 
         receiver.set_fault(Fault::None);
         pool::assert_records(&receiver, &vec![json!({}); 6]);
         // Without its master, nothing but the courier itself can end the courier.
-        rig::processes("^condor_procd|condor_master").into_iter().chain([schedd]).for_each(rig::kill);
-        wait_for("the courier to end", || rig::processes("^/opt/ccsync/ccsync courier").is_empty());
+        rig::processes("^condor_procd|condor_master")
+            .into_iter()
+            .chain([schedd])
+            .for_each(rig::kill);
+        wait_for("the courier to end", || {
+            rig::processes("^/opt/ccsync/ccsync courier").is_empty()
+        });
     });
 }
 
@@ -144,7 +177,10 @@ fn a_wrong_knob_gets_one_line_and_stops_no_job() {
             submit("arguments = 0");
             pool::wait_until_empty();
             let lines = Vec::from_iter(
-                pool::schedd_log().into_iter().skip(before).filter(|line| line.contains("CCSYNC_")),
+                pool::schedd_log()
+                    .into_iter()
+                    .skip(before)
+                    .filter(|line| line.contains("CCSYNC_")),
             );
             assert!(
                 matches!(&lines[..], [line] if line.starts_with(knob) && line.contains(cause)),
@@ -167,7 +203,9 @@ fn a_new_token_and_a_new_gpu_map_need_no_restart() {
         pool::start(&format!("{knobs}CCSYNC_GPU_MAP = /lab/map.json"));
         submit("arguments = 0; request_gpus = 1");
         pool::wait_until_empty();
-        wait_for("the complaint", || rig::read("/lab/log/CcsyncLog").contains("does not accept the token"));
+        wait_for("the complaint", || {
+            rig::read("/lab/log/CcsyncLog").contains("does not accept the token")
+        });
         sh("cp /project/examples/gpu-map.json /lab/map.json");
         fs::write("/lab/token", format!("\u{feff}{}\r\n", token::good())).unwrap();
         receiver.ended_jobs(1);

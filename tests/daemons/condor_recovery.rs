@@ -29,11 +29,18 @@ fn a_courier_that_dies_comes_back_beside_an_idle_schedd() {
             wait_for("keeper and worker", || pair().len() == 2);
             let (old, killed_at) = (pair(), Instant::now());
             rig::kill(old[victim]);
-            wait_for("a new worker", || matches!(pair()[..], [_, worker] if worker != old[1]));
+            wait_for(
+                "a new worker",
+                || matches!(pair()[..], [_, worker] if worker != old[1]),
+            );
             println!("back after {:?}", killed_at.elapsed());
             pause(3.0);
         }
-        sh(&format!("kill -STOP {0} {1}; kill -KILL {0} {1}; kill -CONT {schedd}", pair()[0], pair()[1]));
+        sh(&format!(
+            "kill -STOP {0} {1}; kill -KILL {0} {1}; kill -CONT {schedd}",
+            pair()[0],
+            pair()[1]
+        ));
         submit("arguments = 2");
         pool::wait_until_empty();
         pool::assert_records(&receiver, &[json!({})]);
@@ -57,9 +64,16 @@ fn a_full_disk_is_reported_and_what_it_cost_is_recovered() {
         pool::wait_until_empty();
         let during = submit("arguments = 600");
         pool::wait_until_executing(during, 1);
-        assert!(pool::schedd_log().iter().any(|line| line.contains("No space left on device")));
+        assert!(
+            pool::schedd_log()
+                .iter()
+                .any(|line| line.contains("No space left on device"))
+        );
         let (code, report, _) = try_sh("ccsync status");
-        assert!(code == 1 && report.contains("is full or read-only"), "{report}");
+        assert!(
+            code == 1 && report.contains("is full or read-only"),
+            "{report}"
+        );
 
         // The records in the plugin's memory die with the schedd, and the log of the queue is compacted.
         pool::restart_schedd();
@@ -72,7 +86,12 @@ fn a_full_disk_is_reported_and_what_it_cost_is_recovered() {
         let failed = json!({"jobState": "failed", "numAcc": 1});
         pool::assert_records(
             &receiver,
-            &[json!({"jobState": "cancelled"}), failed.clone(), failed, json!({"jobState": "cancelled"})],
+            &[
+                json!({"jobState": "cancelled"}),
+                failed.clone(),
+                failed,
+                json!({"jobState": "cancelled"}),
+            ],
         );
     });
 }
@@ -81,11 +100,17 @@ fn a_full_disk_is_reported_and_what_it_cost_is_recovered() {
 fn a_read_only_disk_costs_nothing() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
-        sh(&format!("mkdir -p {STATE}; mount -t tmpfs -o ro,mode=700,uid=$(id -u condor) state {STATE}"));
+        sh(&format!(
+            "mkdir -p {STATE}; mount -t tmpfs -o ro,mode=700,uid=$(id -u condor) state {STATE}"
+        ));
         pool::start(&pool::knobs(&receiver));
         submit("arguments = 0");
         pool::wait_until_empty();
-        assert!(pool::schedd_log().iter().any(|line| line.contains("Read-only file system")));
+        assert!(
+            pool::schedd_log()
+                .iter()
+                .any(|line| line.contains("Read-only file system"))
+        );
         sh(&format!("mount -o remount,rw {STATE}"));
         submit("arguments = 2");
         pool::wait_until_empty();
@@ -117,10 +142,16 @@ fn takes_over_fills_in_the_past_and_survives_a_lost_ledger() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
         pool::start("");
-        let [ended, _retried, running] =
-            ["arguments = never", "arguments = never; max_retries = 1", "arguments = 600"].map(submit);
+        let [ended, _retried, running] = [
+            "arguments = never",
+            "arguments = never; max_retries = 1",
+            "arguments = 600",
+        ]
+        .map(submit);
         pool::wait_until_executing(running, 1);
-        wait_for("the others to end", || sh("condor_history -af ClusterId").lines().count() == 2);
+        wait_for("the others to end", || {
+            sh("condor_history -af ClusterId").lines().count() == 2
+        });
         for cluster in [ended, running] {
             let start = sh(&format!(
                 "condor_history {cluster} -af JobCurrentStartDate; condor_q {cluster} -af JobCurrentStartDate"
@@ -140,7 +171,9 @@ fn takes_over_fills_in_the_past_and_survives_a_lost_ledger() {
         assert_eq!(states(&receiver), json!(vec!["running"; 4]));
         pause(6.0);
         pool::restart_schedd();
-        wait_for("the takeover", || states(&receiver) == json!(["failed", "running", "failed", "running"]));
+        wait_for("the takeover", || {
+            states(&receiver) == json!(["failed", "running", "failed", "running"])
+        });
 
         let all = json!(["failed", "failed", "failed", "running", "failed", "running"]);
         for imported in [2, 0] {
@@ -156,21 +189,37 @@ fn takes_over_fills_in_the_past_and_survives_a_lost_ledger() {
         ));
         pool::crash_schedd();
         wait_for("a new ledger", || {
-            try_sh("ccsync jobs --json").1.matches("\"delivery\": \"delivered\"").count() == 3
+            try_sh("ccsync jobs --json")
+                .1
+                .matches("\"delivery\": \"delivered\"")
+                .count()
+                == 3
         });
         assert_eq!(
-            (states(&receiver), sh(&format!("ls {STATE}/ledger.damaged-*.sqlite | wc -l"))),
+            (
+                states(&receiver),
+                sh(&format!("ls {STATE}/ledger.damaged-*.sqlite | wc -l"))
+            ),
             (all, "1".into())
         );
 
         // A schedd with another spool knows nothing of the running job, which proves nothing.
         let schedd = pool::schedd();
-        sh(&format!("kill -STOP {schedd}; mkdir /lab/old; mv /var/spool/condor/job_queue.log* /lab/old"));
+        sh(&format!(
+            "kill -STOP {schedd}; mkdir /lab/old; mv /var/spool/condor/job_queue.log* /lab/old"
+        ));
         rig::kill(schedd);
-        wait_for("the complaint", || try_sh("ccsync status").1.contains("ccsync reconcile --force"));
+        wait_for("the complaint", || {
+            try_sh("ccsync status")
+                .1
+                .contains("ccsync reconcile --force")
+        });
         assert_eq!(states(&receiver)[3], "running");
         sh("ccsync reconcile --force");
-        assert_eq!(states(&receiver), json!(["failed", "failed", "failed", "failed", "failed", "running"]));
+        assert_eq!(
+            states(&receiver),
+            json!(["failed", "failed", "failed", "failed", "failed", "running"])
+        );
     });
 }
 
@@ -182,11 +231,15 @@ fn backfill_without_epochs_finds_a_run_that_outlived_a_schedd() {
         let job = pool::submit_until_gate("");
         pool::wait_until_executing(job, 1);
         pool::restart_schedd();
-        wait_for("the reconnection", || rig::read("/lab/log/ShadowLog").contains("Reconnect SUCCESS"));
+        wait_for("the reconnection", || {
+            rig::read("/lab/log/ShadowLog").contains("Reconnect SUCCESS")
+        });
         pool::open_gate();
         pool::wait_until_empty();
         pool::configure(&format!("{}JOB_EPOCH_HISTORY =", pool::knobs(&receiver)));
-        wait_for("its history", || !sh("condor_history -af ClusterId").is_empty());
+        wait_for("its history", || {
+            !sh("condor_history -af ClusterId").is_empty()
+        });
         sh("ccsync backfill --since 1h");
         assert_eq!(states(&receiver), json!(["completed"]));
     });

@@ -13,7 +13,10 @@ use crate::support::{
 /// Without reconciliation, which would hide a fault of the tracker.
 fn start(version: Version, more: &str) -> Receiver {
     let receiver = Receiver::start(version);
-    pool::start(&format!("{}CCSYNC_RECONCILE_INTERVAL = 0\n{more}", pool::knobs(&receiver)));
+    pool::start(&format!(
+        "{}CCSYNC_RECONCILE_INTERVAL = 0\n{more}",
+        pool::knobs(&receiver)
+    ));
     receiver
 }
 
@@ -54,30 +57,49 @@ fn every_ending(version: Version) {
     submit("arguments = 1; universe = local");
     submit("arguments = 1; universe = scheduler");
 
-    [removed, held, evicted, suspended, forged].into_iter().for_each(|job| wait_until_executing(job, 1));
+    [removed, held, evicted, suspended, forged]
+        .into_iter()
+        .for_each(|job| wait_until_executing(job, 1));
     sh(&format!(
         "condor_rm {removed}; runuser -u alice -- condor_hold -reason lunch {held}; condor_vacate_job {evicted}; condor_suspend {suspended}"
     ));
-    for edit in ["RemoteHost '\"x@fake\"'", "JobCurrentStartDate 5", "CpusProvisioned 0", "AcctGroup '\"x\"'"]
-    {
+    for edit in [
+        "RemoteHost '\"x@fake\"'",
+        "JobCurrentStartDate 5",
+        "CpusProvisioned 0",
+        "AcctGroup '\"x\"'",
+    ] {
         // Releases differ in which edits they allow.
-        crate::support::try_sh(&format!("runuser -u alice -- condor_qedit {forged}.0 {edit}"));
+        crate::support::try_sh(&format!(
+            "runuser -u alice -- condor_qedit {forged}.0 {edit}"
+        ));
     }
     wait_until(suspended, "JobStatus == 7");
     wait_until(held, "RemoteHost is undefined");
-    sh(&format!("condor_continue {suspended}; condor_release {held}"));
-    [held, evicted].into_iter().for_each(|job| wait_until_executing(job, 2));
+    sh(&format!(
+        "condor_continue {suspended}; condor_release {held}"
+    ));
+    [held, evicted]
+        .into_iter()
+        .for_each(|job| wait_until_executing(job, 2));
     wait_until(suspended, "JobStatus == 2");
     wait_until(late, "JobStatus == 5");
-    sh(&format!("condor_rm {held} {evicted} {suspended} {late} {forged}"));
+    sh(&format!(
+        "condor_rm {held} {evicted} {suspended} {late} {forged}"
+    ));
     pool::wait_until_empty();
     pool::assert_records(&receiver, &runs);
 
-    wait_for("the ledger to say so", || sh("ccsync jobs --undelivered --json") == "[]");
+    wait_for("the ledger to say so", || {
+        sh("ccsync jobs --undelivered --json") == "[]"
+    });
     let ids = |jobs: Vec<Value>| {
         std::collections::BTreeSet::from_iter(jobs.iter().map(|job| job["jobId"].as_i64()))
     };
-    assert_eq!(ids(json_list(&sh("ccsync jobs --json"))), ids(receiver.jobs()));
+    assert_eq!(
+        ids(json_list(&sh("ccsync jobs --json"))),
+        ids(receiver.jobs())
+    );
 }
 
 fn instant_and_parallel_jobs(version: Version) {
@@ -89,17 +111,28 @@ fn instant_and_parallel_jobs(version: Version) {
                         SLOT_TYPE_2 = cpus=2, gpus=0, memory=1024
                         NUM_SLOTS_TYPE_2 = 4";
     let receiver = start(version, static_slots);
-    submit("arguments = 2; universe = parallel; machine_count = 3; request_cpus = 2; request_gpus = 1");
+    submit(
+        "arguments = 2; universe = parallel; machine_count = 3; request_cpus = 2; request_gpus = 1",
+    );
     pool::wait_until_empty();
     submit(
         "executable = /bin/true; should_transfer_files = no; requirements = TARGET.SlotTypeID == 2; queue 200",
     );
     pool::wait_until_empty();
-    let mut runs = vec![json!({"numHwthreads": 6, "numAcc": 3, "resources": [{"hostname": "node01"}]})];
-    runs.extend(vec![json!({"numHwthreads": 2, "metaData": {"jobName": "true"}}); 200]);
+    let mut runs =
+        vec![json!({"numHwthreads": 6, "numAcc": 3, "resources": [{"hostname": "node01"}]})];
+    runs.extend(vec![
+        json!({"numHwthreads": 2, "metaData": {"jobName": "true"}});
+        200
+    ]);
     pool::assert_records(&receiver, &runs);
-    assert!(rig::read("/lab/log/SchedLog").contains("switching to job"), "claims were reused");
-    wait_for("an empty spool", || sh(&format!("ls {}/spool", pool::STATE)).is_empty());
+    assert!(
+        rig::read("/lab/log/SchedLog").contains("switching to job"),
+        "claims were reused"
+    );
+    wait_for("an empty spool", || {
+        sh(&format!("ls {}/spool", pool::STATE)).is_empty()
+    });
 }
 
 #[test]
@@ -132,7 +165,10 @@ fn a_job_on_a_reused_claim_has_the_whole_slot() {
         submit("arguments = 0; queue 2");
         pool::open_gate();
         pool::wait_until_empty();
-        pool::assert_records(&receiver, &vec![json!({"numHwthreads": 16, "numAcc": 1}); 3]);
+        pool::assert_records(
+            &receiver,
+            &vec![json!({"numHwthreads": 16, "numAcc": 1}); 3],
+        );
     });
 }
 
@@ -166,7 +202,12 @@ fn site_choices_and_a_job_of_htmap() {
             pool::wait_until_empty();
         }
         assert_eq!(
-            Vec::from_iter(receiver.ended_jobs(3).iter().map(|job| job["project"].clone())),
+            Vec::from_iter(
+                receiver
+                    .ended_jobs(3)
+                    .iter()
+                    .map(|job| job["project"].clone())
+            ),
             ["guests", "guests", "last"]
         );
     });

@@ -13,10 +13,12 @@ use crate::support::{
 
 /// Each run as id, state, start and length, first from accounting and then from the server.
 fn both_views(receiver: &Receiver) -> [Vec<String>; 2] {
-    let rows = sh("SLURM_TIME_FORMAT=%s sacct -aXDnP -S now-1hour -o JobIDRaw,State,Start,ElapsedRaw");
+    let rows =
+        sh("SLURM_TIME_FORMAT=%s sacct -aXDnP -S now-1hour -o JobIDRaw,State,Start,ElapsedRaw");
     let state = |row: &str| {
         let row = row.to_lowercase().replace(" by 0", "");
-        row.replace("requeued", "preempted").replace("node_fail", receiver.node_fail())
+        row.replace("requeued", "preempted")
+            .replace("node_fail", receiver.node_fail())
     };
     let line = |job: &Value| {
         format!(
@@ -27,7 +29,10 @@ fn both_views(receiver: &Receiver) -> [Vec<String>; 2] {
             job["duration"]
         )
     };
-    let mut views = [Vec::from_iter(rows.lines().map(state)), receiver.jobs().iter().map(line).collect()];
+    let mut views = [
+        Vec::from_iter(rows.lines().map(state)),
+        receiver.jobs().iter().map(line).collect(),
+    ];
     views.iter_mut().for_each(|view| view.sort());
     views
 }
@@ -43,8 +48,10 @@ fn accounting_fills_gaps_and_tells_true_endings() {
         // Before our time: one job that cc-slurm-adapter left open, and one that nobody reported.
         let inherited = submit("-w n01", "600");
         wait_until(inherited, "RUNNING");
-        let (start, tags) =
-            (cluster::time(inherited, "StartTime"), [json!({"type": "old", "name": "bridge"})]);
+        let (start, tags) = (
+            cluster::time(inherited, "StartTime"),
+            [json!({"type": "old", "name": "bridge"})],
+        );
         let job = json!({"jobId": inherited, "cluster": "lab", "user": "alice", "startTime": start, "numNodes": 1, "resources": [{"hostname": "n01"}], "tags": tags});
         assert_eq!(receiver.call("POST", "jobs/start_job/", &job).0, 201);
         sh(
@@ -67,13 +74,19 @@ fn accounting_fills_gaps_and_tells_true_endings() {
         forgotten();
         pause(6.0);
         let planned = json_list(&sh("ccsync reconcile --dry-run --json"));
-        assert_eq!(planned.iter().filter(|repair| repair["repair"] == "ended").count(), 2, "{planned:?}");
+        assert_eq!(
+            planned
+                .iter()
+                .filter(|repair| repair["repair"] == "ended")
+                .count(),
+            2,
+            "{planned:?}"
+        );
         let sync = cluster::start_sync();
         wait_for("the gap to be filled", || {
-            receiver
-                .jobs()
-                .iter()
-                .any(|job| job["metaData"]["schedulerJobId"] == missed && job["jobState"] == "failed")
+            receiver.jobs().iter().any(|job| {
+                job["metaData"]["schedulerJobId"] == missed && job["jobState"] == "failed"
+            })
         });
 
         for _ in 0..2 {
@@ -85,13 +98,30 @@ fn accounting_fills_gaps_and_tells_true_endings() {
         let jobs = receiver.jobs();
         assert_eq!(
             Vec::from_iter(jobs.iter().map(|job| &job["jobState"])),
-            ["cancelled", "completed", receiver.node_fail(), "cancelled", "failed"]
+            [
+                "cancelled",
+                "completed",
+                receiver.node_fail(),
+                "cancelled",
+                "failed"
+            ]
         );
-        let imported = ["user", "project", "partition", "numAcc", "numHwthreads", "numNodes", "walltime"]
-            .map(|key| &jobs[1][key]);
+        let imported = [
+            "user",
+            "project",
+            "partition",
+            "numAcc",
+            "numHwthreads",
+            "numNodes",
+            "walltime",
+        ]
+        .map(|key| &jobs[1][key]);
         assert_eq!(
             (json!(imported), &jobs[1]["metaData"]["jobName"]),
-            (json!(["bob", "physics", "gpu", 4, 4, 2, 300]), &json!("a|b\nc"))
+            (
+                json!(["bob", "physics", "gpu", 4, 4, 2, 300]),
+                &json!("a|b\nc")
+            )
         );
         assert!(!sh("ccsync jobs").contains("inferred"));
         cluster::kill(sync);

@@ -35,8 +35,18 @@ fn every_kind_of_run(details: &str) {
         jobs.push((job, merged(json!({"jobState": "cancelled"}), &particulars)));
         job
     };
-    let wide =
-        ["-p", "gpu", "-w", "g[01-02]", "-N2", "-c4", "--gres=gpu:2", "-A", "chem", "--comment=big run"];
+    let wide = [
+        "-p",
+        "gpu",
+        "-w",
+        "g[01-02]",
+        "-N2",
+        "-c4",
+        "--gres=gpu:2",
+        "-A",
+        "chem",
+        "--comment=big run",
+    ];
     add(
         submit_as("bob", &wide, "600"),
         json!({
@@ -44,14 +54,22 @@ fn every_kind_of_run(details: &str) {
             "resources": [node("g01", 0..2, &[0, 1]), node("g02", 0..2, &[0, 1])], "tags": [["comment", "big run"]],
         }),
     );
-    let gpu = |count: u32, node: Value| json!({"partition": "gpu", "numAcc": count, "resources": [node]});
-    add(submit("-p gpu -w g03 --gres=gpu:a100:1,gpu:v100:2", "600"), gpu(3, node("g03", 0..1, &[0, 2, 3])));
-    add(submit("-p gpu -w g05 --gres=shard:2", "600"), gpu(1, node("g05", 0..1, &[0])));
+    let gpu =
+        |count: u32, node: Value| json!({"partition": "gpu", "numAcc": count, "resources": [node]});
+    add(
+        submit("-p gpu -w g03 --gres=gpu:a100:1,gpu:v100:2", "600"),
+        gpu(3, node("g03", 0..1, &[0, 2, 3])),
+    );
+    add(
+        submit("-p gpu -w g05 --gres=shard:2", "600"),
+        gpu(1, node("g05", 0..1, &[0])),
+    );
     add(
         submit_as("alice", &["-w", "s01", "-J", FORGERY], "600"),
         json!({"numHwthreads": 1, "resources": [node("s01", 0..1, &[])], "metaData": {"jobName": FORGERY}}),
     );
-    let whole = json!({"shared": "none", "numHwthreads": 16, "resources": [node("n01", 0..8, &[])]});
+    let whole =
+        json!({"shared": "none", "numHwthreads": 16, "resources": [node("n01", 0..8, &[])]});
     let victim = add(
         submit("-w n01 --exclusive --no-requeue", "600"),
         merged(whole.clone(), &json!({"jobState": "preempted"})),
@@ -64,19 +82,43 @@ fn every_kind_of_run(details: &str) {
         submit("-w n03 --no-requeue", "600"),
         json!({"jobState": receiver.node_fail(), "resources": [node("n03", 0..1, &[])]}),
     );
-    let pair = add(submit("-w n04 : -p gpu -w g04 --time=30", "600"), on(node("n04", 0..1, &[])));
+    let pair = add(
+        submit("-w n04 : -p gpu -w g04 --time=30", "600"),
+        on(node("n04", 0..1, &[])),
+    );
     // Older releases give the second part a script of their own.
     let script = sh(&format!("scontrol write batch_script {} -", pair + 1)) + "\n";
-    add(pair + 1, merged(gpu(0, node("g04", 0..1, &[])), &json!({"metaData": {"jobScript": script}})));
+    add(
+        pair + 1,
+        merged(
+            gpu(0, node("g04", 0..1, &[])),
+            &json!({"metaData": {"jobScript": script}}),
+        ),
+    );
     let requeued = submit("-p gpu -w g06 --gres=gpu:1", "600");
     let (ignored, never) = (submit("-p gpu -w g07", "600"), submit("--hold", "0"));
-    let follower = submit(&format!("-p gpu -w g08 --dependency=afterany:{stranded}"), "0");
-    jobs.iter().map(|job| job.0).chain([requeued, ignored]).for_each(|job| wait_until(job, "RUNNING"));
+    let follower = submit(
+        &format!("-p gpu -w g08 --dependency=afterany:{stranded}"),
+        "0",
+    );
+    jobs.iter()
+        .map(|job| job.0)
+        .chain([requeued, ignored])
+        .for_each(|job| wait_until(job, "RUNNING"));
     let sync = cluster::start_sync();
-    jobs.iter().map(|job| job.0).chain([requeued]).for_each(|job| wait_until_recorded(job, 1));
+    jobs.iter()
+        .map(|job| job.0)
+        .chain([requeued])
+        .for_each(|job| wait_until_recorded(job, 1));
 
-    let mut first_run =
-        expected(requeued, 1, merged(gpu(1, node("g06", 0..1, &[0])), &json!({"jobState": "preempted"})));
+    let mut first_run = expected(
+        requeued,
+        1,
+        merged(
+            gpu(1, node("g06", 0..1, &[0])),
+            &json!({"jobState": "preempted"}),
+        ),
+    );
     let requeued_at = now();
     sh(&format!(
         "scontrol requeue {requeued}; scontrol suspend {suspended}; scancel {never}; scontrol update NodeName=n03 State=down Reason=test"
@@ -94,10 +136,12 @@ fn every_kind_of_run(details: &str) {
         ),
     ));
     let array = submit("-w c01 --array=1-3%1", "1");
-    jobs.extend(
-        (array..array + 3)
-            .map(|task| (task, json!({"arrayJobId": array, "resources": [node("c01", 0..1, &[])]}))),
-    );
+    jobs.extend((array..array + 3).map(|task| {
+        (
+            task,
+            json!({"arrayJobId": array, "resources": [node("c01", 0..1, &[])]}),
+        )
+    }));
     wait_until(array, "COMPLETED");
     for (seconds, state) in [("0", "completed"), ("never", "failed")] {
         jobs.push((
@@ -115,15 +159,29 @@ fn every_kind_of_run(details: &str) {
     wait_for("an empty queue", || sh("squeue -ah").is_empty());
 
     // Without accounting, nothing tells exactly when a requeued run ended.
-    let seen = receiver.ended_jobs(jobs.len() + 2).into_iter().find(|job| job["jobId"] == requeued).unwrap();
+    let seen = receiver
+        .ended_jobs(jobs.len() + 2)
+        .into_iter()
+        .find(|job| job["jobId"] == requeued)
+        .unwrap();
     assert!(
-        (seen["startTime"].as_i64().unwrap() + seen["duration"].as_i64().unwrap() - requeued_at).abs() <= 10,
+        (seen["startTime"].as_i64().unwrap() + seen["duration"].as_i64().unwrap() - requeued_at)
+            .abs()
+            <= 10,
         "{seen}"
     );
     first_run["duration"] = seen["duration"].clone();
-    let second_run =
-        expected(requeued, 2, merged(gpu(1, node("g06", 0..1, &[0])), &json!({"jobState": "cancelled"})));
-    let records = jobs.into_iter().map(|(job, particulars)| expected(job, 1, particulars));
+    let second_run = expected(
+        requeued,
+        2,
+        merged(
+            gpu(1, node("g06", 0..1, &[0])),
+            &json!({"jobState": "cancelled"}),
+        ),
+    );
+    let records = jobs
+        .into_iter()
+        .map(|(job, particulars)| expected(job, 1, particulars));
     cluster::assert_records(&receiver, records.chain([first_run, second_run]).collect());
     assert!(cluster::sync_log().contains(if details == "text" {
         "details as text"
@@ -152,13 +210,20 @@ fn outages(details: &str) {
     let long = submit("-p gpu -w g01 --gres=gpu:1", "600");
     wait_until_recorded(long, 1);
     let (code, _, complaint) = try_sh("slurm-sync --once");
-    assert!(code == 75 && complaint.contains("another process"), "{complaint}");
+    assert!(
+        code == 75 && complaint.contains("another process"),
+        "{complaint}"
+    );
 
     sh(&format!("kill {}", cluster::pid("slurmctld")));
-    wait_for("a failed poll", || cluster::sync_log().contains("intake: squeue failed"));
+    wait_for("a failed poll", || {
+        cluster::sync_log().contains("intake: squeue failed")
+    });
     crate::support::pause(8.0);
     sh("slurmctld");
-    wait_for("a good poll", || cluster::sync_log().contains("intake works again"));
+    wait_for("a good poll", || {
+        cluster::sync_log().contains("intake works again")
+    });
     assert!(sh("ccsync jobs --json").contains("\"state\": \"running\""));
 
     cluster::kill(sync);
@@ -175,8 +240,11 @@ fn outages(details: &str) {
         json!({"partition": "gpu", "numAcc": 1, "resources": [node("g01", 0..1, &[0])], "jobState": "cancelled"}),
     );
     // Slurm forgets which GPUs a job had the moment it ends.
-    let unseen =
-        expected(unseen, 1, json!({"partition": "gpu", "numAcc": 2, "resources": [node("g02", 0..1, &[])]}));
+    let unseen = expected(
+        unseen,
+        1,
+        json!({"partition": "gpu", "numAcc": 2, "resources": [node("g02", 0..1, &[])]}),
+    );
     cluster::assert_records(&receiver, vec![long, unseen]);
     sh(&format!("kill -TERM {}", sync.id()));
     assert_eq!(sync.wait().unwrap().code(), Some(0));
@@ -200,13 +268,13 @@ fn hidden_jobs_are_a_loud_error() {
         for options in ["--dry-run --once", "--state-dir /home/bob/state"] {
             let (code, _, complaint) = try_sh(&format!("runuser -u bob -- slurm-sync {options}"));
             assert!(
-                code == 77 && complaint.contains("PrivateData=jobs hides other users' jobs from bob"),
+                code == 77
+                    && complaint.contains("PrivateData=jobs hides other users' jobs from bob"),
                 "{code} {complaint}"
             );
         }
-        assert!(
-            sh("slurm-sync --dry-run --once")
-                .starts_with(r#"{"route":"start_job","body":{"jobId":1,"cluster":"lab","user":"alice""#)
-        );
+        assert!(sh("slurm-sync --dry-run --once").starts_with(
+            r#"{"route":"start_job","body":{"jobId":1,"cluster":"lab","user":"alice""#
+        ));
     });
 }

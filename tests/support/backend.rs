@@ -25,9 +25,13 @@ pub struct Backend {
 
 impl Backend {
     pub fn from_environment() -> Option<Self> {
-        let program =
-            fs::canonicalize(env::var_os("CC_BACKEND").filter(|path| !path.is_empty())?).expect("CC_BACKEND");
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let program = fs::canonicalize(env::var_os("CC_BACKEND").filter(|path| !path.is_empty())?)
+            .expect("CC_BACKEND");
+        let address = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .to_string();
         let mut backend = Self {
             program,
             directory: TempDir::new().unwrap(),
@@ -48,7 +52,11 @@ impl Backend {
         backend.version = [Version::V13, Version::V14, Version::V15][archive - 1];
         let root = backend.directory.path();
         fs::create_dir_all(root.join("var/job-archive/lab")).unwrap();
-        fs::write(root.join("var/job-archive/version.txt"), archive.to_string()).unwrap();
+        fs::write(
+            root.join("var/job-archive/version.txt"),
+            archive.to_string(),
+        )
+        .unwrap();
         fs::write(root.join("var/job-archive/lab/cluster.json"), CLUSTER_JSON).unwrap();
         fs::write(root.join(".env"), token::server_environment()).unwrap();
         fs::write(root.join("config.json"), backend.config()).unwrap();
@@ -58,13 +66,14 @@ impl Backend {
     }
 
     fn config(&self) -> String {
-        let (archive, jwts) =
-            (json!({"kind": "file", "path": "./var/job-archive"}), json!({"max-age": "24h"}));
+        let (archive, jwts) = (
+            json!({"kind": "file", "path": "./var/job-archive"}),
+            json!({"max-age": "24h"}),
+        );
         let range = json!({"from": 1, "to": 64});
         let ranges = json!({"numNodes": range, "duration": range, "startTime": {"from": "2022-01-01T00:00:00Z", "to": null}});
         // There is no metric store. The server's own address stands in, and answers with errors.
-        let store =
-            json!({"kind": "cc-metric-store", "url": format!("http://{}/none", self.address), "token": ""});
+        let store = json!({"kind": "cc-metric-store", "url": format!("http://{}/none", self.address), "token": ""});
         match self.version {
             Version::V15 => json!({
                 "main": {"addr": self.address}, "auth": {"jwts": jwts}, "archive": archive,
@@ -90,11 +99,24 @@ impl Backend {
 
     pub fn start(&mut self) {
         let path = self.directory.path().join("log");
-        let log = fs::File::options().append(true).create(true).open(&path).unwrap();
-        let mut server =
-            self.command().arg("-server").stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let log = fs::File::options()
+            .append(true)
+            .create(true)
+            .open(&path)
+            .unwrap();
+        let mut server = self
+            .command()
+            .arg("-server")
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap();
         wait_for("cc-backend to listen", || {
-            assert!(server.try_wait().unwrap().is_none(), "{}", fs::read_to_string(&path).unwrap());
+            assert!(
+                server.try_wait().unwrap().is_none(),
+                "{}",
+                fs::read_to_string(&path).unwrap()
+            );
             TcpStream::connect(&self.address).is_ok()
         });
         self.server = Some(server);

@@ -23,13 +23,21 @@ pub fn start(kind: &str, lines: &str) {
 pub fn configure(receiver: &Receiver, lines: &str) {
     fs::write("/lab/token", token::good()).unwrap();
     fs::create_dir_all("/etc/ccsync").unwrap();
-    let usual = "token_file = '/lab/token'\ngpu_map = '/project/examples/gpu-map.json'\ninterval = 0.5";
-    fs::write("/etc/ccsync/slurm-sync.toml", format!("url = '{}'\n{usual}\n{lines}\n", receiver.url))
-        .unwrap();
+    let usual =
+        "token_file = '/lab/token'\ngpu_map = '/project/examples/gpu-map.json'\ninterval = 0.5";
+    fs::write(
+        "/etc/ccsync/slurm-sync.toml",
+        format!("url = '{}'\n{usual}\n{lines}\n", receiver.url),
+    )
+    .unwrap();
 }
 
 pub fn start_sync() -> Child {
-    let log = fs::File::options().append(true).create(true).open("/lab/log/slurm-sync.log").unwrap();
+    let log = fs::File::options()
+        .append(true)
+        .create(true)
+        .open("/lab/log/slurm-sync.log")
+        .unwrap();
     Command::new("slurm-sync").stderr(log).spawn().unwrap()
 }
 
@@ -43,28 +51,57 @@ pub fn sync_log() -> String {
 }
 
 pub fn pid(daemon: &str) -> u32 {
-    rig::read(&format!("/lab/log/{daemon}.pid")).trim().parse().unwrap()
+    rig::read(&format!("/lab/log/{daemon}.pid"))
+        .trim()
+        .parse()
+        .unwrap()
 }
 
 /// Submits the script, which sleeps for `seconds` or fails if that is no number.
 pub fn submit_as(user: &str, options: &[&str], seconds: &str) -> i64 {
     let mut sbatch = Command::new("runuser");
-    sbatch.args(["-u", user, "--", "sbatch", "--parsable", "--output=/dev/null", "--time=30"]).args(options);
-    output(sbatch.args(["/lab/job.sh", seconds])).parse().unwrap()
+    sbatch
+        .args([
+            "-u",
+            user,
+            "--",
+            "sbatch",
+            "--parsable",
+            "--output=/dev/null",
+            "--time=30",
+        ])
+        .args(options);
+    output(sbatch.args(["/lab/job.sh", seconds]))
+        .parse()
+        .unwrap()
 }
 
 pub fn submit(options: &str, seconds: &str) -> i64 {
-    submit_as("alice", &Vec::from_iter(options.split_whitespace()), seconds)
+    submit_as(
+        "alice",
+        &Vec::from_iter(options.split_whitespace()),
+        seconds,
+    )
 }
 
 /// A field of `squeue --Format`.
 pub fn field(job: i64, name: &str) -> String {
-    let listing = try_sh(&format!("SLURM_TIME_FORMAT=%s squeue -ah -t all -O JobID:20,{name}:99")).1;
-    listing.lines().find_map(|line| line.strip_prefix(&format!("{job} "))).unwrap_or_default().trim().into()
+    let listing = try_sh(&format!(
+        "SLURM_TIME_FORMAT=%s squeue -ah -t all -O JobID:20,{name}:99"
+    ))
+    .1;
+    listing
+        .lines()
+        .find_map(|line| line.strip_prefix(&format!("{job} ")))
+        .unwrap_or_default()
+        .trim()
+        .into()
 }
 
 pub fn wait_until(job: i64, state: &str) {
-    wait_for(&format!("job {job} to be {state}"), || field(job, "State") == state);
+    wait_for(&format!("job {job} to be {state}"), || {
+        field(job, "State") == state
+    });
 }
 
 pub fn time(job: i64, name: &str) -> i64 {
@@ -100,25 +137,42 @@ pub fn expected(job: i64, number: i64, particulars: Value) -> Value {
 
 /// A node with the given cores, counted across sockets, and GPU indices.
 pub fn node(host: &str, cores: std::ops::Range<u32>, gpus: &[u32]) -> Value {
-    let threads = cores.clone().chain(cores.map(|core| core + 8).filter(|_| host != "s01"));
+    let threads = cores
+        .clone()
+        .chain(cores.map(|core| core + 8).filter(|_| host != "s01"));
     let mut node = json!({"hostname": host, "hwthreads": Vec::from_iter(threads)});
     if !gpus.is_empty() {
-        node["accelerators"] = gpus.iter().map(|index| format!("00000000:4{index}:00.0")).collect();
+        node["accelerators"] = gpus
+            .iter()
+            .map(|index| format!("00000000:4{index}:00.0"))
+            .collect();
     }
     node
 }
 
 /// Compares whole records. `slurmInfo` differs between releases, so only its frame is checked.
 pub fn assert_records(receiver: &Receiver, mut expected: Vec<Value>) {
-    expected.sort_by_key(|job| job["metaData"]["schedulerJobId"].as_str().unwrap().parse::<u32>().unwrap());
+    expected.sort_by_key(|job| {
+        job["metaData"]["schedulerJobId"]
+            .as_str()
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
+    });
     let jobs = receiver.ended_jobs(expected.len());
     assert_eq!(jobs.len(), expected.len(), "{:#}", json!(jobs));
     for (mut job, expected) in jobs.into_iter().zip(expected) {
-        let info = job["metaData"].as_object_mut().unwrap().remove("slurmInfo").unwrap();
+        let info = job["metaData"]
+            .as_object_mut()
+            .unwrap()
+            .remove("slurmInfo")
+            .unwrap();
         let info = info.as_str().unwrap();
         assert!(
-            info.starts_with(&format!("JobId={}\n", job["metaData"]["schedulerJobId"].as_str().unwrap()))
-                && info.ends_with("WorkDir=/lab"),
+            info.starts_with(&format!(
+                "JobId={}\n",
+                job["metaData"]["schedulerJobId"].as_str().unwrap()
+            )) && info.ends_with("WorkDir=/lab"),
             "{info}"
         );
         assert_eq!(job, expected);

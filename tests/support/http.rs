@@ -22,14 +22,22 @@ pub struct Request {
 fn read_request(stream: &mut impl BufRead) -> Option<Request> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
-        stream.read_until(b'\n', &mut head).ok().filter(|&length| length > 0)?;
+        stream
+            .read_until(b'\n', &mut head)
+            .ok()
+            .filter(|&length| length > 0)?;
     }
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut parsed = httparse::Request::new(&mut headers);
     parsed.parse(&head).ok()?;
     let header = |name: &str| {
-        let found = parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
-        found.map(|header| String::from_utf8_lossy(header.value).into_owned()).unwrap_or_default()
+        let found = parsed
+            .headers
+            .iter()
+            .find(|header| header.name.eq_ignore_ascii_case(name));
+        found
+            .map(|header| String::from_utf8_lossy(header.value).into_owned())
+            .unwrap_or_default()
     };
     let mut body = vec![0; header("content-length").parse().unwrap_or(0)];
     stream.read_exact(&mut body).ok()?;
@@ -45,13 +53,22 @@ fn converse(stream: impl Read + Write, answer: impl Fn(Request) -> Option<Reply>
     let mut stream = BufReader::new(stream);
     // As Go's server answers a TLS handshake on a plain port.
     if stream.fill_buf().ok()?.starts_with(b"\x16") {
-        return stream.get_mut().write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").ok();
+        return stream
+            .get_mut()
+            .write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+            .ok();
     }
     loop {
         let (status, body) = answer(read_request(&mut stream)?)?;
-        let location = if status / 100 == 3 { format!("Location: {body}\r\n") } else { String::new() };
-        let response =
-            format!("HTTP/1.1 {status} -\r\n{location}Content-Length: {}\r\n\r\n{body}", body.len());
+        let location = if status / 100 == 3 {
+            format!("Location: {body}\r\n")
+        } else {
+            String::new()
+        };
+        let response = format!(
+            "HTTP/1.1 {status} -\r\n{location}Content-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
         stream.get_mut().write_all(response.as_bytes()).ok()?;
         stream.get_mut().flush().ok()?;
     }
@@ -64,19 +81,21 @@ pub fn serve(
     answer: impl Fn(usize, Request) -> Option<Reply> + Send + Sync + 'static,
 ) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url =
-        format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
+    let url = format!(
+        "{}://{}",
+        if tls.is_some() { "https" } else { "http" },
+        listener.local_addr().unwrap()
+    );
     let (tls, answer) = (tls.map(Arc::new), Arc::new(answer));
     thread::spawn(move || {
         for (number, stream) in listener.incoming().flatten().enumerate() {
             let (tls, answer) = (tls.clone(), Arc::clone(&answer));
             stream.set_nodelay(true).unwrap();
             thread::spawn(move || match tls {
-                Some(tls) => {
-                    converse(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), |request| {
-                        answer(number, request)
-                    })
-                }
+                Some(tls) => converse(
+                    StreamOwned::new(ServerConnection::new(tls).unwrap(), stream),
+                    |request| answer(number, request),
+                ),
                 None => converse(stream, |request| answer(number, request)),
             });
         }
@@ -89,10 +108,14 @@ pub fn serve(
 pub fn site_certificate(name: &str) -> (String, ServerConfig) {
     let mut ca = rcgen::CertificateParams::default();
     ca.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    ca.distinguished_name.push(rcgen::DnType::CommonName, "site CA");
+    ca.distinguished_name
+        .push(rcgen::DnType::CommonName, "site CA");
     let ca = rcgen::CertifiedIssuer::self_signed(ca, rcgen::KeyPair::generate().unwrap()).unwrap();
     let key = rcgen::KeyPair::generate().unwrap();
-    let certificate = rcgen::CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &ca).unwrap();
+    let certificate = rcgen::CertificateParams::new([name.to_owned()])
+        .unwrap()
+        .signed_by(&key, &ca)
+        .unwrap();
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der());
     (
         ca.pem(),
@@ -104,15 +127,33 @@ pub fn site_certificate(name: &str) -> (String, ServerConfig) {
 }
 
 pub fn send(agent: &ureq::Agent, url: &str, request: &Request) -> Option<Reply> {
-    let built = ureq::http::Request::builder().method(&*request.method).uri(format!("{url}{}", request.path));
-    let mut response =
-        agent.run(built.header("X-Auth-Token", &request.token).body(&request.body[..]).unwrap()).ok()?;
+    let built = ureq::http::Request::builder()
+        .method(&*request.method)
+        .uri(format!("{url}{}", request.path));
+    let mut response = agent
+        .run(
+            built
+                .header("X-Auth-Token", &request.token)
+                .body(&request.body[..])
+                .unwrap(),
+        )
+        .ok()?;
     Some((
         response.status().as_u16(),
-        response.body_mut().with_config().limit(1 << 30).read_to_string().ok()?,
+        response
+            .body_mut()
+            .with_config()
+            .limit(1 << 30)
+            .read_to_string()
+            .ok()?,
     ))
 }
 
 pub fn agent() -> ureq::Agent {
-    ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None).build().into()
+    ureq::Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .proxy(None)
+        .build()
+        .into()
 }

@@ -35,7 +35,9 @@ pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
         if holds() {
             return true;
         }
-        thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(250)));
+        thread::sleep(
+            (began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(250)),
+        );
     }
     false
 }
@@ -47,9 +49,15 @@ pub fn wait_for(what: &str, holds: impl FnMut() -> bool) {
 
 /// The exit code, standard output and standard error.
 pub fn outcome(command: &mut Command) -> (i32, String, String) {
-    let output = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
+    let output = command
+        .output()
+        .unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
-    (output.status.code().unwrap_or(-1), text(&output.stdout), text(&output.stderr))
+    (
+        output.status.code().unwrap_or(-1),
+        text(&output.stdout),
+        text(&output.stderr),
+    )
 }
 
 /// The output of a command that must succeed.

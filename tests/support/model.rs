@@ -42,11 +42,18 @@ pub struct Job {
 }
 
 pub fn error(status: u16, message: impl Into<String>) -> Reply {
-    (status, json!({"status": status.to_string(), "error": message.into()}).to_string())
+    (
+        status,
+        json!({"status": status.to_string(), "error": message.into()}).to_string(),
+    )
 }
 
 fn require(holds: bool, status: u16, message: &str) -> Result<(), Reply> {
-    if holds { Ok(()) } else { Err(error(status, message)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(error(status, message))
+    }
 }
 
 fn int(value: &Value) -> i64 {
@@ -56,8 +63,13 @@ fn int(value: &Value) -> i64 {
 /// `fields` is a list of `name:type`, where the type is i(nteger), s(tring), a(rray) or o(bject).
 fn check_fields(object: &Value, fields: &str) -> Result<(), Reply> {
     let failed = |cause: String| error(400, format!("parsing request body failed: json: {cause}"));
-    for (key, value) in object.as_object().ok_or_else(|| failed("cannot unmarshal".into()))? {
-        let kind = fields.split(' ').find_map(|field| field.strip_prefix(key.as_str())?.strip_prefix(':'));
+    for (key, value) in object
+        .as_object()
+        .ok_or_else(|| failed("cannot unmarshal".into()))?
+    {
+        let kind = fields
+            .split(' ')
+            .find_map(|field| field.strip_prefix(key.as_str())?.strip_prefix(':'));
         let fits = match kind.ok_or_else(|| failed(format!("unknown field \"{key}\"")))? {
             "i" => value.is_i64(),
             "s" => value.is_string(),
@@ -77,8 +89,10 @@ fn each(list: &Value) -> impl Iterator<Item = &Value> {
 
 impl Model {
     pub fn new(version: Version) -> Self {
-        let (cluster, hosts) =
-            (serde_json::from_str(CLUSTER_JSON).unwrap(), HOSTS.split(' ').map(String::from).collect());
+        let (cluster, hosts) = (
+            serde_json::from_str(CLUSTER_JSON).unwrap(),
+            HOSTS.split(' ').map(String::from).collect(),
+        );
         Self {
             version,
             cluster,
@@ -103,8 +117,12 @@ impl Model {
                 .map_err(|cause| error(400, format!("parsing request body failed: {cause}")))
         };
         let handled = match (method, route) {
-            ("POST", "jobs/start_job/") if !self.nats_only => body().and_then(|body| self.start(body)),
-            ("POST", "jobs/stop_job/") if !self.nats_only => body().and_then(|body| self.stop(&body)),
+            ("POST", "jobs/start_job/") if !self.nats_only => {
+                body().and_then(|body| self.start(body))
+            }
+            ("POST", "jobs/stop_job/") if !self.nats_only => {
+                body().and_then(|body| self.stop(&body))
+            }
             ("DELETE", "jobs/delete_job/") => body().and_then(|body| self.delete(&body)),
             ("POST", "nodestate/") if self.version == V15 => {
                 body().and_then(|body| self.take_node_states(body))
@@ -119,19 +137,31 @@ impl Model {
     }
 
     fn knows_state(&self, state: &str) -> bool {
-        let own =
-            if self.version == V15 { "boot_fail deadline node_fail pending suspended" } else { "stopped" };
+        let own = if self.version == V15 {
+            "boot_fail deadline node_fail pending suspended"
+        } else {
+            "stopped"
+        };
         format!("running completed failed cancelled timeout preempted out_of_memory {own}")
             .split(' ')
             .any(|known| known == state)
     }
 
     fn rows(&self, id: &Value) -> impl Iterator<Item = usize> {
-        self.by_id.get(&int(id)).into_iter().flatten().copied().filter(|&row| !self.jobs[row].deleted)
+        self.by_id
+            .get(&int(id))
+            .into_iter()
+            .flatten()
+            .copied()
+            .filter(|&row| !self.jobs[row].deleted)
     }
 
     fn check_start(&self, job: &Value) -> Result<(), Reply> {
-        let own = ["exclusive:i", "exclusive:i footprint:o", "shared:s footprint:o"][self.version as usize];
+        let own = [
+            "exclusive:i",
+            "exclusive:i footprint:o",
+            "shared:s footprint:o",
+        ][self.version as usize];
         let common = "jobId:i arrayJobId:i cluster:s user:s project:s partition:s startTime:i walltime:i numNodes:i \
                       numHwthreads:i numAcc:i resources:a metaData:o tags:a monitoringStatus:i";
         check_fields(job, &format!("{common} {own}"))?;
@@ -145,19 +175,33 @@ impl Model {
             "parsing request body failed: json: cannot unmarshal",
         )?;
         let cluster = job["cluster"].as_str().unwrap_or_default();
-        require(self.cluster["name"] == cluster, 400, &format!("no such cluster: {cluster}"))?;
+        require(
+            self.cluster["name"] == cluster,
+            400,
+            &format!("no such cluster: {cluster}"),
+        )?;
         let host = job["resources"][0]["hostname"]
             .as_str()
             .ok_or_else(|| error(400, "job without any resources/hosts"))?;
         let known = self.hosts.iter().any(|known| known == host);
-        require(known, 400, &format!("no subcluster found for cluster {cluster} and host {host}"))?;
+        require(
+            known,
+            400,
+            &format!("no subcluster found for cluster {cluster} and host {host}"),
+        )?;
         require(
             job["user"].as_str().is_some_and(|user| !user.is_empty()),
             400,
             "'resources' and 'user' should not be empty",
         )?;
-        let counts = int(&job["numAcc"]) >= 0 && int(&job["numHwthreads"]) >= 0 && int(&job["numNodes"]) >= 1;
-        require(counts, 400, "'numNodes', 'numAcc' or 'numHWThreads' invalid")?;
+        let counts = int(&job["numAcc"]) >= 0
+            && int(&job["numHwthreads"]) >= 0
+            && int(&job["numNodes"]) >= 1;
+        require(
+            counts,
+            400,
+            "'numNodes', 'numAcc' or 'numHWThreads' invalid",
+        )?;
         require(
             each(&job["resources"]).count() as i64 == int(&job["numNodes"]),
             400,
@@ -169,8 +213,10 @@ impl Model {
         self.check_start(&job)?;
         for row in self.rows(&job["jobId"]) {
             let gap = int(&job["startTime"]) - int(&self.jobs[row].body["startTime"]);
-            let exists =
-                format!("a job with that jobId, cluster and startTime already exists: dbid: {}", row + 1);
+            let exists = format!(
+                "a job with that jobId, cluster and startTime already exists: dbid: {}",
+                row + 1
+            );
             if self.jobs[row].cached {
                 require(
                     gap != 0,
@@ -184,9 +230,14 @@ impl Model {
         let shared = job["shared"].as_str().unwrap_or("none");
         let in_range = (0..=2).contains(&int(&job["exclusive"]))
             && ["none", "single_user", "multi_user"].contains(&shared);
-        require(in_range, 500, "insert into database failed: CHECK constraint failed")?;
+        require(
+            in_range,
+            500,
+            "insert into database failed: CHECK constraint failed",
+        )?;
         let row = self.jobs.len();
-        (job["id"], job["jobState"], job["duration"]) = (json!(row + 1), json!("running"), json!(0));
+        (job["id"], job["jobState"], job["duration"]) =
+            (json!(row + 1), json!("running"), json!(0));
         self.by_id.entry(int(&job["jobId"])).or_default().push(row);
         self.jobs.push(Job {
             cached: self.version == V15 && each(&job["tags"]).count() == 0,
@@ -195,13 +246,20 @@ impl Model {
         });
         Ok((
             201,
-            if self.version == V13 { json!({"id": row + 1}) } else { json!({"msg": "success"}) }.to_string(),
+            if self.version == V13 {
+                json!({"id": row + 1})
+            } else {
+                json!({"msg": "success"})
+            }
+            .to_string(),
         ))
     }
 
     fn find(&self, request: &Value, status: u16) -> Result<usize, Reply> {
         let matches = |&row: &usize| {
-            ["cluster", "startTime"].iter().all(|key| self.jobs[row].body[key] == request[key])
+            ["cluster", "startTime"]
+                .iter()
+                .all(|key| self.jobs[row].body[key] == request[key])
         };
         self.rows(&request["jobId"])
             .find(matches)
@@ -209,28 +267,46 @@ impl Model {
     }
 
     fn stop(&mut self, request: &Value) -> Handled {
-        check_fields(request, "jobId:i cluster:s startTime:i stopTime:i jobState:s")?;
+        check_fields(
+            request,
+            "jobId:i cluster:s startTime:i stopTime:i jobState:s",
+        )?;
         let row = self.find(request, if self.version == V15 { 404 } else { 422 })?;
-        let (was, duration) =
-            (&self.jobs[row].body["jobState"], int(&request["stopTime"]) - int(&request["startTime"]));
+        let (was, duration) = (
+            &self.jobs[row].body["jobState"],
+            int(&request["stopTime"]) - int(&request["startTime"]),
+        );
         if self.version == V13 {
-            let message = "stopTime must be larger than startTime and only running jobs can be stopped";
+            let message =
+                "stopTime must be larger than startTime and only running jobs can be stopped";
             require(was == "running" && duration > 0, 400, message)?;
         }
         require(
             was == "running",
             422,
-            &format!("job has already been stopped (state is: {})", was.as_str().unwrap()),
+            &format!(
+                "job has already been stopped (state is: {})",
+                was.as_str().unwrap()
+            ),
         )?;
-        require(duration >= 0, 400, "stopTime must be larger/equal than startTime")?;
+        require(
+            duration >= 0,
+            400,
+            "stopTime must be larger/equal than startTime",
+        )?;
         let state = request["jobState"].as_str().unwrap_or("completed");
         require(
             self.knows_state(state),
             400,
-            if self.version == V13 { "invalid job state" } else { "invalid requested job state" },
+            if self.version == V13 {
+                "invalid job state"
+            } else {
+                "invalid requested job state"
+            },
         )?;
         let job = &mut self.jobs[row];
-        (job.body["jobState"], job.body["duration"], job.cached) = (json!(state), json!(duration), false);
+        (job.body["jobState"], job.body["duration"], job.cached) =
+            (json!(state), json!(duration), false);
         Ok((200, job.body.to_string()))
     }
 
@@ -247,31 +323,48 @@ impl Model {
             .and_then(|id| self.jobs.get(id.checked_sub(1)?))
             .filter(|job| !job.cached && !job.deleted);
         let mut job = job
-            .ok_or_else(|| error(422, "finding job with db id failed: sql: no rows in result set"))?
+            .ok_or_else(|| {
+                error(
+                    422,
+                    "finding job with db id failed: sql: no rows in result set",
+                )
+            })?
             .body
             .clone();
         if self.version < V15 {
-            job["startTime"] =
-                json!(jiff::Timestamp::from_second(int(&job["startTime"])).unwrap().to_string());
+            job["startTime"] = json!(
+                jiff::Timestamp::from_second(int(&job["startTime"]))
+                    .unwrap()
+                    .to_string()
+            );
         }
         Ok((200, json!({"Meta": job, "Data": null}).to_string()))
     }
 
     fn list(&self, query: &str) -> Handled {
-        let mut jobs: Vec<&Value> =
-            self.jobs.iter().filter(|job| !job.cached && !job.deleted).map(|job| &job.body).collect();
+        let mut jobs: Vec<&Value> = self
+            .jobs
+            .iter()
+            .filter(|job| !job.cached && !job.deleted)
+            .map(|job| &job.body)
+            .collect();
         let (mut items, mut number, mut with_metadata) = (25, 1, false);
         for (key, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
             match key {
                 "state" => {
-                    require(self.knows_state(value), 400, "invalid query parameter value: state")?;
+                    require(
+                        self.knows_state(value),
+                        400,
+                        "invalid query parameter value: state",
+                    )?;
                     jobs.retain(|job| job["jobState"] == value);
                 }
                 "cluster" => jobs.retain(|job| job["cluster"] == value),
                 "start-time" => {
                     let (from, to) = value.split_once('-').unwrap();
                     jobs.retain(|job| {
-                        (from.parse().unwrap()..=to.parse().unwrap()).contains(&int(&job["startTime"]))
+                        (from.parse().unwrap()..=to.parse().unwrap())
+                            .contains(&int(&job["startTime"]))
                     });
                 }
                 "items-per-page" => items = value.parse().unwrap(),
@@ -281,16 +374,25 @@ impl Model {
             }
         }
         jobs.sort_by_key(|job| -int(&job["startTime"]));
-        let mut page: Vec<Value> = jobs.into_iter().skip((number - 1) * items).take(items).cloned().collect();
+        let mut page: Vec<Value> = jobs
+            .into_iter()
+            .skip((number - 1) * items)
+            .take(items)
+            .cloned()
+            .collect();
         page.iter_mut()
             .filter(|_| !with_metadata)
             .for_each(|job| _ = job.as_object_mut().unwrap().remove("metaData"));
-        Ok((200, json!({"jobs": page, "items": items, "page": number}).to_string()))
+        Ok((
+            200,
+            json!({"jobs": page, "items": items, "page": number}).to_string(),
+        ))
     }
 
     fn take_node_states(&mut self, request: Value) -> Handled {
         check_fields(&request, "cluster:s nodes:a")?;
-        let fields = "hostname:s states:a cpusAllocated:i memoryAllocated:i gpusAllocated:i jobsRunning:i";
+        let fields =
+            "hostname:s states:a cpusAllocated:i memoryAllocated:i gpusAllocated:i jobsRunning:i";
         each(&request["nodes"]).try_for_each(|node| check_fields(node, fields))?;
         self.node_states.push(request);
         Ok((200, String::new()))

@@ -33,7 +33,9 @@ pub fn start(lines: &str) {
         install -d -o condor -g condor /run/condor /run/lock/condor");
     configure(lines);
     sh("condor_master");
-    wait_for("the pool", || try_sh("condor_q && [ -n \"$(condor_status -af Name)\" ]").0 == 0);
+    wait_for("the pool", || {
+        try_sh("condor_q && [ -n \"$(condor_status -af Name)\" ]").0 == 0
+    });
 }
 
 pub fn schedd() -> u32 {
@@ -58,7 +60,11 @@ pub fn restart_schedd() {
 pub fn submit(lines: &str) -> u32 {
     let defaults = "executable = /bin/sleep; transfer_executable = false; should_transfer_files = yes; request_memory = 64; request_disk = 1024";
     let queue = if lines.contains("queue") { "" } else { "queue" };
-    fs::write("/lab/job.sub", format!("{defaults};{lines};{queue}\n").replace(';', "\n")).unwrap();
+    fs::write(
+        "/lab/job.sub",
+        format!("{defaults};{lines};{queue}\n").replace(';', "\n"),
+    )
+    .unwrap();
     sh("runuser -u alice -- condor_submit -terse /lab/job.sub")
         .split('.')
         .next()
@@ -70,9 +76,15 @@ pub fn submit(lines: &str) -> u32 {
 
 /// A job that ends well, and not before `open_gate`.
 pub fn submit_until_gate(lines: &str) -> u32 {
-    fs::write("/lab/gate.sh", "#!/bin/sh\nuntil [ -e /lab/open ]; do sleep 0.1; done\n").unwrap();
+    fs::write(
+        "/lab/gate.sh",
+        "#!/bin/sh\nuntil [ -e /lab/open ]; do sleep 0.1; done\n",
+    )
+    .unwrap();
     sh("chmod 755 /lab/gate.sh");
-    submit(&format!("executable = /lab/gate.sh; batch_name = sleep; {lines}"))
+    submit(&format!(
+        "executable = /lab/gate.sh; batch_name = sleep; {lines}"
+    ))
 }
 
 pub fn open_gate() {
@@ -108,7 +120,9 @@ pub fn wait_until_empty() {
 /// The shadows' own record of each run that executed, by job and time.
 pub fn epochs() -> Vec<Value> {
     let mut ads = json_list(&sh("condor_history -epochs -json -file /lab/log/epochs"));
-    ads.retain(|ad| ad["JobCurrentStartExecutingDate"].as_i64() >= ad["JobCurrentStartDate"].as_i64());
+    ads.retain(|ad| {
+        ad["JobCurrentStartExecutingDate"].as_i64() >= ad["JobCurrentStartDate"].as_i64()
+    });
     // A match that failed to activate has the executing date of the run before, which may be in its second.
     ads.retain(|ad| !matches!(ad["VacateReasonCode"].as_i64(), Some(1006 | 1026..=1036)));
     ads.sort_by_key(|ad| ["ClusterId", "ProcId", "NumJobMatches"].map(|name| ad[name].as_i64()));
@@ -119,9 +133,14 @@ pub fn epochs() -> Vec<Value> {
 
 /// The record that a run must have. `particulars` holds what the scenario knows about it.
 pub fn expected(epoch: &Value, number: usize, particulars: &Value) -> Value {
-    let [cluster, proc, start, attempt, end] =
-        ["ClusterId", "ProcId", "JobCurrentStartDate", "NumJobMatches", "EpochWriteDate"]
-            .map(|name| epoch[name].as_i64().unwrap());
+    let [cluster, proc, start, attempt, end] = [
+        "ClusterId",
+        "ProcId",
+        "JobCurrentStartDate",
+        "NumJobMatches",
+        "EpochWriteDate",
+    ]
+    .map(|name| epoch[name].as_i64().unwrap());
     let job = format!("{cluster}.{proc}");
     let id = if number == 1 {
         cluster << 32 | proc << 2 | 1
@@ -131,8 +150,10 @@ pub fn expected(epoch: &Value, number: usize, particulars: &Value) -> Value {
     let mut resource = json!({"hostname": "node01"});
     if let Some(gpus) = epoch["AssignedGPUs"].as_str() {
         // The simulated GPU-b1223334 is at 00000000:41:00.0.
-        resource["accelerators"] =
-            gpus.split(',').map(|gpu| format!("00000000:4{}:00.0", &gpu[5..6])).collect();
+        resource["accelerators"] = gpus
+            .split(',')
+            .map(|gpu| format!("00000000:4{}:00.0", &gpu[5..6]))
+            .collect();
     }
     let usual = json!({
         "jobId": id, "arrayJobId": cluster * 10 + 1, "cluster": "lab", "user": "alice", "project": "", "partition": "main",
@@ -149,19 +170,29 @@ pub fn expected(epoch: &Value, number: usize, particulars: &Value) -> Value {
 /// Compares whole records with the epoch history. `runs` has the particulars of each, in order.
 pub fn assert_records(receiver: &Receiver, runs: &[Value]) {
     let (jobs, epochs) = (receiver.ended_jobs(runs.len()), epochs());
-    assert_eq!((jobs.len(), epochs.len()), (runs.len(), runs.len()), "{:#}", json!(jobs));
+    assert_eq!(
+        (jobs.len(), epochs.len()),
+        (runs.len(), runs.len()),
+        "{:#}",
+        json!(jobs)
+    );
     for (index, job) in jobs.iter().enumerate() {
         let same_job = |other: &&Value| other["GlobalJobId"] == epochs[index]["GlobalJobId"];
-        let mut expected =
-            expected(&epochs[index], epochs[..=index].iter().filter(same_job).count(), &runs[index]);
+        let mut expected = expected(
+            &epochs[index],
+            epochs[..=index].iter().filter(same_job).count(),
+            &runs[index],
+        );
         // The shadow and the schedd each read the clock for themselves, on a machine that may be busy.
-        if (job["duration"].as_i64().unwrap() - expected["duration"].as_i64().unwrap()).abs() <= 10 {
+        if (job["duration"].as_i64().unwrap() - expected["duration"].as_i64().unwrap()).abs() <= 10
+        {
             expected["duration"] = job["duration"].clone();
         }
         // The wording of this one differs between releases.
-        if let (Some(reason), true) =
-            (job["metaData"].get("lastVacateReason"), expected["metaData"]["schedulerAttempt"] != "1")
-        {
+        if let (Some(reason), true) = (
+            job["metaData"].get("lastVacateReason"),
+            expected["metaData"]["schedulerAttempt"] != "1",
+        ) {
             expected["metaData"]["lastVacateReason"] = reason.clone();
         }
         assert_eq!(job, &expected);

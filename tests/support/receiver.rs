@@ -55,7 +55,9 @@ impl Front {
     }
 
     pub fn model(&mut self) -> &mut Model {
-        let Behind::StandIn(model) = &mut self.behind else { panic!("this test needs the stand-in") };
+        let Behind::StandIn(model) = &mut self.behind else {
+            panic!("this test needs the stand-in")
+        };
         model
     }
 }
@@ -79,7 +81,8 @@ impl Receiver {
     }
 
     pub fn real() -> Option<Self> {
-        Backend::from_environment().map(|backend| Self::serve(backend.version, Behind::Real(backend), None))
+        Backend::from_environment()
+            .map(|backend| Self::serve(backend.version, Behind::Real(backend), None))
     }
 
     pub fn stand_in(version: Version, tls: Option<ServerConfig>) -> Self {
@@ -97,7 +100,11 @@ impl Receiver {
         let front = Arc::new(Mutex::new(front));
         let weak = Arc::downgrade(&front);
         let url = http::serve(tls, move |connection, request| {
-            weak.upgrade()?.lock().ok()?.requests.push((connection, request.clone()));
+            weak.upgrade()?
+                .lock()
+                .ok()?
+                .requests
+                .push((connection, request.clone()));
             while weak.upgrade()?.lock().ok()?.fault == Fault::Hangs {
                 thread::sleep(Duration::from_millis(100));
             }
@@ -106,11 +113,17 @@ impl Receiver {
             match front.fault.clone() {
                 Fault::Down => None,
                 Fault::Answers(reply) => Some(reply),
-                Fault::LosesFirstAnswers => front.pass_on(&request).filter(|_| !front.seen.insert(request)),
+                Fault::LosesFirstAnswers => front
+                    .pass_on(&request)
+                    .filter(|_| !front.seen.insert(request)),
                 Fault::None | Fault::Hangs => front.pass_on(&request),
             }
         });
-        Self { url, version, front }
+        Self {
+            url,
+            version,
+            front,
+        }
     }
 
     pub fn front(&self) -> MutexGuard<'_, Front> {
@@ -119,7 +132,11 @@ impl Receiver {
 
     /// The state that this server has for a run whose node failed.
     pub fn node_fail(&self) -> &'static str {
-        if self.version == Version::V15 { "node_fail" } else { "failed" }
+        if self.version == Version::V15 {
+            "node_fail"
+        } else {
+            "failed"
+        }
     }
 
     pub fn set_fault(&self, fault: Fault) {
@@ -128,9 +145,17 @@ impl Receiver {
 
     /// Goes round the faults.
     pub fn call_with(&self, token: &str, method: &str, path: &str, body: &Value) -> Reply {
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
-        let request =
-            Request { method: method.into(), path: format!("/api/{path}"), token: token.into(), body };
+        let body = if body.is_null() {
+            Vec::new()
+        } else {
+            body.to_string().into()
+        };
+        let request = Request {
+            method: method.into(),
+            path: format!("/api/{path}"),
+            token: token.into(),
+            body,
+        };
         self.front().pass_on(&request).expect("an answer")
     }
 
@@ -140,8 +165,11 @@ impl Receiver {
 
     /// What the server lists, in one form for all versions, by scheduler's id and run.
     pub fn jobs(&self) -> Vec<Value> {
-        let (status, page) =
-            self.call("GET", "jobs/?items-per-page=1000000&with-metadata=true", &Value::Null);
+        let (status, page) = self.call(
+            "GET",
+            "jobs/?items-per-page=1000000&with-metadata=true",
+            &Value::Null,
+        );
         assert_eq!(status, 200, "{page}");
         let mut jobs: Vec<Value> = serde_json::from_str::<Value>(&page).unwrap()["jobs"]
             .as_array()
@@ -150,7 +178,12 @@ impl Receiver {
             .map(record)
             .collect();
         let numbers = |text: &Value| {
-            Vec::from_iter(text.as_str().unwrap_or("0").split('.').map(|part| part.parse::<u64>().unwrap()))
+            Vec::from_iter(
+                text.as_str()
+                    .unwrap_or("0")
+                    .split('.')
+                    .map(|part| part.parse::<u64>().unwrap()),
+            )
         };
         jobs.sort_by_key(|job| {
             (
@@ -164,8 +197,9 @@ impl Receiver {
 
     /// Waits until the server has at least `count` jobs, and none is running.
     pub fn ended_jobs(&self, count: usize) -> Vec<Value> {
-        let done =
-            |jobs: &[Value]| jobs.len() >= count && jobs.iter().all(|job| job["jobState"] != "running");
+        let done = |jobs: &[Value]| {
+            jobs.len() >= count && jobs.iter().all(|job| job["jobState"] != "running")
+        };
         assert!(
             super::eventually(|| done(&self.jobs())),
             "expected {count} ended jobs: {:#}",
@@ -177,16 +211,26 @@ impl Receiver {
     /// The bodies that were posted to a route.
     pub fn posted(&self, route: &str) -> Vec<Value> {
         let front = self.front();
-        let requests = front.requests.iter().filter(|(_, request)| request.path.ends_with(route));
-        requests.map(|(_, request)| serde_json::from_slice(&request.body).unwrap()).collect()
+        let requests = front
+            .requests
+            .iter()
+            .filter(|(_, request)| request.path.ends_with(route));
+        requests
+            .map(|(_, request)| serde_json::from_slice(&request.body).unwrap())
+            .collect()
     }
 }
 
 fn record(job: &Value) -> Value {
     let number = |key: &str| job[key].as_i64().unwrap_or(0);
-    let shared =
-        job["shared"].as_str().unwrap_or(["multi_user", "none", "single_user"][number("exclusive") as usize]);
-    let tags = job["tags"].as_array().into_iter().flatten().filter(|tag| tag["type"] != "scheduler");
+    let shared = job["shared"]
+        .as_str()
+        .unwrap_or(["multi_user", "none", "single_user"][number("exclusive") as usize]);
+    let tags = job["tags"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|tag| tag["type"] != "scheduler");
     json!({
         "jobId": job["jobId"], "arrayJobId": number("arrayJobId"), "cluster": job["cluster"], "user": job["user"],
         "project": job["project"].as_str().unwrap_or(""), "partition": job["partition"], "shared": shared,

@@ -24,8 +24,13 @@ pub fn products() -> &'static Path {
 /// Runs this program again inside, with `arguments`. Its logs stay in `target/tmp/NAME`.
 pub fn enter(name: &str, arguments: &[String]) -> bool {
     let project = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let rootfs = env::var_os("ROOTFS").map_or_else(|| project.join("target/rootfs/trixie"), PathBuf::from);
-    assert!(rootfs.join("etc").exists(), "{} is missing; `make rootfs` creates it", rootfs.display());
+    let rootfs =
+        env::var_os("ROOTFS").map_or_else(|| project.join("target/rootfs/trixie"), PathBuf::from);
+    assert!(
+        rootfs.join("etc").exists(),
+        "{} is missing; `make rootfs` creates it",
+        rootfs.display()
+    );
     let work = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name.replace("::", "-"));
     let mut command = Command::new(project.join("tests/rigs/enter.sh"));
     let entered = command
@@ -51,7 +56,10 @@ pub fn inside(work: impl FnOnce()) {
         return fs::write("/lab/finished", "").unwrap();
     }
     let passed = match thread::current().name().unwrap() {
-        "main" => enter(env!("CARGO_CRATE_NAME"), &Vec::from_iter(env::args().skip(1))),
+        "main" => enter(
+            env!("CARGO_CRATE_NAME"),
+            &Vec::from_iter(env::args().skip(1)),
+        ),
         test => enter(test, &["--exact".into(), test.into(), "--nocapture".into()]),
     };
     assert!(passed, "it failed inside the rig");

@@ -17,11 +17,15 @@ fn key() -> Ed25519KeyPair {
 }
 
 pub fn with(roles: &[&str], lifetime: i64) -> String {
-    let claims = json!({"sub": "bridge", "roles": roles, "iat": now() - 100_000, "exp": now() + lifetime});
+    let claims =
+        json!({"sub": "bridge", "roles": roles, "iat": now() - 100_000, "exp": now() + lifetime});
     let signed = [json!({"alg": "EdDSA", "typ": "JWT"}), claims]
         .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
         .join(".");
-    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(key().sign(signed.as_bytes())))
+    format!(
+        "{signed}.{}",
+        BASE64_URL_SAFE_NO_PAD.encode(key().sign(signed.as_bytes()))
+    )
 }
 
 pub fn good() -> String {
@@ -32,23 +36,39 @@ pub fn server_environment() -> String {
     let public = key().public_key().as_ref().to_vec();
     let [private, public, cookies] =
         [[&SEED[..], &public].concat(), public, SEED.into()].map(|key| BASE64_STANDARD.encode(key));
-    format!("JWT_PUBLIC_KEY=\"{public}\"\nJWT_PRIVATE_KEY=\"{private}\"\nSESSION_KEY=\"{cookies}\"\n")
+    format!(
+        "JWT_PUBLIC_KEY=\"{public}\"\nJWT_PRIVATE_KEY=\"{private}\"\nSESSION_KEY=\"{cookies}\"\n"
+    )
 }
 
 fn genuine_claims(token: &str) -> Option<Value> {
     let (signed, signature) = token.rsplit_once('.')?;
     UnparsedPublicKey::new(&ED25519, key().public_key())
-        .verify(signed.as_bytes(), &BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?)
+        .verify(
+            signed.as_bytes(),
+            &BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?,
+        )
         .ok()?;
-    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(signed.split_once('.')?.1).ok()?).ok()
+    serde_json::from_slice(
+        &BASE64_URL_SAFE_NO_PAD
+            .decode(signed.split_once('.')?.1)
+            .ok()?,
+    )
+    .ok()
 }
 
 /// The stand-in's refusal of a token, if any.
 pub fn refusal(token: &str, version: Version) -> Option<Reply> {
     let unauthorized = |message: &str| {
-        Some(if version == Version::V13 { (401, message.into()) } else { error(401, message) })
+        Some(if version == Version::V13 {
+            (401, message.into())
+        } else {
+            error(401, message)
+        })
     };
-    let Some(claims) = genuine_claims(token) else { return unauthorized("token signature is invalid") };
+    let Some(claims) = genuine_claims(token) else {
+        return unauthorized("token signature is invalid");
+    };
     let has = |role: &str| claims["roles"].as_array().unwrap().contains(&json!(role));
     if claims["exp"].as_i64() < Some(now()) {
         unauthorized("token is expired")

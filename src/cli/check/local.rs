@@ -23,16 +23,24 @@ pub fn configuration(report: &mut Report, site: Site) -> Site {
                     "set it in HTCondor's config.d, then: condor_restart -daemon schedd",
                 );
             }
-            for unknown in
-                knobs.keys().filter(|knob| knob.starts_with("CCSYNC_") && !KNOBS.contains(&knob.as_str()))
+            for unknown in knobs
+                .keys()
+                .filter(|knob| knob.starts_with("CCSYNC_") && !KNOBS.contains(&knob.as_str()))
             {
                 let remedy = text::nearest(unknown, KNOBS)
                     .map_or("remove it, unless another knob uses it".into(), |knob| {
                         format!("did you mean {knob}?")
                     });
-                report.warn("configuration", format!("{unknown} is no knob of ccsync"), remedy);
+                report.warn(
+                    "configuration",
+                    format!("{unknown} is no knob of ccsync"),
+                    remedy,
+                );
             }
-            if knobs.get("CCSYNC_APIKEY").is_some_and(|token| !token.is_empty()) {
+            if knobs
+                .get("CCSYNC_APIKEY")
+                .is_some_and(|token| !token.is_empty())
+            {
                 report.warn(
                     "configuration",
                     "every user can read CCSYNC_APIKEY with condor_config_val",
@@ -51,27 +59,40 @@ pub fn configuration(report: &mut Report, site: Site) -> Site {
                 );
             }
             report
-                .attempt("configuration", site.clone().with_server(), "mend the configuration of slurm-sync")
+                .attempt(
+                    "configuration",
+                    site.clone().with_server(),
+                    "mend the configuration of slurm-sync",
+                )
                 .unwrap_or(site)
         }
     };
     if !report.has_failed("configuration") {
-        report.pass("configuration", format!("for {}", site.settings.origin.name()));
+        report.pass(
+            "configuration",
+            format!("for {}", site.settings.origin.name()),
+        );
     }
     site
 }
 
 fn plugin(report: &mut Report, knobs: &Knobs) {
     let mut plugins = text::items(knobs.get("PLUGINS").map_or("", String::as_str));
-    match plugins.find(|path| Path::new(path).file_name().is_some_and(|name| name == "libccsync.so")) {
+    match plugins.find(|path| {
+        Path::new(path)
+            .file_name()
+            .is_some_and(|name| name == "libccsync.so")
+    }) {
         None => report.fail(
             "plugin",
             "libccsync.so is not in SCHEDD.PLUGINS",
             "add its full path there, then: condor_restart -daemon schedd",
         ),
-        Some(path) if !Path::new(path).is_file() => {
-            report.fail("plugin", format!("{path} does not exist"), "mend the path in SCHEDD.PLUGINS")
-        }
+        Some(path) if !Path::new(path).is_file() => report.fail(
+            "plugin",
+            format!("{path} does not exist"),
+            "mend the path in SCHEDD.PLUGINS",
+        ),
         Some(_) => {}
     }
 }
@@ -84,23 +105,34 @@ pub fn scheduler(report: &mut Report, site: &Site) -> Option<Vec<Machine>> {
     );
     let queue = report.attempt("scheduler", scheduler.queue(), &remedy)?;
     let machines = report.attempt("scheduler", scheduler.machines(), &remedy)?;
-    report.pass("scheduler", format!("hosts: {}, jobs on them: {}", machines.len(), queue.on_nodes.len()));
+    report.pass(
+        "scheduler",
+        format!(
+            "hosts: {}, jobs on them: {}",
+            machines.len(),
+            queue.on_nodes.len()
+        ),
+    );
     let history = scheduler.check_history();
     let lost = "or a run that ends while the service is down for long cannot be recovered";
     match (&site.configured, history) {
         (Configured::Condor(..), Err(cause)) => {
             report.warn("history", format!("{cause:#}"), format!("set both, {lost}"))
         }
-        (Configured::Condor(_, knobs), _) if knobs.get("JOB_EPOCH_HISTORY").is_none_or(String::is_empty) => {
+        (Configured::Condor(_, knobs), _)
+            if knobs.get("JOB_EPOCH_HISTORY").is_none_or(String::is_empty) =>
+        {
             report.warn(
                 "history",
                 "it has only each job's last run, so an earlier one cannot be recovered",
                 "set JOB_EPOCH_HISTORY = $(SPOOL)/epoch_history",
             );
         }
-        (Configured::Slurm(_), Err(cause)) => {
-            report.warn("history", format!("{cause:#}"), format!("set up slurmdbd, {lost}"))
-        }
+        (Configured::Slurm(_), Err(cause)) => report.warn(
+            "history",
+            format!("{cause:#}"),
+            format!("set up slurmdbd, {lost}"),
+        ),
         _ => {}
     }
     if let Configured::Slurm(config) = &site.configured

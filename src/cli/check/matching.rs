@@ -15,7 +15,10 @@ struct Mismatches(BTreeMap<(String, String), Vec<String>>);
 
 impl Mismatches {
     fn add(&mut self, cause: impl Into<String>, remedy: impl Into<String>, case: String) {
-        self.0.entry((cause.into(), remedy.into())).or_default().push(case);
+        self.0
+            .entry((cause.into(), remedy.into()))
+            .or_default()
+            .push(case);
     }
 
     fn report(self, report: &mut Report, check: &'static str, all_well: String) {
@@ -36,9 +39,13 @@ fn loosely(host: &str) -> String {
 }
 
 pub fn hosts(report: &mut Report, machines: &[Machine], topology: &Topology) {
-    let known: BTreeMap<String, &str> = topology.hosts().map(|host| (loosely(host), host)).collect();
+    let known: BTreeMap<String, &str> =
+        topology.hosts().map(|host| (loosely(host), host)).collect();
     let mut mismatches = Mismatches::default();
-    for Machine { host, .. } in machines.iter().filter(|machine| topology.of_host(&machine.host).is_none()) {
+    for Machine { host, .. } in machines
+        .iter()
+        .filter(|machine| topology.of_host(&machine.host).is_none())
+    {
         match known.get(&loosely(host)) {
             Some(near) => mismatches.add(
                 "the server spells hosts differently",
@@ -51,7 +58,10 @@ pub fn hosts(report: &mut Report, machines: &[Machine], topology: &Topology) {
     mismatches.report(
         report,
         "hosts",
-        format!("each is in a subcluster ({})", counted(machines.len(), "host")),
+        format!(
+            "each is in a subcluster ({})",
+            counted(machines.len(), "host")
+        ),
     );
 }
 
@@ -65,8 +75,12 @@ fn difference(ours: &str, theirs: &str) -> Option<&'static str> {
 }
 
 pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hardware: &Hardware) {
-    let of_scheduler =
-        machines.iter().flat_map(|machine| machine.gpu_names.iter().map(|gpu| (&machine.host, gpu.as_str())));
+    let of_scheduler = machines.iter().flat_map(|machine| {
+        machine
+            .gpu_names
+            .iter()
+            .map(|gpu| (&machine.host, gpu.as_str()))
+    });
     let (mut mismatches, mut ids) = (Mismatches::default(), BTreeSet::new());
     for (host, gpu) in of_scheduler {
         match hardware.gpu_id(host, gpu) {
@@ -79,7 +93,10 @@ pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hard
         }
     }
     // Also the hosts that are switched off just now.
-    let present: BTreeSet<&str> = machines.iter().map(|machine| machine.host.as_str()).collect();
+    let present: BTreeSet<&str> = machines
+        .iter()
+        .map(|machine| machine.host.as_str())
+        .collect();
     ids.extend(
         topology
             .hosts()
@@ -87,12 +104,17 @@ pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hard
             .flat_map(|host| hardware.mapped_ids(host).map(move |id| (host, id))),
     );
     for &(host, id) in &ids {
-        let Some(kind) =
-            topology.of_host(host).filter(|kind| !kind.accelerators.iter().any(|known| known == id))
+        let Some(kind) = topology
+            .of_host(host)
+            .filter(|kind| !kind.accelerators.iter().any(|known| known == id))
         else {
             continue;
         };
-        match kind.accelerators.iter().find_map(|known| Some((known, difference(id, known)?))) {
+        match kind
+            .accelerators
+            .iter()
+            .find_map(|known| Some((known, difference(id, known)?)))
+        {
             Some((known, cause)) => mismatches.add(
                 cause,
                 "write them in the GPU map exactly as the server has them",
@@ -106,7 +128,10 @@ pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hard
                 );
             }
             None => mismatches.add(
-                format!("GPU ids are not among the accelerators of subcluster {}", kind.name),
+                format!(
+                    "GPU ids are not among the accelerators of subcluster {}",
+                    kind.name
+                ),
                 format!(
                     "map them to its ids ({}), for instance with ccsync gpu-map",
                     some_of(&kind.accelerators, 4)
@@ -118,7 +143,10 @@ pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hard
     mismatches.report(
         report,
         "gpus",
-        format!("each id is among the server's accelerators ({})", counted(ids.len(), "GPU")),
+        format!(
+            "each id is among the server's accelerators ({})",
+            counted(ids.len(), "GPU")
+        ),
     );
 }
 
@@ -126,7 +154,9 @@ pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hard
 pub fn processors(report: &mut Report, machines: &[Machine], topology: &Topology) {
     let (mut mismatches, mut compared) = (Mismatches::default(), 0);
     for machine in machines {
-        let Some((shape, kind)) = machine.shape.zip(topology.of_host(&machine.host)) else { continue };
+        let Some((shape, kind)) = machine.shape.zip(topology.of_host(&machine.host)) else {
+            continue;
+        };
         compared += 1;
         if let Err(cause) = kind.agrees_with(shape) {
             mismatches.add(
@@ -140,7 +170,10 @@ pub fn processors(report: &mut Report, machines: &[Machine], topology: &Topology
         mismatches.report(
             report,
             "topology",
-            format!("sockets, cores and threads agree on {}", counted(compared, "host")),
+            format!(
+                "sockets, cores and threads agree on {}",
+                counted(compared, "host")
+            ),
         );
     }
 }

@@ -30,7 +30,11 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
         !settings.origin.is_condor() && arguments.config.is_none() && arguments.state_dir.is_none();
     // Without D-Bus, systemd answers only root.
     let unit = is_of_unit.then(Unit::ask).flatten();
-    report.attempt("state", state::become_its_user(&settings.state_dir), "run this as root")?;
+    report.attempt(
+        "state",
+        state::become_its_user(&settings.state_dir),
+        "run this as root",
+    )?;
     service::state_directory(report, settings)?;
     unit.map_or(Some(()), |unit| unit.examine(report, settings))?;
     service::is_running(report, settings);
@@ -42,7 +46,11 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
         Hardware::new(&site.settings),
         "mend the file, or unset topology to use the server's",
     )?;
-    report.attempt("gpu-map", hardware.map_health(), "mend the file, or write a new one with ccsync gpu-map");
+    report.attempt(
+        "gpu-map",
+        hardware.map_health(),
+        "mend the file, or write a new one with ccsync gpu-map",
+    );
     let topology = server::examine(report, site.settings.server.as_ref()?)?;
     let mut machines = machines?;
     machines.retain(|machine| !site.settings.ignore.covers_host(&machine.host));
@@ -50,7 +58,11 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
     if !report.has_failed("gpu-map") {
         matching::gpus(report, &machines, &topology, &hardware);
     }
-    matching::processors(report, &machines, hardware.topology.as_ref().unwrap_or(&topology));
+    matching::processors(
+        report,
+        &machines,
+        hardware.topology.as_ref().unwrap_or(&topology),
+    );
     Some(())
 }
 
@@ -62,7 +74,11 @@ pub fn run(arguments: &site::Arguments, format: Format) -> Result<()> {
         0 => Ok(()),
         count => bail!(Exit::Unhealthy.saying(format!(
             "failed checks: {count}{}",
-            if is_complete { "" } else { "; further checks depend on them" }
+            if is_complete {
+                ""
+            } else {
+                "; further checks depend on them"
+            }
         ))),
     }
 }

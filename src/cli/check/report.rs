@@ -26,10 +26,20 @@ pub struct Report(Vec<Finding>);
 
 impl Report {
     pub fn pass(&mut self, check: &'static str, message: impl Into<String>) {
-        self.0.push(Finding { check, result: Verdict::Ok, message: message.into(), remedy: None });
+        self.0.push(Finding {
+            check,
+            result: Verdict::Ok,
+            message: message.into(),
+            remedy: None,
+        });
     }
 
-    pub fn warn(&mut self, check: &'static str, message: impl Into<String>, remedy: impl Into<String>) {
+    pub fn warn(
+        &mut self,
+        check: &'static str,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) {
         self.0.push(Finding {
             check,
             result: Verdict::Warning,
@@ -38,7 +48,12 @@ impl Report {
         });
     }
 
-    pub fn fail(&mut self, check: &'static str, message: impl Into<String>, remedy: impl Into<String>) {
+    pub fn fail(
+        &mut self,
+        check: &'static str,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) {
         self.0.push(Finding {
             check,
             result: Verdict::Failed,
@@ -54,7 +69,9 @@ impl Report {
         result: Result<T, impl Into<anyhow::Error>>,
         remedy: &str,
     ) -> Option<T> {
-        result.map_err(|cause| self.fail(check, format!("{:#}", cause.into()), remedy)).ok()
+        result
+            .map_err(|cause| self.fail(check, format!("{:#}", cause.into()), remedy))
+            .ok()
     }
 
     pub fn has_failed(&self, check: &str) -> bool {
@@ -62,7 +79,9 @@ impl Report {
     }
 
     pub fn failures(&self) -> impl Iterator<Item = &Finding> {
-        self.0.iter().filter(|finding| finding.result == Verdict::Failed)
+        self.0
+            .iter()
+            .filter(|finding| finding.result == Verdict::Failed)
     }
 
     pub fn print(&self, format: Format) -> Result<()> {
@@ -71,9 +90,17 @@ impl Report {
         }
         let rows = |finding: &Finding| {
             let verdict = ["ok", "warning", "FAILED"][finding.result as usize];
-            let remedy =
-                finding.remedy.as_ref().map(|remedy| [String::new(), String::new(), format!("-> {remedy}")]);
-            [[finding.check.into(), verdict.into(), finding.message.clone()]].into_iter().chain(remedy)
+            let remedy = finding
+                .remedy
+                .as_ref()
+                .map(|remedy| [String::new(), String::new(), format!("-> {remedy}")]);
+            [[
+                finding.check.into(),
+                verdict.into(),
+                finding.message.clone(),
+            ]]
+            .into_iter()
+            .chain(remedy)
         };
         output::table(["CHECK", "RESULT", "FINDING"], self.0.iter().flat_map(rows))
     }

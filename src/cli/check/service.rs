@@ -14,10 +14,17 @@ use crate::{
 /// `None` if the directory is another user's, so that nothing in it can be seen.
 pub fn state_directory(report: &mut Report, settings: &Settings) -> Option<()> {
     let (directory, uid) = (&settings.state_dir, os::effective_uid());
-    let (existing, shown, user) =
-        (state::nearest_existing(directory), directory.display(), os::user_name(uid));
+    let (existing, shown, user) = (
+        state::nearest_existing(directory),
+        directory.display(),
+        os::user_name(uid),
+    );
     if !os::may_write(existing) && os::controlling_uid(directory) != uid {
-        report.fail("state", format!("{user} cannot write to {}", existing.display()), "run this as root");
+        report.fail(
+            "state",
+            format!("{user} cannot write to {}", existing.display()),
+            "run this as root",
+        );
         return None;
     }
     if settings.origin.is_condor() && uid == os::ROOT {
@@ -28,10 +35,16 @@ pub fn state_directory(report: &mut Report, settings: &Settings) -> Option<()> {
         );
         return Some(());
     }
-    report.attempt("state", state::check_room(existing), "make room on that disk, or mount it for writing");
+    report.attempt(
+        "state",
+        state::check_room(existing),
+        "make room on that disk, or mount it for writing",
+    );
     let files = state::FILES.map(|name| directory.join(name)).into_iter();
     let owner = |path: &Path| fs::metadata(path).map_or(uid, |about| about.uid());
-    if let Some(file) = files.chain([existing.into()]).find(|file| !os::may_write(file) && owner(file) != uid)
+    if let Some(file) = files
+        .chain([existing.into()])
+        .find(|file| !os::may_write(file) && owner(file) != uid)
     {
         report.fail(
             "state",
@@ -95,12 +108,25 @@ pub fn is_running(report: &mut Report, settings: &Settings) {
 /// The other checks try the settings as they are now. This tells how the service itself is doing.
 pub fn is_working(report: &mut Report, settings: &Settings) {
     let directory = &settings.state_dir;
-    let Ok(Some(ledger)) = Ledger::open(directory) else { return };
-    let problem =
-        |topic: Topic| Some(format!("its {} fails: {}", topic.name(), ledger.problem(topic).ok()??));
+    let Ok(Some(ledger)) = Ledger::open(directory) else {
+        return;
+    };
+    let problem = |topic: Topic| {
+        Some(format!(
+            "its {} fails: {}",
+            topic.name(),
+            ledger.problem(topic).ok()??
+        ))
+    };
     let is_alive = state::is_locked(directory);
-    let problems = Vec::from_iter(Topic::ACTIVITIES.into_iter().filter(|_| is_alive).filter_map(problem));
-    if is_alive && state::signature(directory).is_some_and(|theirs| theirs != settings.fingerprint) {
+    let problems = Vec::from_iter(
+        Topic::ACTIVITIES
+            .into_iter()
+            .filter(|_| is_alive)
+            .filter_map(problem),
+    );
+    if is_alive && state::signature(directory).is_some_and(|theirs| theirs != settings.fingerprint)
+    {
         let restart = if settings.origin.is_condor() {
             "condor_restart -daemon schedd"
         } else {
@@ -113,13 +139,20 @@ pub fn is_working(report: &mut Report, settings: &Settings) {
         }
     } else {
         for problem in problems {
-            report.warn("service", problem, "mend what the checks below find; it then recovers by itself");
+            report.warn(
+                "service",
+                problem,
+                "mend what the checks below find; it then recovers by itself",
+            );
         }
     }
     if let Some(counts) = ledger.counts().ok().filter(|counts| counts.refused > 0) {
         report.warn(
             "service",
-            format!("the server has refused {}", counted(counts.refused as usize, "run")),
+            format!(
+                "the server has refused {}",
+                counted(counts.refused as usize, "run")
+            ),
             "ccsync status says why; ccsync retry sends them again",
         );
     }

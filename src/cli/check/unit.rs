@@ -14,11 +14,18 @@ pub struct Unit(HashMap<String, String>);
 impl Unit {
     /// `None` without systemd or the unit.
     pub fn ask() -> Option<Self> {
-        let properties = "--property=LoadState,Result,User,ProtectSystem,ReadWritePaths,StateDirectory";
-        let shown = Tools::default().run("systemctl", &["show", properties, "slurm-sync.service"]).ok()?;
+        let properties =
+            "--property=LoadState,Result,User,ProtectSystem,ReadWritePaths,StateDirectory";
+        let shown = Tools::default()
+            .run("systemctl", &["show", properties, "slurm-sync.service"])
+            .ok()?;
         let pairs = shown.lines().filter_map(|line| line.split_once('='));
-        Some(Self(pairs.map(|(name, value)| (name.into(), value.into())).collect()))
-            .filter(|unit| unit.get("LoadState") == "loaded")
+        Some(Self(
+            pairs
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        ))
+        .filter(|unit| unit.get("LoadState") == "loaded")
     }
 
     fn get(&self, property: &str) -> &str {
@@ -42,12 +49,18 @@ impl Unit {
     /// Root is the unit's user afterwards: before the first start, no state directory tells who that is.
     pub fn examine(&self, report: &mut Report, settings: &Settings) -> Option<()> {
         let metrics_dir = settings.metrics_file.as_deref().and_then(Path::parent);
-        for path in metrics_dir.into_iter().chain([&*settings.state_dir]).filter(|path| !self.may_write(path))
+        for path in metrics_dir
+            .into_iter()
+            .chain([&*settings.state_dir])
+            .filter(|path| !self.may_write(path))
         {
             report.fail(
                 "service",
                 format!("its unit may not write to {}", path.display()),
-                format!("{EDIT}, and add under [Service]: ReadWritePaths={}", path.display()),
+                format!(
+                    "{EDIT}, and add under [Service]: ReadWritePaths={}",
+                    path.display()
+                ),
             );
         }
         if self.get("Result") != "success" && !state::is_locked(&settings.state_dir) {
@@ -64,7 +77,10 @@ impl Unit {
         if os::effective_uid() == os::ROOT && !state::is_locked(&settings.state_dir) {
             let switch = || {
                 anyhow::Ok(os::give_up_root(
-                    Tools::default().run("id", &["-u", "--", user])?.trim().parse()?,
+                    Tools::default()
+                        .run("id", &["-u", "--", user])?
+                        .trim()
+                        .parse()?,
                 )?)
             };
             report.attempt(
@@ -82,7 +98,8 @@ impl Unit {
             );
         }
         if Path::new(DEFAULT_FILE).exists() {
-            let opened = File::open(DEFAULT_FILE).with_context(|| format!("cannot read {DEFAULT_FILE}"));
+            let opened =
+                File::open(DEFAULT_FILE).with_context(|| format!("cannot read {DEFAULT_FILE}"));
             report.attempt("configuration", opened, &format!("let {user} read it"));
         }
         Some(())

@@ -49,15 +49,24 @@ pub struct Arguments {
 type Draft = BTreeMap<String, BTreeMap<String, Option<String>>>;
 
 fn by_index(ids: impl IntoIterator<Item = Option<String>>) -> BTreeMap<String, Option<String>> {
-    ids.into_iter().enumerate().map(|(index, id)| (index.to_string(), id)).collect()
+    ids.into_iter()
+        .enumerate()
+        .map(|(index, id)| (index.to_string(), id))
+        .collect()
 }
 
 fn add_slots(draft: &mut Draft, json: &str, rules: &Rules) -> Result<()> {
     let slots = slots::parse(json).context("it is not the output of condor_status -json")?;
     for slot in &slots {
-        let host = slot.host(rules).context("an ad has neither Name nor Machine")?;
+        let host = slot
+            .host(rules)
+            .context("an ad has neither Name nor Machine")?;
         for (gpu, address) in slot.gpus() {
-            let known = draft.entry(host.into()).or_default().entry(gpu.into()).or_default();
+            let known = draft
+                .entry(host.into())
+                .or_default()
+                .entry(gpu.into())
+                .or_default();
             *known = known.take().or(address.and_then(pci::canonical));
         }
     }
@@ -72,8 +81,12 @@ fn add_slots(draft: &mut Draft, json: &str, rules: &Rules) -> Result<()> {
 fn add_file(draft: &mut Draft, path: &Path, hosts: Option<&str>, rules: &Rules) -> Result<()> {
     let content = text::read_file(path, MAX_OUTPUT).or_exit(Exit::NoInput)?;
     let mut add = || {
-        let is_json =
-            content.trim_start().strip_prefix('[').unwrap_or(&content).trim_start().starts_with(['{', ']']);
+        let is_json = content
+            .trim_start()
+            .strip_prefix('[')
+            .unwrap_or(&content)
+            .trim_start()
+            .starts_with(['{', ']']);
         if is_json {
             return add_slots(draft, &content, rules);
         }
@@ -81,7 +94,9 @@ fn add_file(draft: &mut Draft, path: &Path, hosts: Option<&str>, rules: &Rules) 
         for (hosts, addresses) in nvidia_smi::addresses(&content, hosts.unwrap_or(&name))? {
             hostlist::expand(&hosts)?;
             ensure!(
-                draft.insert(hosts.clone(), by_index(addresses.into_iter().map(Some))).is_none(),
+                draft
+                    .insert(hosts.clone(), by_index(addresses.into_iter().map(Some)))
+                    .is_none(),
                 "{hosts} is in an earlier file too"
             );
         }
@@ -91,19 +106,22 @@ fn add_file(draft: &mut Draft, path: &Path, hosts: Option<&str>, rules: &Rules) 
         );
         Ok(())
     };
-    add().with_context(|| path.display().to_string()).or_exit(Exit::BadData)
+    add()
+        .with_context(|| path.display().to_string())
+        .or_exit(Exit::BadData)
 }
 
 fn from_topology(site: &Site) -> Result<Draft> {
     let topology = match (&site.settings.topology, &site.settings.server) {
         (Some(path), _) => Topology::read(path).or_exit(Exit::Config)?,
-        (None, Some(server)) => {
-            Topology::new(Api::connect(server).own_cluster().or_exit(Exit::Unavailable)?)?
-        }
-        (None, None) => bail!(
-            Exit::Config
-                .saying("neither a server nor a topology is configured; give saved output of nvidia-smi")
-        ),
+        (None, Some(server)) => Topology::new(
+            Api::connect(server)
+                .own_cluster()
+                .or_exit(Exit::Unavailable)?,
+        )?,
+        (None, None) => bail!(Exit::Config.saying(
+            "neither a server nor a topology is configured; give saved output of nvidia-smi"
+        )),
     };
     let mut draft = Draft::new();
     for machine in site
@@ -136,15 +154,24 @@ fn draft(site: &site::Arguments, arguments: &Arguments) -> Result<Draft> {
     if arguments.files.is_empty() {
         // Nothing in the state directory is touched, and root may have to write the map.
         let site = Site::read(site)?.with_server()?;
-        let Configured::Condor(config, _) = &site.configured else { return from_topology(&site) };
+        let Configured::Condor(config, _) = &site.configured else {
+            return from_topology(&site);
+        };
         add_slots(
             &mut draft,
-            &site.settings.tools.run("condor_status", &["-json"]).or_exit(Exit::Unavailable)?,
+            &site
+                .settings
+                .tools
+                .run("condor_status", &["-json"])
+                .or_exit(Exit::Unavailable)?,
             &config.rules,
         )?;
     }
     // A host that keeps its domain is found with or without it.
-    let rules = Rules { keep_domain: true, ..Rules::default() };
+    let rules = Rules {
+        keep_domain: true,
+        ..Rules::default()
+    };
     arguments
         .files
         .iter()
@@ -155,7 +182,10 @@ fn draft(site: &site::Arguments, arguments: &Arguments) -> Result<Draft> {
 /// The service reads the file at once, and a record that is sent without its GPUs stays that way.
 fn keep_what_would_be_lost(path: &Path, new: &GpuMap) -> Result<()> {
     let old = GpuMap::read(path).unwrap_or_default();
-    let lost = Vec::from_iter(old.missing_from(new).map(|(host, gpu)| format!("{gpu} on {host}")));
+    let lost = Vec::from_iter(
+        old.missing_from(new)
+            .map(|(host, gpu)| format!("{gpu} on {host}")),
+    );
     ensure!(
         lost.is_empty(),
         "{} is left as it is, because the new map lacks {}; write to another file, or add --force",
@@ -169,15 +199,20 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
     let mut draft = draft(site, arguments)?;
     let mut unplaced = Vec::new();
     for (host, gpus) in &mut draft {
-        unplaced
-            .extend(gpus.iter().filter(|(_, id)| id.is_none()).map(|(gpu, _)| format!("{gpu} on {host}")));
+        unplaced.extend(
+            gpus.iter()
+                .filter(|(_, id)| id.is_none())
+                .map(|(gpu, _)| format!("{gpu} on {host}")),
+        );
         gpus.retain(|_, id| id.is_some());
     }
     if draft.is_empty() {
         bail!(Exit::Unhealthy.saying("no GPU was found, so no map is written"));
     }
     let json = serde_json::to_string_pretty(&draft)? + "\n";
-    let map = GpuMap::parse(&json).context("the inputs contradict each other").or_exit(Exit::BadData)?;
+    let map = GpuMap::parse(&json)
+        .context("the inputs contradict each other")
+        .or_exit(Exit::BadData)?;
     match &arguments.output {
         Some(path) => {
             if !arguments.force {

@@ -11,7 +11,8 @@ pub fn addresses(text: &str, hosts: &str) -> Result<BTreeMap<String, Vec<String>
     let mut found: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for (line, number) in text.lines().map(str::trim).zip(1..) {
         // Only the address is needed, and no other cell looks like one. So columns and heading do not matter.
-        let cells = line.split(|c: char| matches!(c, ',' | ';' | '"' | '\'' | '|') || c.is_whitespace());
+        let cells =
+            line.split(|c: char| matches!(c, ',' | ';' | '"' | '\'' | '|') || c.is_whitespace());
         let prefix = line
             .split_once(": ")
             .map(|(prefix, _)| prefix)
@@ -19,7 +20,10 @@ pub fn addresses(text: &str, hosts: &str) -> Result<BTreeMap<String, Vec<String>
         let mut addresses: Vec<String> = cells.clone().filter_map(pci::canonical).collect();
         addresses.dedup();
         let is_row = line.contains("GPU-")
-            || cells.clone().find(|cell| !cell.is_empty()).is_some_and(|first| first.parse::<u8>().is_ok());
+            || cells
+                .clone()
+                .find(|cell| !cell.is_empty())
+                .is_some_and(|first| first.parse::<u8>().is_ok());
         match &addresses[..] {
             _ if line.starts_with('#') => {}
             [address] => {
@@ -33,14 +37,19 @@ pub fn addresses(text: &str, hosts: &str) -> Result<BTreeMap<String, Vec<String>
             }
             // A GPU that is left out would shift the indices of the others.
             [] if is_row => {
-                bail!("line {number}: there is no PCI address in {}; query pci.bus_id", excerpt(line))
+                bail!(
+                    "line {number}: there is no PCI address in {}; query pci.bus_id",
+                    excerpt(line)
+                )
             }
             [] => {}
             _ => bail!("line {number}: there is more than one PCI address"),
         }
     }
     if found.is_empty() {
-        bail!("it has no PCI address; save it with: nvidia-smi --query-gpu=index,pci.bus_id --format=csv");
+        bail!(
+            "it has no PCI address; save it with: nvidia-smi --query-gpu=index,pci.bus_id --format=csv"
+        );
     }
     found.values_mut().for_each(|gpus| gpus.sort());
     Ok(found)
@@ -65,7 +74,9 @@ mod tests {
         }
         assert_eq!(
             Vec::from_iter(
-                addresses("g[2-3]: 0, 0000:01:00.0\ng4: 0, 0000:01:00.0", "x").unwrap().into_keys()
+                addresses("g[2-3]: 0, 0000:01:00.0\ng4: 0, 0000:01:00.0", "x")
+                    .unwrap()
+                    .into_keys()
             ),
             ["g4", "g[2-3]"]
         );
@@ -75,9 +86,17 @@ mod tests {
     fn never_skips_a_gpu_in_silence() {
         for (text, message) in [
             ("0, 0000:01:00.0\n1, [N/A]", "line 2: there is no PCI"),
-            ("0000:01:00.0\n0000:01:00.0", "line 2: 00000000:01:00.0 comes twice"),
+            (
+                "0000:01:00.0\n0000:01:00.0",
+                "line 2: 00000000:01:00.0 comes twice",
+            ),
         ] {
-            assert!(addresses(text, "g1").unwrap_err().to_string().starts_with(message));
+            assert!(
+                addresses(text, "g1")
+                    .unwrap_err()
+                    .to_string()
+                    .starts_with(message)
+            );
         }
     }
 }

@@ -46,8 +46,14 @@ impl Job {
     pub fn from_snapshot(snapshot: &Ad) -> Self {
         let status = Status::from_code(snapshot.integer(Attr::STATUS));
         let executed = has_executed(snapshot, false);
-        let mut job = Self { status, ..Self::default() };
-        let mut stay = Stay { began: status != Status::Idle, ..Stay::default() };
+        let mut job = Self {
+            status,
+            ..Self::default()
+        };
+        let mut stay = Stay {
+            began: status != Status::Idle,
+            ..Stay::default()
+        };
         for (attr, source) in snapshot.entries() {
             let of_this_run = match attr {
                 Attr::EXIT_CODE | Attr::EXIT_BY_SIGNAL => status == Status::Completed,
@@ -63,13 +69,21 @@ impl Job {
         if job.ad.source(Attr::HOST).is_some() && job.ad.source(Attr::START).is_some() {
             // Any other status can be had at submission, together with forged attributes.
             stay.activated = executed && status == Status::Running;
-            stay.left_for = Some(status).filter(|status| !matches!(status, Status::Idle | Status::Running));
+            stay.left_for =
+                Some(status).filter(|status| !matches!(status, Status::Idle | Status::Running));
             job.stay = Some(Box::new(stay));
         }
         // The count of starts includes the present run as soon as the shadow has reported on it.
         if let (Some(starts), Status::Running) = (job.ad.count(Attr::STARTS), status) {
-            let earlier_matches = job.ad.count(Attr::MATCHES).unwrap_or(starts).saturating_sub(1);
-            job.ad.set(Attr::STARTS, starts.min(earlier_matches).to_string().as_bytes());
+            let earlier_matches = job
+                .ad
+                .count(Attr::MATCHES)
+                .unwrap_or(starts)
+                .saturating_sub(1);
+            job.ad.set(
+                Attr::STARTS,
+                starts.min(earlier_matches).to_string().as_bytes(),
+            );
         }
         job
     }
@@ -82,15 +96,22 @@ impl Job {
 
     /// Whether a new start date means a new match, and not an owner's edit.
     pub fn can_be_matched(&self) -> bool {
-        self.stay.as_ref().is_none_or(|stay| !stay.activated || stay.released)
+        self.stay
+            .as_ref()
+            .is_none_or(|stay| !stay.activated || stay.released)
     }
 
     pub fn set(&mut self, attr: Attr, source: &[u8]) {
         match (attr, &mut self.stay) {
             (Attr::STATUS, _) => self.set_status(source),
-            (Attr::SHADOW_SINCE, Some(stay)) if self.status == Status::Running => stay.released = false,
+            (Attr::SHADOW_SINCE, Some(stay)) if self.status == Status::Running => {
+                stay.released = false
+            }
             (Attr::START, None) => {
-                self.stay = Some(Box::new(Stay { began: self.status == Status::Running, ..Stay::default() }));
+                self.stay = Some(Box::new(Stay {
+                    began: self.status == Status::Running,
+                    ..Stay::default()
+                }));
                 self.keep(attr, source);
             }
             (_, Some(stay)) if attr.belongs_to_run() && stay.began => {
@@ -103,8 +124,11 @@ impl Job {
     }
 
     fn set_status(&mut self, source: &[u8]) {
-        self.status =
-            Status::from_code(str::from_utf8(source).ok().and_then(|code| code.trim().parse().ok()));
+        self.status = Status::from_code(
+            str::from_utf8(source)
+                .ok()
+                .and_then(|code| code.trim().parse().ok()),
+        );
         let Some(stay) = &mut self.stay else { return };
         stay.status_marks_end = stay.released || self.status == Status::Completed;
         match self.status {
@@ -144,8 +168,14 @@ impl Stay {
     pub fn ending(&self, now: Option<i64>) -> Ending {
         let status_since = self.ad.integer(Attr::STATUS_SINCE);
         let logged = status_since.max(self.ad.integer(Attr::VACATE_TIME));
-        let time = status_since.filter(|_| self.status_marks_end).or(now).or(logged);
-        Ending::known(time.unwrap_or(0), outcome(self.left_for.unwrap_or_default(), &self.ad))
+        let time = status_since
+            .filter(|_| self.status_marks_end)
+            .or(now)
+            .or(logged);
+        Ending::known(
+            time.unwrap_or(0),
+            outcome(self.left_for.unwrap_or_default(), &self.ad),
+        )
     }
 }
 

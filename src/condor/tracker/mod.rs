@@ -28,7 +28,10 @@ impl Key {
         let cluster = cluster.parse().ok().filter(|&cluster| cluster > 0)?;
         match proc {
             "-1" => Some(Self::Cluster(cluster)),
-            _ => Some(Self::Job(JobId { cluster, proc: proc.parse().ok()? })),
+            _ => Some(Self::Job(JobId {
+                cluster,
+                proc: proc.parse().ok()?,
+            })),
         }
     }
 }
@@ -62,7 +65,10 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn new(rules: Rules) -> Self {
-        Self { rules, ..Self::default() }
+        Self {
+            rules,
+            ..Self::default()
+        }
     }
 
     /// `None` for an attribute that we do not keep.
@@ -84,7 +90,8 @@ impl Tracker {
 
     /// The replay has no transactions, so the events themselves must show what belongs together.
     fn absorb_in_replay(&mut self, event: Event) -> bool {
-        if let (Event::Set(Key::Job(id), attr, source), Some((loading, ad))) = (event, &mut self.loading)
+        if let (Event::Set(Key::Job(id), attr, source), Some((loading, ad))) =
+            (event, &mut self.loading)
             && id == *loading
             && ad.source(attr).is_none()
         {
@@ -127,7 +134,9 @@ impl Tracker {
             }
             Event::Set(Key::Cluster(_), ..) => {}
             Event::Delete(Key::Cluster(cluster), attr) => {
-                self.clusters.entry(cluster).and_modify(|ad| ad.remove(attr));
+                self.clusters
+                    .entry(cluster)
+                    .and_modify(|ad| ad.remove(attr));
             }
             Event::Set(Key::Job(id), attr, source) => {
                 if attr == Attr::START && self.jobs.get(&id).is_some_and(Job::can_be_matched) {
@@ -146,7 +155,9 @@ impl Tracker {
     /// Makes room for a new stay. One that was never activated leaves no trace here, because the
     /// attributes that would name it are already those of the new match.
     fn rematch(&mut self, id: JobId, now: Option<i64>) {
-        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
         let host = job.ad.source(Attr::HOST).map(<[u8]>::to_vec);
         job.stay.take_if(|stay| !stay.activated);
         self.end_stay(id, now);
@@ -164,7 +175,8 @@ impl Tracker {
     }
 
     fn forget_if_plain(&mut self, id: JobId) {
-        let plain = |job: &Job| job.status != Status::Running && job.stay.is_none() && job.ad.is_empty();
+        let plain =
+            |job: &Job| job.status != Status::Running && job.stay.is_none() && job.ad.is_empty();
         if self.jobs.get(&id).is_some_and(plain) {
             self.jobs.remove(&id);
         }
@@ -190,7 +202,11 @@ impl Tracker {
         }
         for (id, running) in staying {
             // No shadow outlives the schedd, and it reconnects to running jobs only.
-            if running { self.start_run(id) } else { self.end_stay(id, None) }
+            if running {
+                self.start_run(id)
+            } else {
+                self.end_stay(id, None)
+            }
         }
         self.live = true;
     }
@@ -199,29 +215,63 @@ impl Tracker {
     /// own: they start and end with proc 0.
     fn records(&self, id: JobId, job: &Job, stay: &Ad) -> Option<Vec<Run>> {
         let cluster = self.clusters.get(&id.cluster);
-        let view = View { stay, job: &job.ad, cluster };
+        let view = View {
+            stay,
+            job: &job.ad,
+            cluster,
+        };
         let key = record::key(id, &view)?;
         let mut runs = vec![self.rules.run(key.clone(), &view)?];
         if record::is_parallel(&view) && id.proc == 0 {
-            let others = self.jobs.range(JobId { proc: 1, ..id }..=JobId { proc: u32::MAX, ..id });
+            let others = self.jobs.range(
+                JobId { proc: 1, ..id }..=JobId {
+                    proc: u32::MAX,
+                    ..id
+                },
+            );
             let earlier_runs = runs[0].earlier_runs;
             runs.extend(others.filter_map(|(other, job)| {
-                let key = RunKey { job: other.to_string(), ..key.clone() };
-                Some(Run { earlier_runs, ..self.rules.run(key, &View { stay, job: &job.ad, cluster })? })
+                let key = RunKey {
+                    job: other.to_string(),
+                    ..key.clone()
+                };
+                Some(Run {
+                    earlier_runs,
+                    ..self.rules.run(
+                        key,
+                        &View {
+                            stay,
+                            job: &job.ad,
+                            cluster,
+                        },
+                    )?
+                })
             }));
         }
         Some(runs)
     }
 
     fn start_run(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get(&id) else { return };
-        let Some(stay) = job.stay.as_ref().filter(|stay| stay.activated && stay.runs.is_none()) else {
+        let Some(job) = self.jobs.get(&id) else {
+            return;
+        };
+        let Some(stay) = job
+            .stay
+            .as_ref()
+            .filter(|stay| stay.activated && stay.runs.is_none())
+        else {
             return;
         };
         let runs = self.records(id, job, &stay.ad).unwrap_or_default();
         let late = !self.live || stay.replayed;
-        self.facts.extend(runs.iter().map(|run| Fact::ran(run.clone(), None, late)));
-        if let Some(Job { stay: Some(stay), ad, .. }) = self.jobs.get_mut(&id) {
+        self.facts
+            .extend(runs.iter().map(|run| Fact::ran(run.clone(), None, late)));
+        if let Some(Job {
+            stay: Some(stay),
+            ad,
+            ..
+        }) = self.jobs.get_mut(&id)
+        {
             stay.runs = Some(runs);
             ad.remove(Attr::VACATE_REASON);
         }
@@ -229,10 +279,15 @@ impl Tracker {
 
     fn end_stay(&mut self, id: JobId, now: Option<i64>) {
         self.start_run(id);
-        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
         let Some(stay) = job.stay.take() else { return };
         let (end, late) = (stay.ending(now), !self.live || stay.replayed);
-        let ending_after = |start: i64| Ending { time: end.time.max(start), ..end };
+        let ending_after = |start: i64| Ending {
+            time: end.time.max(start),
+            ..end
+        };
         if let Some(runs) = stay.runs {
             self.facts.extend(runs.into_iter().map(|run| {
                 let end = ending_after(run.key.start);
@@ -240,7 +295,10 @@ impl Tracker {
             }));
         } else if let Some(key) = record::key(id, &job.ad).filter(|_| stay.began && late) {
             // The plugin may have seen an activation that the schedd forgot in a crash.
-            self.facts.push(Fact::Ended { end: ending_after(key.start), key });
+            self.facts.push(Fact::Ended {
+                end: ending_after(key.start),
+                key,
+            });
         }
         job.ad.remove(Attr::HOST);
     }

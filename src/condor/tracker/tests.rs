@@ -12,7 +12,9 @@ struct Schedd {
 impl Schedd {
     fn call(&mut self, fields: &[&str]) {
         let key = fields.get(1).and_then(|key| Key::parse(key.as_bytes()));
-        let attr = fields.get(2).and_then(|name| self.tracker.attribute(name.as_bytes()));
+        let attr = fields
+            .get(2)
+            .and_then(|name| self.tracker.attribute(name.as_bytes()));
         let event = match (fields[0], key, attr) {
             ("early", ..) => return self.tracker = Tracker::default(),
             ("init", ..) => Event::Live,
@@ -29,7 +31,10 @@ impl Schedd {
 
     fn recorded(name: &str) -> Self {
         let mut schedd = Self::default();
-        for line in String::from_utf8(testing::sample(&format!("schedd/{name}.tsv"))).unwrap().lines() {
+        for line in String::from_utf8(testing::sample(&format!("schedd/{name}.tsv")))
+            .unwrap()
+            .lines()
+        {
             let fields: Vec<&str> = line.split('\t').collect();
             schedd.now = fields[0].parse::<f64>().unwrap() as i64;
             schedd.call(&fields[1..]);
@@ -53,8 +58,13 @@ impl Schedd {
     }
 
     fn submitted() -> Self {
-        let mut schedd = Self { now: 500, ..Self::default() };
-        schedd.play(r#"init; begin; new 1.0; 01.-1 Owner="ann"; 01.-1 AcctGroup="bio"; JobStatus=1; end"#);
+        let mut schedd = Self {
+            now: 500,
+            ..Self::default()
+        };
+        schedd.play(
+            r#"init; begin; new 1.0; 01.-1 Owner="ann"; 01.-1 AcctGroup="bio"; JobStatus=1; end"#,
+        );
         schedd
     }
 
@@ -68,14 +78,16 @@ impl Schedd {
                 (Some((first, first_end)), Fact::Ran { run, end, .. }) => {
                     assert_eq!(first, &**run);
                     assert!(
-                        first_end
-                            .zip(*end)
-                            .is_none_or(|(a, b)| a.outcome == b.outcome && (a.time - b.time).abs() <= 1),
+                        first_end.zip(*end).is_none_or(
+                            |(a, b)| a.outcome == b.outcome && (a.time - b.time).abs() <= 1
+                        ),
                         "{run:?}"
                     );
                     *first_end = first_end.or(*end);
                 }
-                (Some((_, first_end)), Fact::Ended { end, .. }) => *first_end = first_end.or(Some(*end)),
+                (Some((_, first_end)), Fact::Ended { end, .. }) => {
+                    *first_end = first_end.or(Some(*end))
+                }
                 (None, Fact::Ended { .. }) => {}
             }
         }
@@ -84,11 +96,22 @@ impl Schedd {
 
     fn summary(&self, epoch: i64) -> Vec<String> {
         let line = |(run, end): (Run, Option<Ending>)| {
-            let end =
-                end.map_or("running".into(), |end| format!("{} {}", end.time - epoch, end.outcome.name()));
-            let Run { key, user, project, cpus, gpus, nodes, .. } = run;
-            let nodes: Vec<String> =
-                nodes.iter().map(|node| format!("{}{:?}", node.host, node.gpus).replace('"', "")).collect();
+            let end = end.map_or("running".into(), |end| {
+                format!("{} {}", end.time - epoch, end.outcome.name())
+            });
+            let Run {
+                key,
+                user,
+                project,
+                cpus,
+                gpus,
+                nodes,
+                ..
+            } = run;
+            let nodes: Vec<String> = nodes
+                .iter()
+                .map(|node| format!("{}{:?}", node.host, node.gpus).replace('"', ""))
+                .collect();
             format!(
                 "{} {user}/{project} {} {cpus}c {gpus}g {} {end}",
                 key.job,
@@ -125,7 +148,10 @@ fn replays_a_life_cycle_of_23() {
     ];
     assert_eq!(schedd.summary(1_798_175_000), expected);
     let runs = schedd.runs();
-    assert_eq!((runs[0].0.meta("jobName"), runs[1].0.meta("jobName")), (Some("a \"b\" c"), Some("false")));
+    assert_eq!(
+        (runs[0].0.meta("jobName"), runs[1].0.meta("jobName")),
+        (Some("a \"b\" c"), Some("false"))
+    );
     assert_eq!(runs[6].0.walltime, 3);
     assert!(schedd.tracker.jobs.is_empty() && schedd.tracker.clusters.is_empty());
 }
@@ -135,16 +161,27 @@ fn replays_the_same_life_cycle_of_25() {
     let without_times = |name| -> Vec<_> {
         let runs = Schedd::recorded(name).runs().into_iter();
         runs.map(|(run, end)| {
-            (run.key.job, run.key.attempt, run.nodes, run.cpus, run.walltime, end.unwrap().outcome)
+            (
+                run.key.job,
+                run.key.attempt,
+                run.nodes,
+                run.cpus,
+                run.walltime,
+                end.unwrap().outcome,
+            )
         })
         .collect()
     };
-    assert_eq!(without_times("25.14.1-lifecycle"), without_times("23.9.6-lifecycle"));
+    assert_eq!(
+        without_times("25.14.1-lifecycle"),
+        without_times("23.9.6-lifecycle")
+    );
 }
 
 #[test]
 fn replays_reused_claims_a_parallel_job_and_a_failed_activation() {
-    let all = "node01[GPU-a0223334, GPU-b1223334, GPU-c2223334, GPU-d3223334] 1c 4g 803 803 completed";
+    let all =
+        "node01[GPU-a0223334, GPU-b1223334, GPU-c2223334, GPU-d3223334] 1c 4g 803 803 completed";
     let expected = [
         &format!("1.0 user1/ {all}"),
         &format!("1.1 user1/ {all}"),
@@ -153,7 +190,10 @@ fn replays_reused_claims_a_parallel_job_and_a_failed_activation() {
         "3.0 user1/ node01[GPU-c2223334] 1c 1g 817 818 preempted",
         "3.0 user1/ node01[GPU-c2223334] 1c 1g 823 826 cancelled",
     ];
-    assert_eq!(Schedd::recorded("25.14.1-claims-and-parallel").summary(1_798_175_000), expected);
+    assert_eq!(
+        Schedd::recorded("25.14.1-claims-and-parallel").summary(1_798_175_000),
+        expected
+    );
 }
 
 #[test]
@@ -161,7 +201,10 @@ fn ignores_what_the_owner_forged_at_submission() {
     let forged = r#"RemoteHost="fake"; JobCurrentStartDate=7; CpusProvisioned=99; AssignedGPUs="CUDA0"; 01.-1 AssignedGPUs="CUDA1""#;
     let mut schedd = Schedd::submitted();
     assert!(schedd.play(forged).play(MATCH).facts.is_empty());
-    assert_eq!(schedd.play(ACTIVATE).play(EXIT).summary(0), ["1.0 ann/bio n1[] 2c 0g 100 110 completed"]);
+    assert_eq!(
+        schedd.play(ACTIVATE).play(EXIT).summary(0),
+        ["1.0 ann/bio n1[] 2c 0g 100 110 completed"]
+    );
 }
 
 #[test]
@@ -172,7 +215,10 @@ fn ignores_what_the_owner_edits_later() {
         schedd.play(MATCH).play(ACTIVATE).play(edits).summary(0),
         ["1.0 ann/bio n1[] 2c 0g 100 running"]
     );
-    assert_eq!(schedd.play(EXIT).summary(0), ["1.0 ann/bio n1[] 2c 0g 100 110 completed"]);
+    assert_eq!(
+        schedd.play(EXIT).summary(0),
+        ["1.0 ann/bio n1[] 2c 0g 100 110 completed"]
+    );
 }
 
 #[test]
@@ -184,7 +230,13 @@ fn inherits_until_the_job_sets_its_own_and_again_after_a_deletion() {
         ("del 01.-1 AcctGroup", ""),
     ] {
         assert_eq!(
-            Schedd::submitted().play(script).play(MATCH).play(ACTIVATE).runs()[0].0.project,
+            Schedd::submitted()
+                .play(script)
+                .play(MATCH)
+                .play(ACTIVATE)
+                .runs()[0]
+                .0
+                .project,
             project,
             "{script}"
         );
@@ -197,10 +249,16 @@ fn a_rerun_takes_nothing_from_the_run_before() {
     schedd
         .play(MATCH)
         .play(r#"begin; AssignedGPUs="CUDA0"; CpusProvisioned=8; end; ExitCode=1; -RemoteHost; JobStatus=1"#);
-    schedd.play(&MATCH.replace("Matches=1", "Matches=2")).play(ACTIVATE).play("-RemoteHost; JobStatus=1");
+    schedd
+        .play(&MATCH.replace("Matches=1", "Matches=2"))
+        .play(ACTIVATE)
+        .play("-RemoteHost; JobStatus=1");
     assert_eq!(
         schedd.summary(0),
-        ["1.0 ann/bio n1[CUDA0] 8c 1g 100 500 failed", "1.0 ann/bio n1[] 2c 0g 100 500 preempted"]
+        [
+            "1.0 ann/bio n1[CUDA0] 8c 1g 100 500 failed",
+            "1.0 ann/bio n1[] 2c 0g 100 500 preempted"
+        ]
     );
 }
 
@@ -208,7 +266,12 @@ fn a_rerun_takes_nothing_from_the_run_before() {
 fn a_hold_counts_though_it_is_released_before_the_job_is_off_the_node() {
     let script = "HoldReasonCode=1; JobStatus=5; -HoldReasonCode; JobStatus=1; -RemoteHost";
     assert_eq!(
-        Schedd::submitted().play(MATCH).play(ACTIVATE).play(script).runs()[0].1,
+        Schedd::submitted()
+            .play(MATCH)
+            .play(ACTIVATE)
+            .play(script)
+            .runs()[0]
+            .1,
         Some(Ending::known(500, Cancelled))
     );
 }
@@ -219,10 +282,16 @@ fn the_procs_of_a_parallel_job_follow_the_first() {
     schedd.play(
         r#"01.-1 JobUniverse=11; 1.1 RequestCpus=4; RemoteHosts="a@n1"; 1.1 RemoteHosts="a@n2,b@n2,a@n3""#,
     );
-    schedd.play(MATCH).play("1.1 JobStatus=2; JobCurrentStartExecutingDate=101").play(EXIT);
+    schedd
+        .play(MATCH)
+        .play("1.1 JobStatus=2; JobCurrentStartExecutingDate=101")
+        .play(EXIT);
     assert_eq!(
         schedd.summary(0),
-        ["1.0 ann/bio n1[] 1c 0g 100 110 completed", "1.1 ann/bio n2[]+n3[] 12c 0g 100 110 completed"]
+        [
+            "1.0 ann/bio n1[] 1c 0g 100 110 completed",
+            "1.1 ann/bio n2[]+n3[] 12c 0g 100 110 completed"
+        ]
     );
 }
 
@@ -247,7 +316,10 @@ fn a_compacted_log_may_come_in_any_order() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..200 {
         random.shuffle(&mut attributes);
-        let mut schedd = Schedd { now: 500, ..Schedd::default() };
+        let mut schedd = Schedd {
+            now: 500,
+            ..Schedd::default()
+        };
         schedd.play(&format!(
             r#"new 1.0; {}; new 01.-1; 01.-1 Owner="ann"; init; -RemoteHost; JobStatus=1"#,
             attributes.join(";")
@@ -265,7 +337,9 @@ fn a_compacted_log_invents_no_run() {
         "JobStatus=1",
     ] {
         assert_eq!(
-            Schedd::default().play(&format!("{ad}; {rest}; init; -RemoteHost; JobStatus=1")).runs(),
+            Schedd::default()
+                .play(&format!("{ad}; {rest}; init; -RemoteHost; JobStatus=1"))
+                .runs(),
             [],
             "{rest}"
         );
@@ -281,6 +355,9 @@ fn idle_jobs_take_no_memory() {
 
 #[test]
 fn tells_jobs_from_other_ads() {
-    assert_eq!(["0.0", "0.2", "12.-2", "-1.0", "x", ""].map(|key| Key::parse(key.as_bytes())), [None; 6]);
+    assert_eq!(
+        ["0.0", "0.2", "12.-2", "-1.0", "x", ""].map(|key| Key::parse(key.as_bytes())),
+        [None; 6]
+    );
     assert_eq!(Key::parse(b"012.-1"), Some(Key::Cluster(12)));
 }

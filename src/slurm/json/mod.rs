@@ -63,10 +63,14 @@ struct Converted(Job);
 
 impl From<RawJob> for Converted {
     fn from(raw: RawJob) -> Self {
-        let (allocations, sharing) =
-            raw.job_resources.unwrap_or_default().allocations(&raw.gres_detail, Words::list(&raw.shared));
-        let states: Vec<State> =
-            Words::list(&raw.job_state).iter().map(|word| State::from_word(word)).collect();
+        let (allocations, sharing) = raw
+            .job_resources
+            .unwrap_or_default()
+            .allocations(&raw.gres_detail, Words::list(&raw.shared));
+        let states: Vec<State> = Words::list(&raw.job_state)
+            .iter()
+            .map(|word| State::from_word(word))
+            .collect();
         let state = match states[..] {
             [State::Running, ..] if states.contains(&State::Waiting) => State::Waiting,
             [base, ..] => base,
@@ -96,10 +100,14 @@ impl From<RawJob> for Converted {
             is_batch: raw.batch_flag,
             ..Job::default()
         };
-        let digits = |number: Option<u32>| Text(number.map(|number| number.to_string()).unwrap_or_default());
+        let digits =
+            |number: Option<u32>| Text(number.map(|number| number.to_string()).unwrap_or_default());
         let fields = [
             (Field::ArrayTask, digits(raw.array_task_id.get())),
-            (Field::HetJob, digits(raw.het_job_id.get().filter(|&id| id > 0))),
+            (
+                Field::HetJob,
+                digits(raw.het_job_id.get().filter(|&id| id > 0)),
+            ),
             (Field::Dependency, raw.dependency),
             (Field::Qos, raw.qos),
             (Field::Wckey, raw.wckey),
@@ -115,7 +123,9 @@ impl From<RawJob> for Converted {
             (Field::GresPerNode, raw.tres_per_node),
             (Field::GresPerTask, raw.tres_per_task),
         ];
-        fields.into_iter().for_each(|(name, value)| job.set_field(name, &value.0));
+        fields
+            .into_iter()
+            .for_each(|(name, value)| job.set_field(name, &value.0));
         Self(job)
     }
 }
@@ -130,13 +140,22 @@ struct Document {
 
 pub fn jobs<'de>(source: impl serde_json::de::Read<'de>) -> Result<Vec<Job>> {
     let mut reader = serde_json::Deserializer::new(source);
-    let Document { jobs, errors, last_update } = Document::deserialize(&mut reader)?;
+    let Document {
+        jobs,
+        errors,
+        last_update,
+    } = Document::deserialize(&mut reader)?;
     reader.end()?;
     match (jobs, errors.first()) {
-        (_, Some(error)) => bail!("Slurm reports an error: {}", crate::text::cut(&error.to_string(), 300)),
+        (_, Some(error)) => bail!(
+            "Slurm reports an error: {}",
+            crate::text::cut(&error.to_string(), 300)
+        ),
         (None, _) => bail!("it has no list of jobs"),
         // Slurm exits 0 and reports no error in this case.
-        (Some(jobs), _) if jobs.is_empty() && last_update.is_some_and(|time| time.get() == Some(0)) => {
+        (Some(jobs), _)
+            if jobs.is_empty() && last_update.is_some_and(|time| time.get() == Some(0)) =>
+        {
             bail!("its last_update is 0: slurmctld did not answer, or does not know the job")
         }
         (Some(jobs), _) if jobs.iter().any(|job| job.0.id == 0) => bail!("a job has no job_id"),

@@ -105,13 +105,28 @@ pub struct Resources {
 
 impl From<NewNode> for Allocation {
     fn from(node: NewNode) -> Self {
-        let is_held =
-            |core: &&NewCore| core.status.iter().any(|status| matches!(status, CoreStatus::Allocated));
-        let held = |socket: &NewSocket| {
-            socket.cores.iter().filter(is_held).map(|core| u32::from(core.index)).collect()
+        let is_held = |core: &&NewCore| {
+            core.status
+                .iter()
+                .any(|status| matches!(status, CoreStatus::Allocated))
         };
-        let cores_per_socket = node.sockets.first().map_or(0, |socket| socket.cores.len() as u32);
-        let shape = Shape { sockets: node.sockets.len() as u32, cores_per_socket, threads_per_core: None };
+        let held = |socket: &NewSocket| {
+            socket
+                .cores
+                .iter()
+                .filter(is_held)
+                .map(|core| u32::from(core.index))
+                .collect()
+        };
+        let cores_per_socket = node
+            .sockets
+            .first()
+            .map_or(0, |socket| socket.cores.len() as u32);
+        let shape = Shape {
+            sockets: node.sockets.len() as u32,
+            cores_per_socket,
+            threads_per_core: None,
+        };
         Self {
             cores: Some(Cores::BySocket(node.sockets.iter().map(held).collect())),
             shape: Some(shape),
@@ -124,8 +139,13 @@ impl From<NewNode> for Allocation {
 impl From<OldNode> for Allocation {
     fn from(node: OldNode) -> Self {
         let held = |socket: &OldSocket| -> IndexSet {
-            let held = socket.cores.iter().filter(|(_, status)| matches!(status, CoreStatus::Allocated));
-            held.filter_map(|(index, _)| index.parse::<u16>().ok()).map(u32::from).collect()
+            let held = socket
+                .cores
+                .iter()
+                .filter(|(_, status)| matches!(status, CoreStatus::Allocated));
+            held.filter_map(|(index, _)| index.parse::<u16>().ok())
+                .map(u32::from)
+                .collect()
         };
         let last = node
             .sockets
@@ -135,10 +155,19 @@ impl From<OldNode> for Allocation {
             .max();
         let sockets = |last: u32| {
             (0..=last)
-                .map(|index| node.sockets.get(&index.to_string()).map(held).unwrap_or_default())
+                .map(|index| {
+                    node.sockets
+                        .get(&index.to_string())
+                        .map(held)
+                        .unwrap_or_default()
+                })
                 .collect()
         };
-        Self { cores: last.map(sockets).map(Cores::BySocket), host: node.nodename.clone(), ..Self::default() }
+        Self {
+            cores: last.map(sockets).map(Cores::BySocket),
+            host: node.nodename.clone(),
+            ..Self::default()
+        }
     }
 }
 
@@ -149,8 +178,15 @@ fn holds_every_core(node: &Allocation) -> bool {
 
 impl Resources {
     /// `gres_detail` and `shared` are the job's.
-    pub fn allocations(self, gres_detail: &[Text], shared: &[String]) -> (Vec<Allocation>, Sharing) {
-        let Self { nodes, allocated_nodes } = self;
+    pub fn allocations(
+        self,
+        gres_detail: &[Text],
+        shared: &[String],
+    ) -> (Vec<Allocation>, Sharing) {
+        let Self {
+            nodes,
+            allocated_nodes,
+        } = self;
         let mut all: Vec<Allocation> = match allocated_nodes {
             Some(OldNodes::Named(nodes)) => nodes.into_iter().map(Allocation::from).collect(),
             _ => nodes.allocation.into_iter().map(Allocation::from).collect(),

@@ -56,11 +56,12 @@ impl Number {
     pub fn get(&self) -> Option<u32> {
         // The two highest values stand for "not set" and "infinite".
         match *self {
-            Self::Plain(number) | Self::Wrapped { set: true, infinite: false, number }
-                if number < u32::MAX - 1 =>
-            {
-                Some(number)
-            }
+            Self::Plain(number)
+            | Self::Wrapped {
+                set: true,
+                infinite: false,
+                number,
+            } if number < u32::MAX - 1 => Some(number),
             _ => None,
         }
     }

@@ -31,7 +31,9 @@ fn reads_old_releases() {
         (" GRES_IDX=", "Gres=(null)", (0, 0)),
         (" GRES_IDX=gpu:k80(IDX:2-3)", "", (2, 2)),
     ] {
-        let record = RECORD.replace(" GRES=gpu(IDX:1)", detail).replace("OverSubscribe=OK", tail);
+        let record = RECORD
+            .replace(" GRES=gpu(IDX:1)", detail)
+            .replace("OverSubscribe=OK", tail);
         let run = read(record.as_bytes())[0].run(&Rules::default()).unwrap();
         assert_eq!((run.nodes[0].gpus.len(), run.gpus), gpus);
     }
@@ -39,7 +41,9 @@ fn reads_old_releases() {
 
 #[test]
 fn reads_of_a_waiting_job_what_the_tracker_needs() {
-    let waiting = RECORD.replace("RUNNING", "PENDING").replace("Dependency=(null)", "Dependency=afterok:3");
+    let waiting = RECORD
+        .replace("RUNNING", "PENDING")
+        .replace("Dependency=(null)", "Dependency=afterok:3");
     let expected = Job {
         id: 7,
         submit: 90,
@@ -47,14 +51,21 @@ fn reads_of_a_waiting_job_what_the_tracker_needs() {
         fields: vec![(Field::Dependency, "afterok:3".into())],
         ..Job::default()
     };
-    for form in [waiting.clone(), waiting.replace("\n   ", " "), waiting.replace("\n   ", "\n")] {
+    for form in [
+        waiting.clone(),
+        waiting.replace("\n   ", " "),
+        waiting.replace("\n   ", "\n"),
+    ] {
         assert_eq!(
             read([&form, RECORD].concat().as_bytes()),
             [expected.clone(), read(RECORD.as_bytes()).remove(0)]
         );
     }
     let named_like_one = RECORD.replace("NAME", "x JobState=PENDING");
-    assert_eq!(Vec::from_iter(read(named_like_one.as_bytes()).iter().map(|job| job.start)), [100]);
+    assert_eq!(
+        Vec::from_iter(read(named_like_one.as_bytes()).iter().map(|job| job.start)),
+        [100]
+    );
 }
 
 #[test]
@@ -64,7 +75,10 @@ fn reads_a_run_across_the_autumn_clock_change() {
         "StartTime=2025-10-26T02:50:00 EndTime=2025-10-26T02:10:00",
     );
     let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-    let job = Saved::parse(record.as_bytes(), &zone).unwrap().jobs.remove(0);
+    let job = Saved::parse(record.as_bytes(), &zone)
+        .unwrap()
+        .jobs
+        .remove(0);
     assert_eq!((job.start, job.end - job.start), (1_761_439_800, 1200));
 }
 
@@ -79,13 +93,19 @@ fn a_bad_record_is_named_and_blocks_no_other() {
     .concat();
     let saved = Saved::parse(text.as_bytes(), &TimeZone::UTC).unwrap();
     assert_eq!(Vec::from_iter(saved.jobs.iter().map(|job| job.id)), [7, 9]);
-    assert!(saved.problems[0].starts_with("record at line 12: job 7: bad host list"), "{:?}", saved.problems);
+    assert!(
+        saved.problems[0].starts_with("record at line 12: job 7: bad host list"),
+        "{:?}",
+        saved.problems
+    );
     assert!(saved.problems[1].starts_with("record at line 34: the record is cut short"));
 }
 
 #[test]
 fn a_whole_forged_record_changes_no_other_job() {
-    let honest = RECORD.replace("JobId=7", "JobId=8").replace("ann(1001)", "bob(1002)");
+    let honest = RECORD
+        .replace("JobId=7", "JobId=8")
+        .replace("ann(1001)", "bob(1002)");
     let forgery = honest.replace("IDX:1", "IDX:0-3");
     let listed = HashSet::from([7, 8, 9]);
     for forger in [
@@ -100,15 +120,22 @@ fn a_whole_forged_record_changes_no_other_job() {
             "the others are asked for one by one"
         );
 
-        let listing = Job { allocations: vec![], ..read(RECORD.as_bytes()).remove(0) };
+        let listing = Job {
+            allocations: vec![],
+            ..read(RECORD.as_bytes()).remove(0)
+        };
         let own = details::checked(&listing, text::readings(&forger)).unwrap();
-        assert_eq!((own.id, &*own.user, &*own.node_list, own.allocations.len()), (7, "ann", "n01", 0));
+        assert_eq!(
+            (own.id, &*own.user, &*own.node_list, own.allocations.len()),
+            (7, "ann", "n01", 0)
+        );
     }
 }
 
 #[test]
 fn odd_names_keep_their_details_in_text_mode() {
-    let output = String::from_utf8(sample("slurm/24.11.5/odd-text-valid-utf8/show-job.txt")).unwrap();
+    let output =
+        String::from_utf8(sample("slurm/24.11.5/odd-text-valid-utf8/show-job.txt")).unwrap();
     let jobs = read(output.as_bytes());
     let sure = details::beyond_doubt(&output, &jobs.iter().map(|job| job.id).collect());
     assert_eq!(sure, jobs.into_iter().map(|job| (job.id, job)).collect());

@@ -35,7 +35,16 @@ impl Source for Scripted {
     fn details(&mut self, jobs: &[&Job]) -> details::Fetched {
         self.fetches += jobs.len();
         jobs.iter()
-            .map(|job| (job.id, if self.fetches_fail { Err(anyhow!("no")) } else { Ok(None) }))
+            .map(|job| {
+                (
+                    job.id,
+                    if self.fetches_fail {
+                        Err(anyhow!("no"))
+                    } else {
+                        Ok(None)
+                    },
+                )
+            })
             .collect()
     }
 
@@ -59,10 +68,17 @@ impl Scripted {
         let mut poller = Poller::new(Rules::default(), &ledger).unwrap();
         for (queue, step) in queues.into_iter().zip(1..) {
             (self.queue, self.now) = (queue, 100 + 10 * step);
-            let _ = poller.poll(self, |facts| ledger.record(&settings(Origin::Slurm), facts, 0).map(drop));
+            let _ = poller.poll(self, |facts| {
+                ledger.record(&settings(Origin::Slurm), facts, 0).map(drop)
+            });
         }
         let end = |end: Ending| {
-            format!("{} {}{}", end.time, end.outcome.name(), if end.inferred { "?" } else { "" })
+            format!(
+                "{} {}{}",
+                end.time,
+                end.outcome.name(),
+                if end.inferred { "?" } else { "" }
+            )
         };
         let entries = ledger.list(Selection::All).unwrap().into_iter();
         entries
@@ -92,7 +108,10 @@ fn shows(state: &str, restarts: u32, [submit, start, end]: [i64; 3]) -> Option<V
         node_list: "n01".into(),
         ..Job::default()
     };
-    Some(vec![Job { completing: state == State::Completing, ..job }])
+    Some(vec![Job {
+        completing: state == State::Completing,
+        ..job
+    }])
 }
 
 fn running() -> Option<Vec<Job>> {
@@ -111,7 +130,10 @@ fn suspension_and_clean_up_are_part_of_one_run() {
         shows("TIMEOUT", 0, ends),
         shows("TIMEOUT", 0, ends),
     ];
-    assert_eq!((slurm.follow(queues), slurm.fetches), (vec!["7#1 100 135 timeout".into()], 1));
+    assert_eq!(
+        (slurm.follow(queues), slurm.fetches),
+        (vec!["7#1 100 135 timeout".into()], 1)
+    );
 }
 
 #[test]
@@ -130,24 +152,42 @@ fn a_requeue_ends_a_run_and_its_clean_up_is_none() {
         shows("PENDING", 1, [122, 125, 725]),
         shows("FAILED", 1, [122, 133, 133]),
     ];
-    assert_eq!(Scripted::default().follow(queues), ["7#1 100 110 preempted?", "7#2 133 133 failed"]);
+    assert_eq!(
+        Scripted::default().follow(queues),
+        ["7#1 100 110 preempted?", "7#2 133 133 failed"]
+    );
 }
 
 #[test]
 fn accounting_is_given_time_to_tell_the_true_ending() {
     let requeued = || shows("PENDING", 1, [117, 0, 0]);
-    let mut slurm = Scripted { accounting: Some(HashMap::new()), ..Scripted::default() };
+    let mut slurm = Scripted {
+        accounting: Some(HashMap::new()),
+        ..Scripted::default()
+    };
     assert_eq!(slurm.follow([running(), requeued()]), ["7#1 100 running"]);
-    assert_eq!(slurm.follow([running()].into_iter().chain(vec![requeued(); 7])), ["7#1 100 117 preempted?"]);
-    let after_an_outage = [running()].into_iter().chain(vec![None; 20]).chain([Some(vec![])]);
+    assert_eq!(
+        slurm.follow([running()].into_iter().chain(vec![requeued(); 7])),
+        ["7#1 100 117 preempted?"]
+    );
+    let after_an_outage = [running()]
+        .into_iter()
+        .chain(vec![None; 20])
+        .chain([Some(vec![])]);
     assert_eq!(slurm.follow(after_an_outage), ["7#1 100 running"]);
     slurm.accounting = Some([(running().unwrap()[0].key(), Ending::known(115, NodeFail))].into());
-    assert_eq!(slurm.follow([running(), requeued()]), ["7#1 100 115 node_fail"]);
+    assert_eq!(
+        slurm.follow([running(), requeued()]),
+        ["7#1 100 115 node_fail"]
+    );
 }
 
 #[test]
 fn only_a_good_poll_lets_a_job_vanish() {
-    assert_eq!(Scripted::default().follow([running(), running(), None, None]), ["7#1 100 running"]);
+    assert_eq!(
+        Scripted::default().follow([running(), running(), None, None]),
+        ["7#1 100 running"]
+    );
     assert_eq!(
         Scripted::default().follow([running(), running(), None, Some(vec![])]),
         ["7#1 100 120 failed?"]
@@ -156,7 +196,13 @@ fn only_a_good_poll_lets_a_job_vanish() {
 
 #[test]
 fn a_job_whose_details_never_come_is_recorded_from_the_listing() {
-    let mut slurm = Scripted { fetches_fail: true, ..Scripted::default() };
+    let mut slurm = Scripted {
+        fetches_fail: true,
+        ..Scripted::default()
+    };
     assert_eq!(slurm.follow([running(), running()]), [""; 0]);
-    assert_eq!(slurm.follow([running(), running(), running()]), ["7#1 100 running"]);
+    assert_eq!(
+        slurm.follow([running(), running(), running()]),
+        ["7#1 100 running"]
+    );
 }
