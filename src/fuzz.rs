@@ -1,10 +1,14 @@
 //! What the targets in `fuzz/` call. Besides not panicking, each parser must keep to its limits.
 
 use crate::{
-    condor::classad::Value,
-    hostlist::{self, MAX_HOSTS},
-    index_set::{IndexSet, MAX_INDEX},
-    slurm::{gres, record::Rules, saved::Saved},
+    htcondor::ad::value::Value,
+    model::{
+        IndexSet, MAX_INDEX,
+        hostlist::{
+            MAX_HOSTS, {self},
+        },
+    },
+    slurm::{parse::gres, record::Rules, saved::Saved},
 };
 
 pub fn hostlist(text: &str) {

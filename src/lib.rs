@@ -5,44 +5,32 @@
 
 mod cli;
 mod cockpit;
-mod command;
-mod condor;
-mod courier;
-mod exit;
-#[cfg(fuzzing)]
+mod config;
+#[cfg(any(fuzzing, test))]
 pub mod fuzz;
-mod gpu_map;
-mod hostlist;
-mod ids;
-mod index_set;
-mod inventory;
+mod hardware;
+mod htcondor;
 mod ledger;
-mod logging;
-mod os;
-mod pci;
-mod reconcile;
-mod run;
+mod model;
+mod plugin;
 mod scheduler;
 mod service;
-mod settings;
 #[cfg(test)]
 mod simulation;
 mod slurm;
-mod state;
-mod status;
+mod spool;
+mod sys;
 #[cfg(test)]
 mod testing;
-mod text;
-mod time;
 
 use std::process::ExitCode;
 
 #[doc(hidden)]
 pub fn ccsync_main() -> ExitCode {
-    exit::run(cli::main)
+    cli::exit::run(cli::ccsync::main)
 }
 
 #[doc(hidden)]
 pub fn slurm_sync_main() -> ExitCode {
-    exit::run(slurm::sync::main)
+    cli::exit::run(cli::slurm_sync::main)
 }

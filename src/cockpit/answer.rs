@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use super::Reply;
-use crate::text::cut;
+use crate::{cockpit::Reply, sys::text::cut};
 
 /// What a start or a stop has achieved.
 #[derive(Clone, Debug, PartialEq, Eq)]

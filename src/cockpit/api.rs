@@ -5,13 +5,16 @@ use std::collections::HashMap;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{
-    Http, ServerSettings,
-    answer::{self, Answer, Failure},
-    request::{ATTEMPT, SCHEDULER, SCHEDULER_JOB_ID, SUBMIT_ID},
-    topology::Cluster,
+use super::answer::{self};
+use crate::{
+    cockpit::{
+        Http, ServerSettings,
+        answer::{Answer, Failure},
+        request::{ATTEMPT, SCHEDULER, SCHEDULER_JOB_ID, SUBMIT_ID},
+    },
+    hardware::topology::Cluster,
+    model::{Machine, Origin, RunKey},
 };
-use crate::{ids::Origin, inventory::Machine, run::RunKey};
 
 #[derive(Clone, Debug)]
 pub struct Reply {

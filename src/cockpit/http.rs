@@ -13,8 +13,11 @@ use ureq::{
     tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem},
 };
 
-use super::{Reply, Token, Transport, connection};
-use crate::text;
+use crate::{
+    cockpit::{Reply, Transport, connection},
+    config::Token,
+    sys::text,
+};
 
 /// Above the 20 s in which the server must write its answer.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

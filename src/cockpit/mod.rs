@@ -5,13 +5,11 @@ mod api;
 mod connection;
 mod http;
 mod request;
-mod token;
-pub mod topology;
+pub mod sender;
 
-pub use self::{
+pub use crate::cockpit::{
     answer::{Answer, Failure},
     api::{Api, Dialect, Reply, ServerJob, Transport},
     http::{DEFAULT_TIMEOUT, Http, ServerSettings, base_url, read_certificates},
     request::{Placement, Resource, Start, Stop, is_reserved_key},
-    token::Token,
 };

@@ -4,11 +4,11 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Serialize;
 
-use super::Dialect;
 use crate::{
+    cockpit::Dialect,
     ledger::Entry,
-    run::{Ending, Outcome, Sharing},
-    text::cut,
+    model::{Ending, Outcome, Sharing},
+    sys::text::cut,
 };
 
 pub const SCHEDULER: &str = "scheduler";

@@ -3,10 +3,9 @@
 use anyhow::Result;
 use rusqlite::{Params, Row};
 
-use super::{Damaged, Ledger};
 use crate::{
-    ids::Origin,
-    run::{Ending, Outcome, Run, RunKey},
+    ledger::{Damaged, Ledger},
+    model::{Ending, Origin, Outcome, Run, RunKey},
 };
 
 /// The condition of the index `runs_due`, letter for letter.

@@ -3,12 +3,11 @@
 use anyhow::{Context, Result};
 use rusqlite::{Connection, TransactionBehavior, params};
 
-use super::{Ledger, Topic};
 use crate::{
-    ids::Origin,
-    run::{Ending, Fact, Run, RunKey},
-    settings::{Ignore, Settings},
-    time::DAY,
+    config::settings::{Ignore, Settings},
+    ledger::{Ledger, Topic},
+    model::{Ending, Fact, Origin, Run, RunKey},
+    sys::time::DAY,
 };
 
 /// A run in the ledger that a fact might be about.

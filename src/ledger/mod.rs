@@ -19,15 +19,17 @@ use rusqlite::{
     config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
 };
 
-pub use self::{
+pub use crate::ledger::{
     entry::{Entry, Progress, Selection, Sent},
     intake::Effect,
     notes::Topic,
     outbox::{Delivery, LONGEST_DELAY},
 };
 use crate::{
-    exit::Exit,
-    state::{self, LEDGER},
+    cli::exit::Exit,
+    sys::state_dir::{
+        LEDGER, {self},
+    },
 };
 
 const FORMAT: i64 = 1;
@@ -63,11 +65,11 @@ impl Ledger {
     pub fn open_or_create(directory: &Path, now: i64) -> Result<Self> {
         let path = directory.join(LEDGER);
         // Undelivered runs went with a ledger that is lost. The scheduler's history has them too.
-        let week_ago = now - 7 * crate::time::DAY;
+        let week_ago = now - 7 * crate::sys::time::DAY;
         let open = |history_from| {
             // SQLite gives its other files the mode of this one.
             if !path.exists() {
-                state::private_file(&path)?;
+                state_dir::private_file(&path)?;
             }
             let mut ledger = Self::connect(&path)?;
             ledger.check()?;

@@ -3,8 +3,10 @@
 use anyhow::Result;
 use rusqlite::{Params, Row, TransactionBehavior};
 
-use super::{Entry, Ledger, Progress, Sent, entry::DUE, intake::free_spare};
-use crate::run::RunKey;
+use crate::{
+    ledger::{Entry, Ledger, Progress, Sent, entry::DUE, intake::free_spare},
+    model::RunKey,
+};
 
 /// No run is put off for longer, so a later time means that the clock was set back.
 pub const LONGEST_DELAY: i64 = 300;
@@ -74,9 +76,7 @@ impl Ledger {
         let change = self
             .db
             .transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let mut update = change.prepare_cached(
-            "UPDATE runs SET sent = ?2, tries = ?3, not_before = ?4, refused = ?5, message = ?6 WHERE row = ?1",
-        )?;
+        let mut update = change.prepare_cached("UPDATE runs SET sent = ?2, tries = ?3, not_before = ?4, refused = ?5, message = ?6 WHERE row = ?1")?;
         for (row, progress) in changes {
             let Progress {
                 sent,

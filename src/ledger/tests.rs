@@ -2,8 +2,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 
 use super::*;
 use crate::{
-    ids::Origin,
-    run::{Ending, Fact, Outcome::*, Run, RunKey},
+    model::{Ending, Fact, Origin, Outcome::*, Run, RunKey},
     testing::{SCHEDD, run, sample, settings},
 };
 
@@ -252,7 +251,7 @@ fn reads_format_1() {
         (&node.gpus, &node.cores),
         (
             &vec!["1".into(), "3".into()],
-            &Some(crate::run::Cores::Threads((2..4).collect()))
+            &Some(crate::model::Cores::Threads((2..4).collect()))
         )
     );
 }

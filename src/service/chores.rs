@@ -6,15 +6,15 @@ use anyhow::{Context, Result};
 
 use crate::{
     cockpit::{Api, Dialect, ServerSettings},
-    inventory::{Machine, MachineState},
+    config::settings::Settings,
     ledger::Ledger,
-    os,
-    reconcile::{Reconciler, Repair},
+    model::{Machine, MachineState},
     scheduler::Scheduler,
-    settings::Settings,
-    state,
-    status::Status,
-    time::DAY,
+    service::{
+        reconcile::{Reconciler, Repair},
+        status::Status,
+    },
+    sys::{os, state_dir, time::DAY},
 };
 
 const REPAIRS_LOGGED: usize = 100;
@@ -43,7 +43,7 @@ pub fn reconcile(
     );
     move |ledger: &mut Ledger| {
         // What the plugin could not write is still on its way, and better than any guess.
-        state::check_room(&settings.state_dir)?;
+        state_dir::check_room(&settings.state_dir)?;
         let mut reconciler = Reconciler {
             settings: &settings,
             scheduler: &mut *scheduler,
@@ -113,7 +113,7 @@ pub fn write_metrics(settings: &Arc<Settings>, file: &Path) -> impl Chore + use<
             os::now(),
         )?
         .metrics();
-        state::replace_file(&file, metrics.as_bytes(), 0o644)
+        state_dir::replace_file(&file, metrics.as_bytes(), 0o644)
             .with_context(|| format!("cannot write {}", file.display()))
     }
 }

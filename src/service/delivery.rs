@@ -11,14 +11,17 @@ use std::{
 
 use anyhow::{Result, anyhow};
 
-use super::Reporter;
 use crate::{
-    cockpit::{Api, Http},
-    courier::{Courier, Hardware, Pass, backoff},
-    exit::{Exit, OrExit},
+    cli::exit::{Exit, OrExit},
+    cockpit::{
+        Api, Http,
+        sender::{Courier, Pass, backoff},
+    },
+    config::settings::Settings,
+    hardware::Hardware,
     ledger::{Ledger, Topic},
-    os,
-    settings::Settings,
+    service::Reporter,
+    sys::os,
 };
 
 /// How soon we notice what another process has put into the ledger.

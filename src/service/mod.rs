@@ -3,36 +3,41 @@
 
 mod chores;
 mod delivery;
+pub mod reconcile;
 mod reporter;
+pub mod status;
 
 use std::{
     fs::File,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
-        mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
+        mpsc::{
+            Receiver, RecvTimeoutError, SyncSender, {self},
+        },
     },
-    thread::{self, JoinHandle},
+    thread::{
+        JoinHandle, {self},
+    },
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use self::chores::Chore;
-pub use self::{
+pub use crate::service::{
     chores::prune,
     delivery::{courier, deliver_now},
     reporter::Reporter,
 };
 use crate::{
-    exit::Exit,
+    cli::exit::Exit,
+    config::settings::Settings,
     ledger::{Ledger, Topic},
-    os,
-    run::Fact,
+    model::Fact,
     scheduler::Scheduler,
-    settings::Settings,
-    state,
+    service::chores::Chore,
+    sys::{os, state_dir},
 };
 
 /// How long a request in flight may delay the end. Cutting it off loses nothing.
@@ -59,7 +64,7 @@ pub struct Service {
 impl Service {
     pub fn open(settings: Settings) -> Result<Self> {
         let directory = &settings.state_dir;
-        let Some(lock) = state::lock(directory)? else {
+        let Some(lock) = state_dir::lock(directory)? else {
             bail!(Exit::TryLater.saying(format!(
                 "another process is delivering from {}",
                 directory.display()
@@ -69,7 +74,7 @@ impl Service {
         // On a full disk we still poll, and keep the facts in memory.
         let _ = (
             ledger.forget_problems(),
-            state::sign(&lock, settings.fingerprint),
+            state_dir::sign(&lock, settings.fingerprint),
         );
         Ok(Self {
             settings: Arc::new(settings),

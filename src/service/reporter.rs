@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use crate::{
-    ledger::{self, Ledger, Topic},
-    os,
+    ledger::{
+        Ledger, Topic, {self},
+    },
+    sys::os,
 };
 
 /// An activity that keeps working is noted this often, so that an idle service rarely writes.

@@ -6,19 +6,18 @@ use anyhow::Result;
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
-use super::{Truth, World};
 use crate::{
-    condor::{
-        history,
+    config::settings::Settings,
+    htcondor::{
         record::{JobId, Rules},
-        spool,
+        tools::whole_ad,
         tracker::{Event, Key, Tracker},
     },
-    ids::Origin,
     ledger::Ledger,
-    run::{Fact, Outcome},
+    model::{Fact, Origin, Outcome},
     scheduler::{Queue, Runs},
-    settings::Settings,
+    simulation::{Truth, World},
+    spool,
 };
 
 #[derive(Clone)]
@@ -272,8 +271,8 @@ impl Pool {
     }
 
     fn facts_of(&self, ads: Vec<Value>, are_epochs: bool) -> Vec<Fact> {
-        history::in_order(
-            history::parse(&Value::from(ads).to_string(), are_epochs, &Rules::default()).unwrap(),
+        whole_ad::in_order(
+            whole_ad::parse(&Value::from(ads).to_string(), are_epochs, &Rules::default()).unwrap(),
         )
     }
 

@@ -7,21 +7,28 @@ mod condor;
 mod network;
 mod slurm;
 
-use std::panic::{self, AssertUnwindSafe};
+use std::panic::{
+    AssertUnwindSafe, {self},
+};
 
 use fastrand::Rng;
 
-use self::network::Network;
 use crate::{
-    cockpit::Api,
-    courier::{Courier, Hardware, Pass},
-    ids::Origin,
+    cockpit::{
+        Api,
+        sender::{Courier, Pass},
+    },
+    config::settings::Settings,
+    hardware::Hardware,
     ledger::{LONGEST_DELAY, Ledger},
-    reconcile::Reconciler,
-    run::Outcome,
+    model::{Origin, Outcome},
     scheduler::Runs,
-    settings::Settings,
-    testing::{self, model::Version},
+    service::reconcile::Reconciler,
+    simulation::network::Network,
+    testing::{
+        model::Version,
+        {self},
+    },
 };
 
 const BEGINNING: i64 = 1_800_000_000;

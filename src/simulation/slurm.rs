@@ -5,13 +5,12 @@ use std::collections::{BTreeSet, HashMap};
 use anyhow::{Result, anyhow, ensure};
 use fastrand::Rng;
 
-use super::{Truth, World};
 use crate::{
-    ids::Origin,
+    config::settings::Settings,
     ledger::{Ledger, Topic},
-    run::{Ending, Fact, Outcome, RunKey},
+    model::{Ending, Fact, Origin, Outcome, RunKey},
     scheduler::{Queue, Runs},
-    settings::Settings,
+    simulation::{Truth, World},
     slurm::{
         job::{Job, State},
         poll::{Poller, Source},

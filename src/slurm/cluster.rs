@@ -4,24 +4,19 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
 
-use super::{
-    accounting,
-    config::Config,
-    controller::Controller,
-    job::{Job, State},
-    listing,
-    live::Live,
-    nodes,
-    poll::Poller,
-    record::Rules,
-};
 use crate::{
-    command::Tools,
-    hostlist,
-    inventory::Machine,
+    config::toml_file::Config,
     ledger::Ledger,
-    run::Fact,
+    model::{Fact, Machine, hostlist},
     scheduler::{Queue, Runs, Scheduler},
+    slurm::{
+        job::{Job, State},
+        live::Live,
+        poll::Poller,
+        record::Rules,
+        tools::{accounting, controller::Controller, listing, nodes},
+    },
+    sys::command::Tools,
 };
 
 pub struct Cluster {

@@ -1,9 +1,9 @@
 //! A Slurm job as any of its outputs shows it.
 
-use super::{field::Field, gres::Gpus};
 use crate::{
-    run::{Cores, Ending, Outcome, RunKey, Shape, Sharing},
-    text::cut,
+    model::{Cores, Ending, Outcome, RunKey, Shape, Sharing},
+    slurm::{field::Field, parse::gres::Gpus},
+    sys::text::cut,
 };
 
 const MAX_FIELD: usize = 4096;

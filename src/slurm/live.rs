@@ -7,22 +7,22 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::{
-    accounting,
-    config::{Config, Details},
-    controller::{self, Controller},
-    details::{Fetched, Fetcher, Form},
-    job::Job,
-    listing::{self, Lister},
-    nodes,
-    poll::Source,
-};
 use crate::{
-    command::Tools,
-    inventory::Machine,
-    os,
-    run::{Cores, Ending, RunKey, Sharing},
-    text::cut,
+    config::toml_file::{Config, Details},
+    model::{Cores, Ending, Machine, RunKey, Sharing},
+    slurm::{
+        job::Job,
+        poll::Source,
+        tools::{
+            accounting, controller,
+            controller::Controller,
+            details::{Fetched, Fetcher, Form},
+            listing,
+            listing::Lister,
+            nodes,
+        },
+    },
+    sys::{command::Tools, os, text::cut},
 };
 
 /// How long we go by what we know of Slurm's configuration and its nodes.

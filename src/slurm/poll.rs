@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use super::{job::Job, record::Rules, tracker::Tracker};
 use crate::{
     ledger::{Ledger, Topic},
-    run::{Ending, Fact, Outcome, RunKey},
+    model::{Ending, Fact, Outcome, RunKey},
+    slurm::{job::Job, record::Rules, tracker::Tracker},
 };
 
 /// Details are fetched and recorded in portions, which bounds the memory.

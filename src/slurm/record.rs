@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 
-use super::{
-    field::Field,
-    gres,
-    job::{Allocation, Job},
-};
 use crate::{
-    hostlist,
-    run::{Cores, Node, Run},
+    model::{Cores, Node, Run, hostlist},
+    slurm::{
+        field::Field,
+        job::{Allocation, Job},
+        parse::gres,
+    },
 };
 
 /// The site's choices for what goes into a record.

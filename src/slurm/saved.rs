@@ -3,7 +3,9 @@
 use std::{
     collections::HashMap,
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{
+        BufRead, BufReader, Read, {self},
+    },
     path::Path,
 };
 
@@ -11,17 +13,15 @@ use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
 use serde_json::de::{IoRead, StrRead};
 
-use super::{
-    job::{Job, State},
-    json,
-    poll::Source,
-    text,
-};
 use crate::{
-    command::MAX_OUTPUT,
-    exit::{Exit, OrExit},
-    hostlist,
-    run::{Ending, RunKey},
+    cli::exit::{Exit, OrExit},
+    model::{Ending, RunKey, hostlist},
+    slurm::{
+        job::{Job, State},
+        parse::{json, text},
+        poll::Source,
+    },
+    sys::command::MAX_OUTPUT,
 };
 
 /// The bytes of text that are parsed at a time.
@@ -82,7 +82,7 @@ impl Saved {
                     !bytes.starts_with(b"\x1f\x8b"),
                     "it is compressed; unpack it first"
                 );
-                match crate::text::decode(bytes) {
+                match crate::sys::text::decode(bytes) {
                     json if json.trim_start().starts_with('{') => {
                         json::jobs(StrRead::new(&json)).map(whole)
                     }
@@ -113,7 +113,10 @@ impl Saved {
                 .take(portion.max(unread.len()) as u64)
                 .read_to_end(&mut unread)?;
             input.read_until(b'\n', &mut unread)?;
-            let (text, is_all) = (crate::text::lossy(unread), input.fill_buf()?.is_empty());
+            let (text, is_all) = (
+                crate::sys::text::lossy(unread),
+                input.fill_buf()?.is_empty(),
+            );
             let mut records = Vec::from_iter(text::records(&text, zone));
             ensure!(
                 !is_all || !records.is_empty() || text.contains(text::EMPTY_QUEUE),
@@ -178,7 +181,7 @@ impl Source for Saved {
         ensure!(
             self.problems.is_empty(),
             "records could not be read, which leaves {} open",
-            crate::text::counted(runs.len(), "running job")
+            crate::sys::text::counted(runs.len(), "running job")
         );
         Ok(())
     }

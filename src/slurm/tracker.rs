@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{
-    field::Field,
-    job::{Job, State},
-    record::Rules,
+use crate::{
+    model::{Ending, Fact, Outcome, RunKey},
+    slurm::{
+        field::Field,
+        job::{Job, State},
+        record::Rules,
+    },
 };
-use crate::run::{Ending, Fact, Outcome, RunKey};
 
 #[derive(Clone, Copy)]
 enum Known {

@@ -9,17 +9,16 @@ use std::{
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
-use super::read;
 use crate::{
-    courier::Hardware,
-    ids::Origin,
-    run::Sharing,
-    settings::Settings,
+    config::settings::Settings,
+    hardware::Hardware,
+    model::{Origin, Sharing},
     slurm::{
         field::Field,
         job::{Job, State},
         record::Rules,
         saved::Saved,
+        tests::read,
     },
     testing::{gunzip, sample, settings},
 };

@@ -5,9 +5,11 @@ use std::collections::HashSet;
 use jiff::tz::TimeZone;
 use proptest::prelude::*;
 
-use super::read;
 use crate::{
-    slurm::{details, field::Field, job::Job, record::Rules, saved::Saved, text},
+    slurm::{
+        field::Field, job::Job, parse::text, record::Rules, saved::Saved, tests::read,
+        tools::details,
+    },
     testing::sample,
 };
 

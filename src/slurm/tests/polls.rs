@@ -5,14 +5,13 @@ use std::collections::HashMap;
 use anyhow::{Result, anyhow};
 
 use crate::{
-    ids::Origin,
     ledger::{Ledger, Selection},
-    run::{Ending, Outcome::*, RunKey},
+    model::{Ending, Origin, Outcome::*, RunKey},
     slurm::{
-        details,
         job::{Job, State},
         poll::{Poller, Source},
         record::Rules,
+        tools::details,
     },
     testing::settings,
 };

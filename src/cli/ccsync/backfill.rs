@@ -1,0 +1,113 @@
+//! `ccsync backfill`
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+use super::output::{self};
+use crate::{
+    cli::{
+        ccsync::{outlet::Outlet, output::Format, site::Site},
+        exit::{Exit, OrExit},
+    },
+    model::Fact,
+    scheduler::steps,
+    sys::{
+        os,
+        text::counted,
+        time::{
+            DAY, {self},
+        },
+    },
+};
+
+/// Half of the server's archive queue, which blocks every request while it is full.
+const PORTION: usize = 64;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Import runs that ended at or after this time: a date, a date and time, or an age such as 30d
+    #[arg(long, value_name = "DATE", value_parser = time::parse)]
+    since: i64,
+    /// and before this time [default: now]
+    #[arg(long, value_name = "DATE", value_parser = time::parse)]
+    until: Option<i64>,
+    /// At most this many runs a second, so that the server's archiving keeps up
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
+    let (since, until) = (
+        arguments.since,
+        arguments.until.unwrap_or(i64::MAX).min(os::now() + 1),
+    );
+    time::check_period(since, until).or_exit(Exit::Usage)?;
+    let mut scheduler = site.scheduler();
+    scheduler
+        .check_history()
+        .context("there is no history to import")
+        .or_exit(Exit::Unavailable)?;
+    let mut outlet = Outlet::open(site)?;
+    let refused_before = outlet.ledger.counts()?.refused;
+    let bar = ProgressBar::new((until - since) as u64).with_style(ProgressStyle::with_template(
+        "{wide_bar} {percent:>3}% {msg}",
+    )?);
+    let (mut found, mut added) = (0, 0);
+    for (from, to) in steps(since, until) {
+        let mut facts = scheduler
+            .ended_between(from, to)
+            .or_exit(Exit::Unavailable)?;
+        if outlet.has_service() && to > os::now() - DAY {
+            // What the scheduler still shows, the service records in more detail.
+            let queue = scheduler.queue().or_exit(Exit::Unavailable)?;
+            facts.retain(|fact| !queue.has(fact.key()));
+        }
+        facts.retain(|fact| matches!(fact, Fact::Ran { end: Some(end), .. } if end.time >= since));
+        facts.dedup_by(|next, kept| next.key() == kept.key());
+        for facts in facts.chunks(PORTION) {
+            let began = Instant::now();
+            let news = outlet.ledger.record(&site.settings, facts, os::now())?;
+            outlet.deliver()?;
+            (found, added) = (found + facts.len(), added + news);
+            bar.set_position(
+                bar.position()
+                    .max((facts[0].key().start - since).max(0) as u64),
+            );
+            bar.set_message(format!("{added} runs imported"));
+            thread::sleep(
+                (Duration::from_secs(news as u64) / arguments.rate).saturating_sub(began.elapsed()),
+            );
+        }
+        bar.set_position((to - since) as u64);
+    }
+    bar.finish_and_clear();
+    let refused = outlet
+        .ledger
+        .counts()?
+        .refused
+        .saturating_sub(refused_before);
+    if arguments.format.json {
+        output::json(&json!({"found": found, "imported": added, "refused": refused}))?;
+    } else {
+        output::print(format!(
+            "The history has {}; new to the ledger: {added}.",
+            counted(found, "run")
+        ))?;
+    }
+    if refused > 0 {
+        bail!(Exit::Unhealthy.saying(format!(
+            "the server refused {}; ccsync status says why",
+            counted(refused as usize, "run")
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! The checks of the token and the server.
+
+use std::{fs::File, io::ErrorKind, os::unix::fs::MetadataExt};
+
+use crate::{
+    cli::ccsync::check::Report,
+    cockpit::{Api, Dialect, ServerSettings},
+    config::Token,
+    hardware::topology::Topology,
+    sys::{
+        os,
+        time::{
+            DAY, {self},
+        },
+    },
+};
+
+const NEW_TOKEN: &str =
+    "on the server: cc-backend -add-user bridge:api:PASSWORD; cc-backend -jwt bridge";
+
+fn token(report: &mut Report, token: &Token) -> Option<()> {
+    let user = os::user_name(os::effective_uid());
+    if let Token::File(path) = token {
+        let remedy = format!("chown root:{user} {0} && chmod 640 {0}", path.display());
+        let is_denied =
+            File::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+        report.attempt(
+            "token",
+            token.read(),
+            if is_denied {
+                &remedy
+            } else {
+                "put the token into that file"
+            },
+        )?;
+        if path.metadata().is_ok_and(|about| about.mode() & 0o004 != 0) {
+            report.warn(
+                "token",
+                format!("every user may read {}", path.display()),
+                remedy,
+            );
+        }
+    }
+    let claims = report.attempt("token", token.claims(), NEW_TOKEN)?;
+    let (has, roles) = (
+        |role: &str| claims.roles.iter().any(|other| other == role),
+        claims.roles.join(", "),
+    );
+    let left = claims
+        .exp
+        .map(|time| (time as i64).saturating_sub(os::now()));
+    match left {
+        _ if !has("api") => {
+            report.fail("token", format!("its roles ({roles}) lack api"), NEW_TOKEN)
+        }
+        Some(left @ ..=0) => report.fail(
+            "token",
+            format!("it expired {} ago", time::length(left.saturating_neg())),
+            NEW_TOKEN,
+        ),
+        _ if claims.roles.len() > 1 && !has("admin") => {
+            report.warn("token", format!("from 1.4 the server refuses its roles ({roles}): api must be alone, or with admin"), NEW_TOKEN);
+        }
+        Some(left) if left < 14 * DAY => report.warn(
+            "token",
+            format!("it expires in {}", time::length(left)),
+            NEW_TOKEN,
+        ),
+        Some(left) => report.pass(
+            "token",
+            format!("roles: {roles}; it expires in {} days", left / DAY),
+        ),
+        None => report.pass("token", format!("roles: {roles}; it never expires")),
+    }
+    (!report.has_failed("token")).then_some(())
+}
+
+fn remedy_for(failure: &str) -> &'static str {
+    let remedies = [
+        (
+            "unknown ip",
+            "add this machine's address to api-allowed-ips (1.4: apiAllowedIPs) in the server's config.json",
+        ),
+        (
+            "missing configuration key",
+            "set apiAllowedIPs in the server's config.json",
+        ),
+        (
+            "accept the token",
+            "make the token on this very server, for a user whose only role is api",
+        ),
+        (
+            "certificate",
+            "use the name in the certificate, and set the CA file to your site's CA",
+        ),
+        ("PEM", "set the CA file to a file of PEM certificates"),
+        ("redirects", "set the URL that the redirect leads to"),
+        (
+            "InvalidContentType",
+            "that port does not speak TLS: try http:// in the URL",
+        ),
+        (
+            "no answer",
+            "check the URL, the firewall, and that cc-backend is running",
+        ),
+    ];
+    remedies
+        .iter()
+        .find(|(phrase, _)| failure.contains(phrase))
+        .map_or(
+            "set the URL to the address of ClusterCockpit's start page",
+            |(_, remedy)| remedy,
+        )
+}
+
+/// Returns the cluster's topology.
+pub fn examine(report: &mut Report, settings: &ServerSettings) -> Option<Topology> {
+    token(report, &settings.token)?;
+    let mut server = Api::connect(settings);
+    let answers = server
+        .dialect()
+        .and_then(|dialect| Ok((dialect, server.clusters()?)));
+    let (dialect, clusters) = answers
+        .map_err(|failure| {
+            report.fail(
+                "server",
+                failure.to_string(),
+                remedy_for(&failure.to_string()),
+            )
+        })
+        .ok()?;
+    report.pass(
+        "server",
+        format!("{} answers, and accepts the token", settings.url),
+    );
+    let nats = "remove api-subjects from the server's config.json: with it, start_job and stop_job are switched off";
+    if let Some(is_from_14) = report.attempt("routes", server.probe_start_route(), nats) {
+        let version = match (dialect, is_from_14) {
+            (Dialect::From15, _) => "1.5",
+            (Dialect::Before15, true) => "1.4",
+            (Dialect::Before15, false) => "1.3",
+        };
+        report.pass(
+            "dialect",
+            format!("requests are sent as ClusterCockpit {version} takes them"),
+        );
+        report.pass("routes", "jobs are taken by REST");
+    }
+    let names = Vec::from_iter(clusters.iter().map(|cluster| cluster.name.as_str())).join(", ");
+    let Some(cluster) = clusters
+        .into_iter()
+        .find(|cluster| cluster.name == settings.cluster)
+    else {
+        report.fail(
+            "cluster",
+            format!("the server has no cluster {:?}", settings.cluster),
+            format!("set the cluster's name to one of: {names}"),
+        );
+        return None;
+    };
+    let topology = report.attempt(
+        "cluster",
+        Topology::new(cluster),
+        "mend the nodes in the server's cluster.json",
+    )?;
+    report.pass("cluster", format!("the server knows {}", settings.cluster));
+    Some(topology)
+}

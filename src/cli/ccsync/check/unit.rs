@@ -1,0 +1,110 @@
+//! The checks of `slurm-sync.service`, which may do less than whoever runs the check.
+
+use std::{collections::HashMap, fs::File, path::Path};
+
+use anyhow::Context;
+
+use crate::{
+    cli::ccsync::check::Report,
+    config::{settings::Settings, toml_file::DEFAULT_FILE},
+    sys::{command::Tools, os, state_dir},
+};
+
+const EDIT: &str = "systemctl edit slurm-sync";
+
+pub struct Unit(HashMap<String, String>);
+
+impl Unit {
+    /// `None` without systemd or the unit.
+    pub fn ask() -> Option<Self> {
+        let properties =
+            "--property=LoadState,Result,User,ProtectSystem,ReadWritePaths,StateDirectory";
+        let shown = Tools::default()
+            .run("systemctl", &["show", properties, "slurm-sync.service"])
+            .ok()?;
+        let pairs = shown.lines().filter_map(|line| line.split_once('='));
+        Some(Self(
+            pairs
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        ))
+        .filter(|unit| unit.get("LoadState") == "loaded")
+    }
+
+    fn get(&self, property: &str) -> &str {
+        self.0.get(property).map_or("", String::as_str)
+    }
+
+    /// systemd creates these, and gives them to the unit's user.
+    fn is_its_own(&self, path: &Path) -> bool {
+        self.get("StateDirectory")
+            .split_whitespace()
+            .any(|name| path.starts_with(Path::new("/var/lib").join(name)))
+    }
+
+    fn may_write(&self, path: &Path) -> bool {
+        let mut granted = self.get("ReadWritePaths").split_whitespace();
+        self.get("ProtectSystem") != "strict"
+            || self.is_its_own(path)
+            || granted.any(|directory| path.starts_with(directory.trim_start_matches(['-', '+'])))
+    }
+
+    /// Root is the unit's user afterwards: before the first start, no state directory tells who that is.
+    pub fn examine(&self, report: &mut Report, settings: &Settings) -> Option<()> {
+        let metrics_dir = settings.metrics_file.as_deref().and_then(Path::parent);
+        for path in metrics_dir
+            .into_iter()
+            .chain([&*settings.state_dir])
+            .filter(|path| !self.may_write(path))
+        {
+            report.fail(
+                "service",
+                format!("its unit may not write to {}", path.display()),
+                format!(
+                    "{EDIT}, and add under [Service]: ReadWritePaths={}",
+                    path.display()
+                ),
+            );
+        }
+        if self.get("Result") != "success" && !state_dir::is_locked(&settings.state_dir) {
+            report.fail(
+                "service",
+                "slurm-sync has failed",
+                "journalctl -u slurm-sync says why; mend that, then: systemctl restart slurm-sync",
+            );
+        }
+        let user = self.get("User");
+        if user.is_empty() {
+            return Some(());
+        }
+        if os::effective_uid() == os::ROOT && !state_dir::is_locked(&settings.state_dir) {
+            let switch = || {
+                anyhow::Ok(os::give_up_root(
+                    Tools::default()
+                        .run("id", &["-u", "--", user])?
+                        .trim()
+                        .parse()?,
+                )?)
+            };
+            report.attempt(
+                "service",
+                switch().with_context(|| format!("cannot become {user}, the user of its unit")),
+                &format!("{EDIT}, and set User= to Slurm's SlurmUser"),
+            )?;
+        }
+        let directory = &settings.state_dir;
+        if !self.is_its_own(directory) && !os::may_write(state_dir::nearest_existing(directory)) {
+            report.fail(
+                "service",
+                format!("{user} cannot write to {}", directory.display()),
+                format!("install -d -o {user} -m 700 {}", directory.display()),
+            );
+        }
+        if Path::new(DEFAULT_FILE).exists() {
+            let opened =
+                File::open(DEFAULT_FILE).with_context(|| format!("cannot read {DEFAULT_FILE}"));
+            report.attempt("configuration", opened, &format!("let {user} read it"));
+        }
+        Some(())
+    }
+}

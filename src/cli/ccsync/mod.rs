@@ -1,0 +1,92 @@
+//! The `ccsync` program.
+
+mod backfill;
+mod check;
+mod courier;
+mod gpu_map;
+mod gpus;
+mod jobs;
+mod manuals;
+mod nodes;
+mod outlet;
+mod output;
+mod repair;
+mod site;
+mod status;
+mod usage;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{
+    cli::ccsync::{output::Format, site::Site},
+    sys::logging,
+};
+
+/// Shows and repairs what the bridge from HTCondor or Slurm to ClusterCockpit does
+#[derive(Parser)]
+#[command(name = "ccsync", version, after_help = EXIT_CODES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    site: site::Arguments,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 all is well, 1 something is wrong and the output says what, 64 to 78 as in sysexits.h.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Test the whole way from the scheduler to ClusterCockpit, and say how to mend what is wrong
+    Check(Format),
+    /// Show whether the service is alive, what waits, and what the server has refused
+    Status(status::Arguments),
+    /// List the recorded runs, with their ClusterCockpit id and how far they are delivered
+    Jobs(jobs::Arguments),
+    /// Sum core-hours and GPU-hours by user or project
+    Usage(usage::Arguments),
+    /// Show which run holds which GPU, and which GPUs are free
+    Gpus(Format),
+    /// Show free and total CPUs, GPUs and memory by partition and node
+    Nodes(Format),
+    /// Write the map from the scheduler's GPUs to the ids that the metrics have
+    GpuMap(gpu_map::Arguments),
+    /// Compare the server, the ledger and the scheduler, and repair what differs
+    Reconcile(repair::Reconcile),
+    /// Send refused runs again, once the cause is mended
+    Retry(repair::Retry),
+    /// Import older runs from the scheduler's history; harmless to repeat
+    Backfill(backfill::Arguments),
+    /// The process that the schedd plugin starts
+    #[command(hide = true)]
+    Courier {
+        #[arg(long, value_name = "KEEPER")]
+        worker: Option<u32>,
+    },
+    /// Write man pages and shell completions, for a package
+    #[command(hide = true)]
+    Manuals { share: PathBuf },
+}
+
+pub fn main(Arguments { command, site }: Arguments) -> Result<()> {
+    if !matches!(command, Command::Courier { .. }) {
+        logging::to_standard_error();
+    }
+    let find = || Site::find(&site);
+    match &command {
+        Command::Check(format) => check::run(&site, *format),
+        Command::Status(arguments) => status::run(&find()?, arguments),
+        Command::Jobs(arguments) => jobs::run(&find()?, arguments),
+        Command::Usage(arguments) => usage::run(&find()?, arguments),
+        Command::Gpus(format) => gpus::run(&find()?, *format),
+        Command::Nodes(format) => nodes::run(&find()?, *format),
+        Command::GpuMap(arguments) => gpu_map::run(&site, arguments),
+        Command::Reconcile(arguments) => repair::reconcile(&find()?.with_server()?, arguments),
+        Command::Retry(arguments) => repair::retry(&find()?.with_server()?, arguments),
+        Command::Backfill(arguments) => backfill::run(&find()?.with_server()?, arguments),
+        Command::Courier { worker } => courier::main(*worker),
+        Command::Manuals { share } => manuals::write(share),
+    }
+}

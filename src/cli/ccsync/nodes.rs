@@ -1,0 +1,144 @@
+//! `ccsync nodes`
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::output::{self};
+use crate::{
+    cli::{
+        ccsync::{output::Format, site::Site},
+        exit::{Exit, OrExit},
+    },
+    model::{Amount, Machine, MachineState},
+};
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Share {
+    free: u64,
+    total: u64,
+}
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Room {
+    cpus: Share,
+    gpus: Share,
+    memory_mb: Share,
+}
+
+impl Room {
+    /// Nothing is free on a machine that takes no jobs.
+    fn add(&mut self, machine: &Machine) {
+        let is_usable = !matches!(machine.state, MachineState::Down | MachineState::Reserved);
+        let add = |share: &mut Share, amount: Amount| {
+            share.free += if is_usable {
+                amount.total.saturating_sub(amount.used)
+            } else {
+                0
+            };
+            share.total += amount.total;
+        };
+        add(&mut self.cpus, machine.cpus);
+        add(&mut self.gpus, machine.gpus);
+        add(&mut self.memory_mb, machine.memory_mb);
+    }
+
+    fn cells(&self) -> [String; 3] {
+        [self.cpus, self.gpus, self.memory_mb]
+            .map(|share| format!("{}/{}", share.free, share.total))
+    }
+}
+
+#[derive(Default, Serialize)]
+struct Partition<'a> {
+    name: &'a str,
+    nodes: u32,
+    #[serde(flatten)]
+    room: Room,
+}
+
+#[derive(Serialize)]
+struct Node<'a> {
+    host: &'a str,
+    partitions: &'a [String],
+    state: &'static str,
+    jobs: u32,
+    #[serde(flatten)]
+    room: Room,
+}
+
+pub fn run(site: &Site, format: Format) -> Result<()> {
+    let machines = site.scheduler().machines().or_exit(Exit::Unavailable)?;
+    let (mut partitions, mut nodes) = (BTreeMap::new(), Vec::new());
+    for machine in &machines {
+        for name in &machine.partitions {
+            let partition = partitions.entry(name).or_insert(Partition {
+                name,
+                ..Partition::default()
+            });
+            partition.nodes += 1;
+            partition.room.add(machine);
+        }
+        let mut room = Room::default();
+        room.add(machine);
+        nodes.push(Node {
+            host: &machine.host,
+            partitions: &machine.partitions,
+            state: machine.state.name(),
+            jobs: machine.jobs,
+            room,
+        });
+    }
+    if format.json {
+        return output::json(
+            &serde_json::json!({"partitions": Vec::from_iter(partitions.values()), "nodes": nodes}),
+        );
+    }
+    let partition_row = |partition: &Partition| {
+        let [cpus, gpus, memory] = partition.room.cells();
+        [
+            partition.name.into(),
+            partition.nodes.to_string(),
+            cpus,
+            gpus,
+            memory,
+        ]
+    };
+    output::table(
+        [
+            "PARTITION",
+            "NODES",
+            "FREE CPUS",
+            "FREE GPUS",
+            "FREE MEMORY (MB)",
+        ],
+        partitions.values().map(partition_row),
+    )?;
+    output::print("")?;
+    let node_row = |node: &Node| {
+        let [cpus, gpus, memory] = node.room.cells();
+        [
+            node.host.into(),
+            node.state.into(),
+            node.jobs.to_string(),
+            cpus,
+            gpus,
+            memory,
+            node.partitions.join(","),
+        ]
+    };
+    output::table(
+        [
+            "NODE",
+            "STATE",
+            "JOBS",
+            "FREE CPUS",
+            "FREE GPUS",
+            "FREE MEMORY (MB)",
+            "PARTITIONS",
+        ],
+        nodes.iter().map(node_row),
+    )
+}

@@ -1,0 +1,72 @@
+//! Tables, JSON and CSV on standard output. Users' text stays text in each.
+
+use std::io::{
+    Write, {self},
+};
+
+use anyhow::Result;
+use comfy_table::{Table, presets::NOTHING};
+use serde::Serialize;
+
+use crate::sys::text::{printable, printable_json};
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print JSON instead of a table
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub fn print(text: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    print(printable_json(&serde_json::to_string_pretty(value)?))
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(header);
+    for row in rows {
+        table.add_row(row.iter().map(|cell| printable(cell)));
+    }
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
+    print(table.trim_fmt())
+}
+
+/// A spreadsheet would run a cell that starts like a formula, and a terminal obey an escape.
+fn harmless_cell(cell: &str) -> String {
+    let quote = if cell.trim_start().starts_with(['=', '+', '-', '@']) {
+        "'"
+    } else {
+        ""
+    };
+    format!("{quote}{}", printable(cell))
+}
+
+pub fn csv<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(header)?;
+    for row in rows {
+        writer.write_record(row.iter().map(|cell| harmless_cell(cell)))?;
+    }
+    Ok(io::stdout().write_all(&writer.into_inner()?)?)
+}
+
+/// The first few names, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>], shown: usize) -> String {
+    let first: Vec<&str> = names.iter().take(shown).map(AsRef::as_ref).collect();
+    match names.len() - first.len() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}

@@ -1,0 +1,243 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    ledger::Selection,
+    model::{Fact, Outcome::*, Run},
+    testing::{
+        SCHEDD, Server,
+        model::{Version, Version::*, error},
+        run, settings,
+    },
+};
+
+struct Bench {
+    server: Server,
+    courier: Courier<Server>,
+    ledger: Ledger,
+    now: i64,
+}
+
+impl Bench {
+    fn new(version: Version) -> Self {
+        let server = Server::new(version);
+        Self {
+            courier: server.courier(&settings(SCHEDD)),
+            server,
+            ledger: Ledger::in_memory().unwrap(),
+            now: 1000,
+        }
+    }
+
+    /// Records a run, and gives the courier enough time for every retry.
+    fn deliver(&mut self, run: Run, end: Option<Ending>, late: bool) -> &mut Self {
+        self.ledger
+            .record(&settings(SCHEDD), &[Fact::ran(run, end, late)], self.now)
+            .unwrap();
+        for _ in 0..12 {
+            self.courier
+                .pass(&mut self.ledger, self.now, || true)
+                .unwrap();
+            self.now += LONGEST_DELAY;
+        }
+        self
+    }
+
+    fn finish(&mut self, job: &str) -> &mut Self {
+        self.deliver(run(job, 100), Some(Ending::known(110, NodeFail)), false)
+    }
+
+    fn field(&self, name: &str) -> Value {
+        self.server
+            .jobs()
+            .iter()
+            .map(|job| job[name].clone())
+            .collect()
+    }
+
+    fn deliveries(&self) -> Vec<&'static str> {
+        self.ledger
+            .list(Selection::All)
+            .unwrap()
+            .iter()
+            .map(Entry::delivery)
+            .collect()
+    }
+}
+
+#[test]
+fn speaks_each_dialect_and_follows_an_upgrade() {
+    let mut bench = Bench::new(V14);
+    bench.finish("1.0").server.model.borrow_mut().version = V15;
+    bench.finish("2.0");
+    assert_eq!(bench.field("jobState"), json!(["failed", "node_fail"]));
+    assert_eq!(
+        (bench.field("exclusive"), bench.field("shared")),
+        (json!([0, null]), json!([null, "multi_user"]))
+    );
+}
+
+#[test]
+fn adds_a_second_only_where_the_server_demands_it() {
+    for (version, duration) in [(V13, 1), (V14, 0), (V15, 0)] {
+        let mut bench = Bench::new(version);
+        bench.deliver(run("1.0", 100), Some(Ending::known(100, Completed)), false);
+        assert_eq!(
+            (bench.field("duration"), bench.deliveries()),
+            (json!([duration]), vec!["delivered"])
+        );
+    }
+}
+
+#[test]
+fn lost_answers_double_nothing() {
+    for (version, tag_runs) in [(V13, true), (V14, true), (V15, true), (V15, false)] {
+        let mut bench = Bench::new(version);
+        bench.courier.tag_runs = tag_runs;
+        let mut seen = std::collections::HashSet::new();
+        bench
+            .server
+            .meddle(Some(Box::new(move |model, path, handle| {
+                Some(handle(model)).filter(|_| !seen.insert(path.to_owned()))
+            })));
+        assert_eq!(
+            (bench.finish("1.0").field("duration"), bench.deliveries()),
+            (json!([10]), vec!["delivered"])
+        );
+    }
+}
+
+#[test]
+fn a_refused_run_blocks_no_other() {
+    let mut bench = Bench::new(V15);
+    let mut stray = run("1.0", 100);
+    stray.nodes[0].host = "stray".into();
+    assert_eq!(
+        bench.deliver(stray, None, false).finish("2.0").deliveries(),
+        ["refused", "delivered"]
+    );
+    let message = bench
+        .ledger
+        .list(Selection::Refused)
+        .unwrap()
+        .remove(0)
+        .progress
+        .message;
+    assert_eq!(
+        message.unwrap(),
+        "HTTP 400: no subcluster found for cluster lab and host stray"
+    );
+}
+
+#[test]
+fn a_run_that_always_fails_blocks_no_other() {
+    for reply in [
+        Some(error(500, "odd")),
+        Some((502, "bad gateway".into())),
+        None,
+    ] {
+        let mut bench = Bench::new(V15);
+        bench.server.meddle(Some(Box::new(move |model, _, handle| {
+            let (answer, last) = (handle(model), model.jobs.last_mut());
+            let Some(poison) = last.filter(|job| !job.deleted && job.body["user"] == "poison")
+            else {
+                return Some(answer);
+            };
+            poison.deleted = true;
+            reply.clone()
+        })));
+        let facts = [
+            Run {
+                user: "poison".into(),
+                ..run("1.0", 100)
+            },
+            run("2.0", 100),
+        ]
+        .map(|run| Fact::ran(run, None, false));
+        bench.ledger.record(&settings(SCHEDD), &facts, 0).unwrap();
+        for second in 0..5 {
+            bench
+                .courier
+                .pass(&mut bench.ledger, second, || true)
+                .unwrap();
+        }
+        assert_eq!(bench.deliveries(), ["pending", "started"]);
+    }
+}
+
+#[test]
+fn an_outage_holds_everything_back_and_drops_nothing() {
+    for reply in [
+        error(401, "token is expired"),
+        error(400, "no such cluster: lab"),
+        (200, "<html>".into()),
+        error(500, "locked"),
+    ] {
+        let mut bench = Bench::new(V15);
+        bench
+            .server
+            .meddle(Some(Box::new(move |_, _, _| Some(reply.clone()))));
+        assert_eq!(bench.finish("1.0").deliveries(), ["pending"]);
+        bench.server.meddle(None);
+        assert_eq!(bench.finish("2.0").deliveries(), ["delivered"; 2]);
+    }
+}
+
+#[test]
+fn starts_a_job_again_that_the_server_has_lost() {
+    let mut bench = Bench::new(V15);
+    bench
+        .deliver(run("1.0", 100), None, false)
+        .server
+        .model
+        .borrow_mut()
+        .jobs[0]
+        .deleted = true;
+    assert_eq!(bench.finish("1.0").field("duration"), json!([10]));
+}
+
+#[test]
+fn after_a_lost_ledger_tells_a_duplicate_from_a_different_run() {
+    for version in [V13, V14, V15] {
+        let mut bench = Bench::new(version);
+        bench.finish("1.0").ledger = Ledger::in_memory().unwrap();
+        assert_eq!(bench.finish("1.0").field("jobId"), json!([1_i64 << 32]));
+
+        for (start, late) in [(200, false), (200, false), (200, true)] {
+            bench.ledger = Ledger::in_memory().unwrap();
+            let spare = SCHEDD.spare_ids(&run("1.0", start).key).next();
+            assert_eq!(
+                bench.deliver(run("1.0", start), None, late).field("jobId"),
+                json!([1_i64 << 32, spare])
+            );
+            assert_eq!(
+                Some(bench.ledger.list(Selection::All).unwrap()[0].id),
+                spare
+            );
+        }
+    }
+}
+
+#[test]
+fn a_listing_that_always_fails_holds_no_late_run_for_ever() {
+    let mut bench = Bench::new(V15);
+    let broken_archive = |path: &str| {
+        path.contains("with-metadata")
+            .then(|| error(500, "open meta.json: no such file"))
+    };
+    bench
+        .server
+        .meddle(Some(Box::new(move |model, path, handle| {
+            broken_archive(path).or_else(|| Some(handle(model)))
+        })));
+    assert_eq!(
+        bench.deliver(run("1.0", 100), None, true).deliveries(),
+        ["started"]
+    );
+}
+
+#[test]
+fn pauses_grow_to_a_limit() {
+    assert!((125..=250).contains(&backoff(0).as_millis()));
+    assert!((8_000..=16_000).contains(&backoff(u32::MAX).as_millis()));
+}

@@ -1,0 +1,7 @@
+//! From the scheduler's names for CPUs and GPUs to those that the metrics have.
+
+pub mod gpu_map;
+mod placement;
+pub mod topology;
+
+pub use self::placement::Hardware;

@@ -1,0 +1,286 @@
+//! A cluster's nodes as ClusterCockpit describes them, and the OS numbers of allocated cores.
+
+use std::{collections::HashMap, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::{
+    model::{Cores, Shape, hostlist},
+    sys::text,
+};
+
+/// A `cluster.json`, or an entry of `/api/clusters/`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    pub name: String,
+    sub_clusters: Vec<SubCluster>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct SubCluster {
+    name: String,
+    nodes: String,
+    topology: Layout,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Layout {
+    socket: Option<Vec<Vec<u32>>>,
+    core: Option<Vec<Vec<u32>>>,
+    accelerators: Option<Vec<Accelerator>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Accelerator {
+    id: String,
+}
+
+/// The nodes of one subcluster.
+#[derive(Clone, Debug)]
+pub struct NodeKind {
+    pub name: String,
+    pub accelerators: Vec<String>,
+    /// OS processor numbers by socket, core and thread.
+    sockets: Vec<Vec<Vec<u32>>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Topology {
+    pub cluster: String,
+    kinds: Vec<NodeKind>,
+    hosts: HashMap<String, usize>,
+    /// The first subcluster has `*` for its nodes.
+    first_takes_the_rest: bool,
+}
+
+impl Topology {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = text::read_file(path, 64 << 20)?;
+        let parse = || Self::new(serde_json::from_str(&text)?);
+        parse().with_context(|| format!("{} is no cluster.json", path.display()))
+    }
+
+    pub fn new(cluster: Cluster) -> Result<Self> {
+        let first_takes_the_rest = cluster
+            .sub_clusters
+            .first()
+            .is_some_and(|first| first.nodes.trim() == "*");
+        let (mut kinds, mut hosts) = (Vec::new(), HashMap::new());
+        for SubCluster {
+            name,
+            nodes,
+            topology,
+        } in cluster.sub_clusters
+        {
+            for host in hostlist::expand(&nodes).with_context(|| format!("in subcluster {name}"))? {
+                hosts.entry(host).or_insert(kinds.len());
+            }
+            kinds.push(NodeKind::new(name, topology));
+        }
+        hosts.remove("*");
+        Ok(Self {
+            cluster: cluster.name,
+            kinds,
+            hosts,
+            first_takes_the_rest,
+        })
+    }
+
+    pub fn of_host(&self, host: &str) -> Option<&NodeKind> {
+        self.kinds.get(
+            self.hosts
+                .get(host)
+                .copied()
+                .or(self.first_takes_the_rest.then_some(0))?,
+        )
+    }
+
+    /// The hosts that a subcluster names.
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.hosts.keys().map(String::as_str)
+    }
+}
+
+impl NodeKind {
+    /// Slurm counts as hwloc does: sockets, cores and threads each by their lowest OS number.
+    fn new(name: String, layout: Layout) -> Self {
+        let mut cores = layout.core.unwrap_or_default();
+        cores.iter_mut().for_each(|threads| threads.sort_unstable());
+        cores.sort();
+        let cores_of = |socket: Vec<u32>| -> Vec<Vec<u32>> {
+            cores
+                .iter()
+                .filter(|threads| threads.first().is_some_and(|first| socket.contains(first)))
+                .cloned()
+                .collect()
+        };
+        let mut sockets: Vec<_> = layout.socket.into_iter().flatten().map(cores_of).collect();
+        sockets.sort();
+        let accelerators = layout
+            .accelerators
+            .into_iter()
+            .flatten()
+            .map(|accelerator| accelerator.id)
+            .collect();
+        Self {
+            name,
+            accelerators,
+            sockets,
+        }
+    }
+
+    pub fn agrees_with(&self, shape: Shape) -> Result<()> {
+        let first_socket = self.sockets.first();
+        let (cores, threads) = (
+            first_socket.map_or(0, Vec::len),
+            first_socket
+                .and_then(|cores| cores.first())
+                .map_or(0, Vec::len),
+        );
+        let expected_threads = shape
+            .threads_per_core
+            .map_or(threads, |threads| threads as usize);
+        let fits = |cores: &Vec<Vec<u32>>| {
+            cores.len() == shape.cores_per_socket as usize
+                && cores.iter().all(|core| core.len() == expected_threads)
+        };
+        ensure!(
+            self.sockets.len() == shape.sockets as usize && self.sockets.iter().all(fits),
+            "subcluster {} has {} sockets x {cores} cores x {threads} threads, but the scheduler has {} x {} x {expected_threads}",
+            self.name,
+            self.sockets.len(),
+            shape.sockets,
+            shape.cores_per_socket,
+        );
+        Ok(())
+    }
+
+    /// All threads of the allocated cores, ascending.
+    pub fn hwthreads(&self, cores: &Cores, shape: Option<Shape>) -> Result<Vec<u32>> {
+        shape.map(|shape| self.agrees_with(shape)).transpose()?;
+        let found: Option<Vec<&Vec<u32>>> = match cores {
+            Cores::Threads(ids) => {
+                let by_id: Vec<&Vec<u32>> = self
+                    .sockets
+                    .iter()
+                    .flatten()
+                    .flat_map(|core| core.iter().map(move |_| core))
+                    .collect();
+                ids.iter()
+                    .map(|id| by_id.get(id as usize).copied())
+                    .collect()
+            }
+            Cores::BySocket(sockets) => (sockets.iter().enumerate())
+                .flat_map(|(socket, cores)| {
+                    cores
+                        .iter()
+                        .map(move |core| self.sockets.get(socket)?.get(core as usize))
+                })
+                .collect(),
+        };
+        let found = found.with_context(|| {
+            format!(
+                "subcluster {} has fewer cores than the scheduler gives out",
+                self.name
+            )
+        })?;
+        let mut threads: Vec<u32> = found.into_iter().flatten().copied().collect();
+        threads.sort_unstable();
+        threads.dedup();
+        // Slurm prints every thread of a core, so more than it printed means another thread count.
+        let same_count =
+            !matches!(cores, Cores::Threads(ids) if ids.count() as usize != threads.len());
+        ensure!(
+            same_count,
+            "subcluster {} has more threads to a core than the scheduler",
+            self.name
+        );
+        Ok(threads)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::model::IndexSet;
+
+    fn kind(socket: Value, core: Value) -> NodeKind {
+        NodeKind::new(
+            "k".into(),
+            serde_json::from_value(json!({"socket": socket, "core": core})).unwrap(),
+        )
+    }
+
+    fn set(text: &str) -> IndexSet {
+        IndexSet::parse(text).unwrap()
+    }
+
+    #[test]
+    fn follows_each_numbering() {
+        for (kind, expected) in [
+            (
+                kind(
+                    json!([[0, 1, 4, 5], [2, 3, 6, 7]]),
+                    json!([[0, 4], [1, 5], [2, 6], [3, 7]]),
+                ),
+                [1, 2, 5, 6],
+            ),
+            (
+                kind(
+                    json!([[0, 1, 2, 3], [4, 5, 6, 7]]),
+                    json!([[0, 1], [2, 3], [4, 5], [6, 7]]),
+                ),
+                [2, 3, 4, 5],
+            ),
+            (
+                kind(
+                    json!([[1, 3, 5, 7], [0, 2, 4, 6]]),
+                    json!([[7, 3], [0, 4], [1, 5], [2, 6]]),
+                ),
+                [1, 2, 5, 6],
+            ),
+        ] {
+            assert_eq!(
+                kind.hwthreads(&Cores::Threads(set("2-5")), None).unwrap(),
+                expected
+            );
+            assert_eq!(
+                kind.hwthreads(&Cores::BySocket(vec![set("1"), set("0")]), None)
+                    .unwrap(),
+                expected
+            );
+        }
+        let interleaved = kind(json!([[0, 2], [1, 3]]), json!([[0], [1], [2], [3]]));
+        assert_eq!(
+            interleaved
+                .hwthreads(&Cores::Threads(set("0-1")), None)
+                .unwrap(),
+            [0, 2]
+        );
+    }
+
+    #[test]
+    fn notices_disagreement() {
+        let kind = kind(json!([[0, 1, 2, 3]]), json!([[0, 2], [1, 3]]));
+        let error = |ids, shape| {
+            kind.hwthreads(&Cores::Threads(set(ids)), shape)
+                .unwrap_err()
+                .to_string()
+        };
+        let shape = Shape {
+            sockets: 1,
+            cores_per_socket: 4,
+            threads_per_core: Some(1),
+        };
+        assert_eq!(
+            error("0-1", Some(shape)),
+            "subcluster k has 1 sockets x 2 cores x 2 threads, but the scheduler has 1 x 4 x 1"
+        );
+        assert!(error("4-5", None).contains("fewer cores"));
+        assert!(error("0", None).contains("more threads"));
+    }
+}

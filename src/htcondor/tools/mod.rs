@@ -1,0 +1,5 @@
+//! HTCondor's own commands, and what they print.
+
+pub mod config_val;
+pub mod slots;
+pub mod whole_ad;

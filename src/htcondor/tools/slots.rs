@@ -1,0 +1,227 @@
+//! Slot ads from `condor_status -json`: the use of each machine, and the addresses of its GPUs.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::{Map, Value};
+
+use crate::{
+    htcondor::record::Rules,
+    model::{Machine, MachineState},
+    sys::text::items,
+};
+
+pub const ATTRIBUTES: &str = "Name,Machine,State,Activity,Draining,Offline,PartitionableSlot,Cpus,Memory,GPUs,TotalCpus,TotalMemory,TotalGPUs,AssignedGPUs";
+
+pub struct Slot(Map<String, Value>);
+
+fn get<'a>(ad: &'a Map<String, Value>, wanted: &str) -> Option<&'a Value> {
+    ad.iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+        .map(|(_, value)| value)
+}
+
+/// A list of ads, one ad, or nothing at all.
+pub fn parse(output: &str) -> Result<Vec<Slot>> {
+    let ads = match output.trim_start().chars().next() {
+        None => Vec::new(),
+        Some('{') => serde_json::Deserializer::from_str(output)
+            .into_iter()
+            .collect::<Result<_, _>>()?,
+        Some(_) => serde_json::from_str::<Vec<Map<String, Value>>>(output)?,
+    };
+    Ok(ads.into_iter().map(Slot).collect())
+}
+
+impl Slot {
+    fn text(&self, name: &str) -> &str {
+        get(&self.0, name)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    }
+
+    fn amount(&self, name: &str) -> u64 {
+        get(&self.0, name).and_then(Value::as_f64).unwrap_or(0.0) as u64
+    }
+
+    fn is(&self, name: &str) -> bool {
+        get(&self.0, name) == Some(&Value::Bool(true))
+    }
+
+    /// As in a job's record, which has it from the slot's name.
+    pub fn host<'a>(&'a self, rules: &Rules) -> Option<&'a str> {
+        [self.text("Name"), self.text("Machine")]
+            .into_iter()
+            .find(|name| !name.is_empty())
+            .map(|name| rules.host(name))
+    }
+
+    /// Each GPU with its PCI address, wherever this release and these options have put that.
+    pub fn gpus(&self) -> Vec<(&str, Option<&str>)> {
+        const ADDRESS: &str = "DevicePciBusId";
+        let nested = self
+            .0
+            .values()
+            .filter_map(Value::as_object)
+            .filter_map(|ad| Some((get(ad, "Id")?.as_str()?, get(ad, ADDRESS)?.as_str())));
+        let assigned: Vec<&str> = items(self.text("AssignedGPUs")).collect();
+        let flat = assigned.iter().enumerate().map(|(position, &name)| {
+            let own = || {
+                get(
+                    &self.0,
+                    &format!("{}{ADDRESS}", name.replace(['-', '/'], "_")),
+                )
+            };
+            let listed = || get(&self.0, &format!("GPUs_{ADDRESS}List"))?.get(position);
+            // What all GPUs of a slot have in common has no name in it, and with one GPU that is everything.
+            let is_only_one = assigned.iter().all(|other| *other == name);
+            let common = || {
+                ["GPUs_", "CUDA"].iter().find_map(|prefix| {
+                    get(&self.0, &format!("{prefix}{ADDRESS}")).filter(|_| is_only_one)
+                })
+            };
+            (
+                name,
+                own()
+                    .or_else(listed)
+                    .or_else(common)
+                    .and_then(Value::as_str),
+            )
+        });
+        nested.chain(flat).collect()
+    }
+}
+
+pub fn machines(slots: &[Slot], rules: &Rules) -> Vec<Machine> {
+    let mut by_host: BTreeMap<&str, Vec<&Slot>> = BTreeMap::new();
+    for slot in slots {
+        slot.host(rules)
+            .inspect(|host| by_host.entry(host).or_default().push(slot));
+    }
+    by_host
+        .into_iter()
+        .map(|(host, slots)| machine(host, &slots, rules))
+        .collect()
+}
+
+fn machine(host: &str, slots: &[&Slot], rules: &Rules) -> Machine {
+    let claimed = || {
+        slots.iter().filter(|slot| {
+            matches!(slot.text("State"), "Claimed" | "Preempting") && !slot.is("PartitionableSlot")
+        })
+    };
+    let amount = |name: &str| crate::model::Amount {
+        used: claimed().map(|slot| slot.amount(name)).sum(),
+        total: slots
+            .iter()
+            .map(|slot| slot.amount(&format!("Total{name}")))
+            .max()
+            .unwrap_or(0),
+    };
+    let cpus = amount("Cpus");
+    let state = match cpus.used {
+        _ if slots.iter().any(|slot| {
+            slot.text("State") == "Drained" || slot.is("Draining") || slot.is("Offline")
+        }) =>
+        {
+            MachineState::Down
+        }
+        _ if slots.iter().all(|slot| slot.text("State") == "Owner") => MachineState::Reserved,
+        0 => MachineState::Idle,
+        used if used >= cpus.total => MachineState::Allocated,
+        _ => MachineState::Mixed,
+    };
+    // A card that is divided among jobs is named once for each part.
+    let names_by_slot = || {
+        slots
+            .iter()
+            .map(|slot| Vec::from_iter(items(slot.text("AssignedGPUs"))))
+    };
+    let mut gpu_names: Vec<String> = Vec::new();
+    for names in names_by_slot() {
+        for name in &names {
+            let count = |list: &[&str]| list.iter().filter(|other| *other == name).count();
+            if gpu_names.iter().filter(|other| other == name).count() < count(&names) {
+                gpu_names.push((*name).to_owned());
+            }
+        }
+    }
+    Machine {
+        host: host.into(),
+        partitions: vec![rules.partition.clone()],
+        state,
+        cpus,
+        memory_mb: amount("Memory"),
+        gpus: amount("GPUs"),
+        gpu_names,
+        jobs: claimed()
+            .filter(|slot| slot.text("Activity") != "Idle")
+            .count() as u32,
+        shape: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn counts_the_use_of_a_real_pool() {
+        for release in ["23.9.6", "25.14.1"] {
+            let slots = parse(
+                &String::from_utf8(crate::testing::sample(&format!(
+                    "schedd/{release}-condor_status.json"
+                )))
+                .unwrap(),
+            )
+            .unwrap();
+            let [machine] = &machines(&slots, &Rules::default())[..] else {
+                panic!()
+            };
+            assert_eq!(
+                (
+                    &*machine.host,
+                    machine.state,
+                    machine.jobs,
+                    machine.gpu_names.len()
+                ),
+                ("node01", MachineState::Mixed, 1, 4)
+            );
+            assert_eq!(
+                [machine.cpus, machine.memory_mb, machine.gpus]
+                    .map(|amount| (amount.used, amount.total)),
+                [(3, 16), (128, 32_768), (2, 4)]
+            );
+        }
+    }
+
+    #[test]
+    fn finds_addresses_in_every_layout() {
+        for (ad, expected) in [
+            (
+                json!({"GPUs_MIG_1_0": {"Id": "MIG-1/0", "DevicePciBusId": "A"}, "GPUs_Capability": 8}),
+                vec![("MIG-1/0", Some("A"))],
+            ),
+            (
+                json!({"assignedgpus": "GPU-1, CUDA1", "GPU_1DevicePciBusId": "A", "CUDA1DevicePciBusId": "B"}),
+                vec![("GPU-1", Some("A")), ("CUDA1", Some("B"))],
+            ),
+            (
+                json!({"AssignedGPUs": "x,y", "GPUs_DevicePciBusIdList": ["A", "B"]}),
+                vec![("x", Some("A")), ("y", Some("B"))],
+            ),
+            (
+                json!({"AssignedGPUs": "x", "CUDADevicePciBusId": "A"}),
+                vec![("x", Some("A"))],
+            ),
+            (
+                json!({"AssignedGPUs": "x,y", "CUDADevicePciBusId": "A"}),
+                vec![("x", None), ("y", None)],
+            ),
+        ] {
+            assert_eq!(parse(&ad.to_string()).unwrap()[0].gpus(), expected);
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! Turns the schedd's callbacks into facts about runs. It does no I/O and reads no clock.
+
+mod job;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, mem};
+
+use job::{Job, View};
+
+use super::record::{self};
+use crate::{
+    htcondor::{
+        ad::{Ad, Attr},
+        outcome::Status,
+        record::{JobId, Rules},
+    },
+    model::{Ending, Fact, Run, RunKey},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    Cluster(u32),
+    Job(JobId),
+}
+
+impl Key {
+    /// `None` for the header, user records and whatever else is neither cluster nor job.
+    pub fn parse(key: &[u8]) -> Option<Self> {
+        let (cluster, proc) = str::from_utf8(key).ok()?.split_once('.')?;
+        let cluster = cluster.parse().ok().filter(|&cluster| cluster > 0)?;
+        match proc {
+            "-1" => Some(Self::Cluster(cluster)),
+            _ => Some(Self::Job(JobId {
+                cluster,
+                proc: proc.parse().ok()?,
+            })),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    New(Key),
+    Destroy(Key),
+    Set(Key, Attr, &'a [u8]),
+    Delete(Key, Attr),
+    Begin,
+    End,
+    /// The replay of the queue's log is over.
+    Live,
+}
+
+#[derive(Default)]
+pub struct Tracker {
+    rules: Rules,
+    clusters: BTreeMap<u32, Ad>,
+    /// An idle job that has set none of our attributes has no entry.
+    jobs: BTreeMap<JobId, Job>,
+    /// Jobs whose run may have started or ended with the changes so far.
+    changed: Vec<JobId>,
+    /// In the replay: the ad that was created last, for as long as its attributes keep coming.
+    loading: Option<(JobId, Ad)>,
+    in_transaction: bool,
+    live: bool,
+    facts: Vec<Fact>,
+}
+
+impl Tracker {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            ..Self::default()
+        }
+    }
+
+    /// `None` for an attribute that we do not keep.
+    pub fn attribute(&self, name: &[u8]) -> Option<Attr> {
+        self.rules.names.find(name)
+    }
+
+    /// The facts that follow from `event`, which happens at `now`.
+    pub fn handle(&mut self, event: Event, now: i64) -> Vec<Fact> {
+        let now = Some(now).filter(|_| self.live);
+        if self.live || !self.absorb_in_replay(event) {
+            self.apply(event, now);
+        }
+        if self.live && !self.in_transaction {
+            self.settle(now);
+        }
+        mem::take(&mut self.facts)
+    }
+
+    /// The replay has no transactions, so the events themselves must show what belongs together.
+    fn absorb_in_replay(&mut self, event: Event) -> bool {
+        if let (Event::Set(Key::Job(id), attr, source), Some((loading, ad))) =
+            (event, &mut self.loading)
+            && id == *loading
+            && ad.source(attr).is_none()
+        {
+            ad.set(attr, source);
+            return true;
+        }
+        if let Some((id, ad)) = self.loading.take() {
+            self.jobs.insert(id, Job::from_snapshot(&ad));
+            self.forget_if_plain(id);
+        }
+        let continues = matches!(event, Event::Set(Key::Job(id), attr, _)
+            if self.changed == [id] && (attr.is_provisioning() || attr == Attr::STATUS_SINCE));
+        if !continues {
+            self.settle(None);
+        }
+        false
+    }
+
+    fn apply(&mut self, event: Event, now: Option<i64>) {
+        match event {
+            Event::Begin => self.in_transaction = true,
+            Event::End => self.in_transaction = false,
+            Event::Live => self.finish_replay(),
+            Event::New(Key::Job(id)) if !self.live => self.loading = Some((id, Ad::default())),
+            Event::New(_) => {}
+            Event::Destroy(Key::Cluster(cluster)) => {
+                self.settle(now);
+                self.clusters.remove(&cluster);
+                if self.clusters.is_empty() && self.jobs.is_empty() {
+                    // An empty map keeps its last node.
+                    (self.clusters, self.jobs) = Default::default();
+                }
+            }
+            Event::Destroy(Key::Job(id)) => {
+                self.end_stay(id, now);
+                self.jobs.remove(&id);
+            }
+            Event::Set(Key::Cluster(cluster), attr, source) if attr.is_inherited() => {
+                self.clusters.entry(cluster).or_default().set(attr, source);
+            }
+            Event::Set(Key::Cluster(_), ..) => {}
+            Event::Delete(Key::Cluster(cluster), attr) => {
+                self.clusters
+                    .entry(cluster)
+                    .and_modify(|ad| ad.remove(attr));
+            }
+            Event::Set(Key::Job(id), attr, source) => {
+                if attr == Attr::START && self.jobs.get(&id).is_some_and(Job::can_be_matched) {
+                    self.rematch(id, now);
+                }
+                self.jobs.entry(id).or_default().set(attr, source);
+                self.note_change(id);
+            }
+            Event::Delete(Key::Job(id), attr) => {
+                self.jobs.entry(id).and_modify(|job| job.delete(attr));
+                self.note_change(id);
+            }
+        }
+    }
+
+    /// Makes room for a new stay. One that was never activated leaves no trace here, because the
+    /// attributes that would name it are already those of the new match.
+    fn rematch(&mut self, id: JobId, now: Option<i64>) {
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let host = job.ad.source(Attr::HOST).map(<[u8]>::to_vec);
+        job.stay.take_if(|stay| !stay.activated);
+        self.end_stay(id, now);
+        if let Some(host) = host {
+            self.jobs.entry(id).or_default().set(Attr::HOST, &host);
+        }
+    }
+
+    fn note_change(&mut self, id: JobId) {
+        if self.jobs.get(&id).is_none_or(|job| job.stay.is_none()) {
+            self.forget_if_plain(id);
+        } else if self.changed.last() != Some(&id) {
+            self.changed.push(id);
+        }
+    }
+
+    fn forget_if_plain(&mut self, id: JobId) {
+        let plain =
+            |job: &Job| job.status != Status::Running && job.stay.is_none() && job.ad.is_empty();
+        if self.jobs.get(&id).is_some_and(plain) {
+            self.jobs.remove(&id);
+        }
+    }
+
+    fn settle(&mut self, now: Option<i64>) {
+        for id in mem::take(&mut self.changed) {
+            if self.jobs.get(&id).is_some_and(Job::has_left) {
+                self.end_stay(id, now);
+            } else {
+                self.start_run(id);
+            }
+        }
+    }
+
+    fn finish_replay(&mut self) {
+        let mut staying = Vec::new();
+        for (id, job) in &mut self.jobs {
+            if let Some(stay) = &mut job.stay {
+                stay.replayed = true;
+                staying.push((*id, job.status == Status::Running));
+            }
+        }
+        for (id, running) in staying {
+            // No shadow outlives the schedd, and it reconnects to running jobs only.
+            if running {
+                self.start_run(id)
+            } else {
+                self.end_stay(id, None)
+            }
+        }
+        self.live = true;
+    }
+
+    /// The records of an activated stay. The other procs of a parallel job get no dates of their
+    /// own: they start and end with proc 0.
+    fn records(&self, id: JobId, job: &Job, stay: &Ad) -> Option<Vec<Run>> {
+        let cluster = self.clusters.get(&id.cluster);
+        let view = View {
+            stay,
+            job: &job.ad,
+            cluster,
+        };
+        let key = record::key(id, &view)?;
+        let mut runs = vec![self.rules.run(key.clone(), &view)?];
+        if record::is_parallel(&view) && id.proc == 0 {
+            let others = self.jobs.range(
+                JobId { proc: 1, ..id }..=JobId {
+                    proc: u32::MAX,
+                    ..id
+                },
+            );
+            let earlier_runs = runs[0].earlier_runs;
+            runs.extend(others.filter_map(|(other, job)| {
+                let key = RunKey {
+                    job: other.to_string(),
+                    ..key.clone()
+                };
+                Some(Run {
+                    earlier_runs,
+                    ..self.rules.run(
+                        key,
+                        &View {
+                            stay,
+                            job: &job.ad,
+                            cluster,
+                        },
+                    )?
+                })
+            }));
+        }
+        Some(runs)
+    }
+
+    fn start_run(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get(&id) else {
+            return;
+        };
+        let Some(stay) = job
+            .stay
+            .as_ref()
+            .filter(|stay| stay.activated && stay.runs.is_none())
+        else {
+            return;
+        };
+        let runs = self.records(id, job, &stay.ad).unwrap_or_default();
+        let late = !self.live || stay.replayed;
+        self.facts
+            .extend(runs.iter().map(|run| Fact::ran(run.clone(), None, late)));
+        if let Some(Job {
+            stay: Some(stay),
+            ad,
+            ..
+        }) = self.jobs.get_mut(&id)
+        {
+            stay.runs = Some(runs);
+            ad.remove(Attr::VACATE_REASON);
+        }
+    }
+
+    fn end_stay(&mut self, id: JobId, now: Option<i64>) {
+        self.start_run(id);
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let Some(stay) = job.stay.take() else { return };
+        let (end, late) = (stay.ending(now), !self.live || stay.replayed);
+        let ending_after = |start: i64| Ending {
+            time: end.time.max(start),
+            ..end
+        };
+        if let Some(runs) = stay.runs {
+            self.facts.extend(runs.into_iter().map(|run| {
+                let end = ending_after(run.key.start);
+                Fact::ran(run, Some(end), late)
+            }));
+        } else if let Some(key) = record::key(id, &job.ad).filter(|_| stay.began && late) {
+            // The plugin may have seen an activation that the schedd forgot in a crash.
+            self.facts.push(Fact::Ended {
+                end: ending_after(key.start),
+                key,
+            });
+        }
+        job.ad.remove(Attr::HOST);
+    }
+}

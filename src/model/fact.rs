@@ -1,0 +1,117 @@
+//! What trackers state about runs.
+//!
+//! The spool stores these types as JSON, so their field names are a format.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Run, RunKey};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Failed,
+    Cancelled,
+    Timeout,
+    OutOfMemory,
+    Preempted,
+    NodeFail,
+    BootFail,
+    Deadline,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 9] = [
+        Self::Completed,
+        Self::Failed,
+        Self::Cancelled,
+        Self::Timeout,
+        Self::OutOfMemory,
+        Self::Preempted,
+        Self::NodeFail,
+        Self::BootFail,
+        Self::Deadline,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Timeout => "timeout",
+            Self::OutOfMemory => "out_of_memory",
+            Self::Preempted => "preempted",
+            Self::NodeFail => "node_fail",
+            Self::BootFail => "boot_fail",
+            Self::Deadline => "deadline",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|outcome| outcome.name() == name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub time: i64,
+    pub outcome: Outcome,
+    /// Nothing told how or when the run ended.
+    pub inferred: bool,
+}
+
+impl Ending {
+    pub fn known(time: i64, outcome: Outcome) -> Self {
+        Self {
+            time,
+            outcome,
+            inferred: false,
+        }
+    }
+
+    pub fn vanished(last_seen: i64) -> Self {
+        Self {
+            time: last_seen,
+            outcome: Outcome::Failed,
+            inferred: true,
+        }
+    }
+}
+
+/// Stating a fact twice is harmless: the ledger keeps the first record and the first true ending.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    Ran {
+        run: Box<Run>,
+        end: Option<Ending>,
+        /// Found after the event, so that the ledger or the server may know it already.
+        late: bool,
+    },
+    /// Ends the run if the ledger has it, and invents none.
+    Ended { key: RunKey, end: Ending },
+}
+
+impl Fact {
+    pub fn ran(run: Run, end: Option<Ending>, late: bool) -> Self {
+        Self::Ran {
+            run: Box::new(run),
+            end,
+            late,
+        }
+    }
+
+    pub fn key(&self) -> &RunKey {
+        match self {
+            Self::Ran { run, .. } => &run.key,
+            Self::Ended { key, .. } => key,
+        }
+    }
+
+    pub fn end(&self) -> Option<Ending> {
+        match self {
+            Self::Ran { end, .. } => *end,
+            Self::Ended { end, .. } => Some(*end),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! A scheduler's machines, and how much of each is in use.
+
+use serde::Serialize;
+
+use crate::model::Shape;
+
+/// The states that ClusterCockpit knows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum MachineState {
+    #[default]
+    Idle,
+    Mixed,
+    Allocated,
+    Reserved,
+    /// Also drained or draining.
+    Down,
+}
+
+impl MachineState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Mixed => "mixed",
+            Self::Allocated => "allocated",
+            Self::Reserved => "reserved",
+            Self::Down => "down",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Amount {
+    pub used: u64,
+    pub total: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Machine {
+    pub host: String,
+    pub partitions: Vec<String>,
+    pub state: MachineState,
+    pub cpus: Amount,
+    pub memory_mb: Amount,
+    pub gpus: Amount,
+    /// The scheduler's names.
+    pub gpu_names: Vec<String>,
+    pub jobs: u32,
+    pub shape: Option<Shape>,
+}

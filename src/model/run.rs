@@ -1,0 +1,90 @@
+//! A run, which is one stay of a job on its nodes.
+//!
+//! The spool and the ledger store these types as JSON, so their field names are a format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::IndexSet;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RunKey {
+    /// The scheduler's own id: `12.3` or `4711`.
+    pub job: String,
+    pub start: i64,
+    /// Tells apart runs that start in the same second. 0 where that cannot happen.
+    pub attempt: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    pub key: RunKey,
+    /// Tells apart two jobs that got the same id. 0 if unknown.
+    pub submitted: i64,
+    /// Runs of this job that the scheduler counted before this one.
+    pub earlier_runs: u32,
+    pub array_id: Option<i64>,
+    pub user: String,
+    pub project: String,
+    pub partition: String,
+    pub sharing: Sharing,
+    /// Seconds, or 0 for no limit.
+    pub walltime: i64,
+    pub cpus: u32,
+    pub gpus: u32,
+    pub nodes: Vec<Node>,
+    pub meta: Vec<(String, String)>,
+    pub tags: Vec<(String, String)>,
+}
+
+impl Run {
+    pub fn meta(&self, key: &str) -> Option<&str> {
+        let (_, value) = self.meta.iter().find(|(name, _)| name == key)?;
+        Some(value)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub host: String,
+    /// The scheduler's names. The GPU map is applied when the run is sent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<String>,
+    /// The run holds a part of these GPUs, so that others may hold them too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shares_gpus: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<Cores>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Shape>,
+}
+
+/// A node's allocated cores in the scheduler's numbering, which is not that of the OS.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cores {
+    /// `(socket * cores per socket + core) * threads per core + thread`
+    Threads(IndexSet),
+    /// The cores of each socket.
+    BySocket(Vec<IndexSet>),
+}
+
+/// A node's processors as the scheduler counts them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub sockets: u32,
+    pub cores_per_socket: u32,
+    /// Saved JSON does not tell it.
+    pub threads_per_core: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sharing {
+    #[serde(rename = "none")]
+    Exclusive,
+    SingleUser,
+    #[default]
+    MultiUser,
+}

@@ -1,0 +1,4 @@
+//! All that runs inside the schedd.
+
+pub mod ffi;
+mod recorder;

@@ -1,0 +1,81 @@
+//! The ledger as it would be with a plan's facts, so that a dry run plans what a real one does.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+
+use crate::{
+    config::settings::Settings,
+    ledger::{Effect, Ledger, Topic},
+    model::{Ending, Fact, RunKey},
+    service::reconcile::{Plan, Repair},
+};
+
+pub struct Outlook<'a> {
+    settings: &'a Settings,
+    ledger: &'a Ledger,
+    ended: HashSet<RunKey>,
+    added: HashSet<RunKey>,
+    /// The jobs and start times of `added`.
+    starts: HashSet<(String, i64)>,
+}
+
+impl<'a> Outlook<'a> {
+    pub fn new(settings: &'a Settings, ledger: &'a Ledger) -> Self {
+        Self {
+            settings,
+            ledger,
+            ended: HashSet::new(),
+            added: HashSet::new(),
+            starts: HashSet::new(),
+        }
+    }
+
+    /// Puts the fact into the plan if it is news.
+    pub fn take(&mut self, fact: Fact, plan: &mut Plan) -> Result<()> {
+        let (effect, known_as) = self.ledger.preview(self.settings, &fact)?;
+        let key = known_as.unwrap_or_else(|| fact.key().clone());
+        match effect {
+            Effect::Nothing if !self.added.contains(&key) => return Ok(()),
+            Effect::Adds if self.added.insert(key.clone()) => {
+                self.starts.insert((key.job.clone(), key.start));
+                plan.repairs.push((key, Repair::Added));
+            }
+            Effect::Ends if self.ended.insert(key.clone()) => {
+                plan.repairs.push((key, Repair::Ended))
+            }
+            _ => {}
+        }
+        plan.facts.push(fact);
+        Ok(())
+    }
+
+    /// By job and start time alone, which is all that an older bridge tells.
+    pub fn has_run(&self, key: &RunKey) -> Result<bool> {
+        Ok(self.starts.contains(&(key.job.clone(), key.start))
+            || self.ledger.starts_of(&key.job)?.contains(&key.start))
+    }
+
+    /// For those of the runs that nothing has ended: they were last seen by the pass before this one.
+    pub fn inferred_endings(&self, gone: Vec<RunKey>, now: i64) -> Result<Vec<Fact>> {
+        let still_open: HashSet<RunKey> = self.ledger.running()?.into_iter().collect();
+        let last_pass = self
+            .ledger
+            .last_success(Topic::Reconciliation)?
+            .unwrap_or(0)
+            .min(now);
+        let infer = |key: RunKey| {
+            let later_starts = self
+                .ledger
+                .starts_of(&key.job)?
+                .into_iter()
+                .filter(|&start| start > key.start);
+            let end = Ending::vanished(later_starts.fold(last_pass, i64::min));
+            Ok(Fact::Ended { key, end })
+        };
+        gone.into_iter()
+            .filter(|key| still_open.contains(key) && !self.ended.contains(key))
+            .map(infer)
+            .collect()
+    }
+}

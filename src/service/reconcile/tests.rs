@@ -1,0 +1,232 @@
+use anyhow::ensure;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    cockpit::sender::Pass,
+    model::{Origin, Outcome::*},
+    testing::{SCHEDD, Server, model::Version, run, settings},
+};
+
+#[derive(Default)]
+struct Schedd {
+    on_nodes: Vec<(&'static str, i64)>,
+    created: i64,
+    history: Vec<Fact>,
+    is_down: bool,
+}
+
+impl Runs for Schedd {
+    fn queue(&mut self) -> Result<Queue> {
+        ensure!(!self.is_down, "down");
+        let on_nodes = self
+            .on_nodes
+            .iter()
+            .map(|&(job, start)| (job.into(), Some(start)))
+            .collect();
+        Ok(Queue {
+            on_nodes,
+            created: self.created,
+            heals_itself: false,
+        })
+    }
+
+    fn unread(&mut self) -> Result<Vec<Fact>> {
+        Ok(Vec::new())
+    }
+
+    fn ended_between(&mut self, _: i64, _: i64) -> Result<Vec<Fact>> {
+        Ok(Vec::new())
+    }
+
+    fn runs_of(&mut self, jobs: &BTreeSet<String>, _: i64) -> Result<Vec<Fact>> {
+        Ok(self
+            .history
+            .iter()
+            .filter(|fact| jobs.contains(&fact.key().job))
+            .cloned()
+            .collect())
+    }
+}
+
+struct Site {
+    settings: Settings,
+    schedd: Schedd,
+    server: Server,
+    ledger: Ledger,
+}
+
+impl Site {
+    fn new() -> Self {
+        Self {
+            settings: settings(SCHEDD),
+            schedd: Schedd::default(),
+            server: Server::new(Version::V15),
+            ledger: Ledger::in_memory().unwrap(),
+        }
+    }
+
+    fn deliver(&mut self) {
+        let mut courier = self.server.courier(&self.settings);
+        while courier.pass(&mut self.ledger, 1000, || true).unwrap() != Pass::Idle {}
+    }
+
+    fn saw(mut self, job: &str, end: Option<Ending>) -> Self {
+        self.ledger
+            .record(
+                &self.settings,
+                &[Fact::ran(run(job, 100), end, false)],
+                1000,
+            )
+            .unwrap();
+        self.deliver();
+        self
+    }
+
+    /// A job as an older bridge leaves it.
+    fn inherited(self, id: i64, changes: Value) -> Self {
+        let mut job = json!({"jobId": id, "cluster": "lab", "user": "ann", "startTime": 100, "numNodes": 1, "resources": [{"hostname": "n01"}]});
+        let mut model = self.server.model.borrow_mut();
+        assert_eq!(
+            model
+                .handle("POST", "jobs/start_job/", job.to_string().as_bytes())
+                .0,
+            201
+        );
+        job = changes;
+        model
+            .jobs
+            .last_mut()
+            .unwrap()
+            .body
+            .as_object_mut()
+            .unwrap()
+            .extend(job.as_object().unwrap().clone());
+        model.commit_cache();
+        drop(model);
+        self
+    }
+
+    fn reconcile(&mut self, force: bool) -> Result<Vec<Repair>> {
+        let server = &mut self.server.api();
+        let plan = Reconciler {
+            settings: &self.settings,
+            scheduler: &mut self.schedd,
+            server: Some(server),
+            force,
+        }
+        .plan(&self.ledger, 1000)?;
+        plan.apply(&mut self.ledger, &self.settings, 1000)?;
+        self.deliver();
+        Ok(plan.repairs.into_iter().map(|(_, repair)| repair).collect())
+    }
+
+    #[track_caller]
+    fn expect(&mut self, repairs: &[Repair], jobs: Value) {
+        assert_eq!(self.reconcile(false).unwrap(), repairs);
+        assert_eq!(
+            Value::from_iter(
+                self.server
+                    .jobs()
+                    .iter()
+                    .map(|job| json!([job["jobState"], job["duration"]]))
+            ),
+            jobs
+        );
+    }
+}
+
+#[test]
+fn ends_a_run_truly_or_else_when_last_seen() {
+    let mut site = Site::new()
+        .saw("1.0", None)
+        .saw("2.0", None)
+        .saw("3.0", None);
+    site.ledger.note(Topic::Reconciliation, 400, None).unwrap();
+    site.schedd.history = vec![Fact::ran(
+        run("1.0", 100),
+        Some(Ending::known(150, Timeout)),
+        true,
+    )];
+    site.schedd.on_nodes = vec![("3.0", 777)];
+    let jobs = json!([["timeout", 50], ["failed", 300], ["running", 0]]);
+    site.expect(&[Repair::Ended, Repair::Inferred], jobs.clone());
+    site.expect(&[], jobs);
+}
+
+#[test]
+fn sends_again_what_the_server_has_lost() {
+    let mut site = Site::new()
+        .saw("1.0", Some(Ending::known(150, Completed)))
+        .saw("2.0", None);
+    site.schedd.is_down = true;
+    site.server.model.borrow_mut().jobs[0].body["jobState"] = json!("running");
+    site.server.model.borrow_mut().jobs[1].deleted = true;
+    site.expect(
+        &[Repair::StartAgain, Repair::StopAgain],
+        json!([["completed", 50], ["running", 0]]),
+    );
+}
+
+#[test]
+fn takes_over_from_an_older_bridge() {
+    let mut site = Site::new()
+        .inherited(1 << 32, json!({}))
+        .inherited(2 << 32, json!({}))
+        .inherited(3 << 32, json!({}));
+    let rerun = |job| Run {
+        earlier_runs: 1,
+        ..run(job, 100)
+    };
+    site.schedd.on_nodes = vec![("1.0", 100)];
+    site.schedd.history = vec![
+        Fact::ran(rerun("1.0"), None, true),
+        Fact::ran(rerun("2.0"), Some(Ending::known(150, Completed)), true),
+    ];
+    let jobs = json!([["running", 0], ["completed", 50], ["failed", 0]]);
+    site.expect(
+        &[Repair::Added, Repair::Added, Repair::TakenOver],
+        jobs.clone(),
+    );
+    site.expect(&[], jobs);
+}
+
+#[test]
+fn touches_no_job_of_anybody_else() {
+    let of_slurm = json!({"metaData": {"scheduler": "slurm", "schedulerJobId": "7"}});
+    let of_schedd_4 =
+        json!({"metaData": {"scheduler": "htcondor", "schedulerJobId": "7.0", "submitId": "4"}});
+    let mut site = Site::new()
+        .inherited(1 << 32 | 1, json!({}))
+        .inherited(64, json!({}))
+        .inherited(1 << 32 | 4, of_slurm)
+        .inherited(128, of_schedd_4);
+    site = site.inherited(2 << 32, json!({"cluster": "other"}));
+    site.expect(&[], json!(vec![("running", 0); 5]));
+    site.settings.origin = Origin::Condor { submit_id: 1 };
+    assert_eq!(site.reconcile(false).unwrap(), [Repair::TakenOver]);
+}
+
+#[test]
+fn does_nothing_on_a_view_that_may_be_incomplete() {
+    let mut site = Site::new().saw("1.0", None).inherited(2 << 32, json!({}));
+    site.schedd.is_down = true;
+    assert_eq!(site.reconcile(true).unwrap(), []);
+    site.schedd = Schedd {
+        created: 500,
+        ..Schedd::default()
+    };
+    site.expect(&[Repair::LeftAlone; 2], json!(vec![("running", 0); 2]));
+    assert_eq!(
+        site.reconcile(true).unwrap(),
+        [Repair::Inferred, Repair::TakenOver]
+    );
+}
+
+#[test]
+fn a_job_in_the_cache_is_not_missing() {
+    let mut site = Site::new();
+    site.settings.tag_runs = false;
+    site.schedd.on_nodes = vec![("1.0", 100)];
+    site.saw("1.0", None).expect(&[], json!([["running", 0]]));
+}

@@ -1,0 +1,224 @@
+//! The service's health, for people and for Prometheus.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::{
+    config::{Token, settings::Settings},
+    ledger::{Ledger, Topic},
+    sys::state_dir,
+};
+
+/// The service takes in every few seconds, but one poll of a large cluster can take minutes.
+const STALE_AFTER: i64 = 600;
+const REFUSED_SHOWN: u32 = 20;
+
+#[derive(Serialize)]
+pub struct Problem {
+    pub topic: &'static str,
+    pub message: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    pub scheduler_job_id: String,
+    pub job_id: i64,
+    pub reason: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub scheduler: &'static str,
+    pub time: i64,
+    pub alive: bool,
+    pub last_poll: Option<i64>,
+    pub last_delivery: Option<i64>,
+    pub last_reconciliation: Option<i64>,
+    pub running: u32,
+    pub backlog: u32,
+    pub backlog_age: i64,
+    pub refused: u32,
+    /// The first few.
+    pub refused_runs: Vec<Refusal>,
+    pub token_expires: Option<i64>,
+    pub problems: Vec<Problem>,
+}
+
+impl Status {
+    pub fn gather(
+        settings: &Settings,
+        token: Option<&Token>,
+        ledger: &Ledger,
+        now: i64,
+    ) -> Result<Self> {
+        let (counts, alive, last_poll) = (
+            ledger.counts()?,
+            state_dir::is_locked(&settings.state_dir),
+            ledger.last_success(Topic::Intake)?,
+        );
+        let mut problems = Vec::new();
+        let mut add = |topic, message: Option<String>| {
+            problems.extend(message.map(|message| Problem { topic, message }))
+        };
+        let remedy = if settings.origin.is_condor() {
+            "see SchedLog and CcsyncLog, or run ccsync check"
+        } else {
+            "start slurm-sync"
+        };
+        add(
+            "service",
+            (!alive).then(|| format!("it is not running: {remedy}")),
+        );
+        add(
+            "service",
+            (alive && last_poll.is_some_and(|time| now - time > STALE_AFTER))
+                .then(|| "it has taken in nothing for ten minutes".into()),
+        );
+        let room = state_dir::check_room(state_dir::nearest_existing(&settings.state_dir));
+        add("disk", room.err().map(|cause| format!("{cause:#}")));
+        let token_expires = token
+            .and_then(|token| token.claims().ok()?.exp)
+            .map(|time| time as i64);
+        add(
+            "token",
+            token
+                .and_then(|token| token.read().err())
+                .map(|cause| format!("{cause:#}")),
+        );
+        add(
+            "token",
+            token_expires
+                .filter(|&time| time <= now)
+                .map(|time| format!("it expired at {}", crate::sys::time::local(time))),
+        );
+        for topic in Topic::ACTIVITIES {
+            add(topic.name(), ledger.problem(topic)?);
+        }
+        let backlog_age = counts.due_since.map_or(0, |since| (now - since).max(0));
+        if backlog_age > STALE_AFTER {
+            let reason = ledger
+                .first_complaint()?
+                .unwrap_or_else(|| "run ccsync check".into());
+            add(
+                "backlog",
+                Some(format!(
+                    "a run has waited for {}: {reason}",
+                    crate::sys::time::length(backlog_age)
+                )),
+            );
+        }
+        let refusal = |entry: crate::ledger::Entry| Refusal {
+            scheduler_job_id: entry.run.key.job,
+            job_id: entry.id,
+            reason: entry.progress.message.unwrap_or_default(),
+        };
+        Ok(Self {
+            scheduler: settings.origin.name(),
+            time: now,
+            alive,
+            last_poll,
+            last_delivery: ledger.last_success(Topic::Delivery)?,
+            last_reconciliation: ledger.last_success(Topic::Reconciliation)?,
+            running: counts.running,
+            backlog: counts.due,
+            backlog_age,
+            refused: counts.refused,
+            refused_runs: ledger
+                .first_refused(REFUSED_SHOWN)?
+                .into_iter()
+                .map(refusal)
+                .collect(),
+            token_expires,
+            problems,
+        })
+    }
+
+    pub fn add_problem(&mut self, topic: &'static str, message: String) {
+        self.problems.push(Problem { topic, message });
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.problems.is_empty() && self.refused == 0
+    }
+
+    /// In Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        let gauges = [
+            (
+                "up",
+                "Whether the service is running.",
+                Some(self.alive.into()),
+            ),
+            (
+                "status_timestamp_seconds",
+                "When these metrics were taken.",
+                Some(self.time),
+            ),
+            (
+                "last_poll_timestamp_seconds",
+                "When the scheduler was last heard.",
+                self.last_poll,
+            ),
+            (
+                "last_delivery_timestamp_seconds",
+                "When a run was last delivered.",
+                self.last_delivery,
+            ),
+            (
+                "last_reconciliation_timestamp_seconds",
+                "When reconciliation last succeeded.",
+                self.last_reconciliation,
+            ),
+            (
+                "running_runs",
+                "Runs that have not ended.",
+                Some(self.running.into()),
+            ),
+            (
+                "backlog_runs",
+                "Runs with a start or stop to send.",
+                Some(self.backlog.into()),
+            ),
+            (
+                "backlog_age_seconds",
+                "How long the oldest of them has waited.",
+                Some(self.backlog_age),
+            ),
+            (
+                "refused_runs",
+                "Runs that the server has refused.",
+                Some(self.refused.into()),
+            ),
+            (
+                "token_expiry_timestamp_seconds",
+                "When the API token expires.",
+                self.token_expires,
+            ),
+            (
+                "problems",
+                "Problems that ccsync status lists.",
+                Some(self.problems.len() as i64),
+            ),
+        ];
+        let mut text = String::new();
+        for (name, help, value) in gauges
+            .into_iter()
+            .filter_map(|(name, help, value)| Some((name, help, value?)))
+        {
+            let _ = writeln!(
+                text,
+                "# HELP ccsync_{name} {help}\n# TYPE ccsync_{name} gauge"
+            );
+            let _ = writeln!(
+                text,
+                "ccsync_{name}{{scheduler=\"{}\"}} {value}",
+                self.scheduler
+            );
+        }
+        text
+    }
+}

@@ -1,0 +1,209 @@
+//! GRES strings such as `gpu:a100:2(IDX:1,3),scratch(CNT:10)`, of every release since 17.02.
+
+use anyhow::{Result, anyhow};
+use nom::{
+    IResult, Parser,
+    branch::alt,
+    bytes::complete::{is_not, tag, take_till},
+    character::complete::{char, u64 as number},
+    combinator::{all_consuming, opt, recognize, value},
+    multi::{many1_count, separated_list0, separated_list1},
+    sequence::{delimited, preceded, terminated},
+};
+
+use crate::{
+    model::{IndexSet, MAX_INDEX},
+    sys::text::excerpt,
+};
+
+/// The GPUs in one node's GRES.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Gpus {
+    pub indices: IndexSet,
+    /// GPUs that are counted but not named.
+    pub unnamed: u32,
+    /// The job has shards or an MPS share of them.
+    pub shared: bool,
+}
+
+impl Gpus {
+    pub fn count(&self) -> u32 {
+        self.indices.count().saturating_add(self.unnamed)
+    }
+}
+
+/// What stands in an entry's parentheses.
+#[derive(Clone)]
+enum Note<'a> {
+    Indices(&'a str),
+    Count(u64),
+    /// The share that is held of each GPU.
+    Shares(Vec<u64>),
+    Other,
+}
+
+fn note(input: &str) -> IResult<&str, Note<'_>> {
+    let rest = || take_till(|c| c == ')');
+    let share = terminated(alt((number, value(0, char('-')))), (char('/'), number));
+    let forms = alt((
+        value(Note::Other, tag("IDX:N/A")),
+        preceded(tag("IDX:"), rest()).map(Note::Indices),
+        preceded(tag("CNT:"), terminated(number, rest())).map(Note::Count),
+        separated_list1(char(','), share).map(Note::Shares),
+        value(Note::Other, rest()),
+    ));
+    delimited(char('('), forms, char(')')).parse(input)
+}
+
+fn entry(input: &str) -> IResult<&str, (&str, Option<Note<'_>>)> {
+    (
+        recognize(many1_count(alt((tag("(null)"), is_not("(),"))))),
+        opt(note),
+    )
+        .parse(input)
+}
+
+/// The name, and the count if the entry ends in one.
+fn name_and_count(head: &str) -> (&str, Option<u64>) {
+    let head = ["gres/", "gres:"]
+        .iter()
+        .find_map(|prefix| head.strip_prefix(prefix))
+        .unwrap_or(head);
+    let mut parts = head.split([':', '=']);
+    (
+        parts.next().unwrap_or(head),
+        parts.next_back().and_then(|count| count.parse().ok()),
+    )
+}
+
+/// Reads an allocation, a request, or a node's inventory.
+pub fn parse(text: &str) -> Result<Gpus> {
+    read(text, true)
+}
+
+/// Leaves out shards and MPS.
+pub fn count_whole(text: &str) -> u32 {
+    read(text, false).map_or(0, |gpus| gpus.count())
+}
+
+fn read(text: &str, with_shares: bool) -> Result<Gpus> {
+    let (_, entries) = all_consuming(separated_list0(char(','), entry))
+        .parse(text)
+        .map_err(|_| anyhow!("{} is no GRES string such as gpu:2(IDX:0-1)", excerpt(text)))?;
+    let (mut gpus, mut ranges) = (Gpus::default(), Vec::new());
+    for (head, note) in entries {
+        let (name, count) = name_and_count(head);
+        let shared = name == "shard" || name == "mps";
+        if name != "gpu" && !(shared && with_shares) {
+            continue;
+        }
+        // Before 20.02 a type of digits stands where the count is now, so indices outrank counts.
+        let (indices, count) = match note {
+            Some(Note::Indices(list)) => (IndexSet::parse(list)?, 0),
+            Some(Note::Shares(held)) => (
+                (0..=MAX_INDEX)
+                    .zip(held)
+                    .filter(|(_, held)| *held > 0)
+                    .map(|(index, _)| index)
+                    .collect(),
+                0,
+            ),
+            Some(Note::Count(count)) => (IndexSet::default(), count),
+            Some(Note::Other) | None => (IndexSet::default(), count.unwrap_or(1)),
+        };
+        let count = count.min(if shared { 1 } else { MAX_INDEX.into() }) as u32;
+        gpus.shared |= shared && count + indices.count() > 0;
+        gpus.unnamed = gpus.unnamed.saturating_add(count);
+        ranges.push(indices);
+    }
+    Ok(Gpus {
+        indices: IndexSet::union(ranges),
+        ..gpus
+    })
+}
+
+/// One count from a list such as `cpu=2,mem=200M,gres/gpu=1`.
+pub fn tres_count(list: &str, name: &str) -> Option<u32> {
+    list.split(',')
+        .find_map(|item| item.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn reads_every_form() {
+        for (text, indices, unnamed, shared) in [
+            ("", &[][..], 0, false),
+            ("(null)", &[], 0, false),
+            ("gpu(IDX:1,4-5)", &[1, 4, 5], 0, false),
+            ("gpu:3090(IDX:6)", &[6], 0, false),
+            (
+                "gpu:l40s:2(IDX:2,0),nic:1(IDX:1),gpu:1(IDX:7)",
+                &[0, 2, 7],
+                0,
+                false,
+            ),
+            (
+                "gpu:2g.10gb+me:0(IDX:),gpu:h100_3g.40gb:1(IDX:11)",
+                &[11],
+                0,
+                false,
+            ),
+            ("gpu:(null):1(IDX:3)", &[3], 0, false),
+            ("tmp(CNT:10G),gpu:t4(CNT:2)", &[], 2, false),
+            ("gpu:t4:3(IDX:N/A)", &[], 3, false),
+            ("gpu:t4:4(S:0-1),gpuish:9", &[], 4, false),
+            ("shard:5(IDX:2)", &[2], 0, true),
+            ("mps:t4:60(0/100,60/100),tmp(CNT:1)", &[1], 0, true),
+            ("shard:7(-/4,4/4,3/4)", &[1, 2], 0, true),
+            ("gres/gpu:t4:2", &[], 2, false),
+            ("gres:gpu", &[], 1, false),
+            ("cpu=4,gres/gpu=3", &[], 3, false),
+            ("gres/mps:50", &[], 1, true),
+        ] {
+            assert_eq!(
+                parse(text).unwrap(),
+                Gpus {
+                    indices: indices.iter().copied().collect(),
+                    unnamed,
+                    shared
+                },
+                "{text}"
+            );
+        }
+        assert_eq!(count_whole("gpu:t4:3,shard:t4:12"), 3);
+    }
+
+    #[test]
+    fn refuses_the_broken_and_the_huge() {
+        for text in [
+            "gpu(IDX:0",
+            "gpu(IDX:0-99999999999)",
+            "gpu(IDX:70000)",
+            "gpu:1(IDX:0),",
+        ] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn round_trips(entries in prop::collection::vec(("(:[a-z0-9.+_-]{1,8}){0,2}", 0..64u32), 0..6)) {
+            let text: Vec<_> = entries.iter().map(|(kind, index)| format!("gpu{kind}(IDX:{index})")).collect();
+            prop_assert_eq!(parse(&text.join(",")).unwrap().indices, entries.iter().map(|entry| entry.1).collect());
+        }
+
+        #[test]
+        fn shares_only_add(text in "(gpu|mps|IDX:|CNT:|[(),:/0-9é-]){0,14}") {
+            if let Ok(gpus) = parse(&text) {
+                prop_assert!(count_whole(&text) <= gpus.count());
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The jobs in `squeue --json` and `scontrol --json show job`.
+
+mod resources;
+mod values;
+
+use anyhow::{Result, bail};
+use serde::Deserialize;
+
+use crate::slurm::{
+    field::Field,
+    job,
+    job::{Job, State},
+    parse::json::{
+        resources::Resources,
+        values::{Number, Text, Words},
+    },
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawJob {
+    job_id: Number,
+    array_job_id: Number,
+    array_task_id: Number,
+    het_job_id: Number,
+    job_state: Option<Words>,
+    restart_cnt: Number,
+    submit_time: Number,
+    start_time: Number,
+    end_time: Number,
+    time_limit: Number,
+    nodes: Text,
+    job_resources: Option<Resources>,
+    gres_detail: Vec<Text>,
+    cpus: Number,
+    tasks: Number,
+    user_id: Number,
+    user_name: Text,
+    partition: Text,
+    account: Text,
+    name: Text,
+    shared: Option<Words>,
+    batch_flag: bool,
+    dependency: Text,
+    qos: Text,
+    wckey: Text,
+    resv_name: Text,
+    features: Text,
+    comment: Text,
+    container: Text,
+    current_working_directory: Text,
+    command: Text,
+    tres_alloc_str: Text,
+    tres_req_str: Text,
+    tres_per_job: Text,
+    tres_per_node: Text,
+    tres_per_task: Text,
+}
+
+/// Converted as it is read, so that a large document is never in memory.
+#[derive(Deserialize)]
+#[serde(from = "RawJob")]
+struct Converted(Job);
+
+impl From<RawJob> for Converted {
+    fn from(raw: RawJob) -> Self {
+        let (allocations, sharing) = raw
+            .job_resources
+            .unwrap_or_default()
+            .allocations(&raw.gres_detail, Words::list(&raw.shared));
+        let states: Vec<State> = Words::list(&raw.job_state)
+            .iter()
+            .map(|word| State::from_word(word))
+            .collect();
+        let state = match states[..] {
+            [State::Running, ..] if states.contains(&State::Waiting) => State::Waiting,
+            [base, ..] => base,
+            [] => State::Unknown,
+        };
+        let mut job = Job {
+            id: raw.job_id.or_zero(),
+            array_id: raw.array_job_id.get().filter(|&id| id > 0),
+            state,
+            completing: states.contains(&State::Completing),
+            restarts: raw.restart_cnt.or_zero(),
+            submit: raw.submit_time.or_zero(),
+            start: raw.start_time.or_zero(),
+            end: raw.end_time.or_zero(),
+            time_limit: raw.time_limit.or_zero::<i64>() * 60,
+            node_list: raw.nodes.0,
+            shows_gres: raw.gres_detail.len() == allocations.len()
+                && raw.gres_detail.iter().any(|gres| !gres.0.is_empty()),
+            allocations,
+            cpus: raw.cpus.or_zero(),
+            tasks: raw.tasks.or_zero(),
+            user: job::user_name(&raw.user_name.0, raw.user_id.or_zero()),
+            partition: raw.partition.0,
+            account: raw.account.0,
+            name: raw.name.0,
+            sharing,
+            is_batch: raw.batch_flag,
+            ..Job::default()
+        };
+        let digits =
+            |number: Option<u32>| Text(number.map(|number| number.to_string()).unwrap_or_default());
+        let fields = [
+            (Field::ArrayTask, digits(raw.array_task_id.get())),
+            (
+                Field::HetJob,
+                digits(raw.het_job_id.get().filter(|&id| id > 0)),
+            ),
+            (Field::Dependency, raw.dependency),
+            (Field::Qos, raw.qos),
+            (Field::Wckey, raw.wckey),
+            (Field::Reservation, raw.resv_name),
+            (Field::Features, raw.features),
+            (Field::Comment, raw.comment),
+            (Field::Container, raw.container),
+            (Field::WorkDir, raw.current_working_directory),
+            (Field::Command, raw.command),
+            (Field::Tres, raw.tres_alloc_str),
+            (Field::AskedTres, raw.tres_req_str),
+            (Field::GresPerJob, raw.tres_per_job),
+            (Field::GresPerNode, raw.tres_per_node),
+            (Field::GresPerTask, raw.tres_per_task),
+        ];
+        fields
+            .into_iter()
+            .for_each(|(name, value)| job.set_field(name, &value.0));
+        Self(job)
+    }
+}
+
+#[derive(Deserialize)]
+struct Document {
+    jobs: Option<Vec<Converted>>,
+    #[serde(default)]
+    errors: Vec<serde_json::Value>,
+    last_update: Option<Number>,
+}
+
+pub fn jobs<'de>(source: impl serde_json::de::Read<'de>) -> Result<Vec<Job>> {
+    let mut reader = serde_json::Deserializer::new(source);
+    let Document {
+        jobs,
+        errors,
+        last_update,
+    } = Document::deserialize(&mut reader)?;
+    reader.end()?;
+    match (jobs, errors.first()) {
+        (_, Some(error)) => bail!(
+            "Slurm reports an error: {}",
+            crate::sys::text::cut(&error.to_string(), 300)
+        ),
+        (None, _) => bail!("it has no list of jobs"),
+        // Slurm exits 0 and reports no error in this case.
+        (Some(jobs), _)
+            if jobs.is_empty() && last_update.is_some_and(|time| time.get() == Some(0)) =>
+        {
+            bail!("its last_update is 0: slurmctld did not answer, or does not know the job")
+        }
+        (Some(jobs), _) if jobs.iter().any(|job| job.0.id == 0) => bail!("a job has no job_id"),
+        (Some(jobs), _) => Ok(jobs.into_iter().map(|job| job.0).collect()),
+    }
+}

@@ -1,0 +1,389 @@
+//! The records of `scontrol -d show job`, multi-line or `-o`.
+//!
+//! Names, comments and paths are printed unescaped, so lines mean nothing. What we rely on is a
+//! record's core, from `JobState=` to `MinCPUsNode=`, which holds no free text. The head before it
+//! and the tail after it are searched for the rest.
+
+use std::{ops::Range, sync::LazyLock};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::{civil::DateTime, tz::TimeZone};
+use memchr::memmem::{
+    Finder, {self},
+};
+use nom::{
+    IResult, Parser,
+    bytes::complete::{tag, take_till, take_till1},
+    character::complete::{char, multispace0, space1, u32 as number},
+    combinator::{not, opt},
+    multi::many0,
+    sequence::{delimited, preceded, terminated},
+};
+
+use super::node_lines::{self};
+use crate::{
+    model::Sharing,
+    slurm::{
+        field::Field,
+        job,
+        job::{Job, State},
+        parse::node_lines::Line,
+    },
+    sys::text::excerpt,
+};
+
+pub const EMPTY_QUEUE: &str = "No jobs in the system";
+
+/// `Key=value`, or a stray word as a key without a value.
+fn field(input: &str) -> IResult<&str, (&str, &str)> {
+    let (key, value) = (
+        take_till1(|c: char| c == '=' || c.is_ascii_whitespace()),
+        take_till(|c: char| c.is_ascii_whitespace()),
+    );
+    preceded(multispace0, (key, preceded(opt(char('=')), value))).parse(input)
+}
+
+/// The offsets of a key. In a text as short as a record, setting up a cleverer search costs more.
+fn places<'a>(text: &'a str, key: &'a str) -> impl DoubleEndedIterator<Item = usize> + 'a {
+    memchr::memchr_iter(key.as_bytes()[0], text.as_bytes())
+        .filter(move |&at| text[at..].starts_with(key))
+}
+
+fn begins_word(text: &str, at: usize) -> bool {
+    text[..at].ends_with(|c: char| c.is_ascii_whitespace())
+}
+
+struct Header<'a> {
+    id: u32,
+    fields: Vec<(&'a str, &'a str)>,
+}
+
+/// From `JobId=` up to and including `JobName=`.
+fn header(input: &str) -> IResult<&str, Header<'_>> {
+    let other = preceded((space1, not(tag("JobName="))), field);
+    (
+        preceded(tag("JobId="), number),
+        terminated(many0(other), (space1, tag("JobName="))),
+    )
+        .map(|(id, fields)| Header { id, fields })
+        .parse(input)
+}
+
+fn owner(input: &str) -> IResult<&str, String> {
+    (
+        preceded(tag("UserId="), take_till(|c| c == '(')),
+        delimited(char('('), number, char(')')),
+    )
+        .map(|(name, uid)| job::user_name(name, uid))
+        .parse(input)
+}
+
+/// The offsets and ids of all lines that begin like a record.
+pub fn headers(text: &str) -> impl Iterator<Item = (usize, u32)> {
+    let begins_line = |&at: &usize| {
+        let before = text[..at].trim_end_matches([' ', '\t']);
+        before.is_empty() || before.ends_with('\n')
+    };
+    let line = |at: usize| text[at..].lines().next().unwrap_or_default();
+    places(text, "JobId=")
+        .filter(begins_line)
+        .filter_map(move |at| Some((at, header(line(at)).ok()?.1.id)))
+}
+
+#[derive(Default)]
+struct Core<'a> {
+    span: Range<usize>,
+    job: Job,
+    times: [&'a str; 3],
+    lines: Vec<Line<'a>>,
+}
+
+/// Most jobs of a long queue wait, and of those we need so little that their fields are not even
+/// split. `rest` follows the state.
+fn waiting_core<'a>(text: &'a str, at: usize, rest: &'a str) -> Option<Core<'a>> {
+    static END: LazyLock<Finder> = LazyLock::new(|| Finder::new("MinCPUsNode="));
+    // The search ends at the next record or core, or a run of forged ones would each scan all the rest.
+    let next = places(rest, "Job").find(|&at| {
+        ["JobId=", "JobState="]
+            .iter()
+            .any(|key| rest[at..].starts_with(key))
+            && begins_word(rest, at)
+    });
+    let mut ends = END.find_iter(&rest.as_bytes()[..next.unwrap_or(rest.len())]);
+    let fields = &rest[..ends.find(|&at| begins_word(rest, at))?];
+    let mut job = Job {
+        is_batch: !matches!(word(fields, "BatchFlag="), "0" | ""),
+        ..Job::default()
+    };
+    job.set_field(Field::Dependency, word(fields, "Dependency="));
+    let span = at..text.len() - rest.len() + fields.len();
+    Some(Core {
+        span,
+        job,
+        times: [word(fields, "SubmitTime="), "", ""],
+        lines: Vec::new(),
+    })
+}
+
+/// `None` if what stands at `at` only looks like the beginning of a core.
+fn core(text: &str, at: usize) -> Option<Core<'_>> {
+    let (mut rest, (_, state)) = field(&text[at..]).ok()?;
+    let state = State::from_word(state);
+    if state == State::Waiting {
+        return waiting_core(text, at, rest);
+    }
+    let mut core = Core::default();
+    let job = &mut core.job;
+    job.state = state;
+    job.completing = job.state == State::Completing;
+    let count = |value: &str| value.parse().unwrap_or(0);
+    loop {
+        let (after, (key, value)) = field(rest).ok()?;
+        rest = after;
+        match (key, core.lines.last_mut()) {
+            ("JobState" | "JobId", _) => return None,
+            ("MinCPUsNode", _) => break,
+            ("Restarts", _) => job.restarts = count(value),
+            ("BatchFlag", _) => job.is_batch = value != "0",
+            ("TimeLimit", _) => job.time_limit = job::duration(value),
+            ("SubmitTime", _) => core.times[0] = value,
+            ("StartTime", _) => core.times[1] = value,
+            ("EndTime", _) => core.times[2] = value,
+            ("Partition", _) => job.partition = value.into(),
+            ("NodeList", _) if value != "(null)" => job.node_list = value.into(),
+            ("NumCPUs", _) => job.cpus = count(value),
+            ("NumTasks", _) => job.tasks = count(value),
+            ("Dependency", _) => job.set_field(Field::Dependency, value),
+            ("AllocTRES" | "TRES", _) => job.set_field(Field::Tres, value),
+            ("ReqTRES", _) => job.set_field(Field::AskedTres, value),
+            ("JOB_GRES", _) => job.set_field(Field::HeldGres, value),
+            ("Nodes", _) => core.lines.push(Line {
+                nodes: value,
+                ..Line::default()
+            }),
+            ("CPU_IDs", Some(line)) => line.cpu_ids = value,
+            ("GRES" | "GRES_IDX", Some(line)) => line.gres = value,
+            _ => {}
+        }
+    }
+    Some(Core {
+        span: at..text.len() - rest.len(),
+        ..core
+    })
+}
+
+fn cores(text: &str) -> impl Iterator<Item = Core<'_>> {
+    memmem::find_iter(text.as_bytes(), "JobState=")
+        .filter(|&at| begins_word(text, at))
+        .filter_map(|at| core(text, at))
+}
+
+/// 0 for `Unknown` and its like. When the clock goes back a local time occurs twice: this is the
+/// first of the two, unless that lies before `not_before`.
+fn time(text: &str, not_before: i64, zone: &TimeZone) -> Result<i64> {
+    if matches!(text, "Unknown" | "None" | "N/A" | "NONE" | "") {
+        return Ok(0);
+    }
+    let local = || {
+        let both = zone.to_ambiguous_timestamp(text.parse::<DateTime>().ok()?);
+        let (first, second) = (
+            both.earlier().ok()?.as_second(),
+            both.later().ok()?.as_second(),
+        );
+        Some(if first < not_before { second } else { first })
+    };
+    let epoch = text.parse::<u32>().ok().map(i64::from);
+    epoch.or_else(local).with_context(|| {
+        format!(
+            "{} is no time; save the output with SLURM_TIME_FORMAT=%s",
+            excerpt(text)
+        )
+    })
+}
+
+/// The text after `key`, where that begins a word.
+fn after<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    places(text, key)
+        .find(|&at| begins_word(text, at))
+        .map(|at| &text[at + key.len()..])
+}
+
+fn split_at_last<'a>(text: &'a str, key: &str) -> Option<(&'a str, &'a str)> {
+    places(text, key)
+        .next_back()
+        .map(|at| (&text[..at], &text[at + key.len()..]))
+}
+
+fn word<'a>(text: &'a str, key: &str) -> &'a str {
+    after(text, key)
+        .and_then(|rest| rest.split(char::is_whitespace).next())
+        .unwrap_or_default()
+}
+
+/// A value that may hold spaces: up to the end of the line, or the next word that looks like a key.
+fn phrase<'a>(text: &'a str, key: &str) -> &'a str {
+    let line = after(text, key)
+        .and_then(|rest| rest.lines().next())
+        .unwrap_or_default();
+    let is_key = |rest: &str| {
+        let name = rest.split_once('=').map_or("", |(name, _)| name);
+        name.starts_with(|c: char| c.is_ascii_uppercase())
+            && name.chars().all(|c| c.is_ascii_alphabetic())
+    };
+    let end = line
+        .match_indices(' ')
+        .find(|(at, _)| is_key(crate::sys::text::cut(&line[at + 1..], 32)));
+    line[..end.map_or(line.len(), |(at, _)| at)].trim_end()
+}
+
+/// Takes off the line break or space that scontrol put after a value.
+fn without_separator(text: &str) -> &str {
+    let before_indent = text.trim_end_matches([' ', '\t']).strip_suffix('\n');
+    before_indent.or(text.strip_suffix(' ')).unwrap_or(text)
+}
+
+fn read_head(job: &mut Job, head: &str) -> Result<()> {
+    let (rest, header) = header(head.trim_start())
+        .map_err(|_| anyhow!("it does not begin with JobId= and JobName="))?;
+    job.id = header.id;
+    for (key, value) in header.fields {
+        match key {
+            "ArrayJobId" => job.array_id = value.parse().ok(),
+            "ArrayTaskId" => job.set_field(Field::ArrayTask, value),
+            "HetJobId" | "PackJobId" => job.set_field(Field::HetJob, value),
+            _ => {}
+        }
+    }
+    if job.state == State::Waiting {
+        return Ok(());
+    }
+    // The name comes before the real owner, so the last one is the real one.
+    let found = places(rest, "UserId=")
+        .rev()
+        .find_map(|at| Some((at, owner(&rest[at..]).ok()?)));
+    let (name_end, (after_owner, user)) = found.context("it has no UserId")?;
+    let mut name = without_separator(&rest[..name_end]);
+    for key in ["HetJobIdSet=", "PackJobIdSet=", "SLUID="] {
+        if let Some((before, _)) = split_at_last(name, key)
+            .filter(|(before, value)| before.ends_with(' ') && !value.contains(' '))
+        {
+            name = without_separator(before);
+        }
+    }
+    let (account, rest) = after(after_owner, "Account=")
+        .and_then(|rest| split_at_last(rest, " QOS="))
+        .unwrap_or_default();
+    (job.name, job.user) = (name.into(), user);
+    job.account = if account == "(null)" { "" } else { account }.into();
+    job.set_field(
+        Field::Qos,
+        rest.split_whitespace().next().unwrap_or_default(),
+    );
+    job.set_field(Field::Wckey, word(rest, "WCKey="));
+    Ok(())
+}
+
+fn read_tail(job: &mut Job, tail: &str) {
+    // From 26.05, OverSubscribe=NO says nothing about other jobs on the node, and Exclusive follows it.
+    let mut words = after(tail, "OverSubscribe=")
+        .unwrap_or_default()
+        .split_whitespace();
+    job.sharing = match (
+        words.next(),
+        words
+            .next()
+            .and_then(|word| word.strip_prefix("Exclusive=")),
+    ) {
+        (Some("NO" | "TOPO"), None) | (_, Some("NODE" | "TOPO")) => Sharing::Exclusive,
+        (Some("USER"), None) | (_, Some("USER")) => Sharing::SingleUser,
+        _ => Sharing::MultiUser,
+    };
+    let words = [
+        (Field::Features, "Features="),
+        (Field::Reservation, "Reservation="),
+        (Field::GresPerJob, "TresPerJob="),
+        (Field::GresPerNode, "TresPerNode="),
+        (Field::GresPerNode, "Gres="),
+        (Field::GresPerTask, "TresPerTask="),
+    ];
+    words
+        .into_iter()
+        .for_each(|(name, key)| job.set_field(name, word(tail, key)));
+    let phrases = [
+        (Field::Command, "Command="),
+        (Field::WorkDir, "WorkDir="),
+        (Field::Comment, "Comment="),
+        (Field::Container, "Container="),
+    ];
+    phrases
+        .into_iter()
+        .for_each(|(name, key)| job.set_field(name, phrase(tail, key)));
+}
+
+fn assemble(text: &str, span: Range<usize>, core: Core, zone: &TimeZone) -> Result<Job> {
+    let Core {
+        mut job,
+        times: [submit, start, end],
+        ..
+    } = core;
+    read_head(&mut job, &text[span.start..core.span.start])?;
+    job.submit = time(submit, 0, zone)?;
+    if job.state != State::Waiting {
+        ensure!(!start.is_empty(), "job {} has no StartTime", job.id);
+        job.start = time(start, job.submit, zone)?;
+        job.end = time(end, job.start, zone)?;
+        job.allocations =
+            node_lines::allocations(&core.lines).with_context(|| format!("job {}", job.id))?;
+        job.shows_gres = core.lines.iter().any(|line| !line.gres.is_empty());
+        read_tail(&mut job, &text[core.span.end..span.end]);
+    }
+    Ok(job)
+}
+
+/// Every way to read the record of one job. There is more than one if its owner has forged a core.
+/// They are built one at a time, because a short forgery can stand for very many hosts.
+pub fn readings(record: &str) -> impl Iterator<Item = Job> {
+    cores(record).filter_map(|core| assemble(record, 0..record.len(), core, &TimeZone::UTC).ok())
+}
+
+/// The number of readings, without building any.
+pub fn count_cores(record: &str) -> usize {
+    cores(record).count()
+}
+
+/// All records of a saved output, each with its offset. Nothing checks them, so a user who forges
+/// a whole record, core and all, is believed.
+pub fn records<'a>(
+    text: &'a str,
+    zone: &'a TimeZone,
+) -> impl Iterator<Item = (usize, Result<Job>)> + 'a {
+    // The tail of a batch job has free text up to its StdOut, so the next record begins after that.
+    let next_header = |gap: Range<usize>, after_batch_job: bool| {
+        let paths = after(&text[gap.clone()], "StdOut=")
+            .filter(|_| after_batch_job)
+            .map(|rest| gap.end - rest.len());
+        let first_from = |from: usize| {
+            headers(&text[from..gap.end])
+                .next()
+                .map(|(at, _)| from + at)
+        };
+        paths.and_then(first_from).or_else(|| first_from(gap.start))
+    };
+    let mut cores = cores(text).peekable();
+    let mut start = next_header(
+        0..cores.peek().map_or(text.len(), |core| core.span.start),
+        false,
+    );
+    std::iter::from_fn(move || {
+        let Some(core) = cores.next() else {
+            let cause = || {
+                anyhow!("the record is cut short: it has no JobState, or no MinCPUsNode after it")
+            };
+            return start.take().map(|at| (at, Err(cause())));
+        };
+        let gap = core.span.end..cores.peek().map_or(text.len(), |next| next.span.start);
+        let at = start.unwrap_or(core.span.start);
+        start = next_header(gap.clone(), core.job.is_batch);
+        Some((at, assemble(text, at..start.unwrap_or(gap.end), core, zone)))
+    })
+}

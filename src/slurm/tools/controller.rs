@@ -1,0 +1,83 @@
+//! What `scontrol show config` tells about the controller, and whether it shows us every job.
+
+use anyhow::{Context, Result, bail};
+
+use crate::{
+    cli::exit::Exit,
+    sys::{command::Tools, os},
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Controller {
+    pub cluster: String,
+    pub has_accounting: bool,
+    /// Seconds, or 0 for ever.
+    pub min_job_age: u64,
+    hides_jobs: bool,
+    slurm_uid: Option<u32>,
+}
+
+impl Controller {
+    fn parse(config: &str) -> Result<Self> {
+        let get = |key: &str| {
+            config
+                .lines()
+                .filter_map(|line| line.split_once('='))
+                .find(|(name, _)| name.trim() == key)
+                .map(|(_, value)| value.trim())
+        };
+        Ok(Self {
+            cluster: get("ClusterName")
+                .context("scontrol show config printed no ClusterName")?
+                .into(),
+            has_accounting: get("AccountingStorageType")
+                .is_some_and(|kind| kind.contains("slurmdbd")),
+            min_job_age: get("MinJobAge")
+                .and_then(|age| age.split(' ').next()?.parse().ok())
+                .unwrap_or(0),
+            hides_jobs: get("PrivateData")
+                .is_some_and(|list| list.split(',').any(|item| item == "jobs")),
+            slurm_uid: get("SlurmUser")
+                .and_then(|user| user.split(['(', ')']).nth(1)?.parse().ok()),
+        })
+    }
+
+    /// Fails if `PrivateData` hides jobs from us. Slurm itself would just list fewer.
+    pub fn ask(tools: &Tools) -> Result<Self> {
+        let controller = Self::parse(&tools.run("scontrol", &["show", "config"])?)?;
+        let uid = os::effective_uid();
+        if !controller.hides_jobs || uid == os::ROOT || Some(uid) == controller.slurm_uid {
+            return Ok(controller);
+        }
+        let user = os::user_name(uid);
+        let level = controller.has_accounting.then(|| {
+            tools.run(
+                "sacctmgr",
+                &["-nP", "show", "user", &user, "format=AdminLevel"],
+            )
+        });
+        if !matches!(
+            level.transpose()?.as_deref().map(str::trim),
+            Some("Operator" | "Administrator")
+        ) {
+            bail!(Exit::NoPermission.saying(format!("PrivateData=jobs hides other users' jobs from {user}; run as SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Operator")));
+        }
+        Ok(controller)
+    }
+}
+
+/// The release of the commands, such as (24, 11).
+pub fn client_release(tools: &Tools) -> Result<(u32, u32)> {
+    let version = tools.run("squeue", &["--version"])?;
+    let mut numbers = version
+        .split_whitespace()
+        .last()
+        .unwrap_or_default()
+        .split('.')
+        .map(|part| part.parse().ok());
+    numbers
+        .next()
+        .flatten()
+        .zip(numbers.next().flatten())
+        .with_context(|| format!("squeue --version printed {version:?}"))
+}

@@ -1,0 +1,7 @@
+//! Slurm's own commands, one file for each question that we ask.
+
+pub mod accounting;
+pub mod controller;
+pub mod details;
+pub mod listing;
+pub mod nodes;

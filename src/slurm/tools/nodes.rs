@@ -1,0 +1,148 @@
+//! The nodes in `scontrol show node`.
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    model::{Amount, Machine, MachineState, Shape},
+    slurm::parse::gres,
+    sys::command::Tools,
+};
+
+fn state(flags: &str) -> MachineState {
+    let flags: Vec<&str> = flags
+        .split('+')
+        .map(|flag| flag.trim_end_matches(|c: char| !c.is_ascii_alphabetic()))
+        .collect();
+    let any = |names: &[&str]| flags.iter().any(|flag| names.contains(flag));
+    if any(&[
+        "DOWN",
+        "DRAIN",
+        "DRAINED",
+        "DRAINING",
+        "FAIL",
+        "NOT_RESPONDING",
+        "INVALID_REG",
+        "FUTURE",
+        "UNKNOWN",
+    ]) {
+        MachineState::Down
+    } else if any(&["ALLOCATED"]) {
+        MachineState::Allocated
+    } else if any(&["RESERVED", "MAINT", "MAINTENANCE"]) {
+        MachineState::Reserved
+    } else if any(&["MIXED"]) {
+        MachineState::Mixed
+    } else {
+        MachineState::Idle
+    }
+}
+
+fn node(line: &str) -> Option<Machine> {
+    // An administrator's reason or comment comes last, so the first of each key is the real one.
+    let fields: Vec<(&str, &str)> = line
+        .split(' ')
+        .filter_map(|word| word.split_once('='))
+        .collect();
+    let text = |key: &str| {
+        fields
+            .iter()
+            .find(|(name, _)| *name == key)
+            .map(|(_, value)| *value)
+    };
+    let number = |key: &str| text(key)?.parse::<u32>().ok();
+    let amount = |total, used| Amount {
+        total: number(total).unwrap_or(0).into(),
+        used: number(used).unwrap_or(0).into(),
+    };
+    let shape = || {
+        Some(Shape {
+            sockets: number("Sockets")?,
+            cores_per_socket: number("CoresPerSocket")?,
+            threads_per_core: number("ThreadsPerCore"),
+        })
+    };
+    let gpus_used = text("GresUsed")
+        .and_then(|used| gres::parse(used).ok())
+        .map_or(0, |gpus| gpus.count());
+    Some(Machine {
+        host: line.strip_prefix("NodeName=")?.split(' ').next()?.into(),
+        partitions: crate::sys::text::items(text("Partitions").unwrap_or_default())
+            .map(str::to_owned)
+            .collect(),
+        state: state(text("State")?),
+        cpus: amount("CPUTot", "CPUAlloc"),
+        memory_mb: amount("RealMemory", "AllocMem"),
+        gpus: Amount {
+            total: text("Gres").map_or(0, gres::count_whole).into(),
+            used: gpus_used.into(),
+        },
+        gpu_names: (0..text("Gres").map_or(0, gres::count_whole))
+            .map(|index| index.to_string())
+            .collect(),
+        jobs: 0,
+        shape: shape(),
+    })
+}
+
+pub fn parse(output: &str) -> Vec<Machine> {
+    output.lines().filter_map(node).collect()
+}
+
+/// Without their counts of jobs.
+pub fn ask(tools: &Tools) -> Result<Vec<Machine>> {
+    let nodes = parse(&tools.run(
+        "scontrol",
+        &["--all", "--details", "--oneliner", "show", "node"],
+    )?);
+    ensure!(!nodes.is_empty(), "scontrol shows no node");
+    Ok(nodes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_nodes_of_each_release() {
+        for release in ["22.05.8", "26.05.3"] {
+            let nodes = parse(
+                &String::from_utf8(crate::testing::sample(&format!(
+                    "slurm/{release}/nodes.txt"
+                )))
+                .unwrap(),
+            );
+            let mps = nodes.iter().find(|node| node.host == "g06").unwrap();
+            assert_eq!(
+                (nodes.len(), mps.state, &mps.partitions[..]),
+                (14, MachineState::Mixed, &["gpu".to_owned()][..])
+            );
+            assert_eq!(
+                [mps.cpus, mps.memory_mb, mps.gpus].map(|amount| (amount.used, amount.total)),
+                [(2, 16), (200, 16_000), (1, 2)]
+            );
+            assert_eq!(
+                mps.shape,
+                Some(Shape {
+                    sockets: 2,
+                    cores_per_socket: 4,
+                    threads_per_core: Some(2)
+                })
+            );
+        }
+    }
+
+    #[test]
+    fn drained_nodes_are_down() {
+        use MachineState::*;
+        let states = [
+            "IDLE+DRAIN",
+            "ALLOCATED+DRAIN",
+            "DOWN*",
+            "ALLOCATED",
+            "IDLE+RESERVED",
+            "IDLE+CLOUD+POWERED_DOWN",
+        ]
+        .map(state);
+        assert_eq!(states, [Down, Down, Down, Allocated, Reserved, Idle]);
+    }
+}

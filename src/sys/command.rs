@@ -1,0 +1,163 @@
+//! Runs the schedulers' commands: no shell, a fixed environment, a time limit and a size limit.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io::Read,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::sys::text::{cut, lossy};
+
+/// A million pending Slurm jobs print about 1.1 GB of text.
+pub const MAX_OUTPUT: u64 = 2 << 30;
+
+/// What tells the commands where their scheduler is. `SQUEUE_USERS` and its like would hide jobs.
+const PASSED_ON: [&str; 6] = [
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "CONDOR_CONFIG",
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "TZ",
+];
+
+/// The part of our environment that a child gets.
+pub fn environment() -> impl Iterator<Item = (&'static str, OsString)> {
+    PASSED_ON
+        .into_iter()
+        .filter_map(|name| Some((name, env::var_os(name)?)))
+}
+
+#[derive(Clone, Debug)]
+pub struct Tools {
+    /// Where the commands are, if not in `PATH`.
+    pub directory: Option<PathBuf>,
+    pub timeout: Duration,
+}
+
+impl Default for Tools {
+    fn default() -> Self {
+        Self {
+            directory: None,
+            timeout: Duration::from_secs(120),
+        }
+    }
+}
+
+impl Tools {
+    /// The standard output of a command that succeeded.
+    pub fn run(&self, name: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
+        let program = self.directory.clone().unwrap_or_default().join(name);
+        let mut child = Command::new(&program)
+            .args(arguments)
+            .env_clear()
+            .envs(environment())
+            .envs([
+                ("LC_ALL", "C"),
+                ("SLURM_TIME_FORMAT", "%s"),
+                ("SLURM_JSON", "compact"),
+                ("SLURM_BITSTR_LEN", "0"),
+            ])
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .with_context(|| format!("cannot run {}", program.display()))?;
+        let output = collect(&mut child, self.timeout, MAX_OUTPUT);
+        if output.is_err() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+        output.with_context(|| format!("{name} failed"))
+    }
+}
+
+fn read_in_background(pipe: impl Read + Send + 'static, limit: u64) -> mpsc::Receiver<Vec<u8>> {
+    let (done, result) = mpsc::channel();
+    thread::spawn(move || {
+        let mut bytes = Vec::new();
+        if pipe.take(limit).read_to_end(&mut bytes).is_ok() {
+            let _ = done.send(bytes);
+        }
+    });
+    result
+}
+
+fn collect(child: &mut Child, timeout: Duration, limit: u64) -> Result<String> {
+    let deadline = Instant::now() + timeout;
+    let too_late = || format!("it did not finish within {} s", timeout.as_secs());
+    let output = read_in_background(child.stdout.take().context("no output")?, limit + 1);
+    let complaints = read_in_background(child.stderr.take().context("no output")?, 16 << 20);
+    let output = output.recv_timeout(timeout).ok().with_context(too_late)?;
+    ensure!(
+        output.len() as u64 <= limit,
+        "it printed more than the limit of {limit} bytes"
+    );
+    let status = loop {
+        match child.try_wait()? {
+            Some(status) => break status,
+            None if Instant::now() > deadline => bail!(too_late()),
+            None => thread::sleep(Duration::from_millis(1)),
+        }
+    };
+    if !status.success() {
+        let complaints = lossy(
+            complaints
+                .recv_timeout(Duration::from_secs(1))
+                .unwrap_or_default(),
+        );
+        let words: Vec<&str> = cut(&complaints, 400).split_whitespace().collect();
+        bail!("{} ({status})", words.join(" "));
+    }
+    Ok(lossy(output))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failure(tools: &Tools, script: &str) -> String {
+        format!("{:#}", tools.run("sh", &["-c", script]).unwrap_err())
+    }
+
+    #[test]
+    fn controls_the_environment() {
+        let environment = Tools::default().run("env", &[""; 0]).unwrap();
+        assert!(environment.contains("SLURM_TIME_FORMAT=%s"));
+        assert!(!environment.contains("CARGO_"), "{environment}");
+    }
+
+    #[test]
+    fn reports_failure_and_delay() {
+        assert_eq!(
+            failure(&Tools::default(), "echo no way >&2; exit 3"),
+            "sh failed: no way (exit status: 3)"
+        );
+        let hasty = Tools {
+            timeout: Duration::from_millis(50),
+            directory: None,
+        };
+        assert!(failure(&hasty, "exec sleep 60").contains("did not finish"));
+        assert!(failure(&hasty, "exec sleep 60 >&-").contains("did not finish"));
+    }
+
+    #[test]
+    fn refuses_endless_output() {
+        let mut child = Command::new("yes")
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let error = collect(&mut child, Duration::from_secs(60), 1000).unwrap_err();
+        child.wait().unwrap();
+        assert!(error.to_string().contains("limit of 1000 bytes"));
+    }
+}

@@ -1,0 +1,8 @@
+//! The operating system and plain text. Nothing here knows of runs or schedulers.
+
+pub mod command;
+pub mod logging;
+pub mod os;
+pub mod state_dir;
+pub mod text;
+pub mod time;

@@ -1,0 +1,124 @@
+//! The state directory: what is in it, who may use it, and who is using it.
+
+use std::{
+    fs::{DirBuilder, File, OpenOptions, TryLockError},
+    io,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::Path,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+
+use crate::sys::os;
+
+pub const LEDGER: &str = "ledger.sqlite";
+pub const SPOOL: &str = "spool";
+pub const DAMAGED_LINES: &str = "spool.damaged";
+pub const LAST_GPU_MAP: &str = "gpu-map.last-good.json";
+const LOCK: &str = "lock";
+/// What the service must be able to write. SQLite makes two more files beside the ledger.
+pub const FILES: [&str; 6] = [
+    LEDGER,
+    "ledger.sqlite-wal",
+    "ledger.sqlite-shm",
+    SPOOL,
+    DAMAGED_LINES,
+    LOCK,
+];
+
+pub fn create_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Opens for appending. It follows no link, and does not wait for the reader of a named pipe.
+pub fn private_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)
+}
+
+/// If we are root, becomes the user who controls the directory, so that no link of theirs can
+/// lead root anywhere and no file of root's gets in their way.
+pub fn become_its_user(directory: &Path) -> Result<()> {
+    let uid = if os::effective_uid() == os::ROOT {
+        os::controlling_uid(directory)
+    } else {
+        os::effective_uid()
+    };
+    os::give_up_root(uid).with_context(|| format!("cannot become the user {}", os::user_name(uid)))
+}
+
+/// The right to deliver from a directory, held until the file is dropped. `None` if it is taken.
+pub fn lock(directory: &Path) -> Result<Option<File>> {
+    let unusable = || format!("cannot use the state directory {}", directory.display());
+    create_directory(directory).with_context(unusable)?;
+    let file = private_file(&directory.join(LOCK)).with_context(unusable)?;
+    // `is_locked` holds the lock for an instant.
+    for _ in 0..5 {
+        match file.try_lock() {
+            Ok(()) => {
+                // The signature is that of the holder before.
+                let _ = file.set_len(0);
+                return Ok(Some(file));
+            }
+            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(20)),
+            Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
+        }
+    }
+    Ok(None)
+}
+
+/// Leaves the fingerprint of the holder's settings in the lock.
+pub fn sign(mut lock: &File, fingerprint: u32) -> io::Result<()> {
+    io::Write::write_all(&mut lock, fingerprint.to_string().as_bytes())
+}
+
+pub fn signature(directory: &Path) -> Option<u32> {
+    crate::sys::text::read_file(&directory.join(LOCK), 16)
+        .ok()?
+        .parse()
+        .ok()
+}
+
+pub fn is_locked(directory: &Path) -> bool {
+    File::open(directory.join(LOCK))
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// A reader sees the old content or the new, never a part.
+pub fn replace_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let _ = std::fs::remove_file(&draft);
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .open(&draft)?;
+    file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
+    io::Write::write_all(&mut file, content)?;
+    std::fs::rename(draft, path)
+}
+
+/// The directory, or before it is created the one that it will be in.
+pub fn nearest_existing(directory: &Path) -> &Path {
+    directory
+        .ancestors()
+        .find(|path| path.exists())
+        .unwrap_or(Path::new("."))
+}
+
+pub fn check_room(directory: &Path) -> Result<()> {
+    const NEEDED: u64 = 64 << 10;
+    let free =
+        os::free_bytes(directory).with_context(|| format!("cannot use {}", directory.display()))?;
+    anyhow::ensure!(
+        free >= NEEDED,
+        "the disk of {} is full or read-only",
+        directory.display()
+    );
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! What the unit tests share.
+
+#[path = "../../tests/support/model.rs"]
+pub mod model;
+
+use std::{cell::RefCell, fs, io::Read, rc::Rc};
+
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::Value;
+
+use crate::{
+    cockpit::{Api, Reply, Transport, sender::Courier},
+    config::settings::Settings,
+    hardware::Hardware,
+    model::{Node, Origin, Run, RunKey},
+    testing::model::{Model, Version},
+};
+
+pub const SCHEDD: Origin = Origin::Condor { submit_id: 0 };
+
+pub fn seeded() -> Config {
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+/// A file below `tests/samples`, which may be stored compressed.
+pub fn sample(name: &str) -> Vec<u8> {
+    let path = format!("tests/samples/{name}");
+    fs::read(&path).unwrap_or_else(|_| gunzip(&fs::read(format!("{path}.gz")).expect(name)))
+}
+
+pub fn gunzip(packed: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    flate2::read::GzDecoder::new(packed)
+        .read_to_end(&mut bytes)
+        .unwrap();
+    bytes
+}
+
+pub fn settings(origin: Origin) -> Settings {
+    Settings::new(origin, "/nonexistent".into())
+}
+
+pub fn run(job: &str, start: i64) -> Run {
+    Run {
+        key: RunKey {
+            job: job.into(),
+            start,
+            attempt: job.contains('.').into(),
+        },
+        submitted: job.contains('.').into(),
+        user: "ann".into(),
+        cpus: 1,
+        nodes: vec![Node {
+            host: "n01".into(),
+            ..Node::default()
+        }],
+        ..Run::default()
+    }
+}
+
+/// Decides the fate of a request: gets the server, the path and a way to really handle it.
+pub type Meddler =
+    Box<dyn FnMut(&mut Model, &str, &dyn Fn(&mut Model) -> model::Reply) -> Option<model::Reply>>;
+
+/// The stand-in server, reached without a network.
+#[derive(Clone)]
+pub struct Server {
+    pub model: Rc<RefCell<Model>>,
+    meddler: Rc<RefCell<Option<Meddler>>>,
+}
+
+impl Server {
+    pub fn new(version: Version) -> Self {
+        Self {
+            model: Rc::new(RefCell::new(Model::new(version))),
+            meddler: Rc::default(),
+        }
+    }
+
+    pub fn meddle(&self, meddler: Option<Meddler>) {
+        self.meddler.replace(meddler);
+    }
+
+    pub fn api(&self) -> Api<Self> {
+        Api::new(self.clone(), "lab".into())
+    }
+
+    pub fn courier(&self, settings: &Settings) -> Courier<Self> {
+        Courier::new(
+            self.api(),
+            Hardware::new(settings).unwrap(),
+            settings.tag_runs,
+        )
+    }
+
+    pub fn jobs(&self) -> Vec<Value> {
+        self.model
+            .borrow()
+            .jobs
+            .iter()
+            .filter(|job| !job.deleted)
+            .map(|job| job.body.clone())
+            .collect()
+    }
+}
+
+impl Transport for Server {
+    fn call(&mut self, path: &str, body: Option<&[u8]>) -> anyhow::Result<Reply> {
+        let handle = |model: &mut Model| {
+            model.handle(
+                if body.is_some() { "POST" } else { "GET" },
+                path,
+                body.unwrap_or_default(),
+            )
+        };
+        let model = &mut self.model.borrow_mut();
+        let reply = match &mut *self.meddler.borrow_mut() {
+            Some(meddler) => meddler(model, path, &handle),
+            None => Some(handle(model)),
+        };
+        reply
+            .map(|(status, body)| Reply { status, body })
+            .ok_or_else(|| anyhow::anyhow!("no answer"))
+    }
+}
