@@ -2,7 +2,7 @@
 
 mod support;
 
-use std::{collections::HashSet, fs, path::PathBuf, process::Command};
+use std::{collections::HashSet, fs, os::unix::fs::MetadataExt, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
 use support::{
@@ -125,6 +125,30 @@ fn gpu_map_replaces_no_map_that_has_more() {
     assert_eq!([write("--force").0, write("").0], [0, 0]);
     let written: Value = serde_json::from_slice(&fs::read(&map).unwrap()).unwrap();
     assert_eq!(written, json!({"g01": {"0": "00000000:40:00.0"}}));
+}
+
+#[test]
+fn lines_are_for_the_journal_only_if_they_go_there() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let about = log.as_file().metadata().unwrap();
+    for stream in [
+        "8:12345".to_owned(),
+        format!("{}:{}", about.dev(), about.ino()),
+    ] {
+        Command::new(env!("CARGO_BIN_EXE_slurm-sync"))
+            .args(["--config", "missing.toml"])
+            .env("JOURNAL_STREAM", stream)
+            .stderr(log.as_file().try_clone().unwrap())
+            .status()
+            .unwrap();
+    }
+    let lines = fs::read_to_string(&log).unwrap();
+    let starts = Vec::from_iter(
+        lines
+            .lines()
+            .map(|line| line.split("cannot").next().unwrap()),
+    );
+    assert_eq!(starts, ["error: ", "<3>"]);
 }
 
 #[test]

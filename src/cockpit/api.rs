@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
@@ -199,7 +200,7 @@ impl<T: Transport> Api<T> {
         }
         let page: Page = self.get(&format!(
             "jobs/?cluster={}&items-per-page={PAGE}&{filter}",
-            escape(&self.cluster)
+            utf8_percent_encode(&self.cluster, NON_ALPHANUMERIC)
         ))?;
         if page.jobs.len() == PAGE {
             return Err(Failure::Later(format!(
@@ -266,17 +267,4 @@ impl<T: Transport> Api<T> {
         }
         self.get("clusters/").map(|all: All| all.clusters)
     }
-}
-
-fn escape(value: &str) -> String {
-    value
-        .bytes()
-        .map(|byte| {
-            if byte.is_ascii_alphanumeric() {
-                char::from(byte).into()
-            } else {
-                format!("%{byte:02X}")
-            }
-        })
-        .collect()
 }

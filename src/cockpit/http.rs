@@ -1,8 +1,8 @@
 //! HTTP and HTTPS, on one connection that is kept alive.
 
 use std::{
+    io,
     path::{Path, PathBuf},
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -14,9 +14,9 @@ use ureq::{
 };
 
 use crate::{
-    cockpit::{Reply, Transport, connection},
+    cockpit::{Reply, Transport},
     config::Token,
-    sys::text,
+    sys::{files, text},
 };
 
 /// Above the 20 s in which the server must write its answer.
@@ -67,7 +67,7 @@ pub fn base_url(written: &str) -> Result<String> {
 }
 
 pub fn read_certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
-    let pem = text::read_file(path, 16 << 20)?;
+    let pem = files::read_text(path, 16 << 20)?;
     let mut certificates = Vec::new();
     for item in parse_pem(pem.as_bytes()) {
         if let PemItem::Certificate(certificate) =
@@ -123,15 +123,15 @@ impl Http {
             deprecated,
             reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
         )]
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-            .root_certs(RootCerts::new_with_certs(&roots));
+        let _already_installed = rustls::crypto::ring::default_provider().install_default();
+        let tls = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&roots));
         let timeout = Some(self.settings.timeout);
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .timeout_resolve(timeout)
             .timeout_connect(timeout)
-            // This covers the sending too, which `connection` puts off until then.
+            .timeout_send_request(timeout)
+            .timeout_send_body(timeout)
             .timeout_recv_response(timeout)
             .timeout_recv_body(timeout)
             .http_status_as_error(false)
@@ -139,7 +139,7 @@ impl Http {
             .max_redirects(0)
             .proxy(None)
             .user_agent(concat!("ccsync/", env!("CARGO_PKG_VERSION")));
-        Ok(connection::agent(config.build()))
+        Ok(config.build().into())
     }
 
     fn exchange(
@@ -172,13 +172,9 @@ impl Http {
                 target.replace(token, "TOKEN")
             );
         }
-        let body = response
-            .body_mut()
-            .with_config()
-            .limit(MAX_ANSWER)
-            .read_to_vec()
-            .map_err(|cause| self.explain(&cause))?;
-        let body = text::lossy(body);
+        let body = response.body_mut().with_config().limit(MAX_ANSWER).reader();
+        let body =
+            io::read_to_string(text::decoder(body)).map_err(|cause| self.explain(&cause.into()))?;
         // A proxy's error page may echo the request.
         Ok(Reply {
             status: status.as_u16(),

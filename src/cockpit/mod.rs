@@ -2,7 +2,6 @@
 
 mod answer;
 mod api;
-mod connection;
 mod http;
 mod request;
 pub mod sender;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Deserialize;
 
-use crate::sys::text;
+use crate::sys::files;
 
 /// The length of an Ed25519 signature in base64.
 const SIGNATURE: usize = 86;
@@ -80,7 +80,7 @@ impl Token {
     pub fn read(&self) -> Result<String> {
         match self {
             Self::Inline(token) => Ok(token.clone()),
-            Self::File(path) => extract(&text::read_file(path, MAX_FILE)?)
+            Self::File(path) => extract(&files::read_text(path, MAX_FILE)?)
                 .with_context(|| format!("cannot use {}", path.display())),
         }
     }

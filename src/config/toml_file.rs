@@ -24,7 +24,7 @@ use crate::{
         field::{Field, SITE_FIELDS},
         record::Rules,
     },
-    sys::text,
+    sys::{files, text},
 };
 
 pub const DEFAULT_FILE: &str = "/etc/ccsync/slurm-sync.toml";
@@ -152,7 +152,7 @@ impl Config {
         let Some(path) = path.or(default) else {
             return Ok(Self::default());
         };
-        let content = text::read_file(path, 1 << 20)?;
+        let content = files::read_text(path, 1 << 20)?;
         let directory = std::path::absolute(path)?.with_file_name("");
         let config = if content.trim_start().starts_with('{') {
             adapter::parse(&content).map(|(config, unused)| {

@@ -14,7 +14,7 @@ use crate::{
     model::hostlist::{
         short_name, {self},
     },
-    sys::text,
+    sys::files,
 };
 
 const MAX_FILE: u64 = 64 << 20;
@@ -33,7 +33,7 @@ pub struct GpuMap {
 
 impl GpuMap {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = text::read_file(path, MAX_FILE)?;
+        let text = files::read_text(path, MAX_FILE)?;
         Self::parse(&text).with_context(|| format!("{} is no GPU map", path.display()))
     }
 

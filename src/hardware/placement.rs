@@ -10,7 +10,7 @@ use crate::{
     config::settings::Settings,
     hardware::{gpu_map::GpuMap, topology::Topology},
     model::{Node, Origin, Run},
-    sys::state_dir,
+    sys::{files, state_dir},
 };
 
 #[derive(Default)]
@@ -84,8 +84,7 @@ impl Hardware {
             Ok(map) => {
                 if let Some(copy) = &self.map_copy {
                     // The copy is a spare. Delivery must not depend on it.
-                    let _ =
-                        fs::read(path).and_then(|map| state_dir::replace_file(copy, &map, 0o600));
+                    let _ = fs::read(path).and_then(|map| files::replace(copy, &map, 0o600));
                 }
                 (self.map, self.map_problem) = (map, None);
                 self.warned.clear();

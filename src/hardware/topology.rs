@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::{
     model::{Cores, Shape, hostlist},
-    sys::text,
+    sys::files,
 };
 
 /// A `cluster.json`, or an entry of `/api/clusters/`.
@@ -57,7 +57,7 @@ pub struct Topology {
 
 impl Topology {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = text::read_file(path, 64 << 20)?;
+        let text = files::read_text(path, 64 << 20)?;
         let parse = || Self::new(serde_json::from_str(&text)?);
         parse().with_context(|| format!("{} is no cluster.json", path.display()))
     }

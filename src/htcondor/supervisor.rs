@@ -14,9 +14,7 @@ use std::{
         unix::{fs::FileExt, process::CommandExt},
     },
     path::{Path, PathBuf},
-    process::{
-        Command, Stdio, {self},
-    },
+    process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -27,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::knobs::Knobs,
     plugin::ffi,
-    sys::{command, os},
+    sys::{command, process},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -81,7 +79,7 @@ impl Starter {
     pub fn new(program: Option<PathBuf>, knobs: Knobs, uid: u32) -> Self {
         let brief = Brief {
             knobs,
-            schedd: process::id(),
+            schedd: std::process::id(),
             uid,
         };
         Self {
@@ -103,7 +101,7 @@ impl Starter {
         if self
             .lifeline
             .as_ref()
-            .is_some_and(|(pipe, _)| !os::readable(pipe, Duration::ZERO))
+            .is_some_and(|(pipe, _)| !process::is_readable(pipe, Duration::ZERO))
         {
             return;
         }
@@ -135,7 +133,7 @@ impl Starter {
                 program_near(&ffi::library_path().context("the plugin cannot find its own file")?)?
             }
         };
-        let mut brief = os::memory_file()?;
+        let mut brief = process::memory_file()?;
         brief.write_all(&serde_json::to_vec(&self.brief)?)?;
         let (lifeline, output) = io::pipe()?;
         // This is posix_spawn, which does not copy the schedd's memory. The schedd reaps the child.
@@ -185,21 +183,21 @@ pub fn keep_worker(schedd: u32) {
     // A signal to all processes of this name is to end the worker only. We end with the schedd.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGTERM, std::sync::Arc::default());
     let mut pause = Duration::ZERO;
-    while os::process_exists(schedd) {
+    while process::exists(schedd) {
         let started = Instant::now();
         match own_command()
             .arg("--worker")
-            .arg(process::id().to_string())
+            .arg(std::process::id().to_string())
             .status()
         {
-            Ok(status) if !os::process_exists(schedd) => {
+            Ok(status) if !process::exists(schedd) => {
                 return log::info!("the schedd has ended, and so has the courier ({status})");
             }
             Ok(status) => log::warn!("the courier has ended ({status}), and is started again"),
             Err(cause) => log::error!("cannot start the courier: {cause}"),
         }
         pause = pause_after(started.elapsed(), pause);
-        for _ in (0..pause.as_secs()).take_while(|_| os::process_exists(schedd)) {
+        for _ in (0..pause.as_secs()).take_while(|_| process::exists(schedd)) {
             thread::sleep(Duration::from_secs(1));
         }
     }

@@ -17,7 +17,7 @@ use crate::{
     },
     plugin::ffi,
     spool,
-    sys::os,
+    sys::{time, users},
 };
 
 /// While the disk takes nothing, facts wait in memory up to this many bytes.
@@ -44,20 +44,20 @@ impl Plugin {
         let knobs: Knobs = KNOBS.iter().chain(&PLACES).filter_map(set).collect();
         let config = Config::read(&knobs);
         let state_dir = config.settings.state_dir.clone();
-        let uid = match os::effective_uid() {
-            os::ROOT => os::controlling_uid(&state_dir),
+        let uid = match users::effective_uid() {
+            users::ROOT => users::controlling_uid(&state_dir),
             uid => uid,
         };
         let file_problems =
-            os::with_files_of(uid, || Ok(config.file_problems())).unwrap_or_default();
+            users::with_files_of(uid, || Ok(config.file_problems())).unwrap_or_default();
         config
             .problems
             .iter()
             .chain(&file_problems)
             .for_each(|problem| ffi::log(problem));
 
-        let writer = spool::Writer::new(&state_dir, os::now());
-        let prepared = os::with_files_of(uid, || writer.prepare());
+        let writer = spool::Writer::new(&state_dir, time::now());
+        let prepared = users::with_files_of(uid, || writer.prepare());
         let mut plugin = Self {
             tracker: Tracker::new(config.rules),
             writer,
@@ -94,7 +94,7 @@ impl Plugin {
 
     pub fn handle(&mut self, event: Event) {
         self.live |= matches!(event, Event::Live);
-        for fact in self.tracker.handle(event, os::now()) {
+        for fact in self.tracker.handle(event, time::now()) {
             if self.unwritten.len() < MAX_UNWRITTEN {
                 spool::encode(&fact, &mut self.unwritten);
             } else {
@@ -130,7 +130,7 @@ impl Plugin {
     }
 
     fn write(&mut self) {
-        let written = os::with_files_of(self.uid, || self.writer.append(&mut self.unwritten));
+        let written = users::with_files_of(self.uid, || self.writer.append(&mut self.unwritten));
         if self.live && written.is_ok() {
             // A replay or an outage has made it large.
             self.unwritten.shrink_to_fit();
@@ -142,7 +142,7 @@ impl Plugin {
         match (&result, self.write_failed_at) {
             (Err(cause), None) => ffi::log(&format!(
                 "CCSYNC_STATE_DIR: {} cannot write to {}: {cause}; records wait in memory",
-                os::user_name(self.uid),
+                users::name_of(self.uid),
                 self.state_dir.display()
             )),
             (Ok(()), Some(_)) => {

@@ -14,7 +14,7 @@ use crate::{
         reconcile::{Reconciler, Repair},
         status::Status,
     },
-    sys::{os, state_dir, time::DAY},
+    sys::{files, state_dir, time, time::DAY},
 };
 
 const REPAIRS_LOGGED: usize = 100;
@@ -24,7 +24,7 @@ impl<T: FnMut(&mut Ledger) -> Result<()> + Send + 'static> Chore for T {}
 
 pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     const PORTION: u32 = 1000;
-    while ledger.prune(os::now() - i64::from(settings.keep_days) * DAY, PORTION)?
+    while ledger.prune(time::now() - i64::from(settings.keep_days) * DAY, PORTION)?
         == PORTION as usize
     {
         // The other threads get to write in between.
@@ -50,8 +50,8 @@ pub fn reconcile(
             server: server.as_mut(),
             force: false,
         };
-        let plan = reconciler.plan(ledger, os::now())?;
-        plan.apply(ledger, &settings, os::now())?;
+        let plan = reconciler.plan(ledger, time::now())?;
+        plan.apply(ledger, &settings, time::now())?;
         let done = Vec::from_iter(
             plan.repairs
                 .iter()
@@ -110,10 +110,10 @@ pub fn write_metrics(settings: &Arc<Settings>, file: &Path) -> impl Chore + use<
             &settings,
             settings.server.as_ref().map(|server| &server.token),
             ledger,
-            os::now(),
+            time::now(),
         )?
         .metrics();
-        state_dir::replace_file(&file, metrics.as_bytes(), 0o644)
+        files::replace(&file, metrics.as_bytes(), 0o644)
             .with_context(|| format!("cannot write {}", file.display()))
     }
 }

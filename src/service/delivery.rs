@@ -21,7 +21,7 @@ use crate::{
     hardware::Hardware,
     ledger::{Ledger, Topic},
     service::Reporter,
-    sys::os,
+    sys::time,
 };
 
 /// How soon we notice what another process has put into the ledger.
@@ -56,7 +56,7 @@ pub fn run(
     while !stopping.load(Ordering::Relaxed) {
         // A slow server must not keep the ledger from showing progress.
         let began = Instant::now();
-        let pass = courier.pass(&mut ledger, os::now(), || began.elapsed() < LOOK_AGAIN);
+        let pass = courier.pass(&mut ledger, time::now(), || began.elapsed() < LOOK_AGAIN);
         let map_health = courier.hardware.map_health();
         if map_health.is_err() || gpu_map.is_failing() {
             gpu_map.report(&ledger, &map_health)?;
@@ -94,10 +94,10 @@ pub fn run(
 pub fn deliver_now(courier: &mut Courier<Http>, ledger: &mut Ledger) -> Result<()> {
     let mut failures = 0;
     let problem = loop {
-        match courier.pass(ledger, os::now(), || true)? {
+        match courier.pass(ledger, time::now(), || true)? {
             Pass::Idle => break ledger.first_complaint()?,
             Pass::Delivered(0) => {}
-            Pass::Delivered(_) => ledger.note(Topic::Delivery, os::now(), None)?,
+            Pass::Delivered(_) => ledger.note(Topic::Delivery, time::now(), None)?,
             // A connection may have gone stale, or an answer been lost.
             Pass::Interrupted { delivered: 1.., .. } => failures = 0,
             Pass::Interrupted { .. } if failures < 5 => failures += 1,

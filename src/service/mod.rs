@@ -37,7 +37,7 @@ use crate::{
     model::Fact,
     scheduler::Scheduler,
     service::chores::Chore,
-    sys::{os, state_dir},
+    sys::{state_dir, time},
 };
 
 /// How long a request in flight may delay the end. Cutting it off loses nothing.
@@ -70,7 +70,7 @@ impl Service {
                 directory.display()
             )));
         };
-        let ledger = Ledger::open_or_create(directory, os::now())?;
+        let ledger = Ledger::open_or_create(directory, time::now())?;
         // On a full disk we still poll, and keep the facts in memory.
         let _ = (
             ledger.forget_problems(),
@@ -174,7 +174,7 @@ impl Service {
     }
 
     pub fn record(&mut self, facts: &[Fact]) -> Result<()> {
-        if self.ledger.record(&self.settings, facts, os::now())? > 0 {
+        if self.ledger.record(&self.settings, facts, time::now())? > 0 {
             self.wake(Topic::Delivery);
         }
         Ok(())

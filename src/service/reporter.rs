@@ -8,7 +8,7 @@ use crate::{
     ledger::{
         Ledger, Topic, {self},
     },
-    sys::os,
+    sys::time,
 };
 
 /// An activity that keeps working is noted this often, so that an idle service rarely writes.
@@ -52,7 +52,7 @@ impl Reporter {
         if self.noted_at.is_none_or(|time| time.elapsed() >= HEARTBEAT) {
             // On a full disk this fails too, and `ccsync status` looks at the disk itself.
             self.noted_at = ledger
-                .note(self.topic, os::now(), self.problem.as_deref())
+                .note(self.topic, time::now(), self.problem.as_deref())
                 .ok()
                 .map(|()| Instant::now());
         }

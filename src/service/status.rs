@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     config::{Token, settings::Settings},
     ledger::{Ledger, Topic},
-    sys::state_dir,
+    sys::{files, state_dir},
 };
 
 /// The service takes in every few seconds, but one poll of a large cluster can take minutes.
@@ -78,7 +78,7 @@ impl Status {
             (alive && last_poll.is_some_and(|time| now - time > STALE_AFTER))
                 .then(|| "it has taken in nothing for ten minutes".into()),
         );
-        let room = state_dir::check_room(state_dir::nearest_existing(&settings.state_dir));
+        let room = state_dir::check_room(files::nearest_existing(&settings.state_dir));
         add("disk", room.err().map(|cause| format!("{cause:#}")));
         let token_expires = token
             .and_then(|token| token.claims().ok()?.exp)

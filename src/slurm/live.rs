@@ -22,7 +22,7 @@ use crate::{
             nodes,
         },
     },
-    sys::{command::Tools, os, text::cut},
+    sys::{command::Tools, text::cut, time},
 };
 
 /// How long we go by what we know of Slurm's configuration and its nodes.
@@ -164,7 +164,7 @@ impl Knowledge {
 impl Source for Live {
     fn listing(&mut self) -> Result<(Vec<Job>, i64)> {
         self.refresh()?;
-        let now = os::now();
+        let now = time::now();
         let jobs = self.lister.list(&self.tools)?;
         self.knowledge
             .iter_mut()

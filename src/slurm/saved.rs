@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
-use serde_json::de::{IoRead, StrRead};
+use serde_json::de::IoRead;
 
 use crate::{
     cli::exit::{Exit, OrExit},
@@ -21,17 +21,32 @@ use crate::{
         parse::{json, text},
         poll::Source,
     },
-    sys::command::MAX_OUTPUT,
+    sys::{command::MAX_OUTPUT, text::decoder},
 };
 
 /// The bytes of text that are parsed at a time.
 const PORTION: usize = 128 << 10;
+const GZIP_MARK: &[u8] = b"\x1f";
 
 #[derive(Debug, PartialEq)]
 pub struct Saved {
     pub jobs: Vec<Job>,
     /// One line for each record that cannot be read.
     pub problems: Vec<String>,
+}
+
+fn count_lines(text: &str) -> usize {
+    memchr::memchr_iter(b'\n', text.as_bytes()).count()
+}
+
+/// What an editor has put in place of Slurm's LF. The first line decides, because Slurm prints a
+/// CR in a job's name as it is.
+fn foreign_line_end(start: &[u8]) -> Option<&'static str> {
+    match &start[memchr::memchr2(b'\r', b'\n', start)?..] {
+        [b'\r', b'\n', ..] => Some("\r\n"),
+        [b'\r', rest @ ..] if !rest.contains(&b'\n') => Some("\r"),
+        _ => None,
+    }
 }
 
 impl Saved {
@@ -62,38 +77,40 @@ impl Saved {
 
     /// An output can have hundreds of megabytes, so it is not held in memory as Slurm wrote it.
     pub fn parse(input: impl Read, zone: &TimeZone) -> Result<Self> {
-        let mut input = BufReader::with_capacity(1 << 16, input.take(MAX_OUTPUT + 1));
-        let whole = |jobs| Self {
-            jobs,
-            problems: Vec::new(),
-        };
-        let start = input.fill_buf()?;
-        if start.starts_with(b"{") {
-            return json::jobs(IoRead::new(input)).map(whole);
-        }
-        let saved =
-            if start.starts_with(b"JobId=") && start.contains(&b'\n') && !start.contains(&b'\r') {
-                Self::parse_text(&mut input, PORTION, zone)
-            } else {
-                // An editor or a mail program has had it.
-                let mut bytes = Vec::new();
-                input.read_to_end(&mut bytes)?;
-                ensure!(
-                    !bytes.starts_with(b"\x1f\x8b"),
-                    "it is compressed; unpack it first"
-                );
-                match crate::sys::text::decode(bytes) {
-                    json if json.trim_start().starts_with('{') => {
-                        json::jobs(StrRead::new(&json)).map(whole)
-                    }
-                    text => Self::parse_text(text.as_bytes(), PORTION, zone),
-                }
-            };
+        let mut limited = input.take(MAX_OUTPUT + 1);
+        let saved = Self::parse_either_form(decoder(&mut limited), zone);
         ensure!(
-            input.get_ref().limit() > 0,
+            limited.limit() > 0,
             "it is larger than the limit of {MAX_OUTPUT} bytes"
         );
         saved
+    }
+
+    fn parse_either_form(mut input: impl Read, zone: &TimeZone) -> Result<Self> {
+        let mut start = Vec::new();
+        input
+            .by_ref()
+            .take(PORTION as u64)
+            .read_to_end(&mut start)?;
+        ensure!(
+            !start.starts_with(GZIP_MARK),
+            "it is compressed; unpack it first"
+        );
+        let whole = BufReader::with_capacity(PORTION, start.chain(input));
+        if start.trim_ascii_start().starts_with(b"{") {
+            let jobs = json::jobs(IoRead::new(whole))?;
+            return Ok(Self {
+                jobs,
+                problems: Vec::new(),
+            });
+        }
+        match foreign_line_end(&start) {
+            None => Self::parse_text(whole, PORTION, zone),
+            Some(line_end) => {
+                let text = io::read_to_string(whole)?.replace(line_end, "\n");
+                Self::parse_text(text.as_bytes(), PORTION, zone)
+            }
+        }
     }
 
     pub(super) fn parse_text(
@@ -105,53 +122,49 @@ impl Saved {
             jobs: Vec::new(),
             problems: Vec::new(),
         };
-        let (mut unread, mut line) = (Vec::new(), 1);
+        let mut unread = Vec::new();
+        let mut first_line = 1;
         loop {
             // At least as much again, so that a huge record is not parsed over and over.
-            input
-                .by_ref()
-                .take(portion.max(unread.len()) as u64)
-                .read_to_end(&mut unread)?;
+            let more = portion.max(unread.len()) as u64;
+            input.by_ref().take(more).read_to_end(&mut unread)?;
             input.read_until(b'\n', &mut unread)?;
-            let (text, is_all) = (
-                crate::sys::text::lossy(unread),
-                input.fill_buf()?.is_empty(),
-            );
+            let text = String::from_utf8(unread)?;
             let mut records = Vec::from_iter(text::records(&text, zone));
-            ensure!(
-                !is_all || !records.is_empty() || text.contains(text::EMPTY_QUEUE),
-                "it is neither the output of scontrol -d show job nor Slurm's JSON"
-            );
-            // The last good record may go on in the next portion, and nothing before it can.
-            let last = records.iter().rposition(|(_, record)| record.is_ok());
-            let (count, used) = if is_all {
-                (records.len(), 0)
-            } else {
-                last.map_or((0, 0), |last| (last, records[last].0))
-            };
-            let mut counted = 0;
-            let mut line_at = |at: usize| {
-                line += memchr::memchr_iter(
-                    b'\n',
-                    &text.as_bytes()[std::mem::replace(&mut counted, at)..at],
-                )
-                .count();
-                line
-            };
-            for (at, record) in records.drain(..count) {
-                match record.and_then(|job| hostlist::expand(&job.node_list).map(|_| job)) {
-                    Ok(job) => saved.jobs.push(job),
-                    Err(cause) => saved
-                        .problems
-                        .push(format!("record at line {}: {cause:#}", line_at(at))),
-                }
-            }
-            if is_all {
+            if input.fill_buf()?.is_empty() {
+                ensure!(
+                    !records.is_empty() || text.contains(text::EMPTY_QUEUE),
+                    "it is neither the output of scontrol -d show job nor Slurm's JSON"
+                );
+                saved.add_records(records, &text, first_line);
                 return Ok(saved);
             }
-            line_at(used);
+            // The last good record may go on in the next portion, and nothing before it can.
+            let mut used = 0;
+            if let Some(last) = records.iter().rposition(|(_, record)| record.is_ok()) {
+                used = records[last].0;
+                records.truncate(last);
+                saved.add_records(records, &text, first_line);
+                first_line += count_lines(&text[..used]);
+            }
             unread = text.into_bytes();
             unread.drain(..used);
+        }
+    }
+
+    /// Each record comes with its offset in `text`, which begins at `line` of the input.
+    fn add_records(&mut self, records: Vec<(usize, Result<Job>)>, text: &str, mut line: usize) {
+        let mut counted_up_to = 0;
+        for (offset, record) in records {
+            match record.and_then(|job| hostlist::expand(&job.node_list).map(|_| job)) {
+                Ok(job) => self.jobs.push(job),
+                Err(cause) => {
+                    line += count_lines(&text[counted_up_to..offset]);
+                    counted_up_to = offset;
+                    self.problems
+                        .push(format!("record at line {line}: {cause:#}"));
+                }
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
+    io,
     io::Read,
     path::PathBuf,
     process::{Child, Command, Stdio},
@@ -13,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::sys::text::{cut, lossy};
+use crate::sys::{text, text::cut};
 
 /// A million pending Slurm jobs print about 1.1 GB of text.
 pub const MAX_OUTPUT: u64 = 2 << 30;
@@ -80,12 +81,11 @@ impl Tools {
     }
 }
 
-fn read_in_background(pipe: impl Read + Send + 'static, limit: u64) -> mpsc::Receiver<Vec<u8>> {
+fn read_in_background(pipe: impl Read + Send + 'static, limit: u64) -> mpsc::Receiver<String> {
     let (done, result) = mpsc::channel();
     thread::spawn(move || {
-        let mut bytes = Vec::new();
-        if pipe.take(limit).read_to_end(&mut bytes).is_ok() {
-            let _ = done.send(bytes);
+        if let Ok(output) = io::read_to_string(text::decoder(pipe.take(limit))) {
+            let _ = done.send(output);
         }
     });
     result
@@ -109,15 +109,13 @@ fn collect(child: &mut Child, timeout: Duration, limit: u64) -> Result<String> {
         }
     };
     if !status.success() {
-        let complaints = lossy(
-            complaints
-                .recv_timeout(Duration::from_secs(1))
-                .unwrap_or_default(),
-        );
+        let complaints = complaints
+            .recv_timeout(Duration::from_secs(1))
+            .unwrap_or_default();
         let words: Vec<&str> = cut(&complaints, 400).split_whitespace().collect();
         bail!("{} ({status})", words.join(" "));
     }
-    Ok(lossy(output))
+    Ok(output)
 }
 
 #[cfg(test)]

@@ -1,93 +1,115 @@
 //! Log lines, to standard error or a file. Every message is one printable line.
 
-use std::{
-    fs::{
-        OpenOptions, {self},
+use std::{env, fs, io, path::Path};
+
+use anyhow::Result;
+use log::{Level, LevelFilter, Record};
+use log4rs::{
+    Config, Handle,
+    append::{
+        Append,
+        console::{ConsoleAppender, Target},
+        rolling_file::{
+            RollingFileAppender,
+            policy::compound::{CompoundPolicy, roll::Roll, trigger::size::SizeTrigger},
+        },
     },
-    io::{
-        Write, {self},
+    config::{Appender, Logger, Root},
+    encode::{
+        Encode, {self},
     },
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
 };
+use once_cell::sync::OnceCell;
 
-use log::{Level, LevelFilter, Log, Metadata, Record};
-
-use crate::sys::text::printable;
+use super::{text::printable, time};
 
 const ROTATE_AT: u64 = 10 << 20;
 
-enum Logger {
+static LOGGER: OnceCell<Handle> = OnceCell::new();
+
+#[derive(Clone, Copy, Debug)]
+enum LineFormat {
     Terminal,
     /// journald adds the time, and reads the priority from the start of the line.
     Journal,
-    File(PathBuf),
+    File,
 }
 
-impl Log for Logger {
-    fn enabled(&self, about: &Metadata) -> bool {
-        // The HTTP library would log the token.
-        about.target().starts_with("ccsync")
-    }
-
-    fn log(&self, record: &Record) {
-        if !self.enabled(record.metadata()) {
-            return;
-        }
+impl Encode for LineFormat {
+    fn encode(&self, out: &mut dyn encode::Write, record: &Record) -> Result<()> {
         let (label, priority) = match record.level() {
             Level::Error => ("error: ", 3),
             Level::Warn => ("warning: ", 4),
-            _ => ("", 6),
+            Level::Info => ("", 6),
+            Level::Debug | Level::Trace => ("debug: ", 7),
         };
-        let message = record.args().to_string();
-        let message = printable(&message);
-        // A log that cannot be written is no reason to stop.
-        let _ = match self {
-            Self::Terminal => writeln!(io::stderr(), "{label}{message}"),
-            Self::Journal => writeln!(io::stderr(), "<{priority}>{message}"),
-            Self::File(path) => append(
-                path,
-                &format!(
-                    "{} {label}{message}\n",
-                    crate::sys::time::local(crate::sys::os::now())
-                ),
-            ),
+        let start = match self {
+            Self::Terminal => label.to_owned(),
+            Self::Journal => format!("<{priority}>"),
+            Self::File => format!("{} {label}", time::local(time::now())),
         };
-    }
-
-    fn flush(&self) {}
-}
-
-fn append(path: &Path, line: &str) -> io::Result<()> {
-    if fs::metadata(path).is_ok_and(|about| about.is_file() && about.len() > ROTATE_AT) {
-        fs::rename(path, path.with_extension("old"))?;
-    }
-    OpenOptions::new()
-        .append(true)
-        .create(true)
-        .mode(0o640)
-        .custom_flags(libc::O_NOFOLLOW)
-        .open(path)?
-        .write_all(line.as_bytes())
-}
-
-fn install(logger: Logger) {
-    if log::set_logger(Box::leak(Box::new(logger))).is_ok() {
-        log::set_max_level(LevelFilter::Info);
+        let line = format!("{start}{}\n", printable(&record.args().to_string()));
+        Ok(out.write_all(line.as_bytes())?)
     }
 }
 
-pub fn to_standard_error() {
-    install(if std::env::var_os("JOURNAL_STREAM").is_some() {
-        Logger::Journal
+/// Rotates as HTCondor's own logs do.
+#[derive(Debug)]
+struct MoveToOld;
+
+impl Roll for MoveToOld {
+    fn roll(&self, file: &Path) -> Result<()> {
+        Ok(fs::rename(file, file.with_extension("old"))?)
+    }
+}
+
+fn install(destination: Box<dyn Append>, level: LevelFilter) {
+    // Only our own lines, because the HTTP library would log the token.
+    let own_lines = Logger::builder()
+        .appender("log")
+        .build("ccsync", LevelFilter::Debug);
+    let (config, _) = Config::builder()
+        .appender(Appender::builder().build("log", destination))
+        .logger(own_lines)
+        .build_lossy(Root::builder().build(LevelFilter::Off));
+    match LOGGER.get() {
+        Some(logger) => logger.set_config(config),
+        None => {
+            let _ = LOGGER.get_or_try_init(|| log4rs::init_config(config));
+        }
+    }
+    log::set_max_level(level);
+}
+
+/// The variable is inherited, so it counts only if it names the stream that we have.
+fn standard_error_is_the_journal() -> bool {
+    let Ok(stream) = nix::sys::stat::fstat(io::stderr()) else {
+        return false;
+    };
+    env::var("JOURNAL_STREAM") == Ok(format!("{}:{}", stream.st_dev, stream.st_ino))
+}
+
+pub fn to_standard_error(level: LevelFilter) {
+    let format = if standard_error_is_the_journal() {
+        LineFormat::Journal
     } else {
-        Logger::Terminal
-    });
+        LineFormat::Terminal
+    };
+    let console = ConsoleAppender::builder()
+        .target(Target::Stderr)
+        .encoder(Box::new(format));
+    install(Box::new(console.build()), level);
 }
 
-pub fn to_file(path: PathBuf) {
-    install(Logger::File(path));
+/// A second call opens the file anew, for a process that shares it with one that rotates it.
+pub fn to_file(path: &Path, level: LevelFilter) -> io::Result<()> {
+    let rotation = CompoundPolicy::new(Box::new(SizeTrigger::new(ROTATE_AT)), Box::new(MoveToOld));
+    let file = RollingFileAppender::builder()
+        .encoder(Box::new(LineFormat::File))
+        .build(path, Box::new(rotation))?;
+    install(Box::new(file), level);
     std::panic::set_hook(Box::new(|panic| {
         log::error!("internal error, please report it: {panic}")
     }));
+    Ok(())
 }

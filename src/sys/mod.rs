@@ -1,8 +1,10 @@
 //! The operating system and plain text. Nothing here knows of runs or schedulers.
 
 pub mod command;
+pub mod files;
 pub mod logging;
-pub mod os;
+pub mod process;
 pub mod state_dir;
 pub mod text;
 pub mod time;
+pub mod users;

@@ -10,8 +10,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use nix::fcntl::OFlag;
 
-use crate::sys::os;
+use crate::sys::{files, users};
 
 pub const LEDGER: &str = "ledger.sqlite";
 pub const SPOOL: &str = "spool";
@@ -38,19 +39,24 @@ pub fn private_file(path: &Path) -> io::Result<File> {
         .append(true)
         .create(true)
         .mode(0o600)
-        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits())
         .open(path)
+}
+
+/// The user whose files those in the directory are: ourselves, unless we are root.
+pub fn user_of(directory: &Path) -> u32 {
+    match users::effective_uid() {
+        users::ROOT => users::controlling_uid(directory),
+        uid => uid,
+    }
 }
 
 /// If we are root, becomes the user who controls the directory, so that no link of theirs can
 /// lead root anywhere and no file of root's gets in their way.
 pub fn become_its_user(directory: &Path) -> Result<()> {
-    let uid = if os::effective_uid() == os::ROOT {
-        os::controlling_uid(directory)
-    } else {
-        os::effective_uid()
-    };
-    os::give_up_root(uid).with_context(|| format!("cannot become the user {}", os::user_name(uid)))
+    let uid = user_of(directory);
+    users::give_up_root(uid)
+        .with_context(|| format!("cannot become the user {}", users::name_of(uid)))
 }
 
 /// The right to deliver from a directory, held until the file is dropped. `None` if it is taken.
@@ -79,7 +85,7 @@ pub fn sign(mut lock: &File, fingerprint: u32) -> io::Result<()> {
 }
 
 pub fn signature(directory: &Path) -> Option<u32> {
-    crate::sys::text::read_file(&directory.join(LOCK), 16)
+    files::read_text(&directory.join(LOCK), 16)
         .ok()?
         .parse()
         .ok()
@@ -90,31 +96,10 @@ pub fn is_locked(directory: &Path) -> bool {
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// A reader sees the old content or the new, never a part.
-pub fn replace_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let _ = std::fs::remove_file(&draft);
-    let mut file = OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .open(&draft)?;
-    file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
-    io::Write::write_all(&mut file, content)?;
-    std::fs::rename(draft, path)
-}
-
-/// The directory, or before it is created the one that it will be in.
-pub fn nearest_existing(directory: &Path) -> &Path {
-    directory
-        .ancestors()
-        .find(|path| path.exists())
-        .unwrap_or(Path::new("."))
-}
-
 pub fn check_room(directory: &Path) -> Result<()> {
     const NEEDED: u64 = 64 << 10;
-    let free =
-        os::free_bytes(directory).with_context(|| format!("cannot use {}", directory.display()))?;
+    let free = files::free_bytes(directory)
+        .with_context(|| format!("cannot use {}", directory.display()))?;
     anyhow::ensure!(
         free >= NEEDED,
         "the disk of {} is full or read-only",

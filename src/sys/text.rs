@@ -1,58 +1,15 @@
-//! Text that people wrote: reading it from their files, and showing it without harm.
+//! Text that people wrote: decoding it, and showing it without harm.
 
-use std::{borrow::Cow, fs::OpenOptions, io::Read, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{borrow::Cow, io::Read};
 
-use anyhow::{Context, Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// Reads a regular file of at most `limit` bytes, in any encoding that `decode` knows.
-pub fn read_file(path: &Path, limit: u64) -> Result<String> {
-    let read = || {
-        // A named pipe must not make the schedd wait.
-        let file = OpenOptions::new()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(path)?;
-        let about = file.metadata()?;
-        ensure!(about.is_file(), "it is not a regular file");
-        ensure!(
-            about.len() <= limit,
-            "it is larger than the limit of {limit} bytes"
-        );
-        let mut bytes = Vec::new();
-        file.take(limit).read_to_end(&mut bytes)?;
-        Ok(decode(bytes))
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// UTF-8, or UTF-16 with a byte order mark. Line ends become LF, and invalid bytes U+FFFD.
-pub fn decode(bytes: Vec<u8>) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &rest
-                .chunks_exact(2)
-                .map(|pair| unit([pair[0], pair[1]]))
-                .collect::<Vec<_>>(),
-        )
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8_lossy(rest).into_owned(),
-        _ => lossy(bytes),
-    };
-    // The first line decides, because a later CR may be part of a user's text.
-    match text.find(['\r', '\n']).map(|end| &text[end..]) {
-        Some(rest) if rest.starts_with("\r\n") => text.replace("\r\n", "\n"),
-        Some(rest) if rest.starts_with('\r') && !rest.contains('\n') => text.replace('\r', "\n"),
-        _ => text,
-    }
-}
-
-/// Copies only if the bytes are not valid UTF-8.
-pub fn lossy(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+/// Yields valid UTF-8. A byte order mark names the encoding, and invalid bytes become U+FFFD.
+pub fn decoder(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new()
+        .encoding(Some(encoding_rs::UTF_8))
+        .bom_override(true)
+        .build(bytes)
 }
 
 /// Whether a terminal would break the line, move its cursor or reorder what follows.
@@ -134,21 +91,18 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, other)| other)
 }
 
+/// The first few names, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>], shown: usize) -> String {
+    let first: Vec<&str> = names.iter().take(shown).map(AsRef::as_ref).collect();
+    match names.len() - first.len() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn decodes_files_as_editors_save_them() {
-        let utf16: Vec<u8> = "\u{feff}é\r\nb"
-            .encode_utf16()
-            .flat_map(u16::to_le_bytes)
-            .collect();
-        for bytes in ["é\nb".into(), "\u{feff}é\r\nb".into(), "é\rb".into(), utf16] {
-            assert_eq!(decode(bytes), "é\nb");
-        }
-        assert_eq!(decode(b"a\nname\r\n".into()), "a\nname\r\n");
-    }
 
     #[test]
     fn escapes_what_a_terminal_would_obey() {
@@ -162,15 +116,5 @@ mod tests {
     fn cuts_between_characters() {
         assert_eq!(cut("aé", 2), "a");
         assert_eq!(cut("aé", 9), "aé");
-    }
-
-    #[test]
-    fn refuses_what_is_no_small_file() {
-        let error = format!("{:#}", read_file(Path::new("/dev/zero"), 10).unwrap_err());
-        assert_eq!(error, "cannot read /dev/zero: it is not a regular file");
-        assert!(
-            format!("{:#}", read_file(Path::new("Cargo.toml"), 10).unwrap_err())
-                .contains("limit of 10")
-        );
     }
 }

@@ -1,4 +1,4 @@
-//! Times as people read and type them. Everywhere else a time is seconds since 1970.
+//! The clock, and times as people read and type them. Everywhere else a time is seconds since 1970.
 
 use anyhow::{Result, anyhow, ensure};
 use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
@@ -65,6 +65,10 @@ pub fn check_period(since: i64, until: i64) -> Result<()> {
     Ok(())
 }
 
+pub fn now() -> i64 {
+    Timestamp::now().as_second()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -78,7 +82,7 @@ mod tests {
             "2026-03-01 14:00:00"
         );
         assert_eq!(local(parse("2026-03-01").unwrap()), "2026-03-01 00:00:00");
-        assert!((crate::sys::os::now() - parse("2h").unwrap() - 7200).abs() < 600);
+        assert!((now() - parse("2h").unwrap() - 7200).abs() < 600);
         assert!(parse("01/02/2026").is_err(), "ambiguous");
     }
 

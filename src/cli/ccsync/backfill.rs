@@ -18,7 +18,6 @@ use crate::{
     model::Fact,
     scheduler::steps,
     sys::{
-        os,
         text::counted,
         time::{
             DAY, {self},
@@ -48,7 +47,7 @@ pub struct Arguments {
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let (since, until) = (
         arguments.since,
-        arguments.until.unwrap_or(i64::MAX).min(os::now() + 1),
+        arguments.until.unwrap_or(i64::MAX).min(time::now() + 1),
     );
     time::check_period(since, until).or_exit(Exit::Usage)?;
     let mut scheduler = site.scheduler();
@@ -66,7 +65,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         let mut facts = scheduler
             .ended_between(from, to)
             .or_exit(Exit::Unavailable)?;
-        if outlet.has_service() && to > os::now() - DAY {
+        if outlet.has_service() && to > time::now() - DAY {
             // What the scheduler still shows, the service records in more detail.
             let queue = scheduler.queue().or_exit(Exit::Unavailable)?;
             facts.retain(|fact| !queue.has(fact.key()));
@@ -75,7 +74,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         facts.dedup_by(|next, kept| next.key() == kept.key());
         for facts in facts.chunks(PORTION) {
             let began = Instant::now();
-            let news = outlet.ledger.record(&site.settings, facts, os::now())?;
+            let news = outlet.ledger.record(&site.settings, facts, time::now())?;
             outlet.deliver()?;
             (found, added) = (found + facts.len(), added + news);
             bar.set_position(

@@ -3,6 +3,7 @@
 use std::{env, os::unix::process::parent_id, thread, time::Duration};
 
 use anyhow::{Context, Result};
+use log::LevelFilter;
 
 use crate::{
     cli::exit::{Exit, OrExit},
@@ -11,13 +12,7 @@ use crate::{
     ledger::Topic,
     service::{Reporter, Service},
     spool,
-    sys::{
-        logging,
-        os::{
-            DirectoryWatch, {self},
-        },
-        state_dir,
-    },
+    sys::{files::DirectoryWatch, logging, process, state_dir, users},
 };
 
 /// How soon we notice that the schedd has ended, and delete a spool file that has gone quiet.
@@ -25,25 +20,24 @@ const TICK: Duration = Duration::from_secs(1);
 
 /// The keeper, or with `keeper` its worker.
 pub fn main(keeper: Option<u32>) -> Result<()> {
-    os::shed_inheritance();
+    process::shed_inheritance();
     let brief = Brief::receive()
-        .inspect_err(|_| logging::to_standard_error())
+        .inspect_err(|_| logging::to_standard_error(LevelFilter::Info))
         .or_exit(Exit::Usage)?;
-    os::give_up_root(brief.uid).context("cannot give up root")?;
+    users::give_up_root(brief.uid).context("cannot give up root")?;
     env::set_current_dir("/")?;
     let config = Config::read(&brief.knobs);
-    config
-        .log
-        .clone()
-        .map_or_else(logging::to_standard_error, logging::to_file);
+    if let Some(file) = &config.log {
+        let _ = logging::to_file(file, LevelFilter::Info);
+    }
     let Some(keeper) = keeper else {
         supervisor::keep_worker(brief.schedd);
         return Ok(());
     };
     work(config, || {
-        os::process_exists(brief.schedd) && parent_id() == keeper
+        process::exists(brief.schedd) && parent_id() == keeper
     })?;
-    if os::process_exists(brief.schedd) && parent_id() != keeper {
+    if process::exists(brief.schedd) && parent_id() != keeper {
         return Err(supervisor::become_keeper()).context("cannot replace the courier's keeper");
     }
     Ok(())

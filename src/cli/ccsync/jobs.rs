@@ -12,7 +12,7 @@ use crate::{
     },
     ledger::{Entry, Selection},
     model::Outcome,
-    sys::{os, time},
+    sys::{text, time},
 };
 
 #[derive(clap::Args)]
@@ -149,7 +149,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
 }
 
 fn table(lines: Vec<Line>) -> Result<()> {
-    let now = os::now();
+    let now = time::now();
     let header = [
         "JOB",
         "RUN",
@@ -172,7 +172,7 @@ fn table(lines: Vec<Line>) -> Result<()> {
             line.job_id.to_string(),
             line.user,
             line.project,
-            output::some_of(&line.hosts, 2),
+            text::some_of(&line.hosts, 2),
             line.cpus.to_string(),
             line.gpus.to_string(),
             time::local(line.start_time),

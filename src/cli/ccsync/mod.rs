@@ -1,5 +1,6 @@
 //! The `ccsync` program.
 
+use log::LevelFilter;
 mod backfill;
 mod check;
 mod courier;
@@ -72,7 +73,7 @@ enum Command {
 
 pub fn main(Arguments { command, site }: Arguments) -> Result<()> {
     if !matches!(command, Command::Courier { .. }) {
-        logging::to_standard_error();
+        logging::to_standard_error(LevelFilter::Info);
     }
     let find = || Site::find(&site);
     match &command {

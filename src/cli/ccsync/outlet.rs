@@ -12,7 +12,7 @@ use crate::{
     cockpit::{Http, sender::Courier},
     ledger::{Ledger, Topic},
     service,
-    sys::{os, state_dir},
+    sys::{state_dir, time},
 };
 
 pub struct Outlet<'a> {
@@ -32,7 +32,7 @@ impl<'a> Outlet<'a> {
         let directory = &site.settings.state_dir;
         Ok(match state_dir::lock(directory)? {
             Some(lock) => {
-                let ledger = Ledger::open_or_create(directory, os::now())?;
+                let ledger = Ledger::open_or_create(directory, time::now())?;
                 Self {
                     site,
                     ledger,
@@ -65,10 +65,10 @@ impl<'a> Outlet<'a> {
         let Some(last) = self.ledger.unfinished()?.iter().map(|run| run.row).max() else {
             return Ok(());
         };
-        let began = os::now();
+        let began = time::now();
         while self
             .ledger
-            .due(os::now(), 1)?
+            .due(time::now(), 1)?
             .first()
             .is_some_and(|entry| entry.row <= last)
         {
@@ -76,7 +76,7 @@ impl<'a> Outlet<'a> {
             let problem = self
                 .ledger
                 .problem(Topic::Delivery)?
-                .filter(|_| os::now() - began > 20);
+                .filter(|_| time::now() - began > 20);
             let stopped = (!state_dir::is_locked(&self.site.settings.state_dir))
                 .then(|| "the service has stopped".into());
             if let Some(problem) = problem.or(stopped) {

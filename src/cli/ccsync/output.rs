@@ -61,12 +61,3 @@ pub fn csv<const N: usize>(
     }
     Ok(io::stdout().write_all(&writer.into_inner()?)?)
 }
-
-/// The first few names, and how many more there are.
-pub fn some_of(names: &[impl AsRef<str>], shown: usize) -> String {
-    let first: Vec<&str> = names.iter().take(shown).map(AsRef::as_ref).collect();
-    match names.len() - first.len() {
-        0 => first.join(", "),
-        more => format!("{} and {more} more", first.join(", ")),
-    }
-}

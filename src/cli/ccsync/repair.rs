@@ -21,7 +21,7 @@ use crate::{
     model::RunKey,
     service::reconcile::{Plan, Reconciler, Repair},
     slurm::cluster::Cluster,
-    sys::{os, state_dir, time},
+    sys::{state_dir, time},
 };
 
 #[derive(clap::Args)]
@@ -59,7 +59,7 @@ fn plan(site: &Site, ledger: &Ledger, service_runs: bool, force: bool) -> Result
         server: server.as_mut(),
         force,
     }
-    .plan(ledger, os::now())
+    .plan(ledger, time::now())
 }
 
 pub fn reconcile(site: &Site, arguments: &Reconcile) -> Result<()> {
@@ -74,9 +74,11 @@ pub fn reconcile(site: &Site, arguments: &Reconcile) -> Result<()> {
     }
     let mut outlet = Outlet::open(site)?;
     let plan = plan_for(&outlet.ledger)?;
-    plan.apply(&mut outlet.ledger, &site.settings, os::now())?;
+    plan.apply(&mut outlet.ledger, &site.settings, time::now())?;
     show(&plan, arguments.format)?;
-    outlet.ledger.note(Topic::Reconciliation, os::now(), None)?;
+    outlet
+        .ledger
+        .note(Topic::Reconciliation, time::now(), None)?;
     outlet.deliver()
 }
 
@@ -113,7 +115,7 @@ pub fn retry(site: &Site, arguments: &Retry) -> Result<()> {
     }
     let rows: HashSet<i64> = refused.iter().map(|entry| entry.row).collect();
     rows.iter()
-        .try_for_each(|&row| outlet.ledger.send_again(row, Sent::Stop, os::now()))?;
+        .try_for_each(|&row| outlet.ledger.send_again(row, Sent::Stop, time::now()))?;
     outlet.deliver()?;
     let mut left = outlet.ledger.list(Selection::Undelivered)?;
     left.retain(|entry| rows.contains(&entry.row));

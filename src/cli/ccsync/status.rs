@@ -10,7 +10,7 @@ use crate::{
     },
     ledger::Ledger,
     service::status::Status,
-    sys::{os, text::printable, time},
+    sys::{text::printable, time},
 };
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         Err(failure) if Exit::of(&failure) == Exit::NoPermission => return Err(failure),
         Err(failure) => (Ledger::in_memory()?, Some(failure)),
     };
-    let mut status = Status::gather(&site.settings, site.token(), &ledger, os::now())?;
+    let mut status = Status::gather(&site.settings, site.token(), &ledger, time::now())?;
     failure.inspect(|failure| status.add_problem("ledger", format!("{failure:#}")));
     if !site.has_server() {
         status.add_problem(

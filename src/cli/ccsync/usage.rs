@@ -12,11 +12,8 @@ use crate::{
         exit::{Exit, OrExit},
     },
     ledger::Selection,
-    sys::{
-        os,
-        time::{
-            DAY, {self},
-        },
+    sys::time::{
+        DAY, {self},
     },
 };
 
@@ -55,7 +52,7 @@ struct Sum {
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
-    let now = os::now();
+    let now = time::now();
     let (since, until) = (
         arguments.since.unwrap_or(0),
         arguments.until.unwrap_or(now + 1),

@@ -1,5 +1,6 @@
 //! The `slurm-sync` program.
 
+use log::LevelFilter;
 mod dry_run;
 
 use std::{
@@ -35,7 +36,7 @@ use crate::{
         saved::Saved,
         tools::controller::Controller,
     },
-    sys::{logging, os, state_dir},
+    sys::{logging, state_dir, time},
 };
 
 /// Records every run of every Slurm job in ClusterCockpit
@@ -120,7 +121,7 @@ impl Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<()> {
-    logging::to_standard_error();
+    logging::to_standard_error(LevelFilter::Info);
     let config = arguments.configuration().or_exit(Exit::Config)?;
     let Some(path) = &arguments.input else {
         return work(&arguments, &mut Live::new(&config), config);
@@ -201,9 +202,9 @@ fn rehearse(source: &mut impl Source, config: Config, cluster: String, once: boo
     loop {
         let mut output_ended = false;
         let polled = poller.poll(source, |facts| {
-            ledger.record(&config.settings, facts, os::now())?;
+            ledger.record(&config.settings, facts, time::now())?;
             while !output_ended {
-                match courier.pass(&mut ledger, os::now(), || true)? {
+                match courier.pass(&mut ledger, time::now(), || true)? {
                     Pass::Idle => break,
                     pass => output_ended = matches!(pass, Pass::Interrupted { .. }),
                 }

@@ -27,6 +27,16 @@ const RECORD: &str = "JobId=7 JobName=NAME
 ";
 
 #[test]
+fn takes_an_editors_line_ends_but_not_those_in_a_name() {
+    for line_end in ["\r\n", "\r"] {
+        let edited = format!("\u{feff}{}", RECORD.replace('\n', line_end));
+        assert_eq!(read(edited.as_bytes()), read(RECORD.as_bytes()));
+    }
+    let record = RECORD.replace("NAME", "a\nname\r\nb");
+    assert_eq!(read(record.as_bytes())[0].name, "a\nname\r\nb");
+}
+
+#[test]
 fn reads_old_releases() {
     for (detail, tail, gpus) in [
         ("", "Gres=gpu:2", (0, 2)),

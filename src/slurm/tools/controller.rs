@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::{
     cli::exit::Exit,
-    sys::{command::Tools, os},
+    sys::{command::Tools, users},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,11 +45,11 @@ impl Controller {
     /// Fails if `PrivateData` hides jobs from us. Slurm itself would just list fewer.
     pub fn ask(tools: &Tools) -> Result<Self> {
         let controller = Self::parse(&tools.run("scontrol", &["show", "config"])?)?;
-        let uid = os::effective_uid();
-        if !controller.hides_jobs || uid == os::ROOT || Some(uid) == controller.slurm_uid {
+        let uid = users::effective_uid();
+        if !controller.hides_jobs || uid == users::ROOT || Some(uid) == controller.slurm_uid {
             return Ok(controller);
         }
-        let user = os::user_name(uid);
+        let user = users::name_of(uid);
         let level = controller.has_accounting.then(|| {
             tools.run(
                 "sacctmgr",

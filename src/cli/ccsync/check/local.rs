@@ -10,7 +10,7 @@ use crate::{
     config::knobs::{KNOBS, Knobs},
     model::Machine,
     slurm::tools::controller::Controller,
-    sys::{os, text},
+    sys::{text, users},
 };
 
 /// Returns the site with its server, if that can be had.
@@ -102,7 +102,7 @@ pub fn scheduler(report: &mut Report, site: &Site) -> Option<Vec<Machine>> {
     let mut scheduler = site.scheduler();
     let remedy = format!(
         "the scheduler must be up, and its commands must work for {}",
-        os::user_name(os::effective_uid())
+        users::own_name()
     );
     let queue = report.attempt("scheduler", scheduler.queue(), &remedy)?;
     let machines = report.attempt("scheduler", scheduler.machines(), &remedy)?;

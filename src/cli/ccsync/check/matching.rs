@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    cli::ccsync::{check::Report, output::some_of},
+    cli::ccsync::check::Report,
     hardware::{Hardware, topology::Topology},
     model::{Machine, hostlist::short_name, pci},
-    sys::text::counted,
+    sys::text::{counted, some_of},
 };
 
 /// The cases of each cause, by cause and remedy.

@@ -8,10 +8,10 @@ use crate::{
     config::Token,
     hardware::topology::Topology,
     sys::{
-        os,
         time::{
             DAY, {self},
         },
+        users,
     },
 };
 
@@ -19,7 +19,7 @@ const NEW_TOKEN: &str =
     "on the server: cc-backend -add-user bridge:api:PASSWORD; cc-backend -jwt bridge";
 
 fn token(report: &mut Report, token: &Token) -> Option<()> {
-    let user = os::user_name(os::effective_uid());
+    let user = users::own_name();
     if let Token::File(path) = token {
         let remedy = format!("chown root:{user} {0} && chmod 640 {0}", path.display());
         let is_denied =
@@ -48,7 +48,7 @@ fn token(report: &mut Report, token: &Token) -> Option<()> {
     );
     let left = claims
         .exp
-        .map(|time| (time as i64).saturating_sub(os::now()));
+        .map(|time| (time as i64).saturating_sub(time::now()));
     match left {
         _ if !has("api") => {
             report.fail("token", format!("its roles ({roles}) lack api"), NEW_TOKEN)

@@ -6,18 +6,18 @@ use crate::{
     cli::ccsync::check::Report,
     config::settings::Settings,
     ledger::{Ledger, Topic},
-    sys::{os, state_dir, text::counted},
+    sys::{files, state_dir, text::counted, users},
 };
 
 /// `None` if the directory is another user's, so that nothing in it can be seen.
 pub fn state_directory(report: &mut Report, settings: &Settings) -> Option<()> {
-    let (directory, uid) = (&settings.state_dir, os::effective_uid());
+    let (directory, uid) = (&settings.state_dir, users::effective_uid());
     let (existing, shown, user) = (
-        state_dir::nearest_existing(directory),
+        files::nearest_existing(directory),
         directory.display(),
-        os::user_name(uid),
+        users::name_of(uid),
     );
-    if !os::may_write(existing) && os::controlling_uid(directory) != uid {
+    if !files::may_write(existing) && users::controlling_uid(directory) != uid {
         report.fail(
             "state",
             format!("{user} cannot write to {}", existing.display()),
@@ -25,7 +25,7 @@ pub fn state_directory(report: &mut Report, settings: &Settings) -> Option<()> {
         );
         return None;
     }
-    if settings.origin.is_condor() && uid == os::ROOT {
+    if settings.origin.is_condor() && uid == users::ROOT {
         report.fail(
             "state",
             format!("{shown} belongs to root, and the schedd writes as condor"),
@@ -44,14 +44,14 @@ pub fn state_directory(report: &mut Report, settings: &Settings) -> Option<()> {
     let owner = |path: &Path| fs::metadata(path).map_or(uid, |about| about.uid());
     if let Some(file) = files
         .chain([existing.into()])
-        .find(|file| !os::may_write(file) && owner(file) != uid)
+        .find(|file| !files::may_write(file) && owner(file) != uid)
     {
         report.fail(
             "state",
             format!(
                 "{} belongs to {}, and the service is {user}",
                 file.display(),
-                os::user_name(owner(&file))
+                users::name_of(owner(&file))
             ),
             format!("chown -R {user} {shown}"),
         );
@@ -66,9 +66,9 @@ pub fn state_directory(report: &mut Report, settings: &Settings) -> Option<()> {
 
 pub fn metrics_file(report: &mut Report, settings: &Settings) {
     if let Some(directory) = settings.metrics_file.as_deref().and_then(Path::parent)
-        && !os::may_write(directory)
+        && !files::may_write(directory)
     {
-        let user = os::user_name(os::effective_uid());
+        let user = users::own_name();
         report.fail(
             "metrics",
             format!("{user} cannot write to {}", directory.display()),

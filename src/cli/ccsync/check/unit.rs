@@ -7,7 +7,7 @@ use anyhow::Context;
 use crate::{
     cli::ccsync::check::Report,
     config::{settings::Settings, toml_file::DEFAULT_FILE},
-    sys::{command::Tools, os, state_dir},
+    sys::{command::Tools, files, state_dir, users},
 };
 
 const EDIT: &str = "systemctl edit slurm-sync";
@@ -77,9 +77,9 @@ impl Unit {
         if user.is_empty() {
             return Some(());
         }
-        if os::effective_uid() == os::ROOT && !state_dir::is_locked(&settings.state_dir) {
+        if users::effective_uid() == users::ROOT && !state_dir::is_locked(&settings.state_dir) {
             let switch = || {
-                anyhow::Ok(os::give_up_root(
+                anyhow::Ok(users::give_up_root(
                     Tools::default()
                         .run("id", &["-u", "--", user])?
                         .trim()
@@ -93,7 +93,7 @@ impl Unit {
             )?;
         }
         let directory = &settings.state_dir;
-        if !self.is_its_own(directory) && !os::may_write(state_dir::nearest_existing(directory)) {
+        if !self.is_its_own(directory) && !files::may_write(files::nearest_existing(directory)) {
             report.fail(
                 "service",
                 format!("{user} cannot write to {}", directory.display()),

@@ -24,7 +24,7 @@ use crate::{
     model::{hostlist, pci},
     sys::{
         command::MAX_OUTPUT,
-        state_dir,
+        files,
         text::{
             counted, {self},
         },
@@ -87,7 +87,7 @@ fn add_slots(draft: &mut Draft, json: &str, rules: &Rules) -> Result<()> {
 }
 
 fn add_file(draft: &mut Draft, path: &Path, hosts: Option<&str>, rules: &Rules) -> Result<()> {
-    let content = text::read_file(path, MAX_OUTPUT).or_exit(Exit::NoInput)?;
+    let content = files::read_text(path, MAX_OUTPUT).or_exit(Exit::NoInput)?;
     let mut add = || {
         let is_json = content
             .trim_start()
@@ -198,7 +198,7 @@ fn keep_what_would_be_lost(path: &Path, new: &GpuMap) -> Result<()> {
         lost.is_empty(),
         "{} is left as it is, because the new map lacks {}; write to another file, or add --force",
         path.display(),
-        output::some_of(&lost, 3)
+        text::some_of(&lost, 3)
     );
     Ok(())
 }
@@ -226,7 +226,7 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
             if !arguments.force {
                 keep_what_would_be_lost(path, &map).or_exit(Exit::Unhealthy)?;
             }
-            state_dir::replace_file(path, json.as_bytes(), 0o644)
+            files::replace(path, json.as_bytes(), 0o644)
                 .with_context(|| format!("cannot write {}", path.display()))?;
             log::info!(
                 "wrote {} to {}",
@@ -240,7 +240,7 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
         bail!(Exit::Unhealthy.saying(format!(
             "{} could not be placed; add to the map by hand: {}",
             counted(unplaced.len(), "GPU"),
-            output::some_of(&unplaced, 50)
+            text::some_of(&unplaced, 50)
         )));
     }
     Ok(())

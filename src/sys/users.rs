@@ -1,0 +1,97 @@
+//! Which user this process is, and how it becomes another.
+
+use std::{ffi::CString, fs, io, os::unix::fs::MetadataExt, path::Path};
+
+use nix::unistd::{
+    Gid, Uid, User, {self},
+};
+
+pub const ROOT: u32 = 0;
+const NOGROUP: Gid = Gid::from_raw(65_534);
+
+pub fn effective_uid() -> u32 {
+    unistd::geteuid().as_raw()
+}
+
+fn last_owner_but_root(path: &Path) -> Option<u32> {
+    path.ancestors()
+        .filter_map(|part| fs::symlink_metadata(part).ok())
+        .map(|about| about.uid())
+        .find(|&uid| uid != ROOT)
+}
+
+/// The user who can decide what `path` leads to: the last owner along it who is not root.
+pub fn controlling_uid(path: &Path) -> u32 {
+    let Ok(path) = std::path::absolute(path) else {
+        return ROOT;
+    };
+    if let Some(uid) = last_owner_but_root(&path) {
+        return uid;
+    }
+    // All links on the way are root's here, but one may lead into a user's directory.
+    let behind_links = path.ancestors().find_map(|part| part.canonicalize().ok());
+    behind_links
+        .and_then(|path| last_owner_but_root(&path))
+        .unwrap_or(ROOT)
+}
+
+/// Asks the name service, which can wait on a network.
+fn account(uid: u32) -> Option<User> {
+    User::from_uid(Uid::from_raw(uid)).ok().flatten()
+}
+
+pub fn name_of(uid: u32) -> String {
+    match account(uid) {
+        Some(account) => account.name,
+        None => uid.to_string(),
+    }
+}
+
+pub fn own_name() -> String {
+    name_of(effective_uid())
+}
+
+/// Becomes `uid` for good, if this process is root or could become root again.
+pub fn give_up_root(uid: u32) -> io::Result<()> {
+    if uid == ROOT || unistd::seteuid(Uid::from_raw(ROOT)).is_err() {
+        return Ok(());
+    }
+    let group = match account(uid) {
+        Some(account) => {
+            unistd::initgroups(&CString::new(account.name)?, account.gid)?;
+            account.gid
+        }
+        None => {
+            unistd::setgroups(&[])?;
+            let present = unistd::getegid();
+            if present.as_raw() == ROOT {
+                NOGROUP
+            } else {
+                present
+            }
+        }
+    };
+    let uid = Uid::from_raw(uid);
+    unistd::setresgid(group, group, group)?;
+    unistd::setresuid(uid, uid, uid)?;
+    Ok(())
+}
+
+/// Runs `work` with the file permissions of `uid`. Fails if the process is a third user just now.
+pub fn with_files_of<T>(uid: u32, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    struct BackToRoot;
+    impl Drop for BackToRoot {
+        fn drop(&mut self) {
+            unistd::setfsuid(Uid::from_raw(ROOT));
+        }
+    }
+    match effective_uid() {
+        current if current == uid => work(),
+        ROOT => {
+            unistd::setfsuid(Uid::from_raw(uid));
+            let _back = BackToRoot;
+            work()
+        }
+        _ => Err(io::ErrorKind::PermissionDenied.into()),
+    }
+}
