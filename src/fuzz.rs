@@ -2,13 +2,8 @@
 
 use crate::{
     htcondor::ad::value::Value,
-    model::{
-        IndexSet, MAX_INDEX,
-        hostlist::{
-            MAX_HOSTS, {self},
-        },
-    },
-    slurm::{parse::gres, record::Rules, saved::Saved},
+    model::{IndexSet, MAX_INDEX, hostlist, hostlist::MAX_HOSTS},
+    slurm::{parse::gres, record::RecordRules, saved::Saved},
 };
 
 pub fn hostlist(text: &str) {
@@ -31,7 +26,11 @@ pub fn records(text: &str) {
         .into_iter()
         .flat_map(|saved| saved.jobs)
     {
-        assert!(job.run(&Rules::default()).map_or(0, |run| run.nodes.len()) as u64 <= MAX_HOSTS);
+        assert!(
+            job.run(&RecordRules::default())
+                .map_or(0, |run| run.nodes.len()) as u64
+                <= MAX_HOSTS
+        );
     }
 }
 

@@ -77,7 +77,7 @@ fn strike(random: &mut fastrand::Rng, receiver: &Receiver, sync: &mut Child) -> 
         3 => {
             (
                 kill_one("^/opt/ccsync/ccsync courier$"),
-                "courier's keeper killed",
+                "courier's supervisor killed",
             )
                 .1
         }

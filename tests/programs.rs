@@ -152,6 +152,32 @@ fn lines_are_for_the_journal_only_if_they_go_there() {
 }
 
 #[test]
+fn debug_lines_tell_each_poll_fact_and_request_but_not_the_token() {
+    let receiver = Receiver::start(V15);
+    for (setting, flag, is_verbose) in [
+        ("", "", false),
+        ("", "-v", true),
+        ("log_level = 'Debug'", "", true),
+    ] {
+        let site = Site::new(&receiver.url, setting);
+        let log = site
+            .run(
+                env!("CARGO_BIN_EXE_slurm-sync"),
+                &format!("--input {SAMPLE} {flag}"),
+            )
+            .2;
+        for line in [
+            "debug: poll: 2 listed, 2 new",
+            "debug: fact: job 3, start 1798175853, attempt 0: failed at 1798175864; the run is new",
+            "debug: request: POST jobs/stop_job/: ",
+        ] {
+            assert_eq!(log.contains(line), is_verbose, "{log}");
+        }
+        assert!(!log.contains("eyJ"), "{log}");
+    }
+}
+
+#[test]
 fn exit_codes_follow_sysexits() {
     for (arguments, code, cause) in [
         ("--frobnicate", 64, "--frobnicate"),
@@ -180,7 +206,7 @@ fn exit_codes_follow_sysexits() {
 #[test]
 fn runs_wait_for_the_server_and_get_its_topology_on_one_connection() {
     for version in [V13, V14, V15] {
-        let receiver = Receiver::start(version);
+        let receiver = Receiver::exactly(version);
         let site = Site::new(&receiver.url, "");
         receiver.set_fault(Fault::Down);
         assert_eq!(

@@ -118,13 +118,7 @@ pub fn drain() {
     let rounds = Vec::from_iter((0..5).map(round));
     let [ours, bare, memory] =
         [0, 1, 2].map(|index| median(rounds.iter().map(|round| round[index])));
-    compare(
-        "draining 100,000 runs",
-        ours,
-        bare,
-        "runs/s",
-        "at least 0.8x",
-    );
+    compare("draining 100,000 runs", ours, bare, "runs/s", "none");
     println!(
         "  each round: {:.2?}",
         Vec::from_iter(rounds.iter().map(|round| round[0] / round[1]))
@@ -154,7 +148,7 @@ pub fn real_server() {
         RUNS as f64 / time,
         RUNS as f64 / bare,
         "runs/s",
-        "none",
+        "at least 0.9x",
     );
     let server = measure::cpu_seconds_with_children(rig::processes("^/opt/CC_BACKEND -server")[0]);
     println!(

@@ -1,6 +1,10 @@
-//! Exit codes, as in `sysexits.h`.
+//! Exit codes, as in `sysexits.h`. Only the two programs choose them.
 
-use std::{fmt, io, process::ExitCode};
+use std::{fmt::Display, io, process::ExitCode};
+
+use crate::{ledger, scheduler, service};
+
+pub type Result<T> = std::result::Result<T, Abort>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -16,55 +20,80 @@ pub enum Exit {
     Config = 78,
 }
 
-/// An error that knows its exit code.
 #[derive(Debug)]
-struct Coded(Exit, anyhow::Error);
-
-impl fmt::Display for Coded {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{:#}", self.1)
-    }
+pub enum Abort {
+    /// Whoever read the output has seen enough, which is no fault.
+    OutputClosed,
+    Exit(Exit, String),
 }
 
-impl std::error::Error for Coded {}
-
 impl Exit {
-    pub fn of(error: &anyhow::Error) -> Self {
-        error
-            .downcast_ref::<Coded>()
-            .map_or(Self::Io, |coded| coded.0)
-    }
-
-    pub fn because(self, error: impl Into<anyhow::Error>) -> anyhow::Error {
-        let error = error.into();
-        if error.is::<Coded>() {
-            error
-        } else {
-            Coded(self, error).into()
-        }
-    }
-
-    pub fn saying(self, message: impl fmt::Display) -> anyhow::Error {
-        self.because(anyhow::anyhow!("{message}"))
+    pub fn saying(self, message: impl Display) -> Abort {
+        Abort::Exit(self, format!("{message:#}"))
     }
 }
 
 pub trait OrExit<T> {
-    fn or_exit(self, code: Exit) -> anyhow::Result<T>;
+    fn or_exit(self, code: Exit) -> Result<T>;
 }
 
-impl<T, E: Into<anyhow::Error>> OrExit<T> for Result<T, E> {
-    fn or_exit(self, code: Exit) -> anyhow::Result<T> {
-        self.map_err(|error| code.because(error))
+impl<T> OrExit<T> for anyhow::Result<T> {
+    fn or_exit(self, code: Exit) -> Result<T> {
+        self.map_err(|error| code.saying(error))
+    }
+}
+
+impl From<io::Error> for Abort {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::OutputClosed,
+            _ => Exit::Io.saying(error),
+        }
+    }
+}
+
+impl From<ledger::Error> for Abort {
+    fn from(error: ledger::Error) -> Self {
+        let code = match error {
+            ledger::Error::Newer(_) => Exit::BadData,
+            ledger::Error::Denied(_) => Exit::NoPermission,
+            ledger::Error::Damaged(_) | ledger::Error::Unusable(_) => Exit::Io,
+        };
+        code.saying(error)
+    }
+}
+
+impl From<scheduler::Error> for Abort {
+    fn from(error: scheduler::Error) -> Self {
+        let code = match error {
+            scheduler::Error::Ledger(error) => return error.into(),
+            scheduler::Error::Unavailable(_) => Exit::Unavailable,
+            scheduler::Error::HiddenJobs(_) => Exit::NoPermission,
+            scheduler::Error::Misconfigured(_) => Exit::Config,
+        };
+        code.saying(error)
+    }
+}
+
+impl From<service::Error> for Abort {
+    fn from(error: service::Error) -> Self {
+        let code = match error {
+            service::Error::Ledger(error) => return error.into(),
+            service::Error::Scheduler(error) => return error.into(),
+            service::Error::Busy(_) => Exit::TryLater,
+            service::Error::Server(_) => Exit::Unavailable,
+            service::Error::Misconfigured(_) => Exit::Config,
+            service::Error::Unresolved(_) => Exit::Unhealthy,
+            service::Error::System(_) => Exit::Io,
+        };
+        code.saying(error)
     }
 }
 
 /// Parses the command line, runs `main` and reports how it went.
-pub fn run<Arguments: clap::Parser>(
-    main: impl FnOnce(Arguments) -> anyhow::Result<()>,
-) -> ExitCode {
-    let result = match Arguments::try_parse() {
-        Ok(arguments) => main(arguments),
+pub fn run<Arguments: clap::Parser>(main: impl FnOnce(Arguments) -> Result<()>) -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
         Err(help) => {
             let _ = help.print();
             return ExitCode::from(if help.use_stderr() {
@@ -74,15 +103,11 @@ pub fn run<Arguments: clap::Parser>(
             });
         }
     };
-    let Err(error) = result else {
-        return ExitCode::SUCCESS;
-    };
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
-        return ExitCode::SUCCESS;
+    match main(arguments) {
+        Ok(()) | Err(Abort::OutputClosed) => ExitCode::SUCCESS,
+        Err(Abort::Exit(code, message)) => {
+            log::error!("{message}");
+            ExitCode::from(code as u8)
+        }
     }
-    log::error!("{error:#}");
-    ExitCode::from(Exit::of(&error) as u8)
 }

@@ -3,3 +3,4 @@
 pub mod ccsync;
 pub mod exit;
 pub mod slurm_sync;
+mod verbosity;

@@ -1,8 +1,7 @@
 //! Sorts the server's answers. The status alone misleads, so the message decides.
 
-use std::fmt;
-
-use crate::{cockpit::Reply, sys::text::cut};
+use super::{Failure, OutageCause, Reply, Setback};
+use crate::sys::text::cut;
 
 /// What a start or a stop has achieved.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,25 +17,6 @@ pub enum Answer {
     /// A field or state that this version does not know.
     OtherDialect(String),
 }
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// Nothing can be delivered just now.
-    Outage(String),
-    /// This request failed, and may work later.
-    Later(String),
-    /// This request will never work as it is.
-    Refused(String),
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (Self::Outage(message) | Self::Later(message) | Self::Refused(message)) = self;
-        out.write_str(message)
-    }
-}
-
-impl std::error::Error for Failure {}
 
 /// The server's own words, if the answer is its error object and not a page of something else.
 fn server_error(reply: &Reply) -> Option<String> {
@@ -58,28 +38,62 @@ fn summary(reply: &Reply) -> String {
 
 /// Sorts an answer that is not the success that was hoped for.
 pub fn failure(reply: &Reply) -> Failure {
-    let (error, message) = (server_error(reply), summary(reply));
+    let error = server_error(reply);
+    let message = summary(reply);
     let says = |phrase| error.as_ref().is_some_and(|error| error.contains(phrase));
+    let setback = if says("database is locked") {
+        Setback::DatabaseBusy
+    } else {
+        Setback::Unexplained
+    };
     match reply.status {
-        401 | 403 => Failure::Outage(format!("the server does not accept the token ({message})")),
+        401 | 403 => Failure::Outage(
+            why_not_admitted(reply),
+            format!("the server does not accept the token ({message})"),
+        ),
         // A wrong cluster name is one mistake in the settings, not one in every run.
         400 if error
             .as_ref()
             .is_some_and(|error| error.starts_with("no such cluster")) =>
         {
-            Failure::Outage(message)
+            Failure::Outage(OutageCause::UnknownCluster, message)
         }
-        404 | 422 if says("finding job") => Failure::Later(message),
-        404 if says("endpoint does not exist") => Failure::Outage(format!(
-            "the route is missing: the URL is wrong, or the server takes jobs by NATS only ({message})"
-        )),
+        404 | 422 if says("finding job") => Failure::Later(setback, message),
+        404 if says("endpoint does not exist") => Failure::Outage(
+            OutageCause::OtherAnswer,
+            format!(
+                "the route is missing: the URL is wrong, or the server takes jobs by NATS only ({message})"
+            ),
+        ),
         500 if says("CHECK constraint failed") => Failure::Refused(message),
         400 | 422 if error.is_some() => Failure::Refused(message),
         413 => Failure::Refused(message),
-        500 => Failure::Later(message),
-        200..300 => Failure::Outage(format!("the answer is not ClusterCockpit's ({message})")),
-        _ => Failure::Outage(message),
+        500 => Failure::Later(setback, message),
+        200..300 => Failure::Outage(
+            OutageCause::OtherAnswer,
+            format!("the answer is not ClusterCockpit's ({message})"),
+        ),
+        _ => Failure::Outage(OutageCause::OtherAnswer, message),
     }
+}
+
+fn why_not_admitted(reply: &Reply) -> OutageCause {
+    if reply.body.contains("unknown ip") {
+        OutageCause::AddressNotAllowed
+    } else if reply.body.contains("missing configuration key") {
+        OutageCause::NoAllowedAddresses
+    } else {
+        OutageCause::TokenRefused
+    }
+}
+
+/// The database row that the server names when it refuses an id.
+fn row_of_holder(error: &str) -> Option<i64> {
+    let (_, rest) = error.split_once("already exists: dbid: ")?;
+    rest.split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// Sorts the answer to a start or a stop.
@@ -90,15 +104,7 @@ pub fn sort(reply: &Reply) -> Result<Answer, Failure> {
     }
     let error = server_error(reply).unwrap_or_default();
     let says = |phrase| error.contains(phrase);
-    let row = || {
-        error
-            .split_once("already exists: dbid: ")?
-            .1
-            .split(|c: char| !c.is_ascii_digit())
-            .next()?
-            .parse()
-            .ok()
-    };
+
     match reply.status {
         422 if says("already been stopped") => Ok(Answer::Stored),
         500 if says("UNIQUE constraint failed: job_cache.") => Ok(Answer::Stored),
@@ -111,7 +117,9 @@ pub fn sort(reply: &Reply) -> Result<Answer, Failure> {
         400 if says("unknown field") || says("job state") => {
             Ok(Answer::OtherDialect(summary(reply)))
         }
-        422 => row().map(Answer::IdTaken).ok_or_else(|| failure(reply)),
+        422 => row_of_holder(&error)
+            .map(Answer::IdTaken)
+            .ok_or_else(|| failure(reply)),
         _ => Err(failure(reply)),
     }
 }
@@ -121,12 +129,14 @@ mod tests {
     use super::*;
 
     fn kind(status: u16, body: &str) -> String {
-        let sorted = sort(&Reply {
+        match sort(&Reply {
             status,
             body: body.into(),
-        })
-        .map_or_else(|no| format!("{no:?}"), |yes| format!("{yes:?}"));
-        sorted.split("(\"").next().unwrap().into()
+        }) {
+            Ok(Answer::OtherDialect(_)) => "OtherDialect".into(),
+            Ok(answer) => format!("{answer:?}"),
+            Err(failure) => format!("{failure:?}").split('(').next().unwrap().into(),
+        }
     }
 
     #[test]

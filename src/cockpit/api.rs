@@ -1,106 +1,20 @@
 //! The routes that we use.
 
-use std::collections::HashMap;
-
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::json;
 
-use super::answer::{self};
-use crate::{
-    cockpit::{
-        Http, ServerSettings,
-        answer::{Answer, Failure},
-        request::{ATTEMPT, SCHEDULER, SCHEDULER_JOB_ID, SUBMIT_ID},
-    },
-    hardware::topology::Cluster,
-    model::{Machine, Origin, RunKey},
-};
-
-#[derive(Clone, Debug)]
-pub struct Reply {
-    pub status: u16,
-    pub body: String,
-}
-
-pub trait Transport {
-    /// A POST if there is a body, else a GET. `path` follows `/api/`.
-    fn call(&mut self, path: &str, body: Option<&[u8]>) -> anyhow::Result<Reply>;
-}
+use super::{Answer, Failure, Http, OutageCause, Reply, ServerJob, Transport, answer};
+use crate::{config::Server, hardware::topology::ClusterDescription, model::Machine};
 
 /// 1.3 and 1.4 take the same requests from us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Before15,
     From15,
-}
-
-/// A job as the server has it.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ServerJob {
-    #[serde(rename = "id")]
-    pub row: i64,
-    pub job_id: i64,
-    #[serde(deserialize_with = "either_time")]
-    pub start_time: i64,
-    pub user: String,
-    #[serde(default)]
-    pub project: String,
-    #[serde(default)]
-    pub partition: String,
-    #[serde(default)]
-    pub num_hwthreads: u32,
-    #[serde(default)]
-    pub num_acc: u32,
-    #[serde(default)]
-    pub resources: Vec<ServerResource>,
-    #[serde(default)]
-    meta_data: Option<HashMap<String, String>>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct ServerResource {
-    pub hostname: String,
-}
-
-/// Before 1.5, some routes write a time as RFC 3339.
-fn either_time<'de, D: Deserializer<'de>>(source: D) -> Result<i64, D::Error> {
-    let time = serde_json::Value::deserialize(source)?;
-    let written = || Some(time.as_str()?.parse::<jiff::Timestamp>().ok()?.as_second());
-    time.as_i64()
-        .or_else(written)
-        .ok_or_else(|| serde::de::Error::custom("startTime is no time"))
-}
-
-impl ServerJob {
-    /// The run that this job stands for, if it is one of `origin`. It needs the job's metadata.
-    /// The attempt is 0 for a job from cc-condor-sync or cc-slurm-adapter.
-    pub fn key(&self, origin: Origin) -> Option<RunKey> {
-        let meta = |key: &str| self.meta_data.as_ref()?.get(key);
-        let job = match meta(SCHEDULER_JOB_ID) {
-            Some(job) => {
-                let submit_id = meta(SUBMIT_ID).and_then(|id| id.parse().ok());
-                (meta(SCHEDULER)? == origin.name() && submit_id == origin.submit_id())
-                    .then(|| job.clone())?
-            }
-            None => origin.job_of_first_id(self.job_id)?,
-        };
-        let attempt = meta(ATTEMPT)
-            .and_then(|attempt| attempt.parse().ok())
-            .unwrap_or(0);
-        Some(RunKey {
-            job,
-            start: self.start_time,
-            attempt,
-        })
-    }
-
-    pub fn is(&self, origin: Origin, key: &RunKey) -> bool {
-        let is_it =
-            |own: RunKey| own.job == key.job && (own.attempt == key.attempt || own.attempt == 0);
-        self.start_time == key.start && self.key(origin).is_some_and(is_it)
-    }
 }
 
 pub struct Api<T> {
@@ -110,7 +24,7 @@ pub struct Api<T> {
 }
 
 impl Api<Http> {
-    pub fn connect(server: &ServerSettings) -> Self {
+    pub fn connect(server: &Server) -> Self {
         Self::new(Http::new(server.clone()), server.cluster.clone())
     }
 }
@@ -137,7 +51,7 @@ impl<T: Transport> Api<T> {
             // An upgrade takes the server down, and the next probe shows when it is back.
             self.forget_dialect();
         }
-        reply.map_err(|cause| Failure::Outage(format!("{cause:#}")))
+        reply
     }
 
     fn post(&mut self, path: &str, body: &impl Serialize) -> Result<Reply, Failure> {
@@ -151,22 +65,25 @@ impl<T: Transport> Api<T> {
             return Err(answer::failure(&reply));
         }
         serde_json::from_str(&reply.body)
-            .map_err(|cause| Failure::Later(format!("cannot read the answer to {path}: {cause}")))
+            .map_err(|cause| Failure::later(format!("cannot read the answer to {path}: {cause}")))
     }
 
-    /// There is no version route, but only 1.5 knows the state `boot_fail`.
     pub fn dialect(&mut self) -> Result<Dialect, Failure> {
-        let dialect = match self.dialect {
-            Some(dialect) => dialect,
-            None => match self.get::<serde::de::IgnoredAny>(
-                "jobs/?state=boot_fail&start-time=1-1&items-per-page=1",
-            ) {
-                Ok(_) => Dialect::From15,
-                Err(Failure::Refused(_)) => Dialect::Before15,
-                Err(failure) => return Err(Failure::Outage(failure.to_string())),
-            },
+        if let Some(dialect) = self.dialect {
+            return Ok(dialect);
+        }
+        // There is no version route, but only 1.5 knows the state `boot_fail`.
+        let probe = "jobs/?state=boot_fail&start-time=1-1&items-per-page=1";
+        let dialect = match self.get::<IgnoredAny>(probe) {
+            Ok(_) => Dialect::From15,
+            Err(Failure::Refused(_)) => Dialect::Before15,
+            Err(Failure::Later(_, message)) => {
+                return Err(Failure::Outage(OutageCause::OtherAnswer, message));
+            }
+            Err(outage) => return Err(outage),
         };
-        Ok(*self.dialect.insert(dialect))
+        self.dialect = Some(dialect);
+        Ok(dialect)
     }
 
     pub fn forget_dialect(&mut self) {
@@ -203,7 +120,7 @@ impl<T: Transport> Api<T> {
             utf8_percent_encode(&self.cluster, NON_ALPHANUMERIC)
         ))?;
         if page.jobs.len() == PAGE {
-            return Err(Failure::Later(format!(
+            return Err(Failure::later(format!(
                 "the server lists more than {PAGE} jobs"
             )));
         }
@@ -252,18 +169,23 @@ impl<T: Transport> Api<T> {
         }
     }
 
-    pub fn own_cluster(&mut self) -> Result<Cluster, Failure> {
+    pub fn own_cluster(&mut self) -> Result<ClusterDescription, Failure> {
         let cluster = self
             .clusters()?
             .into_iter()
             .find(|cluster| cluster.name == self.cluster);
-        cluster.ok_or_else(|| Failure::Outage(format!("no such cluster: {}", self.cluster)))
+        cluster.ok_or_else(|| {
+            Failure::Outage(
+                OutageCause::UnknownCluster,
+                format!("no such cluster: {}", self.cluster),
+            )
+        })
     }
 
-    pub fn clusters(&mut self) -> Result<Vec<Cluster>, Failure> {
+    pub fn clusters(&mut self) -> Result<Vec<ClusterDescription>, Failure> {
         #[derive(Deserialize)]
         struct All {
-            clusters: Vec<Cluster>,
+            clusters: Vec<ClusterDescription>,
         }
         self.get("clusters/").map(|all: All| all.clusters)
     }

@@ -2,69 +2,27 @@
 
 use std::{
     io,
-    path::{Path, PathBuf},
+    path::Path,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ureq::{
     Agent,
-    http::Uri,
     tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem},
 };
 
+use super::{Failure, OutageCause, Reply, Transport};
 use crate::{
-    cockpit::{Reply, Transport},
-    config::Token,
+    config::Server,
     sys::{files, text},
 };
 
-/// Above the 20 s in which the server must write its answer.
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The token file is read again after this time.
 const TOKEN_LIFE: Duration = Duration::from_millis(100);
 const MAX_ANSWER: u64 = 1 << 30;
-
-#[derive(Clone, Debug)]
-pub struct ServerSettings {
-    /// As `base_url` gives it.
-    pub url: String,
-    pub cluster: String,
-    pub token: Token,
-    pub ca_file: Option<PathBuf>,
-    pub timeout: Duration,
-}
-
-/// The address in front of `/api`, from one that may end in a slash or in `/api`.
-pub fn base_url(written: &str) -> Result<String> {
-    let (scheme, rest) = written.trim().split_once("://").unwrap_or_default();
-    let scheme = scheme.to_lowercase();
-    ensure!(
-        scheme == "http" || scheme == "https",
-        "the URL must start with http:// or https://"
-    );
-    // The URL is not quoted, because these parts may hold a secret.
-    ensure!(
-        !rest.contains(['@', '?', '#']),
-        "the URL must have no user, password, query or fragment"
-    );
-    let rest = rest.trim_end_matches('/');
-    let url = format!(
-        "{scheme}://{}",
-        rest.strip_suffix("/api")
-            .unwrap_or(rest)
-            .trim_end_matches('/')
-    );
-    let is_sound = |uri: Uri| {
-        let (host, authority) = (uri.host()?, uri.authority()?);
-        (!host.is_empty() && (authority == host || uri.port().is_some())).then_some(())
-    };
-    url.parse()
-        .ok()
-        .and_then(is_sound)
-        .with_context(|| format!("{} is no valid URL", text::excerpt(&url)))?;
-    Ok(url)
-}
+/// A shorter text could stand in any message by chance.
+const SHORTEST_REAL_TOKEN: usize = 16;
 
 pub fn read_certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
     let pem = files::read_text(path, 16 << 20)?;
@@ -84,50 +42,65 @@ pub fn read_certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
     Ok(certificates)
 }
 
+struct FreshToken {
+    text: String,
+    read_at: Instant,
+}
+
 pub struct Http {
-    settings: ServerSettings,
+    server: Server,
     /// Made again after a failure, so that a mended CA file needs no restart.
     agent: Option<Agent>,
-    /// With the time at which it was read.
-    token: Option<(String, Instant)>,
+    token: Option<FreshToken>,
+}
+
+fn outage(cause: OutageCause) -> impl Fn(anyhow::Error) -> Failure {
+    move |error| Failure::Outage(cause, format!("{error:#}"))
+}
+
+fn tls_error(error: &ureq::Error) -> Option<&rustls::Error> {
+    match error {
+        ureq::Error::Rustls(error) => Some(error),
+        ureq::Error::Io(error) => error.get_ref()?.downcast_ref(),
+        _ => None,
+    }
 }
 
 impl Http {
-    pub fn new(settings: ServerSettings) -> Self {
+    pub fn new(server: Server) -> Self {
         Self {
-            settings,
+            server,
             agent: None,
             token: None,
         }
     }
 
-    fn new_agent(&self) -> Result<Agent> {
-        let mut roots = Vec::new();
-        if self.settings.url.starts_with("https") {
+    fn trusted_certificates(&self) -> Result<Vec<Certificate<'static>>> {
+        let mut trusted = Vec::new();
+        if self.server.url.starts_with("https") {
             let system = rustls_native_certs::load_native_certs().certs;
-            roots.extend(
+            trusted.extend(
                 system
                     .iter()
                     .map(|der| Certificate::from_der(der).to_owned()),
             );
-            roots.extend(
-                self.settings
-                    .ca_file
-                    .as_deref()
-                    .map(read_certificates)
-                    .transpose()?
-                    .unwrap_or_default(),
-            );
+            if let Some(file) = &self.server.ca_file {
+                trusted.extend(read_certificates(file)?);
+            }
         }
+        Ok(trusted)
+    }
+
+    fn new_agent(&self) -> Result<Agent> {
         #[allow(
             deprecated,
             reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
         )]
         let _already_installed = rustls::crypto::ring::default_provider().install_default();
-        let tls = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&roots));
-        let timeout = Some(self.settings.timeout);
+        let roots = RootCerts::new_with_certs(&self.trusted_certificates()?);
+        let timeout = Some(self.server.timeout);
         let config = Agent::config_builder()
-            .tls_config(tls.build())
+            .tls_config(TlsConfig::builder().root_certs(roots).build())
             .timeout_resolve(timeout)
             .timeout_connect(timeout)
             .timeout_send_request(timeout)
@@ -148,8 +121,8 @@ impl Http {
         token: &str,
         path: &str,
         body: Option<&[u8]>,
-    ) -> Result<Reply> {
-        let url = format!("{}/api/{path}", self.settings.url);
+    ) -> Result<Reply, Failure> {
+        let url = format!("{}/api/{path}", self.server.url);
         let sent = match body {
             Some(body) => agent
                 .post(url)
@@ -161,101 +134,79 @@ impl Http {
         let mut response = sent.map_err(|cause| self.explain(&cause))?;
         let status = response.status();
         if status.is_redirection() {
-            let target = response
-                .headers()
-                .get("location")
+            let location = response.headers().get("location");
+            let target = location
                 .and_then(|target| target.to_str().ok())
                 .unwrap_or("elsewhere");
-            bail!(
+            let message = format!(
                 "{} redirects to {}; redirects are not followed, so configure the final URL",
-                self.settings.url,
+                self.server.url,
                 target.replace(token, "TOKEN")
             );
+            return Err(Failure::Outage(OutageCause::Redirect, message));
         }
-        let body = response.body_mut().with_config().limit(MAX_ANSWER).reader();
-        let body =
-            io::read_to_string(text::decoder(body)).map_err(|cause| self.explain(&cause.into()))?;
+        let bytes = response.body_mut().with_config().limit(MAX_ANSWER).reader();
+        let mut body = io::read_to_string(text::decoder(bytes))
+            .map_err(|cause| self.explain(&cause.into()))?;
         // A proxy's error page may echo the request.
+        if !status.is_success() && token.len() >= SHORTEST_REAL_TOKEN {
+            body = body.replace(token, "TOKEN");
+        }
         Ok(Reply {
             status: status.as_u16(),
-            body: if status.is_success() || token.len() < 16 {
-                body
-            } else {
-                body.replace(token, "TOKEN")
-            },
+            body,
         })
     }
 
-    fn explain(&self, cause: &ureq::Error) -> anyhow::Error {
-        let (url, cause) = (&self.settings.url, cause.to_string());
-        if cause.contains("certificate") {
-            anyhow!(
-                "the certificate of {url} is refused ({cause}); check its name and dates, and give a site CA as the CA file"
-            )
-        } else {
-            anyhow!("no answer from {url}: {cause}")
+    fn explain(&self, error: &ureq::Error) -> Failure {
+        let url = &self.server.url;
+        let no_answer = format!("no answer from {url}: {error}");
+        match tls_error(error) {
+            Some(rustls::Error::InvalidCertificate(_)) => Failure::Outage(
+                OutageCause::Certificate,
+                format!(
+                    "the certificate of {url} is refused ({error}); check its name and dates, and give a site CA as the CA file"
+                ),
+            ),
+            Some(rustls::Error::InvalidMessage(_)) => {
+                Failure::Outage(OutageCause::PlainPort, no_answer)
+            }
+            _ => Failure::Outage(OutageCause::NoAnswer, no_answer),
         }
     }
 }
 
 impl Transport for Http {
-    fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply> {
-        let fresh = self
-            .token
-            .take()
-            .filter(|(_, read_at)| read_at.elapsed() < TOKEN_LIFE);
-        let (token, read_at) = fresh.map_or_else(
-            || {
-                self.settings
+    fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply, Failure> {
+        let token = match self.token.take() {
+            Some(token) if token.read_at.elapsed() < TOKEN_LIFE => token,
+            _ => FreshToken {
+                text: self
+                    .server
                     .token
                     .read()
-                    .map(|token| (token, Instant::now()))
+                    .map_err(outage(OutageCause::TokenFile))?,
+                read_at: Instant::now(),
             },
-            Ok,
-        )?;
-        let agent = self.agent.take().map_or_else(|| self.new_agent(), Ok)?;
-        let reply = self.exchange(&agent, &token, path, body)?;
-        self.agent = Some(agent);
-        self.token = Some((token, read_at));
-        Ok(reply)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn takes_urls_as_people_write_them() {
-        for written in [
-            "https://cc.test/x",
-            " HTTPS://cc.test/x// ",
-            "https://cc.test/x/api",
-            "https://cc.test/x/api/",
-        ] {
-            assert_eq!(base_url(written).unwrap(), "https://cc.test/x");
+        };
+        let agent = match self.agent.take() {
+            Some(agent) => agent,
+            None => self.new_agent().map_err(outage(OutageCause::CaFile))?,
+        };
+        let began = Instant::now();
+        let reply = self.exchange(&agent, &token.text, path, body);
+        let method = if body.is_some() { "POST" } else { "GET" };
+        match &reply {
+            Ok(Reply { status, .. }) => log::debug!(
+                "request: {method} {path}: {status} after {:.1?}",
+                began.elapsed()
+            ),
+            Err(failure) => log::debug!("request: {method} {path}: {failure}"),
         }
-        assert_eq!(base_url("http://[::1]:8080/").unwrap(), "http://[::1]:8080");
-        assert_eq!(base_url("http://api").unwrap(), "http://api");
-    }
-
-    #[test]
-    fn refuses_the_rest() {
-        for written in [
-            "cc.test",
-            "ftp://cc.test",
-            "http://",
-            "http://a b",
-            "http://cc.test:99999",
-            "http://me:secret@cc.test",
-        ] {
-            assert!(
-                !base_url(written)
-                    .unwrap_err()
-                    .to_string()
-                    .contains("secret"),
-                "{written}"
-            );
+        if reply.is_ok() {
+            self.agent = Some(agent);
+            self.token = Some(token);
         }
+        reply
     }
 }

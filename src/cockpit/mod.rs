@@ -2,13 +2,19 @@
 
 mod answer;
 mod api;
+mod failure;
 mod http;
 mod request;
 pub mod sender;
+mod server_job;
+mod transport;
 
-pub use crate::cockpit::{
-    answer::{Answer, Failure},
-    api::{Api, Dialect, Reply, ServerJob, Transport},
-    http::{DEFAULT_TIMEOUT, Http, ServerSettings, base_url, read_certificates},
-    request::{Placement, Resource, Start, Stop, is_reserved_key},
+pub use self::{
+    answer::Answer,
+    api::{Api, Dialect},
+    failure::{Failure, OutageCause, Setback},
+    http::{Http, read_certificates},
+    request::{Start, Stop},
+    server_job::ServerJob,
+    transport::{Reply, Transport},
 };

@@ -4,45 +4,18 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Serialize;
 
+use super::Dialect;
 use crate::{
-    cockpit::Dialect,
+    hardware::Placement,
     ledger::Entry,
-    model::{Ending, Outcome, Sharing},
+    model::{
+        Ending, Outcome, Sharing,
+        meta::{ATTEMPT, RUN_NUMBER, SCHEDULER, SCHEDULER_JOB_ID, SUBMIT_ID},
+    },
     sys::text::cut,
 };
 
-pub const SCHEDULER: &str = "scheduler";
-pub const SCHEDULER_JOB_ID: &str = "schedulerJobId";
-pub const SUBMIT_ID: &str = "submitId";
-pub const ATTEMPT: &str = "schedulerAttempt";
-const RUN_NUMBER: &str = "runNumber";
 const MAX_TAG: usize = 255;
-
-/// Keys that a site cannot give to a job's attribute. Most versions show `message` as raw HTML.
-pub fn is_reserved_key(key: &str) -> bool {
-    let ours = [SCHEDULER, SCHEDULER_JOB_ID, SUBMIT_ID, ATTEMPT, RUN_NUMBER];
-    ours.iter()
-        .chain(&["message", "jobName", "jobScript", "slurmInfo"])
-        .any(|reserved| reserved.eq_ignore_ascii_case(key))
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Resource {
-    pub hostname: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub hwthreads: Vec<u32>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub accelerators: Vec<String>,
-}
-
-/// A run's hardware, in the names that the metrics have.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Placement {
-    pub num_hwthreads: u32,
-    pub num_acc: u32,
-    pub resources: Vec<Resource>,
-}
 
 #[derive(Serialize)]
 struct Tag<'a> {
@@ -63,16 +36,51 @@ pub struct Start<'a> {
     partition: &'a str,
     start_time: i64,
     walltime: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    shared: Option<Sharing>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    exclusive: Option<u8>,
+    #[serde(flatten)]
+    sharing: SharingField,
     num_nodes: usize,
     #[serde(flatten)]
     placement: &'a Placement,
     meta_data: BTreeMap<&'a str, Cow<'a, str>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tags: Vec<Tag<'a>>,
+}
+
+/// One fact under the name that each dialect has for it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum SharingField {
+    Shared(Sharing),
+    Exclusive(u8),
+}
+
+impl SharingField {
+    fn new(sharing: Sharing, dialect: Dialect) -> Self {
+        match (dialect, sharing) {
+            (Dialect::From15, _) => Self::Shared(sharing),
+            (Dialect::Before15, Sharing::MultiUser) => Self::Exclusive(0),
+            (Dialect::Before15, Sharing::Exclusive) => Self::Exclusive(1),
+            (Dialect::Before15, Sharing::SingleUser) => Self::Exclusive(2),
+        }
+    }
+}
+
+fn meta_data(entry: &Entry) -> BTreeMap<&str, Cow<'_, str>> {
+    let Entry { run, origin, .. } = entry;
+    let mut meta_data = BTreeMap::new();
+    for (key, value) in &run.meta {
+        meta_data.insert(key.as_str(), value.into());
+    }
+    meta_data.insert(SCHEDULER, origin.name().into());
+    meta_data.insert(SCHEDULER_JOB_ID, run.key.job.as_str().into());
+    meta_data.insert(RUN_NUMBER, entry.number.to_string().into());
+    if let Some(submit_id) = origin.submit_id() {
+        meta_data.insert(SUBMIT_ID, submit_id.to_string().into());
+    }
+    if run.key.attempt > 0 {
+        meta_data.insert(ATTEMPT, run.key.attempt.to_string().into());
+    }
+    meta_data
 }
 
 impl<'a> Start<'a> {
@@ -84,22 +92,6 @@ impl<'a> Start<'a> {
         tag_runs: bool,
     ) -> Self {
         let Entry { run, origin, .. } = entry;
-        let mut meta_data: BTreeMap<_, _> = run
-            .meta
-            .iter()
-            .map(|(key, value)| (key.as_str(), value.into()))
-            .collect();
-        meta_data.insert(SCHEDULER, origin.name().into());
-        meta_data.insert(SCHEDULER_JOB_ID, run.key.job.as_str().into());
-        meta_data.insert(RUN_NUMBER, entry.number.to_string().into());
-        meta_data.extend(
-            origin
-                .submit_id()
-                .map(|id| (SUBMIT_ID, id.to_string().into())),
-        );
-        meta_data
-            .extend((run.key.attempt > 0).then(|| (ATTEMPT, run.key.attempt.to_string().into())));
-
         let mut tags: Vec<Tag> = run
             .tags
             .iter()
@@ -115,11 +107,6 @@ impl<'a> Start<'a> {
                 name: origin.name(),
             });
         }
-        let exclusive = match run.sharing {
-            Sharing::MultiUser => 0,
-            Sharing::Exclusive => 1,
-            Sharing::SingleUser => 2,
-        };
         Self {
             job_id: entry.id,
             array_job_id: origin.array_id(run),
@@ -129,11 +116,10 @@ impl<'a> Start<'a> {
             partition: &run.partition,
             start_time: run.key.start,
             walltime: run.walltime,
-            shared: (dialect == Dialect::From15).then_some(run.sharing),
-            exclusive: (dialect == Dialect::Before15).then_some(exclusive),
+            sharing: SharingField::new(run.sharing, dialect),
             num_nodes: placement.resources.len(),
             placement,
-            meta_data,
+            meta_data: meta_data(entry),
             tags,
         }
     }

@@ -1,9 +1,18 @@
-//! The settings.
+//! The settings: one schema, and a reader for each of the three ways in which a site writes them.
 
-pub mod adapter;
+mod adapter;
+pub mod file;
 pub mod knobs;
-pub mod settings;
+pub mod schema;
+mod settings;
 mod token;
-pub mod toml_file;
+mod toml_file;
+mod url;
+mod value;
 
-pub use self::token::Token;
+pub use self::{
+    settings::{Details, Server, Settings, SiteField},
+    token::Token,
+    url::base_url,
+    value::poll_interval,
+};

@@ -1,166 +1,204 @@
-//! The settings that both schedulers have, whatever they were read from.
+//! What a site can choose, whatever it was read from.
 
-use std::{collections::HashSet, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use log::LevelFilter;
 use regex_lite::Regex;
 
+use super::Token;
 use crate::{
-    cockpit::ServerSettings,
-    model::{
-        Fact, Origin,
-        hostlist::{
-            short_name, {self},
-        },
-    },
-    sys::{
-        command::Tools,
-        text::{excerpt, items},
-    },
+    model::{Ignore, Origin},
+    sys::command::Tools,
 };
-
-/// The keys that `Settings::set` takes. HTCondor's knob is `CCSYNC_` and the key in upper case.
-pub const KEYS: [&str; 9] = [
-    "state_dir",
-    "gpu_map",
-    "tag_runs",
-    "ignore_hosts",
-    "ignore_projects",
-    "keep_days",
-    "reconcile_interval",
-    "node_state_interval",
-    "metrics_file",
-];
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub origin: Origin,
     pub state_dir: PathBuf,
+
     /// Without it, runs are recorded and wait.
-    pub server: Option<ServerSettings>,
+    pub url: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub inline_token: Option<Token>,
+    /// The cluster's name in ClusterCockpit.
+    pub cluster: Option<String>,
+    pub ca_file: Option<PathBuf>,
+    pub timeout: Duration,
+
     pub gpu_map: Option<PathBuf>,
     /// GPU ids by index, for the hosts that match. The first match counts, and the map comes first.
     pub gpu_patterns: Vec<(Regex, Vec<String>)>,
     pub topology: Option<PathBuf>,
     pub tag_runs: bool,
+    pub default_project: String,
     pub ignore: Ignore,
+
     pub keep_days: u32,
     /// Zero switches it off.
     pub reconcile_interval: Duration,
-    /// Zero switches it off.
-    pub node_state_interval: Duration,
+    pub chosen_node_state_interval: Option<Duration>,
     pub metrics_file: Option<PathBuf>,
+    pub log_level: LevelFilter,
     pub tools: Tools,
+
+    pub htcondor: HtcondorSettings,
+    pub slurm: SlurmSettings,
     /// A checksum of the knobs or the file, which tells whether a service has others.
     pub fingerprint: u32,
 }
 
+#[derive(Clone, Debug)]
+pub struct HtcondorSettings {
+    pub partition: String,
+    pub keep_domain: bool,
+    pub metadata_attributes: Vec<String>,
+    pub tag_attributes: Vec<String>,
+    pub log: Option<PathBuf>,
+    pub program: Option<PathBuf>,
+    pub queue_log: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct SlurmSettings {
+    pub poll_interval: Duration,
+    pub details: Details,
+    pub sends_scripts: bool,
+    /// In bytes.
+    pub script_limit: usize,
+    pub metadata_fields: Vec<SiteField>,
+    pub tag_fields: Vec<SiteField>,
+}
+
+/// The form in which Slurm is asked for a run's details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Details {
+    /// JSON where Slurm has it.
+    Auto,
+    Text,
+}
+
+/// A part of a Slurm job that a site can put into `metaData` or tags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteField {
+    Qos,
+    Wckey,
+    Reservation,
+    Features,
+    Comment,
+    Container,
+    WorkDir,
+    Command,
+}
+
+impl SiteField {
+    pub const ALL: [Self; 8] = [
+        Self::Qos,
+        Self::Wckey,
+        Self::Reservation,
+        Self::Features,
+        Self::Comment,
+        Self::Container,
+        Self::WorkDir,
+        Self::Command,
+    ];
+
+    /// In the configuration, and in the record.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Qos => "qos",
+            Self::Wckey => "wckey",
+            Self::Reservation => "reservation",
+            Self::Features => "features",
+            Self::Comment => "comment",
+            Self::Container => "container",
+            Self::WorkDir => "work_dir",
+            Self::Command => "command",
+        }
+    }
+}
+
+/// All that it takes to send a request.
+#[derive(Clone, Debug)]
+pub struct Server {
+    /// As `base_url` gives it.
+    pub url: String,
+    pub cluster: String,
+    pub token: Token,
+    pub ca_file: Option<PathBuf>,
+    pub timeout: Duration,
+}
+
 impl Settings {
+    /// The defaults.
     pub fn new(origin: Origin, state_dir: PathBuf) -> Self {
-        // A pool's schedds all see the same nodes, so only the first reports on them.
-        let reports_nodes = origin.submit_id().is_none_or(|submit_id| submit_id == 0);
         Self {
             origin,
             state_dir,
-            server: None,
+            url: None,
+            token_file: None,
+            inline_token: None,
+            cluster: None,
+            ca_file: None,
+            // Above the 20 s in which the server must write its answer.
+            timeout: Duration::from_secs(30),
             gpu_map: None,
             gpu_patterns: Vec::new(),
             topology: None,
             tag_runs: true,
+            default_project: String::new(),
             ignore: Ignore::default(),
             keep_days: 30,
             reconcile_interval: Duration::from_secs(900),
-            node_state_interval: Duration::from_secs(if reports_nodes { 60 } else { 0 }),
+            chosen_node_state_interval: None,
             metrics_file: None,
+            log_level: LevelFilter::Info,
             tools: Tools::default(),
+            htcondor: HtcondorSettings {
+                partition: "main".into(),
+                keep_domain: false,
+                metadata_attributes: Vec::new(),
+                tag_attributes: Vec::new(),
+                log: None,
+                program: None,
+                queue_log: "/var/spool/condor/job_queue.log".into(),
+            },
+            slurm: SlurmSettings {
+                poll_interval: Duration::from_secs(5),
+                details: Details::Auto,
+                sends_scripts: true,
+                script_limit: 64 << 10,
+                metadata_fields: Vec::new(),
+                tag_fields: Vec::new(),
+            },
             fingerprint: 0,
         }
     }
 
-    /// `path` turns the value of a key that names a file into its path.
-    pub fn set(
-        &mut self,
-        key: &str,
-        value: &str,
-        path: impl Fn(&str) -> Result<PathBuf>,
-    ) -> Result<()> {
-        match key {
-            "state_dir" => self.state_dir = path(value)?,
-            "gpu_map" => self.gpu_map = Some(path(value)?),
-            "tag_runs" => self.tag_runs = truth(value)?,
-            "ignore_hosts" => {
-                self.ignore.hosts = hostlist::expand(&value.to_lowercase())?
-                    .into_iter()
-                    .collect()
-            }
-            "ignore_projects" => self.ignore.projects = items(value).map(str::to_owned).collect(),
-            "keep_days" => self.keep_days = whole(value, 0, 36_500)?,
-            "reconcile_interval" => self.reconcile_interval = interval(value)?,
-            "node_state_interval" => self.node_state_interval = interval(value)?,
-            "metrics_file" => self.metrics_file = Some(path(value)?),
-            _ => bail!("unknown key"),
+    pub fn token(&self) -> Option<Token> {
+        match &self.token_file {
+            Some(path) => Some(Token::File(path.clone())),
+            None => self.inline_token.clone(),
         }
-        Ok(())
-    }
-}
-
-/// What is left out of ClusterCockpit.
-#[derive(Clone, Debug, Default)]
-pub struct Ignore {
-    /// In lower case.
-    pub hosts: HashSet<String>,
-    pub host_pattern: Option<Regex>,
-    pub partitions: Vec<String>,
-    pub projects: Vec<String>,
-}
-
-impl Ignore {
-    pub fn covers_host(&self, host: &str) -> bool {
-        let listed =
-            |host: String| self.hosts.contains(&host) || self.hosts.contains(short_name(&host));
-        listed(host.to_lowercase())
-            || self
-                .host_pattern
-                .as_ref()
-                .is_some_and(|pattern| pattern.is_match(host))
     }
 
-    /// A run on several hosts is left out only if all of them are.
-    pub fn covers(&self, fact: &Fact) -> bool {
-        let Fact::Ran { run, .. } = fact else {
-            return false;
+    /// `None` unless the URL, the cluster and the token are all known.
+    pub fn server(&self) -> Option<Server> {
+        Some(Server {
+            url: self.url.clone()?,
+            cluster: self.cluster.clone()?,
+            token: self.token()?,
+            ca_file: self.ca_file.clone(),
+            timeout: self.timeout,
+        })
+    }
+
+    /// Zero switches the reports off.
+    pub fn node_state_interval(&self) -> Duration {
+        // A pool's schedds all see the same nodes, so only the first reports on them.
+        let default = match self.origin.submit_id() {
+            None | Some(0) => Duration::from_secs(60),
+            Some(_) => Duration::ZERO,
         };
-        self.partitions.contains(&run.partition)
-            || self.projects.contains(&run.project)
-            || run.nodes.iter().all(|node| self.covers_host(&node.host))
+        self.chosen_node_state_interval.unwrap_or(default)
     }
-}
-
-pub fn whole(value: &str, least: u32, most: u32) -> Result<u32> {
-    let number = value
-        .parse()
-        .ok()
-        .filter(|number| (least..=most).contains(number));
-    number.with_context(|| {
-        format!(
-            "{} is not a whole number from {least} to {most}",
-            excerpt(value)
-        )
-    })
-}
-
-pub fn truth(value: &str) -> Result<bool> {
-    match value.to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        _ => bail!("{} is neither true nor false", excerpt(value)),
-    }
-}
-
-pub fn timeout(seconds: &str) -> Result<Duration> {
-    Ok(Duration::from_secs(whole(seconds, 1, 3600)?.into()))
-}
-
-fn interval(seconds: &str) -> Result<Duration> {
-    Ok(Duration::from_secs(whole(seconds, 0, 604_800)?.into()))
 }

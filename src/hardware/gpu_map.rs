@@ -11,9 +11,7 @@ use serde::{
 };
 
 use crate::{
-    model::hostlist::{
-        short_name, {self},
-    },
+    model::{hostlist, hostlist::short_name},
     sys::files,
 };
 
@@ -62,9 +60,10 @@ impl GpuMap {
             .and_then(|rest| rest.split('/').next())
             .unwrap_or(&gpu);
         let by_uuid = || {
-            let short = card
-                .get(..SHORT_UUID)
-                .filter(|_| card.starts_with("gpu-"))?;
+            if !card.starts_with("gpu-") {
+                return None;
+            }
+            let short = card.get(..SHORT_UUID)?;
             let written_in_full = || {
                 gpus.iter()
                     .find(|(name, _)| card == short && name.starts_with(short))
@@ -203,7 +202,8 @@ impl<'de> Visitor<'de> for GpusVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut ids: A) -> Result<HostGpus, A::Error> {
-        let (mut gpus, mut index) = (HostGpus::new(), 0);
+        let mut gpus = HostGpus::new();
+        let mut index = 0;
         while let Some(id) = ids.next_element()? {
             Self::add(&mut gpus, &index.to_string(), id)?;
             index += 1;

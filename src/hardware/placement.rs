@@ -1,27 +1,39 @@
 //! Translates a run's nodes, cores and GPUs into the names that the metrics have.
 
-use std::{collections::HashSet, fs, os::unix::fs::MetadataExt, path::PathBuf};
+use std::collections::HashSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use regex_lite::Regex;
+use serde::Serialize;
 
+use super::{map_file::MapFile, topology::Topology};
 use crate::{
-    cockpit::{Placement, Resource},
-    config::settings::Settings,
-    hardware::{gpu_map::GpuMap, topology::Topology},
-    model::{Node, Origin, Run},
-    sys::{files, state_dir},
+    config::Settings,
+    model::{Node, Run},
+    sys::state_dir,
 };
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Resource {
+    pub hostname: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hwthreads: Vec<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub accelerators: Vec<String>,
+}
+
+/// A run's hardware, in the names that the metrics have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Placement {
+    pub num_hwthreads: u32,
+    pub num_acc: u32,
+    pub resources: Vec<Resource>,
+}
 
 #[derive(Default)]
 pub struct Hardware {
-    map_file: Option<PathBuf>,
-    /// Changes whenever the file does.
-    map_stamp: Option<[i64; 4]>,
-    map: GpuMap,
-    map_problem: Option<String>,
-    /// A copy of the last good map, for a start with a broken one.
-    map_copy: Option<PathBuf>,
+    map_file: Option<MapFile>,
     patterns: Vec<(Regex, Vec<String>)>,
     /// cc-metric-collector names GPUs by index unless told otherwise, and so does Slurm.
     index_is_id: bool,
@@ -31,91 +43,73 @@ pub struct Hardware {
 
 impl Hardware {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let mut hardware = Self {
-            map_file: settings.gpu_map.clone(),
-            patterns: settings.gpu_patterns.clone(),
-            index_is_id: settings.origin == Origin::Slurm
-                && settings.gpu_map.is_none()
-                && settings.gpu_patterns.is_empty(),
-            topology: settings
-                .topology
-                .as_deref()
-                .map(Topology::read)
-                .transpose()?,
-            ..Self::default()
-        };
-        hardware.reload_map();
-        Ok(hardware)
+        Self::with_map_file(settings, settings.gpu_map.clone().map(MapFile::open))
     }
 
     /// For the service, whose last good map must outlast a restart.
     pub fn with_lasting_map(settings: &Settings) -> Result<Self> {
         let copy = settings.state_dir.join(state_dir::LAST_GPU_MAP);
-        let map = settings
-            .gpu_map
-            .as_ref()
-            .and_then(|_| GpuMap::read(&copy).ok())
-            .unwrap_or_default();
-        let mut hardware = Self {
-            map,
-            map_copy: Some(copy),
-            map_stamp: None,
-            ..Self::new(settings)?
-        };
-        hardware.reload_map();
-        Ok(hardware)
+        Self::with_map_file(
+            settings,
+            settings
+                .gpu_map
+                .clone()
+                .map(|path| MapFile::open_with_copy(path, copy)),
+        )
+    }
+
+    fn with_map_file(settings: &Settings, map_file: Option<MapFile>) -> Result<Self> {
+        let has_no_map = map_file.is_none() && settings.gpu_patterns.is_empty();
+        Ok(Self {
+            map_file,
+            patterns: settings.gpu_patterns.clone(),
+            index_is_id: has_no_map && settings.origin.names_gpus_by_index(),
+            topology: settings
+                .topology
+                .as_deref()
+                .map(Topology::read)
+                .transpose()?,
+            warned: HashSet::new(),
+        })
     }
 
     pub fn reload_map(&mut self) {
-        let Some(path) = &self.map_file else { return };
-        let stamp = fs::metadata(path).ok().map(|about| {
-            [
-                about.ino() as i64,
-                about.len() as i64,
-                about.ctime(),
-                about.ctime_nsec(),
-            ]
-        });
-        if stamp.is_some() && stamp == self.map_stamp {
-            return;
-        }
-        self.map_stamp = stamp;
-        match GpuMap::read(path) {
-            Ok(map) => {
-                if let Some(copy) = &self.map_copy {
-                    // The copy is a spare. Delivery must not depend on it.
-                    let _ = fs::read(path).and_then(|map| files::replace(copy, &map, 0o600));
-                }
-                (self.map, self.map_problem) = (map, None);
-                self.warned.clear();
-            }
-            Err(cause) => self.map_problem = Some(format!("{cause:#}")),
+        if self.map_file.as_mut().is_some_and(MapFile::reload) {
+            self.warned.clear();
         }
     }
 
     pub fn map_health(&self) -> Result<()> {
-        self.map_problem
-            .clone()
-            .map_or(Ok(()), |problem| Err(anyhow::Error::msg(problem)))
+        match self.map_file.as_ref().and_then(MapFile::problem) {
+            Some(problem) => bail!("{problem}"),
+            None => Ok(()),
+        }
     }
 
     pub fn gpu_id<'a>(&'a self, host: &str, gpu: &'a str) -> Option<&'a str> {
-        let by_pattern = || {
-            let (_, ids) = self
-                .patterns
-                .iter()
-                .find(|(pattern, _)| pattern.is_match(host))?;
-            ids.get(gpu.parse::<usize>().ok()?).map(String::as_str)
-        };
-        self.map
-            .id(host, gpu)
-            .or_else(by_pattern)
-            .or(self.index_is_id.then_some(gpu))
+        if self.index_is_id {
+            return Some(gpu);
+        }
+        if let Some(id) = self
+            .map_file
+            .as_ref()
+            .and_then(|file| file.map().id(host, gpu))
+        {
+            return Some(id);
+        }
+        let (_, ids) = self
+            .patterns
+            .iter()
+            .find(|(pattern, _)| pattern.is_match(host))?;
+        ids.get(gpu.parse::<usize>().ok()?).map(String::as_str)
     }
 
     pub fn mapped_ids(&self, host: &str) -> impl Iterator<Item = &str> + use<'_> {
-        self.map
-            .of_host(host)
+        let of_host = self
+            .map_file
+            .as_ref()
+            .and_then(|file| file.map().of_host(host));
+        of_host
             .into_iter()
             .flat_map(|gpus| gpus.values().map(String::as_str))
     }
@@ -147,7 +141,8 @@ impl Hardware {
 
     /// The ids, and how many GPUs turned out to be a further slice of a card that is listed already.
     fn accelerators(&mut self, node: &Node) -> (Vec<String>, u32) {
-        let (mut ids, mut twice) = (Vec::new(), 0);
+        let mut ids = Vec::new();
+        let mut twice = 0;
         for gpu in &node.gpus {
             match self.gpu_id(&node.host, gpu).map(str::to_owned) {
                 Some(id) if ids.contains(&id) => twice += 1,
@@ -189,7 +184,10 @@ impl Hardware {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
+    use crate::model::Origin;
 
     fn gpus(hardware: &mut Hardware) -> (u32, Vec<String>) {
         let mut run = crate::testing::run("1", 1);

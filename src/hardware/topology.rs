@@ -13,7 +13,7 @@ use crate::{
 /// A `cluster.json`, or an entry of `/api/clusters/`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Cluster {
+pub struct ClusterDescription {
     pub name: String,
     sub_clusters: Vec<SubCluster>,
 }
@@ -62,12 +62,13 @@ impl Topology {
         parse().with_context(|| format!("{} is no cluster.json", path.display()))
     }
 
-    pub fn new(cluster: Cluster) -> Result<Self> {
+    pub fn new(cluster: ClusterDescription) -> Result<Self> {
         let first_takes_the_rest = cluster
             .sub_clusters
             .first()
             .is_some_and(|first| first.nodes.trim() == "*");
-        let (mut kinds, mut hosts) = (Vec::new(), HashMap::new());
+        let mut kinds = Vec::new();
+        let mut hosts = HashMap::new();
         for SubCluster {
             name,
             nodes,
@@ -89,12 +90,11 @@ impl Topology {
     }
 
     pub fn of_host(&self, host: &str) -> Option<&NodeKind> {
-        self.kinds.get(
-            self.hosts
-                .get(host)
-                .copied()
-                .or(self.first_takes_the_rest.then_some(0))?,
-        )
+        match self.hosts.get(host) {
+            Some(&kind) => self.kinds.get(kind),
+            None if self.first_takes_the_rest => self.kinds.first(),
+            None => None,
+        }
     }
 
     /// The hosts that a subcluster names.
@@ -133,12 +133,10 @@ impl NodeKind {
 
     pub fn agrees_with(&self, shape: Shape) -> Result<()> {
         let first_socket = self.sockets.first();
-        let (cores, threads) = (
-            first_socket.map_or(0, Vec::len),
-            first_socket
-                .and_then(|cores| cores.first())
-                .map_or(0, Vec::len),
-        );
+        let cores = first_socket.map_or(0, Vec::len);
+        let threads = first_socket
+            .and_then(|cores| cores.first())
+            .map_or(0, Vec::len);
         let expected_threads = shape
             .threads_per_core
             .map_or(threads, |threads| threads as usize);
@@ -159,7 +157,9 @@ impl NodeKind {
 
     /// All threads of the allocated cores, ascending.
     pub fn hwthreads(&self, cores: &Cores, shape: Option<Shape>) -> Result<Vec<u32>> {
-        shape.map(|shape| self.agrees_with(shape)).transpose()?;
+        if let Some(shape) = shape {
+            self.agrees_with(shape)?;
+        }
         let found: Option<Vec<&Vec<u32>>> = match cores {
             Cores::Threads(ids) => {
                 let by_id: Vec<&Vec<u32>> = self

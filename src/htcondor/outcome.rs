@@ -1,12 +1,10 @@
 //! How a run ended, from the job's status and the attributes that were set during the run.
 
-use crate::{
-    htcondor::ad::{Attr, Attributes},
-    model::Outcome,
-};
+use super::ad::{Attr, Attributes};
+use crate::model::Outcome;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Status {
+pub enum JobStatus {
     #[default]
     Idle,
     /// Also while it is suspended or transfers its output.
@@ -16,7 +14,7 @@ pub enum Status {
     Held,
 }
 
-impl Status {
+impl JobStatus {
     pub fn from_code(code: Option<i64>) -> Self {
         match code {
             Some(2 | 6 | 7) => Self::Running,
@@ -29,14 +27,38 @@ impl Status {
 }
 
 /// Hold and vacate codes share one table, `condor_holdcodes.h`.
+pub mod code {
+    pub const UNSPECIFIED: i64 = 0;
+    pub const USER_REQUEST: i64 = 1;
+    pub const INPUT_TRANSFER: i64 = 13;
+    pub const OUT_OF_RESOURCES: i64 = 34;
+    pub const JOB_DURATION: i64 = 46;
+    pub const EXECUTE_DURATION: i64 = 47;
+    /// Those below are causes of a hold.
+    pub const FIRST_VACATE: i64 = 1000;
+    pub const RECONNECT_FAILED: i64 = 1008;
+    const VACATED_TO_BE_HELD: i64 = 1009;
+    pub const REMOVED: i64 = 1023;
+
+    pub const SUBCODE_DISK: i64 = 104;
+
+    pub fn goes_with_a_hold(code: i64) -> bool {
+        code < FIRST_VACATE || code == VACATED_TO_BE_HELD
+    }
+
+    /// The match never became a run.
+    pub fn is_refused_activation(code: i64) -> bool {
+        matches!(code, 1003 | 1006 | 1026..=1036)
+    }
+}
+
 fn by_code(code: i64, subcode: Option<i64>) -> Outcome {
-    const DISK: Option<i64> = Some(104);
     match code {
-        1 | 1023 => Outcome::Cancelled,
-        46 | 47 => Outcome::Timeout,
-        34 if subcode != DISK => Outcome::OutOfMemory,
-        1008 => Outcome::NodeFail,
-        0 | 1000.. => Outcome::Preempted,
+        code::USER_REQUEST | code::REMOVED => Outcome::Cancelled,
+        code::JOB_DURATION | code::EXECUTE_DURATION => Outcome::Timeout,
+        code::OUT_OF_RESOURCES if subcode != Some(code::SUBCODE_DISK) => Outcome::OutOfMemory,
+        code::RECONNECT_FAILED => Outcome::NodeFail,
+        code::UNSPECIFIED | code::FIRST_VACATE.. => Outcome::Preempted,
         _ => Outcome::Failed,
     }
 }
@@ -54,26 +76,24 @@ fn by_exit(ad: &impl Attributes) -> Option<Outcome> {
 }
 
 /// `status` is the one that the job left its slot for.
-pub fn outcome(status: Status, ad: &impl Attributes) -> Outcome {
+pub fn outcome(status: JobStatus, ad: &impl Attributes) -> Outcome {
     match status {
-        Status::Removed => Outcome::Cancelled,
-        Status::Completed => by_exit(ad).unwrap_or(Outcome::Failed),
-        Status::Held => match by_code(
+        JobStatus::Removed => Outcome::Cancelled,
+        JobStatus::Completed => by_exit(ad).unwrap_or(Outcome::Failed),
+        JobStatus::Held => match by_code(
             ad.integer(Attr::HOLD_CODE).unwrap_or(0),
             ad.integer(Attr::HOLD_SUBCODE),
         ) {
             Outcome::Preempted => Outcome::Failed,
             outcome => outcome,
         },
-        Status::Idle | Status::Running => {
+        JobStatus::Idle | JobStatus::Running => {
             // An evicted job also reports the signal that it died of, so this comes first.
-            let vacated = ad
-                .integer(Attr::VACATE_CODE)
-                .or(ad.integer(Attr::VACATE_TIME).map(|_| 0));
-            let eviction = vacated.map(|code| by_code(code, ad.integer(Attr::VACATE_SUBCODE)));
-            eviction
-                .or_else(|| by_exit(ad))
-                .unwrap_or(Outcome::Preempted)
+            match ad.integer(Attr::VACATE_CODE) {
+                Some(code) => by_code(code, ad.integer(Attr::VACATE_SUBCODE)),
+                None if ad.integer(Attr::VACATE_TIME).is_some() => Outcome::Preempted,
+                None => by_exit(ad).unwrap_or(Outcome::Preempted),
+            }
         }
     }
 }
@@ -89,43 +109,51 @@ mod tests {
         let (exit, signal) = (Attr::EXIT_CODE, Attr::EXIT_BY_SIGNAL);
         for (status, values, expected) in [
             (
-                Status::Completed,
+                JobStatus::Completed,
                 &[(signal, "false"), (exit, "0")][..],
                 Completed,
             ),
-            (Status::Completed, &[(signal, "true"), (exit, "0")], Failed),
-            (Status::Idle, &[(exit, "2")], Failed),
-            (Status::Idle, &[(exit, "0")], Completed),
             (
-                Status::Idle,
+                JobStatus::Completed,
+                &[(signal, "true"), (exit, "0")],
+                Failed,
+            ),
+            (JobStatus::Idle, &[(exit, "2")], Failed),
+            (JobStatus::Idle, &[(exit, "0")], Completed),
+            (
+                JobStatus::Idle,
                 &[(signal, "true"), (vacate, "1011")],
                 Preempted,
             ),
             (
-                Status::Idle,
+                JobStatus::Idle,
                 &[(signal, "true"), (Attr::VACATE_TIME, "5")],
                 Preempted,
             ),
-            (Status::Idle, &[(vacate, "1008")], NodeFail),
+            (JobStatus::Idle, &[(vacate, "1008")], NodeFail),
             (
-                Status::Idle,
+                JobStatus::Idle,
                 &[(vacate, "34"), (Attr::VACATE_SUBCODE, "102")],
                 OutOfMemory,
             ),
-            (Status::Idle, &[(hold, "1")], Preempted),
-            (Status::Held, &[(hold, "1")], Cancelled),
-            (Status::Held, &[(hold, "3"), (exit, "1")], Failed),
-            (Status::Held, &[(hold, "12"), (exit, "0")], Failed),
-            (Status::Held, &[(hold, "34"), (subcode, "102")], OutOfMemory),
-            (Status::Held, &[(hold, "34"), (subcode, "104")], Failed),
-            (Status::Held, &[(hold, "47")], Timeout),
-            (Status::Held, &[], Failed),
-            (Status::Removed, &[(signal, "true")], Cancelled),
+            (JobStatus::Idle, &[(hold, "1")], Preempted),
+            (JobStatus::Held, &[(hold, "1")], Cancelled),
+            (JobStatus::Held, &[(hold, "3"), (exit, "1")], Failed),
+            (JobStatus::Held, &[(hold, "12"), (exit, "0")], Failed),
+            (
+                JobStatus::Held,
+                &[(hold, "34"), (subcode, "102")],
+                OutOfMemory,
+            ),
+            (JobStatus::Held, &[(hold, "34"), (subcode, "104")], Failed),
+            (JobStatus::Held, &[(hold, "47")], Timeout),
+            (JobStatus::Held, &[], Failed),
+            (JobStatus::Removed, &[(signal, "true")], Cancelled),
         ] {
             let mut ad = Ad::default();
             values
                 .iter()
-                .for_each(|(attr, source)| ad.set(*attr, source.as_bytes()));
+                .for_each(|(attr, expression)| ad.set(*attr, expression.as_bytes()));
             assert_eq!(outcome(status, &ad), expected, "{status:?} {values:?}");
         }
     }

@@ -2,9 +2,13 @@
 
 use std::{collections::HashSet, fmt};
 
+use super::{
+    ad::{Attr, Attributes, Names},
+    outcome::code,
+};
 use crate::{
-    htcondor::ad::{Attr, Attributes, Names},
-    model::{Node, Run, RunKey, Sharing, hostlist::short_name},
+    config::Settings,
+    model::{Node, Run, RunKey, Sharing, hostlist::short_name, meta},
     sys::text::items,
 };
 
@@ -27,7 +31,7 @@ impl fmt::Display for JobId {
 
 /// The site's choices for what goes into a record.
 #[derive(Clone, Debug, Default)]
-pub struct Rules {
+pub struct RecordRules {
     pub names: Names,
     pub partition: String,
     pub default_project: String,
@@ -60,10 +64,9 @@ pub fn has_executed(ad: &impl Attributes, is_over: bool) -> bool {
     else {
         return false;
     };
-    let was_refused = matches!(
-        ad.integer(Attr::VACATE_CODE),
-        Some(1003 | 1006 | 1026..=1036)
-    );
+    let was_refused = ad
+        .integer(Attr::VACATE_CODE)
+        .is_some_and(code::is_refused_activation);
     // The run before may have executed in the second of this match. Its end shows whether it was refused.
     let is_in_doubt = executing == start && ad.integer(Attr::MATCHES) > Some(1) && !is_over;
     executing >= start && !was_refused && !is_in_doubt
@@ -89,7 +92,32 @@ fn project(ad: &impl Attributes) -> Option<String> {
     })
 }
 
-impl Rules {
+/// What a run holds.
+struct Holding {
+    nodes: Vec<Node>,
+    cpus: u32,
+    gpus: u32,
+}
+
+impl RecordRules {
+    pub fn new(settings: &Settings) -> Self {
+        let mut names = Names::default();
+        let mut keep = |chosen: &[String]| -> Vec<(String, Attr)> {
+            chosen
+                .iter()
+                .map(|name| (name.clone(), names.add(name)))
+                .collect()
+        };
+        Self {
+            partition: settings.htcondor.partition.clone(),
+            default_project: settings.default_project.clone(),
+            keep_domain: settings.htcondor.keep_domain,
+            meta: keep(&settings.htcondor.metadata_attributes),
+            tags: keep(&settings.htcondor.tag_attributes),
+            names,
+        }
+    }
+
     pub fn host<'a>(&self, slot: &'a str) -> &'a str {
         let host = slot.rsplit('@').next().unwrap_or(slot);
         if self.keep_domain {
@@ -107,7 +135,7 @@ impl Rules {
         ) {
             return None;
         }
-        let (nodes, cpus, gpus) = if is_parallel(ad) {
+        let Holding { nodes, cpus, gpus } = if is_parallel(ad) {
             self.parallel_slots(ad)?
         } else {
             self.single_slot(ad)?
@@ -142,13 +170,13 @@ impl Rules {
         })
     }
 
-    fn single_slot(&self, ad: &impl Attributes) -> Option<(Vec<Node>, u32, u32)> {
+    fn single_slot(&self, ad: &impl Attributes) -> Option<Holding> {
         let host = self.host(&ad.text(Attr::HOST)?).to_owned();
         let provisioned = ad.count(Attr::GPUS);
-        let assigned = ad
-            .text(Attr::ASSIGNED_GPUS)
-            .filter(|_| provisioned != Some(0))
-            .unwrap_or_default();
+        let assigned = match provisioned {
+            Some(0) => String::new(),
+            _ => ad.text(Attr::ASSIGNED_GPUS).unwrap_or_default(),
+        };
         // A card that is divided among jobs may be named several times. It counts once.
         let gpus = distinct(items(&assigned));
         let count = if gpus.is_empty() {
@@ -161,20 +189,21 @@ impl Rules {
             .or_else(|| ad.count(Attr::REQUEST_CPUS))
             .unwrap_or(1);
         let shares_gpus = items(&assigned).count() > gpus.len();
-        Some((
-            vec![Node {
-                host,
-                gpus,
-                shares_gpus,
-                ..Node::default()
-            }],
+        let node = Node {
+            host,
+            gpus,
+            shares_gpus,
+            ..Node::default()
+        };
+        Some(Holding {
+            nodes: vec![node],
             cpus,
-            count,
-        ))
+            gpus: count,
+        })
     }
 
     /// A parallel job is never told what it was given, so its request stands in for that.
-    fn parallel_slots(&self, ad: &impl Attributes) -> Option<(Vec<Node>, u32, u32)> {
+    fn parallel_slots(&self, ad: &impl Attributes) -> Option<Holding> {
         let slots = ad.text(Attr::HOSTS).or_else(|| ad.text(Attr::HOST))?;
         let hosts = distinct(items(&slots).map(|slot| self.host(slot)));
         let total = |attr, each| {
@@ -189,11 +218,11 @@ impl Rules {
                 ..Node::default()
             })
             .collect();
-        Some((
+        Some(Holding {
             nodes,
-            total(Attr::REQUEST_CPUS, 1),
-            total(Attr::REQUEST_GPUS, 0),
-        ))
+            cpus: total(Attr::REQUEST_CPUS, 1),
+            gpus: total(Attr::REQUEST_GPUS, 0),
+        })
     }
 }
 
@@ -208,7 +237,7 @@ fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
 fn standard_meta(ad: &impl Attributes) -> Vec<(String, String)> {
     let command = || Some(ad.text(Attr::COMMAND)?.rsplit('/').next()?.to_owned());
     let entries = [
-        ("jobName", ad.text(Attr::BATCH_NAME).or_else(command)),
+        (meta::JOB_NAME, ad.text(Attr::BATCH_NAME).or_else(command)),
         (
             "containerImage",
             ad.text(Attr::CONTAINER_IMAGE)
@@ -229,13 +258,13 @@ mod tests {
     use super::*;
     use crate::htcondor::ad::Ad;
 
-    fn run_with(rules: &Rules, lines: &str) -> Run {
+    fn run_with(rules: &RecordRules, lines: &str) -> Run {
         let mut ad = Ad::default();
         for line in format!("Owner=\"ann\";RemoteHost=\"n1\";{lines}").split(';') {
-            let (name, source) = line.split_once('=').unwrap();
+            let (name, expression) = line.split_once('=').unwrap();
             ad.set(
                 rules.names.find(name.as_bytes()).unwrap(),
-                source.as_bytes(),
+                expression.as_bytes(),
             );
         }
         rules.run(RunKey::default(), &ad).unwrap()
@@ -243,9 +272,9 @@ mod tests {
 
     fn run(lines: &str) -> Run {
         run_with(
-            &Rules {
+            &RecordRules {
                 default_project: "none".into(),
-                ..Rules::default()
+                ..RecordRules::default()
             },
             lines,
         )
@@ -274,9 +303,9 @@ mod tests {
         assert_eq!(run(slot).nodes[0].host, "Wn4");
         assert_eq!(
             run_with(
-                &Rules {
+                &RecordRules {
                     keep_domain: true,
-                    ..Rules::default()
+                    ..RecordRules::default()
                 },
                 slot
             )
@@ -288,14 +317,14 @@ mod tests {
 
     #[test]
     fn reads_every_list_of_gpus() {
-        for (source, gpus) in [
+        for (expression, gpus) in [
             (r#""CUDA3, CUDA4""#, &["CUDA3", "CUDA4"][..]),
             (r#""GPU-1,GPU-2,GPU-1""#, &["GPU-1", "GPU-2"]),
             (r#"{ "OCL0","MIG-GPU-9/1/0" }"#, &["OCL0", "MIG-GPU-9/1/0"]),
             (r#""""#, &[]),
             ("undefined", &[]),
         ] {
-            let run = run(&format!("assignedgpus={source}"));
+            let run = run(&format!("assignedgpus={expression}"));
             assert_eq!(run.nodes[0].gpus, gpus);
             assert_eq!(run.gpus as usize, gpus.len());
         }

@@ -1,12 +1,9 @@
 //! Reading runs out of the ledger.
 
-use anyhow::Result;
 use rusqlite::{Params, Row};
 
-use crate::{
-    ledger::{Damaged, Ledger},
-    model::{Ending, Origin, Outcome, Run, RunKey},
-};
+use super::{Ledger, Result};
+use crate::model::{Ending, Origin, Outcome, Run, RunKey};
 
 /// The condition of the index `runs_due`, letter for letter.
 pub(super) const DUE: &str = "refused = 0 AND sent < 1 + (stop IS NOT NULL)";
@@ -64,37 +61,36 @@ impl Entry {
     }
 
     fn from_row(row: &Row) -> Result<Self> {
-        let json = row.get_ref(0)?.as_bytes()?;
-        let run = serde_json::from_slice(json)
-            .map_err(|cause| Damaged(format!("a record cannot be read: {cause}")))?;
+        let origin = match row.get("submit_id")? {
+            Some(submit_id) => Origin::Condor { submit_id },
+            None => Origin::Slurm,
+        };
         let outcome = row
-            .get_ref(6)?
+            .get_ref("outcome")?
             .as_str_or_null()?
             .and_then(Outcome::from_name);
-        let inferred = row.get(7)?;
+        let end = match (row.get("stop")?, outcome) {
+            (Some(time), Some(outcome)) => Some(Ending {
+                time,
+                outcome,
+                inferred: row.get("inferred")?,
+            }),
+            _ => None,
+        };
         Ok(Self {
-            run,
-            row: row.get(1)?,
-            origin: row
-                .get::<_, Option<u8>>(2)?
-                .map_or(Origin::Slurm, |submit_id| Origin::Condor { submit_id }),
-            number: row.get(3)?,
-            id: row.get(4)?,
-            end: row
-                .get::<_, Option<i64>>(5)?
-                .zip(outcome)
-                .map(|(time, outcome)| Ending {
-                    time,
-                    outcome,
-                    inferred,
-                }),
-            late: row.get(8)?,
+            row: row.get("row")?,
+            origin,
+            run: serde_json::from_slice(row.get_ref("json")?.as_bytes()?)?,
+            number: row.get("number")?,
+            id: row.get("id")?,
+            end,
+            late: row.get("late")?,
             progress: Progress {
-                sent: Sent::from_column(row.get(9)?),
-                tries: row.get(10)?,
-                not_before: row.get(11)?,
-                refused: row.get(12)?,
-                message: row.get(13)?,
+                sent: Sent::from_column(row.get("sent")?),
+                tries: row.get("tries")?,
+                not_before: row.get("not_before")?,
+                refused: row.get("refused")?,
+                message: row.get("message")?,
             },
         })
     }

@@ -1,57 +1,16 @@
-//! Taking facts into the ledger: finding the run that a fact is about, and giving a new one its id.
+//! Taking facts into the ledger: ending a known run, or giving a new one its number and id.
 
-use anyhow::{Context, Result};
-use rusqlite::{Connection, TransactionBehavior, params};
+use rusqlite::{Connection, params};
 
+use super::{
+    Error, Ledger, Result, Topic,
+    identity::{KnownRun, runs_of, subject},
+};
 use crate::{
-    config::settings::{Ignore, Settings},
-    ledger::{Ledger, Topic},
-    model::{Ending, Fact, Origin, Run, RunKey},
+    config::Settings,
+    model::{Ending, Fact, Ignore, Origin, Run, RunKey},
     sys::time::DAY,
 };
-
-/// A run in the ledger that a fact might be about.
-struct Candidate {
-    row: i64,
-    start: i64,
-    attempt: u32,
-    submitted: i64,
-    number: u32,
-    stop: Option<i64>,
-    inferred: bool,
-    stop_is_sent: bool,
-}
-
-impl Candidate {
-    /// A fact that was found late may carry a start or an attempt that the job's owner has edited
-    /// since we saw the run begin.
-    fn is_edited_into(&self, run: &Run, end: Option<Ending>) -> bool {
-        let key = &run.key;
-        let earlier_stop = if self.attempt < key.attempt {
-            self.stop
-        } else {
-            end.map(|end| end.time)
-        };
-        let could_be_two = match earlier_stop {
-            Some(stop) => stop <= key.start + 1,
-            // Its end may be lost. A second has room for a few matches only.
-            None => self.attempt.abs_diff(key.attempt) <= 4,
-        };
-        let same_attempt =
-            key.attempt > 0 && self.attempt == key.attempt && self.submitted == run.submitted;
-        // A job has one run at a time. The margin is for clocks that were read a moment apart.
-        let shared_time = self
-            .stop
-            .filter(|_| !self.inferred)
-            .zip(end)
-            .map(|(stop, end)| stop.min(end.time) - self.start.max(key.start));
-        same_attempt || shared_time > Some(5) || (self.start == key.start && !could_be_two)
-    }
-
-    fn takes(&self, end: Ending) -> bool {
-        self.stop.is_none() || (self.inferred && !end.inferred && !self.stop_is_sent)
-    }
-}
 
 /// What a fact would change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,42 +20,17 @@ pub enum Effect {
     Ends,
 }
 
-fn runs_of(db: &Connection, job: &str) -> Result<Vec<Candidate>> {
-    let mut query = db.prepare_cached(
-        "SELECT row, start, attempt, submitted, number, stop, inferred, sent = 2
-         FROM runs WHERE job = ?1 ORDER BY start DESC, attempt DESC",
-    )?;
-    let runs = query.query_map([job], |row| {
-        Ok(Candidate {
-            row: row.get(0)?,
-            start: row.get(1)?,
-            attempt: row.get(2)?,
-            submitted: row.get(3)?,
-            number: row.get(4)?,
-            stop: row.get(5)?,
-            inferred: row.get(6)?,
-            stop_is_sent: row.get(7)?,
-        })
-    })?;
-    Ok(runs.collect::<rusqlite::Result<_>>()?)
+impl Effect {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Nothing => "it changes nothing",
+            Self::Adds => "the run is new",
+            Self::Ends => "it ends the run",
+        }
+    }
 }
 
-fn subject<'a>(runs: &'a [Candidate], fact: &Fact) -> Option<&'a Candidate> {
-    let key = fact.key();
-    let exact = runs
-        .iter()
-        .find(|known| known.start == key.start && known.attempt == key.attempt);
-    exact.or_else(|| match fact {
-        Fact::Ran {
-            run,
-            end,
-            late: true,
-        } => runs.iter().find(|known| known.is_edited_into(run, *end)),
-        _ => None,
-    })
-}
-
-fn effect(subject: Option<&Candidate>, fact: &Fact, ignore: &Ignore) -> Effect {
+fn effect(subject: Option<&KnownRun>, fact: &Fact, ignore: &Ignore) -> Effect {
     match (subject, fact) {
         (None, Fact::Ran { .. }) if !ignore.covers(fact) => Effect::Adds,
         (Some(known), _) if fact.end().is_some_and(|end| known.takes(end)) => Effect::Ends,
@@ -122,7 +56,19 @@ pub(super) fn free_spare(
             return Ok((id, used));
         }
     }
-    None.context("no id is free")
+    Err(Error::Unusable("no id is free".into()))
+}
+
+/// 1 for a job's first run. The scheduler's own count of runs may have been lost.
+fn number_of(run: &Run, others: &[KnownRun]) -> u32 {
+    let mut earlier_runs = run.earlier_runs;
+    for other in others {
+        let is_same_job = run.submitted != 0 && other.submitted == run.submitted;
+        if is_same_job && (other.start, other.attempt) < (run.key.start, run.key.attempt) {
+            earlier_runs = earlier_runs.max(other.number);
+        }
+    }
+    earlier_runs.saturating_add(1)
 }
 
 fn add(
@@ -130,21 +76,11 @@ fn add(
     origin: Origin,
     run: &Run,
     late: bool,
-    others: &[Candidate],
+    others: &[KnownRun],
     now: i64,
 ) -> Result<i64> {
     let key = &run.key;
-    let is_earlier = |other: &&Candidate| {
-        run.submitted != 0
-            && other.submitted == run.submitted
-            && (other.start, other.attempt) < (key.start, key.attempt)
-    };
-    let number = others
-        .iter()
-        .filter(is_earlier)
-        .map(|other| other.number)
-        .fold(run.earlier_runs, u32::max)
-        .saturating_add(1);
+    let number = number_of(run, others);
     let (id, spares_used) = match origin.first_id(&key.job) {
         Some(id) if number == 1 && !is_used_after(db, id, key.start - DAY)? => (id, 0),
         _ => free_spare(db, origin, key, 0)?,
@@ -172,29 +108,29 @@ fn end(db: &Connection, row: i64, end: Ending, now: i64) -> Result<()> {
 impl Ledger {
     /// Stores all facts or none, less new runs that the site ignores, and says how many were news.
     pub fn record(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
-        let horizon = self.last_success(Topic::Horizon)?.unwrap_or(0);
-        let change = self
-            .db
-            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let complete_since = self.last_success(Topic::CompleteSince)?.unwrap_or(0);
+        let change = self.change()?;
         let mut news = 0;
         for fact in facts {
             let runs = runs_of(&change, &fact.key().job)?;
             let known = subject(&runs, fact);
-            let row = match (effect(known, fact, &settings.ignore), known, fact) {
+            let effect = effect(known, fact, &settings.ignore);
+            log::debug!("fact: {fact}; {}", effect.describe());
+            let row = match (effect, known, fact) {
                 (Effect::Ends, Some(known), _) => known.row,
                 (Effect::Adds, _, Fact::Ran { run, late, .. }) => add(
                     &change,
                     settings.origin,
                     run,
-                    *late || run.key.start <= horizon,
+                    *late || run.key.start <= complete_since,
                     &runs,
                     now,
                 )?,
                 _ => continue,
             };
-            fact.end()
-                .map(|ending| end(&change, row, ending, now))
-                .transpose()?;
+            if let Some(ending) = fact.end() {
+                end(&change, row, ending, now)?;
+            }
             news += 1;
         }
         change.commit()?;

@@ -1,9 +1,8 @@
 //! What the service leaves for `ccsync status` and for its next start.
 
-use anyhow::Result;
 use rusqlite::OptionalExtension;
 
-use crate::ledger::Ledger;
+use super::{Ledger, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
@@ -18,7 +17,7 @@ pub enum Topic {
     /// The time up to which the scheduler's history has been compared with the ledger.
     History,
     /// The server may have runs from before this time that the ledger has pruned, or never had.
-    Horizon,
+    CompleteSince,
 }
 
 impl Topic {
@@ -42,7 +41,7 @@ impl Topic {
             Self::Metrics => "metrics",
             Self::Housekeeping => "housekeeping",
             Self::History => "history",
-            Self::Horizon => "horizon",
+            Self::CompleteSince => "horizon",
         }
     }
 }
@@ -50,7 +49,7 @@ impl Topic {
 impl Ledger {
     /// For a new ledger, which is to hold the runs that end from `history_from` on.
     pub fn begin(self, now: i64, history_from: i64) -> Result<Self> {
-        self.note(Topic::Horizon, now, None)?;
+        self.note(Topic::CompleteSince, now, None)?;
         self.note(Topic::History, history_from, None)?;
         Ok(self)
     }

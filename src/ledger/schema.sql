@@ -1,4 +1,4 @@
--- Format 1. A change needs a new format number and a migration in mod.rs.
+-- Format 1. A change needs a new format number and a migration in file.rs.
 
 CREATE TABLE runs (
     row         INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -1,8 +1,12 @@
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::{
+    fs,
+    os::unix::fs::{FileExt, PermissionsExt},
+};
 
-use super::*;
+use super::{file::FORMAT, *};
 use crate::{
     model::{Ending, Fact, Origin, Outcome::*, Run, RunKey},
+    sys::state_dir::LEDGER,
     testing::{SCHEDD, run, sample, settings},
 };
 

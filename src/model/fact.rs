@@ -2,6 +2,8 @@
 //!
 //! The spool stores these types as JSON, so their field names are a format.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Run, RunKey};
@@ -69,6 +71,13 @@ impl Ending {
         }
     }
 
+    pub fn not_before(self, start: i64) -> Self {
+        Self {
+            time: self.time.max(start),
+            ..self
+        }
+    }
+
     pub fn vanished(last_seen: i64) -> Self {
         Self {
             time: last_seen,
@@ -112,6 +121,22 @@ impl Fact {
         match self {
             Self::Ran { end, .. } => *end,
             Self::Ended { end, .. } => Some(*end),
+        }
+    }
+}
+
+/// For the log.
+impl fmt::Display for Fact {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let RunKey {
+            job,
+            start,
+            attempt,
+        } = self.key();
+        write!(out, "job {job}, start {start}, attempt {attempt}: ")?;
+        match self.end() {
+            Some(end) => write!(out, "{} at {}", end.outcome.name(), end.time),
+            None => out.write_str("running"),
         }
     }
 }

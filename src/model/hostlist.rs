@@ -39,7 +39,8 @@ fn range(input: &str) -> IResult<&str, Range> {
     map_res(
         (digit1, opt(preceded(char('-'), digit1))),
         |(low, high): (&str, Option<&str>)| {
-            let (width, high) = (low.len(), high.unwrap_or(low).parse()?);
+            let width = low.len();
+            let high = high.unwrap_or(low).parse()?;
             low.parse().map(|low| Range { low, high, width })
         },
     )
@@ -54,12 +55,14 @@ fn pattern(input: &str) -> IResult<&str, Vec<Part<'_>>> {
 
 /// The number of hosts in a pattern, found without building any.
 fn size(parts: &[Part]) -> Result<u64> {
-    let (mut hosts, mut longest) = (1u64, 0);
+    let mut hosts = 1u64;
+    let mut longest = 0;
     for part in parts {
         match part {
             Part::Text(text) => longest += text.len(),
             Part::Ranges(ranges) => {
-                let (mut choices, mut widest) = (0, 0);
+                let mut choices = 0;
+                let mut widest = 0;
                 for &Range { low, high, width } in ranges {
                     ensure!(low <= high, "the range {low}-{high} runs backwards");
                     ensure!(
@@ -89,7 +92,9 @@ fn append_hosts(parts: &[Part], hosts: &mut Vec<String>) {
     for (position, part) in parts.iter().enumerate() {
         let ranges = match part {
             Part::Text(text) => {
-                names.iter_mut().for_each(|name| name.push_str(text));
+                for name in &mut names {
+                    name.push_str(text);
+                }
                 continue;
             }
             Part::Ranges(ranges) => ranges,
@@ -129,9 +134,9 @@ fn expand_or_explain(text: &str) -> Result<Vec<String>> {
     }
     ensure!(total <= MAX_HOSTS, "it has more than {MAX_HOSTS} hosts");
     let mut hosts = Vec::with_capacity(total as usize);
-    patterns
-        .iter()
-        .for_each(|parts| append_hosts(parts, &mut hosts));
+    for parts in &patterns {
+        append_hosts(parts, &mut hosts);
+    }
     Ok(hosts)
 }
 

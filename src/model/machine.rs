@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::Shape;
+use super::Shape;
 
 /// The states that ClusterCockpit knows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

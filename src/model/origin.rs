@@ -4,7 +4,7 @@
 //! id that follows from the scheduler's. Every other gets a spare id, from a range that holds no
 //! first id. Spare ids are a hash of the run, so that they come out the same after a lost ledger.
 
-use crate::model::{Run, RunKey};
+use super::{Run, RunKey};
 
 pub const MAX_SUBMIT_ID: u8 = 63;
 const FIRST_CONDOR_ID: i64 = 1 << 32;
@@ -24,8 +24,9 @@ impl Origin {
         }
     }
 
-    pub fn is_condor(self) -> bool {
-        matches!(self, Self::Condor { .. })
+    /// Whether its names for GPUs are the indices that the metric collector uses by default.
+    pub fn names_gpus_by_index(self) -> bool {
+        self == Self::Slurm
     }
 
     pub fn submit_id(self) -> Option<u8> {
@@ -41,8 +42,10 @@ impl Origin {
             Self::Slurm => job.parse::<u32>().ok().map(i64::from),
             Self::Condor { submit_id } => {
                 let (cluster, proc) = cluster_and_proc(job)?;
-                (submit_id < 4 && proc < 1 << 30)
-                    .then(|| cluster << 32 | proc << 2 | i64::from(submit_id))
+                if submit_id >= 4 || proc >= 1 << 30 {
+                    return None;
+                }
+                Some(cluster << 32 | proc << 2 | i64::from(submit_id))
             }
         }
     }
@@ -53,7 +56,11 @@ impl Origin {
             Self::Slurm => id.to_string(),
             Self::Condor { .. } => format!("{}.{}", id >> 32, (id & 0xffff_ffff) >> 2),
         };
-        (self.first_id(&job) == Some(id)).then_some(job)
+        if self.first_id(&job) == Some(id) {
+            Some(job)
+        } else {
+            None
+        }
     }
 
     /// Whether the id is in one of our ranges.
@@ -96,8 +103,10 @@ impl Origin {
 
 pub fn cluster_and_proc(job: &str) -> Option<(i64, i64)> {
     let (cluster, proc) = job.split_once('.')?;
-    let (cluster, proc) = (cluster.parse::<i32>().ok()?, proc.parse::<i32>().ok()?);
-    (cluster > 0 && proc >= 0).then_some((cluster.into(), proc.into()))
+    match (cluster.parse::<i32>(), proc.parse::<i32>()) {
+        (Ok(cluster @ 1..), Ok(proc @ 0..)) => Some((cluster.into(), proc.into())),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -9,14 +9,15 @@ pub fn canonical(address: &str) -> Option<String> {
         [bus, device] => (0, bus, device),
         _ => return None,
     };
-    let is_well_formed = bus.len() == 2 && device.len() == 2 && function.len() == 1;
+    if bus.len() != 2 || device.len() != 2 || function.len() != 1 {
+        return None;
+    }
     Some(format!(
         "{domain:08X}:{:02X}:{:02X}.{:X}",
         hex(bus)?,
         hex(device)?,
         hex(function)?
     ))
-    .filter(|_| is_well_formed)
 }
 
 #[cfg(test)]

@@ -1,60 +1,65 @@
-//! What reconciliation, back-fill and the node reports ask of a scheduler.
+//! All that differs between schedulers. The service and the commands know no other way to one.
 
-use std::collections::{BTreeSet, HashMap};
+mod checks;
+mod error;
+mod runs;
 
-use anyhow::Result;
+use std::collections::BTreeMap;
 
+pub use self::{
+    checks::{Checks, Report, Verdict},
+    error::{Error, Result},
+    runs::{Queue, Runs, steps},
+};
 use crate::{
-    model::{Fact, Machine, RunKey},
-    sys::time::DAY,
+    ledger,
+    ledger::Ledger,
+    model::{Fact, Machine},
 };
 
-/// One look at the queue.
-#[derive(Default)]
-pub struct Queue {
-    /// The jobs that the live tracker has still to see through, each with its start time if known.
-    pub on_nodes: HashMap<String, Option<i64>>,
-    /// A run that started before the queue was created says nothing by being absent from it.
-    pub created: i64,
-    /// The live tracker notices by itself which runs are missing from the ledger, and which are gone.
-    pub heals_itself: bool,
-}
+/// By host and the scheduler's name for a GPU. `None` is a GPU whose id is not known.
+pub type GpuIds = BTreeMap<String, BTreeMap<String, Option<String>>>;
 
-impl Queue {
-    /// Whether this run is, or may be, the one that the job has on its nodes.
-    pub fn has(&self, key: &RunKey) -> bool {
-        self.on_nodes
-            .get(&key.job)
-            .is_some_and(|start| start.is_none_or(|start| start == key.start))
-    }
-}
+pub trait Scheduler: Runs + Send + Sync {
+    /// The service's feed of facts, which goes on from what the ledger has.
+    fn intake(&self, ledger: &Ledger) -> Result<Box<dyn Intake>>;
 
-/// What a scheduler knows of runs. Every failure must be an error, never an empty answer.
-pub trait Runs {
-    fn queue(&mut self) -> Result<Queue>;
-
-    /// What the live tracker has found that may not be in the ledger yet.
-    fn unread(&mut self) -> Result<Vec<Fact>>;
-
-    /// The runs that history has for a span of time, oldest first.
-    fn ended_between(&mut self, from: i64, until: i64) -> Result<Vec<Fact>>;
-
-    /// All that queue and history know of these jobs' runs from `since` on, oldest first.
-    fn runs_of(&mut self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>>;
-}
-
-pub trait Scheduler: Runs + Send {
     /// Fails with the reason if there is no history to ask.
-    fn check_history(&mut self) -> Result<()>;
+    fn check_history(&self) -> Result<()>;
 
-    fn machines(&mut self) -> Result<Vec<Machine>>;
+    fn machines(&self) -> Result<Vec<Machine>>;
+
+    /// `None` if the scheduler does not know where its GPUs sit.
+    fn gpu_addresses(&self) -> Result<Option<GpuIds>>;
+
+    /// Whether the settings ask for runs to be sent.
+    fn has_server(&self) -> bool;
+
+    /// The cluster's name in ClusterCockpit, which the scheduler may have to tell.
+    fn cluster_on_server(&self) -> Result<Option<String>>;
+
+    /// Fails if a run that is recorded now could get a wrong id.
+    fn check_numbering(&self) -> Result<()>;
+
+    /// What to do when the service is not running.
+    fn advice_if_stopped(&self) -> &'static str;
+
+    /// `is_installed_service` is false if the settings are not the usual ones of this machine.
+    /// Call it before root is given up.
+    fn checks(&self, is_installed_service: bool) -> Box<dyn Checks + '_>;
 }
 
-/// Cuts a span of history into days, which bounds each command's time and output, or a very long
-/// one into a thousand steps.
-pub fn steps(from: i64, until: i64) -> impl Iterator<Item = (i64, i64)> {
-    let step = DAY.max((until - from) / 1000);
-    (from..until)
-        .step_by(step as usize)
-        .map(move |start| (start, until.min(start + step)))
+/// Puts facts into the ledger.
+pub type Record<'a> = dyn FnMut(&[Fact]) -> ledger::Result<()> + 'a;
+
+/// The live tracker, as the service's loop drives it.
+pub trait Intake {
+    /// Hands on what has happened since the last call.
+    fn take_in(&mut self, record: &mut Record) -> Result<()>;
+
+    /// Returns when it is time for the next call, and soon after `is_stopping`.
+    fn wait(&mut self, is_stopping: &dyn Fn() -> bool);
+
+    /// The service is about to end.
+    fn finish(&mut self, record: &mut Record) -> Result<()>;
 }

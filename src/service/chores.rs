@@ -2,25 +2,24 @@
 
 use std::{collections::BTreeSet, path::Path, sync::Arc, thread, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 
+use super::{
+    Error, Result,
+    helpers::Chore,
+    reconcile::{Plan, Reconciler, Repair},
+    status::Status,
+};
 use crate::{
-    cockpit::{Api, Dialect, ServerSettings},
-    config::settings::Settings,
+    cockpit::{Api, Dialect},
+    config::{Server, Settings},
     ledger::Ledger,
     model::{Machine, MachineState},
     scheduler::Scheduler,
-    service::{
-        reconcile::{Reconciler, Repair},
-        status::Status,
-    },
     sys::{files, state_dir, time, time::DAY},
 };
 
 const REPAIRS_LOGGED: usize = 100;
-
-pub trait Chore: FnMut(&mut Ledger) -> Result<()> + Send + 'static {}
-impl<T: FnMut(&mut Ledger) -> Result<()> + Send + 'static> Chore for T {}
 
 pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     const PORTION: u32 = 1000;
@@ -33,50 +32,50 @@ pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-pub fn reconcile(
-    settings: &Arc<Settings>,
-    mut scheduler: Box<dyn Scheduler>,
-) -> impl Chore + use<> {
-    let (settings, mut server) = (
-        Arc::clone(settings),
-        settings.server.as_ref().map(Api::connect),
-    );
+pub fn reconcile(settings: &Arc<Settings>, scheduler: &Arc<dyn Scheduler>) -> impl Chore + use<> {
+    let settings = Arc::clone(settings);
+    let scheduler = Arc::clone(scheduler);
+    let mut server = settings.server().as_ref().map(Api::connect);
     move |ledger: &mut Ledger| {
         // What the plugin could not write is still on its way, and better than any guess.
-        state_dir::check_room(&settings.state_dir)?;
+        state_dir::check_room(&settings.state_dir).map_err(Error::System)?;
         let mut reconciler = Reconciler {
             settings: &settings,
-            scheduler: &mut *scheduler,
+            scheduler: &*scheduler,
             server: server.as_mut(),
+            service_runs: true,
             force: false,
         };
         let plan = reconciler.plan(ledger, time::now())?;
         plan.apply(ledger, &settings, time::now())?;
-        let done = Vec::from_iter(
-            plan.repairs
-                .iter()
-                .filter(|(_, repair)| *repair != Repair::LeftAlone),
-        );
-        for (key, repair) in done.iter().take(REPAIRS_LOGGED) {
-            log::info!("job {} {}", key.job, repair.describe().1);
-        }
-        if done.len() > REPAIRS_LOGGED {
-            log::info!("{} more runs were repaired", done.len() - REPAIRS_LOGGED);
-        }
+        log_repairs(&plan);
         plan.completeness()
+    }
+}
+
+fn log_repairs(plan: &Plan) {
+    let mut done = plan
+        .repairs
+        .iter()
+        .filter(|(_, repair)| *repair != Repair::LeftAlone);
+    for (key, repair) in done.by_ref().take(REPAIRS_LOGGED) {
+        log::info!("job {} {}", key.job, repair.explanation());
+    }
+    let more = done.count();
+    if more > 0 {
+        log::info!("{more} more runs were repaired");
     }
 }
 
 pub fn report_nodes(
     settings: &Arc<Settings>,
-    server: &ServerSettings,
-    mut scheduler: Box<dyn Scheduler>,
+    server: &Server,
+    scheduler: &Arc<dyn Scheduler>,
 ) -> impl Chore + use<> {
-    let (settings, mut server, mut reported) = (
-        Arc::clone(settings),
-        Api::connect(server),
-        BTreeSet::<String>::new(),
-    );
+    let settings = Arc::clone(settings);
+    let scheduler = Arc::clone(scheduler);
+    let mut server = Api::connect(server);
+    let mut reported = BTreeSet::<String>::new();
     move |_: &mut Ledger| {
         server.forget_dialect();
         if server.dialect()? != Dialect::From15 {
@@ -84,17 +83,18 @@ pub fn report_nodes(
         }
         let mut machines = scheduler.machines()?;
         machines.retain(|machine| !settings.ignore.covers_host(&machine.host));
-        // A machine that is switched off just drops out of an HTCondor pool.
         let present: BTreeSet<String> = machines
             .iter()
             .map(|machine| machine.host.clone())
             .collect();
-        let down = |host: &String| Machine {
-            host: host.clone(),
-            state: MachineState::Down,
-            ..Machine::default()
-        };
-        machines.extend(reported.difference(&present).map(down));
+        // A machine that is switched off just drops out of an HTCondor pool.
+        for host in reported.difference(&present) {
+            machines.push(Machine {
+                host: host.clone(),
+                state: MachineState::Down,
+                ..Machine::default()
+            });
+        }
         if !machines.is_empty() {
             server.report_machines(&machines)?;
         }
@@ -103,17 +103,18 @@ pub fn report_nodes(
     }
 }
 
-pub fn write_metrics(settings: &Arc<Settings>, file: &Path) -> impl Chore + use<> {
-    let (settings, file) = (Arc::clone(settings), file.to_owned());
+pub fn write_metrics(
+    settings: &Arc<Settings>,
+    scheduler: &Arc<dyn Scheduler>,
+    file: &Path,
+) -> impl Chore + use<> {
+    let settings = Arc::clone(settings);
+    let scheduler = Arc::clone(scheduler);
+    let file = file.to_owned();
     move |ledger: &mut Ledger| {
-        let metrics = Status::gather(
-            &settings,
-            settings.server.as_ref().map(|server| &server.token),
-            ledger,
-            time::now(),
-        )?
-        .metrics();
-        files::replace(&file, metrics.as_bytes(), 0o644)
+        let status = Status::gather(&settings, &*scheduler, ledger, time::now())?;
+        files::replace(&file, status.metrics().as_bytes(), 0o644)
             .with_context(|| format!("cannot write {}", file.display()))
+            .map_err(Error::System)
     }
 }

@@ -1,4 +1,4 @@
-//! Drives the courier with the real clock.
+//! Drives the sender with the real clock.
 
 use std::{
     sync::{
@@ -9,18 +9,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
-
+use super::{Error, Result, reporter::Reporter};
 use crate::{
-    cli::exit::{Exit, OrExit},
     cockpit::{
         Api, Http,
-        sender::{Courier, Pass, backoff},
+        sender::{Pass, Sender, backoff},
     },
-    config::settings::Settings,
+    config::Settings,
     hardware::Hardware,
     ledger::{Ledger, Topic},
-    service::Reporter,
     sys::time,
 };
 
@@ -30,12 +27,12 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const LONG_OUTAGE: u32 = 5;
 
 /// `None` if no server is configured.
-pub fn courier(settings: &Settings) -> Result<Option<Courier<Http>>> {
-    let Some(server) = &settings.server else {
+pub fn sender(settings: &Settings) -> Result<Option<Sender<Http>>> {
+    let Some(server) = &settings.server() else {
         return Ok(None);
     };
-    let hardware = Hardware::with_lasting_map(settings).or_exit(Exit::Config)?;
-    Ok(Some(Courier::new(
+    let hardware = Hardware::with_lasting_map(settings).map_err(Error::Misconfigured)?;
+    Ok(Some(Sender::new(
         Api::connect(server),
         hardware,
         settings.tag_runs,
@@ -43,44 +40,48 @@ pub fn courier(settings: &Settings) -> Result<Option<Courier<Http>>> {
 }
 
 pub fn run(
-    mut courier: Courier<Http>,
+    mut sender: Sender<Http>,
     ledger: Ledger,
-    bell: &Receiver<()>,
+    wake_ups: &Receiver<()>,
     stopping: &AtomicBool,
     server_is_back: &AtomicBool,
 ) -> Result<()> {
     let mut ledger = ledger.without_waiting_for_the_disk()?;
-    let (mut delivery, mut gpu_map) =
-        (Reporter::new(Topic::Delivery), Reporter::new(Topic::GpuMap));
-    let (mut outages, mut was_long) = (0, false);
+    let mut delivery = Reporter::new(Topic::Delivery);
+    let mut gpu_map = Reporter::new(Topic::GpuMap);
+    let mut outages = 0;
+    let mut was_long = false;
     while !stopping.load(Ordering::Relaxed) {
         // A slow server must not keep the ledger from showing progress.
         let began = Instant::now();
-        let pass = courier.pass(&mut ledger, time::now(), || began.elapsed() < LOOK_AGAIN);
-        let map_health = courier.hardware.map_health();
+        let pass = sender.pass(&mut ledger, time::now(), || began.elapsed() < LOOK_AGAIN);
+        let map_health = sender.hardware.map_health().map_err(Error::Misconfigured);
         if map_health.is_err() || gpu_map.is_failing() {
             gpu_map.report(&ledger, &map_health)?;
         }
         let failure = match pass {
             Ok(Pass::Idle) => {
-                let _ = bell.recv_timeout(LOOK_AGAIN);
+                let _ = wake_ups.recv_timeout(LOOK_AGAIN);
                 continue;
             }
             Ok(Pass::Delivered(count)) => {
                 if count > 0 || delivery.is_failing() {
                     delivery.report(&ledger, &Ok(()))?;
                 }
-                server_is_back.fetch_or(std::mem::take(&mut was_long), Ordering::Relaxed);
+                if was_long {
+                    server_is_back.store(true, Ordering::Relaxed);
+                }
+                was_long = false;
                 outages = 0;
                 continue;
             }
-            Ok(Pass::Unreachable(message)) => anyhow!(message),
+            Ok(Pass::Unreachable(message)) => Error::Server(message),
             // The runs that keep failing have pauses of their own.
             Ok(Pass::Interrupted { delivered, message }) => {
                 outages = if delivered > 0 { 0 } else { outages.min(1) };
-                anyhow!(message)
+                Error::Server(message)
             }
-            Err(error) => error.context("cannot use the ledger"),
+            Err(error) => Error::Ledger(error),
         };
         delivery.report(&ledger, &Err(failure))?;
         thread::sleep(backoff(outages));
@@ -91,10 +92,10 @@ pub fn run(
 }
 
 /// Delivers all that is due, for a command that ends afterwards.
-pub fn deliver_now(courier: &mut Courier<Http>, ledger: &mut Ledger) -> Result<()> {
+pub fn deliver_now(sender: &mut Sender<Http>, ledger: &mut Ledger) -> Result<()> {
     let mut failures = 0;
     let problem = loop {
-        match courier.pass(ledger, time::now(), || true)? {
+        match sender.pass(ledger, time::now(), || true)? {
             Pass::Idle => break ledger.first_complaint()?,
             Pass::Delivered(0) => {}
             Pass::Delivered(_) => ledger.note(Topic::Delivery, time::now(), None)?,
@@ -105,7 +106,12 @@ pub fn deliver_now(courier: &mut Courier<Http>, ledger: &mut Ledger) -> Result<(
             Pass::Interrupted { message, .. } | Pass::Unreachable(message) => break Some(message),
         }
     };
-    problem.map_or(Ok(()), |problem| {
-        Err(Exit::Unavailable.saying(format!("{problem}; the runs wait in the ledger")))
-    })
+    match problem {
+        Some(problem) => Err(waiting(&problem)),
+        None => Ok(()),
+    }
+}
+
+pub fn waiting(problem: &str) -> Error {
+    Error::Server(format!("{problem}; the runs wait in the ledger"))
 }

@@ -1,230 +1,203 @@
-//! What the HTCondor courier and `slurm-sync` have in common: the lock, the ledger, and the
-//! threads that deliver and tidy up while the caller feeds in facts.
+//! The one service, for any scheduler. Its loop takes facts into the ledger, while helper threads
+//! deliver them and do the chores.
 
 mod chores;
-mod delivery;
+pub mod delivery;
+mod error;
+mod helpers;
 pub mod reconcile;
 mod reporter;
 pub mod status;
+#[cfg(test)]
+mod tests;
 
 use std::{
     fs::File,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
-        mpsc::{
-            Receiver, RecvTimeoutError, SyncSender, {self},
-        },
     },
-    thread::{
-        JoinHandle, {self},
-    },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::Context;
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-pub use crate::service::{
+pub use self::{
     chores::prune,
-    delivery::{courier, deliver_now},
+    error::{Error, Result},
+};
+use self::{
+    helpers::{Helpers, Schedule},
     reporter::Reporter,
 };
 use crate::{
-    cli::exit::Exit,
-    config::settings::Settings,
+    config::Settings,
+    ledger,
     ledger::{Ledger, Topic},
     model::Fact,
+    scheduler,
     scheduler::Scheduler,
-    service::chores::Chore,
     sys::{state_dir, time},
 };
 
-/// How long a request in flight may delay the end. Cutting it off loses nothing.
-const GRACE: Duration = Duration::from_secs(2);
-
+const METRICS_INTERVAL: Duration = Duration::from_secs(15);
+const PRUNING_INTERVAL: Duration = Duration::from_secs(3600);
 /// The last seconds of an outage are not yet in the history when it ends.
-const SECOND_LOOK: Duration = Duration::from_secs(15);
-
-/// A thread, and the bell that wakes it. It ends when the bell is dropped.
-struct Helper {
-    bell: SyncSender<()>,
-    thread: JoinHandle<Result<()>>,
-}
+const SECOND_RECONCILIATION: Duration = Duration::from_secs(15);
 
 pub struct Service {
     pub settings: Arc<Settings>,
     pub ledger: Ledger,
+    helpers: Helpers,
     stopping: Arc<AtomicBool>,
     server_is_back: Arc<AtomicBool>,
-    helpers: Vec<(Topic, Helper)>,
     _lock: File,
 }
 
 impl Service {
     pub fn open(settings: Settings) -> Result<Self> {
         let directory = &settings.state_dir;
-        let Some(lock) = state_dir::lock(directory)? else {
-            bail!(Exit::TryLater.saying(format!(
-                "another process is delivering from {}",
-                directory.display()
-            )));
+        let Some(lock) = state_dir::lock(directory).map_err(Error::System)? else {
+            return Err(Error::Busy(directory.clone()));
         };
         let ledger = Ledger::open_or_create(directory, time::now())?;
-        // On a full disk we still poll, and keep the facts in memory.
-        let _ = (
-            ledger.forget_problems(),
-            state_dir::sign(&lock, settings.fingerprint),
-        );
+        // On a full disk we still take in, and keep the facts in memory.
+        let _ = ledger.forget_problems();
+        let _ = state_dir::sign(&lock, settings.fingerprint);
         Ok(Self {
+            helpers: Helpers::new(directory),
             settings: Arc::new(settings),
             ledger,
             stopping: Arc::default(),
             server_is_back: Arc::default(),
-            helpers: Vec::new(),
             _lock: lock,
         })
     }
 
-    pub fn start(&mut self, scheduler: impl Fn() -> Box<dyn Scheduler>) -> Result<()> {
+    /// From here on, SIGTERM and SIGINT end `run` in good order.
+    pub fn stop_on_signals(&self) -> Result<()> {
         for signal in [SIGTERM, SIGINT] {
-            signal_hook::flag::register(signal, Arc::clone(&self.stopping))?;
+            signal_hook::flag::register(signal, Arc::clone(&self.stopping))
+                .map_err(|cause| Error::System(cause.into()))?;
         }
-        match (&self.settings.server, courier(&self.settings)?) {
-            (Some(server), Some(courier)) => {
-                log::info!("delivering to cluster {} at {}", server.cluster, server.url);
-                let [stopping, server_is_back] =
-                    [&self.stopping, &self.server_is_back].map(Arc::clone);
-                self.spawn(Topic::Delivery, move |ledger, bell| {
-                    delivery::run(courier, ledger, &bell, &stopping, &server_is_back)
-                })?;
+        Ok(())
+    }
+
+    /// Returns after a signal, when it is no longer wanted, or if it cannot go on.
+    pub fn run(
+        mut self,
+        scheduler: Arc<dyn Scheduler>,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<()> {
+        let mut intake = scheduler.intake(&self.ledger)?;
+        let mut reporter = Reporter::new(Topic::Intake);
+        self.start_delivery()?;
+        self.start_chores(&scheduler)?;
+        // `systemctl start` waits for this, and so fails if a setting is wrong.
+        sd_notify::notify(&[NotifyState::Ready])
+            .context("cannot tell systemd of the start")
+            .map_err(Error::System)?;
+        while is_wanted() && !self.is_stopping() {
+            let taken = intake.take_in(&mut |facts| self.record(facts));
+            // The signal may have ended the scheduler's command too.
+            if self.is_stopping() {
+                break;
             }
-            _ => log::warn!("no server is configured, so runs are recorded but not sent"),
+            self.note_intake(&mut reporter, taken)?;
+            self.look_after_helpers()?;
+            intake.wait(&|| self.is_stopping());
         }
-        let settings = Arc::clone(&self.settings);
-        self.every(
+        if let Err(cause) = intake.finish(&mut |facts| self.record(facts)) {
+            log::error!("intake: {cause}");
+        }
+        self.stopping.store(true, Ordering::Relaxed);
+        self.helpers.stop();
+        log::info!("stopped");
+        Ok(())
+    }
+
+    pub fn record(&mut self, facts: &[Fact]) -> ledger::Result<()> {
+        if self.ledger.record(&self.settings, facts, time::now())? > 0 {
+            self.helpers.wake(Topic::Delivery);
+        }
+        Ok(())
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+
+    fn start_delivery(&mut self) -> Result<()> {
+        let (Some(server), Some(sender)) =
+            (self.settings.server(), delivery::sender(&self.settings)?)
+        else {
+            log::warn!("no server is configured, so runs are recorded but not sent");
+            return Ok(());
+        };
+        log::info!("delivering to cluster {} at {}", server.cluster, server.url);
+        let stopping = Arc::clone(&self.stopping);
+        let server_is_back = Arc::clone(&self.server_is_back);
+        self.helpers
+            .spawn(Topic::Delivery, move |ledger, wake_ups| {
+                delivery::run(sender, ledger, &wake_ups, &stopping, &server_is_back)
+            })
+    }
+
+    fn start_chores(&mut self, scheduler: &Arc<dyn Scheduler>) -> Result<()> {
+        let settings = &self.settings;
+        let schedule = Schedule {
+            interval: settings.reconcile_interval,
+            repeat_after_news: Some(SECOND_RECONCILIATION),
+        };
+        self.helpers.repeat(
             Topic::Reconciliation,
-            settings.reconcile_interval,
-            chores::reconcile(&settings, scheduler()),
+            schedule,
+            chores::reconcile(settings, scheduler),
         )?;
-        if let Some(server) = &settings.server {
-            self.every(
+        if let Some(server) = settings.server() {
+            let schedule = Schedule::every(settings.node_state_interval());
+            self.helpers.repeat(
                 Topic::NodeStates,
-                settings.node_state_interval,
-                chores::report_nodes(&settings, server, scheduler()),
+                schedule,
+                chores::report_nodes(settings, &server, scheduler),
             )?;
         }
         if let Some(file) = &settings.metrics_file {
-            self.every(
+            self.helpers.repeat(
                 Topic::Metrics,
-                Duration::from_secs(15),
-                chores::write_metrics(&settings, file),
+                Schedule::every(METRICS_INTERVAL),
+                chores::write_metrics(settings, scheduler, file),
             )?;
         }
-        self.every(
+        let settings = Arc::clone(settings);
+        self.helpers.repeat(
             Topic::Housekeeping,
-            Duration::from_secs(3600),
+            Schedule::every(PRUNING_INTERVAL),
             move |ledger: &mut Ledger| prune(ledger, &settings),
         )
     }
 
-    fn spawn(
-        &mut self,
-        topic: Topic,
-        work: impl FnOnce(Ledger, Receiver<()>) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let ledger = Ledger::open(&self.settings.state_dir)?.context("the ledger has gone")?;
-        let (bell, rings) = mpsc::sync_channel(1);
-        let thread = thread::Builder::new()
-            .name(topic.name().into())
-            .spawn(move || work(ledger, rings))?;
-        self.helpers.push((topic, Helper { bell, thread }));
-        Ok(())
-    }
-
-    /// Does a chore now, at every interval, and when woken. After a failure it comes back sooner.
-    fn every(&mut self, topic: Topic, interval: Duration, mut chore: impl Chore) -> Result<()> {
-        if interval.is_zero() {
-            return Ok(());
+    /// Fails if the service cannot go on.
+    fn note_intake(&mut self, reporter: &mut Reporter, taken: scheduler::Result<()>) -> Result<()> {
+        let taken = taken.map_err(Error::from);
+        if reporter.is_failing() && taken.is_ok() {
+            self.helpers.wake(Topic::Reconciliation);
         }
-        self.spawn(topic, move |mut ledger, bell| {
-            let (mut reporter, mut failures, mut was_called) = (Reporter::new(topic), 0, true);
-            loop {
-                let result = chore(&mut ledger);
-                let is_news = was_called || failures > 0;
-                failures = if result.is_ok() { 0 } else { failures + 1 };
-                reporter.report(&ledger, &result)?;
-                let pause = match failures {
-                    0 if is_news && topic == Topic::Reconciliation => interval.min(SECOND_LOOK),
-                    0 => interval,
-                    _ => interval.min(Duration::from_secs(1 << failures.min(7))),
-                };
-                match bell.recv_timeout(pause) {
-                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                    rang => was_called = rang.is_ok(),
-                }
-            }
-        })
-    }
-
-    fn wake(&self, topic: Topic) {
-        for (_, helper) in self.helpers.iter().filter(|(other, _)| *other == topic) {
-            let _ = helper.bell.try_send(());
-        }
-    }
-
-    pub fn record(&mut self, facts: &[Fact]) -> Result<()> {
-        if self.ledger.record(&self.settings, facts, time::now())? > 0 {
-            self.wake(Topic::Delivery);
-        }
-        Ok(())
-    }
-
-    /// Notes how the caller's own work went. It fails if the service cannot go on.
-    pub fn report(&mut self, reporter: &mut Reporter, result: &Result<()>) -> Result<()> {
-        if reporter.is_failing() && result.is_ok() {
-            self.wake(Topic::Reconciliation);
-        }
-        if self.server_is_back.swap(false, Ordering::Relaxed) {
-            // It may have lost starts or stops, and these two need not wait out their pause.
-            [Topic::Reconciliation, Topic::NodeStates]
-                .into_iter()
-                .for_each(|topic| self.wake(topic));
-        }
-        reporter.report(&self.ledger, result)?;
-        match self
-            .helpers
-            .iter()
-            .position(|(_, helper)| helper.thread.is_finished())
-        {
-            Some(ended) if !self.is_stopping() => {
-                let (topic, helper) = self.helpers.remove(ended);
-                helper
-                    .thread
-                    .join()
-                    .ok()
-                    .with_context(|| format!("internal error in {}", topic.name()))?
-            }
+        reporter.report(&self.ledger, &taken)?;
+        match taken {
+            Err(Error::Scheduler(scheduler::Error::HiddenJobs(_))) => taken,
             _ => Ok(()),
         }
     }
 
-    pub fn is_stopping(&self) -> bool {
-        self.stopping.load(Ordering::Relaxed)
-    }
-
-    pub fn stop(self) -> Result<()> {
-        self.stopping.store(true, Ordering::Relaxed);
-        let threads: Vec<_> = self
-            .helpers
-            .into_iter()
-            .map(|(_, helper)| helper.thread)
-            .collect();
-        let began = Instant::now();
-        while began.elapsed() < GRACE && !threads.iter().all(JoinHandle::is_finished) {
-            thread::sleep(Duration::from_millis(10));
+    fn look_after_helpers(&mut self) -> Result<()> {
+        if self.server_is_back.swap(false, Ordering::Relaxed) {
+            // It may have lost starts or stops, and these two need not wait out their pause.
+            self.helpers.wake(Topic::Reconciliation);
+            self.helpers.wake(Topic::NodeStates);
         }
-        log::info!("stopped");
-        Ok(())
+        self.helpers.check()
     }
 }

@@ -2,12 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-
+use super::{Error, Result};
 use crate::{
-    ledger::{
-        Ledger, Topic, {self},
-    },
+    ledger,
+    ledger::{Ledger, Topic},
     sys::time,
 };
 
@@ -35,26 +33,28 @@ impl Reporter {
 
     /// Fails only for a damaged ledger, which the next start will set aside.
     pub fn report(&mut self, ledger: &Ledger, result: &Result<()>) -> Result<()> {
-        let problem = result.as_ref().err().map(|error| format!("{error:#}"));
-        if result.as_ref().is_err_and(ledger::is_damage) {
-            bail!(
-                "the ledger is damaged, and will be set aside at the next start: {}",
-                problem.unwrap_or_default()
-            );
+        if let Err(Error::Ledger(ledger::Error::Damaged(cause))) = result {
+            let message =
+                format!("the ledger is damaged, and will be set aside at the next start: {cause}");
+            return Err(ledger::Error::Damaged(message).into());
         }
+        let problem = result.as_ref().err().map(Error::to_string);
         if problem != self.problem {
             match &problem {
                 Some(problem) => log::error!("{}: {problem}", self.topic.name()),
                 None => log::info!("{} works again", self.topic.name()),
             }
-            (self.problem, self.noted_at) = (problem, None);
+            self.problem = problem;
+            self.noted_at = None;
         }
         if self.noted_at.is_none_or(|time| time.elapsed() >= HEARTBEAT) {
             // On a full disk this fails too, and `ccsync status` looks at the disk itself.
-            self.noted_at = ledger
+            if ledger
                 .note(self.topic, time::now(), self.problem.as_deref())
-                .ok()
-                .map(|()| Instant::now());
+                .is_ok()
+            {
+                self.noted_at = Some(Instant::now());
+            }
         }
         Ok(())
     }

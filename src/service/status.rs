@@ -2,13 +2,13 @@
 
 use std::fmt::Write;
 
-use anyhow::Result;
 use serde::Serialize;
 
 use crate::{
-    config::{Token, settings::Settings},
-    ledger::{Ledger, Topic},
-    sys::{files, state_dir},
+    config::{Settings, Token},
+    ledger::{Entry, Ledger, Result, Topic},
+    scheduler::Scheduler,
+    sys::{files, state_dir, time},
 };
 
 /// The service takes in every few seconds, but one poll of a large cluster can take minutes.
@@ -51,90 +51,97 @@ pub struct Status {
 impl Status {
     pub fn gather(
         settings: &Settings,
-        token: Option<&Token>,
+        scheduler: &dyn Scheduler,
         ledger: &Ledger,
         now: i64,
     ) -> Result<Self> {
-        let (counts, alive, last_poll) = (
-            ledger.counts()?,
-            state_dir::is_locked(&settings.state_dir),
-            ledger.last_success(Topic::Intake)?,
-        );
-        let mut problems = Vec::new();
-        let mut add = |topic, message: Option<String>| {
-            problems.extend(message.map(|message| Problem { topic, message }))
-        };
-        let remedy = if settings.origin.is_condor() {
-            "see SchedLog and CcsyncLog, or run ccsync check"
-        } else {
-            "start slurm-sync"
-        };
-        add(
-            "service",
-            (!alive).then(|| format!("it is not running: {remedy}")),
-        );
-        add(
-            "service",
-            (alive && last_poll.is_some_and(|time| now - time > STALE_AFTER))
-                .then(|| "it has taken in nothing for ten minutes".into()),
-        );
-        let room = state_dir::check_room(files::nearest_existing(&settings.state_dir));
-        add("disk", room.err().map(|cause| format!("{cause:#}")));
-        let token_expires = token
-            .and_then(|token| token.claims().ok()?.exp)
-            .map(|time| time as i64);
-        add(
-            "token",
-            token
-                .and_then(|token| token.read().err())
-                .map(|cause| format!("{cause:#}")),
-        );
-        add(
-            "token",
-            token_expires
-                .filter(|&time| time <= now)
-                .map(|time| format!("it expired at {}", crate::sys::time::local(time))),
-        );
-        for topic in Topic::ACTIVITIES {
-            add(topic.name(), ledger.problem(topic)?);
-        }
-        let backlog_age = counts.due_since.map_or(0, |since| (now - since).max(0));
-        if backlog_age > STALE_AFTER {
-            let reason = ledger
-                .first_complaint()?
-                .unwrap_or_else(|| "run ccsync check".into());
-            add(
-                "backlog",
-                Some(format!(
-                    "a run has waited for {}: {reason}",
-                    crate::sys::time::length(backlog_age)
-                )),
-            );
-        }
-        let refusal = |entry: crate::ledger::Entry| Refusal {
+        let counts = ledger.counts()?;
+        let refusal = |entry: Entry| Refusal {
             scheduler_job_id: entry.run.key.job,
             job_id: entry.id,
             reason: entry.progress.message.unwrap_or_default(),
         };
-        Ok(Self {
+        let mut status = Self {
             scheduler: settings.origin.name(),
             time: now,
-            alive,
-            last_poll,
+            alive: state_dir::is_locked(&settings.state_dir),
+            last_poll: ledger.last_success(Topic::Intake)?,
             last_delivery: ledger.last_success(Topic::Delivery)?,
             last_reconciliation: ledger.last_success(Topic::Reconciliation)?,
             running: counts.running,
             backlog: counts.due,
-            backlog_age,
+            backlog_age: counts.due_since.map_or(0, |since| (now - since).max(0)),
             refused: counts.refused,
             refused_runs: ledger
                 .first_refused(REFUSED_SHOWN)?
                 .into_iter()
                 .map(refusal)
                 .collect(),
-            token_expires,
-            problems,
-        })
+            token_expires: None,
+            problems: Vec::new(),
+        };
+        status.examine_service(settings, scheduler);
+        if let Some(token) = settings.token()
+            && scheduler.has_server()
+        {
+            status.examine_token(&token);
+        }
+        status.examine_activities(ledger)?;
+        Ok(status)
+    }
+
+    fn examine_service(&mut self, settings: &Settings, scheduler: &dyn Scheduler) {
+        if !self.alive {
+            self.add_problem(
+                "service",
+                format!("it is not running: {}", scheduler.advice_if_stopped()),
+            );
+        } else if self
+            .last_poll
+            .is_some_and(|time| self.time - time > STALE_AFTER)
+        {
+            self.add_problem("service", "it has taken in nothing for ten minutes".into());
+        }
+        if let Err(cause) = state_dir::check_room(files::nearest_existing(&settings.state_dir)) {
+            self.add_problem("disk", format!("{cause:#}"));
+        }
+    }
+
+    fn examine_token(&mut self, token: &Token) {
+        if let Err(cause) = token.read() {
+            self.add_problem("token", format!("{cause:#}"));
+        }
+        self.token_expires = token
+            .claims()
+            .ok()
+            .and_then(|claims| claims.exp)
+            .map(|time| time as i64);
+        if let Some(expiry) = self.token_expires
+            && expiry <= self.time
+        {
+            self.add_problem("token", format!("it expired at {}", time::local(expiry)));
+        }
+    }
+
+    fn examine_activities(&mut self, ledger: &Ledger) -> Result<()> {
+        for topic in Topic::ACTIVITIES {
+            if let Some(problem) = ledger.problem(topic)? {
+                self.add_problem(topic.name(), problem);
+            }
+        }
+        if self.backlog_age > STALE_AFTER {
+            let reason = ledger
+                .first_complaint()?
+                .unwrap_or_else(|| "run ccsync check".into());
+            self.add_problem(
+                "backlog",
+                format!(
+                    "a run has waited for {}: {reason}",
+                    time::length(self.backlog_age)
+                ),
+            );
+        }
+        Ok(())
     }
 
     pub fn add_problem(&mut self, topic: &'static str, message: String) {

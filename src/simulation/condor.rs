@@ -2,21 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
+use self::whole_ad::AdKind;
+use super::{Truth, World};
 use crate::{
-    config::settings::Settings,
+    config::Settings,
     htcondor::{
-        record::{JobId, Rules},
+        record::{JobId, RecordRules},
         tools::whole_ad,
         tracker::{Event, Key, Tracker},
     },
     ledger::Ledger,
     model::{Fact, Origin, Outcome},
+    scheduler,
     scheduler::{Queue, Runs},
-    simulation::{Truth, World},
     spool,
 };
 
@@ -82,7 +83,7 @@ impl Pool {
     fn tell(&mut self, event: Event, now: i64) {
         for fact in self.tracker.handle(event, now) {
             let mut line = Vec::new();
-            spool::encode(&fact, &mut line);
+            spool::format::encode(&fact, &mut line);
             line.truncate(line.len() - if self.torn_writes > 0 { 20 } else { 1 });
             self.torn_writes = self.torn_writes.saturating_sub(1);
             self.spool.push(line);
@@ -270,16 +271,16 @@ impl Pool {
         });
     }
 
-    fn facts_of(&self, ads: Vec<Value>, are_epochs: bool) -> Vec<Fact> {
+    fn facts_of(&self, ads: Vec<Value>, kind: AdKind) -> Vec<Fact> {
         whole_ad::in_order(
-            whole_ad::parse(&Value::from(ads).to_string(), are_epochs, &Rules::default()).unwrap(),
+            whole_ad::parse(&Value::from(ads).to_string(), kind, &RecordRules::default()).unwrap(),
         )
     }
 
     fn facts_in_spool(&self, from: usize) -> Vec<Fact> {
         self.spool[from..]
             .iter()
-            .filter_map(|line| spool::decode(line).ok())
+            .filter_map(|line| spool::format::decode(line).ok())
             .collect()
     }
 }
@@ -382,7 +383,7 @@ impl World for Pool {
 }
 
 impl Runs for Pool {
-    fn queue(&mut self) -> Result<Queue> {
+    fn queue(&self) -> scheduler::Result<Queue> {
         let on_nodes = self
             .ads
             .iter()
@@ -395,24 +396,27 @@ impl Runs for Pool {
         })
     }
 
-    fn unread(&mut self) -> Result<Vec<Fact>> {
+    fn unread(&self, _: Option<&Ledger>) -> scheduler::Result<Vec<Fact>> {
         Ok(self.facts_in_spool(0))
     }
 
-    fn ended_between(&mut self, from: i64, until: i64) -> Result<Vec<Fact>> {
+    fn ended_between(&self, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {
         let in_span = |ad: &&Value| (from..until).contains(&ad["EpochWriteDate"].as_i64().unwrap());
-        Ok(self.facts_of(self.epochs.iter().filter(in_span).cloned().collect(), true))
+        Ok(self.facts_of(
+            self.epochs.iter().filter(in_span).cloned().collect(),
+            AdKind::Epoch,
+        ))
     }
 
-    fn runs_of(&mut self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
+    fn runs_of(&self, jobs: &BTreeSet<String>, since: i64) -> scheduler::Result<Vec<Fact>> {
         let running = self
             .ads
             .iter()
             .filter(|(_, ad)| ad["JobStatus"] == 2)
             .map(|(&id, _)| self.whole_ad(id, json!({})));
         let mut facts = [
-            self.facts_of(self.epochs.clone(), true),
-            self.facts_of(running.collect(), false),
+            self.facts_of(self.epochs.clone(), AdKind::Epoch),
+            self.facts_of(running.collect(), AdKind::Job),
         ]
         .concat();
         facts.retain(|fact| {

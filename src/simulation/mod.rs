@@ -1,5 +1,5 @@
 //! A seeded simulation of whole sites under faults, with the real trackers, ledger, reconciliation
-//! and courier. In the end the server must hold exactly the runs that happened.
+//! and sender. In the end the server must hold exactly the runs that happened.
 //!
 //! `HISTORIES=100000 cargo test --release --lib simulation` runs it at length; `SEED` is the first seed.
 
@@ -13,22 +13,20 @@ use std::panic::{
 
 use fastrand::Rng;
 
+use self::network::Network;
 use crate::{
     cockpit::{
         Api,
-        sender::{Courier, Pass},
+        sender::{Pass, Sender},
     },
-    config::settings::Settings,
+    config::Settings,
     hardware::Hardware,
     ledger::{LONGEST_DELAY, Ledger},
     model::{Origin, Outcome},
     scheduler::Runs,
     service::reconcile::Reconciler,
-    simulation::network::Network,
-    testing::{
-        model::Version,
-        {self},
-    },
+    testing,
+    testing::model::Version,
 };
 
 const BEGINNING: i64 = 1_800_000_000;
@@ -64,7 +62,7 @@ struct Site<W> {
     settings: Settings,
     network: Network,
     ledger: Ledger,
-    courier: Courier<Network>,
+    sender: Sender<Network>,
     now: i64,
 }
 
@@ -72,8 +70,8 @@ fn new_ledger(now: i64) -> Ledger {
     Ledger::in_memory().unwrap().begin(now, BEGINNING).unwrap()
 }
 
-fn new_courier(network: &Network, settings: &Settings) -> Courier<Network> {
-    Courier::new(
+fn new_sender(network: &Network, settings: &Settings) -> Sender<Network> {
+    Sender::new(
         Api::new(network.clone(), "lab".into()),
         Hardware::new(settings).unwrap(),
         settings.tag_runs,
@@ -82,7 +80,7 @@ fn new_courier(network: &Network, settings: &Settings) -> Courier<Network> {
 
 impl<W: World> Site<W> {
     fn crash(&mut self) {
-        self.courier = new_courier(&self.network, &self.settings);
+        self.sender = new_sender(&self.network, &self.settings);
         self.world.restart_bridge();
     }
 
@@ -102,7 +100,7 @@ impl<W: World> Site<W> {
 
     fn deliver(&mut self) -> Option<Pass> {
         self.surviving(|site| {
-            site.courier
+            site.sender
                 .pass(&mut site.ledger, site.now, || true)
                 .unwrap()
         })
@@ -110,10 +108,11 @@ impl<W: World> Site<W> {
 
     fn reconcile(&mut self) {
         self.surviving(|site| {
-            let server = Some(&mut site.courier.api);
+            let server = Some(&mut site.sender.api);
             let mut reconciler = Reconciler {
                 settings: &site.settings,
-                scheduler: &mut site.world,
+                scheduler: &site.world,
+                service_runs: true,
                 server,
                 force: false,
             };
@@ -231,7 +230,7 @@ fn simulate<W: World>(new_world: fn(&mut Rng) -> W) {
             .filter(|_| random.u8(0..4) == 0)
             .inspect(|&id| network.hold_id(id, BEGINNING - 100));
         let mut site = Site {
-            courier: new_courier(&network, &settings),
+            sender: new_sender(&network, &settings),
             world,
             settings,
             network,

@@ -6,16 +6,19 @@ use std::{
     rc::Rc,
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use fastrand::Rng;
 use serde_json::json;
 
 use crate::{
-    cockpit::{Reply, Transport},
-    testing::model::{Model, Version, error},
+    cockpit::{Failure, Reply, Transport},
+    testing::{
+        model::{Model, Version, error},
+        no_answer,
+    },
 };
 
-/// Unwinds through the courier, as a SIGKILL would.
+/// Unwinds through the sender, as a SIGKILL would.
 pub struct Crash;
 
 struct State {
@@ -113,7 +116,7 @@ impl Network {
 }
 
 impl Transport for Network {
-    fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply> {
+    fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply, Failure> {
         let state = &mut *self.state.borrow_mut();
         let fate = if state.is_healed {
             u8::MAX
@@ -128,13 +131,13 @@ impl Transport for Network {
             )
         };
         let (status, body) = match fate {
-            0 => bail!("connection refused"),
-            1 | 2 => bail!("the answer {} is lost", handle().0),
+            0 => return Err(no_answer("connection refused".into())),
+            1 | 2 => return Err(no_answer(format!("the answer {} is lost", handle().0))),
             3 => {
                 state
                     .late
                     .extend(body.map(|body| (path.to_owned(), body.to_vec())));
-                bail!("timed out")
+                return Err(no_answer("timed out".into()));
             }
             4 => panic::resume_unwind(Box::new(Crash)),
             5 | 6 => {

@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use fastrand::Rng;
 
+use super::{Truth, World};
 use crate::{
-    config::settings::Settings,
+    config::Settings,
     ledger::{Ledger, Topic},
     model::{Ending, Fact, Origin, Outcome, RunKey},
+    scheduler,
     scheduler::{Queue, Runs},
-    simulation::{Truth, World},
     slurm::{
         job::{Job, State},
-        poll::{Poller, Source},
-        record::Rules,
+        poll::{Poller, QueueView},
+        record::RecordRules,
     },
 };
 
@@ -55,11 +56,11 @@ impl Cluster {
         })
     }
 
-    fn call(&mut self) -> Result<()> {
-        ensure!(self.failing_calls == 0, "{} more calls will fail", {
+    fn call(&mut self) -> scheduler::Result<()> {
+        if self.failing_calls > 0 {
             self.failing_calls -= 1;
-            self.failing_calls
-        });
+            return Err(anyhow!("{} more calls will fail", self.failing_calls).into());
+        }
         Ok(())
     }
 
@@ -68,8 +69,14 @@ impl Cluster {
             .past
             .iter()
             .filter(|job| self.has_accounting && wanted(job));
-        jobs.map(|job| Fact::ran(job.run(&Rules::default()).unwrap(), job.ending(), true))
-            .collect()
+        jobs.map(|job| {
+            Fact::ran(
+                job.run(&RecordRules::default()).unwrap(),
+                job.ending(),
+                true,
+            )
+        })
+        .collect()
     }
 }
 
@@ -133,9 +140,11 @@ impl World for Cluster {
         let mut poller = self
             .poller
             .take()
-            .unwrap_or_else(|| Poller::new(Rules::default(), ledger).unwrap());
+            .unwrap_or_else(|| Poller::new(RecordRules::default(), ledger).unwrap());
         if poller
-            .poll(self, |facts| ledger.record(settings, facts, now).map(drop))
+            .poll(self, &mut |facts| {
+                ledger.record(settings, facts, now).map(drop)
+            })
             .is_ok()
         {
             ledger.note(Topic::Intake, now, None).unwrap();
@@ -171,8 +180,8 @@ impl World for Cluster {
     }
 }
 
-impl Source for Cluster {
-    fn listing(&mut self) -> Result<(Vec<Job>, i64)> {
+impl QueueView for Cluster {
+    fn listing(&mut self) -> scheduler::Result<(Vec<Job>, i64)> {
         self.call()
             .map(|()| (self.listed().cloned().collect(), self.now))
     }
@@ -197,7 +206,7 @@ impl Source for Cluster {
         Vec::new()
     }
 
-    fn confirm_gone(&mut self, _: &[RunKey]) -> Result<()> {
+    fn confirm_gone(&mut self, _: &[RunKey]) -> scheduler::Result<()> {
         self.call()
     }
 
@@ -213,7 +222,7 @@ impl Source for Cluster {
 }
 
 impl Runs for Cluster {
-    fn queue(&mut self) -> Result<Queue> {
+    fn queue(&self) -> scheduler::Result<Queue> {
         let on_nodes = self
             .listed()
             .filter(|job| !job.node_list.is_empty())
@@ -225,15 +234,15 @@ impl Runs for Cluster {
         })
     }
 
-    fn unread(&mut self) -> Result<Vec<Fact>> {
+    fn unread(&self, _: Option<&Ledger>) -> scheduler::Result<Vec<Fact>> {
         Ok(Vec::new())
     }
 
-    fn ended_between(&mut self, from: i64, until: i64) -> Result<Vec<Fact>> {
+    fn ended_between(&self, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {
         Ok(self.accounted(|job| (from..until).contains(&job.end)))
     }
 
-    fn runs_of(&mut self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
+    fn runs_of(&self, jobs: &BTreeSet<String>, since: i64) -> scheduler::Result<Vec<Fact>> {
         Ok(self.accounted(|job| jobs.contains(&job.id.to_string()) && job.start >= since))
     }
 }

@@ -1,128 +1,190 @@
-//! Asks Slurm and its accounting, for reconciliation, back-fill and the node reports.
+//! The Slurm cluster of this machine, asked through Slurm's own commands.
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Result, ensure};
+use anyhow::anyhow;
 
+use super::{
+    checks::ClusterChecks,
+    intake::PollIntake,
+    job::{Job, State},
+    live::Live,
+    poll::Poller,
+    record::RecordRules,
+    tools::{accounting, controller::Controller, listing, nodes},
+    unit::Unit,
+};
 use crate::{
-    config::toml_file::Config,
+    config::Settings,
+    hardware::topology::Topology,
     ledger::Ledger,
     model::{Fact, Machine, hostlist},
-    scheduler::{Queue, Runs, Scheduler},
-    slurm::{
-        job::{Job, State},
-        live::Live,
-        poll::Poller,
-        record::Rules,
-        tools::{accounting, controller::Controller, listing, nodes},
-    },
+    scheduler::{Checks, Error, GpuIds, Intake, Queue, Result, Runs, Scheduler},
     sys::command::Tools,
 };
 
 pub struct Cluster {
-    tools: Tools,
-    rules: Rules,
-    unread: Vec<Fact>,
+    settings: Settings,
+    rules: RecordRules,
 }
 
 impl Cluster {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         Self {
-            tools: config.settings.tools.clone(),
-            rules: config.rules.clone(),
-            unread: Vec::new(),
+            settings: settings.clone(),
+            rules: RecordRules::new(settings),
         }
     }
 
-    /// For a time when no `slurm-sync` is running: makes the poll that it would make.
-    pub fn with_own_poll(config: &Config, ledger: &Ledger) -> Result<Self> {
-        let mut unread = Vec::new();
-        Poller::new(config.rules.clone(), ledger)?
-            .impatient()
-            .poll(&mut Live::new(config), |facts| {
-                unread.extend_from_slice(facts);
-                Ok(())
-            })?;
-        Ok(Self {
-            unread,
-            ..Self::new(config)
-        })
+    fn tools(&self) -> &Tools {
+        &self.settings.tools
     }
 
-    fn ask_accounting(&self, ask: impl FnOnce(&Tools) -> Result<Vec<Job>>) -> Result<Vec<Fact>> {
-        let jobs = if Controller::ask(&self.tools)?.has_accounting {
-            ask(&self.tools)?
-        } else {
-            Vec::new()
-        };
-        let fact = |job: &Job| {
-            let run = job
-                .run(&self.rules)
-                .inspect_err(|cause| log::error!("job {} cannot be recorded: {cause:#}", job.id));
-            Some(Fact::ran(run.ok()?, Some(job.ending()?), true))
-        };
-        Ok(jobs.iter().filter_map(fact).collect())
+    fn has_accounting(&self) -> Result<bool> {
+        Ok(Controller::ask(self.tools())?.has_accounting)
+    }
+
+    fn ended_runs(&self, jobs: &[Job]) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        for job in jobs {
+            let Some(end) = job.ending() else { continue };
+            match job.run(&self.rules) {
+                Ok(run) => facts.push(Fact::ran(run, Some(end), true)),
+                Err(cause) => log::error!("job {} cannot be recorded: {cause:#}", job.id),
+            }
+        }
+        facts
+    }
+
+    /// The name for a cluster that was given none.
+    pub fn default_name(&self) -> Result<String> {
+        match &self.settings.topology {
+            Some(path) => Ok(Topology::read(path).map_err(Error::Misconfigured)?.cluster),
+            None => Ok(Controller::ask(self.tools())?.cluster),
+        }
     }
 }
 
 impl Runs for Cluster {
-    fn queue(&mut self) -> Result<Queue> {
-        Controller::ask(&self.tools)?;
-        let on_nodes = listing::all_jobs(&self.tools)?
-            .into_iter()
-            .filter(|job| !job.node_list.is_empty());
+    fn queue(&self) -> Result<Queue> {
+        Controller::ask(self.tools())?;
+        let jobs = listing::all_jobs(self.tools())?;
+        let on_nodes = jobs
+            .iter()
+            .filter(|job| !job.node_list.is_empty())
+            .map(|job| (job.id.to_string(), Some(job.start)));
         Ok(Queue {
-            on_nodes: on_nodes
-                .map(|job| (job.id.to_string(), Some(job.start)))
-                .collect(),
+            on_nodes: on_nodes.collect(),
             created: 0,
             heals_itself: true,
         })
     }
 
-    fn unread(&mut self) -> Result<Vec<Fact>> {
-        Ok(std::mem::take(&mut self.unread))
+    /// Makes the poll that `slurm-sync` would make.
+    fn unread(&self, unattended: Option<&Ledger>) -> Result<Vec<Fact>> {
+        let mut unread = Vec::new();
+        if let Some(ledger) = unattended {
+            let mut poller = Poller::new(self.rules.clone(), ledger)?.for_one_poll();
+            poller.poll(&mut Live::new(&self.settings), &mut |facts| {
+                unread.extend_from_slice(facts);
+                Ok(())
+            })?;
+        }
+        Ok(unread)
     }
 
-    fn ended_between(&mut self, from: i64, until: i64) -> Result<Vec<Fact>> {
-        self.ask_accounting(|tools| accounting::ended_between(tools, from, until))
+    fn ended_between(&self, from: i64, until: i64) -> Result<Vec<Fact>> {
+        if !self.has_accounting()? {
+            return Ok(Vec::new());
+        }
+        Ok(self.ended_runs(&accounting::ended_between(self.tools(), from, until)?))
     }
 
-    fn runs_of(&mut self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
-        let mut facts = self.ask_accounting(|tools| {
-            accounting::runs_of(
-                tools,
-                &jobs.iter().filter_map(|job| job.parse().ok()).collect(),
-            )
-        })?;
-        facts.retain(|fact| fact.key().start >= since);
-        Ok(facts)
+    fn runs_of(&self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
+        if !self.has_accounting()? {
+            return Ok(Vec::new());
+        }
+        let ids = jobs.iter().filter_map(|job| job.parse().ok()).collect();
+        let mut runs = accounting::runs_of(self.tools(), &ids)?;
+        runs.retain(|run| run.start >= since);
+        Ok(self.ended_runs(&runs))
     }
 }
 
 impl Scheduler for Cluster {
-    fn check_history(&mut self) -> Result<()> {
-        ensure!(
-            Controller::ask(&self.tools)?.has_accounting,
-            "Slurm has no slurmdbd here, and forgets a job after MinJobAge"
-        );
+    fn intake(&self, ledger: &Ledger) -> Result<Box<dyn Intake>> {
+        let poller = Poller::new(self.rules.clone(), ledger)?;
+        Ok(Box::new(PollIntake::new(poller, &self.settings)))
+    }
+
+    fn check_history(&self) -> Result<()> {
+        if !self.has_accounting()? {
+            return Err(
+                anyhow!("Slurm has no slurmdbd here, and forgets a job after MinJobAge").into(),
+            );
+        }
         Ok(())
     }
 
-    fn machines(&mut self) -> Result<Vec<Machine>> {
-        let mut machines = nodes::ask(&self.tools)?;
-        let mut jobs: HashMap<String, u32> = HashMap::new();
-        for job in listing::started_jobs(&self.tools)?
-            .iter()
-            .filter(|job| job.state == State::Running)
-        {
-            hostlist::expand(&job.node_list)?
-                .into_iter()
-                .for_each(|host| *jobs.entry(host).or_default() += 1);
+    fn machines(&self) -> Result<Vec<Machine>> {
+        let mut machines = nodes::ask(self.tools())?;
+        let mut jobs_on: HashMap<String, u32> = HashMap::new();
+        for job in listing::started_jobs(self.tools())? {
+            if job.state == State::Running {
+                for host in hostlist::expand(&job.node_list)? {
+                    *jobs_on.entry(host).or_default() += 1;
+                }
+            }
         }
-        machines
-            .iter_mut()
-            .for_each(|machine| machine.jobs = jobs.get(&machine.host).copied().unwrap_or(0));
+        for machine in &mut machines {
+            machine.jobs = jobs_on.get(&machine.host).copied().unwrap_or(0);
+        }
         Ok(machines)
+    }
+
+    fn gpu_addresses(&self) -> Result<Option<GpuIds>> {
+        Ok(None)
+    }
+
+    fn has_server(&self) -> bool {
+        self.settings.url.is_some()
+    }
+
+    fn cluster_on_server(&self) -> Result<Option<String>> {
+        if !self.has_server() {
+            return Ok(None);
+        }
+        if self.settings.token().is_none() {
+            return Err(Error::Misconfigured(anyhow!(
+                "a URL is set but no token: set token_file, or give --token-file"
+            )));
+        }
+        match &self.settings.cluster {
+            Some(name) => Ok(Some(name.clone())),
+            None => self.default_name().map(Some),
+        }
+    }
+
+    /// No setting goes into a Slurm run's id.
+    fn check_numbering(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn advice_if_stopped(&self) -> &'static str {
+        "start slurm-sync"
+    }
+
+    fn checks(&self, is_installed_service: bool) -> Box<dyn Checks + '_> {
+        // Without D-Bus, systemd answers only root.
+        let unit = if is_installed_service {
+            Unit::ask()
+        } else {
+            None
+        };
+        Box::new(ClusterChecks {
+            cluster: self,
+            settings: &self.settings,
+            unit,
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! The parts of a job that only some jobs, and some of Slurm's outputs, have.
 
+use crate::config::SiteField;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
     ArrayTask,
@@ -21,14 +23,17 @@ pub enum Field {
     GresPerTask,
 }
 
-/// Those that a site can put into `metaData` or tags, by their name there and in the configuration.
-pub const SITE_FIELDS: [(&str, Field); 8] = [
-    ("qos", Field::Qos),
-    ("wckey", Field::Wckey),
-    ("reservation", Field::Reservation),
-    ("features", Field::Features),
-    ("comment", Field::Comment),
-    ("container", Field::Container),
-    ("work_dir", Field::WorkDir),
-    ("command", Field::Command),
-];
+impl From<SiteField> for Field {
+    fn from(field: SiteField) -> Self {
+        match field {
+            SiteField::Qos => Self::Qos,
+            SiteField::Wckey => Self::Wckey,
+            SiteField::Reservation => Self::Reservation,
+            SiteField::Features => Self::Features,
+            SiteField::Comment => Self::Comment,
+            SiteField::Container => Self::Container,
+            SiteField::WorkDir => Self::WorkDir,
+            SiteField::Command => Self::Command,
+        }
+    }
+}

@@ -1,8 +1,8 @@
 //! A Slurm job as any of its outputs shows it.
 
+use super::{field::Field, parse::gres::Gpus};
 use crate::{
     model::{Cores, Ending, Outcome, RunKey, Shape, Sharing},
-    slurm::{field::Field, parse::gres::Gpus},
     sys::text::cut,
 };
 

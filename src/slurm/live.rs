@@ -5,23 +5,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 
-use crate::{
-    config::toml_file::{Config, Details},
-    model::{Cores, Ending, Machine, RunKey, Sharing},
-    slurm::{
-        job::Job,
-        poll::Source,
-        tools::{
-            accounting, controller,
-            controller::Controller,
-            details::{Fetched, Fetcher, Form},
-            listing,
-            listing::Lister,
-            nodes,
-        },
+use super::{
+    job::Job,
+    poll::QueueView,
+    tools::{
+        accounting, controller,
+        controller::Controller,
+        details::{Fetched, Fetcher, Form},
+        listing,
+        listing::Lister,
+        nodes,
     },
+};
+use crate::{
+    config::{Details, Settings},
+    model::{Cores, Ending, Machine, RunKey, Sharing},
+    scheduler,
     sys::{command::Tools, text::cut, time},
 };
 
@@ -47,18 +48,23 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(settings: &Settings) -> Self {
+        let slurm = &settings.slurm;
         Self {
-            tools: config.settings.tools.clone(),
-            details: config.details,
-            script_limit: config.script_limit,
+            tools: settings.tools.clone(),
+            details: slurm.details,
+            script_limit: if slurm.sends_scripts {
+                slurm.script_limit
+            } else {
+                0
+            },
             knowledge: None,
             lister: Lister::default(),
             time_for_scripts: TIME_FOR_SCRIPTS,
         }
     }
 
-    fn refresh(&mut self) -> Result<()> {
+    fn refresh(&mut self) -> scheduler::Result<()> {
         if self
             .knowledge
             .as_ref()
@@ -149,26 +155,25 @@ impl Knowledge {
             }
             let machine = self.nodes.entry(node.host.clone()).or_default();
             node.shape = machine.shape.or(node.shape);
-            node.gpus.unnamed += if holds_all_gpus {
-                machine.gpus.total as u32
-            } else {
-                0
-            };
+            if holds_all_gpus {
+                node.gpus.unnamed += machine.gpus.total as u32;
+            }
             // scontrol prints wrong ids, and exits 0, when PrivateData hides the nodes from it.
-            node.cores
-                .take_if(|cores| matches!(cores, Cores::Threads(_)) && node.shape.is_none());
+            if node.shape.is_none() && matches!(node.cores, Some(Cores::Threads(_))) {
+                node.cores = None;
+            }
         }
     }
 }
 
-impl Source for Live {
-    fn listing(&mut self) -> Result<(Vec<Job>, i64)> {
+impl QueueView for Live {
+    fn listing(&mut self) -> scheduler::Result<(Vec<Job>, i64)> {
         self.refresh()?;
         let now = time::now();
         let jobs = self.lister.list(&self.tools)?;
-        self.knowledge
-            .iter_mut()
-            .for_each(|known| known.fetcher.forget());
+        if let Some(known) = &mut self.knowledge {
+            known.fetcher.forget();
+        }
         self.time_for_scripts = TIME_FOR_SCRIPTS;
         Ok((jobs, now))
     }
@@ -178,17 +183,14 @@ impl Source for Live {
             return Fetched::new();
         };
         let mut fetched = known.fetcher.fetch(&self.tools, jobs);
-        fetched
-            .values_mut()
-            .flatten()
-            .flatten()
-            .for_each(|job| known.add_node_facts(&self.tools, job));
+        let mut found: Vec<&mut Job> = fetched.values_mut().flatten().flatten().collect();
+        for job in &mut found {
+            known.add_node_facts(&self.tools, job);
+        }
         let mut of_arrays = HashMap::new();
-        fetched
-            .values_mut()
-            .flatten()
-            .flatten()
-            .for_each(|job| self.add_script(job, &mut of_arrays));
+        for job in found {
+            self.add_script(job, &mut of_arrays);
+        }
         fetched
     }
 
@@ -211,24 +213,23 @@ impl Source for Live {
             .collect()
     }
 
-    fn confirm_gone(&mut self, runs: &[RunKey]) -> Result<()> {
+    fn confirm_gone(&mut self, runs: &[RunKey]) -> scheduler::Result<()> {
         Controller::ask(&self.tools)?;
         let listed: HashSet<RunKey> = listing::all_jobs(&self.tools)?
             .iter()
             .filter(|job| job.has_run())
             .map(Job::key)
             .collect();
-        ensure!(
-            !runs.iter().any(|run| listed.contains(run)),
-            "two listings of the queue disagree"
-        );
+        if runs.iter().any(|run| listed.contains(run)) {
+            return Err(anyhow!("two listings of the queue disagree").into());
+        }
         Ok(())
     }
 
     fn endings(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Ending>>> {
-        self.knowledge
-            .as_ref()
-            .filter(|known| known.controller.has_accounting)?;
+        if !self.knowledge.as_ref()?.controller.has_accounting {
+            return None;
+        }
         let past = accounting::runs_of(
             &self.tools,
             &runs.iter().filter_map(|run| run.job.parse().ok()).collect(),

@@ -1,7 +1,9 @@
-//! Slurm.
+//! Slurm: its jobs, the tracker that follows them from poll to poll, and the cluster as a `Scheduler`.
 
-pub mod cluster;
+mod checks;
+mod cluster;
 pub mod field;
+mod intake;
 pub mod job;
 pub mod live;
 pub mod parse;
@@ -12,3 +14,6 @@ pub mod saved;
 mod tests;
 pub mod tools;
 mod tracker;
+mod unit;
+
+pub use self::cluster::Cluster;

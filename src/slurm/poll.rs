@@ -2,27 +2,28 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 
+use super::{job::Job, record::RecordRules, tracker::Tracker};
 use crate::{
+    ledger,
     ledger::{Ledger, Topic},
     model::{Ending, Fact, Outcome, RunKey},
-    slurm::{job::Job, record::Rules, tracker::Tracker},
+    scheduler,
+    scheduler::Record,
 };
 
 /// Details are fetched and recorded in portions, which bounds the memory.
 const PORTION: usize = 500;
 /// After this many failed fetches a job is recorded from the listing alone.
 const FETCH_TRIES: u8 = 3;
-/// slurmdbd hears of an end a little later than slurmctld.
-const ACCOUNTING_LAG: i64 = 60;
-const ACCOUNTING_OUTAGE: i64 = 3600;
+
 const MAX_UNRECORDED: usize = 100_000;
 
 /// Slurm, or a saved output.
-pub trait Source {
+pub trait QueueView {
     /// Every job, and the time of the look.
-    fn listing(&mut self) -> Result<(Vec<Job>, i64)>;
+    fn listing(&mut self) -> scheduler::Result<(Vec<Job>, i64)>;
 
     /// By job id. A job that was not tried has no entry, and one that Slurm no longer has `Ok(None)`.
     fn details(&mut self, jobs: &[&Job]) -> HashMap<u32, Result<Option<Job>>>;
@@ -31,10 +32,36 @@ pub trait Source {
     fn outcomes(&mut self, jobs: &[&Job]) -> Vec<Job>;
 
     /// Fails unless these runs are gone for sure, and not just hidden from us.
-    fn confirm_gone(&mut self, runs: &[RunKey]) -> Result<()>;
+    fn confirm_gone(&mut self, runs: &[RunKey]) -> scheduler::Result<()>;
 
     /// What accounting knows of the endings of these runs. `None` if there is no accounting.
     fn endings(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Ending>>>;
+}
+
+/// What came of asking accounting how some runs ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Accounting {
+    Absent,
+    Answers,
+    Down,
+}
+
+impl Accounting {
+    /// The seconds for which its word is awaited, before a guess stands.
+    fn patience(self) -> i64 {
+        match self {
+            Self::Absent => 0,
+            // slurmdbd hears of an end a little later than slurmctld.
+            Self::Answers => 60,
+            Self::Down => 3600,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Wait {
+    NoRunIsLost,
+    ForAccounting { state: Accounting, since: i64 },
 }
 
 pub struct Poller {
@@ -42,29 +69,27 @@ pub struct Poller {
     failed_fetches: HashMap<u32, u8>,
     /// Facts wait here while the ledger takes none, because Slurm will not show them again.
     unrecorded: Vec<Fact>,
-    /// Our patience with accounting, and since when it has been that.
-    waiting: Option<(i64, i64)>,
+    wait: Wait,
 }
 
 impl Poller {
-    pub fn new(rules: Rules, ledger: &Ledger) -> Result<Self> {
-        let tracker = Tracker::new(
-            rules,
-            &ledger.running()?,
-            ledger.last_success(Topic::Intake)?.unwrap_or(0),
-        );
+    pub fn new(rules: RecordRules, ledger: &Ledger) -> ledger::Result<Self> {
+        let last_poll = ledger.last_success(Topic::Intake)?.unwrap_or(0);
         Ok(Self {
-            tracker,
+            tracker: Tracker::new(rules, &ledger.running()?, last_poll),
             failed_fetches: HashMap::new(),
             unrecorded: Vec::new(),
-            waiting: None,
+            wait: Wait::NoRunIsLost,
         })
     }
 
     /// For a process that polls only once, and so cannot wait for accounting to catch up.
-    pub fn impatient(self) -> Self {
+    pub fn for_one_poll(self) -> Self {
         Self {
-            waiting: Some((ACCOUNTING_LAG, 0)),
+            wait: Wait::ForAccounting {
+                state: Accounting::Answers,
+                since: 0,
+            },
             ..self
         }
     }
@@ -72,68 +97,74 @@ impl Poller {
     /// Returns the time of the listing. A failure concludes nothing about any job.
     pub fn poll(
         &mut self,
-        source: &mut impl Source,
-        mut record: impl FnMut(&[Fact]) -> Result<()>,
-    ) -> Result<i64> {
-        let mut flush = |facts: &mut Vec<Fact>| {
-            if facts.is_empty() {
-                Ok(())
-            } else {
-                record(facts).map(|()| facts.clear())
-            }
-        };
+        view: &mut impl QueueView,
+        record: &mut Record,
+    ) -> scheduler::Result<i64> {
         if self.unrecorded.len() > MAX_UNRECORDED {
-            flush(&mut self.unrecorded)?;
+            self.flush(record)?;
         }
-        let (listing, now) = source.listing()?;
+        let (listing, now) = view.listing()?;
         let mut changes = self.tracker.compare(&listing, now);
+        log::debug!(
+            "poll: {} listed, {} new, {} ended, {} gone",
+            listing.len(),
+            changes.new.len(),
+            changes.facts.len(),
+            changes.lost.len()
+        );
         self.unrecorded.append(&mut changes.facts);
         let mut postponed = 0;
         for jobs in changes.new.chunks(PORTION) {
             // A failure shows again below.
-            let _ = flush(&mut self.unrecorded);
-            postponed += self.learn(source, jobs, now);
+            let _ = self.flush(record);
+            postponed += self.learn(view, jobs, now);
         }
         for job in changes
             .completing
             .chunks(PORTION)
-            .flat_map(|jobs| source.outcomes(jobs))
+            .flat_map(|jobs| view.outcomes(jobs))
         {
-            self.unrecorded
-                .extend(job.ending().map(|end| self.tracker.end(job.key(), end)));
+            if let Some(end) = job.ending() {
+                self.end(job.key(), end);
+            }
         }
-        let settled = self.settle(source, changes.lost, now);
-        flush(&mut self.unrecorded)?;
+        let settled = self.settle(view, changes.lost, now);
+        self.flush(record)?;
         settled?;
-        ensure!(
-            postponed == 0,
-            "cannot fetch the details of {postponed} new jobs; they are tried again at the next poll"
-        );
+        if postponed > 0 {
+            return Err(anyhow!("cannot fetch the details of {postponed} new jobs; they are tried again at the next poll").into());
+        }
         self.failed_fetches.clear();
         Ok(now)
     }
 
+    fn flush(&mut self, record: &mut Record) -> ledger::Result<()> {
+        if !self.unrecorded.is_empty() {
+            record(&self.unrecorded)?;
+            self.unrecorded.clear();
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, key: RunKey, end: Ending) {
+        self.unrecorded.push(self.tracker.end(key, end));
+    }
+
     /// Returns how many jobs have to wait for the next poll.
-    fn learn(&mut self, source: &mut impl Source, jobs: &[&Job], now: i64) -> usize {
-        let (mut details, mut postponed) = (source.details(jobs), 0);
+    fn learn(&mut self, view: &mut impl QueueView, jobs: &[&Job], now: i64) -> usize {
+        let mut fetched = view.details(jobs);
+        let mut postponed = 0;
         for listed in jobs {
-            let details = match details.remove(&listed.id) {
+            let details = match fetched.remove(&listed.id) {
                 Some(Ok(details)) => details,
-                Some(Err(cause))
-                    if *self
-                        .failed_fetches
-                        .entry(listed.id)
-                        .and_modify(|tries| *tries += 1)
-                        .or_insert(1)
-                        >= FETCH_TRIES =>
-                {
+                Some(Err(cause)) if self.count_failed_fetch(listed.id) >= FETCH_TRIES => {
                     log::warn!(
                         "job {} is recorded without its details: {cause:#}",
                         listed.id
                     );
                     None
                 }
-                _ => {
+                Some(Err(_)) | None => {
                     postponed += 1;
                     continue;
                 }
@@ -146,47 +177,63 @@ impl Poller {
         postponed
     }
 
+    fn count_failed_fetch(&mut self, job: u32) -> u8 {
+        let tries = self.failed_fetches.entry(job).or_default();
+        *tries = tries.saturating_add(1);
+        *tries
+    }
+
+    /// After an outage accounting has to catch up, however long ago a run was last seen.
+    fn waiting_since(&mut self, accounting: Accounting, now: i64) -> i64 {
+        let since = match self.wait {
+            Wait::ForAccounting { state, since } if state == accounting => since,
+            _ => now,
+        };
+        self.wait = Wait::ForAccounting {
+            state: accounting,
+            since,
+        };
+        since
+    }
+
+    /// Ends the runs that have gone from the listing: as accounting tells, or else as guessed.
     fn settle(
         &mut self,
-        source: &mut impl Source,
+        view: &mut impl QueueView,
         lost: Vec<(RunKey, Ending)>,
         now: i64,
-    ) -> Result<()> {
+    ) -> scheduler::Result<()> {
         if lost.is_empty() {
-            self.waiting = None;
+            self.wait = Wait::NoRunIsLost;
             return Ok(());
         }
-        let keys: Vec<RunKey> = lost.iter().map(|(key, _)| key.clone()).collect();
-        let (known, patience) = match source.endings(&keys) {
-            None => (HashMap::new(), 0),
-            Some(Ok(known)) => (known, ACCOUNTING_LAG),
-            Some(Err(_)) => (HashMap::new(), ACCOUNTING_OUTAGE),
+        let (accounting, known) = match view.endings(&keys_of(&lost)) {
+            None => (Accounting::Absent, HashMap::new()),
+            Some(Ok(known)) => (Accounting::Answers, known),
+            Some(Err(_)) => (Accounting::Down, HashMap::new()),
         };
-        // After an outage accounting has to catch up, however long ago a run was last seen.
-        self.waiting.take_if(|(before, _)| *before != patience);
-        let (_, since) = *self.waiting.get_or_insert((patience, now));
-        let (mut requeued, mut vanished) = (Vec::new(), Vec::new());
+        let since = self.waiting_since(accounting, now);
+        let mut vanished = Vec::new();
         for (key, guess) in lost {
+            let waited = now - guess.time.max(since);
             match known.get(&key) {
-                Some(&end) => self.unrecorded.push(self.tracker.end(key, end)),
-                None if (0..patience).contains(&(now - guess.time.max(since))) => {}
-                None if guess.outcome == Outcome::Preempted => requeued.push((key, guess)),
+                Some(&end) => self.end(key, end),
+                None if (0..accounting.patience()).contains(&waited) => {}
+                // The job is still listed, so it was requeued.
+                None if guess.outcome == Outcome::Preempted => self.end(key, guess),
                 None => vanished.push((key, guess)),
             }
         }
-        self.unrecorded.extend(
-            requeued
-                .into_iter()
-                .map(|(key, guess)| self.tracker.end(key, guess)),
-        );
         if !vanished.is_empty() {
-            source.confirm_gone(&Vec::from_iter(vanished.iter().map(|(key, _)| key.clone())))?;
-            self.unrecorded.extend(
-                vanished
-                    .into_iter()
-                    .map(|(key, guess)| self.tracker.end(key, guess)),
-            );
+            view.confirm_gone(&keys_of(&vanished))?;
+        }
+        for (key, guess) in vanished {
+            self.end(key, guess);
         }
         Ok(())
     }
+}
+
+fn keys_of(runs: &[(RunKey, Ending)]) -> Vec<RunKey> {
+    runs.iter().map(|(key, _)| key.clone()).collect()
 }

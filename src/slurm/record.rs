@@ -2,21 +2,32 @@
 
 use anyhow::Result;
 
+use super::{
+    field::Field,
+    job::{Allocation, Job},
+    parse::gres,
+};
 use crate::{
-    model::{Cores, Node, Run, hostlist},
-    slurm::{
-        field::Field,
-        job::{Allocation, Job},
-        parse::gres,
-    },
+    config::{Settings, SiteField},
+    model::{Cores, Node, Run, hostlist, meta},
 };
 
 /// The site's choices for what goes into a record.
 #[derive(Clone, Debug, Default)]
-pub struct Rules {
+pub struct RecordRules {
     pub default_project: String,
-    pub meta: Vec<(&'static str, Field)>,
-    pub tags: Vec<(&'static str, Field)>,
+    pub meta: Vec<SiteField>,
+    pub tags: Vec<SiteField>,
+}
+
+impl RecordRules {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            default_project: settings.default_project.clone(),
+            meta: settings.slurm.metadata_fields.clone(),
+            tags: settings.slurm.tag_fields.clone(),
+        }
+    }
 }
 
 impl Allocation {
@@ -83,7 +94,17 @@ impl Job {
         )
     }
 
-    pub fn run(&self, rules: &Rules) -> Result<Run> {
+    fn nodes(&self) -> Result<Vec<Node>> {
+        if self.allocations.is_empty() {
+            let hosts = hostlist::expand(&self.node_list)?;
+            return Ok(hosts
+                .into_iter()
+                .map(|host| Node {
+                    host,
+                    ..Node::default()
+                })
+                .collect());
+        }
         let node = |held: &Allocation| Node {
             host: held.host.clone(),
             gpus: held
@@ -96,32 +117,39 @@ impl Job {
             cores: held.cores.clone(),
             shape: held.shape,
         };
-        let mut nodes: Vec<Node> = self.allocations.iter().map(node).collect();
-        if nodes.is_empty() {
-            nodes.extend(
-                hostlist::expand(&self.node_list)?
-                    .into_iter()
-                    .map(|host| Node {
-                        host,
-                        ..Node::default()
-                    }),
-            );
-        }
+        Ok(self.allocations.iter().map(node).collect())
+    }
+
+    /// All threads of the allocated cores, where those are known.
+    fn cpu_count(&self) -> u32 {
         let threads = self
             .allocations
             .iter()
             .try_fold(0u32, |sum, node| sum.checked_add(node.threads()?));
-        let in_tres = || gres::tres_count(self.field(Field::Tres)?, "cpu");
-        let chosen = |fields: &[(&str, Field)]| -> Vec<(String, String)> {
-            fields
-                .iter()
-                .filter_map(|&(name, field)| Some((name.to_owned(), self.field(field)?.to_owned())))
-                .collect()
+        if let Some(threads @ 1..) = threads {
+            return threads;
+        }
+        let in_tres = self
+            .field(Field::Tres)
+            .and_then(|tres| gres::tres_count(tres, "cpu"));
+        in_tres.unwrap_or(self.cpus)
+    }
+
+    fn chosen(&self, fields: &[SiteField]) -> Vec<(String, String)> {
+        let entry = |&field: &SiteField| {
+            Some((
+                field.name().to_owned(),
+                self.field(field.into())?.to_owned(),
+            ))
         };
-        let standard = [
-            ("jobName", Some(self.name.clone())),
-            ("slurmInfo", Some(self.info())),
-            ("jobScript", self.script.clone()),
+        fields.iter().filter_map(entry).collect()
+    }
+
+    fn standard_meta(&self) -> Vec<(String, String)> {
+        let entries = [
+            (meta::JOB_NAME, Some(self.name.clone())),
+            (meta::SLURM_INFO, Some(self.info())),
+            (meta::JOB_SCRIPT, self.script.clone()),
             (
                 "dependency",
                 self.field(Field::Dependency).map(str::to_owned),
@@ -131,32 +159,36 @@ impl Job {
                 self.field(Field::Container).map(str::to_owned),
             ),
         ];
-        let standard = standard
+        entries
             .into_iter()
-            .filter_map(|(key, value)| Some((key.to_owned(), value?)));
+            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+            .collect()
+    }
+
+    pub fn run(&self, rules: &RecordRules) -> Result<Run> {
+        let nodes = self.nodes()?;
+        let project = if self.account.is_empty() {
+            &rules.default_project
+        } else {
+            &self.account
+        };
+        let mut meta = self.standard_meta();
+        meta.extend(self.chosen(&rules.meta));
         Ok(Run {
             key: self.key(),
             submitted: 0,
             earlier_runs: self.restarts,
             array_id: self.array_id.map(i64::from),
             user: self.user.clone(),
-            project: if self.account.is_empty() {
-                &rules.default_project
-            } else {
-                &self.account
-            }
-            .clone(),
+            project: project.clone(),
             partition: self.partition.clone(),
             sharing: self.sharing,
             walltime: self.time_limit,
-            cpus: threads
-                .filter(|&threads| threads > 0)
-                .or_else(in_tres)
-                .unwrap_or(self.cpus),
+            cpus: self.cpu_count(),
             gpus: self.gpu_count(nodes.len() as u32),
             nodes,
-            meta: standard.chain(chosen(&rules.meta)).collect(),
-            tags: chosen(&rules.tags),
+            meta,
+            tags: self.chosen(&rules.tags),
         })
     }
 }

@@ -9,19 +9,22 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use jiff::tz::TimeZone;
 use serde_json::de::IoRead;
 
+use super::{
+    job::{Job, State},
+    parse::{json, text},
+    poll::QueueView,
+};
 use crate::{
-    cli::exit::{Exit, OrExit},
     model::{Ending, RunKey, hostlist},
-    slurm::{
-        job::{Job, State},
-        parse::{json, text},
-        poll::Source,
+    scheduler,
+    sys::{
+        command::MAX_OUTPUT,
+        text::{counted, decoder},
     },
-    sys::{command::MAX_OUTPUT, text::decoder},
 };
 
 /// The bytes of text that are parsed at a time.
@@ -51,28 +54,16 @@ fn foreign_line_end(start: &[u8]) -> Option<&'static str> {
 
 impl Saved {
     /// `-` is standard input.
-    pub fn read(path: &Path) -> Result<Self> {
-        let open = || -> Result<Box<dyn Read>> {
-            if path == Path::new("-") {
-                return Ok(Box::new(io::stdin()));
-            }
-            let file = File::open(path)?;
-            ensure!(
-                file.metadata()?.len() <= MAX_OUTPUT,
-                "it is larger than the limit of {MAX_OUTPUT} bytes"
-            );
-            Ok(Box::new(file))
-        };
-        let unreadable = || format!("cannot read {}", path.display());
-        let input = open().with_context(unreadable).or_exit(Exit::NoInput)?;
-        let mut saved = Self::parse(input, &TimeZone::system())
-            .with_context(unreadable)
-            .or_exit(Exit::BadData)?;
-        saved
-            .problems
-            .iter_mut()
-            .for_each(|problem| *problem = format!("{}, {problem}", path.display()));
-        Ok(saved)
+    pub fn open(path: &Path) -> Result<Box<dyn Read>> {
+        if path == Path::new("-") {
+            return Ok(Box::new(io::stdin()));
+        }
+        let file = File::open(path)?;
+        ensure!(
+            file.metadata()?.len() <= MAX_OUTPUT,
+            "it is larger than the limit of {MAX_OUTPUT} bytes"
+        );
+        Ok(Box::new(file))
     }
 
     /// An output can have hundreds of megabytes, so it is not held in memory as Slurm wrote it.
@@ -169,9 +160,9 @@ impl Saved {
     }
 }
 
-impl Source for Saved {
+impl QueueView for Saved {
     /// The time is the latest that the output proves to have passed.
-    fn listing(&mut self) -> Result<(Vec<Job>, i64)> {
+    fn listing(&mut self) -> scheduler::Result<(Vec<Job>, i64)> {
         let passed = |job: &Job| match job.state {
             _ if !job.has_run() => job.submit,
             State::Running => job.start,
@@ -190,12 +181,11 @@ impl Source for Saved {
         Vec::new()
     }
 
-    fn confirm_gone(&mut self, runs: &[RunKey]) -> Result<()> {
-        ensure!(
-            self.problems.is_empty(),
-            "records could not be read, which leaves {} open",
-            crate::sys::text::counted(runs.len(), "running job")
-        );
+    fn confirm_gone(&mut self, runs: &[RunKey]) -> scheduler::Result<()> {
+        if !self.problems.is_empty() {
+            let open = counted(runs.len(), "running job");
+            return Err(anyhow!("records could not be read, which leaves {open} open").into());
+        }
         Ok(())
     }
 

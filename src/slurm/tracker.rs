@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{
-    model::{Ending, Fact, Outcome, RunKey},
-    slurm::{
-        field::Field,
-        job::{Job, State},
-        record::Rules,
-    },
+use super::{
+    field::Field,
+    job::{Job, State},
+    record::RecordRules,
 };
+use crate::model::{Ending, Fact, Outcome, RunKey};
 
 #[derive(Clone, Copy)]
 enum Known {
@@ -36,7 +34,7 @@ pub struct Changes<'a> {
 
 #[derive(Default)]
 pub struct Tracker {
-    rules: Rules,
+    rules: RecordRules,
     /// By job id and start time.
     runs: BTreeMap<(u32, i64), Known>,
     /// Slurm erases a dependency when it is met, so it is kept from the time of waiting.
@@ -45,13 +43,13 @@ pub struct Tracker {
     first_listing: Option<i64>,
 }
 
-fn slot(key: &RunKey) -> Option<(u32, i64)> {
+fn id_and_start(key: &RunKey) -> Option<(u32, i64)> {
     Some((key.job.parse().ok()?, key.start))
 }
 
 impl Tracker {
     /// `running` are the runs that were open at the last good poll, at `last_seen`.
-    pub fn new(rules: Rules, running: &[RunKey], last_seen: i64) -> Self {
+    pub fn new(rules: RecordRules, running: &[RunKey], last_seen: i64) -> Self {
         let known = |(id, start): (u32, i64)| {
             (
                 (id, start),
@@ -63,7 +61,7 @@ impl Tracker {
         };
         Self {
             rules,
-            runs: running.iter().filter_map(slot).map(known).collect(),
+            runs: running.iter().filter_map(id_and_start).map(known).collect(),
             ..Self::default()
         }
     }
@@ -144,8 +142,9 @@ impl Tracker {
     }
 
     pub fn end(&mut self, key: RunKey, end: Ending) -> Fact {
-        self.runs
-            .extend(slot(&key).map(|slot| (slot, Known::Ended)));
+        if let Some(id_and_start) = id_and_start(&key) {
+            self.runs.insert(id_and_start, Known::Ended);
+        }
         Fact::Ended { key, end }
     }
 }

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::sys::{text, text::cut};
+use super::{text, text::cut};
 
 /// A million pending Slurm jobs print about 1.1 GB of text.
 pub const MAX_OUTPUT: u64 = 2 << 30;

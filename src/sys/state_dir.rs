@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 use nix::fcntl::OFlag;
 
-use crate::sys::{files, users};
+use super::{files, users};
 
 pub const LEDGER: &str = "ledger.sqlite";
 pub const SPOOL: &str = "spool";

@@ -1,9 +1,11 @@
 //! The clock, and times as people read and type them. Everywhere else a time is seconds since 1970.
 
+use std::time::SystemTime;
+
 use anyhow::{Result, anyhow, ensure};
 use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 
-use crate::sys::text::excerpt;
+use super::text::excerpt;
 
 pub const DAY: i64 = 86_400;
 
@@ -66,7 +68,9 @@ pub fn check_period(since: i64, until: i64) -> Result<()> {
 }
 
 pub fn now() -> i64 {
-    Timestamp::now().as_second()
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |age| age.as_secs() as i64)
 }
 
 #[cfg(test)]

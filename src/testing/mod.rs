@@ -8,12 +8,12 @@ use std::{cell::RefCell, fs, io::Read, rc::Rc};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
+use self::model::{Model, Version};
 use crate::{
-    cockpit::{Api, Reply, Transport, sender::Courier},
-    config::settings::Settings,
+    cockpit::{Api, Failure, OutageCause, Reply, Transport, sender::Sender},
+    config::Settings,
     hardware::Hardware,
     model::{Node, Origin, Run, RunKey},
-    testing::model::{Model, Version},
 };
 
 pub const SCHEDD: Origin = Origin::Condor { submit_id: 0 };
@@ -89,8 +89,8 @@ impl Server {
         Api::new(self.clone(), "lab".into())
     }
 
-    pub fn courier(&self, settings: &Settings) -> Courier<Self> {
-        Courier::new(
+    pub fn sender(&self, settings: &Settings) -> Sender<Self> {
+        Sender::new(
             self.api(),
             Hardware::new(settings).unwrap(),
             settings.tag_runs,
@@ -109,7 +109,7 @@ impl Server {
 }
 
 impl Transport for Server {
-    fn call(&mut self, path: &str, body: Option<&[u8]>) -> anyhow::Result<Reply> {
+    fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply, Failure> {
         let handle = |model: &mut Model| {
             model.handle(
                 if body.is_some() { "POST" } else { "GET" },
@@ -124,6 +124,10 @@ impl Transport for Server {
         };
         reply
             .map(|(status, body)| Reply { status, body })
-            .ok_or_else(|| anyhow::anyhow!("no answer"))
+            .ok_or_else(|| no_answer("no answer".into()))
     }
+}
+
+pub fn no_answer(message: String) -> Failure {
+    Failure::Outage(OutageCause::NoAnswer, message)
 }

@@ -171,13 +171,24 @@ fn a_wrong_knob_gets_one_line_and_stops_no_job() {
         ];
         pool::start("");
         for (knob, value, cause) in mistakes {
-            let before = pool::schedd_log().len();
+            // The plugin reads no file that a knob names, so the courier tells of those.
+            let log = || -> Vec<String> {
+                if ["CCSYNC_APIKEY_FILE", "CCSYNC_GPU_MAP"].contains(&knob) {
+                    pool::courier_errors()
+                } else {
+                    pool::schedd_log()
+                }
+            };
+            let before = log().len();
             pool::configure(&format!("{}{knob} = {value}", pool::knobs(&receiver)));
             pool::restart_schedd();
             submit("arguments = 0");
             pool::wait_until_empty();
+            wait_for("the line", || {
+                log()[before..].iter().any(|line| line.contains("CCSYNC_"))
+            });
             let lines = Vec::from_iter(
-                pool::schedd_log()
+                log()
                     .into_iter()
                     .skip(before)
                     .filter(|line| line.contains("CCSYNC_")),

@@ -13,7 +13,7 @@ use crate::support::{
     rig, sh, try_sh, wait_for,
 };
 
-const KEEPER: &str = "^/opt/ccsync/ccsync courier$";
+const SUPERVISOR: &str = "^/opt/ccsync/ccsync courier$";
 const WORKER: &str = "^/opt/ccsync/ccsync courier --worker";
 
 #[test]
@@ -21,12 +21,12 @@ fn a_courier_that_dies_comes_back_beside_an_idle_schedd() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
         pool::start(&pool::knobs(&receiver));
-        let pair = || [KEEPER, WORKER].map(rig::processes).concat();
+        let pair = || [SUPERVISOR, WORKER].map(rig::processes).concat();
         // A stopped schedd makes no callback at all.
         let schedd = pool::schedd();
         sh(&format!("kill -STOP {schedd}"));
         for victim in [1, 0, 1] {
-            wait_for("keeper and worker", || pair().len() == 2);
+            wait_for("supervisor and worker", || pair().len() == 2);
             let (old, killed_at) = (pair(), Instant::now());
             rig::kill(old[victim]);
             wait_for(

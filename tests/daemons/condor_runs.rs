@@ -11,8 +11,7 @@ use crate::support::{
 };
 
 /// Without reconciliation, which would hide a fault of the tracker.
-fn start(version: Version, more: &str) -> Receiver {
-    let receiver = Receiver::start(version);
+fn start(receiver: Receiver, more: &str) -> Receiver {
     pool::start(&format!(
         "{}CCSYNC_RECONCILE_INTERVAL = 0\n{more}",
         pool::knobs(&receiver)
@@ -25,7 +24,7 @@ fn state(state: &str) -> Value {
 }
 
 fn every_ending(version: Version) {
-    let receiver = start(version, "");
+    let receiver = start(Receiver::exactly(version), "");
     let mut runs = Vec::new();
     submit(
         r#"arguments = 2; request_gpus = 2; request_cpus = 3; accounting_group = physics; batch_name = a "b" <c>"#,
@@ -110,7 +109,7 @@ fn instant_and_parallel_jobs(version: Version) {
                         SLOT_TYPE_2_PARTITIONABLE = false
                         SLOT_TYPE_2 = cpus=2, gpus=0, memory=1024
                         NUM_SLOTS_TYPE_2 = 4";
-    let receiver = start(version, static_slots);
+    let receiver = start(Receiver::exactly(version), static_slots);
     submit(
         "arguments = 2; universe = parallel; machine_count = 3; request_cpus = 2; request_gpus = 1",
     );
@@ -158,7 +157,7 @@ fn instant_and_parallel_jobs_in_1_4() {
 #[test]
 fn a_job_on_a_reused_claim_has_the_whole_slot() {
     rig::inside(|| {
-        let receiver = start(Version::V15, "START = true");
+        let receiver = start(Receiver::start(Version::V15), "START = true");
         // It leaves no CPU for the others, which so have to take over its claim.
         let first = pool::submit_until_gate("request_cpus = 16; request_gpus = 1");
         wait_until_executing(first, 1);
@@ -180,7 +179,7 @@ fn site_choices_and_a_job_of_htmap() {
                        CCSYNC_PARTITION = htc
                        CCSYNC_DEFAULT_PROJECT = guests
                        CCSYNC_IGNORE_PROJECTS = monitoring";
-        let receiver = start(Version::V15, choices);
+        let receiver = start(Receiver::start(Version::V15), choices);
         let map = submit(
             r#"arguments = $(Item); JobBatchName = tidy-map; MY.component = $(Process); MY.IsHTMapJob = True;
                on_exit_hold = ExitCode =!= 0; +DAGNodeName = "B"; +ContainerImage = "docker://tool:1"; queue in 0, never"#,

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{cluster, json_list, pool, receiver::Receiver, rig, sh, try_sh, wait_for};
+use crate::support::{
+    cluster, json_list, model::Version, pool, receiver::Receiver, rig, sh, try_sh, wait_for,
+};
 
 const MAP: &str = include_str!("../../examples/gpu-map.json");
 
@@ -40,7 +42,7 @@ fn gpu_states(host: &str) -> Vec<String> {
 #[test]
 fn of_a_pool() {
     rig::inside(|| {
-        let receiver = Receiver::start_1_5();
+        let receiver = Receiver::exactly(Version::V15);
         pool::start(&format!(
             "{}CCSYNC_NODE_STATE_INTERVAL = 1\nCCSYNC_METRICS_FILE = /lab/ccsync.prom",
             pool::knobs(&receiver)
@@ -93,7 +95,7 @@ fn of_a_pool() {
 #[test]
 fn of_a_slurm_cluster() {
     rig::inside(|| {
-        let receiver = Receiver::start_1_5();
+        let receiver = Receiver::exactly(Version::V15);
         cluster::start("plain", "");
         cluster::configure(&receiver, "node_state_interval = 1\nignore_hosts = 's01'");
         let (code, map, notes) = try_sh("ccsync gpu-map");

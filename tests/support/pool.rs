@@ -206,3 +206,10 @@ pub fn schedd_log() -> Vec<String> {
         .filter_map(|line| Some(line.split_once(" ccsync: ")?.1.to_owned()))
         .collect()
 }
+
+pub fn courier_errors() -> Vec<String> {
+    rig::read("/lab/log/CcsyncLog")
+        .lines()
+        .filter_map(|line| Some(line.split_once(" error: ")?.1.to_owned()))
+        .collect()
+}

@@ -74,10 +74,18 @@ impl Receiver {
         Self::real().unwrap_or_else(|| Self::stand_in(version, None))
     }
 
-    /// For a route that only 1.5 has, an older real server is of no use.
-    pub fn start_1_5() -> Self {
-        let real = Self::real().filter(|real| real.version == Version::V15);
-        real.unwrap_or_else(|| Self::stand_in(Version::V15, None))
+    /// For a test of one version: the real server only if it is of that version.
+    pub fn exactly(version: Version) -> Self {
+        let real = Self::real().filter(|real| real.version == version);
+        println!(
+            "against {} {version:?}",
+            if real.is_some() {
+                "a real"
+            } else {
+                "the stand-in for"
+            }
+        );
+        real.unwrap_or_else(|| Self::stand_in(version, None))
     }
 
     pub fn real() -> Option<Self> {

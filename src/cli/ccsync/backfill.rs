@@ -5,24 +5,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::output::{self};
+use super::{dispatch::Dispatch, output, output::Format, site::Site};
 use crate::{
-    cli::{
-        ccsync::{outlet::Outlet, output::Format, site::Site},
-        exit::{Exit, OrExit},
-    },
+    cli::exit::{Exit, OrExit, Result},
     model::Fact,
+    scheduler,
     scheduler::steps,
-    sys::{
-        text::counted,
-        time::{
-            DAY, {self},
-        },
-    },
+    sys::{text::counted, time, time::DAY},
 };
 
 /// Half of the server's archive queue, which blocks every request while it is full.
@@ -45,38 +37,38 @@ pub struct Arguments {
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
-    let (since, until) = (
-        arguments.since,
-        arguments.until.unwrap_or(i64::MAX).min(time::now() + 1),
-    );
+    let since = arguments.since;
+    let until = arguments.until.unwrap_or(i64::MAX).min(time::now() + 1);
     time::check_period(since, until).or_exit(Exit::Usage)?;
-    let mut scheduler = site.scheduler();
-    scheduler
-        .check_history()
-        .context("there is no history to import")
-        .or_exit(Exit::Unavailable)?;
-    let mut outlet = Outlet::open(site)?;
-    let refused_before = outlet.ledger.counts()?.refused;
-    let bar = ProgressBar::new((until - since) as u64).with_style(ProgressStyle::with_template(
-        "{wide_bar} {percent:>3}% {msg}",
-    )?);
-    let (mut found, mut added) = (0, 0);
+    let scheduler = &site.scheduler;
+    match scheduler.check_history() {
+        Err(scheduler::Error::Unavailable(cause)) => {
+            return Err(Exit::Unavailable.saying(cause.context("there is no history to import")));
+        }
+        checked => checked?,
+    }
+    let mut dispatch = Dispatch::open(site)?;
+    let refused_before = dispatch.ledger.counts()?.refused;
+    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}")
+        .map_err(|cause| Exit::Io.saying(cause))?;
+    let bar = ProgressBar::new((until - since) as u64).with_style(style);
+    let mut found = 0;
+    let mut added = 0;
     for (from, to) in steps(since, until) {
-        let mut facts = scheduler
-            .ended_between(from, to)
-            .or_exit(Exit::Unavailable)?;
-        if outlet.has_service() && to > time::now() - DAY {
+        let mut facts = scheduler.ended_between(from, to)?;
+        if dispatch.service_runs() && to > time::now() - DAY {
             // What the scheduler still shows, the service records in more detail.
-            let queue = scheduler.queue().or_exit(Exit::Unavailable)?;
+            let queue = scheduler.queue()?;
             facts.retain(|fact| !queue.has(fact.key()));
         }
         facts.retain(|fact| matches!(fact, Fact::Ran { end: Some(end), .. } if end.time >= since));
         facts.dedup_by(|next, kept| next.key() == kept.key());
         for facts in facts.chunks(PORTION) {
             let began = Instant::now();
-            let news = outlet.ledger.record(&site.settings, facts, time::now())?;
-            outlet.deliver()?;
-            (found, added) = (found + facts.len(), added + news);
+            let news = dispatch.ledger.record(&site.settings, facts, time::now())?;
+            dispatch.deliver()?;
+            found += facts.len();
+            added += news;
             bar.set_position(
                 bar.position()
                     .max((facts[0].key().start - since).max(0) as u64),
@@ -89,7 +81,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         bar.set_position((to - since) as u64);
     }
     bar.finish_and_clear();
-    let refused = outlet
+    let refused = dispatch
         .ledger
         .counts()?
         .refused
@@ -103,7 +95,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         ))?;
     }
     if refused > 0 {
-        bail!(Exit::Unhealthy.saying(format!(
+        return Err(Exit::Unhealthy.saying(format!(
             "the server refused {}; ccsync status says why",
             counted(refused as usize, "run")
         )));

@@ -1,78 +1,73 @@
-//! The `ccsync courier` process: takes the spool into the ledger while the schedd lives.
+//! `ccsync courier`, which the plugin starts: the service for HTCondor, and its supervisor.
 
-use std::{env, os::unix::process::parent_id, thread, time::Duration};
+use std::{env, os::unix::process::parent_id, sync::Arc};
 
-use anyhow::{Context, Result};
-use log::LevelFilter;
+use anyhow::Context;
 
 use crate::{
-    cli::exit::{Exit, OrExit},
-    config::knobs::Config,
-    htcondor::{pool::Pool, supervisor, supervisor::Brief},
-    ledger::Topic,
-    service::{Reporter, Service},
-    spool,
-    sys::{files::DirectoryWatch, logging, process, state_dir, users},
+    cli::exit::{Exit, OrExit, Result},
+    cockpit,
+    config::{Settings, knobs, schema},
+    hardware::gpu_map::GpuMap,
+    htcondor::{Schedd, launch::Launch, supervisor},
+    service::Service,
+    sys::{logging, process, users},
 };
 
-/// How soon we notice that the schedd has ended, and delete a spool file that has gone quiet.
-const TICK: Duration = Duration::from_secs(1);
-
-/// The keeper, or with `keeper` its worker.
-pub fn main(keeper: Option<u32>) -> Result<()> {
+/// The supervisor, or with the supervisor's process id its worker.
+pub fn main(supervisor: Option<u32>) -> Result<()> {
     process::shed_inheritance();
-    let brief = Brief::receive()
-        .inspect_err(|_| logging::to_standard_error(LevelFilter::Info))
-        .or_exit(Exit::Usage)?;
-    users::give_up_root(brief.uid).context("cannot give up root")?;
+    let Ok(launch) = Launch::from_standard_input() else {
+        return Err(Exit::Usage.saying("this command is for the schedd plugin to start"));
+    };
+    users::give_up_root(launch.uid)
+        .context("cannot give up root")
+        .or_exit(Exit::Io)?;
     env::set_current_dir("/")?;
-    let config = Config::read(&brief.knobs);
-    if let Some(file) = &config.log {
-        let _ = logging::to_file(file, LevelFilter::Info);
-    }
-    let Some(keeper) = keeper else {
-        supervisor::keep_worker(brief.schedd);
+    let reading = knobs::read(&launch.knobs);
+    let settings = reading.settings.clone();
+    open_log(&settings);
+    let Some(supervisor) = supervisor else {
+        supervisor::supervise(launch.schedd, || open_log(&settings));
         return Ok(());
     };
-    work(config, || {
-        process::exists(brief.schedd) && parent_id() == keeper
+    log_wrong_files(&settings);
+    let service = Service::open(settings)?;
+    service.stop_on_signals()?;
+    let schedd_lives = || process::exists(launch.schedd);
+    let is_orphan = || parent_id() != supervisor;
+    service.run(Arc::new(Schedd::new(launch.knobs, reading)), || {
+        schedd_lives() && !is_orphan()
     })?;
-    if process::exists(brief.schedd) && parent_id() != keeper {
-        return Err(supervisor::become_keeper()).context("cannot replace the courier's keeper");
+    if schedd_lives() && is_orphan() {
+        let cause = supervisor::become_supervisor();
+        return Err(Exit::Io.saying(format!("cannot replace the courier's supervisor: {cause}")));
     }
     Ok(())
 }
 
-fn work(config: Config, wanted: impl Fn() -> bool) -> Result<()> {
-    let state_dir = config.settings.state_dir.clone();
-    let mut service = Service::open(config.settings.clone())?;
-    let spool_dir = state_dir.join(state_dir::SPOOL);
-    let mut watch = state_dir::create_directory(&spool_dir)
-        .and_then(|()| DirectoryWatch::new(&spool_dir))
-        .inspect_err(|cause| {
-            log::warn!(
-                "cannot watch {}, so it is polled: {cause}",
-                spool_dir.display()
-            )
-        })
-        .ok();
-    let mut reader = spool::Reader::new(&state_dir, true);
-    let mut reporter = Reporter::new(Topic::Intake);
-    service.start(|| Box::new(Pool::new(&config)))?;
-    loop {
-        // Asked first, so that the schedd's last words are still taken in.
-        let goes_on = wanted() && !service.is_stopping();
-        // A disk that is full for the plugin leaves us nothing to fail on, but costs facts all the same.
-        let taken = reader
-            .take_in(|facts| service.record(&facts))
-            .and_then(|()| state_dir::check_room(&state_dir));
-        service.report(&mut reporter, &taken)?;
-        if !goes_on {
-            return service.stop();
+fn open_log(settings: &Settings) {
+    if let Some(file) = &settings.htcondor.log {
+        // A log that cannot be written is no reason to stop.
+        let _ = logging::to_file(file, settings.log_level);
+    }
+}
+
+/// The plugin names wrong knobs, but must not read the files that they name.
+fn log_wrong_files(settings: &Settings) {
+    if let Some(server) = settings.server() {
+        if let Err(cause) = server.token.read() {
+            log::error!("{}: {cause:#}", schema::TOKEN_FILE_KNOB);
         }
-        match &mut watch {
-            Some(watch) if taken.is_ok() => watch.wait(TICK),
-            _ => thread::sleep(TICK),
+        if let Some(file) = &server.ca_file
+            && let Err(cause) = cockpit::read_certificates(file)
+        {
+            log::error!("{}: {cause:#}", schema::CA_FILE_KNOB);
         }
+    }
+    if let Some(file) = &settings.gpu_map
+        && let Err(cause) = GpuMap::read(file)
+    {
+        log::error!("{}: {cause:#}", schema::GPU_MAP_KNOB);
     }
 }

@@ -2,18 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::output::{self};
+use super::{output, output::Format, site::Site};
 use crate::{
-    cli::{
-        ccsync::{output::Format, site::Site},
-        exit::{Exit, OrExit},
-    },
+    cli::exit::{Exit, OrExit, Result},
     hardware::Hardware,
     ledger::{Entry, Selection},
-    model::{Machine, MachineState},
+    model::{Machine, MachineState, Node},
     sys::state_dir,
 };
 
@@ -25,94 +21,140 @@ struct Holder {
     user: String,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum GpuState {
+    #[default]
+    Free,
+    Held,
+    /// A card that is divided among runs.
+    Shared,
+    /// A whole card that several runs hold.
+    Conflict,
+    Down,
+    /// Its host has GPUs in use that the ledger cannot name.
+    Unknown,
+}
+
+impl GpuState {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Free => "free",
+            Self::Held => "held",
+            Self::Shared => "shared",
+            Self::Conflict => "conflict",
+            Self::Down => "down",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl Serialize for GpuState {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+        out.serialize_str(self.name())
+    }
+}
+
 #[derive(Debug, Default, Serialize)]
 struct Gpu {
     host: String,
     gpu: String,
     id: Option<String>,
-    /// `free`, `held`, `shared`, `conflict`, `down` or `unknown`
-    state: &'static str,
+    state: GpuState,
     runs: Vec<Holder>,
     /// How many runs may have it at once. HTCondor lists a divided card once for each part.
     #[serde(skip)]
     parts: usize,
     #[serde(skip)]
-    held_whole: usize,
+    is_held_whole: bool,
 }
 
-fn survey(machines: &[Machine], running: Vec<Entry>, hardware: &Hardware) -> Vec<Gpu> {
-    // The length makes 2 sort before 10.
-    let mut gpus: BTreeMap<(String, usize, String), Gpu> = BTreeMap::new();
-    let place = |host: &str, gpu: &str| (host.to_owned(), gpu.len(), gpu.to_owned());
-    for (machine, name) in machines
-        .iter()
-        .flat_map(|machine| machine.gpu_names.iter().map(move |name| (machine, name)))
-    {
-        let gpu = gpus.entry(place(&machine.host, name)).or_default();
-        (gpu.parts, gpu.state) = (
-            gpu.parts + 1,
-            if machine.state == MachineState::Down {
-                "down"
-            } else {
-                "free"
-            },
-        );
-    }
-    for entry in &running {
-        for (node, name) in entry
-            .run
-            .nodes
-            .iter()
-            .flat_map(|node| node.gpus.iter().map(move |name| (node, name)))
-        {
-            let gpu = gpus.entry(place(&node.host, name)).or_default();
-            gpu.runs.push(Holder {
-                scheduler_job_id: entry.run.key.job.clone(),
-                job_id: entry.id,
-                user: entry.run.user.clone(),
-            });
-            gpu.held_whole += usize::from(!node.shares_gpus);
-            gpu.state = match gpu.runs.len() {
-                1 => "held",
-                runs if gpu.held_whole > 0 && runs > gpu.parts => "conflict",
-                _ => "shared",
-            };
-        }
-    }
-    // Another schedd's jobs, and parallel jobs, hold GPUs that our ledger cannot name.
-    for machine in machines {
-        let of_host = || {
-            gpus.range(place(&machine.host, "")..)
-                .take_while(|((host, ..), _)| *host == machine.host)
+impl Gpu {
+    fn add_holder(&mut self, entry: &Entry, node: &Node) {
+        self.runs.push(Holder {
+            scheduler_job_id: entry.run.key.job.clone(),
+            job_id: entry.id,
+            user: entry.run.user.clone(),
+        });
+        self.is_held_whole |= !node.shares_gpus;
+        self.state = match self.runs.len() {
+            1 => GpuState::Held,
+            runs if self.is_held_whole && runs > self.parts => GpuState::Conflict,
+            _ => GpuState::Shared,
         };
-        if of_host().map(|(_, gpu)| gpu.runs.len() as u64).sum::<u64>() < machine.gpus.used {
-            for name in &machine.gpu_names {
-                gpus.entry(place(&machine.host, name)).and_modify(|gpu| {
-                    gpu.state = if gpu.state == "free" {
-                        "unknown"
-                    } else {
-                        gpu.state
-                    }
-                });
+    }
+}
+
+/// By host and name.
+#[derive(Default)]
+struct Survey(BTreeMap<String, BTreeMap<String, Gpu>>);
+
+impl Survey {
+    fn gpu(&mut self, host: &str, name: &str) -> &mut Gpu {
+        let of_host = self.0.entry(host.into()).or_default();
+        of_host.entry(name.into()).or_insert_with(|| Gpu {
+            host: host.into(),
+            gpu: name.into(),
+            ..Gpu::default()
+        })
+    }
+
+    /// Another schedd's jobs, and parallel jobs, hold GPUs that our ledger cannot name.
+    fn doubt_free_gpus(&mut self, machine: &Machine) {
+        let Some(of_host) = self.0.get_mut(&machine.host) else {
+            return;
+        };
+        let named: usize = of_host.values().map(|gpu| gpu.runs.len()).sum();
+        if (named as u64) < machine.gpus.used {
+            for gpu in of_host
+                .values_mut()
+                .filter(|gpu| gpu.state == GpuState::Free)
+            {
+                gpu.state = GpuState::Unknown;
             }
         }
     }
-    let named = |((host, _, gpu), found): ((String, usize, String), Gpu)| Gpu {
-        id: hardware.gpu_id(&host, &gpu).map(str::to_owned),
-        host,
-        gpu,
-        ..found
-    };
-    gpus.into_iter().map(named).collect()
+}
+
+fn survey(machines: &[Machine], running: Vec<Entry>, hardware: &Hardware) -> Vec<Gpu> {
+    let mut survey = Survey::default();
+    for machine in machines {
+        for name in &machine.gpu_names {
+            let gpu = survey.gpu(&machine.host, name);
+            gpu.parts += 1;
+            if machine.state == MachineState::Down {
+                gpu.state = GpuState::Down;
+            }
+        }
+    }
+    for entry in &running {
+        for node in &entry.run.nodes {
+            for name in &node.gpus {
+                survey.gpu(&node.host, name).add_holder(entry, node);
+            }
+        }
+    }
+    for machine in machines {
+        survey.doubt_free_gpus(machine);
+    }
+    let mut gpus: Vec<Gpu> = survey
+        .0
+        .into_values()
+        .flat_map(BTreeMap::into_values)
+        .collect();
+    for gpu in &mut gpus {
+        gpu.id = hardware.gpu_id(&gpu.host, &gpu.gpu).map(str::to_owned);
+    }
+    // The length makes 2 sort before 10.
+    gpus.sort_by(|a, b| (&a.host, a.gpu.len()).cmp(&(&b.host, b.gpu.len())));
+    gpus
 }
 
 pub fn run(site: &Site, format: Format) -> Result<()> {
     let hardware = Hardware::new(&site.settings).or_exit(Exit::Config)?;
-    hardware
-        .map_health()
-        .err()
-        .inspect(|problem| log::warn!("{problem}"));
-    let machines = site.scheduler().machines().unwrap_or_else(|cause| {
+    if let Err(problem) = hardware.map_health() {
+        log::warn!("{problem}");
+    }
+    let machines = site.scheduler.machines().unwrap_or_else(|cause| {
         log::warn!("free GPUs are not shown: {cause:#}");
         Vec::new()
     });
@@ -130,7 +172,7 @@ pub fn run(site: &Site, format: Format) -> Result<()> {
             gpu.host.clone(),
             gpu.gpu.clone(),
             gpu.id.clone().unwrap_or("-".into()),
-            gpu.state.into(),
+            gpu.state.name().into(),
             list(|run| &run.scheduler_job_id),
             list(|run| &run.user),
         ]
@@ -143,9 +185,9 @@ pub fn run(site: &Site, format: Format) -> Result<()> {
             gpus.iter().map(row),
         )?
     }
-    match gpus.iter().filter(|gpu| gpu.state == "conflict").count() {
+    match gpus.iter().filter(|gpu| gpu.state == GpuState::Conflict).count() {
         0 => Ok(()),
-        count => bail!(Exit::Unhealthy.saying(format!("{count} whole GPUs are held by more than one run; ccsync reconcile closes runs that are over"))),
+        count => Err(Exit::Unhealthy.saying(format!("{count} whole GPUs are held by more than one run; ccsync reconcile closes runs that are over"))),
     }
 }
 
@@ -192,7 +234,7 @@ mod tests {
                 &Hardware::default(),
             );
             assert_eq!(
-                Vec::from_iter(gpus.iter().map(|gpu| gpu.state)),
+                Vec::from_iter(gpus.iter().map(|gpu| gpu.state.name())),
                 ["conflict", "shared", "shared", "held", last]
             );
         }

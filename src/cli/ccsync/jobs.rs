@@ -1,15 +1,11 @@
 //! `ccsync jobs`
 
-use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
-use super::output::{self};
+use super::{output, output::Format, site::Site};
 use crate::{
-    cli::{
-        ccsync::{output::Format, site::Site},
-        exit::{Exit, OrExit},
-    },
+    cli::exit::{Exit, OrExit, Result},
     ledger::{Entry, Selection},
     model::Outcome,
     sys::{text, time},
@@ -99,7 +95,8 @@ impl From<Entry> for Line {
 
 /// Whether `id` is the run's in ClusterCockpit, or names its job, cluster or array.
 pub fn has_id(entry: &Entry, id: &str) -> bool {
-    let (job, id) = (&entry.run.key.job, id.trim());
+    let job = &entry.run.key.job;
+    let id = id.trim();
     let numbers = [Some(entry.id), entry.run.array_id];
     job == id
         || job.split('.').next() == Some(id)
@@ -136,7 +133,9 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     };
     let mut lines: Vec<Line> = Vec::new();
     site.ledger()?.each(selection, |entry| {
-        lines.extend(arguments.wants(&entry).then(|| entry.into()))
+        if arguments.wants(&entry) {
+            lines.push(entry.into());
+        }
     })?;
     lines.sort_by_key(|line| line.start_time);
     if arguments.format.json {

@@ -2,9 +2,10 @@
 
 use std::{fs, path::Path};
 
-use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
+
+use crate::cli::exit::Result;
 
 /// Writes below `share`, in the usual layout.
 pub fn write(share: &Path) -> Result<()> {

@@ -1,15 +1,15 @@
 //! The `ccsync` program.
 
-use log::LevelFilter;
 mod backfill;
 mod check;
 mod courier;
+mod dispatch;
 mod gpu_map;
 mod gpus;
 mod jobs;
 mod manuals;
 mod nodes;
-mod outlet;
+
 mod output;
 mod repair;
 mod site;
@@ -18,13 +18,12 @@ mod usage;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
 use clap::{Parser, Subcommand};
+use log::LevelFilter;
 
-use crate::{
-    cli::ccsync::{output::Format, site::Site},
-    sys::logging,
-};
+use self::{output::Format, site::Site};
+use super::{exit::Result, verbosity::Verbosity};
+use crate::sys::logging;
 
 /// Shows and repairs what the bridge from HTCondor or Slurm to ClusterCockpit does
 #[derive(Parser)]
@@ -34,6 +33,8 @@ pub struct Arguments {
     command: Command,
     #[command(flatten)]
     site: site::Arguments,
+    #[command(flatten)]
+    verbosity: Verbosity,
 }
 
 const EXIT_CODES: &str = "Exit codes: 0 all is well, 1 something is wrong and the output says what, 64 to 78 as in sysexits.h.";
@@ -63,7 +64,7 @@ enum Command {
     /// The process that the schedd plugin starts
     #[command(hide = true)]
     Courier {
-        #[arg(long, value_name = "KEEPER")]
+        #[arg(long, value_name = "SUPERVISOR")]
         worker: Option<u32>,
     },
     /// Write man pages and shell completions, for a package
@@ -71,10 +72,14 @@ enum Command {
     Manuals { share: PathBuf },
 }
 
-pub fn main(Arguments { command, site }: Arguments) -> Result<()> {
-    if !matches!(command, Command::Courier { .. }) {
-        logging::to_standard_error(LevelFilter::Info);
-    }
+pub fn main(
+    Arguments {
+        command,
+        site,
+        verbosity,
+    }: Arguments,
+) -> Result<()> {
+    logging::to_standard_error(verbosity.or(LevelFilter::Info));
     let find = || Site::find(&site);
     match &command {
         Command::Check(format) => check::run(&site, *format),

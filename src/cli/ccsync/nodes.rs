@@ -2,15 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use serde::Serialize;
 
-use super::output::{self};
+use super::{output, output::Format, site::Site};
 use crate::{
-    cli::{
-        ccsync::{output::Format, site::Site},
-        exit::{Exit, OrExit},
-    },
+    cli::exit::Result,
     model::{Amount, Machine, MachineState},
 };
 
@@ -70,8 +66,9 @@ struct Node<'a> {
 }
 
 pub fn run(site: &Site, format: Format) -> Result<()> {
-    let machines = site.scheduler().machines().or_exit(Exit::Unavailable)?;
-    let (mut partitions, mut nodes) = (BTreeMap::new(), Vec::new());
+    let machines = site.scheduler.machines()?;
+    let mut partitions = BTreeMap::new();
+    let mut nodes = Vec::new();
     for machine in &machines {
         for name in &machine.partitions {
             let partition = partitions.entry(name).or_insert(Partition {

@@ -4,11 +4,13 @@ use std::io::{
     Write, {self},
 };
 
-use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
 
-use crate::sys::text::{printable, printable_json};
+use crate::{
+    cli::exit::Result,
+    sys::text::{printable, printable_json},
+};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
@@ -22,7 +24,9 @@ pub fn print(text: impl std::fmt::Display) -> Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    print(printable_json(&serde_json::to_string_pretty(value)?))
+    print(printable_json(
+        &serde_json::to_string_pretty(value).map_err(io::Error::from)?,
+    ))
 }
 
 pub fn table<const N: usize>(
@@ -34,9 +38,9 @@ pub fn table<const N: usize>(
     for row in rows {
         table.add_row(row.iter().map(|cell| printable(cell)));
     }
-    table
-        .column_iter_mut()
-        .for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     print(table.trim_fmt())
 }
 
@@ -55,9 +59,12 @@ pub fn csv<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(header)?;
+    writer.write_record(header).map_err(io::Error::from)?;
     for row in rows {
-        writer.write_record(row.iter().map(|cell| harmless_cell(cell)))?;
+        writer
+            .write_record(row.iter().map(|cell| harmless_cell(cell)))
+            .map_err(io::Error::from)?;
     }
-    Ok(io::stdout().write_all(&writer.into_inner()?)?)
+    let text = writer.into_inner().map_err(|error| error.into_error())?;
+    Ok(io::stdout().write_all(&text)?)
 }

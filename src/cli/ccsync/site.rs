@@ -1,27 +1,15 @@
-//! Finds the settings of the service on this machine.
+//! Finds the scheduler and the settings of the service on this machine.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-
 use crate::{
-    cli::exit::{Exit, OrExit},
-    config::{
-        Token,
-        knobs::{
-            Knobs, {self},
-        },
-        settings::Settings,
-    },
-    htcondor::{pool::Pool, tools::config_val},
+    cli::exit::{Abort, Exit, OrExit, Result},
+    config::{Settings, file, knobs, knobs::Knobs, schema::URL_KNOB},
+    htcondor::{Schedd, tools::config_val},
     ledger::Ledger,
+    scheduler,
     scheduler::Scheduler,
-    slurm::{
-        cluster::Cluster,
-        tools::controller::{
-            Controller, {self},
-        },
-    },
+    slurm::{Cluster, tools::controller},
     sys::{command::Tools, state_dir},
 };
 
@@ -47,136 +35,141 @@ pub struct Arguments {
     pub state_dir: Option<PathBuf>,
 }
 
-#[derive(Clone)]
-pub enum Configured {
-    Condor(Box<knobs::Config>, Knobs),
-    Slurm(Box<crate::config::toml_file::Config>),
+#[derive(Debug, thiserror::Error)]
+pub enum NotFound {
+    #[error("both HTCondor and Slurm are set up here: choose one with --scheduler")]
+    Ambiguous,
+    #[error("{0:#}")]
+    Unreadable(anyhow::Error),
 }
 
-#[derive(Clone)]
-pub struct Site {
-    pub settings: Settings,
-    pub configured: Configured,
+impl From<NotFound> for Abort {
+    fn from(error: NotFound) -> Self {
+        match error {
+            NotFound::Ambiguous => Exit::Usage.saying(error),
+            NotFound::Unreadable(_) => Exit::Config.saying(error),
+        }
+    }
+}
+
+/// What the default file of `slurm-sync` shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SlurmFile {
+    Missing,
+    /// As the package installs it.
+    WithoutServer,
+    /// It names a server, or somebody has broken it in the attempt.
+    InUse,
+}
+
+impl SlurmFile {
+    fn look() -> Self {
+        if !Path::new(file::DEFAULT_PATH).exists() {
+            return Self::Missing;
+        }
+        match file::load(None) {
+            Ok(Settings { url: None, .. }) => Self::WithoutServer,
+            _ => Self::InUse,
+        }
+    }
 }
 
 impl Arguments {
-    /// The package installs a configuration for both, so what counts is which one names a server.
-    fn choose(&self, knobs: Option<&Knobs>) -> Result<Kind> {
-        let has = |knob: &str| {
-            knobs
-                .and_then(|knobs| knobs.get(knob))
-                .is_some_and(|value| !value.is_empty())
-        };
-        let slurm = Path::new(crate::config::toml_file::DEFAULT_FILE)
-            .exists()
-            .then(|| crate::config::toml_file::Config::load(None));
-        let slurm_has_url = slurm
-            .as_ref()
-            .is_some_and(|config| config.as_ref().map_or(true, |config| config.url.is_some()));
+    /// Whether these are the settings that the installed service has.
+    pub fn are_the_usual(&self) -> bool {
+        self.config.is_none() && self.state_dir.is_none()
+    }
+
+    /// On a machine with HTCondor. The package installs a configuration for both, so what counts
+    /// is which one names a server.
+    fn choose(&self, knobs: &Knobs) -> std::result::Result<Kind, NotFound> {
+        if let Some(directory) = &self.state_dir {
+            let has_spool = directory.join(state_dir::SPOOL).exists();
+            return Ok(if has_spool {
+                Kind::Htcondor
+            } else {
+                Kind::Slurm
+            });
+        }
+        let is_set = |knob| knobs::value_of(knobs, knob).is_some();
         let has_slurm = || controller::client_release(&Tools::default()).is_ok();
-        let state_dir = self.state_dir.as_deref();
-        match (has("CCSYNC_URL"), slurm_has_url) {
-            _ if knobs.is_some()
-                && state_dir.is_some_and(|directory| directory.join(state_dir::SPOOL).exists()) =>
-            {
-                Ok(Kind::Htcondor)
+        match (is_set(URL_KNOB), SlurmFile::look()) {
+            (true, SlurmFile::InUse) => Err(NotFound::Ambiguous),
+            (false, SlurmFile::InUse) => Ok(Kind::Slurm),
+            (false, SlurmFile::WithoutServer) if !is_set("PLUGINS") && has_slurm() => {
+                Ok(Kind::Slurm)
             }
-            _ if state_dir.is_some() => Ok(Kind::Slurm),
-            (true, true) => bail!(
-                Exit::Usage
-                    .saying("both HTCondor and Slurm are set up here: choose one with --scheduler")
-            ),
-            (true, false) => Ok(Kind::Htcondor),
-            (false, false)
-                if knobs.is_some() && (has("PLUGINS") || slurm.is_none() || !has_slurm()) =>
-            {
-                Ok(Kind::Htcondor)
-            }
-            (false, _) => Ok(Kind::Slurm),
+            _ => Ok(Kind::Htcondor),
         }
     }
 
-    fn configured(&self) -> Result<Configured> {
-        let named = self.scheduler.or(self.config.as_ref().map(|_| Kind::Slurm));
-        if named != Some(Kind::Slurm) {
-            let knobs = config_val::read(&Tools::default());
-            if named.map_or_else(|| self.choose(knobs.as_ref().ok()), Ok)? == Kind::Htcondor {
-                return knobs
-                    .map(|knobs| Configured::Condor(Box::new(knobs::Config::read(&knobs)), knobs));
-            }
+    fn htcondor_site(&self, knobs: Knobs) -> Site {
+        let mut reading = knobs::read(&knobs);
+        self.override_state_dir(&mut reading.settings);
+        Site {
+            settings: reading.settings.clone(),
+            scheduler: Box::new(Schedd::new(knobs, reading)),
         }
-        Ok(Configured::Slurm(Box::new(
-            crate::config::toml_file::Config::load(self.config.as_deref())?,
-        )))
     }
+
+    fn slurm_site(&self) -> std::result::Result<Site, NotFound> {
+        let mut settings = file::load(self.config.as_deref()).map_err(NotFound::Unreadable)?;
+        self.override_state_dir(&mut settings);
+        Ok(Site {
+            scheduler: Box::new(Cluster::new(&settings)),
+            settings,
+        })
+    }
+
+    fn override_state_dir(&self, settings: &mut Settings) {
+        if let Some(directory) = &self.state_dir {
+            settings.state_dir = directory.clone();
+        }
+    }
+}
+
+pub struct Site {
+    pub settings: Settings,
+    pub scheduler: Box<dyn Scheduler>,
 }
 
 impl Site {
     /// From here on, root is the service's user.
     pub fn find(arguments: &Arguments) -> Result<Self> {
         let site = Self::read(arguments)?;
-        state_dir::become_its_user(&site.settings.state_dir)?;
+        state_dir::become_its_user(&site.settings.state_dir).or_exit(Exit::Io)?;
         Ok(site)
     }
 
     /// For a caller that leaves the state directory alone.
-    pub fn read(arguments: &Arguments) -> Result<Self> {
-        let configured = arguments.configured().or_exit(Exit::Config)?;
-        let mut settings = match &configured {
-            Configured::Condor(config, _) => config.settings.clone(),
-            Configured::Slurm(config) => config.settings.clone(),
-        };
-        settings.state_dir = arguments.state_dir.clone().unwrap_or(settings.state_dir);
-        Ok(Self {
-            settings,
-            configured,
-        })
+    pub fn read(arguments: &Arguments) -> std::result::Result<Self, NotFound> {
+        let ask_htcondor = || config_val::read(&Tools::default()).map_err(NotFound::Unreadable);
+        match arguments.scheduler {
+            Some(Kind::Htcondor) => Ok(arguments.htcondor_site(ask_htcondor()?)),
+            Some(Kind::Slurm) => arguments.slurm_site(),
+            None if arguments.config.is_some() => arguments.slurm_site(),
+            None => match ask_htcondor() {
+                Ok(knobs) if arguments.choose(&knobs)? == Kind::Htcondor => {
+                    Ok(arguments.htcondor_site(knobs))
+                }
+                _ => arguments.slurm_site(),
+            },
+        }
     }
 
-    /// Fills in `settings.server`, which may take a question to Slurm.
-    pub fn with_server(mut self) -> Result<Self> {
-        if let Configured::Slurm(config) = &self.configured {
-            let from_slurm = |settings: &Settings| Ok(Controller::ask(&settings.tools)?.cluster);
-            self.settings.server = config
-                .clone()
-                .with_server(from_slurm)
-                .or_exit(Exit::Config)?
-                .settings
-                .server;
-        }
+    /// Completes `settings.server()`, which may take a question to the scheduler.
+    pub fn with_server(mut self) -> scheduler::Result<Self> {
+        self.settings.cluster = self.scheduler.cluster_on_server()?;
         Ok(self)
     }
 
-    pub fn token(&self) -> Option<&Token> {
-        match &self.configured {
-            Configured::Condor(..) => self.settings.server.as_ref().map(|server| &server.token),
-            Configured::Slurm(config) => config.token.as_ref(),
-        }
-    }
-
-    pub fn has_server(&self) -> bool {
-        self.settings.server.is_some()
-            || matches!(&self.configured, Configured::Slurm(config) if config.url.is_some())
-    }
-
-    pub fn scheduler(&self) -> Box<dyn Scheduler> {
-        match &self.configured {
-            Configured::Condor(config, _) => Box::new(Pool::new(&knobs::Config {
-                settings: self.settings.clone(),
-                ..*config.clone()
-            })),
-            Configured::Slurm(config) => Box::new(Cluster::new(config)),
-        }
+    pub fn no_ledger(&self) -> String {
+        let directory = self.settings.state_dir.display();
+        format!("there is no ledger in {directory}: no service has run there yet; see --state-dir")
     }
 
     pub fn ledger(&self) -> Result<Ledger> {
-        let directory = &self.settings.state_dir;
-        let missing = || {
-            format!(
-                "there is no ledger in {}: no service has run there yet; see --state-dir",
-                directory.display()
-            )
-        };
-        Ledger::open(directory)?.ok_or_else(|| Exit::NoInput.saying(missing()))
+        Ledger::open(&self.settings.state_dir)?
+            .ok_or_else(|| Exit::NoInput.saying(self.no_ledger()))
     }
 }

@@ -1,13 +1,9 @@
 //! `ccsync status`
 
-use anyhow::{Result, bail};
-
-use super::output::{self};
+use super::{output, output::Format, site::Site};
 use crate::{
-    cli::{
-        ccsync::{output::Format, site::Site},
-        exit::Exit,
-    },
+    cli::exit::{Exit, Result},
+    ledger,
     ledger::Ledger,
     service::status::Status,
     sys::{text::printable, time},
@@ -25,14 +21,17 @@ pub struct Arguments {
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     // Without a ledger to read there is still something to say, such as that the disk is full.
-    let (ledger, failure) = match site.ledger() {
-        Ok(ledger) => (ledger, None),
-        Err(failure) if Exit::of(&failure) == Exit::NoPermission => return Err(failure),
-        Err(failure) => (Ledger::in_memory()?, Some(failure)),
+    let (ledger, problem) = match Ledger::open(&site.settings.state_dir) {
+        Ok(Some(ledger)) => (ledger, None),
+        Ok(None) => (Ledger::in_memory()?, Some(site.no_ledger())),
+        Err(denied @ ledger::Error::Denied(_)) => return Err(denied.into()),
+        Err(error) => (Ledger::in_memory()?, Some(error.to_string())),
     };
-    let mut status = Status::gather(&site.settings, site.token(), &ledger, time::now())?;
-    failure.inspect(|failure| status.add_problem("ledger", format!("{failure:#}")));
-    if !site.has_server() {
+    let mut status = Status::gather(&site.settings, &*site.scheduler, &ledger, time::now())?;
+    if let Some(problem) = problem {
+        status.add_problem("ledger", problem);
+    }
+    if !site.scheduler.has_server() {
         status.add_problem(
             "configuration",
             "no server is configured, so runs are recorded but not sent; run ccsync check".into(),
@@ -47,7 +46,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         show(&status)?
     }
     if !status.is_healthy() {
-        bail!(Exit::Unhealthy.saying(format!(
+        return Err(Exit::Unhealthy.saying(format!(
             "problems: {}, refused runs: {}",
             status.problems.len(),
             status.refused

@@ -2,19 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use serde::Serialize;
 
-use super::output::{self};
+use super::{output, output::Format, site::Site};
 use crate::{
-    cli::{
-        ccsync::{output::Format, site::Site},
-        exit::{Exit, OrExit},
-    },
+    cli::exit::{Exit, OrExit, Result},
     ledger::Selection,
-    sys::time::{
-        DAY, {self},
-    },
+    sys::{time, time::DAY},
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -53,10 +47,8 @@ struct Sum {
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let now = time::now();
-    let (since, until) = (
-        arguments.since.unwrap_or(0),
-        arguments.until.unwrap_or(now + 1),
-    );
+    let since = arguments.since.unwrap_or(0);
+    let until = arguments.until.unwrap_or(now + 1);
     time::check_period(since, until).or_exit(Exit::Usage)?;
     if arguments
         .since
@@ -69,7 +61,8 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     }
     let mut sums: BTreeMap<String, Sum> = BTreeMap::new();
     site.ledger()?.each(Selection::Since(since), |entry| {
-        let (run, stop) = (entry.run, entry.end.map_or(now, |end| end.time));
+        let stop = entry.end.map_or(now, |end| end.time);
+        let run = entry.run;
         if run.key.start < until {
             let hours = (stop.min(until) - run.key.start.max(since)).max(0) as f64 / 3600.0;
             let name = if matches!(arguments.by, Group::User) {

@@ -1,42 +1,38 @@
 //! The `slurm-sync` program.
 
-use log::LevelFilter;
 mod dry_run;
 
 use std::{
-    path::PathBuf,
-    thread,
-    time::{Duration, Instant},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::Context;
 use clap::Parser;
-use sd_notify::NotifyState;
+use log::LevelFilter;
 
+use self::dry_run::Polls;
+use super::{
+    exit::{Exit, OrExit, Result},
+    verbosity::Verbosity,
+};
 use crate::{
-    cli::{
-        exit::{Exit, OrExit},
-        slurm_sync::dry_run::Printer,
-    },
-    cockpit::{
-        Api,
-        sender::{Courier, Pass},
-        {self},
-    },
-    config::{Token, settings::Settings, toml_file, toml_file::Config},
-    hardware::{Hardware, topology::Topology},
-    ledger::{Ledger, Topic},
-    service::{
-        Reporter, Service, {self},
-    },
+    cockpit, config,
+    config::{Settings, file},
+    hardware::Hardware,
+    ledger::Topic,
+    scheduler::Scheduler,
+    service,
+    service::{Service, delivery},
     slurm::{
-        cluster::Cluster,
+        Cluster,
         live::Live,
-        poll::{Poller, Source},
+        poll::{Poller, QueueView},
+        record::RecordRules,
         saved::Saved,
-        tools::controller::Controller,
     },
-    sys::{logging, state_dir, time},
+    sys::{logging, state_dir},
 };
 
 /// Records every run of every Slurm job in ClusterCockpit
@@ -65,7 +61,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// The time between polls [default: 5]
-    #[arg(long, value_name = "SECONDS", value_parser = toml_file::poll_interval)]
+    #[arg(long, value_name = "SECONDS", value_parser = config::poll_interval)]
     interval: Option<Duration>,
     /// Poll once, deliver, and end
     #[arg(long)]
@@ -76,62 +72,96 @@ pub struct Arguments {
     /// Print each request as a line of JSON; use no server and no state
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    verbosity: Verbosity,
 }
 
 impl Arguments {
-    fn configuration(&self) -> Result<Config> {
-        let mut config = Config::load(self.config.as_deref())?;
-        let settings = &mut config.settings;
-        settings.gpu_map = self.gpu_map.clone().or(settings.gpu_map.take());
-        settings.topology = self.topology.clone().or(settings.topology.take());
-        settings.state_dir = self
-            .state_dir
-            .clone()
-            .unwrap_or_else(|| settings.state_dir.clone());
-        Ok(Config {
-            url: self
-                .url
-                .as_deref()
-                .map(cockpit::base_url)
-                .transpose()
-                .context("--url")?
-                .or(config.url),
-            token: self.token_file.clone().map(Token::File).or(config.token),
+    /// Flags win over the file.
+    fn settings(&self) -> anyhow::Result<Settings> {
+        let of_file = file::load(self.config.as_deref())?;
+        let url = self
+            .url
+            .as_deref()
+            .map(config::base_url)
+            .transpose()
+            .context("--url")?;
+        let mut settings = Settings {
+            url: url.or(of_file.url),
+            token_file: self.token_file.clone().or(of_file.token_file),
             cluster: self
                 .cluster
                 .as_ref()
                 .map(|name| name.trim().to_owned())
-                .or(config.cluster),
-            interval: self.interval.unwrap_or(config.interval),
-            ..config
-        })
-    }
-
-    /// The name for a cluster that was given none.
-    fn cluster_name(&self, settings: &Settings) -> Result<String> {
-        match (&settings.topology, &self.input) {
-            (Some(path), _) => Ok(Topology::read(path)?.cluster),
-            (None, Some(_)) if self.dry_run => Ok("unnamed".into()),
-            (None, Some(_)) => bail!("a saved output does not name its cluster: give --cluster"),
-            (None, None) => Controller::ask(&settings.tools)
-                .map(|controller| controller.cluster)
-                .or_exit(Exit::Unavailable),
+                .or(of_file.cluster),
+            gpu_map: self.gpu_map.clone().or(of_file.gpu_map),
+            topology: self.topology.clone().or(of_file.topology),
+            state_dir: self.state_dir.clone().unwrap_or(of_file.state_dir),
+            log_level: self.verbosity.or(of_file.log_level),
+            ..of_file
+        };
+        if let Some(interval) = self.interval {
+            settings.slurm.poll_interval = interval;
         }
+        Ok(settings)
     }
 }
 
 pub fn main(arguments: Arguments) -> Result<()> {
     logging::to_standard_error(LevelFilter::Info);
-    let config = arguments.configuration().or_exit(Exit::Config)?;
-    let Some(path) = &arguments.input else {
-        return work(&arguments, &mut Live::new(&config), config);
-    };
-    let mut saved = Saved::read(path)?;
-    saved
-        .problems
-        .iter()
-        .for_each(|problem| log::error!("{problem}"));
-    work(&arguments, &mut saved, config)?;
+    let settings = arguments.settings().or_exit(Exit::Config)?;
+    log::set_max_level(settings.log_level);
+    match &arguments.input {
+        Some(path) => from_saved_output(path, settings, arguments.dry_run),
+        None => from_slurm(settings, &arguments),
+    }
+}
+
+fn from_slurm(settings: Settings, arguments: &Arguments) -> Result<()> {
+    let mut slurm = Live::new(&settings);
+    if arguments.dry_run {
+        let polls = if arguments.once {
+            Polls::One
+        } else {
+            Polls::Endless
+        };
+        return dry_run::run(&mut slurm, &settings, polls);
+    }
+    let cluster = Cluster::new(&settings);
+    let mut service = open_service(settings)?;
+    if arguments.once {
+        poll_and_deliver(&mut service, &mut slurm)?;
+        return Ok(service::prune(&mut service.ledger, &service.settings)?);
+    }
+    service.stop_on_signals()?;
+    Ok(service.run(Arc::new(cluster), || true)?)
+}
+
+/// It prunes nothing, because the runs of an old file are to be seen in the ledger afterwards.
+fn from_saved_output(path: &Path, mut settings: Settings, is_dry_run: bool) -> Result<()> {
+    let unreadable = || format!("cannot read {}", path.display());
+    let input = Saved::open(path)
+        .with_context(unreadable)
+        .or_exit(Exit::NoInput)?;
+    let mut saved = Saved::parse(input, &jiff::tz::TimeZone::system())
+        .with_context(unreadable)
+        .or_exit(Exit::BadData)?;
+    for problem in &saved.problems {
+        log::error!("{}, {problem}", path.display());
+    }
+    if settings.cluster.is_none() && settings.topology.is_none() {
+        if !is_dry_run && settings.url.is_some() {
+            return Err(
+                Exit::Config.saying("a saved output does not name its cluster: give --cluster")
+            );
+        }
+        settings.cluster = Some("unnamed".into());
+    }
+    if is_dry_run {
+        dry_run::run(&mut saved, &settings, Polls::One)?;
+    } else {
+        poll_and_deliver(&mut open_service(settings)?, &mut saved)?;
+    }
     match saved.problems.len() {
         0 => Ok(()),
         count => Err(Exit::BadData.saying(format!(
@@ -141,129 +171,42 @@ pub fn main(arguments: Arguments) -> Result<()> {
     }
 }
 
-fn work(arguments: &Arguments, source: &mut impl Source, config: Config) -> Result<()> {
-    let once = arguments.once || arguments.input.is_some();
-    if arguments.dry_run {
-        let cluster = config
-            .cluster
-            .clone()
-            .map_or_else(|| arguments.cluster_name(&config.settings), Ok)
-            .or_exit(Exit::Config)?;
-        return rehearse(source, config, cluster, once);
-    }
-    state_dir::become_its_user(&config.settings.state_dir)?;
-    let config = config
-        .with_server(|settings| arguments.cluster_name(settings))
-        .or_exit(Exit::Config)?;
-    check_files(&config.settings).or_exit(Exit::Config)?;
-    let service = Service::open(config.settings.clone())?;
-    let poller = Poller::new(config.rules.clone(), &service.ledger)?;
-    // The runs of an old file are to be seen in the ledger afterwards.
-    let prunes = arguments.input.is_none();
-    if once {
-        poll_once(service, poller.impatient(), source, prunes)
-    } else {
-        serve(service, poller, source, &config)
-    }
+fn open_service(mut settings: Settings) -> Result<Service> {
+    state_dir::become_its_user(&settings.state_dir).or_exit(Exit::Io)?;
+    settings.cluster = Cluster::new(&settings).cluster_on_server()?;
+    check_files(&settings).or_exit(Exit::Config)?;
+    Ok(Service::open(settings)?)
 }
 
 /// A mistake is best told at the start, while somebody is looking.
-fn check_files(settings: &Settings) -> Result<()> {
-    if let Some(server) = &settings.server {
+fn check_files(settings: &Settings) -> anyhow::Result<()> {
+    if let Some(server) = settings.server() {
         server.token.read()?;
-        server
-            .ca_file
-            .as_deref()
-            .map(cockpit::read_certificates)
-            .transpose()?;
+        if let Some(file) = &server.ca_file {
+            cockpit::read_certificates(file)?;
+        }
     }
+    let hardware = Hardware::new(settings)?;
     let has_last_good_map = settings.state_dir.join(state_dir::LAST_GPU_MAP).exists();
-    Hardware::new(settings)?.map_health().or_else(|problem| {
-        if has_last_good_map {
-            Ok(())
-        } else {
-            Err(problem)
-        }
-    })
-}
-
-fn rehearse(source: &mut impl Source, config: Config, cluster: String, once: bool) -> Result<()> {
-    let hardware = Hardware::new(&config.settings)
-        .and_then(|hardware| hardware.map_health().map(|()| hardware))
-        .or_exit(Exit::Config)?;
-    let mut courier = Courier::new(
-        Api::new(Printer, cluster),
-        hardware,
-        config.settings.tag_runs,
-    )
-    .without_the_servers_topology();
-    let mut ledger = Ledger::in_memory()?;
-    let mut poller = Poller::new(config.rules, &ledger)?;
-    loop {
-        let mut output_ended = false;
-        let polled = poller.poll(source, |facts| {
-            ledger.record(&config.settings, facts, time::now())?;
-            while !output_ended {
-                match courier.pass(&mut ledger, time::now(), || true)? {
-                    Pass::Idle => break,
-                    pass => output_ended = matches!(pass, Pass::Interrupted { .. }),
-                }
-            }
-            Ok(())
-        });
-        if once || output_ended {
-            return polled.map(drop).or_exit(Exit::Unavailable);
-        }
-        polled.err().inspect(|cause| log::error!("{cause:#}"));
-        thread::sleep(config.interval);
+    if has_last_good_map {
+        Ok(())
+    } else {
+        hardware.map_health()
     }
 }
 
-fn poll_once(
-    mut service: Service,
-    mut poller: Poller,
-    source: &mut impl Source,
-    prunes: bool,
-) -> Result<()> {
-    let polled = poller.poll(source, |facts| service.record(facts).or_exit(Exit::Io));
+/// What the ledger has is delivered even if the poll fails.
+fn poll_and_deliver(service: &mut Service, view: &mut impl QueueView) -> Result<()> {
+    let mut poller =
+        Poller::new(RecordRules::new(&service.settings), &service.ledger)?.for_one_poll();
+    let polled = poller.poll(view, &mut |facts| service.record(facts));
     if let Ok(time) = polled {
         service.ledger.note(Topic::Intake, time, None)?;
     }
-    match service::courier(&service.settings)? {
-        Some(mut courier) => service::deliver_now(&mut courier, &mut service.ledger)?,
+    match delivery::sender(&service.settings)? {
+        Some(mut sender) => delivery::deliver_now(&mut sender, &mut service.ledger)?,
         None => log::warn!("no URL is set, so runs are recorded but not sent"),
     }
-    if prunes {
-        service::prune(&mut service.ledger, &service.settings)?;
-    }
-    polled.map(drop).or_exit(Exit::Unavailable)
-}
-
-fn serve(
-    mut service: Service,
-    mut poller: Poller,
-    source: &mut impl Source,
-    config: &Config,
-) -> Result<()> {
-    let mut reporter = Reporter::new(Topic::Intake);
-    service.start(|| Box::new(Cluster::new(config)))?;
-    // `systemctl start` waits for this, and so fails if a setting is wrong.
-    sd_notify::notify(&[NotifyState::Ready]).context("cannot tell systemd of the start")?;
-    while !service.is_stopping() {
-        let began = Instant::now();
-        match poller.poll(source, |facts| service.record(facts)) {
-            Err(_) if service.is_stopping() => {}
-            Err(hidden) if Exit::of(&hidden) == Exit::NoPermission => {
-                service.report(&mut reporter, &Err(anyhow::anyhow!("{hidden:#}")))?;
-                return Err(hidden);
-            }
-            polled => service.report(&mut reporter, &polled.map(drop))?,
-        }
-        // However slow a poll was, the controller gets a rest.
-        let next = (began + config.interval).max(Instant::now() + config.interval / 2);
-        while !service.is_stopping() && Instant::now() < next {
-            thread::sleep((next - Instant::now()).min(Duration::from_millis(250)));
-        }
-    }
-    service.stop()
+    polled?;
+    Ok(())
 }

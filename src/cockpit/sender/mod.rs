@@ -1,15 +1,14 @@
-//! The courier makes ClusterCockpit agree with the ledger. It reads no clock and never sleeps.
+//! The sender makes ClusterCockpit agree with the ledger. It reads no clock and never sleeps.
 
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use anyhow::Result;
-
+use super::{Answer, Api, Dialect, Failure, ServerJob, Setback, Start, Stop, Transport};
 use crate::{
-    cockpit::{Answer, Api, Dialect, Failure, ServerJob, Start, Stop, Transport},
     hardware::{Hardware, topology::Topology},
+    ledger,
     ledger::{Entry, LONGEST_DELAY, Ledger, Progress, Sent},
     model::Ending,
 };
@@ -17,6 +16,8 @@ use crate::{
 const BATCH: u32 = 256;
 /// This many failures in a row are the server's, not those of single runs.
 const FAILURES_IN_AN_OUTAGE: u32 = 5;
+const LISTING_TRIES: u32 = 3;
+const ID_TRIES: u32 = 8;
 const TOPOLOGY_LIFE: i64 = 600;
 const TOPOLOGY_LIFE_IF_LACKING: i64 = 5;
 
@@ -35,7 +36,7 @@ pub enum Pass {
     },
 }
 
-pub struct Courier<T> {
+pub struct Sender<T> {
     pub api: Api<T>,
     pub hardware: Hardware,
     tag_runs: bool,
@@ -51,35 +52,47 @@ pub fn backoff(failures: u32) -> Duration {
     longest.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
-fn progress_after(entry: &Entry, failure: Option<&Failure>, now: i64) -> Progress {
-    let (Progress { sent, tries, .. }, job) = (entry.progress.clone(), &entry.run.key.job);
-    let message = failure.map(Failure::to_string);
+/// Why a run was not brought up to date.
+enum Halt {
+    Server(Failure),
+    Ledger(ledger::Error),
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self::Server(failure)
+    }
+}
+
+impl From<ledger::Error> for Halt {
+    fn from(error: ledger::Error) -> Self {
+        Self::Ledger(error)
+    }
+}
+
+fn progress_after(entry: &Entry, failure: &Failure, now: i64) -> Progress {
+    let job = &entry.run.key.job;
+    let Progress { sent, tries, .. } = entry.progress;
+    let message = Some(failure.to_string());
     let delay = match failure {
-        None => {
-            return Progress {
-                sent,
-                ..Progress::default()
-            };
-        }
-        Some(Failure::Refused(message)) => {
-            log::warn!("the server refuses job {job}, which is set aside: {message}");
+        Failure::Refused(_) => {
+            log::warn!("the server refuses job {job}, which is set aside: {failure}");
             return Progress {
                 sent,
                 refused: true,
-                message: Some(message.clone()),
+                message,
                 ..Progress::default()
             };
         }
-        Some(Failure::Later(message)) => {
+        Failure::Later(..) => {
             if tries == 0 {
-                log::warn!("job {job} is sent again later: {message}");
+                log::warn!("job {job} is sent again later: {failure}");
             }
             LONGEST_DELAY.min(1 << tries.min(20))
         }
+        Failure::Outage(..) if tries < FAILURES_IN_AN_OUTAGE => 0,
         // It may be this run that breaks the connection, so it must not take every turn.
-        Some(Failure::Outage(_)) => tries
-            .checked_sub(FAILURES_IN_AN_OUTAGE)
-            .map_or(0, |more| 1 << more.min(4)),
+        Failure::Outage(..) => 1 << (tries - FAILURES_IN_AN_OUTAGE).min(4),
     };
     Progress {
         sent,
@@ -90,7 +103,7 @@ fn progress_after(entry: &Entry, failure: Option<&Failure>, now: i64) -> Progres
     }
 }
 
-impl<T: Transport> Courier<T> {
+impl<T: Transport> Sender<T> {
     pub fn new(api: Api<T>, hardware: Hardware, tag_runs: bool) -> Self {
         let has_own_topology = hardware.topology.is_some();
         Self {
@@ -117,7 +130,7 @@ impl<T: Transport> Courier<T> {
         ledger: &mut Ledger,
         now: i64,
         go_on: impl Fn() -> bool,
-    ) -> Result<Pass> {
+    ) -> ledger::Result<Pass> {
         let due = ledger.due(now, BATCH)?;
         self.hardware.reload_map();
         if due.is_empty() {
@@ -128,42 +141,55 @@ impl<T: Transport> Courier<T> {
         if let Err(failure) = self.api.dialect() {
             return Ok(Pass::Unreachable(failure.to_string()));
         }
-        let (mut changes, mut delivered, mut failures, mut outage) = (Vec::new(), 0, 0, None);
+        let mut changes = Vec::new();
+        let mut delivered = 0;
+        let mut setbacks_in_a_row = 0;
+        let mut outage = None;
         for mut entry in due {
             let sent_before = entry.progress.sent;
-            let failure = self
-                .deliver(ledger, &mut entry, now)
-                .err()
-                .map(anyhow::Error::downcast)
-                .transpose()?;
-            if entry.progress.sent > sent_before && matches!(failure, Some(Failure::Outage(_))) {
-                entry.progress.tries = 0;
+            match self.deliver(ledger, &mut entry, now) {
+                Ok(()) => {
+                    delivered += 1;
+                    setbacks_in_a_row = 0;
+                    changes.push((
+                        entry.row,
+                        Progress {
+                            sent: entry.progress.sent,
+                            ..Progress::default()
+                        },
+                    ));
+                }
+                Err(Halt::Ledger(error)) => return Err(error),
+                Err(Halt::Server(failure)) => {
+                    let is_outage = matches!(failure, Failure::Outage(..));
+                    if is_outage && entry.progress.sent > sent_before {
+                        entry.progress.tries = 0;
+                    }
+                    changes.push((entry.row, progress_after(&entry, &failure, now)));
+                    setbacks_in_a_row = match failure {
+                        Failure::Later(..) => setbacks_in_a_row + 1,
+                        _ => 0,
+                    };
+                    if is_outage || setbacks_in_a_row == FAILURES_IN_AN_OUTAGE {
+                        outage = Some(failure);
+                    }
+                }
             }
-            changes.push((entry.row, progress_after(&entry, failure.as_ref(), now)));
-            delivered += usize::from(failure.is_none());
-            failures = if matches!(failure, Some(Failure::Later(_))) {
-                failures + 1
-            } else {
-                0
-            };
-            outage = failure.filter(|failure| {
-                matches!(failure, Failure::Outage(_)) || failures == FAILURES_IN_AN_OUTAGE
-            });
             if outage.is_some() || !go_on() {
                 break;
             }
         }
         ledger.save_progress(&changes)?;
-        Ok(
-            outage.map_or(Pass::Delivered(delivered), |failure| Pass::Interrupted {
+        Ok(match outage {
+            None => Pass::Delivered(delivered),
+            Some(failure) => Pass::Interrupted {
                 delivered,
                 message: failure.to_string(),
-            }),
-        )
+            },
+        })
     }
 
-    /// The error is a `Failure` if it is the server's.
-    fn deliver(&mut self, ledger: &mut Ledger, entry: &mut Entry, now: i64) -> Result<()> {
+    fn deliver(&mut self, ledger: &mut Ledger, entry: &mut Entry, now: i64) -> Result<(), Halt> {
         if entry.progress.sent == Sent::Nothing {
             if !(entry.late && self.adopt(ledger, entry)?) {
                 self.start(ledger, entry, now)?;
@@ -178,51 +204,48 @@ impl<T: Transport> Courier<T> {
     }
 
     /// Whether the server has the run already, from another bridge or from a ledger that is gone.
-    fn adopt(&mut self, ledger: &mut Ledger, entry: &mut Entry) -> Result<bool> {
+    fn adopt(&mut self, ledger: &mut Ledger, entry: &mut Entry) -> Result<bool, Halt> {
         let start = entry.run.key.start;
         if self
             .looked_up
             .as_ref()
             .is_none_or(|(time, _)| *time != start)
         {
-            self.looked_up = match self.api.jobs_started_at(start) {
-                Ok(jobs) => Some((start, jobs)),
-                // One unreadable archive entry fails a listing for good. The ids still catch a duplicate.
-                Err(Failure::Later(message) | Failure::Refused(message)) => {
-                    let Progress {
-                        tries,
-                        message: last,
-                        ..
-                    } = &entry.progress;
-                    if *tries < 3
-                        || last.as_ref() != Some(&message)
-                        || message.contains("database is locked")
-                    {
-                        return Err(Failure::Later(message).into());
-                    }
-                    None
-                }
-                Err(failure) => return Err(failure.into()),
-            };
+            self.looked_up = self.list_for(entry)?.map(|jobs| (start, jobs));
         }
         let mut jobs = self.looked_up.iter().flat_map(|(_, jobs)| jobs);
         match jobs
             .find(|job| job.is(entry.origin, &entry.run.key))
             .map(|job| job.job_id)
         {
-            Some(id) => ledger.adopt_id(entry, id),
+            Some(id) => Ok(ledger.adopt_id(entry, id)?),
             None => Ok(false),
         }
     }
 
-    fn start(&mut self, ledger: &mut Ledger, entry: &mut Entry, now: i64) -> Result<()> {
+    /// The jobs with the run's start time. `None` if their listing fails for good, as it does for one
+    /// unreadable archive entry. The ids still catch a duplicate then.
+    fn list_for(&mut self, entry: &Entry) -> Result<Option<Vec<ServerJob>>, Failure> {
+        for _ in 0..LISTING_TRIES {
+            match self.api.jobs_started_at(entry.run.key.start) {
+                Ok(jobs) => return Ok(Some(jobs)),
+                Err(Failure::Later(Setback::Unexplained, message) | Failure::Refused(message)) => {
+                    if entry.progress.tries < LISTING_TRIES {
+                        return Err(Failure::later(message));
+                    }
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(None)
+    }
+
+    fn start(&mut self, ledger: &mut Ledger, entry: &mut Entry, now: i64) -> Result<(), Halt> {
         self.fetch_topology(entry, now)?;
-        let (placement, cluster, tag_runs) = (
-            self.hardware.place(&entry.run),
-            self.api.cluster().to_owned(),
-            self.tag_runs,
-        );
-        for _ in 0..8 {
+        let placement = self.hardware.place(&entry.run);
+        let cluster = self.api.cluster().to_owned();
+        let tag_runs = self.tag_runs;
+        for _ in 0..ID_TRIES {
             let start = |api: &mut Api<T>, dialect| {
                 api.start_job(&Start::new(entry, &placement, &cluster, dialect, tag_runs))
             };
@@ -234,12 +257,12 @@ impl<T: Transport> Courier<T> {
                 Answer::IdTaken(_) => ledger.move_to_spare_id(entry)?,
                 answer => {
                     return Err(
-                        Failure::Later(format!("a start was answered with {answer:?}")).into(),
+                        Failure::later(format!("a start was answered with {answer:?}")).into(),
                     );
                 }
             }
         }
-        Err(Failure::Later("every id that was tried belongs to another run".into()).into())
+        Err(Failure::later("every id that was tried belongs to another run").into())
     }
 
     fn stop(&mut self, entry: &mut Entry, end: Ending) -> Result<(), Failure> {
@@ -259,12 +282,13 @@ impl<T: Transport> Courier<T> {
         match answer {
             Answer::Stored | Answer::NotStoppable => Ok(()),
             Answer::UnknownJob => {
-                (entry.progress.sent, self.looked_up) = (Sent::Nothing, None);
-                Err(Failure::Later(
-                    "the server does not have the job whose start it took".into(),
+                entry.progress.sent = Sent::Nothing;
+                self.looked_up = None;
+                Err(Failure::later(
+                    "the server does not have the job whose start it took",
                 ))
             }
-            answer => Err(Failure::Later(format!(
+            answer => Err(Failure::later(format!(
                 "a stop was answered with {answer:?}"
             ))),
         }
@@ -315,7 +339,8 @@ impl<T: Transport> Courier<T> {
         let cluster = self.api.own_cluster()?;
         let topology = Topology::new(cluster)
             .inspect_err(|cause| log::warn!("cannot use the server's topology: {cause:#}"));
-        (self.hardware.topology, self.topology_fetched_at) = (topology.ok(), Some(now));
+        self.hardware.topology = topology.ok();
+        self.topology_fetched_at = Some(now);
         Ok(())
     }
 }

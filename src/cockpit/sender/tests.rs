@@ -13,7 +13,7 @@ use crate::{
 
 struct Bench {
     server: Server,
-    courier: Courier<Server>,
+    sender: Sender<Server>,
     ledger: Ledger,
     now: i64,
 }
@@ -22,20 +22,20 @@ impl Bench {
     fn new(version: Version) -> Self {
         let server = Server::new(version);
         Self {
-            courier: server.courier(&settings(SCHEDD)),
+            sender: server.sender(&settings(SCHEDD)),
             server,
             ledger: Ledger::in_memory().unwrap(),
             now: 1000,
         }
     }
 
-    /// Records a run, and gives the courier enough time for every retry.
+    /// Records a run, and gives the sender enough time for every retry.
     fn deliver(&mut self, run: Run, end: Option<Ending>, late: bool) -> &mut Self {
         self.ledger
             .record(&settings(SCHEDD), &[Fact::ran(run, end, late)], self.now)
             .unwrap();
         for _ in 0..12 {
-            self.courier
+            self.sender
                 .pass(&mut self.ledger, self.now, || true)
                 .unwrap();
             self.now += LONGEST_DELAY;
@@ -93,7 +93,7 @@ fn adds_a_second_only_where_the_server_demands_it() {
 fn lost_answers_double_nothing() {
     for (version, tag_runs) in [(V13, true), (V14, true), (V15, true), (V15, false)] {
         let mut bench = Bench::new(version);
-        bench.courier.tag_runs = tag_runs;
+        bench.sender.tag_runs = tag_runs;
         let mut seen = std::collections::HashSet::new();
         bench
             .server
@@ -157,7 +157,7 @@ fn a_run_that_always_fails_blocks_no_other() {
         bench.ledger.record(&settings(SCHEDD), &facts, 0).unwrap();
         for second in 0..5 {
             bench
-                .courier
+                .sender
                 .pass(&mut bench.ledger, second, || true)
                 .unwrap();
         }

@@ -57,14 +57,14 @@ fn scalar(input: &str) -> IResult<&str, Value> {
 
 impl Value {
     /// `None` for `undefined`, nested ads and expressions, which we never evaluate.
-    pub fn parse(source: &str) -> Option<Self> {
+    pub fn parse(expression: &str) -> Option<Self> {
         let list = delimited(
             char('{'),
             separated_list0(char(','), scalar),
             (multispace0, char('}')),
         );
         all_consuming(alt((scalar, list.map(Self::List))))
-            .parse(source.trim())
+            .parse(expression.trim())
             .ok()
             .map(|(_, value)| value)
     }
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn reads_literals() {
         let text = |text: &str| Text(text.into());
-        for (source, value) in [
+        for (expression, value) in [
             ("3", Integer(3)),
             (" -3 ", Integer(-3)),
             ("3.000000", Real(3.0)),
@@ -135,13 +135,13 @@ mod tests {
             (r#"{ "a","b" }"#, List(vec![text("a"), text("b")])),
             ("{  }", List(vec![])),
         ] {
-            assert_eq!(Value::parse(source), Some(value), "{source}");
+            assert_eq!(Value::parse(expression), Some(value), "{expression}");
         }
     }
 
     #[test]
     fn evaluates_nothing() {
-        for source in [
+        for expression in [
             "undefined",
             "",
             "1 + 1",
@@ -151,7 +151,7 @@ mod tests {
             "{ GPUs_a }",
             "\"open",
         ] {
-            assert_eq!(Value::parse(source), None, "{source}");
+            assert_eq!(Value::parse(expression), None, "{expression}");
         }
     }
 
@@ -164,8 +164,8 @@ mod tests {
         }
 
         #[test]
-        fn padding_changes_nothing(source in r#"[{}"\\,1e.t é-]{0,12}"#) {
-            prop_assert_eq!(Value::parse(&format!(" {source} ")), Value::parse(&source));
+        fn padding_changes_nothing(expression in r#"[{}"\\,1e.t é-]{0,12}"#) {
+            prop_assert_eq!(Value::parse(&format!(" {expression} ")), Value::parse(&expression));
         }
     }
 }

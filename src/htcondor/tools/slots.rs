@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
 use crate::{
-    htcondor::record::Rules,
-    model::{Machine, MachineState},
+    htcondor::record::RecordRules,
+    model::{Amount, Machine, MachineState, pci},
+    scheduler::GpuIds,
     sys::text::items,
 };
 
@@ -49,7 +50,7 @@ impl Slot {
     }
 
     /// As in a job's record, which has it from the slot's name.
-    pub fn host<'a>(&'a self, rules: &Rules) -> Option<&'a str> {
+    pub fn host<'a>(&'a self, rules: &RecordRules) -> Option<&'a str> {
         [self.text("Name"), self.text("Machine")]
             .into_iter()
             .find(|name| !name.is_empty())
@@ -76,9 +77,12 @@ impl Slot {
             // What all GPUs of a slot have in common has no name in it, and with one GPU that is everything.
             let is_only_one = assigned.iter().all(|other| *other == name);
             let common = || {
-                ["GPUs_", "CUDA"].iter().find_map(|prefix| {
-                    get(&self.0, &format!("{prefix}{ADDRESS}")).filter(|_| is_only_one)
-                })
+                if !is_only_one {
+                    return None;
+                }
+                ["GPUs_", "CUDA"]
+                    .iter()
+                    .find_map(|prefix| get(&self.0, &format!("{prefix}{ADDRESS}")))
             };
             (
                 name,
@@ -92,11 +96,12 @@ impl Slot {
     }
 }
 
-pub fn machines(slots: &[Slot], rules: &Rules) -> Vec<Machine> {
+pub fn machines(slots: &[Slot], rules: &RecordRules) -> Vec<Machine> {
     let mut by_host: BTreeMap<&str, Vec<&Slot>> = BTreeMap::new();
     for slot in slots {
-        slot.host(rules)
-            .inspect(|host| by_host.entry(host).or_default().push(slot));
+        if let Some(host) = slot.host(rules) {
+            by_host.entry(host).or_default().push(slot);
+        }
     }
     by_host
         .into_iter()
@@ -104,13 +109,13 @@ pub fn machines(slots: &[Slot], rules: &Rules) -> Vec<Machine> {
         .collect()
 }
 
-fn machine(host: &str, slots: &[&Slot], rules: &Rules) -> Machine {
+fn machine(host: &str, slots: &[&Slot], rules: &RecordRules) -> Machine {
     let claimed = || {
         slots.iter().filter(|slot| {
             matches!(slot.text("State"), "Claimed" | "Preempting") && !slot.is("PartitionableSlot")
         })
     };
-    let amount = |name: &str| crate::model::Amount {
+    let amount = |name: &str| Amount {
         used: claimed().map(|slot| slot.amount(name)).sum(),
         total: slots
             .iter()
@@ -119,46 +124,72 @@ fn machine(host: &str, slots: &[&Slot], rules: &Rules) -> Machine {
             .unwrap_or(0),
     };
     let cpus = amount("Cpus");
-    let state = match cpus.used {
-        _ if slots.iter().any(|slot| {
-            slot.text("State") == "Drained" || slot.is("Draining") || slot.is("Offline")
-        }) =>
-        {
-            MachineState::Down
-        }
-        _ if slots.iter().all(|slot| slot.text("State") == "Owner") => MachineState::Reserved,
-        0 => MachineState::Idle,
-        used if used >= cpus.total => MachineState::Allocated,
-        _ => MachineState::Mixed,
-    };
-    // A card that is divided among jobs is named once for each part.
-    let names_by_slot = || {
-        slots
-            .iter()
-            .map(|slot| Vec::from_iter(items(slot.text("AssignedGPUs"))))
-    };
-    let mut gpu_names: Vec<String> = Vec::new();
-    for names in names_by_slot() {
-        for name in &names {
-            let count = |list: &[&str]| list.iter().filter(|other| *other == name).count();
-            if gpu_names.iter().filter(|other| other == name).count() < count(&names) {
-                gpu_names.push((*name).to_owned());
-            }
-        }
-    }
+
     Machine {
         host: host.into(),
         partitions: vec![rules.partition.clone()],
-        state,
+        state: state(slots, cpus),
         cpus,
         memory_mb: amount("Memory"),
         gpus: amount("GPUs"),
-        gpu_names,
+        gpu_names: gpu_names(slots),
         jobs: claimed()
             .filter(|slot| slot.text("Activity") != "Idle")
             .count() as u32,
         shape: None,
     }
+}
+
+fn state(slots: &[&Slot], cpus: Amount) -> MachineState {
+    let is_out_of_service =
+        |slot: &&Slot| slot.text("State") == "Drained" || slot.is("Draining") || slot.is("Offline");
+    if slots.iter().any(is_out_of_service) {
+        MachineState::Down
+    } else if slots.iter().all(|slot| slot.text("State") == "Owner") {
+        MachineState::Reserved
+    } else if cpus.used == 0 {
+        MachineState::Idle
+    } else if cpus.used >= cpus.total {
+        MachineState::Allocated
+    } else {
+        MachineState::Mixed
+    }
+}
+
+/// A card that is divided among jobs is named once for each part. A dynamic slot repeats the
+/// names of its parent, so the slot that has a name most often counts.
+fn gpu_names(slots: &[&Slot]) -> Vec<String> {
+    let mut all: Vec<String> = Vec::new();
+    for slot in slots {
+        let of_slot = || items(slot.text("AssignedGPUs"));
+        for name in of_slot() {
+            let parts = of_slot().filter(|other| *other == name).count();
+            if all.iter().filter(|other| *other == name).count() < parts {
+                all.push(name.to_owned());
+            }
+        }
+    }
+    all
+}
+
+/// Adds the PCI address of each GPU in the output of `condor_status -json`.
+pub fn add_gpu_addresses(all: &mut GpuIds, output: &str, rules: &RecordRules) -> Result<()> {
+    for slot in parse(output).context("it is not the output of condor_status -json")? {
+        let host = slot
+            .host(rules)
+            .context("an ad has neither Name nor Machine")?;
+        for (gpu, address) in slot.gpus() {
+            let known = all
+                .entry(host.into())
+                .or_default()
+                .entry(gpu.into())
+                .or_default();
+            if known.is_none() {
+                *known = address.and_then(pci::canonical);
+            }
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -177,7 +208,7 @@ mod tests {
                 .unwrap(),
             )
             .unwrap();
-            let [machine] = &machines(&slots, &Rules::default())[..] else {
+            let [machine] = &machines(&slots, &RecordRules::default())[..] else {
                 panic!()
             };
             assert_eq!(

@@ -1,4 +1,7 @@
 //! Runs from whole job ads, as `condor_q` and `condor_history` print them.
+//!
+//! A whole ad mixes the job's latest match with what earlier runs left and what its owner wrote.
+//! Two things are read from it: whether that match was a run, and how it ended.
 
 use anyhow::{Context, Result};
 use serde_json::{Map, value::RawValue};
@@ -6,38 +9,54 @@ use serde_json::{Map, value::RawValue};
 use crate::{
     htcondor::{
         ad::{Attr, Attributes, value::Value},
-        outcome::{Status, outcome},
+        outcome::{JobStatus, code, outcome},
         record,
-        record::{JobId, Rules},
+        record::{JobId, RecordRules},
     },
     model::{Ending, Fact, RunKey},
 };
 
-/// What only a whole ad needs.
-const MORE_NAMES: [&str; 9] = [
-    "ClusterId",
-    "ProcId",
-    "EpochWriteDate",
-    "LastRemoteHost",
-    "LastRemoteWallClockTime",
-    "LastJobStatus",
-    "LastHoldReasonCode",
-    "JobLastStartDate",
-    "NumShadowStarts",
-];
+/// What only a whole ad needs, so that the plugin does not keep it.
+const CLUSTER_ID: &str = "ClusterId";
+const PROC_ID: &str = "ProcId";
+const EPOCH_WRITTEN: &str = "EpochWriteDate";
+const LAST_HOST: &str = "LastRemoteHost";
+const LAST_LENGTH: &str = "LastRemoteWallClockTime";
+const LAST_STATUS: &str = "LastJobStatus";
+const LAST_HOLD_CODE: &str = "LastHoldReasonCode";
+const START_BEFORE: &str = "JobLastStartDate";
+const SHADOW_STARTS: &str = "NumShadowStarts";
 
-struct WholeAd {
-    values: Vec<(Attr, Value)>,
-    more: [Option<Value>; MORE_NAMES.len()],
+pub fn attribute_list(rules: &RecordRules) -> String {
+    let further = [
+        CLUSTER_ID,
+        PROC_ID,
+        EPOCH_WRITTEN,
+        LAST_HOST,
+        LAST_LENGTH,
+        LAST_STATUS,
+        LAST_HOLD_CODE,
+        START_BEFORE,
+        SHADOW_STARTS,
+    ];
+    format!("{},{}", rules.names.all().join(","), further.join(","))
 }
 
-impl Attributes for WholeAd {
-    fn value(&self, attr: Attr) -> Option<Value> {
-        self.values
-            .iter()
-            .find(|(other, _)| *other == attr)
-            .map(|(_, value)| value.clone())
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AdKind {
+    /// From the queue, or from the history of jobs.
+    Job,
+    /// From the history of runs.
+    Epoch,
+}
+
+/// When the ad was taken, in the life of the job's latest match.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Moment {
+    WhileRunning,
+    /// The shadow wrote it at this time, as the run ended.
+    AtTheEnd(i64),
+    Afterwards,
 }
 
 /// How much an ad tells about the end of its run. The best comes first.
@@ -50,123 +69,224 @@ enum Witness {
     Leftovers,
 }
 
+/// How a job left its slot.
+struct Departure {
+    witness: Witness,
+    left_for: JobStatus,
+    time: Option<i64>,
+}
+
 pub struct Found {
     pub fact: Fact,
     witness: Witness,
     pub is_parallel: bool,
 }
 
-pub fn attribute_list(rules: &Rules) -> String {
-    [rules.names.all().join(","), MORE_NAMES.join(",")].join(",")
+impl Found {
+    /// The same ending, for another proc of a parallel job.
+    pub fn ending_for(&self, job: &str) -> Option<Self> {
+        let key = RunKey {
+            job: job.into(),
+            ..self.fact.key().clone()
+        };
+        Some(Self {
+            fact: Fact::Ended {
+                key,
+                end: self.fact.end()?,
+            },
+            ..*self
+        })
+    }
+}
+
+struct WholeAd {
+    kept: Vec<(Attr, Value)>,
+    json: Map<String, serde_json::Value>,
+}
+
+impl Attributes for WholeAd {
+    fn value(&self, attr: Attr) -> Option<Value> {
+        let (_, value) = self.kept.iter().find(|(other, _)| *other == attr)?;
+        Some(value.clone())
+    }
 }
 
 impl WholeAd {
-    fn new(json: &Map<String, serde_json::Value>, rules: &Rules) -> Self {
-        let values = json.iter().filter_map(|(name, value)| {
+    fn new(json: Map<String, serde_json::Value>, rules: &RecordRules) -> Self {
+        let kept = json.iter().filter_map(|(name, value)| {
             Some((rules.names.find(name.as_bytes())?, Value::from_json(value)?))
         });
-        let named = |wanted: &str| {
-            Value::from_json(
-                json.iter()
-                    .find(|(name, _)| name.eq_ignore_ascii_case(wanted))?
-                    .1,
-            )
-        };
         Self {
-            values: values.collect(),
-            more: MORE_NAMES.map(named),
+            kept: kept.collect(),
+            json,
         }
+    }
+
+    fn named(&self, wanted: &str) -> Option<Value> {
+        let (_, value) = self
+            .json
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+        Value::from_json(value)
+    }
+
+    fn number(&self, name: &str) -> Option<i64> {
+        self.named(name)?.integer()
     }
 
     fn replace(&mut self, attr: Attr, value: Option<Value>) {
-        self.values.retain(|(other, _)| *other != attr);
-        self.values.extend(value.map(|value| (attr, value)));
+        self.kept.retain(|(other, _)| *other != attr);
+        if let Some(value) = value {
+            self.kept.push((attr, value));
+        }
     }
 
-    fn found(mut self, is_epoch: bool, rules: &Rules) -> Option<Found> {
-        let [
-            cluster,
-            proc,
-            written,
-            last_host,
-            wall_time,
-            last_status,
-            last_hold,
-            last_start,
-            shadows,
-        ] = std::mem::take(&mut self.more);
-        let [cluster, proc, written, wall_time, last_status, shadows] =
-            [cluster, proc, written, wall_time, last_status, shadows].map(|value| value?.integer());
-        let key = record::key(
-            JobId {
-                cluster: cluster?.try_into().ok()?,
-                proc: proc?.try_into().ok()?,
-            },
-            &self,
-        )?;
-        let (status, since) = (
-            Status::from_code(self.integer(Attr::STATUS)),
-            self.integer(Attr::STATUS_SINCE),
-        );
-        let written = written.filter(|_| is_epoch);
-        let is_running = written.is_none() && status == Status::Running;
-        // A run that failed in its input transfer has held its slot too.
-        let has_run = record::has_executed(&self, !is_running)
-            || (written.is_some() && self.integer(Attr::VACATE_CODE) == Some(13));
-        // A schedd that crashes before the activation fails to reconnect. If the run before ended in the
-        // second of this match, the executing date may be that run's.
-        let last_end = last_start
-            .and_then(|time| time.integer())
-            .map(|time| time.saturating_add(written.and(wall_time).unwrap_or(0)));
-        let is_in_doubt = self.integer(Attr::VACATE_CODE) == Some(1008)
-            && last_end >= self.integer(Attr::EXECUTING_SINCE);
-        // Only a shadow writes an epoch. Any other ad may have had its dates from its owner.
-        // The count of starts stays 0 if the schedd restarts before the shadow has reported it.
-        let is_plausible = Some(key.start) >= self.integer(Attr::SUBMITTED)
-            && (is_running || self.count(Attr::STARTS) > Some(0) || shadows > Some(0));
-        let is_proven = has_run && !is_in_doubt && (is_epoch || is_plausible);
-        if written.is_none() && !is_running {
-            // A job that never ran has no LastRemoteHost, whatever its owner has put into RemoteHost.
-            self.replace(Attr::HOST, last_host);
+    fn key(&self) -> Option<RunKey> {
+        let id = JobId {
+            cluster: self.number(CLUSTER_ID)?.try_into().ok()?,
+            proc: self.number(PROC_ID)?.try_into().ok()?,
+        };
+        record::key(id, self)
+    }
+
+    fn status(&self) -> JobStatus {
+        JobStatus::from_code(self.integer(Attr::STATUS))
+    }
+
+    fn moment(&self, kind: AdKind) -> Moment {
+        match (kind, self.number(EPOCH_WRITTEN)) {
+            (AdKind::Epoch, Some(time)) => Moment::AtTheEnd(time),
+            _ if self.status() == JobStatus::Running => Moment::WhileRunning,
+            _ => Moment::Afterwards,
         }
-        let vacated = self
-            .integer(Attr::VACATE_TIME)
-            .filter(|&time| time >= key.start);
-        self.replace(Attr::VACATE_TIME, vacated.map(Value::Integer));
+    }
+
+    fn has_held_its_slot(&self, moment: Moment) -> bool {
+        let failed_in_transfer = matches!(moment, Moment::AtTheEnd(_))
+            && self.integer(Attr::VACATE_CODE) == Some(code::INPUT_TRANSFER);
+        record::has_executed(self, moment != Moment::WhileRunning) || failed_in_transfer
+    }
+
+    /// A schedd that crashes before the activation fails to reconnect. If the run before ended in
+    /// the second of this match, the executing date may be that run's.
+    fn may_show_the_run_before(&self, moment: Moment) -> bool {
+        let length_before = match moment {
+            Moment::AtTheEnd(_) => self.number(LAST_LENGTH).unwrap_or(0),
+            _ => 0,
+        };
+        let end_before = self
+            .number(START_BEFORE)
+            .map(|start| start.saturating_add(length_before));
+        self.integer(Attr::VACATE_CODE) == Some(code::RECONNECT_FAILED)
+            && end_before >= self.integer(Attr::EXECUTING_SINCE)
+    }
+
+    /// Only a shadow writes an epoch. Any other ad may have had its dates from its owner.
+    fn has_credible_dates(&self, key: &RunKey, kind: AdKind, moment: Moment) -> bool {
+        // The count of starts stays 0 if the schedd restarts before the shadow has reported it.
+        let has_started = moment == Moment::WhileRunning
+            || self.count(Attr::STARTS) > Some(0)
+            || self.number(SHADOW_STARTS) > Some(0);
+        kind == AdKind::Epoch || (has_started && Some(key.start) >= self.integer(Attr::SUBMITTED))
+    }
+
+    /// Makes the ad look as the tracker would have seen it for this run.
+    fn rewind(&mut self, key: &RunKey, moment: Moment) {
+        if moment == Moment::Afterwards {
+            // A job that never ran has no LastRemoteHost, whatever its owner has put into RemoteHost.
+            self.replace(Attr::HOST, self.named(LAST_HOST));
+        }
+        if self.integer(Attr::VACATE_TIME) < Some(key.start) {
+            self.replace(Attr::VACATE_TIME, None);
+        }
+        let earlier_starts = self
+            .count(Attr::STARTS)
+            .map(|starts| starts.saturating_sub(1));
         self.replace(
             Attr::STARTS,
-            self.count(Attr::STARTS)
-                .map(|starts| Value::Integer(starts.saturating_sub(1).into())),
+            earlier_starts.map(|starts| Value::Integer(starts.into())),
         );
-        let run = is_proven.then(|| rules.run(key.clone(), &self)).flatten();
+    }
 
-        let left = vacated
-            .or(wall_time.map(|length| key.start.saturating_add(length)))
-            .or(since);
-        let (witness, status, time) = match written {
-            Some(_) if self.integer(Attr::HOLD_CODE).is_some() => {
-                (Witness::Epoch, Status::Held, written)
-            }
-            Some(_) => (Witness::Epoch, Status::Idle, written),
-            None if status == Status::Completed => (Witness::Status, status, since),
-            None if since
-                .zip(left)
-                .is_some_and(|(since, left)| since <= left.saturating_add(1)) =>
-            {
-                (Witness::Status, status, left)
-            }
-            None if Status::from_code(last_status) == Status::Held
-                && self
-                    .integer(Attr::VACATE_CODE)
-                    .is_none_or(|code| code < 1000 || code == 1009) =>
-            {
-                self.replace(Attr::HOLD_CODE, last_hold);
-                (Witness::Leftovers, Status::Held, left)
-            }
-            None => (Witness::Leftovers, Status::Idle, left),
+    fn departure(&mut self, key: &RunKey, moment: Moment) -> Departure {
+        if let Moment::AtTheEnd(time) = moment {
+            let is_held = self.integer(Attr::HOLD_CODE).is_some();
+            let left_for = if is_held {
+                JobStatus::Held
+            } else {
+                JobStatus::Idle
+            };
+            return Departure {
+                witness: Witness::Epoch,
+                left_for,
+                time: Some(time),
+            };
+        }
+        let status = self.status();
+        let status_since = self.integer(Attr::STATUS_SINCE);
+        if status == JobStatus::Completed {
+            return Departure {
+                witness: Witness::Status,
+                left_for: status,
+                time: status_since,
+            };
+        }
+        let by_length = self
+            .number(LAST_LENGTH)
+            .map(|length| key.start.saturating_add(length));
+        let time = self
+            .integer(Attr::VACATE_TIME)
+            .or(by_length)
+            .or(status_since);
+        if let (Some(since), Some(left)) = (status_since, time)
+            && since <= left.saturating_add(1)
+        {
+            return Departure {
+                witness: Witness::Status,
+                left_for: status,
+                time,
+            };
+        }
+        let was_held = JobStatus::from_code(self.number(LAST_STATUS)) == JobStatus::Held
+            && self
+                .integer(Attr::VACATE_CODE)
+                .is_none_or(code::goes_with_a_hold);
+        let mut left_for = JobStatus::Idle;
+        if was_held {
+            self.replace(Attr::HOLD_CODE, self.named(LAST_HOLD_CODE));
+            left_for = JobStatus::Held;
+        }
+        Departure {
+            witness: Witness::Leftovers,
+            left_for,
+            time,
+        }
+    }
+
+    fn into_found(mut self, kind: AdKind, rules: &RecordRules) -> Option<Found> {
+        let key = self.key()?;
+        let moment = self.moment(kind);
+        let proves_a_run = self.has_held_its_slot(moment)
+            && !self.may_show_the_run_before(moment)
+            && self.has_credible_dates(&key, kind, moment);
+        self.rewind(&key, moment);
+        let run = if proves_a_run {
+            rules.run(key.clone(), &self)
+        } else {
+            None
         };
-        let end = (!is_running)
-            .then(|| Ending::known(time.unwrap_or(0).max(key.start), outcome(status, &self)));
+        let Departure {
+            witness,
+            left_for,
+            time,
+        } = self.departure(&key, moment);
+        let end = match moment {
+            Moment::WhileRunning => None,
+            _ => Some(Ending::known(
+                time.unwrap_or(0).max(key.start),
+                outcome(left_for, &self),
+            )),
+        };
         // An ad that proves no run may still tell the end of one that we saw begin.
         let fact = match run {
             Some(run) => Fact::ran(run, end, true),
@@ -181,7 +301,7 @@ impl WholeAd {
 }
 
 /// The runs in the output of a tool's `-json`, which is empty if there is no ad.
-pub fn parse(output: &str, are_epochs: bool, rules: &Rules) -> Result<Vec<Found>> {
+pub fn parse(output: &str, kind: AdKind, rules: &RecordRules) -> Result<Vec<Found>> {
     let list = if output.trim().is_empty() {
         "[]"
     } else {
@@ -193,7 +313,7 @@ pub fn parse(output: &str, are_epochs: bool, rules: &Rules) -> Result<Vec<Found>
         .into_iter()
         .filter_map(|ad| serde_json::from_str(ad.get()).ok());
     Ok(ads
-        .filter_map(|ad| WholeAd::new(&ad, rules).found(are_epochs, rules))
+        .filter_map(|ad| WholeAd::new(ad, rules).into_found(kind, rules))
         .collect())
 }
 
@@ -207,23 +327,6 @@ pub fn in_order(mut found: Vec<Found>) -> Vec<Fact> {
         )
     });
     found.into_iter().map(|found| found.fact).collect()
-}
-
-impl Found {
-    /// The end of another proc of a parallel job. History has only proc 0.
-    pub fn ending_for(&self, job: &str) -> Option<Self> {
-        let key = RunKey {
-            job: job.into(),
-            ..self.fact.key().clone()
-        };
-        Some(Self {
-            fact: Fact::Ended {
-                key,
-                end: self.fact.end()?,
-            },
-            ..*self
-        })
-    }
 }
 
 #[cfg(test)]
@@ -243,8 +346,12 @@ mod tests {
             .extend(particulars.as_object().unwrap().clone());
         parse(
             &json!([ad]).to_string(),
-            ad.get("EpochWriteDate").is_some(),
-            &Rules::default(),
+            if ad.get("EpochWriteDate").is_some() {
+                AdKind::Epoch
+            } else {
+                AdKind::Job
+            },
+            &RecordRules::default(),
         )
         .unwrap()
         .pop()
@@ -317,7 +424,7 @@ mod tests {
     #[test]
     fn tells_the_end_of_a_run_that_never_executed() {
         let ad = json!([{"ClusterId": 1, "ProcId": 0, "JobCurrentStartDate": 100, "JobStatus": 3, "EnteredCurrentStatus": 101}]);
-        let fact = parse(&ad.to_string(), false, &Rules::default())
+        let fact = parse(&ad.to_string(), AdKind::Job, &RecordRules::default())
             .unwrap()
             .remove(0)
             .fact;

@@ -1,79 +1,62 @@
 //! One job's way through its runs.
 
-use crate::{
-    htcondor::{
-        ad::{Ad, Attr, Attributes, value::Value},
-        outcome::{Status, outcome},
-        record::has_executed,
-    },
-    model::{Ending, Run},
+use super::stay::{Phase, Stay, Tenure};
+use crate::htcondor::{
+    ad::{Ad, Attr, Attributes, Class, value::Value},
+    outcome::JobStatus,
+    record::has_executed,
 };
 
 const EXIT: [Attr; 2] = [Attr::EXIT_CODE, Attr::EXIT_BY_SIGNAL];
 
 #[derive(Default)]
 pub struct Job {
-    pub status: Status,
+    pub status: JobStatus,
     /// What the job has set itself, less the attributes of a run.
     pub ad: Ad,
     pub stay: Option<Box<Stay>>,
-}
-
-/// The time from a match until the job is off its slot. It is a run once it is activated.
-#[derive(Default)]
-pub struct Stay {
-    /// The attributes of a run that were set since the match.
-    pub ad: Ad,
-    /// The job has had the running status, so what is provisioned now is meant for this stay.
-    pub began: bool,
-    pub activated: bool,
-    /// The schedd has given up the slot. The status alone proves nothing: an owner can edit it.
-    pub released: bool,
-    /// The first status that stopped the run. A held job may be released before it is off the node.
-    pub left_for: Option<Status>,
-    /// `EnteredCurrentStatus` is the time at which the run ended.
-    pub status_marks_end: bool,
-    /// It began before this schedd process did.
-    pub replayed: bool,
-    /// The record, frozen at activation. A parallel job has one for each proc.
-    pub runs: Option<Vec<Run>>,
 }
 
 impl Job {
     /// A job as a compacted log has it: all attributes at once, in any order, some left over from
     /// earlier runs.
     pub fn from_snapshot(snapshot: &Ad) -> Self {
-        let status = Status::from_code(snapshot.integer(Attr::STATUS));
-        let executed = has_executed(snapshot, false);
+        let status = JobStatus::from_code(snapshot.integer(Attr::STATUS));
         let mut job = Self {
             status,
             ..Self::default()
         };
-        let mut stay = Stay {
-            began: status != Status::Idle,
-            ..Stay::default()
-        };
-        for (attr, source) in snapshot.entries() {
-            let of_this_run = match attr {
-                Attr::EXIT_CODE | Attr::EXIT_BY_SIGNAL => status == Status::Completed,
-                Attr::VACATE_TIME | Attr::EXECUTING_SINCE => false,
-                _ => stay.began,
-            };
-            if attr.belongs_to_run() && of_this_run {
-                stay.ad.set(attr, source);
-            } else if !attr.belongs_to_run() || (stay.began && EXIT.contains(&attr)) {
-                job.keep(attr, source);
+        let mut of_run = Ad::default();
+        for (attr, expression) in snapshot.entries() {
+            match (attr, status) {
+                _ if !attr.belongs_to_run() => job.keep(attr, expression),
+                (_, JobStatus::Idle) | (Attr::VACATE_TIME | Attr::EXECUTING_SINCE, _) => {}
+                (_, JobStatus::Completed) => of_run.set(attr, expression),
+                // It is this run's only if the job goes on to complete.
+                _ if EXIT.contains(&attr) => job.keep(attr, expression),
+                _ => of_run.set(attr, expression),
             }
         }
-        if job.ad.source(Attr::HOST).is_some() && job.ad.source(Attr::START).is_some() {
-            // Any other status can be had at submission, together with forged attributes.
-            stay.activated = executed && status == Status::Running;
-            stay.left_for =
-                Some(status).filter(|status| !matches!(status, Status::Idle | Status::Running));
-            job.stay = Some(Box::new(stay));
+        if job.ad.expression(Attr::HOST).is_some() && job.ad.expression(Attr::START).is_some() {
+            let phase = match status {
+                JobStatus::Idle => Phase::Matched,
+                // Any other status can be had at submission, together with forged attributes.
+                JobStatus::Running if has_executed(snapshot, false) => Phase::Activated,
+                _ => Phase::Begun,
+            };
+            let left_for = match status {
+                JobStatus::Idle | JobStatus::Running => None,
+                _ => Some(status),
+            };
+            job.stay = Some(Box::new(Stay {
+                ad: of_run,
+                phase,
+                left_for,
+                ..Stay::default()
+            }));
         }
         // The count of starts includes the present run as soon as the shadow has reported on it.
-        if let (Some(starts), Status::Running) = (job.ad.count(Attr::STARTS), status) {
+        if let (Some(starts), JobStatus::Running) = (job.ad.count(Attr::STARTS), status) {
             let earlier_matches = job
                 .ad
                 .count(Attr::MATCHES)
@@ -87,9 +70,9 @@ impl Job {
         job
     }
 
-    fn keep(&mut self, attr: Attr, source: &[u8]) {
-        if ![Attr::STATUS, Attr::SHADOW_SINCE, Attr::LEASE].contains(&attr) {
-            self.ad.set(attr, source);
+    fn keep(&mut self, attr: Attr, expression: &[u8]) {
+        if attr.class() != Class::Step {
+            self.ad.set(attr, expression);
         }
     }
 
@@ -97,52 +80,48 @@ impl Job {
     pub fn can_be_matched(&self) -> bool {
         self.stay
             .as_ref()
-            .is_none_or(|stay| !stay.activated || stay.released)
+            .is_none_or(|stay| !stay.is_a_run() || stay.tenure == Tenure::Released)
     }
 
-    pub fn set(&mut self, attr: Attr, source: &[u8]) {
+    pub fn set(&mut self, attr: Attr, expression: &[u8]) {
+        let is_running = self.status == JobStatus::Running;
         match (attr, &mut self.stay) {
-            (Attr::STATUS, _) => self.set_status(source),
-            (Attr::SHADOW_SINCE, Some(stay)) if self.status == Status::Running => {
-                stay.released = false
-            }
+            (Attr::STATUS, _) => self.set_status(expression),
+            (Attr::SHADOW_SINCE, Some(stay)) if is_running => stay.tenure = Tenure::Held,
             (Attr::START, None) => {
+                let phase = if is_running {
+                    Phase::Begun
+                } else {
+                    Phase::Matched
+                };
                 self.stay = Some(Box::new(Stay {
-                    began: self.status == Status::Running,
+                    phase,
                     ..Stay::default()
                 }));
-                self.keep(attr, source);
+                self.keep(attr, expression);
             }
-            (_, Some(stay)) if attr.belongs_to_run() && stay.began => {
-                stay.activated |= attr == Attr::CPUS || attr == Attr::EXECUTING_SINCE;
-                stay.ad.set(attr, source);
-            }
-            _ if attr.belongs_to_run() => {}
-            _ => self.keep(attr, source),
+            _ if !attr.belongs_to_run() => self.keep(attr, expression),
+            (_, Some(stay)) => stay.set(attr, expression),
+            (_, None) => {}
         }
     }
 
-    fn set_status(&mut self, source: &[u8]) {
-        self.status = Status::from_code(
-            str::from_utf8(source)
-                .ok()
-                .and_then(|code| code.trim().parse().ok()),
-        );
+    fn set_status(&mut self, expression: &[u8]) {
+        let code = str::from_utf8(expression)
+            .ok()
+            .and_then(|code| code.trim().parse().ok());
+        self.status = JobStatus::from_code(code);
         let Some(stay) = &mut self.stay else { return };
-        stay.status_marks_end = stay.released || self.status == Status::Completed;
-        match self.status {
-            Status::Running => (stay.began, stay.left_for) = (true, None),
-            Status::Idle => {}
-            Status::Completed => {
-                stay.left_for = Some(Status::Completed);
-                // An exit that a snapshot showed was this run's after all.
-                for attr in EXIT {
-                    if let (None, Some(source)) = (stay.ad.source(attr), self.ad.source(attr)) {
-                        stay.ad.set(attr, source);
-                    }
+        stay.follow_status(self.status);
+        if self.status == JobStatus::Completed {
+            // An exit that a snapshot showed was this run's after all.
+            for attr in EXIT {
+                if let (None, Some(expression)) =
+                    (stay.ad.expression(attr), self.ad.expression(attr))
+                {
+                    stay.ad.set(attr, expression);
                 }
             }
-            status => _ = stay.left_for.get_or_insert(status),
         }
     }
 
@@ -150,7 +129,7 @@ impl Job {
         match (attr, &mut self.stay) {
             // Deleted by the very match that we want it for.
             (Attr::VACATE_REASON, _) => {}
-            (Attr::HOST | Attr::SHADOW_SINCE, Some(stay)) => stay.released = true,
+            (Attr::HOST | Attr::SHADOW_SINCE, Some(stay)) => stay.tenure = Tenure::Released,
             // A release deletes the cause of the hold, which may still have to end the run.
             _ if attr.belongs_to_run() => {}
             _ => self.ad.remove(attr),
@@ -158,23 +137,11 @@ impl Job {
     }
 
     pub fn has_left(&self) -> bool {
-        self.status != Status::Running && self.stay.as_ref().is_some_and(|stay| stay.released)
-    }
-}
-
-impl Stay {
-    /// `now` is `None` while the log is replayed.
-    pub fn ending(&self, now: Option<i64>) -> Ending {
-        let status_since = self.ad.integer(Attr::STATUS_SINCE);
-        let logged = status_since.max(self.ad.integer(Attr::VACATE_TIME));
-        let time = status_since
-            .filter(|_| self.status_marks_end)
-            .or(now)
-            .or(logged);
-        Ending::known(
-            time.unwrap_or(0),
-            outcome(self.left_for.unwrap_or_default(), &self.ad),
-        )
+        self.status != JobStatus::Running
+            && self
+                .stay
+                .as_ref()
+                .is_some_and(|stay| stay.tenure == Tenure::Released)
     }
 }
 
@@ -189,7 +156,7 @@ impl Attributes for View<'_> {
     fn value(&self, attr: Attr) -> Option<Value> {
         if attr.belongs_to_run() {
             self.stay.value(attr)
-        } else if self.job.source(attr).is_some() {
+        } else if self.job.expression(attr).is_some() {
             self.job.value(attr)
         } else {
             self.cluster?.value(attr)

@@ -1,6 +1,7 @@
 //! Turns the schedd's callbacks into facts about runs. It does no I/O and reads no clock.
 
 mod job;
+mod stay;
 #[cfg(test)]
 mod tests;
 
@@ -8,15 +9,14 @@ use std::{collections::BTreeMap, mem};
 
 use job::{Job, View};
 
-use super::record::{self};
-use crate::{
-    htcondor::{
-        ad::{Ad, Attr},
-        outcome::Status,
-        record::{JobId, Rules},
-    },
-    model::{Ending, Fact, Run, RunKey},
+use self::stay::{FirstSeen, Phase, Stay};
+use super::{
+    ad::{Ad, Attr, Class},
+    outcome::JobStatus,
+    record,
+    record::{JobId, RecordRules},
 };
+use crate::model::{Fact, Run, RunKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
@@ -51,23 +51,36 @@ pub enum Event<'a> {
     Live,
 }
 
+enum Mode {
+    /// The schedd reads its log at the start. There are no transactions, and it is not "now".
+    Replay {
+        /// The ad that was created last, for as long as its attributes keep coming.
+        loading: Option<(JobId, Ad)>,
+    },
+    Live,
+    InTransaction,
+}
+
+impl Default for Mode {
+    fn default() -> Self {
+        Self::Replay { loading: None }
+    }
+}
+
 #[derive(Default)]
 pub struct Tracker {
-    rules: Rules,
+    rules: RecordRules,
     clusters: BTreeMap<u32, Ad>,
     /// An idle job that has set none of our attributes has no entry.
     jobs: BTreeMap<JobId, Job>,
     /// Jobs whose run may have started or ended with the changes so far.
     changed: Vec<JobId>,
-    /// In the replay: the ad that was created last, for as long as its attributes keep coming.
-    loading: Option<(JobId, Ad)>,
-    in_transaction: bool,
-    live: bool,
+    mode: Mode,
     facts: Vec<Fact>,
 }
 
 impl Tracker {
-    pub fn new(rules: Rules) -> Self {
+    pub fn new(rules: RecordRules) -> Self {
         Self {
             rules,
             ..Self::default()
@@ -79,61 +92,84 @@ impl Tracker {
         self.rules.names.find(name)
     }
 
+    pub fn is_live(&self) -> bool {
+        !matches!(self.mode, Mode::Replay { .. })
+    }
+
     /// The facts that follow from `event`, which happens at `now`.
     pub fn handle(&mut self, event: Event, now: i64) -> Vec<Fact> {
-        let now = Some(now).filter(|_| self.live);
-        if self.live || !self.absorb_in_replay(event) {
-            self.apply(event, now);
-        }
-        if self.live && !self.in_transaction {
-            self.settle(now);
+        if self.is_live() {
+            self.apply(event, Some(now));
+            if matches!(self.mode, Mode::Live) {
+                self.settle(Some(now));
+            }
+        } else {
+            self.replay(event);
         }
         mem::take(&mut self.facts)
     }
 
-    /// The replay has no transactions, so the events themselves must show what belongs together.
-    fn absorb_in_replay(&mut self, event: Event) -> bool {
-        if let (Event::Set(Key::Job(id), attr, source), Some((loading, ad))) =
-            (event, &mut self.loading)
-            && id == *loading
-            && ad.source(attr).is_none()
+    /// Without transactions, the events themselves must show what belongs together.
+    fn replay(&mut self, event: Event) {
+        let Mode::Replay { loading } = &mut self.mode else {
+            return;
+        };
+        if let (Event::Set(Key::Job(id), attr, expression), Some((loading_id, ad))) =
+            (event, &mut *loading)
+            && id == *loading_id
+            && ad.expression(attr).is_none()
         {
-            ad.set(attr, source);
-            return true;
+            return ad.set(attr, expression);
         }
-        if let Some((id, ad)) = self.loading.take() {
+        if let Some((id, ad)) = loading.take() {
             self.jobs.insert(id, Job::from_snapshot(&ad));
             self.forget_if_plain(id);
         }
-        let continues = matches!(event, Event::Set(Key::Job(id), attr, _)
-            if self.changed == [id] && (attr.is_provisioning() || attr == Attr::STATUS_SINCE));
-        if !continues {
+        if !self.continues_last_change(event) {
             self.settle(None);
         }
-        false
+        match event {
+            Event::New(Key::Job(id)) => {
+                self.mode = Mode::Replay {
+                    loading: Some((id, Ad::default())),
+                }
+            }
+            Event::Live => self.finish_replay(),
+            Event::Begin | Event::End => {}
+            _ => self.apply(event, None),
+        }
+    }
+
+    fn continues_last_change(&self, event: Event) -> bool {
+        let Event::Set(Key::Job(id), attr, _) = event else {
+            return false;
+        };
+        self.changed == [id] && (attr.class() == Class::Provision || attr == Attr::STATUS_SINCE)
     }
 
     fn apply(&mut self, event: Event, now: Option<i64>) {
         match event {
-            Event::Begin => self.in_transaction = true,
-            Event::End => self.in_transaction = false,
-            Event::Live => self.finish_replay(),
-            Event::New(Key::Job(id)) if !self.live => self.loading = Some((id, Ad::default())),
-            Event::New(_) => {}
+            Event::Begin => self.mode = Mode::InTransaction,
+            Event::End => self.mode = Mode::Live,
+            Event::Live | Event::New(_) => {}
             Event::Destroy(Key::Cluster(cluster)) => {
                 self.settle(now);
                 self.clusters.remove(&cluster);
                 if self.clusters.is_empty() && self.jobs.is_empty() {
                     // An empty map keeps its last node.
-                    (self.clusters, self.jobs) = Default::default();
+                    self.clusters = BTreeMap::new();
+                    self.jobs = BTreeMap::new();
                 }
             }
             Event::Destroy(Key::Job(id)) => {
                 self.end_stay(id, now);
                 self.jobs.remove(&id);
             }
-            Event::Set(Key::Cluster(cluster), attr, source) if attr.is_inherited() => {
-                self.clusters.entry(cluster).or_default().set(attr, source);
+            Event::Set(Key::Cluster(cluster), attr, expression) if attr.is_inherited() => {
+                self.clusters
+                    .entry(cluster)
+                    .or_default()
+                    .set(attr, expression);
             }
             Event::Set(Key::Cluster(_), ..) => {}
             Event::Delete(Key::Cluster(cluster), attr) => {
@@ -141,11 +177,11 @@ impl Tracker {
                     .entry(cluster)
                     .and_modify(|ad| ad.remove(attr));
             }
-            Event::Set(Key::Job(id), attr, source) => {
+            Event::Set(Key::Job(id), attr, expression) => {
                 if attr == Attr::START && self.jobs.get(&id).is_some_and(Job::can_be_matched) {
                     self.rematch(id, now);
                 }
-                self.jobs.entry(id).or_default().set(attr, source);
+                self.jobs.entry(id).or_default().set(attr, expression);
                 self.note_change(id);
             }
             Event::Delete(Key::Job(id), attr) => {
@@ -161,8 +197,8 @@ impl Tracker {
         let Some(job) = self.jobs.get_mut(&id) else {
             return;
         };
-        let host = job.ad.source(Attr::HOST).map(<[u8]>::to_vec);
-        job.stay.take_if(|stay| !stay.activated);
+        let host = job.ad.expression(Attr::HOST).map(<[u8]>::to_vec);
+        job.stay.take_if(|stay| !stay.is_a_run());
         self.end_stay(id, now);
         if let Some(host) = host {
             self.jobs.entry(id).or_default().set(Attr::HOST, &host);
@@ -179,7 +215,7 @@ impl Tracker {
 
     fn forget_if_plain(&mut self, id: JobId) {
         let plain =
-            |job: &Job| job.status != Status::Running && job.stay.is_none() && job.ad.is_empty();
+            |job: &Job| job.status != JobStatus::Running && job.stay.is_none() && job.ad.is_empty();
         if self.jobs.get(&id).is_some_and(plain) {
             self.jobs.remove(&id);
         }
@@ -199,8 +235,8 @@ impl Tracker {
         let mut staying = Vec::new();
         for (id, job) in &mut self.jobs {
             if let Some(stay) = &mut job.stay {
-                stay.replayed = true;
-                staying.push((*id, job.status == Status::Running));
+                stay.first_seen = FirstSeen::InReplay;
+                staying.push((*id, job.status == JobStatus::Running));
             }
         }
         for (id, running) in staying {
@@ -211,7 +247,7 @@ impl Tracker {
                 self.end_stay(id, None)
             }
         }
-        self.live = true;
+        self.mode = Mode::Live;
     }
 
     /// The records of an activated stay. The other procs of a parallel job get no dates of their
@@ -258,15 +294,17 @@ impl Tracker {
         let Some(job) = self.jobs.get(&id) else {
             return;
         };
-        let Some(stay) = job
-            .stay
-            .as_ref()
-            .filter(|stay| stay.activated && stay.runs.is_none())
+        let Some(
+            stay @ Stay {
+                phase: Phase::Activated,
+                ..
+            },
+        ) = job.stay.as_deref()
         else {
             return;
         };
         let runs = self.records(id, job, &stay.ad).unwrap_or_default();
-        let late = !self.live || stay.replayed;
+        let late = self.is_late(stay);
         self.facts
             .extend(runs.iter().map(|run| Fact::ran(run.clone(), None, late)));
         if let Some(Job {
@@ -275,7 +313,7 @@ impl Tracker {
             ..
         }) = self.jobs.get_mut(&id)
         {
-            stay.runs = Some(runs);
+            stay.phase = Phase::Recorded(runs);
             ad.remove(Attr::VACATE_REASON);
         }
     }
@@ -286,23 +324,27 @@ impl Tracker {
             return;
         };
         let Some(stay) = job.stay.take() else { return };
-        let (end, late) = (stay.ending(now), !self.live || stay.replayed);
-        let ending_after = |start: i64| Ending {
-            time: end.time.max(start),
-            ..end
-        };
-        if let Some(runs) = stay.runs {
-            self.facts.extend(runs.into_iter().map(|run| {
-                let end = ending_after(run.key.start);
-                Fact::ran(run, Some(end), late)
-            }));
-        } else if let Some(key) = record::key(id, &job.ad).filter(|_| stay.began && late) {
-            // The plugin may have seen an activation that the schedd forgot in a crash.
-            self.facts.push(Fact::Ended {
-                end: ending_after(key.start),
-                key,
-            });
-        }
+        let key = record::key(id, &job.ad);
         job.ad.remove(Attr::HOST);
+        let end = stay.ending(now);
+        let late = self.is_late(&stay);
+        match (stay.phase, key) {
+            (Phase::Recorded(runs), _) => {
+                for run in runs {
+                    let end = end.not_before(run.key.start);
+                    self.facts.push(Fact::ran(run, Some(end), late));
+                }
+            }
+            // The plugin may have seen an activation that the schedd forgot in a crash.
+            (Phase::Begun, Some(key)) if late => self.facts.push(Fact::Ended {
+                end: end.not_before(key.start),
+                key,
+            }),
+            _ => {}
+        }
+    }
+
+    fn is_late(&self, stay: &Stay) -> bool {
+        !self.is_live() || stay.first_seen == FirstSeen::InReplay
     }
 }

@@ -1,5 +1,8 @@
 use super::*;
-use crate::{model::Outcome::*, testing};
+use crate::{
+    model::{Ending, Outcome::*},
+    testing,
+};
 
 /// Feeds callbacks to a tracker, in the form of the recorded streams.
 #[derive(Default)]

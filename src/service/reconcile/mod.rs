@@ -1,26 +1,25 @@
-//! Compares the server, the ledger and the scheduler, and repairs the ledger so that the courier
+//! Compares the server, the ledger and the scheduler, and repairs the ledger so that the sender
 //! brings the server into line.
 //!
 //! The three are read in that order. So a job that runs on the server and that the scheduler no
 //! longer has is really over, and did not just start between two looks.
 
-mod outlook;
 mod plan;
+mod planned_ledger;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use anyhow::{Context, Result};
-
+use self::planned_ledger::PlannedLedger;
+use super::{Error, Result};
 pub use crate::service::reconcile::plan::{Plan, Repair};
 use crate::{
     cockpit::{Api, Failure, ServerJob, Transport},
-    config::settings::Settings,
+    config::Settings,
     ledger::{Delivery, Ledger, Sent, Topic},
     model::{Ending, Fact, Node, Run, RunKey},
     scheduler::{Queue, Runs, steps},
-    service::reconcile::outlook::Outlook,
 };
 
 /// History lags behind, so each pass reads this much of it again.
@@ -32,8 +31,10 @@ const CACHE_LIFE: i64 = 900;
 
 pub struct Reconciler<'a, T> {
     pub settings: &'a Settings,
-    pub scheduler: &'a mut dyn Runs,
+    pub scheduler: &'a dyn Runs,
     pub server: Option<&'a mut Api<T>>,
+    /// Whether a live tracker is at work on the same ledger.
+    pub service_runs: bool,
     /// Closes runs that are older than the queue, too.
     pub force: bool,
 }
@@ -42,12 +43,17 @@ impl<T: Transport> Reconciler<'_, T> {
     /// Changes nothing. Each side is repaired even while the other cannot be asked.
     pub fn plan(&mut self, ledger: &Ledger, now: i64) -> Result<Plan> {
         let mut plan = Plan::default();
-        let strays = self
-            .compare_with_server(ledger, now, &mut plan)
-            .context("the server's running jobs were not compared");
-        let strays = plan.unless_failed(strays)?.unwrap_or_default();
-        let compared = self.compare_with_scheduler(ledger, strays, now, &mut plan);
-        plan.unless_failed(compared)?;
+        let mut strays = Vec::new();
+        match self.compare_with_server(ledger, now, &mut plan) {
+            Ok(found) => strays = found,
+            Err(Error::Server(cause)) => plan.note_failure(Error::Server(format!(
+                "the server's running jobs were not compared: {cause}"
+            )))?,
+            Err(error) => plan.note_failure(error)?,
+        }
+        if let Err(error) = self.compare_with_scheduler(ledger, strays, now, &mut plan) {
+            plan.note_failure(error)?;
+        }
         Ok(plan)
     }
 
@@ -62,28 +68,34 @@ impl<T: Transport> Reconciler<'_, T> {
         let queue = self.scheduler.queue()?;
         strays.retain(|(key, _)| !queue.has(key));
         let (gone, unknown) = compare(&queue, &open, ledger)?;
-        let mut outlook = Outlook::new(self.settings, ledger);
-        self.scheduler
-            .unread()?
-            .into_iter()
-            .try_for_each(|fact| outlook.take(fact, plan))?;
+        let mut planned = PlannedLedger::new(self.settings, ledger);
+        let unattended = if self.service_runs {
+            None
+        } else {
+            Some(ledger)
+        };
+        for fact in self.scheduler.unread(unattended)? {
+            planned.take(fact, plan)?;
+        }
 
         let until = now - HEAD_START;
         // A mark in the future was made before the clock was set back.
-        let from = ledger.last_success(Topic::History)?.map_or(until, |mark| {
-            if mark > now { until - OVERLAP } else { mark }
-        });
+        let from = match ledger.last_success(Topic::History)? {
+            Some(mark) if mark > now => until - OVERLAP,
+            Some(mark) => mark,
+            None => until,
+        };
         let mut next_from = until - OVERLAP;
-        let mut take = |facts: Vec<Fact>, plan: &mut Plan| {
-            facts.into_iter().try_for_each(|fact| match fact.end() {
-                // The end of a run that is still on its nodes is the live tracker's, or read again next time.
-                Some(end) if queue.has(fact.key()) => {
-                    next_from = next_from.min(end.time);
-                    Ok(())
+        let mut take = |facts: Vec<Fact>, plan: &mut Plan| -> Result<()> {
+            for fact in facts {
+                match fact.end() {
+                    // The end of a run that is still on its nodes is the live tracker's, or read again next time.
+                    Some(end) if queue.has(fact.key()) => next_from = next_from.min(end.time),
+                    None if !unknown.contains(&fact.key().job) => {}
+                    _ => planned.take(fact, plan)?,
                 }
-                None if !unknown.contains(&fact.key().job) => Ok(()),
-                _ => outlook.take(fact, plan),
-            })
+            }
+            Ok(())
         };
         for (from, until) in steps(from, until) {
             take(self.scheduler.ended_between(from, until)?, plan)?;
@@ -104,7 +116,7 @@ impl<T: Transport> Reconciler<'_, T> {
         plan.history_from = Some(from.max(next_from));
 
         let is_in_view = |key: &RunKey| self.force || key.start >= queue.created;
-        for fact in outlook.inferred_endings(gone, now)? {
+        for fact in planned.inferred_endings(gone, now)? {
             plan.close(is_in_view(fact.key()), Repair::Inferred, fact);
         }
         for (key, job) in strays {
@@ -113,7 +125,7 @@ impl<T: Transport> Reconciler<'_, T> {
                 Some(Ending::vanished(key.start)),
                 true,
             );
-            if !outlook.has_run(&key)? && !self.settings.ignore.covers(&fact) {
+            if !planned.has_run(&key)? && !self.settings.ignore.covers(&fact) {
                 plan.close(is_in_view(&key), Repair::TakenOver, fact);
                 plan.ids.push((key, job.job_id));
             }
@@ -128,7 +140,8 @@ impl<T: Transport> Reconciler<'_, T> {
         now: i64,
         plan: &mut Plan,
     ) -> Result<Vec<(RunKey, ServerJob)>> {
-        let (Some(server), origin) = (self.server.as_deref_mut(), self.settings.origin) else {
+        let origin = self.settings.origin;
+        let Some(server) = self.server.as_deref_mut() else {
             return Ok(Vec::new());
         };
         let before: HashMap<i64, Delivery> = ledger
@@ -166,11 +179,11 @@ impl<T: Transport> Reconciler<'_, T> {
                 // Only the job's metadata shows for sure whose it is.
                 None => match server.job(job.row) {
                     Ok(job) => strays.extend(job.key(origin).map(|key| (key, job))),
-                    Err(failure @ Failure::Outage(_)) => return Err(failure.into()),
-                    Err(failure) => plan.failures.push(format!(
+                    Err(failure @ Failure::Outage(..)) => return Err(failure.into()),
+                    Err(failure) => plan.note_failure(Error::Server(format!(
                         "job {} cannot be read from the server: {failure}",
                         job.job_id
-                    )),
+                    )))?,
                 },
             }
         }
@@ -191,7 +204,9 @@ fn compare(
     for key in open {
         // An owner can edit the start time in the queue, so only the ledger proves a later run.
         let is_over = !queue.on_nodes.contains_key(&key.job) || ledger.has_run_after(key)?;
-        gone.extend(is_over.then(|| key.clone()));
+        if is_over {
+            gone.push(key.clone());
+        }
     }
     let open: HashSet<&String> = open.iter().map(|key| &key.job).collect();
     Ok((

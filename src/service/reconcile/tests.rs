@@ -1,10 +1,12 @@
-use anyhow::ensure;
+use anyhow::anyhow;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::{
     cockpit::sender::Pass,
+    config::Settings,
     model::{Origin, Outcome::*},
+    scheduler,
     testing::{SCHEDD, Server, model::Version, run, settings},
 };
 
@@ -17,8 +19,10 @@ struct Schedd {
 }
 
 impl Runs for Schedd {
-    fn queue(&mut self) -> Result<Queue> {
-        ensure!(!self.is_down, "down");
+    fn queue(&self) -> scheduler::Result<Queue> {
+        if self.is_down {
+            return Err(anyhow!("down").into());
+        }
         let on_nodes = self
             .on_nodes
             .iter()
@@ -31,15 +35,19 @@ impl Runs for Schedd {
         })
     }
 
-    fn unread(&mut self) -> Result<Vec<Fact>> {
+    fn unread(&self, _: Option<&Ledger>) -> scheduler::Result<Vec<Fact>> {
         Ok(Vec::new())
     }
 
-    fn ended_between(&mut self, _: i64, _: i64) -> Result<Vec<Fact>> {
-        Ok(Vec::new())
+    fn ended_between(&self, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {
+        let in_span = |fact: &&Fact| {
+            fact.end()
+                .is_some_and(|end| (from..until).contains(&end.time))
+        };
+        Ok(self.history.iter().filter(in_span).cloned().collect())
     }
 
-    fn runs_of(&mut self, jobs: &BTreeSet<String>, _: i64) -> Result<Vec<Fact>> {
+    fn runs_of(&self, jobs: &BTreeSet<String>, _: i64) -> scheduler::Result<Vec<Fact>> {
         Ok(self
             .history
             .iter()
@@ -67,8 +75,8 @@ impl Site {
     }
 
     fn deliver(&mut self) {
-        let mut courier = self.server.courier(&self.settings);
-        while courier.pass(&mut self.ledger, 1000, || true).unwrap() != Pass::Idle {}
+        let mut sender = self.server.sender(&self.settings);
+        while sender.pass(&mut self.ledger, 1000, || true).unwrap() != Pass::Idle {}
     }
 
     fn saw(mut self, job: &str, end: Option<Ending>) -> Self {
@@ -111,7 +119,8 @@ impl Site {
         let server = &mut self.server.api();
         let plan = Reconciler {
             settings: &self.settings,
-            scheduler: &mut self.schedd,
+            scheduler: &self.schedd,
+            service_runs: true,
             server: Some(server),
             force,
         }
@@ -152,6 +161,28 @@ fn ends_a_run_truly_or_else_when_last_seen() {
     let jobs = json!([["timeout", 50], ["failed", 300], ["running", 0]]);
     site.expect(&[Repair::Ended, Repair::Inferred], jobs.clone());
     site.expect(&[], jobs);
+}
+
+#[test]
+fn adds_what_history_has_since_the_last_look() {
+    let mut site = Site::new();
+    site.ledger.note(Topic::History, 200, None).unwrap();
+    let ended = |job, time| Fact::ran(run(job, 100), Some(Ending::known(time, Completed)), true);
+    site.schedd.history = vec![
+        ended("1.0", 150),
+        ended("2.0", 250),
+        ended("3.0", 300),
+        ended("4.0", 999),
+    ];
+    // The end of the third is for the tracker to tell, and the fourth is too recent.
+    site.schedd.on_nodes = vec![("3.0", 100)];
+    site.expect(&[Repair::Added], json!([["completed", 150]]));
+    site.expect(&[], json!([["completed", 150]]));
+    site.schedd.on_nodes.clear();
+    site.expect(
+        &[Repair::Added],
+        json!([["completed", 150], ["completed", 200]]),
+    );
 }
 
 #[test]

@@ -90,7 +90,8 @@ fn read(text: &str, with_shares: bool) -> Result<Gpus> {
     let (_, entries) = all_consuming(separated_list0(char(','), entry))
         .parse(text)
         .map_err(|_| anyhow!("{} is no GRES string such as gpu:2(IDX:0-1)", excerpt(text)))?;
-    let (mut gpus, mut ranges) = (Gpus::default(), Vec::new());
+    let mut gpus = Gpus::default();
+    let mut ranges = Vec::new();
     for (head, note) in entries {
         let (name, count) = name_and_count(head);
         let shared = name == "shard" || name == "mps";

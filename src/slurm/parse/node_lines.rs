@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::gres;
 use crate::{
     model::{Cores, IndexSet, hostlist},
-    slurm::{job::Allocation, parse::gres},
+    slurm::job::Allocation,
 };
 
 /// Before 25.05, scontrol cuts the list at one of these lengths, even inside a number.
@@ -21,13 +22,16 @@ pub struct Line<'a> {
 
 /// The CPUs and GPUs of a line are those of each of its hosts.
 pub fn allocations(lines: &[Line]) -> Result<Vec<Allocation>> {
-    let (mut all, mut items) = (Vec::new(), 0);
+    let mut all = Vec::new();
+    let mut items = 0;
     for line in lines {
         let is_whole = !line.cpu_ids.is_empty() && !CUT_LENGTHS.contains(&line.cpu_ids.len());
-        let cores = is_whole
-            .then(|| IndexSet::parse(line.cpu_ids))
-            .transpose()
-            .context("in CPU_IDs")?;
+        let mut cores = None;
+        if is_whole {
+            cores = Some(Cores::Threads(
+                IndexSet::parse(line.cpu_ids).context("in CPU_IDs")?,
+            ));
+        }
         let gpus = gres::parse(line.gres).context("in GRES")?;
         let hosts = hostlist::expand(line.nodes)?;
         items +=
@@ -41,7 +45,7 @@ pub fn allocations(lines: &[Line]) -> Result<Vec<Allocation>> {
             items <= MAX_ITEMS,
             "it has more than {MAX_ITEMS} CPU ranges and GPUs"
         );
-        let cores = cores.map(Cores::Threads);
+
         all.extend(hosts.into_iter().map(|host| Allocation {
             host,
             cores: cores.clone(),

@@ -20,14 +20,13 @@ use nom::{
     sequence::{delimited, preceded, terminated},
 };
 
-use super::node_lines::{self};
+use super::{node_lines, node_lines::Line};
 use crate::{
     model::Sharing,
     slurm::{
         field::Field,
         job,
         job::{Job, State},
-        parse::node_lines::Line,
     },
     sys::text::excerpt,
 };
@@ -36,10 +35,8 @@ pub const EMPTY_QUEUE: &str = "No jobs in the system";
 
 /// `Key=value`, or a stray word as a key without a value.
 fn field(input: &str) -> IResult<&str, (&str, &str)> {
-    let (key, value) = (
-        take_till1(|c: char| c == '=' || c.is_ascii_whitespace()),
-        take_till(|c: char| c.is_ascii_whitespace()),
-    );
+    let key = take_till1(|c: char| c == '=' || c.is_ascii_whitespace());
+    let value = take_till(|c: char| c.is_ascii_whitespace());
     preceded(multispace0, (key, preceded(opt(char('=')), value))).parse(input)
 }
 
@@ -186,10 +183,8 @@ fn time(text: &str, not_before: i64, zone: &TimeZone) -> Result<i64> {
     }
     let local = || {
         let both = zone.to_ambiguous_timestamp(text.parse::<DateTime>().ok()?);
-        let (first, second) = (
-            both.earlier().ok()?.as_second(),
-            both.later().ok()?.as_second(),
-        );
+        let first = both.earlier().ok()?.as_second();
+        let second = both.later().ok()?.as_second();
         Some(if first < not_before { second } else { first })
     };
     let epoch = text.parse::<u32>().ok().map(i64::from);
@@ -273,7 +268,8 @@ fn read_head(job: &mut Job, head: &str) -> Result<()> {
     let (account, rest) = after(after_owner, "Account=")
         .and_then(|rest| split_at_last(rest, " QOS="))
         .unwrap_or_default();
-    (job.name, job.user) = (name.into(), user);
+    job.name = name.into();
+    job.user = user;
     job.account = if account == "(null)" { "" } else { account }.into();
     job.set_field(
         Field::Qos,
@@ -306,18 +302,18 @@ fn read_tail(job: &mut Job, tail: &str) {
         (Field::GresPerNode, "Gres="),
         (Field::GresPerTask, "TresPerTask="),
     ];
-    words
-        .into_iter()
-        .for_each(|(name, key)| job.set_field(name, word(tail, key)));
+    for (name, key) in words {
+        job.set_field(name, word(tail, key));
+    }
     let phrases = [
         (Field::Command, "Command="),
         (Field::WorkDir, "WorkDir="),
         (Field::Comment, "Comment="),
         (Field::Container, "Container="),
     ];
-    phrases
-        .into_iter()
-        .for_each(|(name, key)| job.set_field(name, phrase(tail, key)));
+    for (name, key) in phrases {
+        job.set_field(name, phrase(tail, key));
+    }
 }
 
 fn assemble(text: &str, span: Range<usize>, core: Core, zone: &TimeZone) -> Result<Job> {
@@ -359,9 +355,10 @@ pub fn records<'a>(
 ) -> impl Iterator<Item = (usize, Result<Job>)> + 'a {
     // The tail of a batch job has free text up to its StdOut, so the next record begins after that.
     let next_header = |gap: Range<usize>, after_batch_job: bool| {
-        let paths = after(&text[gap.clone()], "StdOut=")
-            .filter(|_| after_batch_job)
-            .map(|rest| gap.end - rest.len());
+        let paths = match after(&text[gap.clone()], "StdOut=") {
+            Some(rest) if after_batch_job => Some(gap.end - rest.len()),
+            _ => None,
+        };
         let first_from = |from: usize| {
             headers(&text[from..gap.end])
                 .next()

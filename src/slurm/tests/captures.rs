@@ -9,16 +9,16 @@ use std::{
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
+use super::read;
 use crate::{
-    config::settings::Settings,
+    config::Settings,
     hardware::Hardware,
     model::{Origin, Sharing},
     slurm::{
         field::Field,
         job::{Job, State},
-        record::Rules,
+        record::RecordRules,
         saved::Saved,
-        tests::read,
     },
     testing::{gunzip, sample, settings},
 };
@@ -48,7 +48,7 @@ fn content(path: &Path) -> Vec<u8> {
 }
 
 fn check_job(job: &Job, expected: &Value, hardware: &mut Hardware) {
-    let run = job.run(&Rules::default()).unwrap();
+    let run = job.run(&RecordRules::default()).unwrap();
     let (placement, nodes) = (hardware.place(&run), expected["nodes"].as_array().unwrap());
     let list = |node: &Value, key: &str| node[key].as_array().cloned().unwrap_or_default();
     let gpus = |node: &Value| {
@@ -164,10 +164,13 @@ fn reads_every_capture_in_every_form() {
     for answers in files.iter().filter(|path| is_named(path, "expected.json")) {
         let expected: Value = serde_json::from_slice(&content(answers)).unwrap();
         let expected = expected["jobs"].as_array().unwrap();
-        for form in files.iter().filter(|path| {
+        let is_form = |path: &&PathBuf| {
             path.parent() == answers.parent()
                 && (is_named(path, "show-job") || is_named(path, "squeue"))
-        }) {
+        };
+        let forms = Vec::from_iter(files.iter().filter(is_form));
+        assert!(!forms.is_empty(), "no capture is beside {answers:?}");
+        for form in forms {
             let runs: HashMap<u32, Job> = read(&content(form))
                 .into_iter()
                 .filter(Job::has_run)
@@ -191,10 +194,10 @@ fn reads_every_capture_in_every_form() {
 
 #[test]
 fn reads_sharing_and_limits_in_every_release() {
-    for file in files_below(Path::new("tests/samples/slurm"))
-        .iter()
-        .filter(|file| file.to_str().unwrap().contains("sharing/s"))
-    {
+    let mut files = files_below(Path::new("tests/samples/slurm"));
+    files.retain(|file| file.to_str().unwrap().contains("sharing/s"));
+    assert_eq!(files.len(), 9, "three forms of three releases");
+    for file in &files {
         let jobs = read(&content(file));
         let of = |name: &str| {
             jobs.iter()

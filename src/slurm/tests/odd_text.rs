@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use jiff::tz::TimeZone;
 use proptest::prelude::*;
 
+use super::read;
 use crate::{
     slurm::{
-        field::Field, job::Job, parse::text, record::Rules, saved::Saved, tests::read,
-        tools::details,
+        field::Field, job::Job, parse::text, record::RecordRules, saved::Saved, tools::details,
     },
     testing::sample,
 };
@@ -46,7 +46,9 @@ fn reads_old_releases() {
         let record = RECORD
             .replace(" GRES=gpu(IDX:1)", detail)
             .replace("OverSubscribe=OK", tail);
-        let run = read(record.as_bytes())[0].run(&Rules::default()).unwrap();
+        let run = read(record.as_bytes())[0]
+            .run(&RecordRules::default())
+            .unwrap();
         assert_eq!((run.nodes[0].gpus.len(), run.gpus), gpus);
     }
 }

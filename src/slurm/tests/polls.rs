@@ -7,10 +7,11 @@ use anyhow::{Result, anyhow};
 use crate::{
     ledger::{Ledger, Selection},
     model::{Ending, Origin, Outcome::*, RunKey},
+    scheduler,
     slurm::{
         job::{Job, State},
-        poll::{Poller, Source},
-        record::Rules,
+        poll::{Poller, QueueView},
+        record::RecordRules,
         tools::details,
     },
     testing::settings,
@@ -26,8 +27,8 @@ struct Scripted {
     accounting: Option<HashMap<RunKey, Ending>>,
 }
 
-impl Source for Scripted {
-    fn listing(&mut self) -> Result<(Vec<Job>, i64)> {
+impl QueueView for Scripted {
+    fn listing(&mut self) -> scheduler::Result<(Vec<Job>, i64)> {
         Ok((self.queue.clone().ok_or(anyhow!("down"))?, self.now))
     }
 
@@ -51,7 +52,7 @@ impl Source for Scripted {
         Vec::new()
     }
 
-    fn confirm_gone(&mut self, _: &[RunKey]) -> Result<()> {
+    fn confirm_gone(&mut self, _: &[RunKey]) -> scheduler::Result<()> {
         Ok(())
     }
 
@@ -64,10 +65,10 @@ impl Scripted {
     /// Polls once for each queue, ten seconds apart from 110 on. `None` is an outage.
     fn follow(&mut self, queues: impl IntoIterator<Item = Option<Vec<Job>>>) -> Vec<String> {
         let mut ledger = Ledger::in_memory().unwrap();
-        let mut poller = Poller::new(Rules::default(), &ledger).unwrap();
+        let mut poller = Poller::new(RecordRules::default(), &ledger).unwrap();
         for (queue, step) in queues.into_iter().zip(1..) {
             (self.queue, self.now) = (queue, 100 + 10 * step);
-            let _ = poller.poll(self, |facts| {
+            let _ = poller.poll(self, &mut |facts| {
                 ledger.record(&settings(Origin::Slurm), facts, 0).map(drop)
             });
         }

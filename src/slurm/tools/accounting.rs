@@ -98,8 +98,9 @@ pub fn parse(output: &str, separator: &str) -> Result<Vec<Job>> {
     for mut next in rows {
         match runs.last_mut().filter(|last| last.job.id == next.job.id) {
             Some(last) if last.goes_on => {
-                (last.job.state, last.job.end, last.goes_on) =
-                    (next.job.state, next.job.end, next.goes_on)
+                last.job.state = next.job.state;
+                last.job.end = next.job.end;
+                last.goes_on = next.goes_on;
             }
             last => {
                 // An id that comes round again belongs to a new job, most likely of another user or name.

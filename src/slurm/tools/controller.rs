@@ -1,9 +1,9 @@
 //! What `scontrol show config` tells about the controller, and whether it shows us every job.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use crate::{
-    cli::exit::Exit,
+    scheduler,
     sys::{command::Tools, users},
 };
 
@@ -43,26 +43,19 @@ impl Controller {
     }
 
     /// Fails if `PrivateData` hides jobs from us. Slurm itself would just list fewer.
-    pub fn ask(tools: &Tools) -> Result<Self> {
+    pub fn ask(tools: &Tools) -> scheduler::Result<Self> {
         let controller = Self::parse(&tools.run("scontrol", &["show", "config"])?)?;
         let uid = users::effective_uid();
         if !controller.hides_jobs || uid == users::ROOT || Some(uid) == controller.slurm_uid {
             return Ok(controller);
         }
         let user = users::name_of(uid);
-        let level = controller.has_accounting.then(|| {
-            tools.run(
-                "sacctmgr",
-                &["-nP", "show", "user", &user, "format=AdminLevel"],
-            )
-        });
-        if !matches!(
-            level.transpose()?.as_deref().map(str::trim),
-            Some("Operator" | "Administrator")
-        ) {
-            bail!(Exit::NoPermission.saying(format!("PrivateData=jobs hides other users' jobs from {user}; run as SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Operator")));
+        if controller.has_accounting && is_operator(tools, &user)? {
+            return Ok(controller);
         }
-        Ok(controller)
+        Err(scheduler::Error::HiddenJobs(format!(
+            "PrivateData=jobs hides other users' jobs from {user}; run as SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Operator"
+        )))
     }
 }
 
@@ -80,4 +73,12 @@ pub fn client_release(tools: &Tools) -> Result<(u32, u32)> {
         .flatten()
         .zip(numbers.next().flatten())
         .with_context(|| format!("squeue --version printed {version:?}"))
+}
+
+fn is_operator(tools: &Tools, user: &str) -> Result<bool> {
+    let level = tools.run(
+        "sacctmgr",
+        &["-nP", "show", "user", user, "format=AdminLevel"],
+    )?;
+    Ok(matches!(level.trim(), "Operator" | "Administrator"))
 }

@@ -5,13 +5,13 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, anyhow};
 use serde_json::de::StrRead;
 
+use super::{controller, listing};
 use crate::{
     model::hostlist,
     slurm::{
         field::Field,
         job::Job,
         parse::{json, text},
-        tools::{controller, listing},
     },
     sys::command::Tools,
 };
@@ -97,7 +97,8 @@ impl Fetcher {
                     .collect();
             }
         };
-        let (mut fetched, mut failures) = (Fetched::new(), 0);
+        let mut fetched = Fetched::new();
+        let mut failures = 0;
         for job in jobs {
             let details = match together.remove(&job.id) {
                 Some(details) if self.form == Form::Text => Ok(checked(job, [details])),
@@ -214,7 +215,9 @@ pub fn checked(listed: &Job, readings: impl IntoIterator<Item = Job>) -> Option<
         let is_in_doubt = other.allocations != job.allocations;
         job = other;
         if is_in_doubt {
-            (job.allocations, job.shows_gres, job.cpus) = (Vec::new(), false, listed.cpus);
+            job.allocations.clear();
+            job.shows_gres = false;
+            job.cpus = listed.cpus;
             job.fields
                 .retain(|(name, _)| ![Field::Tres, Field::HeldGres].contains(name));
         }

@@ -25,12 +25,12 @@ const LONG_QUEUE: usize = 500;
 const WHOLE_QUEUE_LIFE: Duration = Duration::from_secs(60);
 
 pub fn all_jobs(tools: &Tools) -> Result<Vec<Job>> {
-    ask(tools, "all")
+    ask(tools, Scope::All)
 }
 
 /// Printing a line costs squeue far more than fetching it, so this is cheap even with a long queue.
 pub fn started_jobs(tools: &Tools) -> Result<Vec<Job>> {
-    ask(tools, ALL_BUT_PENDING)
+    ask(tools, Scope::Started)
 }
 
 /// Lists the queue for polls, and leaves out the pending jobs of a long one where that is safe.
@@ -46,53 +46,78 @@ pub struct Lister {
 
 impl Lister {
     pub fn list(&mut self, tools: &Tools) -> Result<Vec<Job>> {
-        self.list_from(|whole| {
-            if whole {
-                all_jobs(tools)
-            } else {
-                started_jobs(tools)
-            }
-        })
+        self.list_from(|scope| ask(tools, scope))
     }
 
-    fn list_from(&mut self, mut ask: impl FnMut(bool) -> Result<Vec<Job>>) -> Result<Vec<Job>> {
-        let is_recent = self
-            .whole_at
-            .is_some_and(|time| time.elapsed() < WHOLE_QUEUE_LIFE);
-        let started = is_recent.then(|| ask(false)).transpose()?;
-        let ids: HashSet<u32> = started.iter().flatten().map(|job| job.id).collect();
-        // Only the whole queue tells whether a job that has dropped out was requeued.
-        let jobs = match started.filter(|_| self.unfinished.is_subset(&ids)) {
-            Some(started) => started
-                .into_iter()
-                .chain(
-                    self.dependent
-                        .iter()
-                        .filter(|job| !ids.contains(&job.id))
-                        .cloned(),
-                )
-                .collect(),
+    fn list_from(&mut self, mut ask: impl FnMut(Scope) -> Result<Vec<Job>>) -> Result<Vec<Job>> {
+        let jobs = match self.without_the_backlog(&mut ask)? {
+            Some(jobs) => jobs,
             None => {
-                let all = ask(true)?;
-                let pending = || all.iter().filter(|job| job.state == State::Waiting);
-                self.whole_at = (pending().count() > LONG_QUEUE).then(Instant::now);
-                self.dependent = pending()
-                    .filter(|job| job.field(Field::Dependency).is_some())
-                    .cloned()
-                    .collect();
+                let all = ask(Scope::All)?;
+                self.remember_the_backlog(&all);
                 all
             }
         };
+        let is_unfinished = |job: &&Job| !matches!(job.state, State::Waiting | State::Ended(_));
         self.unfinished = jobs
             .iter()
-            .filter(|job| !matches!(job.state, State::Waiting | State::Ended(_)))
+            .filter(is_unfinished)
             .map(|job| job.id)
             .collect();
         Ok(jobs)
     }
+
+    /// `None` if the whole queue is needed.
+    fn without_the_backlog(
+        &self,
+        ask: &mut impl FnMut(Scope) -> Result<Vec<Job>>,
+    ) -> Result<Option<Vec<Job>>> {
+        if self
+            .whole_at
+            .is_none_or(|time| time.elapsed() >= WHOLE_QUEUE_LIFE)
+        {
+            return Ok(None);
+        }
+        let mut jobs = ask(Scope::Started)?;
+        let started: HashSet<u32> = jobs.iter().map(|job| job.id).collect();
+        // Only the whole queue tells whether a job that has dropped out was requeued.
+        if !self.unfinished.is_subset(&started) {
+            return Ok(None);
+        }
+        jobs.extend(
+            self.dependent
+                .iter()
+                .filter(|job| !started.contains(&job.id))
+                .cloned(),
+        );
+        Ok(Some(jobs))
+    }
+
+    fn remember_the_backlog(&mut self, all: &[Job]) {
+        let pending = || all.iter().filter(|job| job.state == State::Waiting);
+        self.whole_at = if pending().count() > LONG_QUEUE {
+            Some(Instant::now())
+        } else {
+            None
+        };
+        self.dependent = pending()
+            .filter(|job| job.field(Field::Dependency).is_some())
+            .cloned()
+            .collect();
+    }
 }
 
-fn ask(tools: &Tools, states: &str) -> Result<Vec<Job>> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    All,
+    Started,
+}
+
+fn ask(tools: &Tools, scope: Scope) -> Result<Vec<Job>> {
+    let states = match scope {
+        Scope::All => "all",
+        Scope::Started => ALL_BUT_PENDING,
+    };
     parse(&tools.run(
         "squeue",
         &[
@@ -121,12 +146,16 @@ fn row(line: &str) -> Option<Job> {
     if job.state != State::Waiting {
         job.time_limit = job::duration(next()?);
         job.cpus = next()?.parse().unwrap_or(0);
-        let (array, task) = (next()?, next()?);
-        job.array_id = array.parse().ok().filter(|_| task != "N/A");
+        let array = next()?;
+        let task = next()?;
+        if task != "N/A" {
+            job.array_id = array.parse().ok();
+        }
         job.set_field(Field::ArrayTask, task);
         let uid = next()?.parse().ok()?;
         job.user = job::user_name(next()?, uid);
-        (job.partition, job.node_list) = (next()?.into(), next()?.into());
+        job.partition = next()?.into();
+        job.node_list = next()?.into();
     }
     Some(job)
 }
@@ -187,7 +216,8 @@ mod tests {
         ]
         .map(|state| {
             queue[0].state = state;
-            let ask = |whole| {
+            let ask = |scope| {
+                let whole = scope == Scope::All;
                 asked.push(whole);
                 Ok(queue
                     .iter()

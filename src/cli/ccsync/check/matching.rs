@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    cli::ccsync::check::Report,
     hardware::{Hardware, topology::Topology},
     model::{Machine, hostlist::short_name, pci},
+    scheduler::Report,
     sys::text::{counted, some_of},
 };
 
@@ -65,9 +65,10 @@ pub fn hosts(report: &mut Report, machines: &[Machine], topology: &Topology) {
 fn difference(ours: &str, theirs: &str) -> Option<&'static str> {
     if ours.eq_ignore_ascii_case(theirs) {
         Some("GPU ids differ from the server's in letter case")
+    } else if pci::canonical(ours)? == pci::canonical(theirs)? {
+        Some("GPU ids differ from the server's in the length of the PCI domain")
     } else {
-        (pci::canonical(ours)? == pci::canonical(theirs)?)
-            .then_some("GPU ids differ from the server's in the length of the PCI domain")
+        None
     }
 }
 
@@ -78,7 +79,8 @@ pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hard
             .iter()
             .map(|gpu| (&machine.host, gpu.as_str()))
     });
-    let (mut mismatches, mut ids) = (Mismatches::default(), BTreeSet::new());
+    let mut mismatches = Mismatches::default();
+    let mut ids = BTreeSet::new();
     for (host, gpu) in of_scheduler {
         match hardware.gpu_id(host, gpu) {
             Some(id) => _ = ids.insert((host.as_str(), id)),
@@ -149,7 +151,8 @@ pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hard
 
 /// HTCondor names no processors, so its machines have no shape.
 pub fn processors(report: &mut Report, machines: &[Machine], topology: &Topology) {
-    let (mut mismatches, mut compared) = (Mismatches::default(), 0);
+    let mut mismatches = Mismatches::default();
+    let mut compared = 0;
     for machine in machines {
         let Some((shape, kind)) = machine.shape.zip(topology.of_host(&machine.host)) else {
             continue;

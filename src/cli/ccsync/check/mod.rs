@@ -1,56 +1,91 @@
 //! `ccsync check`: everything between the scheduler and a job page with metrics, in that order.
+//!
+//! A step that returns `None` has failed in a way that makes the later ones pointless.
 
-mod local;
 mod matching;
-mod report;
 mod server;
 mod service;
-mod unit;
 
-use anyhow::{Result, bail};
-
-use super::site::{self};
+use super::{
+    output,
+    output::Format,
+    site,
+    site::{NotFound, Site},
+};
 use crate::{
-    cli::{
-        ccsync::{
-            check::{report::Report, unit::Unit},
-            output::Format,
-            site::Site,
-        },
-        exit::Exit,
-    },
+    cli::exit::{Exit, Result},
     hardware::Hardware,
-    sys::state_dir,
+    model::Machine,
+    scheduler::{Checks, Report, Scheduler, Verdict},
+    sys::{state_dir, users},
 };
 
-fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
+fn find_site(report: &mut Report, arguments: &site::Arguments) -> Option<Site> {
     let site = Site::read(arguments);
-    let mend = match site.as_ref().map_err(Exit::of) {
-        Err(Exit::Usage) => "ccsync check --scheduler htcondor; ccsync check --scheduler slurm",
+    let remedy = match site {
+        Err(NotFound::Ambiguous) => {
+            "ccsync check --scheduler htcondor; ccsync check --scheduler slurm"
+        }
         _ => "mend the configuration; the manual's settings.md lists every setting",
     };
-    let site = report.attempt("configuration", site, mend)?;
-    let site = local::configuration(report, site);
-    let settings = &site.settings;
-    // With other settings than the usual ones, it is not the unit that we are asked about.
-    let is_of_unit =
-        !settings.origin.is_condor() && arguments.config.is_none() && arguments.state_dir.is_none();
-    // Without D-Bus, systemd answers only root.
-    let unit = is_of_unit.then(Unit::ask).flatten();
+    report.attempt("configuration", site, remedy)
+}
+
+fn machines(
+    report: &mut Report,
+    scheduler: &dyn Scheduler,
+    checks: &dyn Checks,
+) -> Option<Vec<Machine>> {
+    let remedy = format!(
+        "the scheduler must be up, and its commands must work for {}",
+        users::own_name()
+    );
+    let queue = report.attempt("scheduler", scheduler.queue(), &remedy)?;
+    let machines = report.attempt("scheduler", scheduler.machines(), &remedy)?;
+    report.pass(
+        "scheduler",
+        format!(
+            "hosts: {}, jobs on them: {}",
+            machines.len(),
+            queue.on_nodes.len()
+        ),
+    );
+    checks.recovery(report);
+    Some(machines)
+}
+
+fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
+    let Site {
+        mut settings,
+        scheduler,
+    } = find_site(report, arguments)?;
+    let checks = scheduler.checks(arguments.are_the_usual());
+    checks.configuration(report);
+    let cluster = report.attempt(
+        "configuration",
+        scheduler.cluster_on_server(),
+        "mend the configuration of slurm-sync",
+    );
+    settings.cluster = cluster.flatten();
+    if !report.has_failed("configuration") {
+        report.pass("configuration", format!("for {}", settings.origin.name()));
+    }
+
     report.attempt(
         "state",
         state_dir::become_its_user(&settings.state_dir),
         "run this as root",
     )?;
-    service::state_directory(report, settings)?;
-    unit.map_or(Some(()), |unit| unit.examine(report, settings))?;
-    service::is_running(report, settings);
-    service::is_working(report, settings);
-    service::metrics_file(report, settings);
-    let machines = local::scheduler(report, &site);
+    service::state_directory(report, &settings, &*checks)?;
+    checks.confinement(report)?;
+    checks.service(report, state_dir::is_locked(&settings.state_dir));
+    service::is_working(report, &settings, &*checks);
+    service::metrics_file(report, &settings);
+
+    let machines = machines(report, &*scheduler, &*checks);
     let hardware = report.attempt(
         "topology",
-        Hardware::new(&site.settings),
+        Hardware::new(&settings),
         "mend the file, or unset topology to use the server's",
     )?;
     report.attempt(
@@ -58,9 +93,10 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
         hardware.map_health(),
         "mend the file, or write a new one with ccsync gpu-map",
     );
-    let topology = server::examine(report, site.settings.server.as_ref()?)?;
+    let topology = server::examine(report, &settings.server()?)?;
+
     let mut machines = machines?;
-    machines.retain(|machine| !site.settings.ignore.covers_host(&machine.host));
+    machines.retain(|machine| !settings.ignore.covers_host(&machine.host));
     matching::hosts(report, &machines, &topology);
     if !report.has_failed("gpu-map") {
         matching::gpus(report, &machines, &topology, &hardware);
@@ -73,19 +109,39 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
     Some(())
 }
 
+fn print_table(report: &Report) -> Result<()> {
+    let mut rows = Vec::new();
+    for finding in &report.findings {
+        let verdict = match finding.result {
+            Verdict::Ok => "ok",
+            Verdict::Warning => "warning",
+            Verdict::Failed => "FAILED",
+        };
+        rows.push([
+            finding.check.into(),
+            verdict.into(),
+            finding.message.clone(),
+        ]);
+        if let Some(remedy) = &finding.remedy {
+            rows.push([String::new(), String::new(), format!("-> {remedy}")]);
+        }
+    }
+    output::table(["CHECK", "RESULT", "FINDING"], rows)
+}
+
 pub fn run(arguments: &site::Arguments, format: Format) -> Result<()> {
     let mut report = Report::default();
     let is_complete = examine(&mut report, arguments).is_some();
-    report.print(format)?;
+    if format.json {
+        output::json(&report.findings)?;
+    } else {
+        print_table(&report)?;
+    }
     match report.failures().count() {
         0 => Ok(()),
-        count => bail!(Exit::Unhealthy.saying(format!(
-            "failed checks: {count}{}",
-            if is_complete {
-                ""
-            } else {
-                "; further checks depend on them"
-            }
+        count if is_complete => Err(Exit::Unhealthy.saying(format!("failed checks: {count}"))),
+        count => Err(Exit::Unhealthy.saying(format!(
+            "failed checks: {count}; further checks depend on them"
         ))),
     }
 }

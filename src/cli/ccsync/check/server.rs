@@ -3,16 +3,11 @@
 use std::{fs::File, io::ErrorKind, os::unix::fs::MetadataExt};
 
 use crate::{
-    cli::ccsync::check::Report,
-    cockpit::{Api, Dialect, ServerSettings},
-    config::Token,
+    cockpit::{Api, Dialect, Failure, OutageCause},
+    config::{Server, Token},
     hardware::topology::Topology,
-    sys::{
-        time::{
-            DAY, {self},
-        },
-        users,
-    },
+    scheduler::Report,
+    sys::{time, time::DAY, users},
 };
 
 const NEW_TOKEN: &str =
@@ -42,10 +37,8 @@ fn token(report: &mut Report, token: &Token) -> Option<()> {
         }
     }
     let claims = report.attempt("token", token.claims(), NEW_TOKEN)?;
-    let (has, roles) = (
-        |role: &str| claims.roles.iter().any(|other| other == role),
-        claims.roles.join(", "),
-    );
+    let has = |role: &str| claims.roles.iter().any(|other| other == role);
+    let roles = claims.roles.join(", ");
     let left = claims
         .exp
         .map(|time| (time as i64).saturating_sub(time::now()));
@@ -72,63 +65,54 @@ fn token(report: &mut Report, token: &Token) -> Option<()> {
         ),
         None => report.pass("token", format!("roles: {roles}; it never expires")),
     }
-    (!report.has_failed("token")).then_some(())
+    if report.has_failed("token") {
+        None
+    } else {
+        Some(())
+    }
 }
 
-fn remedy_for(failure: &str) -> &'static str {
-    let remedies = [
-        (
-            "unknown ip",
-            "add this machine's address to api-allowed-ips (1.4: apiAllowedIPs) in the server's config.json",
-        ),
-        (
-            "missing configuration key",
-            "set apiAllowedIPs in the server's config.json",
-        ),
-        (
-            "accept the token",
-            "make the token on this very server, for a user whose only role is api",
-        ),
-        (
-            "certificate",
-            "use the name in the certificate, and set the CA file to your site's CA",
-        ),
-        ("PEM", "set the CA file to a file of PEM certificates"),
-        ("redirects", "set the URL that the redirect leads to"),
-        (
-            "InvalidContentType",
-            "that port does not speak TLS: try http:// in the URL",
-        ),
-        (
-            "no answer",
-            "check the URL, the firewall, and that cc-backend is running",
-        ),
-    ];
-    remedies
-        .iter()
-        .find(|(phrase, _)| failure.contains(phrase))
-        .map_or(
-            "set the URL to the address of ClusterCockpit's start page",
-            |(_, remedy)| remedy,
-        )
+fn remedy_for(failure: &Failure) -> &'static str {
+    let cause = match failure {
+        Failure::Outage(cause, _) => *cause,
+        Failure::Later(..) | Failure::Refused(_) => OutageCause::OtherAnswer,
+    };
+    match cause {
+        OutageCause::AddressNotAllowed => {
+            "add this machine's address to api-allowed-ips (1.4: apiAllowedIPs) in the server's config.json"
+        }
+        OutageCause::NoAllowedAddresses => "set apiAllowedIPs in the server's config.json",
+        OutageCause::TokenFile => "put the token into that file",
+        OutageCause::TokenRefused => {
+            "make the token on this very server, for a user whose only role is api"
+        }
+        OutageCause::Certificate => {
+            "use the name in the certificate, and set the CA file to your site's CA"
+        }
+        OutageCause::CaFile => "set the CA file to a file of PEM certificates",
+        OutageCause::Redirect => "set the URL that the redirect leads to",
+        OutageCause::PlainPort => "that port does not speak TLS: try http:// in the URL",
+        OutageCause::NoAnswer => "check the URL, the firewall, and that cc-backend is running",
+        OutageCause::UnknownCluster | OutageCause::OtherAnswer => {
+            "set the URL to the address of ClusterCockpit's start page"
+        }
+    }
 }
 
 /// Returns the cluster's topology.
-pub fn examine(report: &mut Report, settings: &ServerSettings) -> Option<Topology> {
+pub fn examine(report: &mut Report, settings: &Server) -> Option<Topology> {
     token(report, &settings.token)?;
     let mut server = Api::connect(settings);
     let answers = server
         .dialect()
         .and_then(|dialect| Ok((dialect, server.clusters()?)));
-    let (dialect, clusters) = answers
-        .map_err(|failure| {
-            report.fail(
-                "server",
-                failure.to_string(),
-                remedy_for(&failure.to_string()),
-            )
-        })
-        .ok()?;
+    let (dialect, clusters) = match answers {
+        Ok(answers) => answers,
+        Err(failure) => {
+            report.fail("server", &failure, remedy_for(&failure));
+            return None;
+        }
+    };
     report.pass(
         "server",
         format!("{} answers, and accepts the token", settings.url),

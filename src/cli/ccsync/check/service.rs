@@ -3,20 +3,23 @@
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use crate::{
-    cli::ccsync::check::Report,
-    config::settings::Settings,
+    config::Settings,
     ledger::{Ledger, Topic},
+    scheduler::{Checks, Report},
     sys::{files, state_dir, text::counted, users},
 };
 
 /// `None` if the directory is another user's, so that nothing in it can be seen.
-pub fn state_directory(report: &mut Report, settings: &Settings) -> Option<()> {
-    let (directory, uid) = (&settings.state_dir, users::effective_uid());
-    let (existing, shown, user) = (
-        files::nearest_existing(directory),
-        directory.display(),
-        users::name_of(uid),
-    );
+pub fn state_directory(
+    report: &mut Report,
+    settings: &Settings,
+    checks: &dyn Checks,
+) -> Option<()> {
+    let directory = &settings.state_dir;
+    let shown = directory.display();
+    let existing = files::nearest_existing(directory);
+    let uid = users::effective_uid();
+    let user = users::name_of(uid);
     if !files::may_write(existing) && users::controlling_uid(directory) != uid {
         report.fail(
             "state",
@@ -25,12 +28,7 @@ pub fn state_directory(report: &mut Report, settings: &Settings) -> Option<()> {
         );
         return None;
     }
-    if settings.origin.is_condor() && uid == users::ROOT {
-        report.fail(
-            "state",
-            format!("{shown} belongs to root, and the schedd writes as condor"),
-            format!("install -d -o condor -m 700 {shown}"),
-        );
+    if checks.state_owner(report).is_none() {
         return Some(());
     }
     report.attempt(
@@ -77,50 +75,23 @@ pub fn metrics_file(report: &mut Report, settings: &Settings) {
     }
 }
 
-pub fn is_running(report: &mut Report, settings: &Settings) {
-    let (directory, is_plugin) = (&settings.state_dir, settings.origin.is_condor());
-    let check = if is_plugin { "plugin" } else { "service" };
-    match (state_dir::is_locked(directory), is_plugin) {
-        (true, true) => report.pass(check, "loaded, and its courier is running"),
-        (true, false) => report.pass(check, "slurm-sync is running"),
-        _ if report.has_failed(check) => {}
-        (false, true) => report.fail(check, "the schedd has not started the courier", "condor_restart -daemon schedd, which a reconfig does not replace; then see SchedLog and CcsyncLog"),
-        // Before the first start that is as it should be.
-        (false, false) if !directory.join(state_dir::LEDGER).exists() => {
-            report.warn(check, "slurm-sync has not run yet", "systemctl enable --now slurm-sync");
-        }
-        (false, false) => report.fail(check, "slurm-sync is not running", "systemctl enable --now slurm-sync; journalctl -u slurm-sync says why it ended"),
-    }
-}
-
 /// The other checks try the settings as they are now. This tells how the service itself is doing.
-pub fn is_working(report: &mut Report, settings: &Settings) {
+pub fn is_working(report: &mut Report, settings: &Settings, checks: &dyn Checks) {
     let directory = &settings.state_dir;
     let Ok(Some(ledger)) = Ledger::open(directory) else {
         return;
     };
-    let problem = |topic: Topic| {
-        Some(format!(
-            "its {} fails: {}",
-            topic.name(),
-            ledger.problem(topic).ok()??
-        ))
-    };
     let is_alive = state_dir::is_locked(directory);
-    let problems = Vec::from_iter(
-        Topic::ACTIVITIES
-            .into_iter()
-            .filter(|_| is_alive)
-            .filter_map(problem),
-    );
+    let mut problems = Vec::new();
+    for topic in Topic::ACTIVITIES {
+        if is_alive && let Ok(Some(problem)) = ledger.problem(topic) {
+            problems.push(format!("its {} fails: {problem}", topic.name()));
+        }
+    }
     if is_alive
         && state_dir::signature(directory).is_some_and(|theirs| theirs != settings.fingerprint)
     {
-        let restart = if settings.origin.is_condor() {
-            "condor_restart -daemon schedd"
-        } else {
-            "systemctl restart slurm-sync"
-        };
+        let restart = checks.restart_command();
         let cause = "the settings have changed since it was started";
         match problems.first() {
             Some(problem) => report.fail("service", format!("{cause}, and {problem}"), restart),

@@ -4,31 +4,21 @@ mod nvidia_smi;
 
 use std::{
     collections::BTreeMap,
+    io,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, ensure};
 
-use super::site::{self};
+use super::{output, site, site::Site};
 use crate::{
-    cli::{
-        ccsync::{
-            output,
-            site::{Configured, Site},
-        },
-        exit::{Exit, OrExit},
-    },
+    cli::exit::{Exit, OrExit, Result},
     cockpit::Api,
     hardware::{gpu_map::GpuMap, topology::Topology},
-    htcondor::{record::Rules, tools::slots},
-    model::{hostlist, pci},
-    sys::{
-        command::MAX_OUTPUT,
-        files,
-        text::{
-            counted, {self},
-        },
-    },
+    htcondor::{record::RecordRules, tools::slots},
+    model::hostlist,
+    scheduler::GpuIds,
+    sys::{command::MAX_OUTPUT, files, text, text::counted},
 };
 
 #[derive(clap::Args)]
@@ -53,9 +43,6 @@ pub struct Arguments {
     json: bool,
 }
 
-/// By host and GPU. `None` is a GPU that could not be placed.
-type Draft = BTreeMap<String, BTreeMap<String, Option<String>>>;
-
 fn by_index(ids: impl IntoIterator<Item = Option<String>>) -> BTreeMap<String, Option<String>> {
     ids.into_iter()
         .enumerate()
@@ -63,79 +50,82 @@ fn by_index(ids: impl IntoIterator<Item = Option<String>>) -> BTreeMap<String, O
         .collect()
 }
 
-fn add_slots(draft: &mut Draft, json: &str, rules: &Rules) -> Result<()> {
-    let slots = slots::parse(json).context("it is not the output of condor_status -json")?;
-    for slot in &slots {
-        let host = slot
-            .host(rules)
-            .context("an ad has neither Name nor Machine")?;
-        for (gpu, address) in slot.gpus() {
-            let known = draft
-                .entry(host.into())
-                .or_default()
-                .entry(gpu.into())
-                .or_default();
-            *known = known.take().or(address.and_then(pci::canonical));
-        }
-    }
+const NAMED_BY_ADDRESS: &str = "assumed: the metrics name a GPU by its PCI address (use_pci_info_as_type_id). Order does not matter, as HTCondor names each GPU";
+
+fn is_json(content: &str) -> bool {
+    let start = content.trim_start();
+    start
+        .strip_prefix('[')
+        .unwrap_or(start)
+        .trim_start()
+        .starts_with(['{', ']'])
+}
+
+fn add_slots(draft: &mut GpuIds, json: &str) -> anyhow::Result<()> {
+    // A host that keeps its domain is found with or without it.
+    let rules = RecordRules {
+        keep_domain: true,
+        ..RecordRules::default()
+    };
+    slots::add_gpu_addresses(draft, json, &rules)?;
     if !draft.is_empty() {
-        log::info!(
-            "assumed: the metrics name a GPU by its PCI address (use_pci_info_as_type_id). Order does not matter, as HTCondor names each GPU"
-        );
+        log::info!("{NAMED_BY_ADDRESS}");
     }
     Ok(())
 }
 
-fn add_file(draft: &mut Draft, path: &Path, hosts: Option<&str>, rules: &Rules) -> Result<()> {
-    let content = files::read_text(path, MAX_OUTPUT).or_exit(Exit::NoInput)?;
-    let mut add = || {
-        let is_json = content
-            .trim_start()
-            .strip_prefix('[')
-            .unwrap_or(&content)
-            .trim_start()
-            .starts_with(['{', ']']);
-        if is_json {
-            return add_slots(draft, &content, rules);
-        }
-        let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        for (hosts, addresses) in nvidia_smi::addresses(&content, hosts.unwrap_or(&name))? {
-            hostlist::expand(&hosts)?;
-            ensure!(
-                draft
-                    .insert(hosts.clone(), by_index(addresses.into_iter().map(Some)))
-                    .is_none(),
-                "{hosts} is in an earlier file too"
-            );
-        }
-        log::info!(
-            "assumed for {}: Slurm counts GPUs in PCI order, as with AutoDetect=nvml and no MIG. `slurmd -G` on a node shows its order",
-            path.display()
+fn add_nvidia_smi(
+    draft: &mut GpuIds,
+    path: &Path,
+    content: &str,
+    hosts: Option<&str>,
+) -> anyhow::Result<()> {
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    for (hosts, addresses) in nvidia_smi::addresses(content, hosts.unwrap_or(&name))? {
+        hostlist::expand(&hosts)?;
+        ensure!(
+            !draft.contains_key(&hosts),
+            "{hosts} is in an earlier file too"
         );
-        Ok(())
+        draft.insert(hosts, by_index(addresses.into_iter().map(Some)));
+    }
+    log::info!(
+        "assumed for {}: Slurm counts GPUs in PCI order, as with AutoDetect=nvml and no MIG. `slurmd -G` on a node shows its order",
+        path.display()
+    );
+    Ok(())
+}
+
+fn add_file(draft: &mut GpuIds, path: &Path, hosts: Option<&str>) -> Result<()> {
+    let content = files::read_text(path, MAX_OUTPUT).or_exit(Exit::NoInput)?;
+    let added = if is_json(&content) {
+        add_slots(draft, &content)
+    } else {
+        add_nvidia_smi(draft, path, &content, hosts)
     };
-    add()
+    added
         .with_context(|| path.display().to_string())
         .or_exit(Exit::BadData)
 }
 
-fn from_topology(site: &Site) -> Result<Draft> {
-    let topology = match (&site.settings.topology, &site.settings.server) {
-        (Some(path), _) => Topology::read(path).or_exit(Exit::Config)?,
-        (None, Some(server)) => Topology::new(
-            Api::connect(server)
-                .own_cluster()
-                .or_exit(Exit::Unavailable)?,
-        )?,
-        (None, None) => bail!(Exit::Config.saying(
-            "neither a server nor a topology is configured; give saved output of nvidia-smi"
-        )),
-    };
-    let mut draft = Draft::new();
+fn from_topology(site: &Site) -> Result<GpuIds> {
+    let topology =
+        match (&site.settings.topology, &site.settings.server()) {
+            (Some(path), _) => Topology::read(path).or_exit(Exit::Config)?,
+            (None, Some(server)) => {
+                let cluster = Api::connect(server)
+                    .own_cluster()
+                    .map_err(|failure| Exit::Unavailable.saying(failure))?;
+                Topology::new(cluster).or_exit(Exit::Io)?
+            }
+            (None, None) => return Err(Exit::Config.saying(
+                "neither a server nor a topology is configured; give saved output of nvidia-smi",
+            )),
+        };
+    let mut draft = GpuIds::new();
     for machine in site
-        .scheduler()
-        .machines()
-        .or_exit(Exit::Unavailable)?
+        .scheduler
+        .machines()?
         .into_iter()
         .filter(|machine| machine.gpus.total > 0)
     {
@@ -157,38 +147,30 @@ fn from_topology(site: &Site) -> Result<Draft> {
     Ok(draft)
 }
 
-fn draft(site: &site::Arguments, arguments: &Arguments) -> Result<Draft> {
-    let mut draft = Draft::new();
+fn from_scheduler(site: &Site) -> Result<GpuIds> {
+    let Some(addresses) = site.scheduler.gpu_addresses()? else {
+        return from_topology(site);
+    };
+    if !addresses.is_empty() {
+        log::info!("{NAMED_BY_ADDRESS}");
+    }
+    Ok(addresses)
+}
+
+fn draft(site: &site::Arguments, arguments: &Arguments) -> Result<GpuIds> {
     if arguments.files.is_empty() {
         // Nothing in the state directory is touched, and root may have to write the map.
-        let site = Site::read(site)?.with_server()?;
-        let Configured::Condor(config, _) = &site.configured else {
-            return from_topology(&site);
-        };
-        add_slots(
-            &mut draft,
-            &site
-                .settings
-                .tools
-                .run("condor_status", &["-json"])
-                .or_exit(Exit::Unavailable)?,
-            &config.rules,
-        )?;
+        return from_scheduler(&Site::read(site)?.with_server()?);
     }
-    // A host that keeps its domain is found with or without it.
-    let rules = Rules {
-        keep_domain: true,
-        ..Rules::default()
-    };
-    arguments
-        .files
-        .iter()
-        .try_for_each(|path| add_file(&mut draft, path, arguments.hosts.as_deref(), &rules))?;
+    let mut draft = GpuIds::new();
+    for path in &arguments.files {
+        add_file(&mut draft, path, arguments.hosts.as_deref())?;
+    }
     Ok(draft)
 }
 
 /// The service reads the file at once, and a record that is sent without its GPUs stays that way.
-fn keep_what_would_be_lost(path: &Path, new: &GpuMap) -> Result<()> {
+fn keep_what_would_be_lost(path: &Path, new: &GpuMap) -> anyhow::Result<()> {
     let old = GpuMap::read(path).unwrap_or_default();
     let lost = Vec::from_iter(
         old.missing_from(new)
@@ -215,9 +197,9 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
         gpus.retain(|_, id| id.is_some());
     }
     if draft.is_empty() {
-        bail!(Exit::Unhealthy.saying("no GPU was found, so no map is written"));
+        return Err(Exit::Unhealthy.saying("no GPU was found, so no map is written"));
     }
-    let json = serde_json::to_string_pretty(&draft)? + "\n";
+    let json = serde_json::to_string_pretty(&draft).map_err(io::Error::from)? + "\n";
     let map = GpuMap::parse(&json)
         .context("the inputs contradict each other")
         .or_exit(Exit::BadData)?;
@@ -227,7 +209,8 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
                 keep_what_would_be_lost(path, &map).or_exit(Exit::Unhealthy)?;
             }
             files::replace(path, json.as_bytes(), 0o644)
-                .with_context(|| format!("cannot write {}", path.display()))?;
+                .with_context(|| format!("cannot write {}", path.display()))
+                .or_exit(Exit::Io)?;
             log::info!(
                 "wrote {} to {}",
                 counted(draft.values().map(BTreeMap::len).sum(), "GPU"),
@@ -237,7 +220,7 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
         None => output::json(&draft)?,
     }
     if !unplaced.is_empty() {
-        bail!(Exit::Unhealthy.saying(format!(
+        return Err(Exit::Unhealthy.saying(format!(
             "{} could not be placed; add to the map by hand: {}",
             counted(unplaced.len(), "GPU"),
             text::some_of(&unplaced, 50)

@@ -6,14 +6,14 @@ mod values;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 
+use self::{
+    resources::Resources,
+    values::{Number, Text, Words},
+};
 use crate::slurm::{
     field::Field,
     job,
     job::{Job, State},
-    parse::json::{
-        resources::Resources,
-        values::{Number, Text, Words},
-    },
 };
 
 #[derive(Default, Deserialize)]
@@ -124,9 +124,9 @@ impl From<RawJob> for Converted {
             (Field::GresPerNode, raw.tres_per_node),
             (Field::GresPerTask, raw.tres_per_task),
         ];
-        fields
-            .into_iter()
-            .for_each(|(name, value)| job.set_field(name, &value.0));
+        for (name, value) in fields {
+            job.set_field(name, &value.0);
+        }
         Self(job)
     }
 }

@@ -7,12 +7,10 @@ use serde::{
     de::{IgnoredAny, Visitor},
 };
 
+use super::values::Text;
 use crate::{
     model::{Cores, IndexSet, Shape, Sharing},
-    slurm::{
-        job::Allocation,
-        parse::{gres, json::values::Text},
-    },
+    slurm::{job::Allocation, parse::gres},
 };
 
 const MAX_SOCKETS: u32 = 1024;

@@ -5,8 +5,8 @@ use std::{collections::HashMap, fs::File, path::Path};
 use anyhow::Context;
 
 use crate::{
-    cli::ccsync::check::Report,
-    config::{settings::Settings, toml_file::DEFAULT_FILE},
+    config::{Settings, file::DEFAULT_PATH},
+    scheduler::Report,
     sys::{command::Tools, files, state_dir, users},
 };
 
@@ -23,12 +23,16 @@ impl Unit {
             .run("systemctl", &["show", properties, "slurm-sync.service"])
             .ok()?;
         let pairs = shown.lines().filter_map(|line| line.split_once('='));
-        Some(Self(
+        let unit = Self(
             pairs
                 .map(|(name, value)| (name.into(), value.into()))
                 .collect(),
-        ))
-        .filter(|unit| unit.get("LoadState") == "loaded")
+        );
+        if unit.get("LoadState") == "loaded" {
+            Some(unit)
+        } else {
+            None
+        }
     }
 
     fn get(&self, property: &str) -> &str {
@@ -78,17 +82,10 @@ impl Unit {
             return Some(());
         }
         if users::effective_uid() == users::ROOT && !state_dir::is_locked(&settings.state_dir) {
-            let switch = || {
-                anyhow::Ok(users::give_up_root(
-                    Tools::default()
-                        .run("id", &["-u", "--", user])?
-                        .trim()
-                        .parse()?,
-                )?)
-            };
             report.attempt(
                 "service",
-                switch().with_context(|| format!("cannot become {user}, the user of its unit")),
+                become_user(user)
+                    .with_context(|| format!("cannot become {user}, the user of its unit")),
                 &format!("{EDIT}, and set User= to Slurm's SlurmUser"),
             )?;
         }
@@ -100,11 +97,16 @@ impl Unit {
                 format!("install -d -o {user} -m 700 {}", directory.display()),
             );
         }
-        if Path::new(DEFAULT_FILE).exists() {
+        if Path::new(DEFAULT_PATH).exists() {
             let opened =
-                File::open(DEFAULT_FILE).with_context(|| format!("cannot read {DEFAULT_FILE}"));
+                File::open(DEFAULT_PATH).with_context(|| format!("cannot read {DEFAULT_PATH}"));
             report.attempt("configuration", opened, &format!("let {user} read it"));
         }
         Some(())
     }
+}
+
+fn become_user(name: &str) -> anyhow::Result<()> {
+    let uid = Tools::default().run("id", &["-u", "--", name])?;
+    Ok(users::give_up_root(uid.trim().parse()?)?)
 }

@@ -1,12 +1,9 @@
-//! The ledger as the courier sees it: what is due, and what became of it.
+//! The ledger as the sender sees it: what is due, and what became of it.
 
-use anyhow::Result;
-use rusqlite::{Params, Row, TransactionBehavior};
+use rusqlite::{Params, Row};
 
-use crate::{
-    ledger::{Entry, Ledger, Progress, Sent, entry::DUE, intake::free_spare},
-    model::RunKey,
-};
+use super::{Entry, Ledger, Progress, Result, Sent, entry::DUE, intake::free_spare};
+use crate::model::RunKey;
 
 /// No run is put off for longer, so a later time means that the clock was set back.
 pub const LONGEST_DELAY: i64 = 300;
@@ -73,9 +70,7 @@ impl Ledger {
     }
 
     pub fn save_progress(&mut self, changes: &[(i64, Progress)]) -> Result<()> {
-        let change = self
-            .db
-            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let change = self.change()?;
         let mut update = change.prepare_cached("UPDATE runs SET sent = ?2, tries = ?3, not_before = ?4, refused = ?5, message = ?6 WHERE row = ?1")?;
         for (row, progress) in changes {
             let Progress {
@@ -93,9 +88,7 @@ impl Ledger {
 
     /// Gives up an id that the server has for a different run.
     pub fn move_to_spare_id(&mut self, entry: &mut Entry) -> Result<()> {
-        let change = self
-            .db
-            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let change = self.change()?;
         let used = change.query_row(
             "SELECT spares_used FROM runs WHERE row = ?1",
             [entry.row],

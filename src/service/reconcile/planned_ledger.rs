@@ -2,16 +2,15 @@
 
 use std::collections::HashSet;
 
-use anyhow::Result;
-
+use super::{Plan, Repair};
 use crate::{
-    config::settings::Settings,
+    config::Settings,
     ledger::{Effect, Ledger, Topic},
     model::{Ending, Fact, RunKey},
-    service::reconcile::{Plan, Repair},
+    service::Result,
 };
 
-pub struct Outlook<'a> {
+pub struct PlannedLedger<'a> {
     settings: &'a Settings,
     ledger: &'a Ledger,
     ended: HashSet<RunKey>,
@@ -20,7 +19,7 @@ pub struct Outlook<'a> {
     starts: HashSet<(String, i64)>,
 }
 
-impl<'a> Outlook<'a> {
+impl<'a> PlannedLedger<'a> {
     pub fn new(settings: &'a Settings, ledger: &'a Ledger) -> Self {
         Self {
             settings,
@@ -64,7 +63,7 @@ impl<'a> Outlook<'a> {
             .last_success(Topic::Reconciliation)?
             .unwrap_or(0)
             .min(now);
-        let infer = |key: RunKey| {
+        let infer = |key: RunKey| -> Result<Fact> {
             let later_starts = self
                 .ledger
                 .starts_of(&key.job)?

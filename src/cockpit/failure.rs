@@ -1,0 +1,44 @@
+//! The ways in which a request fails.
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// Nothing can be delivered just now.
+    #[error("{1}")]
+    Outage(OutageCause, String),
+    /// This request failed, and may work later.
+    #[error("{1}")]
+    Later(Setback, String),
+    /// This request will never work as it is.
+    #[error("{0}")]
+    Refused(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutageCause {
+    NoAnswer,
+    /// We speak TLS, and the port does not.
+    PlainPort,
+    Certificate,
+    CaFile,
+    TokenFile,
+    TokenRefused,
+    AddressNotAllowed,
+    /// 1.4.4 admits nobody until it has a list.
+    NoAllowedAddresses,
+    Redirect,
+    UnknownCluster,
+    /// Something answers, but not as ClusterCockpit's API does.
+    OtherAnswer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setback {
+    DatabaseBusy,
+    Unexplained,
+}
+
+impl Failure {
+    pub fn later(message: impl Into<String>) -> Self {
+        Self::Later(Setback::Unexplained, message.into())
+    }
+}

@@ -1,0 +1,41 @@
+//! The configuration file of `slurm-sync`, whose content decides which reader it gets.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::{Settings, adapter, toml_file};
+use crate::{model::Origin, sys::files};
+
+pub const DEFAULT_PATH: &str = "/etc/ccsync/slurm-sync.toml";
+const MAX_SIZE: u64 = 1 << 20;
+
+pub fn defaults() -> Settings {
+    Settings::new(Origin::Slurm, "/var/lib/ccsync".into())
+}
+
+/// Without `path`, the default file is read if it is there.
+pub fn load(path: Option<&Path>) -> Result<Settings> {
+    let default = Path::new(DEFAULT_PATH);
+    match path {
+        Some(path) => read(path),
+        None if matches!(default.try_exists(), Ok(false)) => Ok(defaults()),
+        None => read(default),
+    }
+}
+
+fn read(path: &Path) -> Result<Settings> {
+    let content = files::read_text(path, MAX_SIZE)?;
+    let name = || path.display().to_string();
+    let mut settings = defaults();
+    if content.trim_start().starts_with('{') {
+        for key in adapter::read(&mut settings, &content).with_context(name)? {
+            log::warn!("{}: the key {key} is not used", name());
+        }
+    } else {
+        let directory = std::path::absolute(path)?.with_file_name("");
+        toml_file::read(&mut settings, &content, &directory).with_context(name)?;
+    }
+    settings.fingerprint = crc32fast::hash(content.as_bytes());
+    Ok(settings)
+}

@@ -1,0 +1,445 @@
+//! Every setting: its name in each of the three forms, and the type of its value.
+
+use std::{
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use log::LevelFilter;
+use regex_lite::Regex;
+
+use super::{Details, Settings, SiteField, Token, base_url, value::Value};
+use crate::{
+    model::{MAX_SUBMIT_ID, Origin, hostlist, meta},
+    sys::text::excerpt,
+};
+
+pub const URL_KNOB: &str = "CCSYNC_URL";
+pub const CLUSTER_KNOB: &str = "CCSYNC_CLUSTER_NAME";
+pub const TOKEN_FILE_KNOB: &str = "CCSYNC_APIKEY_FILE";
+pub const INLINE_TOKEN_KNOB: &str = "CCSYNC_APIKEY";
+pub const CA_FILE_KNOB: &str = "CCSYNC_CA_FILE";
+pub const GPU_MAP_KNOB: &str = "CCSYNC_GPU_MAP";
+pub const SUBMIT_ID_KNOB: &str = "CCSYNC_SUBMIT_ID";
+
+const MAX_SITE_ATTRIBUTES: usize = 32;
+const TIMEOUT: RangeInclusive<u32> = 1..=3600;
+const WEEK: u32 = 604_800;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// A key in `slurm-sync.toml`.
+    Key,
+    /// A knob in HTCondor's configuration.
+    Knob,
+    /// A key in the `config.json` of cc-slurm-adapter.
+    Adapter,
+}
+use Form::{Adapter, Key, Knob};
+
+/// How a value gets into the settings.
+enum Store {
+    Value(fn(&mut Settings, &Value) -> Result<()>),
+    Path(fn(&mut Settings, PathBuf)),
+}
+
+pub struct Setting {
+    names: &'static [(Form, &'static str)],
+    store: Store,
+}
+
+impl Setting {
+    pub fn name(&self, form: Form) -> Option<&'static str> {
+        let (_, name) = self.names.iter().find(|(other, _)| *other == form)?;
+        Some(name)
+    }
+
+    /// `directory` is where a relative path starts.
+    pub(super) fn set(
+        &self,
+        settings: &mut Settings,
+        value: &Value,
+        directory: Option<&Path>,
+    ) -> Result<()> {
+        match self.store {
+            _ if value.is_blank() => {}
+            Store::Value(store) => store(settings, value)?,
+            Store::Path(store) => store(settings, value.path(directory)?),
+        }
+        Ok(())
+    }
+}
+
+pub fn names(form: Form) -> impl Iterator<Item = &'static str> {
+    SCHEMA.iter().filter_map(move |setting| setting.name(form))
+}
+
+pub fn find(form: Form, name: &str) -> Option<&'static Setting> {
+    SCHEMA.iter().find(|setting| {
+        setting
+            .name(form)
+            .is_some_and(|known| known.eq_ignore_ascii_case(name))
+    })
+}
+
+pub(super) static SCHEMA: &[Setting] = &[
+    Setting {
+        names: &[(Key, "url"), (Knob, URL_KNOB), (Adapter, "ccRestUrl")],
+        store: Store::Value(|settings, value| {
+            settings.url = Some(base_url(&value.text()?)?);
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "token_file"), (Knob, TOKEN_FILE_KNOB)],
+        store: Store::Path(|settings, path| settings.token_file = Some(path)),
+    },
+    Setting {
+        names: &[(Knob, INLINE_TOKEN_KNOB), (Adapter, "ccRestJwt")],
+        store: Store::Value(|settings, value| {
+            if settings.token_file.is_none() {
+                settings.inline_token = Some(Token::inline(&value.text()?)?);
+            }
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "cluster"), (Knob, CLUSTER_KNOB)],
+        store: Store::Value(|settings, value| {
+            settings.cluster = Some(value.text()?);
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "ca_file"), (Knob, CA_FILE_KNOB)],
+        store: Store::Path(|settings, path| settings.ca_file = Some(path)),
+    },
+    Setting {
+        names: &[(Key, "timeout"), (Knob, "CCSYNC_TIMEOUT")],
+        store: Store::Value(|settings, value| {
+            settings.timeout = value.seconds(TIMEOUT)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Knob, SUBMIT_ID_KNOB)],
+        store: Store::Value(|settings, value| {
+            settings.origin = Origin::Condor {
+                submit_id: submit_id(value)?,
+            };
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "gpu_map"), (Knob, GPU_MAP_KNOB)],
+        store: Store::Path(|settings, path| settings.gpu_map = Some(path)),
+    },
+    Setting {
+        names: &[(Adapter, "gpuPciAddrs")],
+        store: Store::Value(|settings, value| {
+            settings.gpu_patterns = gpu_patterns(value)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "topology")],
+        store: Store::Path(|settings, path| settings.topology = Some(path)),
+    },
+    Setting {
+        names: &[(Key, "state_dir"), (Knob, "CCSYNC_STATE_DIR")],
+        store: Store::Path(|settings, path| settings.state_dir = path),
+    },
+    Setting {
+        names: &[(Key, "interval")],
+        store: Store::Value(|settings, value| {
+            settings.slurm.poll_interval = value.poll_interval()?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Adapter, "slurmPollInterval")],
+        store: Store::Value(|settings, value| {
+            // The adapter has accounting to fall back on. We have to look before MinJobAge is over.
+            settings.slurm.poll_interval = value.seconds_up_to(60)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "details")],
+        store: Store::Value(|settings, value| {
+            settings.slurm.details =
+                value.one_of(&[("auto", Details::Auto), ("text", Details::Text)])?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "slurm_bin_dir")],
+        store: Store::Path(|settings, path| settings.tools.directory = Some(path)),
+    },
+    Setting {
+        names: &[(Key, "command_timeout")],
+        store: Store::Value(|settings, value| {
+            settings.tools.timeout = value.seconds(TIMEOUT)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "job_script")],
+        store: Store::Value(|settings, value| {
+            settings.slurm.sends_scripts = value.truth()?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "job_script_limit")],
+        store: Store::Value(|settings, value| {
+            settings.slurm.script_limit = value.whole(0..=4 << 20)? as usize;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Knob, "CCSYNC_PARTITION")],
+        store: Store::Value(|settings, value| {
+            settings.htcondor.partition = value.text()?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Knob, "CCSYNC_KEEP_DOMAIN")],
+        store: Store::Value(|settings, value| {
+            settings.htcondor.keep_domain = value.truth()?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "default_project"), (Knob, "CCSYNC_DEFAULT_PROJECT")],
+        store: Store::Value(|settings, value| {
+            settings.default_project = value.text()?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "ignore_hosts"), (Knob, "CCSYNC_IGNORE_HOSTS")],
+        store: Store::Value(|settings, value| {
+            let hosts = hostlist::expand(&value.text()?.to_lowercase())?;
+            settings.ignore.hosts = hosts.into_iter().collect();
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Adapter, "ignoreHosts")],
+        store: Store::Value(|settings, value| {
+            settings.ignore.host_pattern = Some(pattern(&value.text()?)?);
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "ignore_partitions")],
+        store: Store::Value(|settings, value| {
+            settings.ignore.partitions = value.names()?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "ignore_projects"), (Knob, "CCSYNC_IGNORE_PROJECTS")],
+        store: Store::Value(|settings, value| {
+            settings.ignore.projects = value.names()?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "metadata_fields")],
+        store: Store::Value(|settings, value| {
+            settings.slurm.metadata_fields = site_fields(value)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "tag_fields")],
+        store: Store::Value(|settings, value| {
+            settings.slurm.tag_fields = site_fields(value)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Knob, "CCSYNC_METADATA_ATTRS")],
+        store: Store::Value(|settings, value| {
+            settings.htcondor.metadata_attributes = site_attributes(value)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Knob, "CCSYNC_TAG_ATTRS")],
+        store: Store::Value(|settings, value| {
+            settings.htcondor.tag_attributes = site_attributes(value)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "tag_runs"), (Knob, "CCSYNC_TAG_RUNS")],
+        store: Store::Value(|settings, value| {
+            settings.tag_runs = value.truth()?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "keep_days"), (Knob, "CCSYNC_KEEP_DAYS")],
+        store: Store::Value(|settings, value| {
+            settings.keep_days = value.whole(0..=36_500)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[
+            (Key, "reconcile_interval"),
+            (Knob, "CCSYNC_RECONCILE_INTERVAL"),
+        ],
+        store: Store::Value(|settings, value| {
+            settings.reconcile_interval = value.seconds(0..=WEEK)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Adapter, "ccPollInterval")],
+        store: Store::Value(|settings, value| {
+            settings.reconcile_interval = value.seconds_up_to(WEEK.into())?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[
+            (Key, "node_state_interval"),
+            (Knob, "CCSYNC_NODE_STATE_INTERVAL"),
+        ],
+        store: Store::Value(|settings, value| {
+            settings.chosen_node_state_interval = Some(value.seconds(0..=WEEK)?);
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "metrics_file"), (Knob, "CCSYNC_METRICS_FILE")],
+        store: Store::Path(|settings, path| settings.metrics_file = Some(path)),
+    },
+    Setting {
+        names: &[(Key, "log_level"), (Knob, "CCSYNC_LOG_LEVEL")],
+        store: Store::Value(|settings, value| {
+            settings.log_level = value.one_of(&LOG_LEVELS)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Knob, "CCSYNC_LOG")],
+        store: Store::Path(|settings, path| settings.htcondor.log = Some(path)),
+    },
+    Setting {
+        names: &[(Knob, "CCSYNC_PROGRAM")],
+        store: Store::Path(|settings, path| settings.htcondor.program = Some(path)),
+    },
+    Setting {
+        names: &[(Adapter, "ccRestSubmitJobs")],
+        store: Store::Value(|_, value| {
+            ensure!(
+                *value != Value::Truth(false),
+                "slurm-sync sends jobs by REST only, not by NATS"
+            );
+            Ok(())
+        }),
+    },
+];
+
+const LOG_LEVELS: [(&str, LevelFilter); 4] = [
+    ("error", LevelFilter::Error),
+    ("warning", LevelFilter::Warn),
+    ("info", LevelFilter::Info),
+    ("debug", LevelFilter::Debug),
+];
+
+fn submit_id(value: &Value) -> Result<u8> {
+    match value.whole(0..=MAX_SUBMIT_ID.into()) {
+        Ok(id) => Ok(id as u8),
+        Err(cause) => Err(anyhow!(
+            "{cause}; runs wait in the spool until it is mended"
+        )),
+    }
+}
+
+fn pattern(text: &str) -> Result<Regex> {
+    Regex::new(text).with_context(|| format!("{text:?} is no regular expression"))
+}
+
+fn gpu_patterns(value: &Value) -> Result<Vec<(Regex, Vec<String>)>> {
+    let Value::Table(by_hosts) = value else {
+        bail!("it must be an object")
+    };
+    let mut patterns = Vec::new();
+    for (hosts, ids) in by_hosts {
+        let Value::List(ids) = ids else {
+            bail!("{hosts:?} must have a list of strings")
+        };
+        patterns.push((pattern(hosts)?, Value::texts(ids)?));
+    }
+    Ok(patterns)
+}
+
+fn site_fields(value: &Value) -> Result<Vec<SiteField>> {
+    let choices = SiteField::ALL.map(|field| (field.name(), field));
+    value
+        .names()?
+        .into_iter()
+        .map(|name| Value::Text(name).one_of(&choices))
+        .collect()
+}
+
+fn site_attributes(value: &Value) -> Result<Vec<String>> {
+    let names = value.names()?;
+    ensure!(
+        names.len() <= MAX_SITE_ATTRIBUTES,
+        "more than {MAX_SITE_ATTRIBUTES} attributes"
+    );
+    names.iter().map(|name| site_attribute(name)).collect()
+}
+
+/// Takes the name as a submit file has it too, after `+` or `MY.`.
+fn site_attribute(written: &str) -> Result<String> {
+    let mut name = written.strip_prefix('+').unwrap_or(written);
+    if name.to_lowercase().starts_with("my.") {
+        name = &name[3..];
+    }
+    ensure!(!may_hold_secrets(name), "{name} may hold secrets");
+    ensure!(
+        !meta::is_reserved(name),
+        "{name} has its own meaning in metaData"
+    );
+    let is_plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    ensure!(is_plain, "{} is no attribute name", excerpt(written));
+    Ok(name.to_owned())
+}
+
+fn may_hold_secrets(attribute: &str) -> bool {
+    let name = attribute.to_lowercase();
+    let is_key = ["claimid", "capability", "transferkey", "_condor_priv"]
+        .iter()
+        .any(|part| name.contains(part));
+    is_key || name == "env" || name.ends_with("environment")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_every_setting() {
+        let manual = [
+            include_str!("../../docs/settings.md"),
+            include_str!("../../docs/migration.md"),
+        ]
+        .concat();
+        for name in [Key, Knob, Adapter].into_iter().flat_map(names) {
+            assert!(
+                manual.contains(&format!("`{name}`")) || manual.contains(&format!("`{name}:")),
+                "{name}"
+            );
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Feeds the service with the facts that the plugin has put into the spool.
+
+use std::{
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use crate::{
+    ledger,
+    scheduler::{Error, Intake, Record, Result},
+    spool::reader::{Access, ReadError, Reader},
+    sys::{files::DirectoryWatch, state_dir, text::counted},
+};
+
+/// How soon we notice that the schedd has ended, and delete a spool file that has gone quiet.
+const TICK: Duration = Duration::from_secs(1);
+
+pub struct SpoolIntake {
+    state_dir: PathBuf,
+    reader: Reader,
+    watch: Option<DirectoryWatch>,
+    has_failed: bool,
+}
+
+impl From<ReadError<ledger::Error>> for Error {
+    fn from(error: ReadError<ledger::Error>) -> Self {
+        match error {
+            ReadError::Unreadable(cause) => Self::Unavailable(cause),
+            ReadError::NotStored(cause) => Self::Ledger(cause),
+        }
+    }
+}
+
+impl SpoolIntake {
+    pub fn new(state_dir: &Path) -> Self {
+        let spool = state_dir.join(state_dir::SPOOL);
+        let watch = state_dir::create_directory(&spool).and_then(|()| DirectoryWatch::new(&spool));
+        if let Err(cause) = &watch {
+            log::warn!("cannot watch {}, so it is polled: {cause}", spool.display());
+        }
+        Self {
+            state_dir: state_dir.into(),
+            reader: Reader::new(state_dir, Access::Consume),
+            watch: watch.ok(),
+            has_failed: false,
+        }
+    }
+
+    fn read(&mut self, record: &mut Record) -> Result<()> {
+        self.reader.take_in(|facts| {
+            log::debug!("poll: the spool has {}", counted(facts.len(), "new fact"));
+            record(&facts)
+        })?;
+        // A disk that is full for the plugin leaves us nothing to fail on, but costs facts all the same.
+        Ok(state_dir::check_room(&self.state_dir)?)
+    }
+}
+
+impl Intake for SpoolIntake {
+    fn take_in(&mut self, record: &mut Record) -> Result<()> {
+        let taken = self.read(record);
+        self.has_failed = taken.is_err();
+        taken
+    }
+
+    fn wait(&mut self, _: &dyn Fn() -> bool) {
+        match &self.watch {
+            Some(watch) if !self.has_failed => watch.wait(TICK),
+            _ => thread::sleep(TICK),
+        }
+    }
+
+    /// The schedd's last words.
+    fn finish(&mut self, record: &mut Record) -> Result<()> {
+        self.read(record)
+    }
+}

@@ -1,0 +1,111 @@
+//! When a fact is about a run that the ledger has already.
+//!
+//! A run's key is its job, its start and its attempt, and equal keys are one run. That settles
+//! every fact that a tracker states as it happens. But an HTCondor job's owner can edit the start
+//! and the attempt in the job's ad, so a fact that is found late, in the queue or the history, may
+//! have another key than the one that we saw. Such a fact is about a known run of the same job in
+//! three cases: the attempt is unchanged; the two were on the nodes at the same time, which no two
+//! runs of a job are; or the start is unchanged, and the job cannot have run twice in that second.
+
+use rusqlite::Connection;
+
+use super::Result;
+use crate::model::{Ending, Fact, Run};
+
+/// Seconds by which two runs may seem to overlap, because clocks were read a moment apart.
+const CLOCK_MARGIN: i64 = 5;
+/// Seconds that a run may seem to last, though the next began in the second of its start.
+const LONGEST_INSTANT_RUN: i64 = 1;
+/// How often the schedd can match one job within a second.
+const MOST_MATCHES_IN_A_SECOND: u32 = 4;
+
+/// What the ledger has of a run, without its record.
+pub(super) struct KnownRun {
+    pub row: i64,
+    pub start: i64,
+    pub attempt: u32,
+    pub submitted: i64,
+    pub number: u32,
+    stop: Option<i64>,
+    inferred: bool,
+    stop_is_sent: bool,
+}
+
+impl KnownRun {
+    fn has_attempt_of(&self, run: &Run) -> bool {
+        run.key.attempt > 0 && self.attempt == run.key.attempt && self.submitted == run.submitted
+    }
+
+    fn overlaps(&self, run: &Run, end: Option<Ending>) -> bool {
+        let (Some(stop), Some(end)) = (self.stop, end) else {
+            return false;
+        };
+        let shared_time = stop.min(end.time) - self.start.max(run.key.start);
+        !self.inferred && shared_time > CLOCK_MARGIN
+    }
+
+    /// For two keys with the same start.
+    fn leaves_room_for(&self, run: &Run, end: Option<Ending>) -> bool {
+        let earlier_stop = if self.attempt < run.key.attempt {
+            self.stop
+        } else {
+            end.map(|end| end.time)
+        };
+        match earlier_stop {
+            Some(stop) => stop <= self.start + LONGEST_INSTANT_RUN,
+            // The end of the earlier one may be lost.
+            None => self.attempt.abs_diff(run.key.attempt) <= MOST_MATCHES_IN_A_SECOND,
+        }
+    }
+
+    fn is_edited_into(&self, run: &Run, end: Option<Ending>) -> bool {
+        self.has_attempt_of(run)
+            || self.overlaps(run, end)
+            || (self.start == run.key.start && !self.leaves_room_for(run, end))
+    }
+
+    /// A true ending replaces an inferred one, until that is sent.
+    pub fn takes(&self, end: Ending) -> bool {
+        self.stop.is_none() || (self.inferred && !end.inferred && !self.stop_is_sent)
+    }
+}
+
+/// The newest comes first.
+pub(super) fn runs_of(db: &Connection, job: &str) -> Result<Vec<KnownRun>> {
+    let mut query = db.prepare_cached(
+        "SELECT row, start, attempt, submitted, number, stop, inferred, sent = 2
+         FROM runs WHERE job = ?1 ORDER BY start DESC, attempt DESC",
+    )?;
+    let runs = query.query_map([job], |row| {
+        Ok(KnownRun {
+            row: row.get(0)?,
+            start: row.get(1)?,
+            attempt: row.get(2)?,
+            submitted: row.get(3)?,
+            number: row.get(4)?,
+            stop: row.get(5)?,
+            inferred: row.get(6)?,
+            stop_is_sent: row.get(7)?,
+        })
+    })?;
+    Ok(runs.collect::<rusqlite::Result<_>>()?)
+}
+
+/// The one among a job's runs that the fact is about.
+pub(super) fn subject<'a>(runs: &'a [KnownRun], fact: &Fact) -> Option<&'a KnownRun> {
+    let key = fact.key();
+    let exact = runs
+        .iter()
+        .find(|known| known.start == key.start && known.attempt == key.attempt);
+    match (exact, fact) {
+        (
+            None,
+            Fact::Ran {
+                run,
+                end,
+                late: true,
+            },
+        ) => runs.iter().find(|known| known.is_edited_into(run, *end)),
+        _ => exact,
+    }
+}

@@ -1,0 +1,28 @@
+//! The keys in a record's `metaData` that ccsync itself gives a meaning.
+
+pub const SCHEDULER: &str = "scheduler";
+pub const SCHEDULER_JOB_ID: &str = "schedulerJobId";
+pub const SUBMIT_ID: &str = "submitId";
+pub const ATTEMPT: &str = "schedulerAttempt";
+pub const RUN_NUMBER: &str = "runNumber";
+pub const JOB_NAME: &str = "jobName";
+pub const JOB_SCRIPT: &str = "jobScript";
+pub const SLURM_INFO: &str = "slurmInfo";
+/// Most versions of ClusterCockpit show it as raw HTML, so nothing ever goes there.
+const MESSAGE: &str = "message";
+
+/// Whether a site may not give this key to a job's attribute.
+pub fn is_reserved(key: &str) -> bool {
+    let reserved = [
+        SCHEDULER,
+        SCHEDULER_JOB_ID,
+        SUBMIT_ID,
+        ATTEMPT,
+        RUN_NUMBER,
+        JOB_NAME,
+        JOB_SCRIPT,
+        SLURM_INFO,
+        MESSAGE,
+    ];
+    reserved.iter().any(|name| name.eq_ignore_ascii_case(key))
+}

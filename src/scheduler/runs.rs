@@ -1,0 +1,54 @@
+//! What reconciliation and back-fill ask a scheduler about its runs.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::Result;
+use crate::{
+    ledger::Ledger,
+    model::{Fact, RunKey},
+    sys::time::DAY,
+};
+
+/// One look at the queue.
+#[derive(Default)]
+pub struct Queue {
+    /// The jobs that the live tracker has still to see through, each with its start time if known.
+    pub on_nodes: HashMap<String, Option<i64>>,
+    /// A run that started before the queue was created says nothing by being absent from it.
+    pub created: i64,
+    /// The live tracker notices by itself which runs are missing from the ledger, and which are gone.
+    pub heals_itself: bool,
+}
+
+impl Queue {
+    /// Whether this run is, or may be, the one that the job has on its nodes.
+    pub fn has(&self, key: &RunKey) -> bool {
+        self.on_nodes
+            .get(&key.job)
+            .is_some_and(|start| start.is_none_or(|start| start == key.start))
+    }
+}
+
+/// Every failure must be an error, never an empty answer.
+pub trait Runs {
+    fn queue(&self) -> Result<Queue>;
+
+    /// What the live tracker has found that may not be in the ledger yet. `unattended` is the
+    /// ledger if no service is running, so that nobody has looked.
+    fn unread(&self, unattended: Option<&Ledger>) -> Result<Vec<Fact>>;
+
+    /// The runs that history has for a span of time, oldest first.
+    fn ended_between(&self, from: i64, until: i64) -> Result<Vec<Fact>>;
+
+    /// All that queue and history know of these jobs' runs from `since` on, oldest first.
+    fn runs_of(&self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>>;
+}
+
+/// Cuts a span of history into days, which bounds each command's time and output, or a very long
+/// one into a thousand steps.
+pub fn steps(from: i64, until: i64) -> impl Iterator<Item = (i64, i64)> {
+    let step = DAY.max((until - from) / 1000);
+    (from..until)
+        .step_by(step as usize)
+        .map(move |start| (start, until.min(start + step)))
+}

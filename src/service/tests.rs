@@ -1,0 +1,242 @@
+//! The service's loop and its threads, on a scheduler that the test scripts.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    fs,
+    sync::Mutex,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::anyhow;
+use tempfile::TempDir;
+
+use super::{helpers::Occasion, status::Status, *};
+use crate::{
+    config::Settings,
+    ledger::{Ledger, Selection, Topic},
+    model::{Fact, Machine},
+    scheduler::{Checks, GpuIds, Intake, Queue, Record, Runs},
+    testing::{SCHEDD, run},
+};
+
+type Step = scheduler::Result<Vec<Fact>>;
+
+#[derive(Clone, Default)]
+struct Scripted {
+    steps: Arc<Mutex<VecDeque<Step>>>,
+    last_words: Vec<Fact>,
+    history: Arc<Mutex<Vec<Fact>>>,
+}
+
+impl Runs for Scripted {
+    fn queue(&self) -> scheduler::Result<Queue> {
+        Ok(Queue {
+            heals_itself: true,
+            ..Queue::default()
+        })
+    }
+
+    fn unread(&self, _: Option<&Ledger>) -> scheduler::Result<Vec<Fact>> {
+        Ok(self.history.lock().unwrap().clone())
+    }
+
+    fn ended_between(&self, _: i64, _: i64) -> scheduler::Result<Vec<Fact>> {
+        Ok(Vec::new())
+    }
+
+    fn runs_of(&self, _: &BTreeSet<String>, _: i64) -> scheduler::Result<Vec<Fact>> {
+        Ok(Vec::new())
+    }
+}
+
+impl Scheduler for Scripted {
+    fn intake(&self, _: &Ledger) -> scheduler::Result<Box<dyn Intake>> {
+        Ok(Box::new(self.clone()))
+    }
+
+    fn check_history(&self) -> scheduler::Result<()> {
+        Ok(())
+    }
+
+    fn machines(&self) -> scheduler::Result<Vec<Machine>> {
+        Ok(Vec::new())
+    }
+
+    fn gpu_addresses(&self) -> scheduler::Result<Option<GpuIds>> {
+        Ok(None)
+    }
+
+    fn has_server(&self) -> bool {
+        false
+    }
+
+    fn cluster_on_server(&self) -> scheduler::Result<Option<String>> {
+        Ok(None)
+    }
+
+    fn check_numbering(&self) -> scheduler::Result<()> {
+        Ok(())
+    }
+
+    fn advice_if_stopped(&self) -> &'static str {
+        "start it"
+    }
+
+    fn checks(&self, _: bool) -> Box<dyn Checks + '_> {
+        unreachable!("the service makes no checks")
+    }
+}
+
+impl Intake for Scripted {
+    fn take_in(&mut self, record: &mut Record) -> scheduler::Result<()> {
+        let step = self.steps.lock().unwrap().pop_front();
+        Ok(record(&step.unwrap_or(Ok(Vec::new()))?)?)
+    }
+
+    fn wait(&mut self, _: &dyn Fn() -> bool) {
+        thread::sleep(Duration::from_millis(2));
+    }
+
+    fn finish(&mut self, record: &mut Record) -> scheduler::Result<()> {
+        Ok(record(&self.last_words)?)
+    }
+}
+
+struct Site {
+    directory: TempDir,
+    scheduler: Scripted,
+}
+
+impl Site {
+    fn new(steps: Vec<Step>) -> Self {
+        let scheduler = Scripted {
+            steps: Arc::new(Mutex::new(steps.into())),
+            ..Scripted::default()
+        };
+        Self {
+            directory: TempDir::new().unwrap(),
+            scheduler,
+        }
+    }
+
+    fn settings(&self) -> Settings {
+        Settings {
+            metrics_file: Some(self.directory.path().join("ccsync.prom")),
+            ..Settings::new(SCHEDD, self.directory.path().into())
+        }
+    }
+
+    fn run_until(&self, is_done: impl Fn() -> bool) -> Result<()> {
+        let began = Instant::now();
+        Service::open(self.settings())?.run(Arc::new(self.scheduler.clone()), || {
+            assert!(began.elapsed().as_secs() < 120, "gave up waiting");
+            !is_done()
+        })
+    }
+
+    fn run_script(&self) -> Result<()> {
+        self.run_until(|| self.scheduler.steps.lock().unwrap().is_empty())
+    }
+
+    fn ledger(&self) -> Ledger {
+        Ledger::open(self.directory.path()).unwrap().unwrap()
+    }
+
+    fn jobs(&self) -> Vec<String> {
+        let entries = self.ledger().list(Selection::All).unwrap();
+        entries.into_iter().map(|entry| entry.run.key.job).collect()
+    }
+}
+
+fn started(job: &str) -> Vec<Fact> {
+    vec![Fact::ran(run(job, 100), None, false)]
+}
+
+fn down() -> Step {
+    Err(anyhow!("down").into())
+}
+
+#[test]
+fn outlives_an_outage_and_takes_the_last_words() {
+    let mut site = Site::new(vec![Ok(started("1.0")), down(), Ok(started("2.0"))]);
+    site.scheduler.last_words = started("3.0");
+    site.run_script().unwrap();
+    assert_eq!(site.jobs(), ["1.0", "2.0", "3.0"]);
+    assert_eq!(site.ledger().problem(Topic::Intake).unwrap(), None);
+}
+
+#[test]
+fn leaves_a_problem_for_status() {
+    let site = Site::new(vec![down()]);
+    site.run_script().unwrap();
+    let status = Status::gather(&site.settings(), &site.scheduler, &site.ledger(), 0).unwrap();
+    let problems = Vec::from_iter(status.problems.iter().map(|problem| &problem.message));
+    assert_eq!(problems, ["it is not running: start it", "down"]);
+}
+
+#[test]
+fn ends_for_hidden_jobs_and_for_a_damaged_ledger() {
+    let hidden = Site::new(vec![Err(scheduler::Error::HiddenJobs("hidden".into()))]);
+    assert!(matches!(
+        hidden.run_script(),
+        Err(Error::Scheduler(scheduler::Error::HiddenJobs(_)))
+    ));
+    let damaged = Site::new(vec![Err(ledger::Error::Damaged("torn".into()).into())]);
+    assert!(matches!(
+        damaged.run_script(),
+        Err(Error::Ledger(ledger::Error::Damaged(_)))
+    ));
+}
+
+#[test]
+fn a_second_service_is_refused() {
+    let site = Site::new(Vec::new());
+    let _first = Service::open(site.settings()).unwrap();
+    assert!(matches!(site.run_script(), Err(Error::Busy(_))));
+}
+
+#[test]
+fn its_helpers_reconcile_and_write_metrics() {
+    let site = Site::new(Vec::new());
+    *site.scheduler.history.lock().unwrap() = started("7.0");
+    let metrics = site.settings().metrics_file.unwrap();
+    site.run_until(|| !site.jobs().is_empty() && metrics.exists())
+        .unwrap();
+    assert_eq!(site.jobs(), ["7.0"]);
+    assert!(
+        fs::read_to_string(metrics)
+            .unwrap()
+            .contains("ccsync_up{scheduler=\"htcondor\"} 1")
+    );
+}
+
+#[test]
+fn a_helper_that_dies_ends_the_service() {
+    let site = Site::new(Vec::new());
+    let mut service = Service::open(site.settings()).unwrap();
+    service
+        .helpers
+        .spawn(Topic::Metrics, |_, _| panic!("on purpose"))
+        .unwrap();
+    let ended = service.run(Arc::new(site.scheduler.clone()), || true);
+    assert_eq!(ended.unwrap_err().to_string(), "internal error in metrics");
+}
+
+#[test]
+fn a_chore_comes_back_sooner_after_news_or_a_failure() {
+    let schedule = Schedule {
+        interval: Duration::from_secs(100),
+        repeat_after_news: Some(Duration::from_secs(15)),
+    };
+    let cases = [
+        (Occasion::Routine, 0),
+        (Occasion::News, 0),
+        (Occasion::News, 2),
+        (Occasion::News, 99),
+    ];
+    assert_eq!(
+        cases.map(|(occasion, failures)| schedule.pause(occasion, failures).as_secs()),
+        [100, 15, 4, 100]
+    );
+}

@@ -1,0 +1,74 @@
+//! What `ccsync check` tests for Slurm alone.
+
+use super::{tools::controller::Controller, unit::Unit};
+use crate::{
+    config::Settings,
+    scheduler::{Checks, Report, Scheduler},
+    sys::state_dir,
+};
+
+pub struct ClusterChecks<'a> {
+    pub cluster: &'a dyn Scheduler,
+    pub settings: &'a Settings,
+    pub unit: Option<Unit>,
+}
+
+impl Checks for ClusterChecks<'_> {
+    fn configuration(&self, report: &mut Report) {
+        if !self.cluster.has_server() {
+            report.fail(
+                "configuration",
+                "no url is set, so runs are recorded but not sent",
+                "set url and token_file, then restart slurm-sync",
+            );
+        }
+    }
+
+    /// `slurm-sync` can run as any user.
+    fn state_owner(&self, _: &mut Report) -> Option<()> {
+        Some(())
+    }
+
+    fn confinement(&self, report: &mut Report) -> Option<()> {
+        match &self.unit {
+            Some(unit) => unit.examine(report, self.settings),
+            None => Some(()),
+        }
+    }
+
+    fn service(&self, report: &mut Report, is_running: bool) {
+        let has_run = self.settings.state_dir.join(state_dir::LEDGER).exists();
+        match (is_running, has_run) {
+            (true, _) => report.pass("service", "slurm-sync is running"),
+            _ if report.has_failed("service") => {}
+            // Before the first start that is as it should be.
+            (false, false) => report.warn(
+                "service",
+                "slurm-sync has not run yet",
+                "systemctl enable --now slurm-sync",
+            ),
+            (false, true) => report.fail(
+                "service",
+                "slurm-sync is not running",
+                "systemctl enable --now slurm-sync; journalctl -u slurm-sync says why it ended",
+            ),
+        }
+    }
+
+    fn recovery(&self, report: &mut Report) {
+        if let Err(cause) = self.cluster.check_history() {
+            report.warn("history", cause, "set up slurmdbd, or a run that ends while the service is down for long cannot be recovered");
+        }
+        let settings = self.settings;
+        let interval = settings.slurm.poll_interval.as_secs();
+        if let Ok(Controller { min_job_age, .. }) = Controller::ask(&settings.tools)
+            && (1..2 * interval).contains(&min_job_age)
+        {
+            report.warn("scheduler", format!("Slurm forgets a job after {min_job_age} s, so a poll every {interval} s can miss it"), "set interval to well below MinJobAge");
+        }
+    }
+
+    fn restart_command(&self) -> &'static str {
+        "systemctl restart slurm-sync"
+    }
+}
