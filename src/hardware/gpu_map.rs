@@ -4,10 +4,8 @@ use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use serde::{
-    Deserialize, Deserializer,
-    de::{
-        MapAccess, SeqAccess, Visitor, {self},
-    },
+    Deserialize, Deserializer, de,
+    de::{MapAccess, SeqAccess, Visitor},
 };
 
 use crate::{

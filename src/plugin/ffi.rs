@@ -3,9 +3,8 @@
 
 use std::{
     ffi::c_char,
-    panic::{
-        AssertUnwindSafe, {self},
-    },
+    panic,
+    panic::AssertUnwindSafe,
     sync::{
         Mutex, TryLockError,
         atomic::{AtomicBool, Ordering},

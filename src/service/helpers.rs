@@ -2,12 +2,12 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::mpsc::{
-        Receiver, RecvTimeoutError, SyncSender, {self},
+    sync::{
+        mpsc,
+        mpsc::{Receiver, RecvTimeoutError, SyncSender},
     },
-    thread::{
-        JoinHandle, {self},
-    },
+    thread,
+    thread::JoinHandle,
     time::{Duration, Instant},
 };
 

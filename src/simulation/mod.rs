@@ -7,9 +7,7 @@ mod condor;
 mod network;
 mod slurm;
 
-use std::panic::{
-    AssertUnwindSafe, {self},
-};
+use std::{panic, panic::AssertUnwindSafe};
 
 use fastrand::Rng;
 

@@ -3,9 +3,8 @@
 use std::{
     collections::HashMap,
     fs::File,
-    io::{
-        BufRead, BufReader, Read, {self},
-    },
+    io,
+    io::{BufRead, BufReader, Read},
     path::Path,
 };
 

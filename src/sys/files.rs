@@ -2,9 +2,8 @@
 
 use std::{
     fs::{OpenOptions, Permissions},
-    io::{
-        Read, Write, {self},
-    },
+    io,
+    io::{Read, Write},
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::Path,
     time::Duration,

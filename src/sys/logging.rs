@@ -15,9 +15,8 @@ use log4rs::{
         },
     },
     config::{Appender, Logger, Root},
-    encode::{
-        Encode, {self},
-    },
+    encode,
+    encode::Encode,
 };
 use once_cell::sync::OnceCell;
 

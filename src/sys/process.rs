@@ -1,9 +1,8 @@
 //! What one process needs in order to start, watch and outlive another.
 
 use std::{
-    fs::{
-        File, {self},
-    },
+    fs,
+    fs::File,
     io,
     os::fd::{AsFd, RawFd},
     time::Duration,
@@ -14,14 +13,12 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
         memfd::{MFdFlags, memfd_create},
-        signal::{
-            SigSet, {self},
-        },
+        signal,
+        signal::SigSet,
         stat::{Mode, umask},
     },
-    unistd::{
-        Pid, {self},
-    },
+    unistd,
+    unistd::Pid,
 };
 
 /// Sheds what a daemon passes on to its children. Call it first, before any file is opened.

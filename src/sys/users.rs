@@ -2,8 +2,9 @@
 
 use std::{ffi::CString, fs, io, os::unix::fs::MetadataExt, path::Path};
 
-use nix::unistd::{
-    Gid, Uid, User, {self},
+use nix::{
+    unistd,
+    unistd::{Gid, Uid, User},
 };
 
 pub const ROOT: u32 = 0;

@@ -1,8 +1,6 @@
 //! Tables, JSON and CSV on standard output. Users' text stays text in each.
 
-use std::io::{
-    Write, {self},
-};
+use std::{io, io::Write};
 
 use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;

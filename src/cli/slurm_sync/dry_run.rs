@@ -1,11 +1,6 @@
 //! `slurm-sync --dry-run`: the usual way of a run, to a ledger in memory and a server that prints.
 
-use std::{
-    io::{
-        Write, {self},
-    },
-    thread,
-};
+use std::{io, io::Write, thread};
 
 use crate::{
     cli::exit::{Exit, OrExit, Result},

@@ -8,9 +8,7 @@ use std::{ops::Range, sync::LazyLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{civil::DateTime, tz::TimeZone};
-use memchr::memmem::{
-    Finder, {self},
-};
+use memchr::{memmem, memmem::Finder};
 use nom::{
     IResult, Parser,
     bytes::complete::{tag, take_till, take_till1},
