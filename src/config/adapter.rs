@@ -66,6 +66,7 @@ mod tests {
                 r#"{"ignoreHosts": "("}"#,
                 "ignoreHosts: \"(\" is no regular",
             ),
+            (r#"{"ignoreHosts": ["a", "b"]}"#, "it must be a string"),
             (r#"{"ccRestSubmitJobs": false}"#, "not by NATS"),
         ] {
             assert!(format!("{:#}", parse(content).unwrap_err()).contains(message));

@@ -230,7 +230,10 @@ pub(super) static SCHEMA: &[Setting] = &[
     Setting {
         names: &[(Adapter, "ignoreHosts")],
         store: Store::Value(|settings, value| {
-            settings.ignore.host_pattern = Some(pattern(&value.text()?)?);
+            let Value::Text(text) = value else {
+                bail!("it must be a string")
+            };
+            settings.ignore.host_pattern = Some(pattern(text.trim())?);
             Ok(())
         }),
     },

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     ledger,
-    scheduler::{Error, Intake, Record, Result},
+    scheduler::{Error, FactSink, Intake, Result},
     spool::reader::{Access, ReadError, Reader},
     sys::{files::DirectoryWatch, state_dir, text::counted},
 };
@@ -47,7 +47,7 @@ impl SpoolIntake {
         }
     }
 
-    fn read(&mut self, record: &mut Record) -> Result<()> {
+    fn read(&mut self, record: &mut FactSink) -> Result<()> {
         self.reader.take_in(|facts| {
             log::debug!("poll: the spool has {}", counted(facts.len(), "new fact"));
             record(&facts)
@@ -58,7 +58,7 @@ impl SpoolIntake {
 }
 
 impl Intake for SpoolIntake {
-    fn take_in(&mut self, record: &mut Record) -> Result<()> {
+    fn take_in(&mut self, record: &mut FactSink) -> Result<()> {
         let taken = self.read(record);
         self.has_failed = taken.is_err();
         taken
@@ -72,7 +72,7 @@ impl Intake for SpoolIntake {
     }
 
     /// The schedd's last words.
-    fn finish(&mut self, record: &mut Record) -> Result<()> {
+    fn finish(&mut self, record: &mut FactSink) -> Result<()> {
         self.read(record)
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     },
     ledger::Ledger,
     model::{Fact, Machine},
-    scheduler::{Checks, Error, GpuIds, Intake, Queue, Result, Runs, Scheduler},
+    scheduler::{Checks, Error, GpuIds, Intake, Queue, Result, Runs, Scheduler, ServiceState},
     spool::reader::{Access, Reader},
     sys::command::Tools,
 };
@@ -63,7 +63,7 @@ impl Runs for Schedd {
     }
 
     /// The plugin writes the spool whether or not a service reads it.
-    fn unread(&self, _: Option<&Ledger>) -> Result<Vec<Fact>> {
+    fn unrecorded(&self, _: &Ledger, _: ServiceState) -> Result<Vec<Fact>> {
         let mut all = Vec::new();
         Reader::new(&self.settings().state_dir, Access::Look).take_in(|facts| {
             all.extend(facts);

@@ -23,8 +23,8 @@ fn own_command() -> Command {
     command
 }
 
-/// The supervisor's whole life. The worker may have rotated the log, hence `open_log`.
-pub fn supervise(schedd: u32, open_log: impl Fn()) {
+/// The supervisor's whole life.
+pub fn supervise(schedd: u32) {
     // A signal to all processes of this name is to end the worker only. We end with the schedd.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGTERM, Arc::default());
     let mut pause = Duration::ZERO;
@@ -34,7 +34,7 @@ pub fn supervise(schedd: u32, open_log: impl Fn()) {
             .arg("--worker")
             .arg(std::process::id().to_string())
             .status();
-        open_log();
+
         match worker {
             Ok(status) if !process::exists(schedd) => {
                 log::info!("the schedd has ended, and so has the courier ({status})")

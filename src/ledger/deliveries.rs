@@ -2,7 +2,7 @@
 
 use rusqlite::{Params, Row};
 
-use super::{Entry, Ledger, Progress, Result, Sent, entry::DUE, intake::free_spare};
+use super::{Entry, Ledger, Progress, Result, Sent, entry::DUE, store::free_spare};
 use crate::model::RunKey;
 
 /// No run is put off for longer, so a later time means that the clock was set back.

@@ -5,8 +5,8 @@ mod entry;
 mod error;
 mod file;
 mod identity;
-mod intake;
 mod notes;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -16,8 +16,8 @@ pub use self::{
     deliveries::{Delivery, LONGEST_DELAY},
     entry::{Entry, Progress, Selection, Sent},
     error::{Error, Result},
-    intake::Effect,
     notes::Topic,
+    store::Effect,
 };
 
 pub struct Ledger {

@@ -83,7 +83,7 @@ unsafe extern "C" fn ccsync_early_initialize(host: *const header::ccsync_host) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ccsync_initialize() {
-    with_recorder(|recorder| recorder.handle(Event::Live));
+    with_recorder(|recorder| recorder.handle(Event::ReplayDone));
 }
 
 #[unsafe(no_mangle)]

@@ -84,7 +84,7 @@ impl Recorder {
             return;
         }
         self.unwritten.write_all();
-        if let (Event::Live | Event::End, Some(starter)) = (event, &mut self.starter) {
+        if let (Event::ReplayDone | Event::End, Some(starter)) = (event, &mut self.starter) {
             starter.keep_running();
         }
     }

@@ -1,4 +1,4 @@
-//! All that differs between schedulers. The service and the commands know no other way to one.
+//! All that differs between schedulers. The service and `ccsync` know no other way to one.
 
 mod checks;
 mod error;
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 pub use self::{
     checks::{Checks, Report, Verdict},
     error::{Error, Result},
-    runs::{Queue, Runs, steps},
+    runs::{Queue, Runs, ServiceState, steps},
 };
 use crate::{
     ledger,
@@ -50,16 +50,16 @@ pub trait Scheduler: Runs + Send + Sync {
 }
 
 /// Puts facts into the ledger.
-pub type Record<'a> = dyn FnMut(&[Fact]) -> ledger::Result<()> + 'a;
+pub type FactSink<'a> = dyn FnMut(&[Fact]) -> ledger::Result<()> + 'a;
 
 /// The live tracker, as the service's loop drives it.
 pub trait Intake {
     /// Hands on what has happened since the last call.
-    fn take_in(&mut self, record: &mut Record) -> Result<()>;
+    fn take_in(&mut self, record: &mut FactSink) -> Result<()>;
 
     /// Returns when it is time for the next call, and soon after `is_stopping`.
     fn wait(&mut self, is_stopping: &dyn Fn() -> bool);
 
     /// The service is about to end.
-    fn finish(&mut self, record: &mut Record) -> Result<()>;
+    fn finish(&mut self, record: &mut FactSink) -> Result<()>;
 }

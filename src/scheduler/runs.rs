@@ -29,13 +29,18 @@ impl Queue {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ServiceState {
+    Running,
+    Stopped,
+}
+
 /// Every failure must be an error, never an empty answer.
 pub trait Runs {
     fn queue(&self) -> Result<Queue>;
 
-    /// What the live tracker has found that may not be in the ledger yet. `unattended` is the
-    /// ledger if no service is running, so that nobody has looked.
-    fn unread(&self, unattended: Option<&Ledger>) -> Result<Vec<Fact>>;
+    /// What a live tracker has found, or without a service would find, that may not be in the ledger yet.
+    fn unrecorded(&self, ledger: &Ledger, service: ServiceState) -> Result<Vec<Fact>>;
 
     /// The runs that history has for a span of time, oldest first.
     fn ended_between(&self, from: i64, until: i64) -> Result<Vec<Fact>>;

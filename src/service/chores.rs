@@ -15,7 +15,7 @@ use crate::{
     config::{Server, Settings},
     ledger::Ledger,
     model::{Machine, MachineState},
-    scheduler::Scheduler,
+    scheduler::{Scheduler, ServiceState},
     sys::{files, state_dir, time, time::DAY},
 };
 
@@ -43,7 +43,7 @@ pub fn reconcile(settings: &Arc<Settings>, scheduler: &Arc<dyn Scheduler>) -> im
             settings: &settings,
             scheduler: &*scheduler,
             server: server.as_mut(),
-            service_runs: true,
+            service: ServiceState::Running,
             force: false,
         };
         let plan = reconciler.plan(ledger, time::now())?;

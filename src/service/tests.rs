@@ -16,7 +16,7 @@ use crate::{
     config::Settings,
     ledger::{Ledger, Selection, Topic},
     model::{Fact, Machine},
-    scheduler::{Checks, GpuIds, Intake, Queue, Record, Runs},
+    scheduler::{Checks, FactSink, GpuIds, Intake, Queue, Runs, ServiceState},
     testing::{SCHEDD, run},
 };
 
@@ -37,7 +37,7 @@ impl Runs for Scripted {
         })
     }
 
-    fn unread(&self, _: Option<&Ledger>) -> scheduler::Result<Vec<Fact>> {
+    fn unrecorded(&self, _: &Ledger, _: ServiceState) -> scheduler::Result<Vec<Fact>> {
         Ok(self.history.lock().unwrap().clone())
     }
 
@@ -89,7 +89,7 @@ impl Scheduler for Scripted {
 }
 
 impl Intake for Scripted {
-    fn take_in(&mut self, record: &mut Record) -> scheduler::Result<()> {
+    fn take_in(&mut self, record: &mut FactSink) -> scheduler::Result<()> {
         let step = self.steps.lock().unwrap().pop_front();
         Ok(record(&step.unwrap_or(Ok(Vec::new()))?)?)
     }
@@ -98,7 +98,7 @@ impl Intake for Scripted {
         thread::sleep(Duration::from_millis(2));
     }
 
-    fn finish(&mut self, record: &mut Record) -> scheduler::Result<()> {
+    fn finish(&mut self, record: &mut FactSink) -> scheduler::Result<()> {
         Ok(record(&self.last_words)?)
     }
 }

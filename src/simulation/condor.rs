@@ -17,7 +17,7 @@ use crate::{
     ledger::Ledger,
     model::{Fact, Origin, Outcome},
     scheduler,
-    scheduler::{Queue, Runs},
+    scheduler::{Queue, Runs, ServiceState},
     spool,
 };
 
@@ -121,7 +121,7 @@ impl Pool {
             .clone()
             .iter()
             .for_each(|change| self.call(change, now));
-        self.tell(Event::Live, now);
+        self.tell(Event::ReplayDone, now);
     }
 
     fn commit(&mut self, changes: Vec<Change>, now: i64) {
@@ -396,7 +396,7 @@ impl Runs for Pool {
         })
     }
 
-    fn unread(&self, _: Option<&Ledger>) -> scheduler::Result<Vec<Fact>> {
+    fn unrecorded(&self, _: &Ledger, _: ServiceState) -> scheduler::Result<Vec<Fact>> {
         Ok(self.facts_in_spool(0))
     }
 

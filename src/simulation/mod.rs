@@ -21,7 +21,7 @@ use crate::{
     hardware::Hardware,
     ledger::{LONGEST_DELAY, Ledger},
     model::{Origin, Outcome},
-    scheduler::Runs,
+    scheduler::{Runs, ServiceState},
     service::reconcile::Reconciler,
     testing,
     testing::model::Version,
@@ -110,7 +110,7 @@ impl<W: World> Site<W> {
             let mut reconciler = Reconciler {
                 settings: &site.settings,
                 scheduler: &site.world,
-                service_runs: true,
+                service: ServiceState::Running,
                 server,
                 force: false,
             };

@@ -11,7 +11,7 @@ use crate::{
     ledger::{Ledger, Topic},
     model::{Ending, Fact, Origin, Outcome, RunKey},
     scheduler,
-    scheduler::{Queue, Runs},
+    scheduler::{Queue, Runs, ServiceState},
     slurm::{
         job::{Job, State},
         poll::{Poller, QueueView},
@@ -234,7 +234,7 @@ impl Runs for Cluster {
         })
     }
 
-    fn unread(&self, _: Option<&Ledger>) -> scheduler::Result<Vec<Fact>> {
+    fn unrecorded(&self, _: &Ledger, _: ServiceState) -> scheduler::Result<Vec<Fact>> {
         Ok(Vec::new())
     }
 

@@ -19,7 +19,7 @@ use crate::{
     hardware::topology::Topology,
     ledger::Ledger,
     model::{Fact, Machine, hostlist},
-    scheduler::{Checks, Error, GpuIds, Intake, Queue, Result, Runs, Scheduler},
+    scheduler::{Checks, Error, GpuIds, Intake, Queue, Result, Runs, Scheduler, ServiceState},
     sys::command::Tools,
 };
 
@@ -81,9 +81,9 @@ impl Runs for Cluster {
     }
 
     /// Makes the poll that `slurm-sync` would make.
-    fn unread(&self, unattended: Option<&Ledger>) -> Result<Vec<Fact>> {
+    fn unrecorded(&self, ledger: &Ledger, service: ServiceState) -> Result<Vec<Fact>> {
         let mut unread = Vec::new();
-        if let Some(ledger) = unattended {
+        if service == ServiceState::Stopped {
             let mut poller = Poller::new(self.rules.clone(), ledger)?.for_one_poll();
             poller.poll(&mut Live::new(&self.settings), &mut |facts| {
                 unread.extend_from_slice(facts);

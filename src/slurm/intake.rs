@@ -8,7 +8,7 @@ use std::{
 use super::{live::Live, poll::Poller};
 use crate::{
     config::Settings,
-    scheduler::{Intake, Record, Result},
+    scheduler::{FactSink, Intake, Result},
 };
 
 /// How soon a wait notices that the service is to stop.
@@ -33,7 +33,7 @@ impl PollIntake {
 }
 
 impl Intake for PollIntake {
-    fn take_in(&mut self, record: &mut Record) -> Result<()> {
+    fn take_in(&mut self, record: &mut FactSink) -> Result<()> {
         let began = Instant::now();
         let polled = self.poller.poll(&mut self.slurm, record);
         // However slow a poll was, the controller gets a rest.
@@ -48,7 +48,7 @@ impl Intake for PollIntake {
     }
 
     /// Slurm still shows at the next start what a last poll would find.
-    fn finish(&mut self, _: &mut Record) -> Result<()> {
+    fn finish(&mut self, _: &mut FactSink) -> Result<()> {
         Ok(())
     }
 }

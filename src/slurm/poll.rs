@@ -10,7 +10,7 @@ use crate::{
     ledger::{Ledger, Topic},
     model::{Ending, Fact, Outcome, RunKey},
     scheduler,
-    scheduler::Record,
+    scheduler::FactSink,
 };
 
 /// Details are fetched and recorded in portions, which bounds the memory.
@@ -98,7 +98,7 @@ impl Poller {
     pub fn poll(
         &mut self,
         view: &mut impl QueueView,
-        record: &mut Record,
+        record: &mut FactSink,
     ) -> scheduler::Result<i64> {
         if self.unrecorded.len() > MAX_UNRECORDED {
             self.flush(record)?;
@@ -138,7 +138,7 @@ impl Poller {
         Ok(now)
     }
 
-    fn flush(&mut self, record: &mut Record) -> ledger::Result<()> {
+    fn flush(&mut self, record: &mut FactSink) -> ledger::Result<()> {
         if !self.unrecorded.is_empty() {
             record(&self.unrecorded)?;
             self.unrecorded.clear();

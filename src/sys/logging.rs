@@ -1,8 +1,11 @@
 //! Log lines, to standard error or a file. Every message is one printable line.
 
-use std::{env, fs, io, path::Path};
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use log::{Level, LevelFilter, Record};
 use log4rs::{
     Config, Handle,
@@ -62,6 +65,22 @@ impl Roll for MoveToOld {
     }
 }
 
+/// Opened for each line, because two processes write and rotate it.
+#[derive(Debug)]
+struct SharedFile(PathBuf);
+
+impl Append for SharedFile {
+    fn append(&self, record: &Record) -> Result<()> {
+        ensure!(!self.0.is_symlink(), "{} is a link", self.0.display());
+        let rotation =
+            CompoundPolicy::new(Box::new(SizeTrigger::new(ROTATE_AT)), Box::new(MoveToOld));
+        let builder = RollingFileAppender::builder().encoder(Box::new(LineFormat::File));
+        builder.build(&self.0, Box::new(rotation))?.append(record)
+    }
+
+    fn flush(&self) {}
+}
+
 fn install(destination: Box<dyn Append>, level: LevelFilter) {
     // Only our own lines, because the HTTP library would log the token.
     let own_lines = Logger::builder()
@@ -100,15 +119,39 @@ pub fn to_standard_error(level: LevelFilter) {
     install(Box::new(console.build()), level);
 }
 
-/// A second call opens the file anew, for a process that shares it with one that rotates it.
-pub fn to_file(path: &Path, level: LevelFilter) -> io::Result<()> {
-    let rotation = CompoundPolicy::new(Box::new(SizeTrigger::new(ROTATE_AT)), Box::new(MoveToOld));
-    let file = RollingFileAppender::builder()
-        .encoder(Box::new(LineFormat::File))
-        .build(path, Box::new(rotation))?;
-    install(Box::new(file), level);
+pub fn to_file(path: &Path, level: LevelFilter) {
+    install(Box::new(SharedFile(path.into())), level);
     std::panic::set_hook(Box::new(|panic| {
         log::error!("internal error, please report it: {panic}")
     }));
-    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_file_is_rotated_made_again_and_no_link() {
+        let directory = tempfile::tempdir().unwrap();
+        let [path, old] = ["Log", "Log.old"].map(|name| directory.path().join(name));
+        let write = || {
+            SharedFile(path.clone()).append(
+                &Record::builder()
+                    .level(Level::Warn)
+                    .args(format_args!("a\nb"))
+                    .build(),
+            )
+        };
+        fs::write(&path, vec![b'x'; ROTATE_AT as usize]).unwrap();
+        write().unwrap();
+        write().unwrap();
+        assert!(fs::metadata(&old).unwrap().len() > ROTATE_AT);
+        assert_eq!(
+            &fs::read_to_string(&path).unwrap()[20..],
+            "warning: a\\nb\n"
+        );
+        fs::remove_file(&path).unwrap();
+        std::os::unix::fs::symlink(&old, &path).unwrap();
+        assert!(write().is_err());
+    }
 }

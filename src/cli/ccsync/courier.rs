@@ -26,9 +26,11 @@ pub fn main(supervisor: Option<u32>) -> Result<()> {
     env::set_current_dir("/")?;
     let reading = knobs::read(&launch.knobs);
     let settings = reading.settings.clone();
-    open_log(&settings);
+    if let Some(file) = &settings.htcondor.log {
+        logging::to_file(file, settings.log_level);
+    }
     let Some(supervisor) = supervisor else {
-        supervisor::supervise(launch.schedd, || open_log(&settings));
+        supervisor::supervise(launch.schedd);
         return Ok(());
     };
     log_wrong_files(&settings);
@@ -44,13 +46,6 @@ pub fn main(supervisor: Option<u32>) -> Result<()> {
         return Err(Exit::Io.saying(format!("cannot replace the courier's supervisor: {cause}")));
     }
     Ok(())
-}
-
-fn open_log(settings: &Settings) {
-    if let Some(file) = &settings.htcondor.log {
-        // A log that cannot be written is no reason to stop.
-        let _ = logging::to_file(file, settings.log_level);
-    }
 }
 
 /// The plugin names wrong knobs, but must not read the files that they name.

@@ -10,6 +10,7 @@ use crate::{
     cockpit::Api,
     ledger::{Ledger, Selection, Sent, Topic},
     model::RunKey,
+    scheduler::ServiceState,
     service::reconcile::{Plan, Reconciler, Repair},
     sys::{state_dir, time},
 };
@@ -41,7 +42,11 @@ fn plan(site: &Site, ledger: &Ledger, service_runs: bool, force: bool) -> Result
         settings: &site.settings,
         scheduler: &*site.scheduler,
         server: server.as_mut(),
-        service_runs,
+        service: if service_runs {
+            ServiceState::Running
+        } else {
+            ServiceState::Stopped
+        },
         force,
     };
     Ok(reconciler.plan(ledger, time::now())?)

@@ -118,20 +118,21 @@ pub fn main(arguments: Arguments) -> Result<()> {
 }
 
 fn from_slurm(settings: Settings, arguments: &Arguments) -> Result<()> {
-    let mut slurm = Live::new(&settings);
     if arguments.dry_run {
         let polls = if arguments.once {
             Polls::One
         } else {
             Polls::Endless
         };
-        return dry_run::run(&mut slurm, &settings, polls);
+        return dry_run::run(&mut Live::new(&settings), &settings, polls);
     }
     let cluster = Cluster::new(&settings);
     let mut service = open_service(settings)?;
     if arguments.once {
-        poll_and_deliver(&mut service, &mut slurm)?;
-        return Ok(service::prune(&mut service.ledger, &service.settings)?);
+        let mut slurm = Live::new(&service.settings);
+        let polled = poll_and_deliver(&mut service, &mut slurm);
+        service::prune(&mut service.ledger, &service.settings)?;
+        return polled;
     }
     service.stop_on_signals()?;
     Ok(service.run(Arc::new(cluster), || true)?)

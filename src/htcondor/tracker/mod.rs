@@ -48,7 +48,7 @@ pub enum Event<'a> {
     Begin,
     End,
     /// The replay of the queue's log is over.
-    Live,
+    ReplayDone,
 }
 
 enum Mode {
@@ -57,7 +57,7 @@ enum Mode {
         /// The ad that was created last, for as long as its attributes keep coming.
         loading: Option<(JobId, Ad)>,
     },
-    Live,
+    BetweenTransactions,
     InTransaction,
 }
 
@@ -100,7 +100,7 @@ impl Tracker {
     pub fn handle(&mut self, event: Event, now: i64) -> Vec<Fact> {
         if self.is_live() {
             self.apply(event, Some(now));
-            if matches!(self.mode, Mode::Live) {
+            if matches!(self.mode, Mode::BetweenTransactions) {
                 self.settle(Some(now));
             }
         } else {
@@ -134,7 +134,7 @@ impl Tracker {
                     loading: Some((id, Ad::default())),
                 }
             }
-            Event::Live => self.finish_replay(),
+            Event::ReplayDone => self.finish_replay(),
             Event::Begin | Event::End => {}
             _ => self.apply(event, None),
         }
@@ -150,8 +150,8 @@ impl Tracker {
     fn apply(&mut self, event: Event, now: Option<i64>) {
         match event {
             Event::Begin => self.mode = Mode::InTransaction,
-            Event::End => self.mode = Mode::Live,
-            Event::Live | Event::New(_) => {}
+            Event::End => self.mode = Mode::BetweenTransactions,
+            Event::ReplayDone | Event::New(_) => {}
             Event::Destroy(Key::Cluster(cluster)) => {
                 self.settle(now);
                 self.clusters.remove(&cluster);
@@ -247,7 +247,7 @@ impl Tracker {
                 self.end_stay(id, None)
             }
         }
-        self.mode = Mode::Live;
+        self.mode = Mode::BetweenTransactions;
     }
 
     /// The records of an activated stay. The other procs of a parallel job get no dates of their

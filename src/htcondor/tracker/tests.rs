@@ -20,7 +20,7 @@ impl Schedd {
             .and_then(|name| self.tracker.attribute(name.as_bytes()));
         let event = match (fields[0], key, attr) {
             ("early", ..) => return self.tracker = Tracker::default(),
-            ("init", ..) => Event::Live,
+            ("init", ..) => Event::ReplayDone,
             ("begin", ..) => Event::Begin,
             ("end", ..) => Event::End,
             ("new", Some(key), _) => Event::New(key),

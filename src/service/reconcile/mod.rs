@@ -19,7 +19,7 @@ use crate::{
     config::Settings,
     ledger::{Delivery, Ledger, Sent, Topic},
     model::{Ending, Fact, Node, Run, RunKey},
-    scheduler::{Queue, Runs, steps},
+    scheduler::{Queue, Runs, ServiceState, steps},
 };
 
 /// History lags behind, so each pass reads this much of it again.
@@ -33,8 +33,7 @@ pub struct Reconciler<'a, T> {
     pub settings: &'a Settings,
     pub scheduler: &'a dyn Runs,
     pub server: Option<&'a mut Api<T>>,
-    /// Whether a live tracker is at work on the same ledger.
-    pub service_runs: bool,
+    pub service: ServiceState,
     /// Closes runs that are older than the queue, too.
     pub force: bool,
 }
@@ -69,12 +68,7 @@ impl<T: Transport> Reconciler<'_, T> {
         strays.retain(|(key, _)| !queue.has(key));
         let (gone, unknown) = compare(&queue, &open, ledger)?;
         let mut planned = PlannedLedger::new(self.settings, ledger);
-        let unattended = if self.service_runs {
-            None
-        } else {
-            Some(ledger)
-        };
-        for fact in self.scheduler.unread(unattended)? {
+        for fact in self.scheduler.unrecorded(ledger, self.service)? {
             planned.take(fact, plan)?;
         }
 

@@ -7,6 +7,7 @@ use crate::{
     config::Settings,
     model::{Origin, Outcome::*},
     scheduler,
+    scheduler::ServiceState,
     testing::{SCHEDD, Server, model::Version, run, settings},
 };
 
@@ -35,7 +36,7 @@ impl Runs for Schedd {
         })
     }
 
-    fn unread(&self, _: Option<&Ledger>) -> scheduler::Result<Vec<Fact>> {
+    fn unrecorded(&self, _: &Ledger, _: ServiceState) -> scheduler::Result<Vec<Fact>> {
         Ok(Vec::new())
     }
 
@@ -120,7 +121,7 @@ impl Site {
         let plan = Reconciler {
             settings: &self.settings,
             scheduler: &self.schedd,
-            service_runs: true,
+            service: ServiceState::Running,
             server: Some(server),
             force,
         }
