@@ -7,7 +7,7 @@ export ROOTFS ?= $(CURDIR)/target/rootfs/$(SUITE)
 # cargo finds its subcommands in PATH.
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: build install deb rpm rootfs demo test lint campaign bench
+.PHONY: build install deb rpm rootfs demo test lint campaign upgrade-test bench
 
 build:
 	scripts/setup.sh build
@@ -55,6 +55,15 @@ lint:
 
 campaign: rootfs
 	$(CARGO) test --locked --test campaign
+
+# It builds the release RELEASED from this repository's history.
+RELEASED ?= ebe9f35
+upgrade-test: export OTHER_PLUGIN = $(CURDIR)/target/$(RELEASED)/target/debug/libccsync.so
+upgrade-test: export OTHER_PROGRAM = $(CURDIR)/target/$(RELEASED)/target/debug/ccsync
+upgrade-test: rootfs
+	git archive --prefix=$(RELEASED)/ $(RELEASED) | tar -x -C target
+	cd target/$(RELEASED) && $(CARGO) build --locked --target-dir target
+	$(CARGO) test --locked --test upgrade
 
 bench: rootfs
 	$(CARGO) bench --locked --bench cost -- $(ONLY)

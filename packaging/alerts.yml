@@ -19,6 +19,18 @@ groups:
         expr: ccsync_refused_runs > 0
         annotations:
           summary: ClusterCockpit has refused runs; see ccsync status, then ccsync retry
+      - alert: CcsyncConflicts
+        expr: ccsync_conflict_runs > 0
+        annotations:
+          summary: ClusterCockpit has wrong records; see ccsync status, then ccsync resend --undelivered
+      - alert: CcsyncIncompleteRuns
+        expr: delta(ccsync_incomplete_runs{cause=~"gpu_not_in_map|no_topology|topology_differs"}[1h]) > 0
+        annotations:
+          summary: Runs go out without CPU or GPU ids ({{ $labels.cause }}); see ccsync check, then ccsync resend --incomplete
+      - alert: CcsyncIdsNotTold
+        expr: delta(ccsync_incomplete_runs{cause=~"gpus_not_told|cpus_not_told"}[1d]) > 100
+        annotations:
+          summary: The scheduler did not tell the ids of many runs ({{ $labels.cause }})
       - alert: CcsyncTokenExpires
         expr: ccsync_token_expiry_timestamp_seconds - time() < 14 * 86400
         annotations:

@@ -2,7 +2,7 @@
 
 mod support;
 
-use std::{collections::HashSet, fs, os::unix::fs::MetadataExt, path::PathBuf, process::Command};
+use std::{collections::HashSet, fs, os::unix::fs::MetadataExt, process::Command};
 
 use serde_json::{Value, json};
 use support::{
@@ -10,59 +10,9 @@ use support::{
     model::Version::*,
     outcome,
     receiver::{Fault, Receiver},
+    saved::{SAMPLE, Site},
     token,
 };
-use tempfile::TempDir;
-
-const SAMPLE: &str = "examples/scontrol.txt";
-
-struct Site(TempDir);
-
-impl Site {
-    fn new(url: &str, lines: &str) -> Self {
-        let site = Self(TempDir::new().unwrap());
-        site.write("token", &token::good());
-        site.write(
-            "config.toml",
-            &format!(
-                "url = '{url}'\ncluster = 'lab'\ntoken_file = 'token'\nstate_dir = 'state'\n{lines}"
-            ),
-        );
-        site
-    }
-
-    fn write(&self, name: &str, content: &str) -> PathBuf {
-        fs::write(self.0.path().join(name), content).unwrap();
-        self.0.path().join(name)
-    }
-
-    fn run(&self, program: &str, arguments: &str) -> (i32, String, String) {
-        outcome(
-            Command::new(program)
-                .args(arguments.split_whitespace())
-                .arg("--config")
-                .arg(self.0.path().join("config.toml")),
-        )
-    }
-
-    fn sync(&self) -> (i32, String, String) {
-        self.run(
-            env!("CARGO_BIN_EXE_slurm-sync"),
-            &format!("--input {SAMPLE}"),
-        )
-    }
-
-    fn ccsync(&self, arguments: &str) -> (i32, String, String) {
-        self.run(env!("CARGO_BIN_EXE_ccsync"), arguments)
-    }
-
-    fn jobs(&self, filter: &str, field: &str) -> Value {
-        json_list(&self.ccsync(&format!("jobs --json {filter}")).1)
-            .iter()
-            .map(|job| job[field].clone())
-            .collect()
-    }
-}
 
 fn slurm_sync(arguments: &str) -> (i32, String, String) {
     outcome(Command::new(env!("CARGO_BIN_EXE_slurm-sync")).args(arguments.split_whitespace()))

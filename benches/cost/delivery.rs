@@ -22,15 +22,13 @@ fn fast_server() -> (String, Channel<(Instant, Request)>) {
         if request.method == "GET" {
             return Some((200, r#"{"jobs":[]}"#.into()));
         }
-        let status = if request.path.contains("start_job") {
-            201
+        let reply = if request.path.contains("start_job") {
+            (201, r#"{"msg":"success"}"#.into())
         } else {
-            200
+            // The server answers a stop with the job, whose id and state the request has too.
+            (200, String::from_utf8_lossy(&request.body).into_owned())
         };
-        arrived
-            .send((Instant::now(), request))
-            .ok()
-            .map(|()| (status, "{}".into()))
+        arrived.send((Instant::now(), request)).ok().map(|()| reply)
     });
     (url, arrivals)
 }
@@ -162,12 +160,15 @@ pub fn large_ledger() {
         sh("rm -rf /lab/state");
         build_backlog("/lab/state", 1);
         let copies = format!(
-            "UPDATE runs SET sent = 2, job = '2.0', id = 1;
+            "UPDATE runs SET job = '2.0';
+             UPDATE deliveries SET sent = 2, id = 1;
              WITH RECURSIVE n(n) AS (SELECT 2 WHERE {runs} > 1 UNION ALL SELECT n + 1 FROM n WHERE n < {runs})
-             INSERT INTO runs (row, submit_id, job, start, attempt, submitted, number, id, spares_used, stop, outcome, late, sent, due_since)
-             SELECT n, 0, (n + 1) || '.0', start, 1, 1, 1, (n + 1) << 32, 0, stop + n % 1000, outcome, 0, 2, 0 FROM n, runs WHERE row = 1;
-             INSERT INTO records SELECT runs.row, json FROM runs, records WHERE runs.row > 1 AND records.row = 1;"
-        );
+             INSERT INTO runs (row, submit_id, job, start, attempt, submitted, number, stop, outcome)
+             SELECT n, 0, (n + 1) || '.0', start, 1, 1, 1, stop + n % 1000, outcome FROM n, runs WHERE row = 1;
+             INSERT INTO deliveries (row, id, spares_used, late, due_since, goal, sent, sequence)
+             SELECT row, (row + 1) << 32, 0, 0, 0, 2, 2, row FROM runs WHERE row > 1;
+             INSERT INTO records SELECT runs.row, json, NULL FROM runs, records WHERE runs.row > 1 AND records.row = 1;
+             INSERT OR REPLACE INTO cursors VALUES ('verified', {runs});");
         rusqlite::Connection::open("/lab/state/ledger.sqlite")
             .unwrap()
             .execute_batch(&copies)

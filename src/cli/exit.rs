@@ -82,7 +82,7 @@ impl From<service::Error> for Abort {
             service::Error::Scheduler(error) => return error.into(),
             service::Error::Busy(_) => Exit::TryLater,
             service::Error::Server(_) => Exit::Unavailable,
-            service::Error::Misconfigured(_) => Exit::Config,
+            service::Error::Misconfigured(_) | service::Error::OtherSource(_) => Exit::Config,
             service::Error::Unresolved(_) => Exit::Unhealthy,
             service::Error::System(_) => Exit::Io,
         };

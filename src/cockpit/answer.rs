@@ -6,8 +6,12 @@ use crate::sys::text::cut;
 /// What a start or a stop has achieved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// The server has it, be it from this request or from an earlier one.
+    /// The server has taken this very request.
     Stored,
+    /// By us or by somebody else, and at any time.
+    AlreadyStopped,
+    /// The job cache of 1.5 has a job with this id and start. Whose it is shows at the next commit.
+    Cached,
     /// The job in this database row has the id. It may be this run or another.
     IdTaken(i64),
     /// A stop for a job that the server does not have.
@@ -19,7 +23,7 @@ pub enum Answer {
 }
 
 /// The server's own words, if the answer is its error object and not a page of something else.
-fn server_error(reply: &Reply) -> Option<String> {
+pub fn server_error(reply: &Reply) -> Option<String> {
     let json: serde_json::Value = serde_json::from_str(&reply.body).ok()?;
     json.get("error")?.as_str().map(str::to_owned)
 }
@@ -68,6 +72,7 @@ pub fn failure(reply: &Reply) -> Failure {
         500 if says("CHECK constraint failed") => Failure::Refused(message),
         400 | 422 if error.is_some() => Failure::Refused(message),
         413 => Failure::Refused(message),
+        429 => Failure::Outage(OutageCause::Throttled, message),
         500 => Failure::Later(setback, message),
         200..300 => Failure::Outage(
             OutageCause::OtherAnswer,
@@ -96,18 +101,44 @@ fn row_of_holder(error: &str) -> Option<i64> {
         .ok()
 }
 
-/// Sorts the answer to a start or a stop.
-pub fn sort(reply: &Reply) -> Result<Answer, Failure> {
-    // A login page or a wrong URL answers 200 as well.
-    if reply.status == 201 || (reply.status == 200 && reply.body.trim_start().starts_with('{')) {
+/// Whether this is the server's own word that it has done what was asked. A login page or a proxy
+/// answers 200 as well, and sometimes in JSON.
+fn is_confirmation(reply: &Reply, expected: Expected) -> bool {
+    let Ok(json) = serde_json::from_str::<serde_json::Value>(&reply.body) else {
+        return false;
+    };
+    match expected {
+        // 1.3 names the database row.
+        Expected::Started => {
+            reply.status == 201 && (json["msg"] == "success" || json["id"].is_i64())
+        }
+        Expected::Stopped { job_id } => {
+            reply.status == 200 && json["jobId"] == job_id && json["jobState"].is_string()
+        }
+        Expected::Deleted => {
+            reply.status == 200 && json["msg"].is_string() && json["error"].is_null()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Expected {
+    Started,
+    Stopped { job_id: i64 },
+    Deleted,
+}
+
+/// Sorts the answer to a request that changes a job.
+pub fn sort(reply: &Reply, expected: Expected) -> Result<Answer, Failure> {
+    if is_confirmation(reply, expected) {
         return Ok(Answer::Stored);
     }
     let error = server_error(reply).unwrap_or_default();
     let says = |phrase| error.contains(phrase);
 
     match reply.status {
-        422 if says("already been stopped") => Ok(Answer::Stored),
-        500 if says("UNIQUE constraint failed: job_cache.") => Ok(Answer::Stored),
+        422 if says("already been stopped") => Ok(Answer::AlreadyStopped),
+        500 if says("UNIQUE constraint failed: job_cache.") => Ok(Answer::Cached),
         404 | 422 if says("finding job failed") && says("no rows in result set") => {
             Ok(Answer::UnknownJob)
         }
@@ -124,15 +155,25 @@ pub fn sort(reply: &Reply) -> Result<Answer, Failure> {
     }
 }
 
+pub fn refusal_of_body(reply: &Reply) -> Failure {
+    Failure::Refused(format!(
+        "something in front of the server, such as a firewall, admits our other requests but not this record ({})",
+        summary(reply)
+    ))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn kind(status: u16, body: &str) -> String {
-        match sort(&Reply {
-            status,
-            body: body.into(),
-        }) {
+        match sort(
+            &Reply {
+                status,
+                body: body.into(),
+            },
+            Expected::Started,
+        ) {
             Ok(Answer::OtherDialect(_)) => "OtherDialect".into(),
             Ok(answer) => format!("{answer:?}"),
             Err(failure) => format!("{failure:?}").split('(').next().unwrap().into(),
@@ -182,7 +223,7 @@ mod tests {
             (
                 500,
                 "insert into database failed: UNIQUE constraint failed: job_cache.job_id",
-                "Stored",
+                "Cached",
             ),
             (
                 500,
@@ -214,7 +255,7 @@ mod tests {
             (
                 422,
                 "job has already been stopped (state is: failed)",
-                "Stored",
+                "AlreadyStopped",
             ),
             (
                 400,
@@ -256,9 +297,42 @@ mod tests {
                 "{status}"
             );
         }
-        assert_eq!(
-            [kind(200, "{\"id\":1}"), kind(201, "{}"), kind(413, "")],
-            ["Stored", "Stored", "Refused"]
+        assert_eq!(kind(413, ""), "Refused");
+    }
+
+    #[test]
+    fn takes_only_the_servers_own_word_for_stored() {
+        let stopped = Expected::Stopped { job_id: 7 };
+        let is_stored = |status, body: &str, expected| {
+            sort(
+                &Reply {
+                    status,
+                    body: body.into(),
+                },
+                expected,
+            ) == Ok(Answer::Stored)
+        };
+        assert!(
+            is_stored(201, r#"{"id":1}"#, Expected::Started)
+                && is_stored(201, r#"{"msg":"success"}"#, Expected::Started)
         );
+        assert!(is_stored(
+            200,
+            r#"{"jobId":7,"jobState":"failed"}"#,
+            stopped
+        ));
+        for body in [
+            "",
+            "{}",
+            r#"{"error":"login required"}"#,
+            r#"{"jobId":8,"jobState":"failed"}"#,
+        ] {
+            for expected in [Expected::Started, stopped, Expected::Deleted] {
+                assert!(
+                    !is_stored(200, body, expected) && !is_stored(201, body, expected),
+                    "{body}"
+                );
+            }
+        }
     }
 }

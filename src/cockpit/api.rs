@@ -1,13 +1,13 @@
 //! The routes that we use.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{
-    Deserialize, Serialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Answer, Failure, Http, OutageCause, Reply, ServerJob, Transport, answer};
+use super::{
+    Answer, Failure, Http, Method, OutageCause, Reply, Request, ServerJob, Transport, answer,
+    answer::Expected,
+};
 use crate::{config::Server, hardware::topology::ClusterDescription, model::Machine};
 
 /// 1.3 and 1.4 take the same requests from us.
@@ -15,6 +15,11 @@ use crate::{config::Server, hardware::topology::ClusterDescription, model::Machi
 pub enum Dialect {
     Before15,
     From15,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    jobs: Vec<ServerJob>,
 }
 
 pub struct Api<T> {
@@ -42,11 +47,11 @@ impl<T: Transport> Api<T> {
         &self.cluster
     }
 
-    fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply, Failure> {
-        let reply = self.transport.call(path, body);
+    fn call(&mut self, method: Method, path: &str, body: &[u8]) -> Result<Reply, Failure> {
+        let reply = self.transport.call(Request { method, path, body });
         if !reply
             .as_ref()
-            .is_ok_and(|reply| reply.status <= 500 && reply.status != 401)
+            .is_ok_and(|reply| reply.status <= 500 && !matches!(reply.status, 401 | 429))
         {
             // An upgrade takes the server down, and the next probe shows when it is back.
             self.forget_dialect();
@@ -54,18 +59,41 @@ impl<T: Transport> Api<T> {
         reply
     }
 
-    fn post(&mut self, path: &str, body: &impl Serialize) -> Result<Reply, Failure> {
+    fn send(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<Reply, Failure> {
         let body = serde_json::to_vec(body).map_err(|cause| Failure::Refused(cause.to_string()))?;
-        self.call(path, Some(&body))
+        self.call(method, path, &body)
     }
 
+    /// Anything but the expected JSON is not the server's answer.
     fn get<Body: DeserializeOwned>(&mut self, path: &str) -> Result<Body, Failure> {
-        let reply = self.call(path, None)?;
-        if reply.status != 200 || !reply.body.trim_start().starts_with('{') {
-            return Err(answer::failure(&reply));
+        let reply = self.call(Method::Get, path, &[])?;
+        match serde_json::from_str(&reply.body) {
+            Ok(body) if reply.status == 200 => Ok(body),
+            _ => Err(answer::failure(&reply)),
         }
-        serde_json::from_str(&reply.body)
-            .map_err(|cause| Failure::later(format!("cannot read the answer to {path}: {cause}")))
+    }
+
+    fn change_job(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+        expected: Expected,
+    ) -> Result<Answer, Failure> {
+        let mut reply = self.send(method, path, body)?;
+        // A firewall may dislike one job's script. Then a harmless request gets through, and this one still does not.
+        if reply.status == 403 && self.probe_start_route().is_ok() {
+            reply = self.send(method, path, body)?;
+            if reply.status == 403 {
+                return Err(answer::refusal_of_body(&reply));
+            }
+        }
+        answer::sort(&reply, expected)
     }
 
     pub fn dialect(&mut self) -> Result<Dialect, Failure> {
@@ -74,7 +102,7 @@ impl<T: Transport> Api<T> {
         }
         // There is no version route, but only 1.5 knows the state `boot_fail`.
         let probe = "jobs/?state=boot_fail&start-time=1-1&items-per-page=1";
-        let dialect = match self.get::<IgnoredAny>(probe) {
+        let dialect = match self.get::<Page>(probe) {
             Ok(_) => Dialect::From15,
             Err(Failure::Refused(_)) => Dialect::Before15,
             Err(Failure::Later(_, message)) => {
@@ -91,11 +119,23 @@ impl<T: Transport> Api<T> {
     }
 
     pub fn start_job(&mut self, body: &impl Serialize) -> Result<Answer, Failure> {
-        answer::sort(&self.post("jobs/start_job/", body)?)
+        self.change_job(Method::Post, "jobs/start_job/", body, Expected::Started)
     }
 
-    pub fn stop_job(&mut self, body: &impl Serialize) -> Result<Answer, Failure> {
-        answer::sort(&self.post("jobs/stop_job/", body)?)
+    pub fn stop_job(&mut self, job_id: i64, body: &impl Serialize) -> Result<Answer, Failure> {
+        self.change_job(
+            Method::Post,
+            "jobs/stop_job/",
+            body,
+            Expected::Stopped { job_id },
+        )
+    }
+
+    /// Not by its row, which the server may give to another job once this one is gone.
+    pub fn delete_job(&mut self, job: &ServerJob) -> Result<Answer, Failure> {
+        let body =
+            json!({"jobId": job.job_id, "cluster": job.cluster, "startTime": job.start_time});
+        self.change_job(Method::Delete, "jobs/delete_job/", &body, Expected::Deleted)
     }
 
     pub fn job(&mut self, row: i64) -> Result<ServerJob, Failure> {
@@ -108,32 +148,55 @@ impl<T: Transport> Api<T> {
             .map(|found: Found| found.meta)
     }
 
-    /// One page holds them all, because pages shift while jobs start and stop.
-    fn jobs(&mut self, filter: &str) -> Result<Vec<ServerJob>, Failure> {
-        const PAGE: usize = 2_000_000;
-        #[derive(Deserialize)]
-        struct Page {
-            jobs: Vec<ServerJob>,
-        }
+    fn page(
+        &mut self,
+        cluster: &str,
+        length: usize,
+        filter: &str,
+    ) -> Result<Vec<ServerJob>, Failure> {
+        let cluster = utf8_percent_encode(cluster, NON_ALPHANUMERIC);
         let page: Page = self.get(&format!(
-            "jobs/?cluster={}&items-per-page={PAGE}&{filter}",
-            utf8_percent_encode(&self.cluster, NON_ALPHANUMERIC)
+            "jobs/?cluster={cluster}&items-per-page={length}&{filter}"
         ))?;
-        if page.jobs.len() == PAGE {
-            return Err(Failure::later(format!(
-                "the server lists more than {PAGE} jobs"
-            )));
-        }
         Ok(page.jobs)
     }
 
-    /// Without their metadata.
-    pub fn running_jobs(&mut self) -> Result<Vec<ServerJob>, Failure> {
-        self.jobs("state=running")
+    /// One page holds them all, because pages shift while jobs start and stop.
+    fn jobs(&mut self, cluster: &str, filter: &str) -> Result<Vec<ServerJob>, Failure> {
+        const MOST: usize = 2_000_000;
+        let jobs = self.page(cluster, MOST, filter)?;
+        if jobs.len() == MOST {
+            return Err(Failure::later(format!(
+                "the server lists more than {MOST} jobs"
+            )));
+        }
+        Ok(jobs)
     }
 
-    pub fn jobs_started_at(&mut self, time: i64) -> Result<Vec<ServerJob>, Failure> {
-        self.jobs(&format!("start-time={time}-{time}&with-metadata=true"))
+    /// Without their metadata.
+    pub fn running_jobs(&mut self, cluster: &str) -> Result<Vec<ServerJob>, Failure> {
+        self.jobs(cluster, "state=running")
+    }
+
+    /// Without their metadata. Both ends count.
+    pub fn jobs_started_between(
+        &mut self,
+        cluster: &str,
+        first: i64,
+        last: i64,
+    ) -> Result<Vec<ServerJob>, Failure> {
+        self.jobs(cluster, &format!("start-time={first}-{last}"))
+    }
+
+    pub fn jobs_started_at(&mut self, cluster: &str, time: i64) -> Result<Vec<ServerJob>, Failure> {
+        self.jobs(
+            cluster,
+            &format!("start-time={time}-{time}&with-metadata=true"),
+        )
+    }
+
+    pub fn latest_jobs(&mut self, count: usize) -> Result<Vec<ServerJob>, Failure> {
+        self.page(&self.cluster.clone(), count, "with-metadata=true")
     }
 
     /// Needs 1.5. The server answers 200 to any body that it can parse.
@@ -150,8 +213,8 @@ impl<T: Transport> Api<T> {
         };
         let body =
             json!({"cluster": self.cluster, "nodes": Vec::from_iter(machines.iter().map(node))});
-        let reply = self.post("nodestate/", &body)?;
-        if reply.status == 200 {
+        let reply = self.send(Method::Post, "nodestate/", &body)?;
+        if reply.status == 200 && reply.body.trim().is_empty() {
             Ok(())
         } else {
             Err(answer::failure(&reply))
@@ -161,8 +224,8 @@ impl<T: Transport> Api<T> {
     /// Whether the server knows a field that came with 1.4. It fails if the route is switched off.
     /// The request names no cluster, so nothing is stored.
     pub fn probe_start_route(&mut self) -> Result<bool, Failure> {
-        let reply = self.post("jobs/start_job/", &json!({"footprint": {}}))?;
-        if reply.status == 400 {
+        let reply = self.send(Method::Post, "jobs/start_job/", &json!({"footprint": {}}))?;
+        if reply.status == 400 && answer::server_error(&reply).is_some() {
             Ok(!reply.body.contains("unknown field"))
         } else {
             Err(answer::failure(&reply))

@@ -27,6 +27,8 @@ pub enum OutageCause {
     NoAllowedAddresses,
     Redirect,
     UnknownCluster,
+    /// The server, or something in front of it, has asked for a pause.
+    Throttled,
     /// Something answers, but not as ClusterCockpit's API does.
     OtherAnswer,
 }

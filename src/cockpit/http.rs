@@ -3,6 +3,7 @@
 use std::{
     io,
     path::Path,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -12,14 +13,16 @@ use ureq::{
     tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem},
 };
 
-use super::{Failure, OutageCause, Reply, Transport};
+use super::{Failure, Method, OutageCause, Reply, Request, Transport};
 use crate::{
     config::Server,
-    sys::{files, text},
+    sys::{files, text, time},
 };
 
 /// The token file is read again after this time.
 const TOKEN_LIFE: Duration = Duration::from_millis(100);
+/// In seconds, whatever `Retry-After` says.
+const LONGEST_PAUSE: i64 = 3600;
 const MAX_ANSWER: u64 = 1 << 30;
 /// A shorter text could stand in any message by chance.
 const SHORTEST_REAL_TOKEN: usize = 16;
@@ -52,10 +55,27 @@ pub struct Http {
     /// Made again after a failure, so that a mended CA file needs no restart.
     agent: Option<Agent>,
     token: Option<FreshToken>,
+    /// From the last `Retry-After`.
+    quiet_until: Option<Instant>,
 }
 
 fn outage(cause: OutageCause) -> impl Fn(anyhow::Error) -> Failure {
     move |error| Failure::Outage(cause, format!("{error:#}"))
+}
+
+/// `Retry-After` has seconds or a date.
+fn pause_asked_for(header: &str, now: i64) -> Option<Duration> {
+    let seconds = match header.trim().parse::<i64>() {
+        Ok(seconds) => seconds,
+        Err(_) => {
+            jiff::fmt::rfc2822::DateTimeParser::new()
+                .parse_timestamp(header)
+                .ok()?
+                .as_second()
+                - now
+        }
+    };
+    Some(Duration::from_secs(seconds.clamp(0, LONGEST_PAUSE) as u64))
 }
 
 fn tls_error(error: &ureq::Error) -> Option<&rustls::Error> {
@@ -72,6 +92,7 @@ impl Http {
             server,
             agent: None,
             token: None,
+            quiet_until: None,
         }
     }
 
@@ -115,24 +136,46 @@ impl Http {
         Ok(config.build().into())
     }
 
-    fn exchange(
-        &self,
-        agent: &Agent,
-        token: &str,
-        path: &str,
-        body: Option<&[u8]>,
-    ) -> Result<Reply, Failure> {
-        let url = format!("{}/api/{path}", self.server.url);
-        let sent = match body {
-            Some(body) => agent
-                .post(url)
+    /// Waits as long as a request may take, and otherwise fails without one.
+    fn keep_quiet(&self) -> Result<(), Failure> {
+        let left = self.quiet_until.map_or(Duration::ZERO, |time| {
+            time.saturating_duration_since(Instant::now())
+        });
+        if left > self.server.timeout {
+            return Err(Failure::Outage(
+                OutageCause::Throttled,
+                format!("{} has asked for a pause with Retry-After", self.server.url),
+            ));
+        }
+        thread::sleep(left);
+        Ok(())
+    }
+
+    fn exchange(&mut self, agent: &Agent, token: &str, request: Request) -> Result<Reply, Failure> {
+        let url = format!("{}/api/{}", self.server.url, request.path);
+        let with_body = match request.method {
+            Method::Get => None,
+            Method::Post => Some(agent.post(&url)),
+            Method::Delete => Some(agent.delete(&url).force_send_body()),
+        };
+        let sent = match with_body {
+            Some(call) => call
                 .header("X-Auth-Token", token)
                 .content_type("application/json")
-                .send(body),
-            None => agent.get(url).header("X-Auth-Token", token).call(),
+                .send(request.body),
+            None => agent.get(&url).header("X-Auth-Token", token).call(),
         };
         let mut response = sent.map_err(|cause| self.explain(&cause))?;
         let status = response.status();
+        if let Some(asked) = response.headers().get("retry-after")
+            && !status.is_success()
+        {
+            let pause = asked
+                .to_str()
+                .ok()
+                .and_then(|asked| pause_asked_for(asked, time::now()));
+            self.quiet_until = pause.map(|pause| Instant::now() + pause);
+        }
         if status.is_redirection() {
             let location = response.headers().get("location");
             let target = location
@@ -177,7 +220,8 @@ impl Http {
 }
 
 impl Transport for Http {
-    fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply, Failure> {
+    fn call(&mut self, request: Request) -> Result<Reply, Failure> {
+        self.keep_quiet()?;
         let token = match self.token.take() {
             Some(token) if token.read_at.elapsed() < TOKEN_LIFE => token,
             _ => FreshToken {
@@ -194,8 +238,9 @@ impl Transport for Http {
             None => self.new_agent().map_err(outage(OutageCause::CaFile))?,
         };
         let began = Instant::now();
-        let reply = self.exchange(&agent, &token.text, path, body);
-        let method = if body.is_some() { "POST" } else { "GET" };
+        let reply = self.exchange(&agent, &token.text, request);
+        let method = request.method.name();
+        let path = request.path;
         match &reply {
             Ok(Reply { status, .. }) => log::debug!(
                 "request: {method} {path}: {status} after {:.1?}",
@@ -208,5 +253,26 @@ impl Transport for Http {
             self.token = Some(token);
         }
         reply
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_both_forms_of_retry_after() {
+        let seconds = |header| pause_asked_for(header, 1_800_000_000).map(|pause| pause.as_secs());
+        assert_eq!(
+            [
+                " 7",
+                "Fri, 15 Jan 2027 08:00:30 GMT",
+                "999999",
+                "-5",
+                "soon"
+            ]
+            .map(seconds),
+            [Some(7), Some(30), Some(3600), Some(0), None]
+        );
     }
 }

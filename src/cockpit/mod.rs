@@ -2,8 +2,11 @@
 
 mod answer;
 mod api;
+pub mod audit;
+mod content;
 mod failure;
 mod http;
+mod lookup;
 mod request;
 pub mod sender;
 mod server_job;
@@ -12,9 +15,11 @@ mod transport;
 pub use self::{
     answer::Answer,
     api::{Api, Dialect},
+    content::{Content, Difference},
     failure::{Failure, OutageCause, Setback},
     http::{Http, read_certificates},
+    lookup::Lookup,
     request::{Start, Stop},
-    server_job::ServerJob,
-    transport::{Reply, Transport},
+    server_job::{Claim, ServerJob},
+    transport::{Method, Reply, Request, Transport},
 };

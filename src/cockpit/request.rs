@@ -4,25 +4,18 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Serialize;
 
-use super::Dialect;
+use super::{Dialect, server_job::before_1_5};
 use crate::{
     hardware::Placement,
     ledger::Entry,
     model::{
-        Ending, Outcome, Sharing,
-        meta::{ATTEMPT, RUN_NUMBER, SCHEDULER, SCHEDULER_JOB_ID, SUBMIT_ID},
+        Ending, Outcome, Sharing, Tag,
+        meta::{ATTEMPT, RUN_NUMBER, SCHEDULER, SCHEDULER_JOB_ID, SOURCE, SUBMIT_ID},
     },
     sys::text::cut,
 };
 
 const MAX_TAG: usize = 255;
-
-#[derive(Serialize)]
-struct Tag<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    name: &'a str,
-}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,7 +36,7 @@ pub struct Start<'a> {
     placement: &'a Placement,
     meta_data: BTreeMap<&'a str, Cow<'a, str>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    tags: Vec<Tag<'a>>,
+    tags: Vec<Tag>,
 }
 
 /// One fact under the name that each dialect has for it.
@@ -65,12 +58,13 @@ impl SharingField {
     }
 }
 
-fn meta_data(entry: &Entry) -> BTreeMap<&str, Cow<'_, str>> {
+fn meta_data<'a>(entry: &'a Entry, source: &'a str) -> BTreeMap<&'a str, Cow<'a, str>> {
     let Entry { run, origin, .. } = entry;
     let mut meta_data = BTreeMap::new();
     for (key, value) in &run.meta {
         meta_data.insert(key.as_str(), value.into());
     }
+    meta_data.insert(SOURCE, source.into());
     meta_data.insert(SCHEDULER, origin.name().into());
     meta_data.insert(SCHEDULER_JOB_ID, run.key.job.as_str().into());
     meta_data.insert(RUN_NUMBER, entry.number.to_string().into());
@@ -83,34 +77,60 @@ fn meta_data(entry: &Entry) -> BTreeMap<&str, Cow<'_, str>> {
     meta_data
 }
 
+fn tags(entry: &Entry, dialect: Dialect, tag_runs: bool) -> Vec<Tag> {
+    let tag = |kind: &str, name: &str| Tag {
+        kind: kind.into(),
+        name: cut(name, MAX_TAG).into(),
+        scope: None,
+    };
+    let mut tags: Vec<Tag> = entry
+        .run
+        .tags
+        .iter()
+        .map(|(kind, name)| tag(kind, name))
+        .collect();
+    // A tag takes the job past the job cache of 1.5, where a stop can hit the wrong job.
+    if tag_runs && dialect == Dialect::From15 {
+        tags.push(tag(SCHEDULER, entry.origin.name()));
+    }
+    for kept in &entry.kept_tags {
+        let is_global = kept.scope.as_deref().is_none_or(|scope| scope == "global");
+        // The server fails on a tag that comes twice.
+        let kept = if is_global {
+            Tag {
+                scope: None,
+                ..kept.clone()
+            }
+        } else {
+            kept.clone()
+        };
+        if !tags.contains(&kept) {
+            tags.push(kept);
+        }
+    }
+    tags
+}
+
+/// What all starts of one sender have in common.
+#[derive(Clone, Copy)]
+pub struct Envelope<'a> {
+    pub cluster: &'a str,
+    pub source: &'a str,
+    pub tag_runs: bool,
+}
+
 impl<'a> Start<'a> {
     pub fn new(
         entry: &'a Entry,
         placement: &'a Placement,
-        cluster: &'a str,
+        envelope: Envelope<'a>,
         dialect: Dialect,
-        tag_runs: bool,
     ) -> Self {
         let Entry { run, origin, .. } = entry;
-        let mut tags: Vec<Tag> = run
-            .tags
-            .iter()
-            .map(|(kind, name)| Tag {
-                kind,
-                name: cut(name, MAX_TAG),
-            })
-            .collect();
-        // A tag takes the job past the job cache of 1.5, where a stop can hit the wrong job.
-        if tag_runs && dialect == Dialect::From15 {
-            tags.push(Tag {
-                kind: SCHEDULER,
-                name: origin.name(),
-            });
-        }
         Self {
             job_id: entry.id,
             array_job_id: origin.array_id(run),
-            cluster,
+            cluster: envelope.cluster,
             user: &run.user,
             project: &run.project,
             partition: &run.partition,
@@ -119,8 +139,8 @@ impl<'a> Start<'a> {
             sharing: SharingField::new(run.sharing, dialect),
             num_nodes: placement.resources.len(),
             placement,
-            meta_data: meta_data(entry),
-            tags,
+            meta_data: meta_data(entry, envelope.source),
+            tags: tags(entry, dialect, envelope.tag_runs),
         }
     }
 }
@@ -137,10 +157,9 @@ pub struct Stop<'a> {
 
 impl<'a> Stop<'a> {
     pub fn new(entry: &Entry, end: Ending, cluster: &'a str, dialect: Dialect) -> Self {
-        let job_state = match (dialect, end.outcome) {
-            (Dialect::Before15, Outcome::NodeFail | Outcome::BootFail) => Outcome::Failed,
-            (Dialect::Before15, Outcome::Deadline) => Outcome::Timeout,
-            (_, outcome) => outcome,
+        let job_state = match dialect {
+            Dialect::Before15 => before_1_5(end.outcome),
+            Dialect::From15 => end.outcome,
         };
         Self {
             job_id: entry.id,

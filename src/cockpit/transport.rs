@@ -2,6 +2,32 @@
 
 use super::Failure;
 
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub method: Method,
+    /// It follows `/api/`.
+    pub path: &'a str,
+    /// JSON, or nothing.
+    pub body: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Get,
+    Post,
+    Delete,
+}
+
+impl Method {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Get => "GET",
+            Self::Post => "POST",
+            Self::Delete => "DELETE",
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Reply {
     pub status: u16,
@@ -9,6 +35,5 @@ pub struct Reply {
 }
 
 pub trait Transport {
-    /// A POST if there is a body, else a GET. `path` follows `/api/`.
-    fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply, Failure>;
+    fn call(&mut self, request: Request) -> Result<Reply, Failure>;
 }

@@ -9,10 +9,20 @@ use super::{
     },
     value::Value,
 };
-use crate::model::Origin;
+use crate::model::{Origin, hostlist::short_name};
 
-/// HTCondor's own knobs that tell where things are.
-pub const PLACES: [&str; 4] = ["LOCAL_DIR", "LOG", "BIN", "JOB_QUEUE_LOG"];
+/// HTCondor's own knobs that tell which schedd this is, and where its things are.
+pub const PLACES: [&str; 9] = [
+    "LOCAL_DIR",
+    "LOG",
+    "BIN",
+    "JOB_QUEUE_LOG",
+    "FULL_HOSTNAME",
+    "SCHEDD_NAME",
+    "SCHEDD_DAEMON_AD_FILE",
+    "HISTORY",
+    "JOB_EPOCH_HISTORY",
+];
 
 /// The knobs that are set, by their name in upper case.
 pub type Knobs = BTreeMap<String, String>;
@@ -53,6 +63,18 @@ pub fn value_of<'a>(knobs: &'a Knobs, name: &str) -> Option<&'a str> {
         .find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
     let value = unquoted.unwrap_or(value).trim();
     if value.is_empty() { None } else { Some(value) }
+}
+
+/// As the schedd calls itself.
+pub fn schedd_name(knobs: &Knobs) -> String {
+    let host = value_of(knobs, "FULL_HOSTNAME").unwrap_or("localhost");
+    match value_of(knobs, "SCHEDD_NAME") {
+        None => host.into(),
+        Some(name) if name.ends_with('@') => format!("{name}{host}"),
+        Some(name) if name.contains('@') => name.into(),
+        Some(name) if short_name(name).eq_ignore_ascii_case(short_name(host)) => host.into(),
+        Some(name) => format!("{name}@{host}"),
+    }
 }
 
 fn defaults(knobs: &Knobs) -> Settings {
@@ -140,7 +162,7 @@ mod tests {
             config.settings.state_dir,
             PathBuf::from("/l/lib/condor/ccsync")
         );
-        assert!(config.settings.htcondor.keep_domain);
+        assert_eq!(config.settings.host_names, crate::config::HostNames::Whole);
     }
 
     #[test]
@@ -192,6 +214,23 @@ mod tests {
                 "{problems:?}"
             );
             assert!(!problems[0].contains("sécret"));
+        }
+    }
+
+    #[test]
+    fn names_the_schedd_as_htcondor_does() {
+        for (knob, name) in [
+            ("", "ap.x"),
+            ("two", "two@ap.x"),
+            ("ha@pool", "ha@pool"),
+            ("two@", "two@ap.x"),
+            ("AP", "ap.x"),
+        ] {
+            let knobs = Knobs::from([
+                ("FULL_HOSTNAME".into(), "ap.x".into()),
+                ("SCHEDD_NAME".into(), knob.into()),
+            ]);
+            assert_eq!(schedd_name(&knobs), name);
         }
     }
 }

@@ -11,7 +11,7 @@ mod url;
 mod value;
 
 pub use self::{
-    settings::{Details, Server, Settings, SiteField},
+    settings::{Details, HostNames, Server, Settings, SiteField},
     token::Token,
     url::base_url,
     value::poll_interval,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use log::LevelFilter;
 use regex_lite::Regex;
 
-use super::{Details, Settings, SiteField, Token, base_url, value::Value};
+use super::{Details, HostNames, Settings, SiteField, Token, base_url, value::Value};
 use crate::{
     model::{MAX_SUBMIT_ID, Origin, hostlist, meta},
     sys::text::excerpt,
@@ -178,6 +178,10 @@ pub(super) static SCHEMA: &[Setting] = &[
         store: Store::Path(|settings, path| settings.tools.directory = Some(path)),
     },
     Setting {
+        names: &[(Key, "slurm_conf")],
+        store: Store::Path(|settings, path| settings.tools.set_variable("SLURM_CONF", path)),
+    },
+    Setting {
         names: &[(Key, "command_timeout")],
         store: Store::Value(|settings, value| {
             settings.tools.timeout = value.seconds(TIMEOUT)?;
@@ -208,7 +212,11 @@ pub(super) static SCHEMA: &[Setting] = &[
     Setting {
         names: &[(Knob, "CCSYNC_KEEP_DOMAIN")],
         store: Store::Value(|settings, value| {
-            settings.htcondor.keep_domain = value.truth()?;
+            settings.host_names = if value.truth()? {
+                HostNames::Whole
+            } else {
+                HostNames::Short
+            };
             Ok(())
         }),
     },

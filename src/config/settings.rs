@@ -7,7 +7,7 @@ use regex_lite::Regex;
 
 use super::Token;
 use crate::{
-    model::{Ignore, Origin},
+    model::{Ignore, Origin, hostlist::short_name},
     sys::command::Tools,
 };
 
@@ -29,6 +29,7 @@ pub struct Settings {
     /// GPU ids by index, for the hosts that match. The first match counts, and the map comes first.
     pub gpu_patterns: Vec<(Regex, Vec<String>)>,
     pub topology: Option<PathBuf>,
+    pub host_names: HostNames,
     pub tag_runs: bool,
     pub default_project: String,
     pub ignore: Ignore,
@@ -50,7 +51,7 @@ pub struct Settings {
 #[derive(Clone, Debug)]
 pub struct HtcondorSettings {
     pub partition: String,
-    pub keep_domain: bool,
+
     pub metadata_attributes: Vec<String>,
     pub tag_attributes: Vec<String>,
     pub log: Option<PathBuf>,
@@ -67,6 +68,23 @@ pub struct SlurmSettings {
     pub script_limit: usize,
     pub metadata_fields: Vec<SiteField>,
     pub tag_fields: Vec<SiteField>,
+}
+
+/// How the scheduler's host names are spelled in ClusterCockpit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HostNames {
+    Short,
+    #[default]
+    Whole,
+}
+
+impl HostNames {
+    pub fn spell(self, host: &str) -> &str {
+        match self {
+            Self::Short => short_name(host),
+            Self::Whole => host,
+        }
+    }
 }
 
 /// The form in which Slurm is asked for a run's details.
@@ -144,6 +162,11 @@ impl Settings {
             gpu_map: None,
             gpu_patterns: Vec::new(),
             topology: None,
+            // Slurm's node names are the site's own choice, dots and all.
+            host_names: match origin {
+                Origin::Condor { .. } => HostNames::Short,
+                Origin::Slurm => HostNames::Whole,
+            },
             tag_runs: true,
             default_project: String::new(),
             ignore: Ignore::default(),
@@ -155,7 +178,7 @@ impl Settings {
             tools: Tools::default(),
             htcondor: HtcondorSettings {
                 partition: "main".into(),
-                keep_domain: false,
+
                 metadata_attributes: Vec::new(),
                 tag_attributes: Vec::new(),
                 log: None,

@@ -5,4 +5,4 @@ mod map_file;
 mod placement;
 pub mod topology;
 
-pub use self::placement::{Hardware, Placement};
+pub use self::placement::{Hardware, Placement, Resource};

@@ -2,18 +2,19 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use regex_lite::Regex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{map_file::MapFile, topology::Topology};
 use crate::{
-    config::Settings,
-    model::{Node, Run},
+    config::{HostNames, Settings},
+    model::{Gap, Gaps, Node, Run, Sharing},
     sys::state_dir,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Resource {
     pub hostname: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -29,6 +30,8 @@ pub struct Placement {
     pub num_hwthreads: u32,
     pub num_acc: u32,
     pub resources: Vec<Resource>,
+    #[serde(skip)]
+    pub gaps: Gaps,
 }
 
 #[derive(Default)]
@@ -37,6 +40,8 @@ pub struct Hardware {
     patterns: Vec<(Regex, Vec<String>)>,
     /// cc-metric-collector names GPUs by index unless told otherwise, and so does Slurm.
     index_is_id: bool,
+    expects_cpus: bool,
+    host_names: HostNames,
     pub topology: Option<Topology>,
     warned: HashSet<String>,
 }
@@ -69,6 +74,8 @@ impl Hardware {
                 .as_deref()
                 .map(Topology::read)
                 .transpose()?,
+            expects_cpus: settings.origin.tells_cpus(),
+            host_names: settings.host_names,
             warned: HashSet::new(),
         })
     }
@@ -114,71 +121,102 @@ impl Hardware {
             .flat_map(|gpus| gpus.values().map(String::as_str))
     }
 
+    pub fn host_name<'a>(&self, node: &'a Node) -> &'a str {
+        self.host_names.spell(&node.host)
+    }
+
     pub fn place(&mut self, run: &Run) -> Placement {
-        let mut num_acc = run.gpus;
-        let mut resources = Vec::with_capacity(run.nodes.len());
+        let mut placement = Placement {
+            num_hwthreads: run.cpus,
+            num_acc: run.gpus,
+            ..Placement::default()
+        };
         for node in &run.nodes {
-            let (accelerators, twice) = self.accelerators(node);
-            num_acc = num_acc.saturating_sub(twice);
-            resources.push(Resource {
-                hostname: node.host.clone(),
-                hwthreads: self.hwthreads(node),
+            let accelerators = self.accelerators(node, &mut placement);
+            let hwthreads = self.hwthreads(node).unwrap_or_else(|gap| {
+                // Without ids ClusterCockpit shows the whole node, which is right for a run that has it.
+                if run.sharing != Sharing::Exclusive {
+                    placement.gaps.add(gap);
+                }
+                Vec::new()
+            });
+            placement.resources.push(Resource {
+                hostname: self.host_name(node).into(),
+                hwthreads,
                 accelerators,
             });
         }
-        let all_known = resources
-            .iter()
-            .all(|resource| !resource.hwthreads.is_empty());
-        let threads = resources
-            .iter()
-            .map(|resource| resource.hwthreads.len() as u32);
-        Placement {
-            num_hwthreads: if all_known { threads.sum() } else { run.cpus },
-            num_acc,
-            resources,
+        let named_gpus: usize = run.nodes.iter().map(|node| node.gpus.len()).sum();
+        if named_gpus < run.gpus as usize {
+            placement.gaps.add(Gap::GpusNotTold);
         }
+        let threads = || {
+            placement
+                .resources
+                .iter()
+                .map(|resource| resource.hwthreads.len() as u32)
+        };
+        if threads().all(|count| count > 0) {
+            placement.num_hwthreads = threads().sum();
+        }
+        placement
     }
 
-    /// The ids, and how many GPUs turned out to be a further slice of a card that is listed already.
-    fn accelerators(&mut self, node: &Node) -> (Vec<String>, u32) {
+    fn accelerators(&mut self, node: &Node, placement: &mut Placement) -> Vec<String> {
+        let host = self.host_name(node);
         let mut ids = Vec::new();
-        let mut twice = 0;
         for gpu in &node.gpus {
-            match self.gpu_id(&node.host, gpu).map(str::to_owned) {
-                Some(id) if ids.contains(&id) => twice += 1,
-                Some(id) => ids.push(id),
-                None if self.warned.insert(format!("gpu {}", node.host)) => {
-                    log::warn!(
-                        "the GPU map has no {gpu} on {}: such GPUs are counted, but show no metrics",
-                        node.host
-                    );
+            match self.gpu_id(host, gpu).map(str::to_owned) {
+                // It is a further slice of a card that is listed already.
+                Some(id) if ids.contains(&id) => {
+                    placement.num_acc = placement.num_acc.saturating_sub(1)
                 }
-                None => {}
+                Some(id) => ids.push(id),
+                None => {
+                    placement.gaps.add(Gap::GpuNotInMap);
+                    if self.warned.insert(format!("gpu {host}")) {
+                        log::warn!(
+                            "the GPU map has no {gpu} on {host}: such GPUs are counted, but show no metrics"
+                        );
+                    }
+                }
             }
         }
-        (ids, twice)
+        ids
     }
 
-    fn hwthreads(&mut self, node: &Node) -> Vec<u32> {
+    fn hwthreads(&mut self, node: &Node) -> Result<Vec<u32>, Gap> {
         let Some(cores) = &node.cores else {
-            return Vec::new();
+            return if self.expects_cpus {
+                Err(Gap::CpusNotTold)
+            } else {
+                Ok(Vec::new())
+            };
         };
-        let kind = self
+        let host = self.host_name(node);
+        let (gap, cause) = match self
             .topology
             .as_ref()
-            .context("no topology is known; slurm-sync takes one with --topology")
-            .and_then(|topology| {
-                topology
-                    .of_host(&node.host)
-                    .with_context(|| format!("{} is in no subcluster of the topology", node.host))
-            });
-        kind.and_then(|kind| kind.hwthreads(cores, node.shape))
-            .unwrap_or_else(|cause| {
-                if self.warned.insert(cause.to_string()) {
-                    log::warn!("hwthreads are left out, first on {}: {cause}", node.host);
-                }
-                Vec::new()
-            })
+            .map(|topology| topology.of_host(host))
+        {
+            None => (
+                Gap::NoTopology,
+                "no topology is known; slurm-sync takes one with --topology".to_owned(),
+            ),
+            Some(None) => (
+                Gap::NoTopology,
+                format!("{host} is in no subcluster of the topology"),
+            ),
+            Some(Some(kind)) => match kind.hwthreads(cores, node.shape) {
+                Ok(threads) => return Ok(threads),
+                Err(cause) => (Gap::TopologyDiffers, cause.to_string()),
+            },
+        };
+        if !self.warned.contains(&cause) {
+            log::warn!("hwthreads are left out, first on {host}: {cause}");
+            self.warned.insert(cause);
+        }
+        Err(gap)
     }
 }
 
@@ -244,5 +282,50 @@ mod tests {
             two_cards,
             "after a restart"
         );
+    }
+
+    #[test]
+    fn names_the_cause_of_each_gap() {
+        let settings = Settings {
+            topology: Some("examples/cluster.json".into()),
+            gpu_map: Some("examples/gpu-map.json".into()),
+            ..Settings::new(Origin::Slurm, "/".into())
+        };
+        let mut hardware = Hardware::new(&settings).unwrap();
+        let mut gaps = |host: &str, cores: Option<u32>, gpus: &[&str], sharing| {
+            let cores =
+                cores.map(|first| crate::model::Cores::Threads((first..first + 2).collect()));
+            let node = Node {
+                host: host.into(),
+                cores,
+                gpus: gpus.iter().map(|gpu| gpu.to_string()).collect(),
+                ..Node::default()
+            };
+            Vec::from_iter(
+                hardware
+                    .place(&Run {
+                        nodes: vec![node],
+                        gpus: 1,
+                        sharing,
+                        ..Run::default()
+                    })
+                    .gaps
+                    .iter(),
+            )
+        };
+        assert_eq!(gaps("g01", Some(0), &["0"], Sharing::MultiUser), []);
+        assert_eq!(
+            gaps("g01", None, &[], Sharing::MultiUser),
+            [Gap::GpusNotTold, Gap::CpusNotTold]
+        );
+        assert_eq!(
+            gaps("g01", Some(98), &["0"], Sharing::MultiUser),
+            [Gap::TopologyDiffers]
+        );
+        assert_eq!(
+            gaps("x", Some(0), &["0"], Sharing::MultiUser),
+            [Gap::GpuNotInMap, Gap::NoTopology]
+        );
+        assert_eq!(gaps("g01", None, &["0"], Sharing::Exclusive), []);
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use crate::{
     ledger,
     scheduler::{Error, FactSink, Intake, Result},
-    spool::reader::{Access, ReadError, Reader},
+    spool::reader::{ReadError, Reader},
     sys::{files::DirectoryWatch, state_dir, text::counted},
 };
 
@@ -33,7 +33,7 @@ impl From<ReadError<ledger::Error>> for Error {
 }
 
 impl SpoolIntake {
-    pub fn new(state_dir: &Path) -> Self {
+    pub fn new(state_dir: &Path, reader: Reader) -> Self {
         let spool = state_dir.join(state_dir::SPOOL);
         let watch = state_dir::create_directory(&spool).and_then(|()| DirectoryWatch::new(&spool));
         if let Err(cause) = &watch {
@@ -41,7 +41,7 @@ impl SpoolIntake {
         }
         Self {
             state_dir: state_dir.into(),
-            reader: Reader::new(state_dir, Access::Consume),
+            reader,
             watch: watch.ok(),
             has_failed: false,
         }

@@ -7,8 +7,8 @@ use super::{
     outcome::code,
 };
 use crate::{
-    config::Settings,
-    model::{Node, Run, RunKey, Sharing, hostlist::short_name, meta},
+    config::{HostNames, Settings},
+    model::{Node, Run, RunKey, Sharing, meta},
     sys::text::items,
 };
 
@@ -35,9 +35,14 @@ pub struct RecordRules {
     pub names: Names,
     pub partition: String,
     pub default_project: String,
-    pub keep_domain: bool,
+    pub host_names: HostNames,
     pub meta: Vec<(String, Attr)>,
     pub tags: Vec<(String, Attr)>,
+}
+
+/// With its domain.
+pub fn host_of(slot: &str) -> &str {
+    slot.rsplit('@').next().unwrap_or(slot)
 }
 
 pub fn is_parallel(ad: &impl Attributes) -> bool {
@@ -111,19 +116,10 @@ impl RecordRules {
         Self {
             partition: settings.htcondor.partition.clone(),
             default_project: settings.default_project.clone(),
-            keep_domain: settings.htcondor.keep_domain,
+            host_names: settings.host_names,
             meta: keep(&settings.htcondor.metadata_attributes),
             tags: keep(&settings.htcondor.tag_attributes),
             names,
-        }
-    }
-
-    pub fn host<'a>(&self, slot: &'a str) -> &'a str {
-        let host = slot.rsplit('@').next().unwrap_or(slot);
-        if self.keep_domain {
-            host
-        } else {
-            short_name(host)
         }
     }
 
@@ -171,7 +167,7 @@ impl RecordRules {
     }
 
     fn single_slot(&self, ad: &impl Attributes) -> Option<Holding> {
-        let host = self.host(&ad.text(Attr::HOST)?).to_owned();
+        let host = host_of(&ad.text(Attr::HOST)?).to_owned();
         let provisioned = ad.count(Attr::GPUS);
         let assigned = match provisioned {
             Some(0) => String::new(),
@@ -205,7 +201,7 @@ impl RecordRules {
     /// A parallel job is never told what it was given, so its request stands in for that.
     fn parallel_slots(&self, ad: &impl Attributes) -> Option<Holding> {
         let slots = ad.text(Attr::HOSTS).or_else(|| ad.text(Attr::HOST))?;
-        let hosts = distinct(items(&slots).map(|slot| self.host(slot)));
+        let hosts = distinct(items(&slots).map(host_of));
         let total = |attr, each| {
             ad.count(attr)
                 .unwrap_or(each)
@@ -300,18 +296,10 @@ mod tests {
     #[test]
     fn finds_the_host() {
         let slot = r#"RemoteHost="slot1_2@glidein_7_8@Wn4.example.org""#;
-        assert_eq!(run(slot).nodes[0].host, "Wn4");
+        let host = run(slot).nodes.remove(0).host;
         assert_eq!(
-            run_with(
-                &RecordRules {
-                    keep_domain: true,
-                    ..RecordRules::default()
-                },
-                slot
-            )
-            .nodes[0]
-                .host,
-            "Wn4.example.org"
+            [HostNames::Short, HostNames::Whole].map(|names| names.spell(&host)),
+            ["Wn4", "Wn4.example.org"]
         );
     }
 
@@ -337,7 +325,7 @@ mod tests {
             run(r#"JobUniverse=11;RemoteHosts="s1@a.x,s1@b.x,s2@a.x";RequestCpus=2;RequestGPUs=1"#);
         assert_eq!(
             run.nodes.iter().map(|node| &node.host).collect::<Vec<_>>(),
-            ["a", "b"]
+            ["a.x", "b.x"]
         );
         assert_eq!((run.cpus, run.gpus), (6, 3));
     }

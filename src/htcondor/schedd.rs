@@ -8,15 +8,15 @@ use super::{
     checks::ScheddChecks,
     intake::SpoolIntake,
     record::RecordRules,
-    tools::{history::History, queue, slots},
+    tools::{history::History, local_schedd::LocalSchedd, queue, slots},
 };
 use crate::{
     config::{
-        Settings,
+        Settings, knobs,
         knobs::{Knobs, Reading},
     },
     ledger::Ledger,
-    model::{Fact, Machine},
+    model::{Binding, Fact, Machine},
     scheduler::{Checks, Error, GpuIds, Intake, Queue, Result, Runs, Scheduler, ServiceState},
     spool::reader::{Access, Reader},
     sys::command::Tools,
@@ -26,15 +26,18 @@ pub struct Schedd {
     knobs: Knobs,
     reading: Reading,
     rules: RecordRules,
+    local: LocalSchedd,
 }
 
 impl Schedd {
     pub fn new(knobs: Knobs, reading: Reading) -> Self {
         let rules = RecordRules::new(&reading.settings);
+        let local = LocalSchedd::new(&knobs, &reading.settings.tools);
         Self {
             knobs,
             reading,
             rules,
+            local,
         }
     }
 
@@ -46,48 +49,75 @@ impl Schedd {
         &self.settings().tools
     }
 
-    fn history(&self) -> History<'_> {
+    /// Its name by its knobs and by its own word, and those that the ledger has known it by.
+    fn names(&self, binding: &Binding) -> Vec<String> {
+        let mut names = vec![knobs::schedd_name(&self.knobs)];
+        names.extend(self.local.advertised_name());
+        names.extend(binding.sources().map(str::to_owned));
+        names
+    }
+
+    fn history(&self, binding: &Binding) -> History<'_> {
         History {
-            tools: self.tools(),
+            schedd: &self.local,
+            names: self.names(binding),
             rules: &self.rules,
         }
+    }
+
+    fn spool(&self, ledger: &Ledger, access: Access) -> Result<Reader> {
+        let binding = ledger.binding()?;
+        let name = knobs::schedd_name(&self.knobs);
+        Ok(Reader::new(
+            &self.settings().state_dir,
+            binding.sources().chain([name.as_str()]),
+            access,
+        ))
     }
 }
 
 impl Runs for Schedd {
+    /// The address and the files that we ask come from the same knobs.
+    fn source(&self) -> Result<String> {
+        Ok(knobs::schedd_name(&self.knobs))
+    }
+
     fn queue(&self) -> Result<Queue> {
         Ok(queue::ask(
-            self.tools(),
+            &self.local,
             &self.settings().htcondor.queue_log,
         )?)
     }
 
     /// The plugin writes the spool whether or not a service reads it.
-    fn unrecorded(&self, _: &Ledger, _: ServiceState) -> Result<Vec<Fact>> {
+    fn unrecorded(&self, ledger: &Ledger, _: ServiceState) -> Result<Vec<Fact>> {
         let mut all = Vec::new();
-        Reader::new(&self.settings().state_dir, Access::Look).take_in(|facts| {
+        self.spool(ledger, Access::Look)?.take_in(|facts| {
             all.extend(facts);
             Ok(())
         })?;
         Ok(all)
     }
 
-    fn ended_between(&self, from: i64, until: i64) -> Result<Vec<Fact>> {
-        Ok(self.history().ended_between(from, until)?)
+    fn ended_between(&self, binding: &Binding, from: i64, until: i64) -> Result<Vec<Fact>> {
+        Ok(self.history(binding).ended_between(from, until)?)
     }
 
-    fn runs_of(&self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
-        Ok(self.history().runs_of(jobs, since)?)
+    fn runs_of(&self, binding: &Binding, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
+        Ok(self.history(binding).runs_of(jobs, since)?)
     }
 }
 
 impl Scheduler for Schedd {
-    fn intake(&self, _: &Ledger) -> Result<Box<dyn Intake>> {
-        Ok(Box::new(SpoolIntake::new(&self.settings().state_dir)))
+    fn intake(&self, ledger: &Ledger) -> Result<Box<dyn Intake>> {
+        Ok(Box::new(SpoolIntake::new(
+            &self.settings().state_dir,
+            self.spool(ledger, Access::Consume)?,
+        )))
     }
 
     fn check_history(&self) -> Result<()> {
-        if !self.history().exists()? {
+        if !self.history(&Binding::default()).exists() {
             return Err(anyhow!("neither HISTORY nor JOB_EPOCH_HISTORY is set").into());
         }
         Ok(())

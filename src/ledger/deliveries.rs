@@ -1,20 +1,16 @@
-//! The ledger as the sender sees it: what is due, and what became of it.
+//! The ledger as the sender and the audit see it: what is due, and what became of it.
 
-use rusqlite::{Params, Row};
+use rusqlite::{Params, params};
 
-use super::{Entry, Ledger, Progress, Result, Sent, entry::DUE, store::free_spare};
-use crate::model::RunKey;
+use super::{
+    Cursor, Entry, Ledger, Progress, Result, Sent,
+    entry::{DUE, ending_in},
+    store::free_spare,
+};
+use crate::model::{Ending, RunKey, Tag};
 
 /// No run is put off for longer, so a later time means that the clock was set back.
 pub const LONGEST_DELAY: i64 = 300;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    pub running: u32,
-    pub due: u32,
-    pub due_since: Option<i64>,
-    pub refused: u32,
-}
 
 /// A run without its record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,10 +18,14 @@ pub struct Delivery {
     pub row: i64,
     pub id: i64,
     pub key: RunKey,
-    pub sent: Sent,
-    pub has_ended: bool,
+    pub end: Option<Ending>,
     pub due_since: i64,
+    /// Its place in the order of deliveries, once its stop is stored.
+    pub sequence: Option<i64>,
+    pub progress: Progress,
 }
+
+const START_AFRESH: &str = "tries = 0, not_before = 0, refused = 0, message = NULL";
 
 impl Ledger {
     /// The oldest runs with something to send. Those that keep failing come last, so that they block no other.
@@ -36,51 +36,53 @@ impl Ledger {
         self.collect(&clause, (now, limit))
     }
 
-    /// From indexes alone, so that the delivered runs cost nothing.
-    pub fn counts(&self) -> Result<Counts> {
-        let query = format!(
-            "SELECT (SELECT count(*) FROM runs WHERE stop IS NULL), count(*), min(due_since),
-                    (SELECT count(*) FROM runs WHERE refused = 1)
-             FROM runs INDEXED BY runs_due WHERE {DUE}"
-        );
-        let counts = |row: &Row| {
-            Ok(Counts {
-                running: row.get(0)?,
-                due: row.get(1)?,
-                due_since: row.get(2)?,
-                refused: row.get(3)?,
-            })
-        };
-        Ok(self.db.prepare_cached(&query)?.query_row([], counts)?)
-    }
-
-    pub fn first_refused(&self, limit: u32) -> Result<Vec<Entry>> {
-        self.collect("WHERE refused = 1 ORDER BY row LIMIT ?1", [limit])
-    }
-
-    /// Why the most stubborn run has not been delivered.
-    pub fn first_complaint(&self) -> Result<Option<String>> {
+    /// The highest row that has something to send.
+    pub fn last_due(&self) -> Result<Option<i64>> {
         Ok(self
-            .collect(
-                &format!("WHERE {DUE} ORDER BY tries > 3 DESC, row LIMIT 1"),
-                [],
-            )?
-            .pop()
-            .and_then(|entry| entry.progress.message))
+            .db
+            .prepare_cached(&format!("SELECT max(+row) FROM deliveries WHERE {DUE}"))?
+            .query_row([], |row| row.get(0))?)
     }
 
     pub fn save_progress(&mut self, changes: &[(i64, Progress)]) -> Result<()> {
+        let verified = self.cursor(Cursor::Verified)?.unwrap_or(0);
         let change = self.change()?;
-        let mut update = change.prepare_cached("UPDATE runs SET sent = ?2, tries = ?3, not_before = ?4, refused = ?5, message = ?6 WHERE row = ?1")?;
-        for (row, progress) in changes {
+        let highest =
+            "SELECT coalesce(max(sequence), 0) FROM deliveries WHERE sequence IS NOT NULL";
+        let last: i64 = change
+            .prepare_cached(highest)?
+            .query_row([], |row| row.get(0))?;
+        let mut update = change.prepare_cached(
+            "UPDATE deliveries
+             SET sent = ?2, late = ?3, tries = ?4, not_before = ?5, refused = ?6, message = ?7, cluster = ?8,
+                 digest = ?9, gaps = ?10, stopped_by = ?11, conflict = ?12, sequence = iif(?2 = 2, ?13, NULL)
+             WHERE row = ?1",
+        )?;
+        for ((row, progress), sequence) in changes.iter().zip(last.max(verified) + 1..) {
             let Progress {
                 sent,
+                late,
+                stored,
                 tries,
                 not_before,
                 refused,
                 message,
             } = progress;
-            update.execute((row, *sent as u8, tries, not_before, refused, message))?;
+            update.execute(params![
+                row,
+                *sent as u8,
+                late,
+                tries,
+                not_before,
+                refused,
+                message,
+                stored.cluster,
+                stored.digest,
+                stored.gaps.0,
+                stored.stopped_by as u8,
+                stored.conflict,
+                sequence
+            ])?;
         }
         drop(update);
         Ok(change.commit()?)
@@ -90,13 +92,13 @@ impl Ledger {
     pub fn move_to_spare_id(&mut self, entry: &mut Entry) -> Result<()> {
         let change = self.change()?;
         let used = change.query_row(
-            "SELECT spares_used FROM runs WHERE row = ?1",
+            "SELECT spares_used FROM deliveries WHERE row = ?1",
             [entry.row],
             |row| row.get(0),
         )?;
         let (id, used) = free_spare(&change, entry.origin, &entry.run.key, used)?;
         change.execute(
-            "UPDATE runs SET id = ?2, spares_used = ?3 WHERE row = ?1",
+            "UPDATE deliveries SET id = ?2, spares_used = ?3 WHERE row = ?1",
             (entry.row, id, used),
         )?;
         change.commit()?;
@@ -108,19 +110,22 @@ impl Ledger {
     pub fn adopt_id(&mut self, entry: &mut Entry, id: i64) -> Result<bool> {
         let owner = self.find(id, entry.run.key.start)?;
         if owner.is_none() {
-            self.db
-                .execute("UPDATE runs SET id = ?2 WHERE row = ?1", (entry.row, id))?;
+            self.db.execute(
+                "UPDATE deliveries SET id = ?2 WHERE row = ?1",
+                (entry.row, id),
+            )?;
             entry.id = id;
         }
         Ok(owner.is_none_or(|owner| owner.row == entry.row))
     }
 
     /// For a run that was taken over from the server.
-    pub fn mark_started_as(&self, key: &RunKey, id: i64) -> Result<()> {
-        let update = "UPDATE runs SET id = ?4, sent = 1 WHERE job = ?1 AND start = ?2 AND attempt = ?3 AND sent = 0";
+    pub fn mark_started_as(&self, key: &RunKey, cluster: &str, id: i64) -> Result<()> {
+        let update = "UPDATE deliveries SET id = ?4, cluster = ?5, sent = 1
+                      WHERE sent = 0 AND row = (SELECT row FROM runs WHERE job = ?1 AND start = ?2 AND attempt = ?3)";
         self.db
             .prepare_cached(update)?
-            .execute((&key.job, key.start, key.attempt, id))?;
+            .execute((&key.job, key.start, key.attempt, id, cluster))?;
         Ok(())
     }
 
@@ -131,47 +136,112 @@ impl Ledger {
             .pop())
     }
 
-    /// The runs that have not ended, or whose stop is not sent.
+    /// The runs that have not ended, or that have something to send.
     pub fn unfinished(&self) -> Result<Vec<Delivery>> {
-        let ended = self.deliveries(&format!("{DUE} AND +stop IS NOT NULL"), [])?;
-        Ok(self
-            .deliveries("stop IS NULL", [])?
-            .into_iter()
-            .chain(ended)
-            .collect())
+        let rows = format!(
+            "SELECT row FROM runs WHERE stop IS NULL UNION ALL SELECT row FROM deliveries WHERE {DUE}"
+        );
+        self.deliveries(&format!("row IN ({rows})"), [])
+    }
+
+    /// In the order of their delivery.
+    pub fn delivered_after(&self, sequence: i64, limit: u32) -> Result<Vec<Delivery>> {
+        self.deliveries(
+            "sequence > ?1 AND replacing = 0 ORDER BY sequence LIMIT ?2",
+            (sequence, limit),
+        )
+    }
+
+    /// The latest comes first.
+    pub fn delivered_up_to(&self, sequence: i64, limit: u32) -> Result<Vec<Delivery>> {
+        self.deliveries(
+            "sequence <= ?1 AND replacing = 0 ORDER BY sequence DESC LIMIT ?2",
+            (sequence, limit),
+        )
+    }
+
+    /// Some of those that ended at or after `time`, in the order of their rows.
+    pub fn delivered_since(&self, time: i64, after_row: i64, limit: u32) -> Result<Vec<Delivery>> {
+        self.deliveries(
+            "row > ?2 AND sent = 2 AND replacing = 0 AND stop >= ?1 ORDER BY row LIMIT ?3",
+            (time, after_row, limit),
+        )
     }
 
     fn deliveries(&self, condition: &str, values: impl Params) -> Result<Vec<Delivery>> {
-        let select = format!(
-            "SELECT row, id, job, start, attempt, sent, stop IS NOT NULL, due_since FROM runs WHERE {condition}"
-        );
-        let mut query = self.db.prepare_cached(&select)?;
+        let mut query = self.db.prepare_cached(&format!(
+            "SELECT row, id, job, start, attempt, due_since, sequence, stop, outcome, inferred, {}
+             FROM deliveries CROSS JOIN runs USING (row) WHERE {condition}",
+            Progress::COLUMNS
+        ))?;
         let runs = query.query_map(values, |row| {
-            let key = RunKey {
-                job: row.get(2)?,
-                start: row.get(3)?,
-                attempt: row.get(4)?,
-            };
-            let sent = Sent::from_column(row.get(5)?);
             Ok(Delivery {
                 row: row.get(0)?,
                 id: row.get(1)?,
-                key,
-                sent,
-                has_ended: row.get(6)?,
-                due_since: row.get(7)?,
+                key: RunKey {
+                    job: row.get(2)?,
+                    start: row.get(3)?,
+                    attempt: row.get(4)?,
+                },
+                due_since: row.get(5)?,
+                sequence: row.get(6)?,
+                end: ending_in(row, 7)?,
+                progress: Progress::from_row(row, 10)?,
             })
         })?;
         Ok(runs.collect::<rusqlite::Result<_>>()?)
     }
 
-    /// Makes a run due again from the given step on.
-    pub fn send_again(&self, row: i64, sent: Sent, now: i64) -> Result<()> {
-        let update = "UPDATE runs SET sent = min(sent, ?2), tries = 0, not_before = 0, refused = 0, message = NULL, due_since = ?3
-                      WHERE row = ?1";
-        self.db
-            .prepare_cached(update)?
-            .execute((row, sent as u8, now))?;
+    /// Makes each run due again, from after the step that the server is known to have.
+    pub fn send_again(&mut self, runs: &[(i64, Sent)], now: i64) -> Result<()> {
+        let update = format!(
+            "UPDATE deliveries
+             SET sent = min(sent, ?2), late = late OR ?2 = 0, sequence = iif(?2 = 2, sequence, NULL), due_since = ?3, {START_AFRESH}
+             WHERE row = ?1"
+        );
+        let change = self.change()?;
+        for &(row, sent) in runs {
+            change
+                .prepare_cached(&update)?
+                .execute((row, sent as u8, now))?;
+        }
+        Ok(change.commit()?)
+    }
+
+    /// `None` ends a conflict. Nothing happens to a run that has been sent again since it was read.
+    pub fn note_conflicts(&mut self, runs: &[(Delivery, Option<String>)]) -> Result<()> {
+        let change = self.change()?;
+        for (run, conflict) in runs {
+            let update = "UPDATE deliveries SET conflict = ?3 WHERE row = ?1 AND sequence = ?2";
+            change
+                .prepare_cached(update)?
+                .execute((run.row, run.sequence, conflict))?;
+        }
+        Ok(change.commit()?)
+    }
+
+    /// Has the sender delete the server's record of each run, and send it again with these tags.
+    pub fn replace(&mut self, runs: &[(i64, Vec<Tag>)], now: i64) -> Result<()> {
+        let update = format!(
+            "UPDATE deliveries SET replacing = 1, kept_tags = ?2, due_since = ?3, {START_AFRESH} WHERE row = ?1"
+        );
+        let change = self.change()?;
+        for (row, tags) in runs {
+            change
+                .prepare_cached(&update)?
+                .execute((row, serde_json::to_string(tags)?, now))?;
+        }
+        Ok(change.commit()?)
+    }
+
+    /// The server no longer has the record that is to be replaced.
+    pub fn note_deleted(&mut self, entry: &mut Entry) -> Result<()> {
+        let update = "UPDATE deliveries SET replacing = 0, sent = 0, late = 1, sequence = NULL, conflict = NULL WHERE row = ?1";
+        self.db.prepare_cached(update)?.execute([entry.row])?;
+        entry.replacing = false;
+        entry.progress.sent = Sent::Nothing;
+        entry.progress.late = true;
+        entry.progress.stored.conflict = None;
         Ok(())
     }
 }

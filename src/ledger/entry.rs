@@ -2,36 +2,11 @@
 
 use rusqlite::{Params, Row};
 
-use super::{Ledger, Result};
-use crate::model::{Ending, Origin, Outcome, Run, RunKey};
+use super::{Ledger, Progress, Result, Sent};
+use crate::model::{Ending, Origin, Outcome, Run, RunKey, Tag, meta};
 
-/// The condition of the index `runs_due`, letter for letter.
-pub(super) const DUE: &str = "refused = 0 AND sent < 1 + (stop IS NOT NULL)";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sent {
-    #[default]
-    Nothing = 0,
-    Start = 1,
-    Stop = 2,
-}
-
-impl Sent {
-    pub(super) fn from_column(number: u8) -> Self {
-        [Self::Nothing, Self::Start, Self::Stop][usize::from(number.min(2))]
-    }
-}
-
-/// How far a run is delivered.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
-    pub sent: Sent,
-    /// Failures in a row that concerned this run alone.
-    pub tries: u32,
-    pub not_before: i64,
-    pub refused: bool,
-    pub message: Option<String>,
-}
+/// The condition of the index `deliveries_due`, letter for letter.
+pub(super) const DUE: &str = "refused = 0 AND sent < goal + 2 * replacing";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -42,11 +17,55 @@ pub struct Entry {
     /// The `jobId` in ClusterCockpit.
     pub id: i64,
     pub end: Option<Ending>,
-    pub late: bool,
     pub progress: Progress,
+    /// The server's record is to be deleted and sent again.
+    pub replacing: bool,
+    /// Those that the deleted record had.
+    pub kept_tags: Vec<Tag>,
+}
+
+/// From the columns `stop, outcome, inferred`, which begin at `first`.
+pub(super) fn ending_in(row: &Row, first: usize) -> rusqlite::Result<Option<Ending>> {
+    let outcome = row
+        .get_ref(first + 1)?
+        .as_str_or_null()?
+        .and_then(Outcome::from_name);
+    Ok(match (row.get(first)?, outcome) {
+        (Some(time), Some(outcome)) => Some(Ending {
+            time,
+            outcome,
+            inferred: row.get(first + 2)?,
+        }),
+        _ => None,
+    })
 }
 
 impl Entry {
+    const COLUMNS: &str =
+        "row, submit_id, json, text, number, id, replacing, kept_tags, stop, outcome, inferred";
+
+    fn from_row(row: &Row) -> Result<Self> {
+        let origin = match row.get(1)? {
+            Some(submit_id) => Origin::Condor { submit_id },
+            None => Origin::Slurm,
+        };
+        let mut run: Run = serde_json::from_slice(row.get_ref(2)?.as_bytes()?)?;
+        if let Some(script) = row.get(3)? {
+            run.meta.push((meta::JOB_SCRIPT.into(), script));
+        }
+        Ok(Self {
+            row: row.get(0)?,
+            origin,
+            run,
+            number: row.get(4)?,
+            id: row.get(5)?,
+            replacing: row.get(6)?,
+            kept_tags: serde_json::from_str(row.get_ref(7)?.as_str_or_null()?.unwrap_or("[]"))?,
+            end: ending_in(row, 8)?,
+            progress: Progress::from_row(row, 11)?,
+        })
+    }
+
     pub fn state(&self) -> &'static str {
         self.end.map_or("running", |end| end.outcome.name())
     }
@@ -54,45 +73,12 @@ impl Entry {
     pub fn delivery(&self) -> &'static str {
         match (self.progress.sent, self.end) {
             _ if self.progress.refused => "refused",
+            _ if self.replacing => "pending",
             (Sent::Nothing, _) | (Sent::Start, Some(_)) => "pending",
+            _ if self.progress.stored.conflict.is_some() => "conflict",
             (Sent::Start, None) => "started",
             (Sent::Stop, _) => "delivered",
         }
-    }
-
-    fn from_row(row: &Row) -> Result<Self> {
-        let origin = match row.get("submit_id")? {
-            Some(submit_id) => Origin::Condor { submit_id },
-            None => Origin::Slurm,
-        };
-        let outcome = row
-            .get_ref("outcome")?
-            .as_str_or_null()?
-            .and_then(Outcome::from_name);
-        let end = match (row.get("stop")?, outcome) {
-            (Some(time), Some(outcome)) => Some(Ending {
-                time,
-                outcome,
-                inferred: row.get("inferred")?,
-            }),
-            _ => None,
-        };
-        Ok(Self {
-            row: row.get("row")?,
-            origin,
-            run: serde_json::from_slice(row.get_ref("json")?.as_bytes()?)?,
-            number: row.get("number")?,
-            id: row.get("id")?,
-            end,
-            late: row.get("late")?,
-            progress: Progress {
-                sent: Sent::from_column(row.get("sent")?),
-                tries: row.get("tries")?,
-                not_before: row.get("not_before")?,
-                refused: row.get("refused")?,
-                message: row.get("message")?,
-            },
-        })
     }
 }
 
@@ -101,37 +87,47 @@ pub enum Selection {
     All,
     Running,
     Refused,
+    /// Pending, refused or in conflict.
     Undelivered,
     /// Still running at this time, or later.
     Since(i64),
 }
 
 impl Selection {
-    fn clause(self) -> String {
-        let among = |one: &str, other: &str| {
-            format!(
-                "row IN (SELECT row FROM runs WHERE {one} UNION ALL SELECT row FROM runs WHERE {other})"
-            )
+    /// Each condition is one that an index answers.
+    fn rows(self) -> String {
+        let of_runs = |condition: &str| format!("SELECT row FROM runs WHERE {condition}");
+        let of_deliveries =
+            |condition: &str| format!("SELECT row FROM deliveries WHERE {condition}");
+        let parts = match self {
+            Self::All => return "1".into(),
+            Self::Running => vec![of_runs("stop IS NULL")],
+            Self::Refused => vec![of_deliveries("refused = 1")],
+            Self::Undelivered => ["refused = 1", DUE, "conflict IS NOT NULL"]
+                .map(of_deliveries)
+                .into(),
+            Self::Since(time) => vec![of_runs("stop IS NULL"), of_runs(&format!("stop >= {time}"))],
         };
-        let condition = match self {
-            Self::All => "1".into(),
-            Self::Running => "stop IS NULL".into(),
-            Self::Refused => "refused = 1".into(),
-            Self::Undelivered => among("refused = 1", DUE),
-            Self::Since(time) => among("stop IS NULL", &format!("stop >= {time}")),
-        };
-        format!("WHERE {condition} ORDER BY row")
+        format!("row IN ({})", parts.join(" UNION ALL "))
     }
 }
 
 impl Ledger {
     /// Visits runs one at a time, so that a large ledger needs no memory.
     pub fn each(&self, selection: Selection, visit: impl FnMut(Entry)) -> Result<()> {
-        self.select(&selection.clause(), [], visit)
+        self.select(
+            &format!("WHERE {} ORDER BY row", selection.rows()),
+            [],
+            visit,
+        )
     }
 
     pub fn list(&self, selection: Selection) -> Result<Vec<Entry>> {
-        self.collect(&selection.clause(), [])
+        self.collect(&format!("WHERE {} ORDER BY row", selection.rows()), [])
+    }
+
+    pub fn entry(&self, row: i64) -> Result<Option<Entry>> {
+        Ok(self.collect("WHERE row = ?1", [row])?.pop())
     }
 
     pub(super) fn collect(&self, clause: &str, values: impl Params) -> Result<Vec<Entry>> {
@@ -162,9 +158,11 @@ impl Ledger {
         mut visit: impl FnMut(Entry),
     ) -> Result<()> {
         let mut query = self.db.prepare_cached(&format!(
-            "SELECT json, row, submit_id, number, id, stop, outcome, inferred, late, sent, tries, not_before,
-                    refused, message
-             FROM runs CROSS JOIN records USING (row) {clause}"
+            "SELECT {}, {}
+             FROM deliveries CROSS JOIN runs USING (row) CROSS JOIN records USING (row) LEFT JOIN scripts USING (script)
+             {clause}",
+            Entry::COLUMNS,
+            Progress::COLUMNS
         ))?;
         let mut rows = query.query(values)?;
         while let Some(row) = rows.next()? {

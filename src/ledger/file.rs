@@ -8,10 +8,9 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
-use super::{Error, Ledger, Result, Selection};
+use super::{Error, Ledger, Result, Selection, migration::FORMAT};
 use crate::sys::{state_dir, state_dir::LEDGER, time::DAY};
 
-pub(super) const FORMAT: i64 = 1;
 /// Undelivered runs went with a ledger that is lost. This much of the scheduler's history is read for them.
 const REFILL: i64 = 7 * DAY;
 
@@ -19,8 +18,19 @@ impl Ledger {
     /// For the holder of the state directory's lock. Creates the ledger, and replaces a damaged one.
     pub fn open_or_create(directory: &Path, now: i64) -> Result<Self> {
         let path = directory.join(LEDGER);
+        let mark = directory.join(state_dir::LEDGER_MARK);
         // A file that is there but empty was a ledger once.
-        let history_from = if path.exists() { now - REFILL } else { now };
+        let history_from = if path.exists() || mark.exists() {
+            now - REFILL
+        } else {
+            now
+        };
+        if mark.exists() && !path.exists() {
+            log::error!(
+                "{} is gone, so a new ledger is begun and filled from a week of history",
+                path.display()
+            );
+        }
         let opened = match Self::prepare(&path, now, history_from) {
             Err(Error::Damaged(cause)) => {
                 let aside = set_aside(&path, now).map_err(|cause| {
@@ -37,7 +47,10 @@ impl Ledger {
             }
             opened => opened,
         };
-        opened.map_err(|error| error.on_opening(&path))
+        let ledger = opened.map_err(|error| error.on_opening(&path))?;
+        // If the disk is full, the next start makes it.
+        let _ = state_dir::private_file(&mark);
+        Ok(ledger)
     }
 
     fn prepare(path: &Path, now: i64, history_from: i64) -> Result<Self> {
@@ -46,16 +59,27 @@ impl Ledger {
             state_dir::private_file(path)?;
         }
         let mut ledger = Self::connect(path)?;
-        if let Err(damage) = ledger.check() {
-            ledger.leave_untouched_on_close(true)?;
-            return Err(damage);
-        }
+        ledger.guarding_the_evidence(Self::check_pages)?;
         ledger.db.pragma_update(None, "journal_mode", "WAL")?;
-        if ledger.format()? > 0 {
-            return Ok(ledger);
+        match ledger.format()? {
+            0 => {
+                ledger.create_tables()?;
+                return ledger.begin(now, history_from);
+            }
+            1 => {
+                ledger.migrate_format_1()?;
+                log::info!("the ledger now has format {FORMAT}");
+            }
+            _ => {}
         }
-        ledger.create_tables()?;
-        ledger.begin(now, history_from)
+        ledger.guarding_the_evidence(Self::check_records)?;
+        Ok(ledger)
+    }
+
+    fn guarding_the_evidence(&self, check: fn(&Self) -> Result<()>) -> Result<()> {
+        let checked = check(self);
+        self.leave_untouched_on_close(checked.is_err())?;
+        checked
     }
 
     /// For everyone else. `None` if no service has used the directory yet.
@@ -74,11 +98,12 @@ impl Ledger {
             return Ok(None);
         }
         let ledger = Self::connect(path)?;
-        Ok(if ledger.format()? > 0 {
-            Some(ledger)
-        } else {
-            None
-        })
+        match ledger.format()? {
+            0 => return Ok(None),
+            1 => ledger.view_format_1()?,
+            _ => {}
+        }
+        Ok(Some(ledger))
     }
 
     pub fn in_memory() -> Result<Self> {
@@ -95,7 +120,7 @@ impl Ledger {
             db: Connection::open_with_flags(path, flags)?,
         };
         ledger.db.busy_timeout(Duration::from_secs(30))?;
-        ledger.db.set_prepared_statement_cache_capacity(32);
+        ledger.db.set_prepared_statement_cache_capacity(64);
         ledger.leave_untouched_on_close(true)?;
         let format = ledger.format()?;
         if format > FORMAT {
@@ -130,26 +155,27 @@ impl Ledger {
             .pragma_query_value(None, "user_version", |row| row.get(0))?)
     }
 
-    fn check(&self) -> Result<()> {
+    /// Such a ledger can only be read, until a service or command of this version takes the lock.
+    pub fn has_an_older_format(&self) -> Result<bool> {
+        Ok(self.format()? < FORMAT)
+    }
+
+    fn check_pages(&self) -> Result<()> {
         let verdict: String = self
             .db
             .query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        if verdict != "ok" {
-            return Err(Error::damaged(verdict));
+        if verdict == "ok" {
+            Ok(())
+        } else {
+            Err(Error::damaged(verdict))
         }
-        if self.format()? > 0 {
-            // SQLite does not notice damage inside a record, but the sender would.
-            self.each(Selection::Undelivered, drop)?;
-            self.each(Selection::Running, drop)?;
-        }
-        Ok(())
     }
 
-    fn create_tables(&mut self) -> Result<()> {
-        let change = self.change()?;
-        change.execute_batch(include_str!("schema.sql"))?;
-        change.pragma_update(None, "user_version", FORMAT)?;
-        Ok(change.commit()?)
+    /// SQLite does not notice damage inside a record, but the sender would.
+    fn check_records(&self) -> Result<()> {
+        self.binding()?;
+        self.each(Selection::Undelivered, drop)?;
+        self.each(Selection::Running, drop)
     }
 }
 

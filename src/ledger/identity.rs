@@ -74,7 +74,8 @@ impl KnownRun {
 pub(super) fn runs_of(db: &Connection, job: &str) -> Result<Vec<KnownRun>> {
     let mut query = db.prepare_cached(
         "SELECT row, start, attempt, submitted, number, stop, inferred, sent = 2
-         FROM runs WHERE job = ?1 ORDER BY start DESC, attempt DESC",
+         FROM runs CROSS JOIN deliveries USING (row)
+         WHERE job = ?1 ORDER BY start DESC, attempt DESC",
     )?;
     let runs = query.query_map([job], |row| {
         Ok(KnownRun {

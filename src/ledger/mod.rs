@@ -1,11 +1,17 @@
 //! The ledger: every run, its id in ClusterCockpit, and how far it is delivered.
 
+mod binding;
+mod counts;
+mod cursors;
 mod deliveries;
 mod entry;
 mod error;
 mod file;
 mod identity;
+mod migration;
 mod notes;
+mod progress;
+mod removal;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -13,10 +19,13 @@ mod tests;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 pub use self::{
+    counts::Incomplete,
+    cursors::{Cursor, HistorySpan},
     deliveries::{Delivery, LONGEST_DELAY},
-    entry::{Entry, Progress, Selection, Sent},
+    entry::{Entry, Selection},
     error::{Error, Result},
     notes::Topic,
+    progress::{Progress, Sent, StoppedBy, Stored},
     store::Effect,
 };
 
@@ -30,26 +39,5 @@ impl Ledger {
         Ok(self
             .db
             .transaction_with_behavior(TransactionBehavior::Immediate)?)
-    }
-
-    /// Deletes up to `limit` delivered runs that ended before `time`, and says how many.
-    pub fn prune(&mut self, time: i64, limit: u32) -> Result<usize> {
-        const OLD: &str =
-            "SELECT row FROM runs WHERE stop < ?1 AND sent = 2 ORDER BY stop, row LIMIT ?2";
-        let change = self.change()?;
-        change.execute(
-            &format!("DELETE FROM records WHERE row IN ({OLD})"),
-            (time, limit),
-        )?;
-        let deleted = change.execute(
-            &format!("DELETE FROM runs WHERE row IN ({OLD})"),
-            (time, limit),
-        )?;
-        change.execute(
-            "UPDATE notes SET time = max(time, ?2) WHERE topic = ?1 AND ?3",
-            (Topic::CompleteSince.name(), time, deleted > 0),
-        )?;
-        change.commit()?;
-        Ok(deleted)
     }
 }

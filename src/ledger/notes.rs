@@ -1,4 +1,4 @@
-//! What the service leaves for `ccsync status` and for its next start.
+//! What the service leaves for `ccsync status`: how each of its activities is going.
 
 use rusqlite::OptionalExtension;
 
@@ -14,10 +14,6 @@ pub enum Topic {
     NodeStates,
     Metrics,
     Housekeeping,
-    /// The time up to which the scheduler's history has been compared with the ledger.
-    History,
-    /// The server may have runs from before this time that the ledger has pruned, or never had.
-    CompleteSince,
 }
 
 impl Topic {
@@ -40,20 +36,11 @@ impl Topic {
             Self::NodeStates => "node_states",
             Self::Metrics => "metrics",
             Self::Housekeeping => "housekeeping",
-            Self::History => "history",
-            Self::CompleteSince => "horizon",
         }
     }
 }
 
 impl Ledger {
-    /// For a new ledger, which is to hold the runs that end from `history_from` on.
-    pub fn begin(self, now: i64, history_from: i64) -> Result<Self> {
-        self.note(Topic::CompleteSince, now, None)?;
-        self.note(Topic::History, history_from, None)?;
-        Ok(self)
-    }
-
     /// Notes that something worked at `time`, or with `problem` that it does not work now.
     pub fn note(&self, topic: Topic, time: i64, problem: Option<&str>) -> Result<()> {
         let upsert = "INSERT INTO notes VALUES (?1, iif(?3 IS NULL, ?2, 0), ?3)

@@ -1,14 +1,16 @@
 //! Taking facts into the ledger: ending a known run, or giving a new one its number and id.
 
-use rusqlite::{Connection, params};
+use std::borrow::Cow;
+
+use rusqlite::{Connection, OptionalExtension};
 
 use super::{
-    Error, Ledger, Result, Topic,
+    Cursor, Error, Ledger, Result,
     identity::{KnownRun, runs_of, subject},
 };
 use crate::{
     config::Settings,
-    model::{Ending, Fact, Ignore, Origin, Run, RunKey},
+    model::{Ending, Fact, Ignore, Origin, Run, RunKey, meta},
     sys::time::DAY,
 };
 
@@ -30,17 +32,33 @@ impl Effect {
     }
 }
 
-fn effect(subject: Option<&KnownRun>, fact: &Fact, ignore: &Ignore) -> Effect {
-    match (subject, fact) {
-        (None, Fact::Ran { .. }) if !ignore.covers(fact) => Effect::Adds,
+fn effect(
+    db: &Connection,
+    subject: Option<&KnownRun>,
+    fact: &Fact,
+    ignore: &Ignore,
+) -> Result<Effect> {
+    Ok(match (subject, fact) {
+        (None, Fact::Ran { run, .. }) if !ignore.covers(fact) && !is_forgotten(db, &run.key)? => {
+            Effect::Adds
+        }
         (Some(known), _) if fact.end().is_some_and(|end| known.takes(end)) => Effect::Ends,
         _ => Effect::Nothing,
-    }
+    })
+}
+
+fn is_forgotten(db: &Connection, key: &RunKey) -> Result<bool> {
+    let query = "SELECT 1 FROM forgotten WHERE job = ?1 AND start = ?2 AND attempt = ?3";
+    Ok(db
+        .prepare_cached(query)?
+        .exists((&key.job, key.start, key.attempt))?)
 }
 
 fn is_used_after(db: &Connection, id: i64, time: i64) -> Result<bool> {
     Ok(db
-        .prepare_cached("SELECT 1 FROM runs WHERE id = ?1 AND start > ?2")?
+        .prepare_cached(
+            "SELECT 1 FROM deliveries CROSS JOIN runs USING (row) WHERE id = ?1 AND start > ?2",
+        )?
         .exists((id, time))?)
 }
 
@@ -85,36 +103,74 @@ fn add(
         Some(id) if number == 1 && !is_used_after(db, id, key.start - DAY)? => (id, 0),
         _ => free_spare(db, origin, key, 0)?,
     };
-    let row = db
-        .prepare_cached(
-            "INSERT INTO runs (submit_id, job, start, attempt, submitted, number, id, spares_used, late, due_since)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        )?
-        .insert(params![origin.submit_id(), key.job, key.start, key.attempt, run.submitted, number, id, spares_used, late, now])?;
-    db.prepare_cached("INSERT INTO records VALUES (?1, ?2)")?
-        .execute((row, serde_json::to_string(run)?))?;
+    let insert = "INSERT INTO runs (submit_id, job, start, attempt, submitted, number) VALUES (?, ?, ?, ?, ?, ?)";
+    let row = db.prepare_cached(insert)?.insert((
+        origin.submit_id(),
+        &key.job,
+        key.start,
+        key.attempt,
+        run.submitted,
+        number,
+    ))?;
+    let insert =
+        "INSERT INTO deliveries (row, id, spares_used, late, due_since) VALUES (?, ?, ?, ?, ?)";
+    db.prepare_cached(insert)?
+        .execute((row, id, spares_used, late, now))?;
+    add_record(db, row, run)?;
     Ok(row)
+}
+
+fn add_record(db: &Connection, row: i64, run: &Run) -> Result<()> {
+    let mut record = Cow::Borrowed(run);
+    let mut script = None;
+    if let Some(text) = run.meta(meta::JOB_SCRIPT) {
+        script = Some(script_row(db, text)?);
+        record
+            .to_mut()
+            .meta
+            .retain(|(key, _)| key != meta::JOB_SCRIPT);
+    }
+    db.prepare_cached("INSERT INTO records VALUES (?1, ?2, ?3)")?
+        .execute((row, serde_json::to_string(&record)?, script))?;
+    Ok(())
+}
+
+fn script_row(db: &Connection, text: &str) -> Result<i64> {
+    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    let known = db
+        .prepare_cached("SELECT script FROM scripts WHERE digest = ?1")?
+        .query_row([digest.as_ref()], |row| row.get(0))
+        .optional()?;
+    match known {
+        Some(row) => Ok(row),
+        None => Ok(db
+            .prepare_cached("INSERT INTO scripts (digest, text) VALUES (?1, ?2)")?
+            .insert((digest.as_ref(), text))?),
+    }
 }
 
 fn end(db: &Connection, row: i64, end: Ending, now: i64) -> Result<()> {
     db.prepare_cached(
-        "UPDATE runs SET stop = max(?2, start), outcome = ?3, inferred = ?4, due_since = iif(sent = 0, due_since, ?5)
-         WHERE row = ?1",
+        "UPDATE runs SET stop = max(?2, start), outcome = ?3, inferred = ?4 WHERE row = ?1",
     )?
-    .execute((row, end.time, end.outcome.name(), end.inferred, now))?;
+    .execute((row, end.time, end.outcome.name(), end.inferred))?;
+    db.prepare_cached(
+        "UPDATE deliveries SET goal = 2, due_since = iif(sent = 0, due_since, ?2) WHERE row = ?1",
+    )?
+    .execute((row, now))?;
     Ok(())
 }
 
 impl Ledger {
     /// Stores all facts or none, less new runs that the site ignores, and says how many were news.
     pub fn record(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
-        let complete_since = self.last_success(Topic::CompleteSince)?.unwrap_or(0);
+        let complete_since = self.cursor(Cursor::CompleteSince)?.unwrap_or(0);
         let change = self.change()?;
         let mut news = 0;
         for fact in facts {
             let runs = runs_of(&change, &fact.key().job)?;
             let known = subject(&runs, fact);
-            let effect = effect(known, fact, &settings.ignore);
+            let effect = effect(&change, known, fact, &settings.ignore)?;
             log::debug!("fact: {fact}; {}", effect.describe());
             let row = match (effect, known, fact) {
                 (Effect::Ends, Some(known), _) => known.row,
@@ -159,6 +215,6 @@ impl Ledger {
             start: known.start,
             attempt: known.attempt,
         });
-        Ok((effect(known, fact, &settings.ignore), key))
+        Ok((effect(&self.db, known, fact, &settings.ignore)?, key))
     }
 }

@@ -3,7 +3,7 @@ use std::{
     os::unix::fs::{FileExt, PermissionsExt},
 };
 
-use super::{file::FORMAT, *};
+use super::{migration::FORMAT, *};
 use crate::{
     model::{Ending, Fact, Origin, Outcome::*, Run, RunKey},
     sys::state_dir::LEDGER,
@@ -229,7 +229,7 @@ fn refuses_a_newer_ledger_and_leaves_it_alone() {
     let before = fs::read(directory.path().join(LEDGER)).unwrap();
     let error = Ledger::open_or_create(directory.path(), 6).err().unwrap();
     assert!(
-        format!("{error:#}").contains("ledger.sqlite: it has format 2, from a newer ccsync"),
+        format!("{error:#}").contains("ledger.sqlite: it has format 3, from a newer ccsync"),
         "{error:#}"
     );
     assert_eq!(fs::read(directory.path().join(LEDGER)).unwrap(), before);
@@ -278,10 +278,7 @@ fn a_damaged_record_or_an_emptied_file_starts_a_recovery() {
     drop(ledger);
     for now in [1_000_000, 2_000_000] {
         let ledger = Ledger::open_or_create(directory.path(), now).unwrap();
-        assert_eq!(
-            ledger.last_success(Topic::History).unwrap(),
-            Some(now - 604_800)
-        );
+        assert_eq!(ledger.cursor(Cursor::History).unwrap(), Some(now - 604_800));
         drop(ledger);
         fs::write(directory.path().join(LEDGER), "").unwrap();
     }

@@ -2,6 +2,7 @@
 
 pub const SCHEDULER: &str = "scheduler";
 pub const SCHEDULER_JOB_ID: &str = "schedulerJobId";
+pub const SOURCE: &str = "source";
 pub const SUBMIT_ID: &str = "submitId";
 pub const ATTEMPT: &str = "schedulerAttempt";
 pub const RUN_NUMBER: &str = "runNumber";

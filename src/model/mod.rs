@@ -1,6 +1,8 @@
 //! What all other parts speak of: runs, facts and machines. It does no I/O.
 
+mod binding;
 mod fact;
+mod gap;
 pub mod hostlist;
 mod ignore;
 mod index_set;
@@ -11,10 +13,12 @@ pub mod pci;
 mod run;
 
 pub use self::{
+    binding::{Binding, OtherSource, Source},
     fact::{Ending, Fact, Outcome},
+    gap::{Gap, Gaps},
     ignore::Ignore,
     index_set::{IndexSet, MAX_INDEX},
     machine::{Amount, Machine, MachineState},
     origin::{MAX_SUBMIT_ID, Origin, cluster_and_proc},
-    run::{Cores, Node, Run, RunKey, Shape, Sharing},
+    run::{Cores, Node, Run, RunKey, Shape, Sharing, Tag},
 };

@@ -29,6 +29,11 @@ impl Origin {
         self == Self::Slurm
     }
 
+    /// Whether it says which CPUs each run has.
+    pub fn tells_cpus(self) -> bool {
+        self == Self::Slurm
+    }
+
     pub fn submit_id(self) -> Option<u8> {
         match self {
             Self::Condor { submit_id } => Some(submit_id),

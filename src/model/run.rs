@@ -47,6 +47,7 @@ impl Run {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Node {
+    /// With its domain, if the scheduler has one.
     pub host: String,
     /// The scheduler's names. The GPU map is applied when the run is sent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -87,4 +88,15 @@ pub enum Sharing {
     SingleUser,
     #[default]
     MultiUser,
+}
+
+/// A tag, as ClusterCockpit has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tag {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub name: String,
+    /// 1.3 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
 }

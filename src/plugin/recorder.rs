@@ -40,7 +40,7 @@ impl Recorder {
         }
         let settings = &reading.settings;
         let uid = state_dir::user_of(&settings.state_dir);
-        let unwritten = Unwritten::new(&settings.state_dir, uid);
+        let unwritten = Unwritten::new(&settings.state_dir, &knobs::schedd_name(&knobs), uid);
         let launch = Launch {
             knobs,
             schedd: std::process::id(),

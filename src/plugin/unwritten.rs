@@ -36,8 +36,8 @@ pub struct Unwritten {
 }
 
 impl Unwritten {
-    pub fn new(state_dir: &Path, uid: u32) -> Self {
-        let writer = Writer::new(state_dir, time::now());
+    pub fn new(state_dir: &Path, source: &str, uid: u32) -> Self {
+        let writer = Writer::new(state_dir, source, time::now());
         let prepared = users::with_files_of(uid, || writer.prepare());
         let mut unwritten = Self {
             lines: Vec::new(),

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::Result;
 use crate::{
     ledger::Ledger,
-    model::{Fact, RunKey},
+    model::{Binding, Fact, RunKey},
     sys::time::DAY,
 };
 
@@ -37,16 +37,20 @@ pub enum ServiceState {
 
 /// Every failure must be an error, never an empty answer.
 pub trait Runs {
+    /// The name of the scheduler that answers.
+    fn source(&self) -> Result<String>;
+
     fn queue(&self) -> Result<Queue>;
 
     /// What a live tracker has found, or without a service would find, that may not be in the ledger yet.
     fn unrecorded(&self, ledger: &Ledger, service: ServiceState) -> Result<Vec<Fact>>;
 
-    /// The runs that history has for a span of time, oldest first.
-    fn ended_between(&self, from: i64, until: i64) -> Result<Vec<Fact>>;
+    /// The runs that history has for a span of time, oldest first. A history that several schedulers
+    /// share gives only those of the binding's sources.
+    fn ended_between(&self, binding: &Binding, from: i64, until: i64) -> Result<Vec<Fact>>;
 
     /// All that queue and history know of these jobs' runs from `since` on, oldest first.
-    fn runs_of(&self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>>;
+    fn runs_of(&self, binding: &Binding, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>>;
 }
 
 /// Cuts a span of history into days, which bounds each command's time and output, or a very long

@@ -7,7 +7,7 @@ use anyhow::Context;
 use super::{
     Error, Result,
     helpers::Chore,
-    reconcile::{Plan, Reconciler, Repair},
+    reconcile::{Memory, Options, Plan, Reconciler},
     status::Status,
 };
 use crate::{
@@ -23,9 +23,8 @@ const REPAIRS_LOGGED: usize = 100;
 
 pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     const PORTION: u32 = 1000;
-    while ledger.prune(time::now() - i64::from(settings.keep_days) * DAY, PORTION)?
-        == PORTION as usize
-    {
+    let limit = ledger.trusted_time(time::now())? - i64::from(settings.keep_days) * DAY;
+    while ledger.prune(limit, PORTION)? == PORTION as usize {
         // The other threads get to write in between.
         thread::sleep(Duration::from_millis(100));
     }
@@ -36,6 +35,7 @@ pub fn reconcile(settings: &Arc<Settings>, scheduler: &Arc<dyn Scheduler>) -> im
     let settings = Arc::clone(settings);
     let scheduler = Arc::clone(scheduler);
     let mut server = settings.server().as_ref().map(Api::connect);
+    let mut memory = Memory::default();
     move |ledger: &mut Ledger| {
         // What the plugin could not write is still on its way, and better than any guess.
         state_dir::check_room(&settings.state_dir).map_err(Error::System)?;
@@ -44,7 +44,8 @@ pub fn reconcile(settings: &Arc<Settings>, scheduler: &Arc<dyn Scheduler>) -> im
             scheduler: &*scheduler,
             server: server.as_mut(),
             service: ServiceState::Running,
-            force: false,
+            options: Options::default(),
+            memory: &mut memory,
         };
         let plan = reconciler.plan(ledger, time::now())?;
         plan.apply(ledger, &settings, time::now())?;
@@ -57,7 +58,7 @@ fn log_repairs(plan: &Plan) {
     let mut done = plan
         .repairs
         .iter()
-        .filter(|(_, repair)| *repair != Repair::LeftAlone);
+        .filter(|(_, repair)| repair.changes_something());
     for (key, repair) in done.by_ref().take(REPAIRS_LOGGED) {
         log::info!("job {} {}", key.job, repair.explanation());
     }

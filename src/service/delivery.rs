@@ -1,6 +1,7 @@
 //! Drives the sender with the real clock.
 
 use std::{
+    ops::ControlFlow,
     sync::{
         atomic::{AtomicBool, Ordering},
         mpsc::Receiver,
@@ -32,11 +33,7 @@ pub fn sender(settings: &Settings) -> Result<Option<Sender<Http>>> {
         return Ok(None);
     };
     let hardware = Hardware::with_lasting_map(settings).map_err(Error::Misconfigured)?;
-    Ok(Some(Sender::new(
-        Api::connect(server),
-        hardware,
-        settings.tag_runs,
-    )))
+    Ok(Some(Sender::new(Api::connect(server), hardware, settings)))
 }
 
 pub fn run(
@@ -55,7 +52,7 @@ pub fn run(
         // A slow server must not keep the ledger from showing progress.
         let began = Instant::now();
         let pass = sender.pass(&mut ledger, time::now(), || began.elapsed() < LOOK_AGAIN);
-        let map_health = sender.hardware.map_health().map_err(Error::Misconfigured);
+        let map_health = sender.hardware().map_health().map_err(Error::Misconfigured);
         if map_health.is_err() || gpu_map.is_failing() {
             gpu_map.report(&ledger, &map_health)?;
         }
@@ -91,24 +88,38 @@ pub fn run(
     Ok(())
 }
 
-/// Delivers all that is due, for a command that ends afterwards.
-pub fn deliver_now(sender: &mut Sender<Http>, ledger: &mut Ledger) -> Result<()> {
-    let mut failures = 0;
-    let problem = loop {
-        match sender.pass(ledger, time::now(), || true)? {
-            Pass::Idle => break ledger.first_complaint()?,
+/// Delivery for a command that ends afterwards, and so cannot wait for an outage to pass.
+#[derive(Default)]
+pub struct OneOff {
+    failures: u32,
+}
+
+impl OneOff {
+    /// Sends for about a second, and breaks when nothing is due.
+    pub fn step(
+        &mut self,
+        sender: &mut Sender<Http>,
+        ledger: &mut Ledger,
+    ) -> Result<ControlFlow<()>> {
+        let began = Instant::now();
+        match sender.pass(ledger, time::now(), || began.elapsed() < LOOK_AGAIN)? {
+            Pass::Idle => {
+                return match ledger.first_complaint()? {
+                    Some(problem) => Err(waiting(&problem)),
+                    None => Ok(ControlFlow::Break(())),
+                };
+            }
             Pass::Delivered(0) => {}
             Pass::Delivered(_) => ledger.note(Topic::Delivery, time::now(), None)?,
             // A connection may have gone stale, or an answer been lost.
-            Pass::Interrupted { delivered: 1.., .. } => failures = 0,
-            Pass::Interrupted { .. } if failures < 5 => failures += 1,
-            Pass::Unreachable(_) if failures == 0 => failures += 1,
-            Pass::Interrupted { message, .. } | Pass::Unreachable(message) => break Some(message),
+            Pass::Interrupted { delivered: 1.., .. } => self.failures = 0,
+            Pass::Interrupted { .. } if self.failures < 5 => self.failures += 1,
+            Pass::Unreachable(_) if self.failures == 0 => self.failures += 1,
+            Pass::Interrupted { message, .. } | Pass::Unreachable(message) => {
+                return Err(waiting(&message));
+            }
         }
-    };
-    match problem {
-        Some(problem) => Err(waiting(&problem)),
-        None => Ok(()),
+        Ok(ControlFlow::Continue(()))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{cockpit::Failure, ledger, scheduler};
+use crate::{cockpit::Failure, ledger, model::OtherSource, scheduler};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -14,6 +14,8 @@ pub enum Error {
     Ledger(#[from] ledger::Error),
     #[error(transparent)]
     Scheduler(scheduler::Error),
+    #[error(transparent)]
+    OtherSource(#[from] OtherSource),
     #[error("{0}")]
     Server(String),
     #[error("{0:#}")]

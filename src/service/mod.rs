@@ -12,7 +12,10 @@ pub mod status;
 mod tests;
 
 use std::{
+    fs,
     fs::File,
+    os::unix::fs::MetadataExt,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -36,7 +39,7 @@ use crate::{
     config::Settings,
     ledger,
     ledger::{Ledger, Topic},
-    model::Fact,
+    model::{Fact, Source},
     scheduler,
     scheduler::Scheduler,
     sys::{state_dir, time},
@@ -47,9 +50,17 @@ const PRUNING_INTERVAL: Duration = Duration::from_secs(3600);
 /// The last seconds of an outage are not yet in the history when it ends.
 const SECOND_RECONCILIATION: Duration = Duration::from_secs(15);
 
+/// Whether the scheduler that answers is known to be the ledger's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    Unproven,
+    Proven,
+}
+
 pub struct Service {
     pub settings: Arc<Settings>,
     pub ledger: Ledger,
+    ledger_inode: Option<u64>,
     helpers: Helpers,
     stopping: Arc<AtomicBool>,
     server_is_back: Arc<AtomicBool>,
@@ -59,15 +70,16 @@ pub struct Service {
 impl Service {
     pub fn open(settings: Settings) -> Result<Self> {
         let directory = &settings.state_dir;
-        let Some(lock) = state_dir::lock(directory).map_err(Error::System)? else {
+        let Some(lock) = state_dir::lock_for_service(directory).map_err(Error::System)? else {
             return Err(Error::Busy(directory.clone()));
         };
-        let ledger = Ledger::open_or_create(directory, time::now())?;
         // On a full disk we still take in, and keep the facts in memory.
-        let _ = ledger.forget_problems();
         let _ = state_dir::sign(&lock, settings.fingerprint);
+        let ledger = Ledger::open_or_create(directory, time::now())?;
+        let _ = ledger.forget_problems();
         Ok(Self {
             helpers: Helpers::new(directory),
+            ledger_inode: ledger_inode(directory),
             settings: Arc::new(settings),
             ledger,
             stopping: Arc::default(),
@@ -93,6 +105,11 @@ impl Service {
     ) -> Result<()> {
         let mut intake = scheduler.intake(&self.ledger)?;
         let mut reporter = Reporter::new(Topic::Intake);
+        let mut trust = Trust::Unproven;
+        // Another scheduler's service must not even deliver from here.
+        if let Err(other @ Error::OtherSource(_)) = self.prove_source(&*scheduler, &mut trust) {
+            return self.note_intake(&mut reporter, Err(other));
+        }
         self.start_delivery()?;
         self.start_chores(&scheduler)?;
         // `systemctl start` waits for this, and so fails if a setting is wrong.
@@ -100,22 +117,50 @@ impl Service {
             .context("cannot tell systemd of the start")
             .map_err(Error::System)?;
         while is_wanted() && !self.is_stopping() {
-            let taken = intake.take_in(&mut |facts| self.record(facts));
+            self.check_ledger_is_there()?;
+            let taken = self
+                .prove_source(&*scheduler, &mut trust)
+                .and_then(|()| Ok(intake.take_in(&mut |facts| self.record(facts))?));
             // The signal may have ended the scheduler's command too.
             if self.is_stopping() {
                 break;
+            }
+            if taken.is_err() {
+                // It may be another that answers after an outage.
+                trust = Trust::Unproven;
             }
             self.note_intake(&mut reporter, taken)?;
             self.look_after_helpers()?;
             intake.wait(&|| self.is_stopping());
         }
-        if let Err(cause) = intake.finish(&mut |facts| self.record(facts)) {
+        if trust == Trust::Proven
+            && let Err(cause) = intake.finish(&mut |facts| self.record(facts))
+        {
             log::error!("intake: {cause}");
         }
         self.stopping.store(true, Ordering::Relaxed);
         self.helpers.stop();
         log::info!("stopped");
         Ok(())
+    }
+
+    fn prove_source(&mut self, scheduler: &dyn Scheduler, trust: &mut Trust) -> Result<()> {
+        if *trust == Trust::Unproven {
+            admit(&mut self.ledger, Source::Told(scheduler.source()?))?;
+            *trust = Trust::Proven;
+        }
+        Ok(())
+    }
+
+    /// SQLite would go on writing to a file that was deleted.
+    fn check_ledger_is_there(&self) -> Result<()> {
+        if ledger_inode(&self.settings.state_dir) == self.ledger_inode {
+            return Ok(());
+        }
+        Err(ledger::Error::Unusable(
+            "the ledger was deleted or replaced; the next start goes on from what is there".into(),
+        )
+        .into())
     }
 
     pub fn record(&mut self, facts: &[Fact]) -> ledger::Result<()> {
@@ -180,14 +225,13 @@ impl Service {
     }
 
     /// Fails if the service cannot go on.
-    fn note_intake(&mut self, reporter: &mut Reporter, taken: scheduler::Result<()>) -> Result<()> {
-        let taken = taken.map_err(Error::from);
+    fn note_intake(&mut self, reporter: &mut Reporter, taken: Result<()>) -> Result<()> {
         if reporter.is_failing() && taken.is_ok() {
             self.helpers.wake(Topic::Reconciliation);
         }
         reporter.report(&self.ledger, &taken)?;
         match taken {
-            Err(Error::Scheduler(scheduler::Error::HiddenJobs(_))) => taken,
+            Err(Error::Scheduler(scheduler::Error::HiddenJobs(_)) | Error::OtherSource(_)) => taken,
             _ => Ok(()),
         }
     }
@@ -200,4 +244,15 @@ impl Service {
         }
         self.helpers.check()
     }
+}
+
+/// Binds the ledger to its first source, and fails for any other.
+pub fn admit(ledger: &mut Ledger, source: Source) -> Result<()> {
+    Ok(ledger.edit_binding(|binding| binding.admit(source, time::now()))??)
+}
+
+fn ledger_inode(state_dir: &Path) -> Option<u64> {
+    fs::metadata(state_dir.join(state_dir::LEDGER))
+        .ok()
+        .map(|about| about.ino())
 }

@@ -1,14 +1,15 @@
 //! The service's health, for people and for Prometheus.
 
-use std::fmt::Write;
+use std::{collections::BTreeMap, fmt::Write, mem};
 
 use serde::Serialize;
 
 use crate::{
     config::{Settings, Token},
-    ledger::{Entry, Ledger, Result, Topic},
+    ledger::{Cursor, Entry, Incomplete, Ledger, Result, Topic},
+    model::Binding,
     scheduler::Scheduler,
-    sys::{files, state_dir, time},
+    sys::{files, state_dir, text::counted, time, time::DAY},
 };
 
 /// The service takes in every few seconds, but one poll of a large cluster can take minutes.
@@ -33,6 +34,7 @@ pub struct Refusal {
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub scheduler: &'static str,
+    pub source: Option<String>,
     pub time: i64,
     pub alive: bool,
     pub last_poll: Option<i64>,
@@ -44,8 +46,15 @@ pub struct Status {
     pub refused: u32,
     /// The first few.
     pub refused_runs: Vec<Refusal>,
+    pub conflicts: u32,
+    /// The runs that were sent without some ids, by cause.
+    pub incomplete: BTreeMap<&'static str, u32>,
+    /// Running jobs on the server that have our kind of id, and no owner.
+    pub strays: i64,
     pub token_expires: Option<i64>,
     pub problems: Vec<Problem>,
+    /// Worth knowing, and no fault.
+    pub notes: Vec<String>,
 }
 
 impl Status {
@@ -55,7 +64,22 @@ impl Status {
         ledger: &Ledger,
         now: i64,
     ) -> Result<Self> {
+        let mut status = Self::of_ledger(settings, ledger, now)?;
+        let of_ledger = mem::take(&mut status.problems);
+        status.examine_service(settings, scheduler);
+        if let Some(token) = settings.token()
+            && scheduler.has_server()
+        {
+            status.examine_token(&token);
+        }
+        status.problems.extend(of_ledger);
+        Ok(status)
+    }
+
+    /// What the ledger alone can tell.
+    pub fn of_ledger(settings: &Settings, ledger: &Ledger, now: i64) -> Result<Self> {
         let counts = ledger.counts()?;
+        let binding = ledger.binding()?;
         let refusal = |entry: Entry| Refusal {
             scheduler_job_id: entry.run.key.job,
             job_id: entry.id,
@@ -77,16 +101,17 @@ impl Status {
                 .into_iter()
                 .map(refusal)
                 .collect(),
+            source: binding.source().map(str::to_owned),
+            conflicts: counts.conflicts,
+            incomplete: BTreeMap::new(),
+            strays: ledger.cursor(Cursor::Strays)?.unwrap_or(0),
             token_expires: None,
             problems: Vec::new(),
+            notes: Vec::new(),
         };
-        status.examine_service(settings, scheduler);
-        if let Some(token) = settings.token()
-            && scheduler.has_server()
-        {
-            status.examine_token(&token);
-        }
         status.examine_activities(ledger)?;
+        status.examine_records(ledger)?;
+        status.take_notes(settings, ledger, &binding)?;
         Ok(status)
     }
 
@@ -140,6 +165,56 @@ impl Status {
                     time::length(self.backlog_age)
                 ),
             );
+        }
+        Ok(())
+    }
+
+    fn examine_records(&mut self, ledger: &Ledger) -> Result<()> {
+        if let Some(entry) = ledger.first_conflict()? {
+            let conflict = entry.progress.stored.conflict.unwrap_or_default();
+            self.add_problem("conflict", format!("{} on the server must be wrong, first job {}: {conflict}; ccsync resend --undelivered replaces them", counted(self.conflicts as usize, "record"), entry.run.key.job));
+        }
+        for Incomplete { gap, runs, recent } in ledger.incomplete(self.time - DAY)? {
+            self.incomplete.insert(gap.name(), runs);
+            let message = format!(
+                "{} went out {}",
+                counted(runs as usize, "run"),
+                gap.explanation()
+            );
+            // After a day the metrics may be gone, and then there is nothing left to do.
+            if gap.can_be_mended() && recent > 0 {
+                self.add_problem("incomplete", format!("{message}; mend what ccsync check finds, then run: ccsync resend --incomplete"));
+            } else if runs > 0 {
+                self.notes.push(message);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_notes(
+        &mut self,
+        settings: &Settings,
+        ledger: &Ledger,
+        binding: &Binding,
+    ) -> Result<()> {
+        let since = self.time - i64::from(settings.keep_days.max(1)) * DAY;
+        for change in binding
+            .changes()
+            .iter()
+            .filter(|change| change.time >= since)
+        {
+            self.notes
+                .push(format!("at {} {change}", time::local(change.time)));
+        }
+        if self.strays > 0 {
+            self.notes.push(format!(
+                "the server has {} of no known owner; ccsync reconcile --dry-run lists them",
+                counted(self.strays as usize, "running job")
+            ));
+        }
+        if self.alive && ledger.has_an_older_format()? {
+            self.notes
+                .push("the service is an older version of ccsync until it is restarted".into());
         }
         Ok(())
     }
@@ -201,6 +276,16 @@ impl Status {
                 Some(self.refused.into()),
             ),
             (
+                "conflict_runs",
+                "Runs that the server has otherwise than the ledger.",
+                Some(self.conflicts.into()),
+            ),
+            (
+                "stray_jobs",
+                "Running jobs on the server of no known owner.",
+                Some(self.strays),
+            ),
+            (
                 "token_expiry_timestamp_seconds",
                 "When the API token expires.",
                 self.token_expires,
@@ -223,6 +308,15 @@ impl Status {
             let _ = writeln!(
                 text,
                 "ccsync_{name}{{scheduler=\"{}\"}} {value}",
+                self.scheduler
+            );
+        }
+        text += "# HELP ccsync_incomplete_runs Runs that were sent without some CPU or GPU ids.\n";
+        text += "# TYPE ccsync_incomplete_runs gauge\n";
+        for (cause, runs) in &self.incomplete {
+            let _ = writeln!(
+                text,
+                "ccsync_incomplete_runs{{scheduler=\"{}\",cause=\"{cause}\"}} {runs}",
                 self.scheduler
             );
         }

@@ -15,7 +15,7 @@ use super::{helpers::Occasion, status::Status, *};
 use crate::{
     config::Settings,
     ledger::{Ledger, Selection, Topic},
-    model::{Fact, Machine},
+    model::{Binding, Fact, Machine},
     scheduler::{Checks, FactSink, GpuIds, Intake, Queue, Runs, ServiceState},
     testing::{SCHEDD, run},
 };
@@ -24,12 +24,17 @@ type Step = scheduler::Result<Vec<Fact>>;
 
 #[derive(Clone, Default)]
 struct Scripted {
+    name: Option<&'static str>,
     steps: Arc<Mutex<VecDeque<Step>>>,
     last_words: Vec<Fact>,
     history: Arc<Mutex<Vec<Fact>>>,
 }
 
 impl Runs for Scripted {
+    fn source(&self) -> scheduler::Result<String> {
+        Ok(self.name.unwrap_or("ap").into())
+    }
+
     fn queue(&self) -> scheduler::Result<Queue> {
         Ok(Queue {
             heals_itself: true,
@@ -41,11 +46,11 @@ impl Runs for Scripted {
         Ok(self.history.lock().unwrap().clone())
     }
 
-    fn ended_between(&self, _: i64, _: i64) -> scheduler::Result<Vec<Fact>> {
+    fn ended_between(&self, _: &Binding, _: i64, _: i64) -> scheduler::Result<Vec<Fact>> {
         Ok(Vec::new())
     }
 
-    fn runs_of(&self, _: &BTreeSet<String>, _: i64) -> scheduler::Result<Vec<Fact>> {
+    fn runs_of(&self, _: &Binding, _: &BTreeSet<String>, _: i64) -> scheduler::Result<Vec<Fact>> {
         Ok(Vec::new())
     }
 }
@@ -187,6 +192,44 @@ fn ends_for_hidden_jobs_and_for_a_damaged_ledger() {
         damaged.run_script(),
         Err(Error::Ledger(ledger::Error::Damaged(_)))
     ));
+}
+
+#[test]
+fn takes_nothing_from_another_scheduler() {
+    let mut site = Site::new(vec![Ok(started("1.0"))]);
+    site.run_script().unwrap();
+    site.scheduler.name = Some("other");
+    site.scheduler.last_words = started("2.0");
+    assert!(matches!(site.run_script(), Err(Error::OtherSource(_))));
+    assert_eq!(site.jobs(), ["1.0"]);
+    assert!(
+        site.ledger()
+            .problem(Topic::Intake)
+            .unwrap()
+            .unwrap()
+            .contains("belongs to ap")
+    );
+}
+
+#[test]
+fn ends_when_its_ledger_is_deleted() {
+    let site = Site::new(Vec::new());
+    let ended = site.run_until(|| {
+        let _ = fs::remove_file(site.directory.path().join(state_dir::LEDGER));
+        false
+    });
+    assert!(ended.unwrap_err().to_string().contains("was deleted"));
+}
+
+#[test]
+fn waits_for_a_command_that_holds_the_lock() {
+    let site = Site::new(Vec::new());
+    let lock = state_dir::lock(site.directory.path()).unwrap();
+    thread::spawn(move || {
+        thread::sleep(Duration::from_millis(500));
+        drop(lock);
+    });
+    site.run_script().unwrap();
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::{
         tracker::{Event, Key, Tracker},
     },
     ledger::Ledger,
-    model::{Fact, Origin, Outcome},
+    model::{Binding, Fact, Origin, Outcome},
     scheduler,
     scheduler::{Queue, Runs, ServiceState},
     spool,
@@ -47,6 +47,7 @@ struct Job {
 
 #[derive(Default)]
 pub struct Pool {
+    name: &'static str,
     submit_id: u8,
     has_epochs: bool,
     jobs: Vec<Job>,
@@ -62,15 +63,16 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(random: &mut Rng) -> Self {
+    pub fn new(name: &'static str, random: &mut Rng) -> Self {
         let job = |proc| Job {
             id: JobId { cluster: 1, proc },
             phase: Phase::Unborn,
             matches: 0,
             starts: 0,
         };
-        let submit_id = random.choice([0, 3, 17]).unwrap();
+        let submit_id = random.choice([0, 0, 0, 3, 17]).unwrap();
         let mut pool = Self {
+            name,
             submit_id,
             has_epochs: random.bool(),
             jobs: (0..random.u32(1..4)).map(job).collect(),
@@ -383,6 +385,10 @@ impl World for Pool {
 }
 
 impl Runs for Pool {
+    fn source(&self) -> scheduler::Result<String> {
+        Ok(self.name.into())
+    }
+
     fn queue(&self) -> scheduler::Result<Queue> {
         let on_nodes = self
             .ads
@@ -400,7 +406,7 @@ impl Runs for Pool {
         Ok(self.facts_in_spool(0))
     }
 
-    fn ended_between(&self, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {
+    fn ended_between(&self, _: &Binding, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {
         let in_span = |ad: &&Value| (from..until).contains(&ad["EpochWriteDate"].as_i64().unwrap());
         Ok(self.facts_of(
             self.epochs.iter().filter(in_span).cloned().collect(),
@@ -408,7 +414,12 @@ impl Runs for Pool {
         ))
     }
 
-    fn runs_of(&self, jobs: &BTreeSet<String>, since: i64) -> scheduler::Result<Vec<Fact>> {
+    fn runs_of(
+        &self,
+        _: &Binding,
+        jobs: &BTreeSet<String>,
+        since: i64,
+    ) -> scheduler::Result<Vec<Fact>> {
         let running = self
             .ads
             .iter()

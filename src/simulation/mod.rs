@@ -1,29 +1,24 @@
 //! A seeded simulation of whole sites under faults, with the real trackers, ledger, reconciliation
-//! and sender. In the end the server must hold exactly the runs that happened.
+//! and sender. In the end the server must hold exactly the runs that happened. On the way no source
+//! may change the job of another, and no status may be clean beside a wrong record.
 //!
 //! `HISTORIES=100000 cargo test --release --lib simulation` runs it at length; `SEED` is the first seed.
 
 mod condor;
 mod network;
+mod site;
 mod slurm;
 
 use std::{panic, panic::AssertUnwindSafe};
 
 use fastrand::Rng;
 
-use self::network::Network;
+use self::{network::Network, site::Site};
 use crate::{
-    cockpit::{
-        Api,
-        sender::{Pass, Sender},
-    },
     config::Settings,
-    hardware::Hardware,
-    ledger::{LONGEST_DELAY, Ledger},
+    ledger::Ledger,
     model::{Origin, Outcome},
-    scheduler::{Runs, ServiceState},
-    service::reconcile::Reconciler,
-    testing,
+    scheduler::Runs,
     testing::model::Version,
 };
 
@@ -55,190 +50,74 @@ trait World: Runs {
     fn truth(&self) -> Vec<Truth>;
 }
 
-struct Site<W> {
-    world: W,
-    settings: Settings,
-    network: Network,
-    ledger: Ledger,
-    sender: Sender<Network>,
-    now: i64,
+/// One side forgets in a history, and the other remembers. If both forget a run, it is gone.
+#[derive(Clone, Copy, PartialEq)]
+enum Amnesia {
+    /// It is pruned and deleted, and the server loses only running jobs.
+    Ledger,
+    /// It is restored from backups, and somebody closes running jobs.
+    Server,
+    /// Two sources start jobs with one id in one second, which only a server that loses nothing keeps apart.
+    Neither,
 }
 
-fn new_ledger(now: i64) -> Ledger {
-    Ledger::in_memory().unwrap().begin(now, BEGINNING).unwrap()
+/// Returns the number of runs.
+fn history<W: World>(seed: u64, new_world: fn(&'static str, &mut Rng) -> W) -> usize {
+    let random = &mut Rng::with_seed(seed);
+    let version = random
+        .choice([Version::V13, Version::V14, Version::V15])
+        .unwrap();
+    let network = Network::new(version, random.fork());
+    let amnesia = random
+        .choice([Amnesia::Ledger, Amnesia::Server, Amnesia::Neither])
+        .unwrap();
+    let sources = &["one", "two"][..random.usize(1..=2)];
+    let mut sites = Vec::new();
+    for source in sources {
+        sites.push(Site::new(
+            new_world(source, random),
+            network.of(source),
+            amnesia,
+            random,
+        ));
+    }
+    let origin = sites[0].world.origin();
+    if let Some(id) = ["1", "1.0"]
+        .into_iter()
+        .find_map(|job| origin.first_id(job))
+        && random.u8(0..4) == 0
+    {
+        network.hold_id(id, BEGINNING - 100);
+    }
+
+    // Where it matters, each source has every other second to itself.
+    let stride = if amnesia == Amnesia::Neither {
+        1
+    } else {
+        sites.len() as i64
+    };
+    let mut now = BEGINNING;
+    let mut is_busy = true;
+    while is_busy {
+        is_busy = false;
+        for (index, site) in (0..).zip(&mut sites) {
+            is_busy |= site.live_a_moment(now + index % stride, random);
+        }
+        now += stride * random.choice([0, 0, 0, 1, 2, 7, 400, 90_000]).unwrap();
+    }
+    network.heal();
+    sites.iter_mut().for_each(Site::recover);
+    sites.iter().map(Site::check).sum()
 }
 
-fn new_sender(network: &Network, settings: &Settings) -> Sender<Network> {
-    Sender::new(
-        Api::new(network.clone(), "lab".into()),
-        Hardware::new(settings).unwrap(),
-        settings.tag_runs,
-    )
-}
-
-impl<W: World> Site<W> {
-    fn crash(&mut self) {
-        self.sender = new_sender(&self.network, &self.settings);
-        self.world.restart_bridge();
-    }
-
-    /// The network may end the process in the middle of any request.
-    fn surviving<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        let result = panic::catch_unwind(AssertUnwindSafe(|| work(self)));
-        result
-            .map_err(|cause| {
-                if cause.is::<network::Crash>() {
-                    self.crash()
-                } else {
-                    panic::resume_unwind(cause)
-                }
-            })
-            .ok()
-    }
-
-    fn deliver(&mut self) -> Option<Pass> {
-        self.surviving(|site| {
-            site.sender
-                .pass(&mut site.ledger, site.now, || true)
-                .unwrap()
-        })
-    }
-
-    fn reconcile(&mut self) {
-        self.surviving(|site| {
-            let server = Some(&mut site.sender.api);
-            let mut reconciler = Reconciler {
-                settings: &site.settings,
-                scheduler: &site.world,
-                service: ServiceState::Running,
-                server,
-                force: false,
-            };
-            reconciler
-                .plan(&site.ledger, site.now)
-                .unwrap()
-                .apply(&mut site.ledger, &site.settings, site.now)
-                .unwrap();
-        });
-    }
-
-    fn one_step(&mut self, random: &mut Rng) {
-        match random.u8(0..40) {
-            0..12 => self
-                .world
-                .take_in(&mut self.ledger, &self.settings, self.now),
-            12..26 => _ = self.deliver(),
-            26..29 => self.reconcile(),
-            29..32 => self.crash(),
-            32..36 => self.world.mishap(random, self.now),
-            36..38 => self.network.mishap(random),
-            // The server must not forget a stop that the ledger has forgotten too, unless history has it.
-            38 if self.world.has_history() => _ = self.ledger.prune(self.now, 100).unwrap(),
-            39 if self.world.has_history() && random.bool() => {
-                self.network.settle();
-                self.ledger = new_ledger(self.now);
-                self.crash();
-            }
-            _ => {}
-        }
-    }
-
-    fn live(&mut self, random: &mut Rng) {
-        while self.world.advance(random, self.now) {
-            if !self.world.has_history() {
-                self.world
-                    .take_in(&mut self.ledger, &self.settings, self.now);
-            }
-            (0..random.u8(0..4)).for_each(|_| self.one_step(random));
-            self.now += random.choice([0, 0, 0, 1, 2, 7, 400, 90_000]).unwrap();
-        }
-        self.network.heal();
-        for _ in 0..4 {
-            self.now += LONGEST_DELAY + 1;
-            self.world
-                .take_in(&mut self.ledger, &self.settings, self.now);
-            self.reconcile();
-            while self.deliver() != Some(Pass::Idle) {}
-        }
-    }
-
-    fn check(&self) -> usize {
-        let (model, mut truth) = (self.network.model(), self.world.truth());
-        let count = truth.len();
-        for job in model
-            .jobs
-            .iter()
-            .filter(|job| !job.deleted && job.body["user"] == "ann")
-            .map(|job| &job.body)
-        {
-            let is_it = |run: &Truth| {
-                // An older server may have had the stop.
-                let states = [
-                    run.outcome.name(),
-                    if run.outcome == Outcome::NodeFail && self.network.was_old {
-                        "failed"
-                    } else {
-                        ""
-                    },
-                ];
-                let durations = [
-                    run.stop - run.start,
-                    (run.stop - run.start).max(self.network.was_old.into()),
-                ];
-                job["metaData"]["schedulerJobId"] == run.job
-                    && job["startTime"] == run.start
-                    && job["numHwthreads"] == run.cpus
-                    && states.iter().any(|state| job["jobState"] == *state)
-                    && durations
-                        .iter()
-                        .any(|duration| job["duration"] == *duration)
-            };
-            let position = truth
-                .iter()
-                .position(is_it)
-                .unwrap_or_else(|| panic!("wrong or doubled: {job}\nleft: {truth:?}"));
-            truth.swap_remove(position);
-        }
-        assert!(truth.is_empty(), "lost: {truth:?}");
-        count
-    }
-}
-
-fn simulate<W: World>(new_world: fn(&mut Rng) -> W) {
+fn simulate<W: World>(new_world: fn(&'static str, &mut Rng) -> W) {
     let number =
         |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
-    let (first, histories, mut runs) = (number("SEED", 0), number("HISTORIES", 600) / 2, 0);
+    let first = number("SEED", 0);
+    let histories = number("HISTORIES", 600) / 2;
+    let mut runs = 0;
     for seed in first..first + histories {
-        let random = &mut Rng::with_seed(seed);
-        let world = new_world(random);
-        let settings = Settings {
-            tag_runs: random.u8(0..4) > 0,
-            ..testing::settings(world.origin())
-        };
-        let network = Network::new(
-            random
-                .choice([Version::V13, Version::V14, Version::V15])
-                .unwrap(),
-            random.fork(),
-        );
-        let first_id = ["1", "1.0"]
-            .into_iter()
-            .find_map(|job| world.origin().first_id(job));
-        first_id
-            .filter(|_| random.u8(0..4) == 0)
-            .inspect(|&id| network.hold_id(id, BEGINNING - 100));
-        let mut site = Site {
-            sender: new_sender(&network, &settings),
-            world,
-            settings,
-            network,
-            ledger: new_ledger(BEGINNING - 1),
-            now: BEGINNING,
-        };
-        let checked = panic::catch_unwind(AssertUnwindSafe(|| {
-            site.live(random);
-            site.check()
-        }));
+        let checked = panic::catch_unwind(AssertUnwindSafe(|| history(seed, new_world)));
         runs += checked.unwrap_or_else(|_| panic!("SEED={seed} fails"));
     }
     println!("{histories} histories, {runs} runs");

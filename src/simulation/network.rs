@@ -2,17 +2,17 @@
 
 use std::{
     cell::{Ref, RefCell},
-    panic,
+    mem, panic,
     rc::Rc,
 };
 
-use anyhow::Result;
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
-    cockpit::{Failure, Reply, Transport},
+    cockpit::{Failure, Method, Reply, Request, Transport},
     testing::{
+        model,
         model::{Model, Version, error},
         no_answer,
     },
@@ -21,26 +21,66 @@ use crate::{
 /// Unwinds through the sender, as a SIGKILL would.
 pub struct Crash;
 
+/// A request that timed out, and that the server will handle after all.
+struct Late {
+    source: &'static str,
+    method: Method,
+    path: String,
+    body: Vec<u8>,
+}
+
 struct State {
     model: Model,
+    backup: Model,
     random: Rng,
     is_healed: bool,
     lost_stops: Vec<usize>,
-    /// Requests that timed out, and that the server will handle after all.
-    late: Vec<(String, Vec<u8>)>,
+    late: Vec<Late>,
 }
 
+/// One source's way to the server that all share.
 #[derive(Clone)]
 pub struct Network {
     state: Rc<RefCell<State>>,
+    source: &'static str,
     pub was_old: bool,
 }
 
 impl State {
-    fn handle_late(&mut self) {
+    fn jobs_of_others(&self, source: &str) -> Vec<(Value, Value)> {
+        let jobs = self.model.jobs.iter();
+        jobs.filter(|job| !job.deleted && job.body["metaData"]["source"] != source)
+            .map(|job| (job.body["jobState"].clone(), job.body["duration"].clone()))
+            .collect()
+    }
+
+    fn handle(&mut self, source: &str, request: Request) -> model::Reply {
+        let before = self.jobs_of_others(source);
+        let reply = self
+            .model
+            .handle(request.method.name(), request.path, request.body);
+        assert_eq!(
+            self.jobs_of_others(source),
+            before,
+            "{source} has changed a job of another with {}",
+            request.path
+        );
+        reply
+    }
+
+    fn handle_late(&mut self, chosen: impl Fn(&Late) -> bool) {
         self.random.shuffle(&mut self.late);
-        for (path, body) in std::mem::take(&mut self.late) {
-            self.model.handle("POST", &path, &body);
+        let (now, later): (Vec<Late>, _) = mem::take(&mut self.late).into_iter().partition(chosen);
+        self.late = later;
+        for late in now {
+            self.handle(
+                late.source,
+                Request {
+                    method: late.method,
+                    path: &late.path,
+                    body: &late.body,
+                },
+            );
         }
     }
 }
@@ -49,6 +89,7 @@ impl Network {
     pub fn new(version: Version, random: Rng) -> Self {
         let state = State {
             model: Model::new(version),
+            backup: Model::new(version),
             random,
             is_healed: false,
             lost_stops: Vec::new(),
@@ -56,7 +97,15 @@ impl Network {
         };
         Self {
             state: Rc::new(RefCell::new(state)),
+            source: "",
             was_old: version < Version::V15,
+        }
+    }
+
+    pub fn of(&self, source: &'static str) -> Self {
+        Self {
+            source,
+            ..self.clone()
         }
     }
 
@@ -64,27 +113,38 @@ impl Network {
         Ref::map(self.state.borrow(), |state| &state.model)
     }
 
+    /// The jobs of this source.
+    pub fn jobs(&self) -> Vec<Value> {
+        let model = self.model();
+        let jobs = model
+            .jobs
+            .iter()
+            .filter(|job| !job.deleted && job.body["metaData"]["source"] == self.source);
+        jobs.map(|job| job.body.clone()).collect()
+    }
+
     /// Gives an id to a job from before the scheduler's ids were reset.
     pub fn hold_id(&self, id: i64, time: i64) {
         let start = json!({"jobId": id, "cluster": "lab", "user": "old", "startTime": time, "numNodes": 1, "resources": [{"hostname": "n01"}]});
         let stop = json!({"jobId": id, "cluster": "lab", "startTime": time, "stopTime": time + 1});
+        let model = &mut self.state.borrow_mut().model;
         for (route, body) in [("jobs/start_job/", start), ("jobs/stop_job/", stop)] {
-            assert!(
-                self.state
-                    .borrow_mut()
-                    .model
-                    .handle("POST", route, body.to_string().as_bytes())
-                    .0
-                    < 300
-            );
+            assert!(model.handle("POST", route, body.to_string().as_bytes()).0 < 300);
         }
     }
 
     /// Lets enough time pass for all that is under way.
     pub fn settle(&self) {
         let mut state = self.state.borrow_mut();
-        state.handle_late();
+        state.handle_late(|_| true);
         state.model.commit_cache();
+    }
+
+    /// A deletion is not held up for as long as it takes to send the run again and to verify it.
+    pub fn settle_deletions(&self) {
+        self.state
+            .borrow_mut()
+            .handle_late(|late| late.method == Method::Delete);
     }
 
     pub fn heal(&self) {
@@ -94,49 +154,73 @@ impl Network {
 
     pub fn mishap(&self, random: &mut Rng) {
         let state = &mut *self.state.borrow_mut();
-        let kind = random.u8(0..5);
-        let model = &mut state.model;
-        match (kind, random.choice(0..model.jobs.len())) {
-            (0, _) => model.version = Version::V15,
-            // Nothing would show us that the server has lost a job whose stop it once took.
-            (1, Some(row))
-                if model.jobs[row].body["jobState"] == "running"
-                    && !state.lost_stops.contains(&row) =>
-            {
-                model.jobs[row].deleted = true
-            }
-            (2, Some(row)) => {
-                model.jobs[row].body["jobState"] = json!("running");
+        match (random.u8(0..4), random.choice(0..state.model.jobs.len())) {
+            (0, _) => state.model.version = Version::V15,
+            (1, Some(row)) => {
+                state.model.jobs[row].body["jobState"] = json!("running");
                 state.lost_stops.push(row);
             }
-            (3, _) => model.commit_cache(),
-            _ => state.handle_late(),
+            (2, _) => state.model.commit_cache(),
+            _ => state.handle_late(|_| true),
         }
+    }
+
+    fn with_a_running_job(&self, random: &mut Rng, change: impl FnOnce(&mut model::Job)) {
+        let state = &mut *self.state.borrow_mut();
+        // Only `reconcile --since` would show what becomes of one job whose stop the server once took.
+        if let Some(row) = random.choice(0..state.model.jobs.len())
+            && state.model.jobs[row].body["jobState"] == "running"
+            && !state.lost_stops.contains(&row)
+        {
+            change(&mut state.model.jobs[row]);
+        }
+    }
+
+    pub fn lose_a_job(&self, random: &mut Rng) {
+        self.with_a_running_job(random, |job| job.deleted = true);
+    }
+
+    /// As another bridge does that takes the job for its own.
+    pub fn close_a_job(&self, random: &mut Rng) {
+        self.with_a_running_job(random, |job| {
+            job.body["jobState"] = json!("failed");
+            job.body["duration"] = json!(0);
+            job.cached = false;
+        });
+    }
+
+    pub fn back_up(&self) {
+        let state = &mut *self.state.borrow_mut();
+        state.backup = state.model.clone();
+    }
+
+    /// The server is down meanwhile, so no request outlives it.
+    pub fn restore(&self) {
+        let state = &mut *self.state.borrow_mut();
+        state.late.clear();
+        state.model = state.backup.clone();
     }
 }
 
 impl Transport for Network {
-    fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply, Failure> {
+    fn call(&mut self, request: Request) -> Result<Reply, Failure> {
         let state = &mut *self.state.borrow_mut();
         let fate = if state.is_healed {
             u8::MAX
         } else {
-            state.random.u8(0..36)
+            state.random.u8(0..44)
         };
-        let mut handle = || {
-            state.model.handle(
-                if body.is_some() { "POST" } else { "GET" },
-                path,
-                body.unwrap_or_default(),
-            )
-        };
+        let mut handle = || state.handle(self.source, request);
         let (status, body) = match fate {
             0 => return Err(no_answer("connection refused".into())),
             1 | 2 => return Err(no_answer(format!("the answer {} is lost", handle().0))),
             3 => {
-                state
-                    .late
-                    .extend(body.map(|body| (path.to_owned(), body.to_vec())));
+                state.late.push(Late {
+                    source: self.source,
+                    method: request.method,
+                    path: request.path.into(),
+                    body: request.body.into(),
+                });
                 return Err(no_answer("timed out".into()));
             }
             4 => panic::resume_unwind(Box::new(Crash)),
@@ -147,7 +231,11 @@ impl Transport for Network {
             7 => error(401, "token is expired"),
             8 => error(500, "database is locked"),
             9 => (502, format!("<html>{}</html>", handle().0)),
-            10 if path.contains("stop_job") => error(404, "finding job failed: database is locked"),
+            10 if request.path.contains("stop_job") => {
+                error(404, "finding job failed: database is locked")
+            }
+            11 => (200, r#"{"error":"login required"}"#.into()),
+            12 => (200, "{}".into()),
             _ => handle(),
         };
         Ok(Reply { status, body })

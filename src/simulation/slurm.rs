@@ -9,7 +9,7 @@ use super::{Truth, World};
 use crate::{
     config::Settings,
     ledger::{Ledger, Topic},
-    model::{Ending, Fact, Origin, Outcome, RunKey},
+    model::{Binding, Ending, Fact, Origin, Outcome, RunKey},
     scheduler,
     scheduler::{Queue, Runs, ServiceState},
     slurm::{
@@ -23,6 +23,7 @@ const MIN_JOB_AGE: i64 = 300;
 
 #[derive(Default)]
 pub struct Cluster {
+    name: &'static str,
     has_accounting: bool,
     jobs: Vec<Job>,
     /// Every run that has ended.
@@ -35,7 +36,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(random: &mut Rng) -> Self {
+    pub fn new(name: &'static str, random: &mut Rng) -> Self {
         let job = |id| Job {
             id,
             user: "ann".into(),
@@ -43,6 +44,7 @@ impl Cluster {
             ..Job::default()
         };
         Self {
+            name,
             has_accounting: random.bool(),
             jobs: (1..random.u32(2..5)).map(job).collect(),
             ..Self::default()
@@ -222,6 +224,10 @@ impl QueueView for Cluster {
 }
 
 impl Runs for Cluster {
+    fn source(&self) -> scheduler::Result<String> {
+        Ok(self.name.into())
+    }
+
     fn queue(&self) -> scheduler::Result<Queue> {
         let on_nodes = self
             .listed()
@@ -238,11 +244,16 @@ impl Runs for Cluster {
         Ok(Vec::new())
     }
 
-    fn ended_between(&self, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {
+    fn ended_between(&self, _: &Binding, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {
         Ok(self.accounted(|job| (from..until).contains(&job.end)))
     }
 
-    fn runs_of(&self, jobs: &BTreeSet<String>, since: i64) -> scheduler::Result<Vec<Fact>> {
+    fn runs_of(
+        &self,
+        _: &Binding,
+        jobs: &BTreeSet<String>,
+        since: i64,
+    ) -> scheduler::Result<Vec<Fact>> {
         Ok(self.accounted(|job| jobs.contains(&job.id.to_string()) && job.start >= since))
     }
 }

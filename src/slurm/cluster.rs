@@ -18,7 +18,7 @@ use crate::{
     config::Settings,
     hardware::topology::Topology,
     ledger::Ledger,
-    model::{Fact, Machine, hostlist},
+    model::{Binding, Fact, Machine, hostlist},
     scheduler::{Checks, Error, GpuIds, Intake, Queue, Result, Runs, Scheduler, ServiceState},
     sys::command::Tools,
 };
@@ -66,6 +66,10 @@ impl Cluster {
 }
 
 impl Runs for Cluster {
+    fn source(&self) -> Result<String> {
+        Ok(Controller::ask(self.tools())?.cluster)
+    }
+
     fn queue(&self) -> Result<Queue> {
         Controller::ask(self.tools())?;
         let jobs = listing::all_jobs(self.tools())?;
@@ -93,14 +97,14 @@ impl Runs for Cluster {
         Ok(unread)
     }
 
-    fn ended_between(&self, from: i64, until: i64) -> Result<Vec<Fact>> {
+    fn ended_between(&self, _: &Binding, from: i64, until: i64) -> Result<Vec<Fact>> {
         if !self.has_accounting()? {
             return Ok(Vec::new());
         }
         Ok(self.ended_runs(&accounting::ended_between(self.tools(), from, until)?))
     }
 
-    fn runs_of(&self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
+    fn runs_of(&self, _: &Binding, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
         if !self.has_accounting()? {
             return Ok(Vec::new());
         }

@@ -45,6 +45,8 @@ impl Intake for PollIntake {
         while !is_stopping() && Instant::now() < self.next_poll {
             thread::sleep((self.next_poll - Instant::now()).min(TICK));
         }
+        // The service may skip a poll, and must still not hurry.
+        self.next_poll = Instant::now() + self.interval;
     }
 
     /// Slurm still shows at the next start what a last poll would find.

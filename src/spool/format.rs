@@ -33,3 +33,8 @@ pub fn decode(line: &[u8]) -> Result<Fact> {
     );
     Ok(serde_json::from_str(json)?)
 }
+
+/// Ends the name of each file, so that two schedds with one state directory do not mix their runs.
+pub fn extension_for(source: &str) -> String {
+    format!("{:08x}", crc32fast::hash(source.as_bytes()))
+}

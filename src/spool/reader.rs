@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, anyhow};
 
-use super::format::decode;
+use super::format::{decode, extension_for};
 use crate::{model::Fact, sys::state_dir};
 
 #[derive(Debug)]
@@ -34,6 +34,8 @@ pub struct Reader {
     /// How far each file is in the ledger. A restart forgets it, and states the facts again.
     offsets: HashMap<PathBuf, u64>,
     access: Access,
+    /// Those of our schedd's files. An older plugin gives none.
+    extensions: Vec<String>,
 }
 
 pub(super) fn files(state_dir: &Path) -> io::Result<Vec<PathBuf>> {
@@ -52,12 +54,25 @@ pub(super) fn files(state_dir: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Reader {
-    pub fn new(state_dir: &Path, access: Access) -> Self {
+    pub fn new<'a>(
+        state_dir: &Path,
+        sources: impl IntoIterator<Item = &'a str>,
+        access: Access,
+    ) -> Self {
         Self {
             state_dir: state_dir.into(),
             offsets: HashMap::new(),
             access,
+            extensions: sources.into_iter().map(extension_for).collect(),
         }
+    }
+
+    fn is_ours(&self, path: &Path) -> bool {
+        path.extension().is_none_or(|extension| {
+            self.extensions
+                .iter()
+                .any(|ours| extension == ours.as_str())
+        })
     }
 
     /// Hands all new facts to `store`, and deletes the files that had none. A file that fails
@@ -71,8 +86,12 @@ impl Reader {
             .map_err(ReadError::Unreadable)?;
         let mut outcome = Ok(());
         for path in paths {
-            let taken = self.take_file(&path, &mut store);
-            outcome = outcome.and(taken);
+            if self.is_ours(&path) {
+                outcome = outcome.and(self.take_file(&path, &mut store));
+            } else if self.access == Access::Consume {
+                let extension = path.extension().unwrap_or_default().display();
+                outcome = outcome.and(Err(ReadError::Unreadable(anyhow!("another schedd writes to {}; give it a CCSYNC_STATE_DIR of its own, and move the files spool/*.{extension} there", self.state_dir.display()))));
+            }
         }
         outcome
     }

@@ -27,8 +27,8 @@ fn take(reader: &mut Reader) -> Vec<Fact> {
 fn is_empty_once_taken_in() {
     let directory = tempfile::tempdir().unwrap();
     let (mut writer, mut reader) = (
-        Writer::new(directory.path(), 1),
-        Reader::new(directory.path(), Access::Consume),
+        Writer::new(directory.path(), "ap", 1),
+        Reader::new(directory.path(), ["ap"], Access::Consume),
     );
     for job in ["1.0", "2.0"] {
         writer.append(&mut line(job).repeat(5000)).unwrap();
@@ -42,10 +42,10 @@ fn is_empty_once_taken_in() {
 #[test]
 fn keeps_what_the_ledger_did_not_take() {
     let directory = tempfile::tempdir().unwrap();
-    Writer::new(directory.path(), 1)
+    Writer::new(directory.path(), "ap", 1)
         .append(&mut line("1.0"))
         .unwrap();
-    let mut reader = Reader::new(directory.path(), Access::Consume);
+    let mut reader = Reader::new(directory.path(), ["ap"], Access::Consume);
     for _ in 0..2 {
         assert!(reader.take_in(|_| Err("disk full")).is_err());
     }
@@ -55,13 +55,13 @@ fn keeps_what_the_ledger_did_not_take() {
 #[test]
 fn the_writer_goes_round_a_held_lock() {
     let directory = tempfile::tempdir().unwrap();
-    let mut writer = Writer::new(directory.path(), 1);
+    let mut writer = Writer::new(directory.path(), "ap", 1);
     writer.append(&mut line("1.0")).unwrap();
     let held = File::open(&files(directory.path()).unwrap()[0]).unwrap();
     held.lock().unwrap();
     writer.append(&mut line("2.0")).unwrap();
     assert_eq!(
-        take(&mut Reader::new(directory.path(), Access::Consume)),
+        take(&mut Reader::new(directory.path(), ["ap"], Access::Consume)),
         [fact("1.0"), fact("2.0")]
     );
 }
@@ -84,8 +84,10 @@ fn a_damaged_line_costs_only_itself() {
         torn.clone(),
     ]
     .concat();
-    Writer::new(directory.path(), 1).append(&mut lines).unwrap();
-    let mut reader = Reader::new(directory.path(), Access::Consume);
+    Writer::new(directory.path(), "ap", 1)
+        .append(&mut lines)
+        .unwrap();
+    let mut reader = Reader::new(directory.path(), ["ap"], Access::Consume);
     assert_eq!(
         [take(&mut reader), take(&mut reader)].concat(),
         [fact("1.0"), fact("3.0")]
@@ -120,4 +122,29 @@ fn reads_format_1() {
         (1_800_000_060, "out_of_memory")
     );
     assert!(matches!(&facts[2], Fact::Ended { key, .. } if key.attempt == 2));
+}
+
+#[test]
+fn leaves_the_files_of_another_schedd_alone_and_says_so() {
+    let directory = tempfile::tempdir().unwrap();
+    for (source, job) in [("ap", "1.0"), ("other", "2.0")] {
+        Writer::new(directory.path(), source, 1)
+            .append(&mut line(job))
+            .unwrap();
+    }
+    fs::write(
+        directory.path().join("spool/0-of-an-older-plugin"),
+        line("3.0"),
+    )
+    .unwrap();
+    let mut taken = Vec::new();
+    let outcome =
+        Reader::new(directory.path(), ["ap"], Access::Consume).take_in(|facts| -> Result<(), ()> {
+            taken.extend(facts);
+            Ok(())
+        });
+    assert_eq!(taken, [fact("3.0"), fact("1.0")]);
+    assert!(
+        matches!(outcome, Err(ReadError::Unreadable(cause)) if cause.to_string().starts_with("another schedd"))
+    );
 }

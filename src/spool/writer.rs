@@ -8,6 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::format::extension_for;
 use crate::sys::state_dir;
 
 /// The reader takes in one file at a time, so this bounds its memory.
@@ -17,14 +18,16 @@ pub struct Writer {
     directory: PathBuf,
     /// Makes file names that sort by age, and that no earlier schedd has used.
     prefix: String,
+    extension: String,
     number: u32,
 }
 
 impl Writer {
-    pub fn new(state_dir: &Path, now: i64) -> Self {
+    pub fn new(state_dir: &Path, source: &str, now: i64) -> Self {
         Self {
             directory: state_dir.join(state_dir::SPOOL),
             prefix: format!("{now}-{}", std::process::id()),
+            extension: extension_for(source),
             number: 0,
         }
     }
@@ -63,9 +66,10 @@ impl Writer {
 
     fn open(&mut self) -> io::Result<(File, u64)> {
         for _ in 0..3 {
-            let path = self
-                .directory
-                .join(format!("{}-{:08}", self.prefix, self.number));
+            let path = self.directory.join(format!(
+                "{}-{:08}.{}",
+                self.prefix, self.number, self.extension
+            ));
             let file = state_dir::private_file(&path)
                 .or_else(|_| self.prepare().and_then(|()| state_dir::private_file(&path)))?;
             if file.try_lock().is_ok() {

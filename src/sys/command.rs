@@ -41,6 +41,8 @@ pub struct Tools {
     /// Where the commands are, if not in `PATH`.
     pub directory: Option<PathBuf>,
     pub timeout: Duration,
+    /// They win over those that are passed on.
+    variables: Vec<(String, OsString)>,
 }
 
 impl Default for Tools {
@@ -48,11 +50,16 @@ impl Default for Tools {
         Self {
             directory: None,
             timeout: Duration::from_secs(120),
+            variables: Vec::new(),
         }
     }
 }
 
 impl Tools {
+    pub fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
+        self.variables.push((name.into(), value.into()));
+    }
+
     /// The standard output of a command that succeeded.
     pub fn run(&self, name: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
         let program = self.directory.clone().unwrap_or_default().join(name);
@@ -60,6 +67,7 @@ impl Tools {
             .args(arguments)
             .env_clear()
             .envs(environment())
+            .envs(self.variables.iter().cloned())
             .envs([
                 ("LC_ALL", "C"),
                 ("SLURM_TIME_FORMAT", "%s"),
@@ -141,7 +149,7 @@ mod tests {
         );
         let hasty = Tools {
             timeout: Duration::from_millis(50),
-            directory: None,
+            ..Tools::default()
         };
         assert!(failure(&hasty, "exec sleep 60").contains("did not finish"));
         assert!(failure(&hasty, "exec sleep 60 >&-").contains("did not finish"));

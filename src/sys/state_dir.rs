@@ -6,7 +6,7 @@ use std::{
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -18,6 +18,8 @@ pub const LEDGER: &str = "ledger.sqlite";
 pub const SPOOL: &str = "spool";
 pub const DAMAGED_LINES: &str = "spool.damaged";
 pub const LAST_GPU_MAP: &str = "gpu-map.last-good.json";
+/// Shows that there has been a ledger, should that be deleted.
+pub const LEDGER_MARK: &str = "ledger.created";
 const LOCK: &str = "lock";
 /// What the service must be able to write. SQLite makes two more files beside the ledger.
 pub const FILES: [&str; 6] = [
@@ -72,9 +74,29 @@ pub fn lock(directory: &Path) -> Result<Option<File>> {
                 let _ = file.set_len(0);
                 return Ok(Some(file));
             }
-            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(20)),
+            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(10)),
             Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
         }
+    }
+    Ok(None)
+}
+
+/// Gives way to another service at once, and waits for a command. A command does not sign the
+/// lock, and holds it for one request or one second.
+pub fn lock_for_service(directory: &Path) -> Result<Option<File>> {
+    const PATIENCE: Duration = Duration::from_secs(120);
+    let began = Instant::now();
+    let mut was_signed = false;
+    while began.elapsed() < PATIENCE {
+        if let Some(file) = lock(directory)? {
+            return Ok(Some(file));
+        }
+        // Twice, because a command takes an instant to remove the last signature.
+        let is_signed = signature(directory).is_some();
+        if is_signed && was_signed {
+            break;
+        }
+        was_signed = is_signed;
     }
     Ok(None)
 }

@@ -10,10 +10,11 @@ use serde_json::Value;
 
 use self::model::{Model, Version};
 use crate::{
-    cockpit::{Api, Failure, OutageCause, Reply, Transport, sender::Sender},
+    cockpit::{Api, Failure, OutageCause, Reply, Request, Transport, sender::Sender},
     config::Settings,
     hardware::Hardware,
-    model::{Node, Origin, Run, RunKey},
+    ledger::Ledger,
+    model::{Node, Origin, Run, RunKey, Source},
 };
 
 pub const SCHEDD: Origin = Origin::Condor { submit_id: 0 };
@@ -42,6 +43,15 @@ pub fn gunzip(packed: &[u8]) -> Vec<u8> {
 
 pub fn settings(origin: Origin) -> Settings {
     Settings::new(origin, "/nonexistent".into())
+}
+
+/// An empty one, whose source is `ap`.
+pub fn ledger() -> Ledger {
+    let mut ledger = Ledger::in_memory().unwrap();
+    ledger
+        .edit_binding(|binding| binding.rename(Source::Told("ap".into()), 0))
+        .unwrap();
+    ledger
 }
 
 pub fn run(job: &str, start: i64) -> Run {
@@ -90,11 +100,7 @@ impl Server {
     }
 
     pub fn sender(&self, settings: &Settings) -> Sender<Self> {
-        Sender::new(
-            self.api(),
-            Hardware::new(settings).unwrap(),
-            settings.tag_runs,
-        )
+        Sender::new(self.api(), Hardware::new(settings).unwrap(), settings)
     }
 
     pub fn jobs(&self) -> Vec<Value> {
@@ -109,14 +115,9 @@ impl Server {
 }
 
 impl Transport for Server {
-    fn call(&mut self, path: &str, body: Option<&[u8]>) -> Result<Reply, Failure> {
-        let handle = |model: &mut Model| {
-            model.handle(
-                if body.is_some() { "POST" } else { "GET" },
-                path,
-                body.unwrap_or_default(),
-            )
-        };
+    fn call(&mut self, request: Request) -> Result<Reply, Failure> {
+        let Request { method, path, body } = request;
+        let handle = |model: &mut Model| model.handle(method.name(), path, body);
         let model = &mut self.model.borrow_mut();
         let reply = match &mut *self.meddler.borrow_mut() {
             Some(meddler) => meddler(model, path, &handle),

@@ -166,14 +166,22 @@ fn takes_over_fills_in_the_past_and_survives_a_lost_ledger() {
         let planned = json_list(&sh("ccsync reconcile --dry-run --json"));
         assert_eq!(
             Vec::from_iter(planned.iter().map(|repair| &repair["repair"])),
-            ["added", "added", "taken_over"]
+            ["added", "added", "unowned"]
         );
         assert_eq!(states(&receiver), json!(vec!["running"; 4]));
         pause(6.0);
         pool::restart_schedd();
         wait_for("the takeover", || {
-            states(&receiver) == json!(["failed", "running", "failed", "running"])
+            states(&receiver) == json!(["failed", "running", "running", "running"])
         });
+        wait_for("the stray to be named", || {
+            sh("ccsync status").contains("1 running job of no known owner")
+        });
+        sh("ccsync reconcile --force");
+        assert_eq!(
+            states(&receiver),
+            json!(["failed", "running", "failed", "running"])
+        );
 
         let all = json!(["failed", "failed", "failed", "running", "failed", "running"]);
         for imported in [2, 0] {

@@ -5,8 +5,10 @@ mod check;
 mod condor_faults;
 mod condor_recovery;
 mod condor_runs;
+mod condor_sources;
 mod slurm_recovery;
 mod slurm_runs;
+mod slurm_sources;
 #[path = "../support/mod.rs"]
 mod support;
 mod views;

@@ -11,7 +11,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{
-    model::{CLUSTER_JSON, Version},
+    model::{CLUSTER_JSON, SECOND_CLUSTER, Version, second_cluster},
     token, wait_for,
 };
 
@@ -58,6 +58,9 @@ impl Backend {
         )
         .unwrap();
         fs::write(root.join("var/job-archive/lab/cluster.json"), CLUSTER_JSON).unwrap();
+        let second = root.join("var/job-archive").join(SECOND_CLUSTER);
+        fs::create_dir(&second).unwrap();
+        fs::write(second.join("cluster.json"), second_cluster().to_string()).unwrap();
         fs::write(root.join(".env"), token::server_environment()).unwrap();
         fs::write(root.join("config.json"), backend.config()).unwrap();
         backend.run(&["-migrate-db"]);
@@ -81,7 +84,7 @@ impl Backend {
             }),
             _ => json!({
                 "addr": self.address, "jwts": jwts, "archive": archive, "apiAllowedIPs": ["*"],
-                "clusters": [{"name": "lab", "metricDataRepository": store, "filterRanges": ranges}],
+                "clusters": (["lab", SECOND_CLUSTER].map(|name| json!({"name": name, "metricDataRepository": store, "filterRanges": ranges}))),
             }),
         }
         .to_string()
@@ -120,6 +123,14 @@ impl Backend {
             TcpStream::connect(&self.address).is_ok()
         });
         self.server = Some(server);
+    }
+
+    /// Replaces one directory of the server with a copy of another, while it is down.
+    pub fn copy(&mut self, from: &str, to: &str) {
+        self.kill();
+        let root = self.directory.path().display();
+        super::sh(&format!("cd {root}; rm -rf {to}; cp -a {from} {to}"));
+        self.start();
     }
 
     pub fn kill(&mut self) {

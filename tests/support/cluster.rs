@@ -33,12 +33,20 @@ pub fn configure(receiver: &Receiver, lines: &str) {
 }
 
 pub fn start_sync() -> Child {
+    start_sync_with(&[])
+}
+
+pub fn start_sync_with(arguments: &[&str]) -> Child {
     let log = fs::File::options()
         .append(true)
         .create(true)
         .open("/lab/log/slurm-sync.log")
         .unwrap();
-    Command::new("slurm-sync").stderr(log).spawn().unwrap()
+    Command::new("slurm-sync")
+        .args(arguments)
+        .stderr(log)
+        .spawn()
+        .unwrap()
 }
 
 pub fn kill(mut sync: Child) {
@@ -128,7 +136,7 @@ pub fn expected(job: i64, number: i64, particulars: Value) -> Value {
         "walltime": 1800, "numNodes": 1, "numHwthreads": 2, "numAcc": 0, "tags": [], "jobState": "completed",
         "metaData": {
             "jobName": "job.sh", "jobScript": SCRIPT, "scheduler": "slurm", "schedulerJobId": job.to_string(),
-            "runNumber": number.to_string(),
+            "runNumber": number.to_string(), "source": "lab",
         },
         "startTime": start, "duration": time(job, "EndTime") - start,
     });

@@ -60,13 +60,14 @@ fn converse(stream: impl Read + Write, answer: impl Fn(Request) -> Option<Reply>
     }
     loop {
         let (status, body) = answer(read_request(&mut stream)?)?;
-        let location = if status / 100 == 3 {
-            format!("Location: {body}\r\n")
-        } else {
-            String::new()
+        // For these two, the body is the header's value.
+        let header = match status {
+            300..400 => format!("Location: {body}\r\n"),
+            429 => format!("Retry-After: {body}\r\n"),
+            _ => String::new(),
         };
         let response = format!(
-            "HTTP/1.1 {status} -\r\n{location}Content-Length: {}\r\n\r\n{body}",
+            "HTTP/1.1 {status} -\r\n{header}Content-Length: {}\r\n\r\n{body}",
             body.len()
         );
         stream.get_mut().write_all(response.as_bytes()).ok()?;

@@ -8,6 +8,7 @@ pub mod model;
 pub mod pool;
 pub mod receiver;
 pub mod rig;
+pub mod saved;
 pub mod token;
 
 use std::{

@@ -8,6 +8,8 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 pub const CLUSTER_JSON: &str = include_str!("../../examples/cluster.json");
+/// It has the same hosts as `lab`.
+pub const SECOND_CLUSTER: &str = "renamed";
 const HOSTS: &str = "n01 n02 n03 n04 c01 s01 g01 g02 g03 g04 g05 g06 g07 g08 node01";
 
 /// 1.3.1, 1.4.4 and 1.5.4
@@ -22,6 +24,7 @@ use Version::*;
 pub type Reply = (u16, String);
 type Handled = Result<Reply, Reply>;
 
+#[derive(Clone)]
 pub struct Model {
     pub version: Version,
     pub cluster: Value,
@@ -87,6 +90,12 @@ fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+pub fn second_cluster() -> Value {
+    let mut cluster: Value = serde_json::from_str(CLUSTER_JSON).unwrap();
+    cluster["name"] = json!(SECOND_CLUSTER);
+    cluster
+}
+
 impl Model {
     pub fn new(version: Version) -> Self {
         let (cluster, hosts) = (
@@ -128,7 +137,13 @@ impl Model {
                 body().and_then(|body| self.take_node_states(body))
             }
             ("GET", "jobs/") => self.list(query),
-            ("GET", "clusters/") => Ok((200, json!({"clusters": [self.cluster]}).to_string())),
+            ("POST", _) if route.starts_with("jobs/tag_job/") => {
+                body().and_then(|body| self.tag(&route[13..], &body))
+            }
+            ("GET", "clusters/") => Ok((
+                200,
+                json!({"clusters": [self.cluster, second_cluster()]}).to_string(),
+            )),
             ("GET", _) if route.starts_with("jobs/") => self.show(&route[5..]),
             _ if self.version == V15 => Err(error(404, "the requested endpoint does not exist")),
             _ => Err((404, "404 page not found".into())),
@@ -147,13 +162,16 @@ impl Model {
             .any(|known| known == state)
     }
 
-    fn rows(&self, id: &Value) -> impl Iterator<Item = usize> {
+    /// The jobs with the cluster and id that a request names.
+    fn rows(&self, request: &Value) -> impl Iterator<Item = usize> {
         self.by_id
-            .get(&int(id))
+            .get(&int(&request["jobId"]))
             .into_iter()
             .flatten()
             .copied()
-            .filter(|&row| !self.jobs[row].deleted)
+            .filter(|&row| {
+                !self.jobs[row].deleted && self.jobs[row].body["cluster"] == request["cluster"]
+            })
     }
 
     fn check_start(&self, job: &Value) -> Result<(), Reply> {
@@ -167,7 +185,7 @@ impl Model {
         check_fields(job, &format!("{common} {own}"))?;
         each(&job["resources"])
             .try_for_each(|node| check_fields(node, "hostname:s hwthreads:a accelerators:a"))?;
-        each(&job["tags"]).try_for_each(|tag| check_fields(tag, "type:s name:s"))?;
+        each(&job["tags"]).try_for_each(|tag| check_fields(tag, "type:s name:s scope:s"))?;
         let mut meta = job["metaData"].as_object().into_iter().flatten();
         require(
             meta.all(|(_, value)| value.is_string()),
@@ -176,7 +194,7 @@ impl Model {
         )?;
         let cluster = job["cluster"].as_str().unwrap_or_default();
         require(
-            self.cluster["name"] == cluster,
+            self.cluster["name"] == cluster || cluster == SECOND_CLUSTER,
             400,
             &format!("no such cluster: {cluster}"),
         )?;
@@ -211,7 +229,7 @@ impl Model {
 
     fn start(&mut self, mut job: Value) -> Handled {
         self.check_start(&job)?;
-        for row in self.rows(&job["jobId"]) {
+        for row in self.rows(&job) {
             let gap = int(&job["startTime"]) - int(&self.jobs[row].body["startTime"]);
             let exists = format!(
                 "a job with that jobId, cluster and startTime already exists: dbid: {}",
@@ -256,13 +274,8 @@ impl Model {
     }
 
     fn find(&self, request: &Value, status: u16) -> Result<usize, Reply> {
-        let matches = |&row: &usize| {
-            ["cluster", "startTime"]
-                .iter()
-                .all(|key| self.jobs[row].body[key] == request[key])
-        };
-        self.rows(&request["jobId"])
-            .find(matches)
+        self.rows(request)
+            .find(|&row| self.jobs[row].body["startTime"] == request["startTime"])
             .ok_or_else(|| error(status, "finding job failed: sql: no rows in result set"))
     }
 
@@ -312,8 +325,20 @@ impl Model {
 
     fn delete(&mut self, request: &Value) -> Handled {
         let row = self.find(request, 422)?;
+        require(
+            !self.jobs[row].cached,
+            422,
+            "finding job failed: sql: no rows in result set",
+        )?;
         self.jobs[row].deleted = true;
         Ok((200, json!({"msg": "deleted"}).to_string()))
+    }
+
+    fn tag(&mut self, id: &str, tags: &Value) -> Handled {
+        self.show(id)?;
+        let job = &mut self.jobs[id.parse::<usize>().unwrap() - 1].body;
+        job["tags"] = each(&job["tags"]).chain(each(tags)).cloned().collect();
+        Ok((200, job.to_string()))
     }
 
     fn show(&self, id: &str) -> Handled {

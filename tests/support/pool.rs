@@ -159,7 +159,7 @@ pub fn expected(epoch: &Value, number: usize, particulars: &Value) -> Value {
         "jobId": id, "arrayJobId": cluster * 10 + 1, "cluster": "lab", "user": "alice", "project": "", "partition": "main",
         "shared": "multi_user", "walltime": 0, "numNodes": 1, "numHwthreads": 1, "numAcc": 0, "resources": [resource],
         "metaData": {
-            "jobName": "sleep", "scheduler": "htcondor", "schedulerJobId": job, "submitId": "1",
+            "jobName": "sleep", "scheduler": "htcondor", "schedulerJobId": job, "submitId": "1", "source": "node01.pool.test",
             "runNumber": number.to_string(), "schedulerAttempt": attempt.to_string(),
         },
         "tags": [], "startTime": start, "duration": end - start, "jobState": "completed",

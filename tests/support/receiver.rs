@@ -26,6 +26,12 @@ pub enum Fault {
     /// Handles every request, and cuts the connection the first time that it sees one.
     LosesFirstAnswers,
     Answers(Reply),
+    /// The same, but the server answers each GET.
+    AnswersChanges(Reply),
+    /// A firewall that refuses each body with this text.
+    Forbids(&'static str),
+    /// Handles a request with this method, and is down from before the answer on.
+    DownAfter(&'static str),
 }
 
 pub enum Behind {
@@ -39,6 +45,7 @@ pub struct Front {
     /// Every request that arrived, with the number of its connection.
     pub requests: Vec<(usize, Request)>,
     seen: HashSet<Request>,
+    backup: Option<Box<Model>>,
     agent: ureq::Agent,
 }
 
@@ -103,6 +110,7 @@ impl Receiver {
             fault: Fault::None,
             requests: Vec::new(),
             seen: HashSet::new(),
+            backup: None,
             agent: http::agent(),
         };
         let front = Arc::new(Mutex::new(front));
@@ -124,7 +132,16 @@ impl Receiver {
                 Fault::LosesFirstAnswers => front
                     .pass_on(&request)
                     .filter(|_| !front.seen.insert(request)),
-                Fault::None | Fault::Hangs => front.pass_on(&request),
+                Fault::AnswersChanges(reply) if request.method != "GET" => Some(reply),
+                Fault::Forbids(text) if String::from_utf8_lossy(&request.body).contains(text) => {
+                    Some((403, "<html>blocked</html>".into()))
+                }
+                Fault::DownAfter(method) if request.method == method => {
+                    front.pass_on(&request);
+                    front.fault = Fault::Down;
+                    None
+                }
+                _ => front.pass_on(&request),
             }
         });
         Self {
@@ -145,6 +162,42 @@ impl Receiver {
         } else {
             "failed"
         }
+    }
+
+    pub fn back_up(&self) {
+        let front = &mut *self.front();
+        match &mut front.behind {
+            Behind::StandIn(model) => front.backup = Some(model.clone()),
+            Behind::Real(backend) => backend.copy("var", "backup"),
+        }
+        front.agent = http::agent();
+    }
+
+    pub fn restore(&self) {
+        let front = &mut *self.front();
+        match &mut front.behind {
+            Behind::StandIn(model) => *model = front.backup.clone().unwrap(),
+            Behind::Real(backend) => backend.copy("backup", "var"),
+        }
+        front.agent = http::agent();
+    }
+
+    /// These fields of each job, in the order of `jobs`. A name may be a key of the metadata.
+    pub fn table(&self, fields: &[&str]) -> Value {
+        let row = |job: &Value| {
+            Value::from_iter(
+                fields
+                    .iter()
+                    .map(|&field| job.get(field).unwrap_or(&job["metaData"][field]).clone()),
+            )
+        };
+        self.jobs().iter().map(row).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_table(&self, fields: &[&str], expected: Value) {
+        super::eventually(|| self.table(fields) == expected);
+        assert_eq!(self.table(fields), expected);
     }
 
     pub fn set_fault(&self, fault: Fault) {
@@ -171,7 +224,7 @@ impl Receiver {
         self.call_with(&token::good(), method, path, body)
     }
 
-    /// What the server lists, in one form for all versions, by scheduler's id and run.
+    /// What the server lists, in one form for all versions, by source, scheduler's id and run.
     pub fn jobs(&self) -> Vec<Value> {
         let (status, page) = self.call(
             "GET",
@@ -195,6 +248,7 @@ impl Receiver {
         };
         jobs.sort_by_key(|job| {
             (
+                job["metaData"]["source"].as_str().map(str::to_owned),
                 numbers(&job["metaData"]["schedulerJobId"]),
                 job["startTime"].as_i64(),
                 numbers(&job["metaData"]["runNumber"]),

@@ -13,7 +13,7 @@ use crate::{
     cli::exit::{Exit, OrExit, Result},
     model::Fact,
     scheduler,
-    scheduler::steps,
+    scheduler::{ServiceState, steps},
     sys::{text::counted, time, time::DAY},
 };
 
@@ -48,6 +48,8 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         checked => checked?,
     }
     let mut dispatch = Dispatch::open(site)?;
+    dispatch.prove_source()?;
+    let binding = dispatch.ledger.binding()?;
     let refused_before = dispatch.ledger.counts()?.refused;
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}")
         .map_err(|cause| Exit::Io.saying(cause))?;
@@ -55,8 +57,8 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let mut found = 0;
     let mut added = 0;
     for (from, to) in steps(since, until) {
-        let mut facts = scheduler.ended_between(from, to)?;
-        if dispatch.service_runs() && to > time::now() - DAY {
+        let mut facts = scheduler.ended_between(&binding, from, to)?;
+        if site.service_state() == ServiceState::Running && to > time::now() - DAY {
             // What the scheduler still shows, the service records in more detail.
             let queue = scheduler.queue()?;
             facts.retain(|fact| !queue.has(fact.key()));
@@ -65,6 +67,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         facts.dedup_by(|next, kept| next.key() == kept.key());
         for facts in facts.chunks(PORTION) {
             let began = Instant::now();
+            dispatch.ledger.welcome_back(facts)?;
             let news = dispatch.ledger.record(&site.settings, facts, time::now())?;
             dispatch.deliver()?;
             found += facts.len();

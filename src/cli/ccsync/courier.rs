@@ -9,7 +9,7 @@ use crate::{
     cockpit,
     config::{Settings, knobs, schema},
     hardware::gpu_map::GpuMap,
-    htcondor::{Schedd, launch::Launch, supervisor},
+    htcondor::{Schedd, launch::Launch, supervisor, tools::config_val},
     service::Service,
     sys::{logging, process, users},
 };
@@ -17,7 +17,7 @@ use crate::{
 /// The supervisor, or with the supervisor's process id its worker.
 pub fn main(supervisor: Option<u32>) -> Result<()> {
     process::shed_inheritance();
-    let Ok(launch) = Launch::from_standard_input() else {
+    let Ok(mut launch) = Launch::from_standard_input() else {
         return Err(Exit::Usage.saying("this command is for the schedd plugin to start"));
     };
     users::give_up_root(launch.uid)
@@ -34,6 +34,7 @@ pub fn main(supervisor: Option<u32>) -> Result<()> {
         return Ok(());
     };
     log_wrong_files(&settings);
+    complete_knobs(&mut launch, &settings).or_exit(Exit::Config)?;
     let service = Service::open(settings)?;
     service.stop_on_signals()?;
     let schedd_lives = || process::exists(launch.schedd);
@@ -65,4 +66,19 @@ fn log_wrong_files(settings: &Settings) {
     {
         log::error!("{}: {cause:#}", schema::GPU_MAP_KNOB);
     }
+}
+
+/// A plugin from before an upgrade does not say which schedd it is in.
+fn complete_knobs(launch: &mut Launch, settings: &Settings) -> anyhow::Result<()> {
+    if launch.knobs.contains_key("FULL_HOSTNAME") {
+        return Ok(());
+    }
+    let local_name = config_val::local_name_of(launch.schedd);
+    let configured = config_val::read(&settings.tools, local_name.as_deref())?;
+    for (name, value) in configured {
+        if knobs::PLACES.contains(&name.as_str()) {
+            launch.knobs.entry(name).or_insert(value);
+        }
+    }
+    Ok(())
 }

@@ -129,7 +129,9 @@ fn survey(machines: &[Machine], running: Vec<Entry>, hardware: &Hardware) -> Vec
     for entry in &running {
         for node in &entry.run.nodes {
             for name in &node.gpus {
-                survey.gpu(&node.host, name).add_holder(entry, node);
+                survey
+                    .gpu(hardware.host_name(node), name)
+                    .add_holder(entry, node);
             }
         }
     }
@@ -154,7 +156,11 @@ pub fn run(site: &Site, format: Format) -> Result<()> {
     if let Err(problem) = hardware.map_health() {
         log::warn!("{problem}");
     }
-    let machines = site.scheduler.machines().unwrap_or_else(|cause| {
+    let machines = site.scheduler.machines();
+    if machines.is_ok() {
+        site.own_scheduler()?;
+    }
+    let machines = machines.unwrap_or_else(|cause| {
         log::warn!("free GPUs are not shown: {cause:#}");
         Vec::new()
     });

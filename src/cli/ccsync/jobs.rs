@@ -1,37 +1,21 @@
 //! `ccsync jobs`
 
-use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
-use super::{output, output::Format, site::Site};
+use super::{filter::Filter, output, output::Format, site::Site};
 use crate::{
-    cli::exit::{Exit, OrExit, Result},
-    ledger::{Entry, Selection},
-    model::Outcome,
+    cli::exit::Result,
+    config::HostNames,
+    ledger::Entry,
+    model::Gap,
     sys::{text, time},
 };
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Only this user's runs
-    #[arg(long)]
-    user: Option<String>,
-    /// Only runs in this state; may be repeated
-    #[arg(long, ignore_case = true, value_parser = states())]
-    state: Vec<String>,
-    /// Only runs that were running at or after this time: a date, a date and time, or an age such as 2h
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
-    since: Option<i64>,
-    /// Only runs that started before this time
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
-    until: Option<i64>,
-    /// Only runs that are pending or refused
-    #[arg(long)]
-    undelivered: bool,
-    /// Only this job, by the scheduler's id (12.3; 12 for a whole cluster or array) or by ClusterCockpit's
-    #[arg(long)]
-    id: Option<String>,
+    #[command(flatten)]
+    filter: Filter,
     /// Print CSV instead of a table
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -39,17 +23,9 @@ pub struct Arguments {
     format: Format,
 }
 
-fn states() -> PossibleValuesParser {
-    PossibleValuesParser::new(
-        ["running"]
-            .into_iter()
-            .chain(Outcome::ALL.map(Outcome::name)),
-    )
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Line {
+pub struct Line {
     scheduler: &'static str,
     scheduler_job_id: String,
     run_number: u32,
@@ -67,10 +43,12 @@ struct Line {
     inferred: bool,
     delivery: &'static str,
     message: Option<String>,
+    /// Why it was sent without some ids.
+    incomplete: Vec<&'static str>,
 }
 
-impl From<Entry> for Line {
-    fn from(entry: Entry) -> Self {
+impl Line {
+    pub fn new(entry: Entry, host_names: HostNames) -> Self {
         Self {
             scheduler: entry.origin.name(),
             state: entry.state(),
@@ -82,60 +60,28 @@ impl From<Entry> for Line {
             user: entry.run.user,
             project: entry.run.project,
             partition: entry.run.partition,
-            hosts: entry.run.nodes.into_iter().map(|node| node.host).collect(),
+            hosts: entry
+                .run
+                .nodes
+                .iter()
+                .map(|node| host_names.spell(&node.host).into())
+                .collect(),
             cpus: entry.run.cpus,
             gpus: entry.run.gpus,
             start_time: entry.run.key.start,
             stop_time: entry.end.map(|end| end.time),
             inferred: entry.end.is_some_and(|end| end.inferred),
-            message: entry.progress.message,
+            incomplete: entry.progress.stored.gaps.iter().map(Gap::name).collect(),
+            message: entry.progress.message.or(entry.progress.stored.conflict),
         }
-    }
-}
-
-/// Whether `id` is the run's in ClusterCockpit, or names its job, cluster or array.
-pub fn has_id(entry: &Entry, id: &str) -> bool {
-    let job = &entry.run.key.job;
-    let id = id.trim();
-    let numbers = [Some(entry.id), entry.run.array_id];
-    job == id
-        || job.split('.').next() == Some(id)
-        || id.parse().is_ok_and(|id| numbers.contains(&Some(id)))
-}
-
-impl Arguments {
-    fn wants(&self, entry: &Entry) -> bool {
-        self.user
-            .as_ref()
-            .is_none_or(|user| *user == entry.run.user)
-            && (self.state.is_empty()
-                || self
-                    .state
-                    .iter()
-                    .any(|state| state.eq_ignore_ascii_case(entry.state())))
-            && self
-                .since
-                .zip(entry.end)
-                .is_none_or(|(since, end)| end.time >= since)
-            && self.until.is_none_or(|until| entry.run.key.start < until)
-            && self.id.as_ref().is_none_or(|id| has_id(entry, id))
     }
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
-    if let (Some(since), Some(until)) = (arguments.since, arguments.until) {
-        time::check_period(since, until).or_exit(Exit::Usage)?;
-    }
-    let selection = if arguments.undelivered {
-        Selection::Undelivered
-    } else {
-        arguments.since.map_or(Selection::All, Selection::Since)
-    };
-    let mut lines: Vec<Line> = Vec::new();
-    site.ledger()?.each(selection, |entry| {
-        if arguments.wants(&entry) {
-            lines.push(entry.into());
-        }
+    arguments.filter.check()?;
+    let mut lines = Vec::new();
+    arguments.filter.each(&site.ledger()?, |entry| {
+        lines.push(Line::new(entry, site.settings.host_names))
     })?;
     lines.sort_by_key(|line| line.start_time);
     if arguments.format.json {
@@ -147,7 +93,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     }
 }
 
-fn table(lines: Vec<Line>) -> Result<()> {
+pub fn table(lines: Vec<Line>) -> Result<()> {
     let now = time::now();
     let header = [
         "JOB",

@@ -10,8 +10,13 @@ mod jobs;
 mod manuals;
 mod nodes;
 
+mod filter;
+mod forget;
 mod output;
-mod repair;
+mod rebind;
+mod reconcile;
+mod resend;
+mod retry;
 mod site;
 mod status;
 mod usage;
@@ -56,9 +61,15 @@ enum Command {
     /// Write the map from the scheduler's GPUs to the ids that the metrics have
     GpuMap(gpu_map::Arguments),
     /// Compare the server, the ledger and the scheduler, and repair what differs
-    Reconcile(repair::Reconcile),
+    Reconcile(reconcile::Arguments),
     /// Send refused runs again, once the cause is mended
-    Retry(repair::Retry),
+    Retry(retry::Arguments),
+    /// Replace records on the server with those that today's settings give
+    Resend(resend::Arguments),
+    /// Drop runs from the ledger
+    Forget(forget::Arguments),
+    /// Tell the ledger that its scheduler has a new name
+    Rebind(rebind::Arguments),
     /// Import older runs from the scheduler's history; harmless to repeat
     Backfill(backfill::Arguments),
     /// The process that the schedd plugin starts
@@ -89,8 +100,11 @@ pub fn main(
         Command::Gpus(format) => gpus::run(&find()?, *format),
         Command::Nodes(format) => nodes::run(&find()?, *format),
         Command::GpuMap(arguments) => gpu_map::run(&site, arguments),
-        Command::Reconcile(arguments) => repair::reconcile(&find()?.with_server()?, arguments),
-        Command::Retry(arguments) => repair::retry(&find()?.with_server()?, arguments),
+        Command::Reconcile(arguments) => reconcile::run(&find()?.with_server()?, arguments),
+        Command::Retry(arguments) => retry::run(&find()?.with_server()?, arguments),
+        Command::Resend(arguments) => resend::run(&find()?.with_server()?, arguments),
+        Command::Forget(arguments) => forget::run(&find()?, arguments),
+        Command::Rebind(arguments) => rebind::run(&find()?, arguments),
         Command::Backfill(arguments) => backfill::run(&find()?.with_server()?, arguments),
         Command::Courier { worker } => courier::main(*worker),
         Command::Manuals { share } => manuals::write(share),

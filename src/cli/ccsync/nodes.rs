@@ -66,7 +66,7 @@ struct Node<'a> {
 }
 
 pub fn run(site: &Site, format: Format) -> Result<()> {
-    let machines = site.scheduler.machines()?;
+    let machines = site.own_scheduler()?.machines()?;
     let mut partitions = BTreeMap::new();
     let mut nodes = Vec::new();
     for machine in &machines {

@@ -7,10 +7,11 @@ use crate::{
     config::{Settings, file, knobs, knobs::Knobs, schema::URL_KNOB},
     htcondor::{Schedd, tools::config_val},
     ledger::Ledger,
+    model::Source,
     scheduler,
-    scheduler::Scheduler,
+    scheduler::{Scheduler, ServiceState},
     slurm::{Cluster, tools::controller},
-    sys::{command::Tools, state_dir},
+    sys::{command::Tools, state_dir, time},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -30,6 +31,9 @@ pub struct Arguments {
     /// The configuration of slurm-sync [default: /etc/ccsync/slurm-sync.toml]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// For a further schedd on this machine, the name after its -local-name
+    #[arg(long, global = true, value_name = "NAME", conflicts_with = "config")]
+    local_name: Option<String>,
     /// Use this state directory instead of the configured one
     #[arg(long, global = true, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
@@ -143,10 +147,14 @@ impl Site {
 
     /// For a caller that leaves the state directory alone.
     pub fn read(arguments: &Arguments) -> std::result::Result<Self, NotFound> {
-        let ask_htcondor = || config_val::read(&Tools::default()).map_err(NotFound::Unreadable);
+        let ask_htcondor = || {
+            config_val::read(&Tools::default(), arguments.local_name.as_deref())
+                .map_err(NotFound::Unreadable)
+        };
         match arguments.scheduler {
             Some(Kind::Htcondor) => Ok(arguments.htcondor_site(ask_htcondor()?)),
             Some(Kind::Slurm) => arguments.slurm_site(),
+            None if arguments.local_name.is_some() => Ok(arguments.htcondor_site(ask_htcondor()?)),
             None if arguments.config.is_some() => arguments.slurm_site(),
             None => match ask_htcondor() {
                 Ok(knobs) if arguments.choose(&knobs)? == Kind::Htcondor => {
@@ -161,6 +169,26 @@ impl Site {
     pub fn with_server(mut self) -> scheduler::Result<Self> {
         self.settings.cluster = self.scheduler.cluster_on_server()?;
         Ok(self)
+    }
+
+    /// Fails if another scheduler answers than the ledger's. A user who cannot see the ledger is not held to it.
+    pub fn own_scheduler(&self) -> Result<&dyn Scheduler> {
+        if let Ok(Some(ledger)) = Ledger::open(&self.settings.state_dir) {
+            let source = Source::Told(self.scheduler.source()?);
+            ledger
+                .binding()?
+                .admit(source, time::now())
+                .map_err(|other| Exit::Config.saying(other))?;
+        }
+        Ok(&*self.scheduler)
+    }
+
+    pub fn service_state(&self) -> ServiceState {
+        if state_dir::is_locked(&self.settings.state_dir) {
+            ServiceState::Running
+        } else {
+            ServiceState::Stopped
+        }
     }
 
     pub fn no_ledger(&self) -> String {

@@ -71,12 +71,17 @@ fn show(status: &Status) -> Result<()> {
         String::new()
     };
     let rows = [
+        (
+            "source",
+            status.source.clone().unwrap_or("not known yet".into()),
+        ),
         ("last poll", ago(status.last_poll)),
         ("last delivery", ago(status.last_delivery)),
         ("last reconciliation", ago(status.last_reconciliation)),
         ("running", status.running.to_string()),
         ("backlog", format!("{}{waiting}", status.backlog)),
         ("refused", status.refused.to_string()),
+        ("in conflict", status.conflicts.to_string()),
     ];
     let service = format!(
         "{} ({})",
@@ -93,6 +98,9 @@ fn show(status: &Status) -> Result<()> {
             problem.topic,
             printable(&problem.message)
         ))?;
+    }
+    for note in &status.notes {
+        output::print(format!("NOTE {}", printable(note)))?;
     }
     if status.refused > 0 {
         output::print(

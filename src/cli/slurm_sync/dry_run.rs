@@ -5,12 +5,13 @@ use std::{io, io::Write, thread};
 use crate::{
     cli::exit::{Exit, OrExit, Result},
     cockpit::{
-        Api, Failure, OutageCause, Reply, Transport,
+        Api, Failure, Method, OutageCause, Reply, Request, Transport,
         sender::{Pass, Sender},
     },
     config::Settings,
     hardware::Hardware,
     ledger::Ledger,
+    model::Source,
     slurm::{
         Cluster,
         poll::{Poller, QueueView},
@@ -29,39 +30,56 @@ pub enum Polls {
 struct Printer;
 
 impl Transport for Printer {
-    fn call(&mut self, path: &str, body: Option<&[u8]>) -> std::result::Result<Reply, Failure> {
-        let Some(body) = body else {
+    fn call(&mut self, request: Request) -> std::result::Result<Reply, Failure> {
+        if request.method == Method::Get {
             return Ok(Reply {
                 status: 200,
                 body: r#"{"jobs": []}"#.into(),
             });
-        };
-        let route = path.trim_start_matches("jobs/").trim_end_matches('/');
-        let body = String::from_utf8_lossy(body);
-        match writeln!(
+        }
+        let route = request
+            .path
+            .trim_start_matches("jobs/")
+            .trim_end_matches('/');
+        let body = String::from_utf8_lossy(request.body);
+        writeln!(
             io::stdout(),
             r#"{{"route":"{route}","body":{}}}"#,
             text::printable_json(&body)
-        ) {
-            Ok(()) => Ok(Reply {
+        )
+        .map_err(|cause| Failure::Outage(OutageCause::NoAnswer, cause.to_string()))?;
+        // A stop is answered with the job, of which its own body has enough.
+        Ok(match route {
+            "stop_job" => Reply {
+                status: 200,
+                body: body.into(),
+            },
+            _ => Reply {
                 status: 201,
-                body: String::new(),
-            }),
-            Err(cause) => Err(Failure::Outage(OutageCause::NoAnswer, cause.to_string())),
-        }
+                body: r#"{"msg": "success"}"#.into(),
+            },
+        })
     }
 }
 
-pub fn run(view: &mut impl QueueView, settings: &Settings, polls: Polls) -> Result<()> {
+/// Without `source`, the cluster's name stands in.
+pub fn run(
+    view: &mut impl QueueView,
+    settings: &Settings,
+    source: Option<Source>,
+    polls: Polls,
+) -> Result<()> {
     let cluster = match &settings.cluster {
         Some(name) => name.clone(),
         None => Cluster::new(settings).default_name()?,
     };
     let hardware = Hardware::new(settings).or_exit(Exit::Config)?;
     hardware.map_health().or_exit(Exit::Config)?;
-    let mut sender = Sender::new(Api::new(Printer, cluster), hardware, settings.tag_runs)
-        .without_the_servers_topology();
+    let source = source.unwrap_or_else(|| Source::Assumed(cluster.clone()));
+    let mut sender =
+        Sender::new(Api::new(Printer, cluster), hardware, settings).without_the_servers_topology();
     let mut ledger = Ledger::in_memory()?;
+    crate::service::admit(&mut ledger, source)?;
     let mut poller = Poller::new(RecordRules::new(settings), &ledger)?;
     loop {
         let mut output_is_closed = false;

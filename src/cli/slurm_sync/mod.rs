@@ -22,9 +22,11 @@ use crate::{
     config::{Settings, file},
     hardware::Hardware,
     ledger::Topic,
-    scheduler::Scheduler,
+    model::Source,
+    scheduler,
+    scheduler::{Runs, Scheduler},
     service,
-    service::{Service, delivery},
+    service::{Service, delivery, delivery::OneOff},
     slurm::{
         Cluster,
         live::Live,
@@ -34,6 +36,9 @@ use crate::{
     },
     sys::{logging, state_dir},
 };
+
+/// The cluster of a saved output, for lack of a name.
+const UNNAMED: &str = "unnamed";
 
 /// Records every run of every Slurm job in ClusterCockpit
 #[derive(Parser)]
@@ -124,13 +129,15 @@ fn from_slurm(settings: Settings, arguments: &Arguments) -> Result<()> {
         } else {
             Polls::Endless
         };
-        return dry_run::run(&mut Live::new(&settings), &settings, polls);
+        let source = Source::Told(Cluster::new(&settings).source()?);
+        return dry_run::run(&mut Live::new(&settings), &settings, Some(source), polls);
     }
     let cluster = Cluster::new(&settings);
     let mut service = open_service(settings)?;
     if arguments.once {
         let mut slurm = Live::new(&service.settings);
-        let polled = poll_and_deliver(&mut service, &mut slurm);
+        let source = cluster.source().map(Source::Told);
+        let polled = poll_and_deliver(&mut service, &mut slurm, source);
         service::prune(&mut service.ledger, &service.settings)?;
         return polled;
     }
@@ -156,12 +163,14 @@ fn from_saved_output(path: &Path, mut settings: Settings, is_dry_run: bool) -> R
                 Exit::Config.saying("a saved output does not name its cluster: give --cluster")
             );
         }
-        settings.cluster = Some("unnamed".into());
+        settings.cluster = Some(UNNAMED.into());
     }
     if is_dry_run {
-        dry_run::run(&mut saved, &settings, Polls::One)?;
+        dry_run::run(&mut saved, &settings, None, Polls::One)?;
     } else {
-        poll_and_deliver(&mut open_service(settings)?, &mut saved)?;
+        let mut service = open_service(settings)?;
+        let assumed = service.settings.cluster.clone().unwrap_or(UNNAMED.into());
+        poll_and_deliver(&mut service, &mut saved, Ok(Source::Assumed(assumed)))?;
     }
     match saved.problems.len() {
         0 => Ok(()),
@@ -196,18 +205,35 @@ fn check_files(settings: &Settings) -> anyhow::Result<()> {
     }
 }
 
-/// What the ledger has is delivered even if the poll fails.
-fn poll_and_deliver(service: &mut Service, view: &mut impl QueueView) -> Result<()> {
+fn poll(service: &mut Service, view: &mut impl QueueView) -> scheduler::Result<()> {
     let mut poller =
         Poller::new(RecordRules::new(&service.settings), &service.ledger)?.for_one_poll();
-    let polled = poller.poll(view, &mut |facts| service.record(facts));
-    if let Ok(time) = polled {
-        service.ledger.note(Topic::Intake, time, None)?;
-    }
+    let time = poller.poll(view, &mut |facts| service.record(facts))?;
+    Ok(service.ledger.note(Topic::Intake, time, None)?)
+}
+
+/// What the ledger has is delivered even if Slurm does not answer.
+fn poll_and_deliver(
+    service: &mut Service,
+    view: &mut impl QueueView,
+    source: scheduler::Result<Source>,
+) -> Result<()> {
+    let polled = match source {
+        Ok(source) => {
+            service::admit(&mut service.ledger, source)?;
+            poll(service, view)
+        }
+        Err(error) => Err(error),
+    };
     match delivery::sender(&service.settings)? {
-        Some(mut sender) => delivery::deliver_now(&mut sender, &mut service.ledger)?,
+        Some(mut sender) => {
+            let mut delivery = OneOff::default();
+            while delivery
+                .step(&mut sender, &mut service.ledger)?
+                .is_continue()
+            {}
+        }
         None => log::warn!("no URL is set, so runs are recorded but not sent"),
     }
-    polled?;
-    Ok(())
+    Ok(polled?)
 }

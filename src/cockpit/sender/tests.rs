@@ -2,8 +2,9 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    ledger::Selection,
-    model::{Fact, Outcome::*, Run},
+    ledger::{Entry, LONGEST_DELAY, Ledger, Selection},
+    model::{Ending, Fact, Outcome::*, Run},
+    testing,
     testing::{
         SCHEDD, Server,
         model::{Version, Version::*, error},
@@ -24,7 +25,7 @@ impl Bench {
         Self {
             sender: server.sender(&settings(SCHEDD)),
             server,
-            ledger: Ledger::in_memory().unwrap(),
+            ledger: testing::ledger(),
             now: 1000,
         }
     }
@@ -38,6 +39,7 @@ impl Bench {
             self.sender
                 .pass(&mut self.ledger, self.now, || true)
                 .unwrap();
+            self.server.model.borrow_mut().commit_cache();
             self.now += LONGEST_DELAY;
         }
         self
@@ -200,11 +202,11 @@ fn starts_a_job_again_that_the_server_has_lost() {
 fn after_a_lost_ledger_tells_a_duplicate_from_a_different_run() {
     for version in [V13, V14, V15] {
         let mut bench = Bench::new(version);
-        bench.finish("1.0").ledger = Ledger::in_memory().unwrap();
+        bench.finish("1.0").ledger = testing::ledger();
         assert_eq!(bench.finish("1.0").field("jobId"), json!([1_i64 << 32]));
 
         for (start, late) in [(200, false), (200, false), (200, true)] {
-            bench.ledger = Ledger::in_memory().unwrap();
+            bench.ledger = testing::ledger();
             let spare = SCHEDD.spare_ids(&run("1.0", start).key).next();
             assert_eq!(
                 bench.deliver(run("1.0", start), None, late).field("jobId"),

@@ -1,4 +1,6 @@
-//! The schedd's knobs, as a command outside the schedd finds them.
+//! A schedd's knobs, as a command outside the schedd finds them.
+
+use std::fs;
 
 use anyhow::Result;
 
@@ -8,53 +10,55 @@ use crate::{
 };
 
 /// All knobs whose name starts with `CCSYNC_`, known to us or not, and those of HTCondor that we use.
-pub fn read(tools: &Tools) -> Result<Knobs> {
-    matching(
-        tools,
-        &format!("CCSYNC_.*|PLUGINS|JOB_EPOCH_HISTORY|{}", PLACES.join("|")),
-    )
+/// `local_name` is the one that a further schedd on this machine is started with.
+pub fn read(tools: &Tools, local_name: Option<&str>) -> Result<Knobs> {
+    let pattern = format!(r"^([^.]+\.)?(CCSYNC_.*|PLUGINS|{})$", PLACES.join("|"));
+    let mut arguments = vec!["-subsystem", "SCHEDD"];
+    if let Some(name) = local_name {
+        arguments.extend(["-local-name", name]);
+    }
+    arguments.extend(["-dump", "-expand", &pattern]);
+    Ok(parse(
+        &tools.run("condor_config_val", &arguments)?,
+        local_name,
+    ))
 }
 
-pub fn is_set(tools: &Tools, knob: &str) -> Result<bool> {
-    Ok(matching(tools, knob)?
-        .get(knob)
-        .is_some_and(|value| !value.is_empty()))
+/// A knob for this schedd wins over one for all schedds, and that over the general one.
+fn parse(dump: &str, local_name: Option<&str>) -> Knobs {
+    let mut knobs = Knobs::new();
+    for wanted in ["", "SCHEDD"].into_iter().chain(local_name) {
+        for (name, value) in dump
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .filter_map(|line| line.split_once('='))
+        {
+            let (prefix, knob) = name.split_once('.').unwrap_or(("", name));
+            if prefix.trim().eq_ignore_ascii_case(wanted) {
+                knobs.insert(knob.trim().to_uppercase(), value.trim().to_owned());
+            }
+        }
+    }
+    knobs
 }
 
-fn matching(tools: &Tools, names: &str) -> Result<Knobs> {
-    let pattern = &format!(r"^(SCHEDD\.)?({names})$");
-    Ok(parse(&tools.run(
-        "condor_config_val",
-        &["-subsystem", "SCHEDD", "-dump", "-expand", pattern],
-    )?))
-}
-
-fn parse(dump: &str) -> Knobs {
-    let assignments = dump
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .filter_map(|line| line.split_once('='));
-    let mut assignments: Vec<(String, &str)> = assignments
-        .map(|(name, value)| (name.trim().to_uppercase(), value.trim()))
-        .collect();
-    // A knob for the schedd wins over the general one.
-    assignments.sort_by_key(|(name, _)| name.starts_with("SCHEDD."));
-    assignments
-        .iter()
-        .map(|(name, value)| {
-            (
-                name.trim_start_matches("SCHEDD.").to_owned(),
-                (*value).to_owned(),
-            )
-        })
-        .collect()
+/// From the command line of a running schedd.
+pub fn local_name_of(schedd: u32) -> Option<String> {
+    let line = fs::read_to_string(format!("/proc/{schedd}/cmdline")).ok()?;
+    line.split('\0')
+        .skip_while(|word| !word.starts_with("-loc"))
+        .nth(1)
+        .map(str::to_owned)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn prefers_the_schedds_own_value() {
-        let knobs = super::parse("# a = b\nschedd.Ccsync_Url = x=1\nCCSYNC_URL = y\n\nLOG = \n");
+        let knobs = super::parse(
+            "# a = b\nschedd.Ccsync_Url = x=1\nCCSYNC_URL = y\n\nLOG = \ntwo.LOG = z\n",
+            None,
+        );
         assert_eq!(
             Vec::from_iter(knobs),
             [
@@ -62,5 +66,14 @@ mod tests {
                 ("LOG".into(), String::new())
             ]
         );
+    }
+
+    #[test]
+    fn prefers_the_value_for_its_local_name() {
+        let knobs = super::parse(
+            "two.LOG = a\nSCHEDD.LOG = b\nLOG = c\nthree.BIN = d",
+            Some("TWO"),
+        );
+        assert_eq!(Vec::from_iter(knobs), [("LOG".into(), "a".into())]);
     }
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 
 use super::{
-    config_val, whole_ad,
+    local_schedd::LocalSchedd,
+    whole_ad,
     whole_ad::{AdKind, Found},
 };
 use crate::{
     htcondor::record::RecordRules,
     model::{Fact, cluster_and_proc},
-    sys::command::Tools,
 };
 
 const CLUSTERS_PER_CALL: usize = 2000;
@@ -57,14 +57,17 @@ impl Log {
 }
 
 pub struct History<'a> {
-    pub tools: &'a Tools,
+    pub schedd: &'a LocalSchedd,
+    /// The names that our schedd has or had. Several schedds can write to one history.
+    pub names: Vec<String>,
     pub rules: &'a RecordRules,
 }
 
 impl History<'_> {
-    pub fn exists(&self) -> Result<bool> {
-        Ok(config_val::is_set(self.tools, Log::Jobs.knob())?
-            || config_val::is_set(self.tools, Log::Epochs.knob())?)
+    pub fn exists(&self) -> bool {
+        Log::BOTH
+            .iter()
+            .any(|log| self.schedd.has_history(log.knob()))
     }
 
     pub fn ended_between(&self, from: i64, until: i64) -> Result<Vec<Fact>> {
@@ -101,10 +104,12 @@ impl History<'_> {
     fn read_back_to(&self, since: i64, constraint: impl Fn(Log) -> String) -> Result<Vec<Found>> {
         let mut found = Vec::new();
         for log in Log::BOTH {
-            if !config_val::is_set(self.tools, log.knob())? {
+            if !self.schedd.has_history(log.knob()) {
                 continue;
             }
+            // With SCHEDD_HOST set, it would ask that schedd instead of reading the files.
             let selection = [
+                "-local",
                 "-since",
                 &log.older_than(since - SLACK),
                 "-constraint",
@@ -119,6 +124,13 @@ impl History<'_> {
                 )?,
             });
         }
+        found.retain(|found| {
+            found.schedd.as_ref().is_none_or(|name| {
+                self.names
+                    .iter()
+                    .any(|ours| ours.eq_ignore_ascii_case(name))
+            })
+        });
         Ok(found)
     }
 
@@ -128,7 +140,7 @@ impl History<'_> {
             "-attributes",
             &whole_ad::attribute_list(self.rules),
         ];
-        let output = self.tools.run(tool, &[selection, &format].concat())?;
+        let output = self.schedd.run(tool, &[selection, &format].concat())?;
         whole_ad::parse(&output, kind, self.rules)
             .with_context(|| format!("cannot read the output of {tool}"))
     }

@@ -2,6 +2,7 @@
 
 pub mod config_val;
 pub mod history;
+pub mod local_schedd;
 pub mod queue;
 pub mod slots;
 pub mod whole_ad;

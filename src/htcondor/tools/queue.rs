@@ -4,7 +4,8 @@ use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result};
 
-use crate::{model::cluster_and_proc, scheduler::Queue, sys::command::Tools};
+use super::local_schedd::LocalSchedd;
+use crate::{model::cluster_and_proc, scheduler::Queue};
 
 /// A job that is held or removed has its shadow until it is off the node.
 const ON_NODES: &str =
@@ -30,8 +31,8 @@ fn job_and_start(line: &str) -> Option<(String, Option<i64>)> {
     Some((job.to_owned(), start.trim().parse().ok()))
 }
 
-pub fn ask(tools: &Tools, queue_log: &Path) -> Result<Queue> {
-    let listing = tools.run(
+pub fn ask(schedd: &LocalSchedd, queue_log: &Path) -> Result<Queue> {
+    let listing = schedd.run(
         "condor_q",
         &[
             "-allusers",

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
 use crate::{
-    htcondor::record::RecordRules,
+    htcondor::{record, record::RecordRules},
     model::{Amount, Machine, MachineState, pci},
     scheduler::GpuIds,
     sys::text::items,
@@ -54,7 +54,7 @@ impl Slot {
         [self.text("Name"), self.text("Machine")]
             .into_iter()
             .find(|name| !name.is_empty())
-            .map(|name| rules.host(name))
+            .map(|name| rules.host_names.spell(record::host_of(name)))
     }
 
     /// Each GPU with its PCI address, wherever this release and these options have put that.
@@ -208,7 +208,10 @@ mod tests {
                 .unwrap(),
             )
             .unwrap();
-            let [machine] = &machines(&slots, &RecordRules::default())[..] else {
+            let [machine] = &machines(
+                &slots,
+                &RecordRules::new(&crate::testing::settings(crate::testing::SCHEDD)),
+            )[..] else {
                 panic!()
             };
             assert_eq!(

@@ -19,6 +19,7 @@ use crate::{
 /// What only a whole ad needs, so that the plugin does not keep it.
 const CLUSTER_ID: &str = "ClusterId";
 const PROC_ID: &str = "ProcId";
+const GLOBAL_ID: &str = "GlobalJobId";
 const EPOCH_WRITTEN: &str = "EpochWriteDate";
 const LAST_HOST: &str = "LastRemoteHost";
 const LAST_LENGTH: &str = "LastRemoteWallClockTime";
@@ -31,6 +32,7 @@ pub fn attribute_list(rules: &RecordRules) -> String {
     let further = [
         CLUSTER_ID,
         PROC_ID,
+        GLOBAL_ID,
         EPOCH_WRITTEN,
         LAST_HOST,
         LAST_LENGTH,
@@ -80,6 +82,8 @@ pub struct Found {
     pub fact: Fact,
     witness: Witness,
     pub is_parallel: bool,
+    /// The one that the job was submitted to.
+    pub schedd: Option<String>,
 }
 
 impl Found {
@@ -94,6 +98,7 @@ impl Found {
                 key,
                 end: self.fact.end()?,
             },
+            schedd: self.schedd.clone(),
             ..*self
         })
     }
@@ -147,6 +152,11 @@ impl WholeAd {
             proc: self.number(PROC_ID)?.try_into().ok()?,
         };
         record::key(id, self)
+    }
+
+    fn schedd(&self) -> Option<String> {
+        let id = self.named(GLOBAL_ID)?.into_text();
+        Some(id.split_once('#')?.0.to_owned())
     }
 
     fn status(&self) -> JobStatus {
@@ -296,6 +306,7 @@ impl WholeAd {
             fact,
             witness,
             is_parallel: record::is_parallel(&self),
+            schedd: self.schedd(),
         })
     }
 }

@@ -113,7 +113,14 @@ impl Schedd {
             } = run;
             let nodes: Vec<String> = nodes
                 .iter()
-                .map(|node| format!("{}{:?}", node.host, node.gpus).replace('"', ""))
+                .map(|node| {
+                    format!(
+                        "{}{:?}",
+                        crate::model::hostlist::short_name(&node.host),
+                        node.gpus
+                    )
+                    .replace('"', "")
+                })
                 .collect();
             format!(
                 "{} {user}/{project} {} {cpus}c {gpus}g {} {end}",

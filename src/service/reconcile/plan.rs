@@ -1,23 +1,29 @@
 //! The repairs that a comparison has found, and the making of them.
 
+use std::collections::BTreeMap;
+
 use crate::{
+    cockpit::ServerJob,
     config::Settings,
     ledger,
-    ledger::{Ledger, Sent, Topic},
-    model::{Fact, RunKey},
+    ledger::{Cursor, Delivery, HistorySpan, Ledger, Sent},
+    model::{Binding, Ending, Fact, Run, RunKey, Source},
     service::{Error, Result},
     sys::text::counted,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Repair {
     Added,
     Ended,
     Inferred,
     StartAgain,
     StopAgain,
+    Missing,
     TakenOver,
+    Conflict,
     LeftAlone,
+    Unowned,
 }
 
 impl Repair {
@@ -31,6 +37,9 @@ impl Repair {
             Self::StopAgain => "stop_again",
             Self::TakenOver => "taken_over",
             Self::LeftAlone => "left_alone",
+            Self::Missing => "missing",
+            Self::Conflict => "conflict",
+            Self::Unowned => "unowned",
         }
     }
 
@@ -46,18 +55,35 @@ impl Repair {
                 "was left open on the server, and nothing tells how it ended: closed"
             }
             Self::LeftAlone => "is older than the scheduler's queue: left open",
+            Self::Missing => "was delivered, but the server has lost it: sent again",
+            Self::Conflict => "is wrong on the server: left to ccsync resend",
+            Self::Unowned => {
+                "has no source, and our scheduler does not know it: left open, unless --force is given"
+            }
         }
+    }
+
+    pub fn changes_something(self) -> bool {
+        !matches!(self, Self::LeftAlone | Self::Unowned)
     }
 }
 
 #[derive(Default)]
 pub struct Plan {
     pub repairs: Vec<(RunKey, Repair)>,
+    /// The ledger's, as it will be under the present settings.
+    pub binding: Binding,
+    /// The name of the scheduler, if it has answered.
+    pub(super) source: Option<String>,
     pub(super) facts: Vec<Fact>,
-    pub(super) send_again: Vec<(i64, Sent)>,
-    /// The server's ids for runs in `facts`.
-    pub(super) ids: Vec<(RunKey, i64)>,
-    pub(super) history_from: Option<i64>,
+    /// By row, what the server is known to have.
+    send_again: BTreeMap<i64, Sent>,
+    conflicts: Vec<(Delivery, Option<String>)>,
+    /// The server's jobs for runs in `facts`.
+    taken_over: Vec<(RunKey, ServerJob)>,
+    pub(super) history: Option<HistorySpan>,
+    pub(super) verified: Option<i64>,
+    pub(super) strays: Option<usize>,
     /// Why a part of the comparison could not be made.
     failure: Option<Error>,
 }
@@ -72,31 +98,85 @@ impl Plan {
         Ok(())
     }
 
-    /// For an ending that nothing proves but the run's absence from the queue.
-    pub(super) fn close(&mut self, is_in_view: bool, repair: Repair, fact: Fact) {
-        let key = fact.key().clone();
-        if is_in_view {
-            self.repairs.push((key, repair));
-            self.facts.push(fact);
-        } else {
-            self.repairs.push((key, Repair::LeftAlone));
+    pub(super) fn new(binding: Binding) -> Self {
+        Self {
+            binding,
+            ..Self::default()
         }
     }
 
+    /// For an ending that nothing proves but the run's absence from the queue.
+    pub(super) fn close(&mut self, repair: Repair, fact: Fact) {
+        self.repairs.push((fact.key().clone(), repair));
+        if repair.changes_something() {
+            self.facts.push(fact);
+        }
+    }
+
+    pub(super) fn take_over(&mut self, fact: Fact, job: ServerJob) {
+        self.taken_over.push((fact.key().clone(), job));
+        self.close(Repair::TakenOver, fact);
+    }
+
+    pub(super) fn send_again(&mut self, run: &Delivery, repair: Repair) {
+        let stored = if repair == Repair::StopAgain {
+            Sent::Start
+        } else {
+            Sent::Nothing
+        };
+        if self.send_again.insert(run.row, stored).is_none() {
+            self.repairs.push((run.key.clone(), repair));
+        }
+    }
+
+    /// `None` if the server's record is right.
+    pub(super) fn note_conflict(&mut self, run: Delivery, conflict: Option<String>) {
+        if conflict.is_some() {
+            self.repairs.push((run.key.clone(), Repair::Conflict));
+        }
+        if conflict != run.progress.stored.conflict {
+            self.conflicts.push((run, conflict));
+        }
+    }
+
+    /// The runs that it would state, some of them more than once.
+    pub fn stated_runs(&self) -> impl Iterator<Item = (&Run, Option<Ending>)> {
+        self.facts.iter().filter_map(|fact| match fact {
+            Fact::Ran { run, end, .. } => Some((&**run, *end)),
+            Fact::Ended { .. } => None,
+        })
+    }
+
     pub fn apply(&self, ledger: &mut Ledger, settings: &Settings, now: i64) -> Result<()> {
+        if let Some(name) = &self.source {
+            ledger.edit_binding(|binding| binding.admit(Source::Told(name.clone()), now))??;
+        }
         for facts in self.facts.chunks(1000) {
             ledger.record(settings, facts, now)?;
         }
-        for (key, id) in &self.ids {
-            ledger.mark_started_as(key, *id)?;
+        for (key, job) in &self.taken_over {
+            ledger.mark_started_as(key, &job.cluster, job.job_id)?;
         }
-        for &(row, sent) in &self.send_again {
-            ledger.send_again(row, sent, now)?;
+        ledger.send_again(&Vec::from_iter(self.send_again.clone()), now)?;
+        ledger.note_conflicts(&self.conflicts)?;
+        if let Some(span) = self.history {
+            ledger.note_history_read(span)?;
         }
-        if let Some(time) = self.history_from {
-            ledger.note(Topic::History, time, None)?;
+        if let Some(sequence) = self.verified {
+            ledger.set_cursor(Cursor::Verified, sequence)?;
+        }
+        if let Some(count) = self.strays {
+            ledger.set_cursor(Cursor::Strays, count as i64)?;
         }
         Ok(())
+    }
+
+    pub fn is_complete(&self) -> bool {
+        !self.has_failed()
+            && self
+                .repairs
+                .iter()
+                .all(|(_, repair)| *repair != Repair::LeftAlone)
     }
 
     pub fn has_failed(&self) -> bool {

@@ -61,15 +61,20 @@ impl<'a> PlannedLedger<'a> {
         let last_pass = self
             .ledger
             .last_success(Topic::Reconciliation)?
-            .unwrap_or(0)
-            .min(now);
+            .unwrap_or(0);
         let infer = |key: RunKey| -> Result<Fact> {
             let later_starts = self
                 .ledger
                 .starts_of(&key.job)?
                 .into_iter()
                 .filter(|&start| start > key.start);
-            let end = Ending::vanished(later_starts.fold(last_pass, i64::min));
+            // Either reading of the clock may be wrong, and one that is before the start surely is.
+            let last_seen = if now < key.start {
+                last_pass
+            } else {
+                last_pass.min(now)
+            };
+            let end = Ending::vanished(later_starts.fold(last_seen, i64::min));
             Ok(Fact::Ended { key, end })
         };
         gone.into_iter()

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use anyhow::anyhow;
 use serde_json::{Value, json};
 
@@ -5,14 +7,18 @@ use super::*;
 use crate::{
     cockpit::sender::Pass,
     config::Settings,
-    model::{Origin, Outcome::*},
+    ledger::{Cursor, Ledger, Topic},
+    model::{Binding, Ending, Fact, Origin, Outcome::*, Run},
     scheduler,
-    scheduler::ServiceState,
+    scheduler::{Queue, Runs, ServiceState},
+    sys::time::DAY,
+    testing,
     testing::{SCHEDD, Server, model::Version, run, settings},
 };
 
 #[derive(Default)]
 struct Schedd {
+    name: Option<&'static str>,
     on_nodes: Vec<(&'static str, i64)>,
     created: i64,
     history: Vec<Fact>,
@@ -20,6 +26,10 @@ struct Schedd {
 }
 
 impl Runs for Schedd {
+    fn source(&self) -> scheduler::Result<String> {
+        Ok(self.name.unwrap_or("ap").into())
+    }
+
     fn queue(&self) -> scheduler::Result<Queue> {
         if self.is_down {
             return Err(anyhow!("down").into());
@@ -40,7 +50,7 @@ impl Runs for Schedd {
         Ok(Vec::new())
     }
 
-    fn ended_between(&self, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {
+    fn ended_between(&self, _: &Binding, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {
         let in_span = |fact: &&Fact| {
             fact.end()
                 .is_some_and(|end| (from..until).contains(&end.time))
@@ -48,7 +58,12 @@ impl Runs for Schedd {
         Ok(self.history.iter().filter(in_span).cloned().collect())
     }
 
-    fn runs_of(&self, jobs: &BTreeSet<String>, _: i64) -> scheduler::Result<Vec<Fact>> {
+    fn runs_of(
+        &self,
+        _: &Binding,
+        jobs: &BTreeSet<String>,
+        _: i64,
+    ) -> scheduler::Result<Vec<Fact>> {
         Ok(self
             .history
             .iter()
@@ -63,6 +78,8 @@ struct Site {
     schedd: Schedd,
     server: Server,
     ledger: Ledger,
+    since: Option<i64>,
+    now: i64,
 }
 
 impl Site {
@@ -71,7 +88,9 @@ impl Site {
             settings: settings(SCHEDD),
             schedd: Schedd::default(),
             server: Server::new(Version::V15),
-            ledger: Ledger::in_memory().unwrap(),
+            ledger: testing::ledger(),
+            since: None,
+            now: 1000,
         }
     }
 
@@ -123,10 +142,14 @@ impl Site {
             scheduler: &self.schedd,
             service: ServiceState::Running,
             server: Some(server),
-            force,
+            options: Options {
+                force,
+                since: self.since,
+            },
+            memory: &mut Memory::default(),
         }
-        .plan(&self.ledger, 1000)?;
-        plan.apply(&mut self.ledger, &self.settings, 1000)?;
+        .plan(&self.ledger, self.now)?;
+        plan.apply(&mut self.ledger, &self.settings, self.now)?;
         self.deliver();
         Ok(plan.repairs.into_iter().map(|(_, repair)| repair).collect())
     }
@@ -167,7 +190,7 @@ fn ends_a_run_truly_or_else_when_last_seen() {
 #[test]
 fn adds_what_history_has_since_the_last_look() {
     let mut site = Site::new();
-    site.ledger.note(Topic::History, 200, None).unwrap();
+    site.ledger.set_cursor(Cursor::History, 200).unwrap();
     let ended = |job, time| Fact::ran(run(job, 100), Some(Ending::known(time, Completed)), true);
     site.schedd.history = vec![
         ended("1.0", 150),
@@ -215,11 +238,12 @@ fn takes_over_from_an_older_bridge() {
         Fact::ran(rerun("1.0"), None, true),
         Fact::ran(rerun("2.0"), Some(Ending::known(150, Completed)), true),
     ];
-    let jobs = json!([["running", 0], ["completed", 50], ["failed", 0]]);
     site.expect(
-        &[Repair::Added, Repair::Added, Repair::TakenOver],
-        jobs.clone(),
+        &[Repair::Added, Repair::Added, Repair::Unowned],
+        json!([["running", 0], ["completed", 50], ["running", 0]]),
     );
+    assert_eq!(site.reconcile(true).unwrap(), [Repair::TakenOver]);
+    let jobs = json!([["running", 0], ["completed", 50], ["failed", 0]]);
     site.expect(&[], jobs);
 }
 
@@ -234,9 +258,11 @@ fn touches_no_job_of_anybody_else() {
         .inherited(1 << 32 | 4, of_slurm)
         .inherited(128, of_schedd_4);
     site = site.inherited(2 << 32, json!({"cluster": "other"}));
-    site.expect(&[], json!(vec![("running", 0); 5]));
+    site = site.inherited(3 << 32, signed("3.0", "other"));
+    assert_eq!(site.reconcile(true).unwrap(), []);
+    site.expect(&[], json!(vec![("running", 0); 6]));
     site.settings.origin = Origin::Condor { submit_id: 1 };
-    assert_eq!(site.reconcile(false).unwrap(), [Repair::TakenOver]);
+    assert_eq!(site.reconcile(true).unwrap(), [Repair::TakenOver]);
 }
 
 #[test]
@@ -248,7 +274,10 @@ fn does_nothing_on_a_view_that_may_be_incomplete() {
         created: 500,
         ..Schedd::default()
     };
-    site.expect(&[Repair::LeftAlone; 2], json!(vec![("running", 0); 2]));
+    site.expect(
+        &[Repair::LeftAlone, Repair::Unowned],
+        json!(vec![("running", 0); 2]),
+    );
     assert_eq!(
         site.reconcile(true).unwrap(),
         [Repair::Inferred, Repair::TakenOver]
@@ -261,4 +290,64 @@ fn a_job_in_the_cache_is_not_missing() {
     site.settings.tag_runs = false;
     site.schedd.on_nodes = vec![("1.0", 100)];
     site.saw("1.0", None).expect(&[], json!([["running", 0]]));
+}
+
+fn signed(job: &str, source: &str) -> Value {
+    json!({"metaData": {"scheduler": "htcondor", "schedulerJobId": job, "submitId": "0", "source": source}})
+}
+
+#[test]
+fn closes_a_stray_that_has_our_source() {
+    let mut site = Site::new().inherited(1 << 32, signed("1.0", "ap"));
+    site.expect(&[Repair::TakenOver], json!([["failed", 0]]));
+}
+
+#[test]
+fn refuses_the_view_of_another_scheduler() {
+    let mut site = Site::new().saw("1.0", None);
+    site.schedd.name = Some("other");
+    assert!(matches!(site.reconcile(true), Err(Error::OtherSource(_))));
+    assert_eq!(site.server.jobs()[0]["jobState"], "running");
+}
+
+#[test]
+fn notices_a_restored_server_by_itself_and_any_loss_with_since() {
+    let done = Some(Ending::known(150, Completed));
+    let mut site = Site::new().saw("1.0", done).saw("2.0", done);
+    let backup = site.server.model.borrow().clone();
+    site = site.saw("3.0", done).saw("4.0", done);
+    let all = json!(vec![("completed", 50); 4]);
+    site.expect(&[], all.clone());
+    site.server.model.replace(backup);
+    site.expect(&[Repair::Missing; 2], all.clone());
+    site.expect(&[], all.clone());
+
+    site.server.model.borrow_mut().jobs[0].deleted = true;
+    site.since = Some(0);
+    site.expect(&[Repair::Missing], all);
+}
+
+#[test]
+fn a_wrong_clock_neither_imports_the_past_nor_skips_the_present() {
+    const NOW: i64 = 1000 * DAY;
+    let ended = |job, time| {
+        Fact::ran(
+            run(job, time - 7),
+            Some(Ending::known(time, Completed)),
+            true,
+        )
+    };
+    for step in [-200 * DAY, 365 * DAY] {
+        let mut site = Site::new();
+        site.ledger = site.ledger.begin(NOW, NOW).unwrap();
+        site.schedd.history = vec![ended("1.0", NOW - 200 * DAY - 10), ended("2.0", NOW - DAY)];
+        for now in [NOW + 10, NOW + step, NOW + step + 300] {
+            site.now = now;
+            site.expect(&[], json!([]));
+            assert!(site.ledger.trusted_time(now).unwrap() < NOW + DAY);
+        }
+        site.schedd.history.push(ended("3.0", NOW + 100));
+        site.now = NOW + DAY;
+        site.expect(&[Repair::Added], json!([["completed", 7]]));
+    }
 }

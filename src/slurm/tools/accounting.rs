@@ -116,11 +116,18 @@ pub fn parse(output: &str, separator: &str) -> Result<Vec<Job>> {
     Ok(runs.into_iter().map(|run| run.job).collect())
 }
 
+/// In a federation, sacct can list the jobs of all clusters unless it is told not to.
 fn sacct(tools: &Tools, arguments: &[&str]) -> Result<String> {
     tools.run(
         "sacct",
         &[
-            &["--allusers", "--allocations", "--duplicates", "--noheader"],
+            &[
+                "--local",
+                "--allusers",
+                "--allocations",
+                "--duplicates",
+                "--noheader",
+            ],
             arguments,
         ]
         .concat(),

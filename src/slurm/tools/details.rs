@@ -121,7 +121,10 @@ impl Fetcher {
             (None, Form::Text) => {
                 let listed = listing::all_jobs(tools)?.iter().map(|job| job.id).collect();
                 beyond_doubt(
-                    &tools.run("scontrol", &["--all", "--details", "show", "job"])?,
+                    &tools.run(
+                        "scontrol",
+                        &["--all", "--local", "--details", "show", "job"],
+                    )?,
                     &listed,
                 )
             }
@@ -140,13 +143,24 @@ impl Fetcher {
             _ => listed.id.to_string(),
         };
         if self.form == Form::Text {
-            let output = tools.run("scontrol", &["--all", "--details", "show", "job", &id])?;
+            let output = tools.run(
+                "scontrol",
+                &["--all", "--local", "--details", "show", "job", &id],
+            )?;
             // The leader of a heterogeneous job comes with its other parts, which have the same owner.
             return Ok(checked(listed, text::readings(&output)));
         }
         let output = tools.run(
             "scontrol",
-            &["--all", "--details", "--json", "show", "job", &id],
+            &[
+                "--all",
+                "--local",
+                "--details",
+                "--json",
+                "show",
+                "job",
+                &id,
+            ],
         )?;
         Ok(json::jobs(StrRead::new(&output))
             .context("cannot use the output of scontrol")?
@@ -158,7 +172,7 @@ impl Fetcher {
 fn queue_as_json(tools: &Tools, filter: &[&str]) -> Result<HashMap<u32, Job>> {
     let output = tools.run(
         "squeue",
-        &[&["--all", "--states=all", "--json"], filter].concat(),
+        &[&["--all", "--local", "--states=all", "--json"], filter].concat(),
     )?;
     let jobs = json::jobs(StrRead::new(&output)).context("cannot use the output of squeue")?;
     Ok(jobs

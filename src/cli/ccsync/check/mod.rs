@@ -3,6 +3,7 @@
 //! A step that returns `None` has failed in a way that makes the later ones pointless.
 
 mod matching;
+mod ownership;
 mod server;
 mod service;
 
@@ -78,6 +79,7 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
     )?;
     service::state_directory(report, &settings, &*checks)?;
     checks.confinement(report)?;
+    let binding = ownership::source(report, &settings, &*scheduler)?;
     checks.service(report, state_dir::is_locked(&settings.state_dir));
     service::is_working(report, &settings, &*checks);
     service::metrics_file(report, &settings);
@@ -93,7 +95,9 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
         hardware.map_health(),
         "mend the file, or write a new one with ccsync gpu-map",
     );
-    let topology = server::examine(report, &settings.server()?)?;
+    let server = settings.server()?;
+    let topology = server::examine(report, &server)?;
+    ownership::shared_submit_id(report, &server, settings.origin, &binding);
 
     let mut machines = machines?;
     machines.retain(|machine| !settings.ignore.covers_host(&machine.host));

@@ -90,6 +90,7 @@ fn remedy_for(failure: &Failure) -> &'static str {
             "use the name in the certificate, and set the CA file to your site's CA"
         }
         OutageCause::CaFile => "set the CA file to a file of PEM certificates",
+        OutageCause::Throttled => "wait, or raise the limit of the proxy in front of the server",
         OutageCause::Redirect => "set the URL that the redirect leads to",
         OutageCause::PlainPort => "that port does not speak TLS: try http:// in the URL",
         OutageCause::NoAnswer => "check the URL, the firewall, and that cc-backend is running",

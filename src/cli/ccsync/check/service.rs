@@ -82,6 +82,14 @@ pub fn is_working(report: &mut Report, settings: &Settings, checks: &dyn Checks)
         return;
     };
     let is_alive = state_dir::is_locked(directory);
+    let is_older = is_alive && ledger.has_an_older_format().unwrap_or(false);
+    if is_older {
+        report.warn(
+            "service",
+            "an older version of ccsync is still running",
+            checks.restart_command(),
+        );
+    }
     let mut problems = Vec::new();
     for topic in Topic::ACTIVITIES {
         if is_alive && let Ok(Some(problem)) = ledger.problem(topic) {
@@ -89,6 +97,7 @@ pub fn is_working(report: &mut Report, settings: &Settings, checks: &dyn Checks)
         }
     }
     if is_alive
+        && !is_older
         && state_dir::signature(directory).is_some_and(|theirs| theirs != settings.fingerprint)
     {
         let restart = checks.restart_command();

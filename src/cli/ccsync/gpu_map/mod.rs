@@ -14,6 +14,7 @@ use super::{output, site, site::Site};
 use crate::{
     cli::exit::{Exit, OrExit, Result},
     cockpit::Api,
+    config::HostNames,
     hardware::{gpu_map::GpuMap, topology::Topology},
     htcondor::{record::RecordRules, tools::slots},
     model::hostlist,
@@ -64,7 +65,7 @@ fn is_json(content: &str) -> bool {
 fn add_slots(draft: &mut GpuIds, json: &str) -> anyhow::Result<()> {
     // A host that keeps its domain is found with or without it.
     let rules = RecordRules {
-        keep_domain: true,
+        host_names: HostNames::Whole,
         ..RecordRules::default()
     };
     slots::add_gpu_addresses(draft, json, &rules)?;
@@ -148,7 +149,7 @@ fn from_topology(site: &Site) -> Result<GpuIds> {
 }
 
 fn from_scheduler(site: &Site) -> Result<GpuIds> {
-    let Some(addresses) = site.scheduler.gpu_addresses()? else {
+    let Some(addresses) = site.own_scheduler()?.gpu_addresses()? else {
         return from_topology(site);
     };
     if !addresses.is_empty() {

@@ -1,0 +1,192 @@
+//! `ccsync reconcile`
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use super::{dispatch::Dispatch, output, output::Format, site::Site};
+use crate::{
+    cli::exit::{Exit, Result},
+    cockpit::{Api, Lookup},
+    ledger::{Ledger, Topic},
+    model::RunKey,
+    service::reconcile::{Memory, Options, Plan, Reconciler, Repair},
+    sys::{text, text::counted, time},
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Show the repairs, and make none
+    #[arg(long)]
+    dry_run: bool,
+    /// Also compare the runs that ended at or after this time, and send what the server lacks
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    since: Option<i64>,
+    /// Also close jobs of no known owner, and runs that are older than the schedd's job queue.
+    /// A job of another source is never touched
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// What a repair does to the server's record.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Add,
+    Close,
+    Leave,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Line<'a> {
+    scheduler_job_id: &'a str,
+    start_time: i64,
+    repair: &'static str,
+    server: Action,
+    #[serde(skip)]
+    kind: Repair,
+}
+
+fn plan(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Plan> {
+    let mut server = site.settings.server().as_ref().map(Api::connect);
+    let mut reconciler = Reconciler {
+        settings: &site.settings,
+        scheduler: &*site.scheduler,
+        server: server.as_mut(),
+        service: site.service_state(),
+        options: Options {
+            force: arguments.force,
+            since: arguments.since,
+        },
+        memory: &mut Memory::default(),
+    };
+    Ok(reconciler.plan(ledger, time::now())?)
+}
+
+/// For the runs that are new to the ledger, and that the server has from elsewhere.
+fn actions_on_known_jobs<'a>(site: &Site, plan: &'a Plan) -> HashMap<&'a RunKey, Action> {
+    let mut actions = HashMap::new();
+    let Some(mut server) = site.settings.server().as_ref().map(Api::connect) else {
+        return actions;
+    };
+    let mut lookup = Lookup::default();
+    let mut runs = Vec::from_iter(plan.stated_runs());
+    runs.sort_by_key(|(run, end)| (run.key.start, end.is_some()));
+    for (run, end) in runs {
+        match lookup.find(&mut server, run, &plan.binding, site.settings.origin) {
+            Ok(Some(job)) if job.is_running() && end.is_some() => {
+                actions.insert(&run.key, Action::Close)
+            }
+            Ok(Some(_)) => actions.insert(&run.key, Action::Leave),
+            Ok(None) => continue,
+            Err(failure) => {
+                log::warn!(
+                    "the server may have some of the runs that are shown as added: {failure}"
+                );
+                break;
+            }
+        };
+    }
+    actions
+}
+
+fn lines<'a>(site: &Site, plan: &'a Plan) -> Vec<Line<'a>> {
+    let known = actions_on_known_jobs(site, plan);
+    let line = |(key, repair): &'a (RunKey, Repair)| {
+        let server = match repair {
+            Repair::Added => known.get(key).copied().unwrap_or(Action::Add),
+            Repair::StartAgain | Repair::Missing => Action::Add,
+            Repair::Ended | Repair::Inferred | Repair::StopAgain | Repair::TakenOver => {
+                Action::Close
+            }
+            Repair::Conflict | Repair::LeftAlone | Repair::Unowned => Action::Leave,
+        };
+        Line {
+            scheduler_job_id: &key.job,
+            start_time: key.start,
+            repair: repair.name(),
+            server,
+            kind: *repair,
+        }
+    };
+    plan.repairs.iter().map(line).collect()
+}
+
+fn show(site: &Site, plan: &Plan, format: Format) -> Result<()> {
+    let lines = lines(site, plan);
+    if format.json {
+        return output::json(&lines);
+    }
+    if lines.is_empty() {
+        return if plan.has_failed() {
+            Ok(())
+        } else {
+            output::print("Nothing to repair.")
+        };
+    }
+    let mut kinds: BTreeMap<(Action, Repair), Vec<&str>> = BTreeMap::new();
+    for line in &lines {
+        kinds
+            .entry((line.server, line.kind))
+            .or_default()
+            .push(line.scheduler_job_id);
+    }
+    let row = |((action, repair), jobs): ((Action, Repair), Vec<&str>)| {
+        let action = match action {
+            Action::Add => "add",
+            Action::Close => "close",
+            Action::Leave => "leave alone",
+        };
+        [
+            action.into(),
+            jobs.len().to_string(),
+            repair.explanation().into(),
+            text::some_of(&jobs, 5),
+        ]
+    };
+    output::table(
+        ["ON THE SERVER", "RUNS", "EACH RUN", "JOBS (--json has all)"],
+        kinds.into_iter().map(row),
+    )
+}
+
+/// Fails if something is left to do.
+fn verdict(plan: Plan, conflicts: usize) -> Result<()> {
+    plan.completeness()?;
+    if conflicts > 0 {
+        let records = counted(conflicts, "record");
+        return Err(Exit::Unhealthy.saying(format!(
+            "{records} on the server must be wrong; see: ccsync resend --undelivered"
+        )));
+    }
+    Ok(())
+}
+
+pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
+    if arguments.dry_run {
+        let ledger = match Ledger::open(&site.settings.state_dir)? {
+            Some(ledger) => ledger,
+            None => Ledger::in_memory()?,
+        };
+        let plan = plan(site, &ledger, arguments)?;
+        show(site, &plan, arguments.format)?;
+        return verdict(plan, 0);
+    }
+    let mut dispatch = Dispatch::open(site)?;
+    let plan = plan(site, &dispatch.ledger, arguments)?;
+    let shown = show(site, &plan, arguments.format);
+    plan.apply(&mut dispatch.ledger, &site.settings, time::now())?;
+    // What could be planned is delivered, whatever else is wrong.
+    let delivered = dispatch.deliver();
+    let conflicts = dispatch.ledger.counts()?.conflicts as usize;
+    if plan.is_complete() {
+        dispatch
+            .ledger
+            .note(Topic::Reconciliation, time::now(), None)?;
+    }
+    verdict(plan, conflicts).and(delivered).and(shown)
+}

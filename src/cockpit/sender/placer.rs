@@ -1,0 +1,107 @@
+//! Places runs under a topology that is kept up to date.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use crate::{
+    cockpit::{Api, Failure, Transport},
+    config::Settings,
+    hardware::{Hardware, Placement, topology::Topology},
+    ledger::Entry,
+};
+
+/// In seconds.
+const TOPOLOGY_LIFE: i64 = 60;
+const TOPOLOGY_LIFE_IF_LACKING: i64 = 5;
+/// A record is replaced because something has just been mended.
+const TOPOLOGY_LIFE_FOR_A_REPLACEMENT: i64 = 1;
+
+enum TopologyFrom {
+    Server,
+    File(PathBuf),
+    Nowhere,
+}
+
+pub struct Placer {
+    pub hardware: Hardware,
+    from: TopologyFrom,
+    read_at: Option<i64>,
+}
+
+impl Placer {
+    pub fn new(hardware: Hardware, settings: &Settings) -> Self {
+        let from = settings
+            .topology
+            .clone()
+            .map_or(TopologyFrom::Server, TopologyFrom::File);
+        Self {
+            hardware,
+            from,
+            read_at: None,
+        }
+    }
+
+    pub fn never_ask_the_server(&mut self) {
+        if matches!(self.from, TopologyFrom::Server) {
+            self.from = TopologyFrom::Nowhere;
+        }
+    }
+
+    /// A run waits for the topology if it needs it.
+    pub fn place<T: Transport>(
+        &mut self,
+        api: &mut Api<T>,
+        entry: &Entry,
+        now: i64,
+    ) -> Result<Placement, Failure> {
+        if let Some(life) = self.life_for(entry)
+            && self
+                .read_at
+                .is_none_or(|time| !(0..life).contains(&(now - time)))
+        {
+            self.read_topology(api)?;
+            self.read_at = Some(now);
+        }
+        Ok(self.hardware.place(&entry.run))
+    }
+
+    /// How old a topology may be for this run. `None` if it needs none.
+    fn life_for(&self, entry: &Entry) -> Option<i64> {
+        let mut needing = entry
+            .run
+            .nodes
+            .iter()
+            .filter(|node| node.cores.is_some())
+            .peekable();
+        needing.peek()?;
+        let topology = self.hardware.topology.as_ref();
+        let is_known = |node| {
+            topology
+                .is_some_and(|topology| topology.of_host(self.hardware.host_name(node)).is_some())
+        };
+        Some(if entry.replacing {
+            TOPOLOGY_LIFE_FOR_A_REPLACEMENT
+        } else if needing.all(is_known) {
+            TOPOLOGY_LIFE
+        } else {
+            TOPOLOGY_LIFE_IF_LACKING
+        })
+    }
+
+    /// One that cannot be used leaves the last good one in place.
+    fn read_topology<T: Transport>(&mut self, api: &mut Api<T>) -> Result<(), Failure> {
+        let read = match &self.from {
+            TopologyFrom::Server => {
+                Topology::new(api.own_cluster()?).context("cannot use the server's topology")
+            }
+            TopologyFrom::File(path) => Topology::read(path),
+            TopologyFrom::Nowhere => return Ok(()),
+        };
+        match read {
+            Ok(topology) => self.hardware.topology = Some(topology),
+            Err(cause) => log::warn!("{cause:#}"),
+        }
+        Ok(())
+    }
+}

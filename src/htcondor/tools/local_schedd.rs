@@ -1,0 +1,61 @@
+//! Points HTCondor's commands at one schedd. By themselves they answer for the machine's first
+//! schedd, or for the one that `SCHEDD_HOST` names.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::{
+    config::{knobs, knobs::Knobs},
+    htcondor::ad::value::Value,
+    sys::{command::Tools, files},
+};
+
+const MAX_AD: u64 = 16 << 20;
+const HISTORIES: [&str; 2] = ["HISTORY", "JOB_EPOCH_HISTORY"];
+
+pub struct LocalSchedd {
+    tools: Tools,
+    histories: Vec<&'static str>,
+    /// In its spool, the schedd keeps an ad with its name and address.
+    ad_file: Option<PathBuf>,
+}
+
+impl LocalSchedd {
+    pub fn new(knobs: &Knobs, tools: &Tools) -> Self {
+        let mut tools = tools.clone();
+        let mut histories = Vec::new();
+        for knob in HISTORIES {
+            if let Some(file) = knobs::value_of(knobs, knob) {
+                tools.set_variable(&format!("_CONDOR_{knob}"), file);
+                histories.push(knob);
+            }
+        }
+        let ad_file = knobs::value_of(knobs, "SCHEDD_DAEMON_AD_FILE");
+        // condor_q looks for the address in these two files, and then asks the collector for the name.
+        tools.set_variable("_CONDOR_SCHEDD_DAEMON_AD_FILE", ad_file.unwrap_or_default());
+        tools.set_variable("_CONDOR_SCHEDD_ADDRESS_FILE", "");
+        tools.set_variable("_CONDOR_SCHEDD_NAME", knobs::schedd_name(knobs));
+        tools.set_variable("_CONDOR_SCHEDD_HOST", "");
+        Self {
+            tools,
+            histories,
+            ad_file: ad_file.map(PathBuf::from),
+        }
+    }
+
+    pub fn has_history(&self, knob: &str) -> bool {
+        self.histories.contains(&knob)
+    }
+
+    /// As it has last told the pool.
+    pub fn advertised_name(&self) -> Option<String> {
+        let ad = files::read_text(self.ad_file.as_ref()?, MAX_AD).ok()?;
+        let name = ad.lines().find_map(|line| line.strip_prefix("Name = "))?;
+        Some(Value::parse(name)?.into_text())
+    }
+
+    pub fn run(&self, tool: &str, arguments: &[&str]) -> Result<String> {
+        self.tools.run(tool, arguments)
+    }
+}

@@ -1,0 +1,53 @@
+//! The ledger's memory of its source and its destination.
+
+use rusqlite::{Connection, OptionalExtension};
+
+use super::{Ledger, Result};
+use crate::model::Binding;
+
+fn read(db: &Connection) -> Result<Binding> {
+    let json: Option<String> = db
+        .prepare_cached("SELECT json FROM binding")?
+        .query_row([], |row| row.get(0))
+        .optional()?;
+    Ok(serde_json::from_str(json.as_deref().unwrap_or("{}"))?)
+}
+
+impl Ledger {
+    pub fn binding(&self) -> Result<Binding> {
+        read(&self.db)
+    }
+
+    /// Writes nothing unless the edit changes something, so that it works on a full disk.
+    pub fn edit_binding<T>(&mut self, edit: impl FnOnce(&mut Binding) -> T) -> Result<T> {
+        let change = self.change()?;
+        let before = read(&change)?;
+        let mut after = before.clone();
+        let result = edit(&mut after);
+        if after == before {
+            return Ok(result);
+        }
+        change.execute("DELETE FROM binding", [])?;
+        change.execute(
+            "INSERT INTO binding VALUES (?1)",
+            [serde_json::to_string(&after)?],
+        )?;
+        match (before.cluster(), after.cluster()) {
+            // Format 1 did not note where a run went.
+            (None, Some(cluster)) => change.execute(
+                "UPDATE deliveries SET cluster = ?1 WHERE sent > 0 AND cluster IS NULL",
+                [cluster],
+            )?,
+            // A start whose answer was lost may be stored under the old name.
+            (old, new) if old != new => {
+                change.execute("UPDATE deliveries SET late = 1 WHERE sent = 0", [])?
+            }
+            _ => 0,
+        };
+        change.commit()?;
+        for news in &after.changes()[before.changes().len()..] {
+            log::warn!("{news}");
+        }
+        Ok(result)
+    }
+}

@@ -1,0 +1,85 @@
+//! The figures of `ccsync status`. They come from indexes, so that runs that are well cost nothing.
+
+use super::{Entry, Ledger, Result, entry::DUE};
+use crate::model::{Gap, Gaps};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub running: u32,
+    pub due: u32,
+    pub due_since: Option<i64>,
+    pub refused: u32,
+    pub conflicts: u32,
+}
+
+/// The runs that were sent without some ids, for one cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Incomplete {
+    pub gap: Gap,
+    pub runs: u32,
+    pub recent: u32,
+}
+
+impl Ledger {
+    pub fn counts(&self) -> Result<Counts> {
+        let query = format!(
+            "SELECT (SELECT count(*) FROM runs WHERE stop IS NULL), count(*), min(due_since),
+                    (SELECT count(*) FROM deliveries WHERE refused = 1),
+                    (SELECT count(*) FROM deliveries WHERE conflict IS NOT NULL)
+             FROM deliveries WHERE {DUE}"
+        );
+        let counts = |row: &rusqlite::Row| {
+            Ok(Counts {
+                running: row.get(0)?,
+                due: row.get(1)?,
+                due_since: row.get(2)?,
+                refused: row.get(3)?,
+                conflicts: row.get(4)?,
+            })
+        };
+        Ok(self.db.prepare_cached(&query)?.query_row([], counts)?)
+    }
+
+    /// One for each cause. A run is recent if it had not ended before `recent_since`.
+    pub fn incomplete(&self, recent_since: i64) -> Result<Vec<Incomplete>> {
+        let mut all = Gap::ALL.map(|gap| Incomplete {
+            gap,
+            runs: 0,
+            recent: 0,
+        });
+        let mut query = self.db.prepare_cached(
+            "SELECT gaps, count(*), sum(stop IS NULL OR stop >= ?1)
+             FROM deliveries CROSS JOIN runs USING (row) WHERE gaps != 0 GROUP BY gaps",
+        )?;
+        let mut rows = query.query([recent_since])?;
+        while let Some(row) = rows.next()? {
+            let gaps = Gaps(row.get(0)?);
+            for incomplete in all.iter_mut().filter(|incomplete| gaps.has(incomplete.gap)) {
+                incomplete.runs += row.get::<_, u32>(1)?;
+                incomplete.recent += row.get::<_, u32>(2)?;
+            }
+        }
+        Ok(all.into())
+    }
+
+    pub fn first_refused(&self, limit: u32) -> Result<Vec<Entry>> {
+        self.collect("WHERE refused = 1 ORDER BY row LIMIT ?1", [limit])
+    }
+
+    pub fn first_conflict(&self) -> Result<Option<Entry>> {
+        Ok(self
+            .collect("WHERE conflict IS NOT NULL ORDER BY row LIMIT 1", [])?
+            .pop())
+    }
+
+    /// Why the most stubborn run has not been delivered.
+    pub fn first_complaint(&self) -> Result<Option<String>> {
+        Ok(self
+            .collect(
+                &format!("WHERE {DUE} ORDER BY tries > 3 DESC, row LIMIT 1"),
+                [],
+            )?
+            .pop()
+            .and_then(|entry| entry.progress.message))
+    }
+}

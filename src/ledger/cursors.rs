@@ -1,0 +1,159 @@
+//! How far the service has got with the scheduler's history, the audit and the pruning.
+//!
+//! The clock may be wrong for a while, in either direction. No cursor follows it in a way that
+//! cannot be taken back.
+
+use std::ops::Range;
+
+use rusqlite::OptionalExtension;
+
+use super::{Ledger, Result};
+use crate::sys::time::DAY;
+
+/// History lags behind, so each pass reads this much of it again.
+const OVERLAP: i64 = 3600;
+/// The most by which one look at the clock can age the runs.
+const LONGEST_STEP: i64 = 4 * 3600;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cursor {
+    /// The time up to which the scheduler's history has been compared with the ledger.
+    History,
+    /// Nothing before this is read from the history unless the administrator asks.
+    HistoryFloor,
+    /// Where `History` stood before it moved on by more than a day, and where it went.
+    LeapFrom,
+    LeapTo,
+    /// The server may have runs from before this time that the ledger has pruned, or never had.
+    CompleteSince,
+    /// The last delivery that the audit has seen on the server.
+    Verified,
+    /// The last reading of the clock, and the time that has passed for certain.
+    ClockSeen,
+    ClockTrusted,
+    /// No time, but the number of running jobs that reconciliation left alone for lack of an owner.
+    Strays,
+}
+
+impl Cursor {
+    fn name(self) -> &'static str {
+        match self {
+            Self::History => "history",
+            Self::HistoryFloor => "history_floor",
+            Self::LeapFrom => "leap_from",
+            Self::LeapTo => "leap_to",
+            Self::CompleteSince => "complete_since",
+            Self::Verified => "verified",
+            Self::ClockSeen => "clock_seen",
+            Self::ClockTrusted => "clock_trusted",
+            Self::Strays => "strays",
+        }
+    }
+}
+
+/// The part of the scheduler's history that is to be read now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HistorySpan {
+    pub from: i64,
+    pub until: i64,
+    /// Where the next one begins. `None` while the clock is behind the cursor.
+    next: Option<i64>,
+}
+
+impl HistorySpan {
+    pub fn read_again_from(&mut self, time: i64) {
+        if let Some(next) = &mut self.next {
+            *next = time.clamp(self.from, *next);
+        }
+    }
+}
+
+impl Ledger {
+    /// For a new ledger, which is to hold the runs that end from `history_from` on.
+    pub fn begin(self, now: i64, history_from: i64) -> Result<Self> {
+        self.set_cursor(Cursor::CompleteSince, now)?;
+        self.set_cursor(Cursor::History, history_from)?;
+        self.set_cursor(Cursor::HistoryFloor, history_from)?;
+        self.trusted_time(now)?;
+        Ok(self)
+    }
+
+    pub fn cursor(&self, cursor: Cursor) -> Result<Option<i64>> {
+        let mut query = self
+            .db
+            .prepare_cached("SELECT value FROM cursors WHERE name = ?1")?;
+        Ok(query
+            .query_row([cursor.name()], |row| row.get(0))
+            .optional()?)
+    }
+
+    pub fn set_cursor(&self, cursor: Cursor, value: i64) -> Result<()> {
+        if self.cursor(cursor)? != Some(value) {
+            self.db
+                .prepare_cached("INSERT OR REPLACE INTO cursors VALUES (?1, ?2)")?
+                .execute((cursor.name(), value))?;
+        }
+        Ok(())
+    }
+
+    pub fn history_span(&self, until: i64) -> Result<HistorySpan> {
+        let from_cursor = |from: i64| HistorySpan {
+            from,
+            until,
+            next: Some(from.max(until - OVERLAP)),
+        };
+        let cursor = self.cursor(Cursor::History)?.unwrap_or(until);
+        if cursor <= until {
+            return Ok(from_cursor(cursor));
+        }
+        if let Some(leap) = self.doubtful_leap()?
+            && leap.contains(&until)
+        {
+            // The clock was ahead, and has come back.
+            return Ok(from_cursor(leap.start));
+        }
+        let floor = self.cursor(Cursor::HistoryFloor)?.unwrap_or(0);
+        Ok(HistorySpan {
+            from: floor.max(until - OVERLAP),
+            until,
+            next: None,
+        })
+    }
+
+    /// A stretch that the history cursor has leapt, and that has not yet passed for certain.
+    fn doubtful_leap(&self) -> Result<Option<Range<i64>>> {
+        let trusted = self.cursor(Cursor::ClockTrusted)?.unwrap_or(0);
+        let leap = self
+            .cursor(Cursor::LeapFrom)?
+            .zip(self.cursor(Cursor::LeapTo)?);
+        Ok(leap
+            .map(|(from, to)| from..to)
+            .filter(|leap| leap.end > trusted))
+    }
+
+    pub fn note_history_read(&self, span: HistorySpan) -> Result<()> {
+        let Some(next) = span.next else { return Ok(()) };
+        let went_back = self
+            .cursor(Cursor::History)?
+            .is_some_and(|cursor| next < cursor);
+        if next - span.from > DAY || went_back {
+            let from = self
+                .doubtful_leap()?
+                .map_or(span.from, |earlier| earlier.start.min(span.from));
+            self.set_cursor(Cursor::LeapFrom, from)?;
+            self.set_cursor(Cursor::LeapTo, next)?;
+        }
+        self.set_cursor(Cursor::History, next)
+    }
+
+    /// `now`, unless the clock has leapt. After a real pause it catches up at twice the speed.
+    pub fn trusted_time(&self, now: i64) -> Result<i64> {
+        let seen = self.cursor(Cursor::ClockSeen)?.unwrap_or(now);
+        let before = self.cursor(Cursor::ClockTrusted)?.unwrap_or(now);
+        let step = (2 * (now - seen)).clamp(0, LONGEST_STEP);
+        let trusted = now.clamp(before, before + step);
+        self.set_cursor(Cursor::ClockSeen, now)?;
+        self.set_cursor(Cursor::ClockTrusted, trusted)?;
+        Ok(trusted.min(now))
+    }
+}

@@ -1,0 +1,73 @@
+//! Taking runs out of the ledger: those that are old, and those that the administrator drops.
+
+use rusqlite::{Connection, OptionalExtension};
+
+use super::{Cursor, Ledger, Result};
+use crate::model::Fact;
+
+fn delete(db: &Connection, row: i64) -> Result<()> {
+    let script: Option<Option<i64>> = db
+        .prepare_cached("DELETE FROM records WHERE row = ?1 RETURNING script")?
+        .query_row([row], |row| row.get(0))
+        .optional()?;
+    db.prepare_cached("DELETE FROM deliveries WHERE row = ?1")?
+        .execute([row])?;
+    db.prepare_cached("DELETE FROM runs WHERE row = ?1")?
+        .execute([row])?;
+    if let Some(Some(script)) = script {
+        let unused = "DELETE FROM scripts WHERE script = ?1 AND NOT EXISTS (SELECT 1 FROM records WHERE script = ?1)";
+        db.prepare_cached(unused)?.execute([script])?;
+    }
+    Ok(())
+}
+
+impl Ledger {
+    /// Deletes up to `limit` delivered runs that ended before `time`, and says how many.
+    pub fn prune(&mut self, time: i64, limit: u32) -> Result<usize> {
+        let old = "SELECT row FROM runs CROSS JOIN deliveries USING (row)
+                   WHERE stop < ?1 AND sent = 2 AND replacing = 0 AND conflict IS NULL ORDER BY stop LIMIT ?2";
+        let rows: Vec<i64> = self
+            .db
+            .prepare_cached(old)?
+            .query_map((time, limit), |row| row.get(0))?
+            .collect::<rusqlite::Result<_>>()?;
+        if !rows.is_empty() {
+            self.note_incomplete_up_to(time)?;
+        }
+        let change = self.change()?;
+        for &row in &rows {
+            delete(&change, row)?;
+        }
+        change.execute("DELETE FROM forgotten WHERE time < ?1", [time])?;
+        change.commit()?;
+        Ok(rows.len())
+    }
+
+    fn note_incomplete_up_to(&self, time: i64) -> Result<()> {
+        let before = self.cursor(Cursor::CompleteSince)?.unwrap_or(0);
+        self.set_cursor(Cursor::CompleteSince, before.max(time))
+    }
+
+    pub fn forget(&mut self, rows: &[i64], now: i64) -> Result<()> {
+        self.note_incomplete_up_to(now)?;
+        let change = self.change()?;
+        for &row in rows {
+            let remember = "INSERT OR REPLACE INTO forgotten SELECT job, start, attempt, ?2 FROM runs WHERE row = ?1";
+            change.prepare_cached(remember)?.execute((row, now))?;
+            delete(&change, row)?;
+        }
+        Ok(change.commit()?)
+    }
+
+    /// Lets these runs be recorded again, if they were forgotten.
+    pub fn welcome_back(&mut self, facts: &[Fact]) -> Result<()> {
+        let change = self.change()?;
+        for key in facts.iter().map(Fact::key) {
+            let delete = "DELETE FROM forgotten WHERE job = ?1 AND start = ?2 AND attempt = ?3";
+            change
+                .prepare_cached(delete)?
+                .execute((&key.job, key.start, key.attempt))?;
+        }
+        Ok(change.commit()?)
+    }
+}

@@ -1,0 +1,95 @@
+//! Chooses the delivered runs that are to be seen on the server, and plans what follows.
+//!
+//! Each run is verified once. A server that is restored from a backup loses all that it took after
+//! some moment. So if it still has the last verified run that our own request ended, it has all
+//! before that too, and if it does not, the audit goes on backwards until it finds one.
+
+use super::{Plan, Repair};
+use crate::{
+    cockpit::{
+        Transport,
+        audit::{Audit, Verdict},
+    },
+    ledger::{Cursor, Delivery, Ledger, StoppedBy},
+    service::Result,
+};
+
+/// The rest waits for the next reconciliation.
+const MOST_NEW_RUNS: u32 = 50_000;
+const BATCH: u32 = 500;
+
+/// Returns whether the server has them all as it should.
+fn verify<T: Transport>(
+    audit: &mut Audit<T>,
+    runs: Vec<Delivery>,
+    plan: &mut Plan,
+) -> Result<bool> {
+    let mut is_sound = true;
+    for (run, verdict) in audit.examine(runs)? {
+        is_sound &= !verdict.is_a_fault();
+        match verdict {
+            Verdict::Missing => plan.send_again(&run, Repair::Missing),
+            Verdict::StillRunning => plan.send_again(&run, Repair::StopAgain),
+            Verdict::Differs(conflict) => plan.note_conflict(run, Some(conflict)),
+            Verdict::Agrees => plan.note_conflict(run, None),
+            Verdict::Unknown => {}
+        }
+    }
+    Ok(is_sound)
+}
+
+fn can_bear_witness(run: &Delivery) -> bool {
+    run.progress.stored.stopped_by == StoppedBy::OurRequest
+        && run.progress.stored.conflict.is_none()
+}
+
+fn verify_backwards<T: Transport>(
+    audit: &mut Audit<T>,
+    ledger: &Ledger,
+    verified: i64,
+    plan: &mut Plan,
+) -> Result<()> {
+    let mut runs = ledger.delivered_up_to(verified, BATCH)?;
+    if let Some(witness) = runs.iter().position(can_bear_witness) {
+        runs.truncate(witness + 1);
+    }
+    while let Some(earliest) = runs.last().and_then(|run| run.sequence) {
+        runs.retain(|run| run.progress.stored.conflict.is_none());
+        if verify(audit, runs, plan)? {
+            break;
+        }
+        runs = ledger.delivered_up_to(earliest - 1, BATCH)?;
+    }
+    Ok(())
+}
+
+pub fn verify_the_latest<T: Transport>(
+    audit: &mut Audit<T>,
+    ledger: &Ledger,
+    plan: &mut Plan,
+) -> Result<()> {
+    let verified = ledger.cursor(Cursor::Verified)?.unwrap_or(0);
+    let new = ledger.delivered_after(verified, MOST_NEW_RUNS)?;
+    let latest = new.last().and_then(|run| run.sequence);
+    verify(audit, new, plan)?;
+    verify_backwards(audit, ledger, verified, plan)?;
+    plan.verified = latest;
+    Ok(())
+}
+
+pub fn verify_since<T: Transport>(
+    audit: &mut Audit<T>,
+    ledger: &Ledger,
+    since: i64,
+    plan: &mut Plan,
+) -> Result<()> {
+    let mut after_row = 0;
+    loop {
+        let runs = ledger.delivered_since(since, after_row, 10 * BATCH)?;
+        let Some(last) = runs.last() else {
+            return Ok(());
+        };
+        after_row = last.row;
+        verify(audit, runs, plan)?;
+    }
+}

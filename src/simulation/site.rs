@@ -1,0 +1,272 @@
+//! One source with its service, and what can befall it.
+
+use std::{panic, panic::AssertUnwindSafe};
+
+use fastrand::Rng;
+use serde_json::Value;
+
+use super::{Amnesia, BEGINNING, Truth, World, network, network::Network};
+use crate::{
+    cockpit::{
+        Api,
+        sender::{Pass, Sender},
+    },
+    config::Settings,
+    hardware::Hardware,
+    ledger::{Entry, LONGEST_DELAY, Ledger, Selection, Sent},
+    model::{Outcome, Source},
+    scheduler::ServiceState,
+    service,
+    service::{
+        reconcile::{Memory, Options, Reconciler},
+        status::Status,
+    },
+    sys::time::DAY,
+    testing,
+};
+
+pub struct Site<W> {
+    pub world: W,
+    amnesia: Amnesia,
+    settings: Settings,
+    network: Network,
+    ledger: Ledger,
+    sender: Sender<Network>,
+    memory: Memory,
+    now: i64,
+    /// By how much the service's clock is wrong.
+    skew: i64,
+}
+
+fn new_ledger(world: &impl World, now: i64) -> Ledger {
+    let mut ledger = Ledger::in_memory().unwrap().begin(now, BEGINNING).unwrap();
+    service::admit(&mut ledger, Source::Told(world.source().unwrap())).unwrap();
+    ledger
+}
+
+fn new_sender(network: &Network, settings: &Settings) -> Sender<Network> {
+    Sender::new(
+        Api::new(network.clone(), "lab".into()),
+        Hardware::new(settings).unwrap(),
+        settings,
+    )
+}
+
+impl<W: World> Site<W> {
+    pub fn new(world: W, network: Network, amnesia: Amnesia, random: &mut Rng) -> Self {
+        let settings = Settings {
+            tag_runs: random.u8(0..4) > 0,
+            ..testing::settings(world.origin())
+        };
+        Self {
+            sender: new_sender(&network, &settings),
+            ledger: new_ledger(&world, BEGINNING - 1),
+            memory: Memory::default(),
+            now: BEGINNING,
+            skew: 0,
+            world,
+            amnesia,
+            settings,
+            network,
+        }
+    }
+
+    fn clock(&self) -> i64 {
+        self.now + self.skew
+    }
+
+    fn crash(&mut self) {
+        self.sender = new_sender(&self.network, &self.settings);
+        self.memory = Memory::default();
+        self.world.restart_bridge();
+    }
+
+    /// The network may end the process in the middle of any request.
+    fn surviving<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        match panic::catch_unwind(AssertUnwindSafe(|| work(self))) {
+            Ok(result) => return Some(result),
+            Err(cause) if cause.is::<network::Crash>() => self.crash(),
+            Err(cause) => panic::resume_unwind(cause),
+        }
+        None
+    }
+
+    fn take_in(&mut self) {
+        self.world
+            .take_in(&mut self.ledger, &self.settings, self.now);
+    }
+
+    fn deliver(&mut self) -> Option<Pass> {
+        let now = self.clock();
+        self.surviving(|site| site.sender.pass(&mut site.ledger, now, || true).unwrap())
+    }
+
+    fn reconcile(&mut self) {
+        self.network.settle_deletions();
+        let now = self.clock();
+        assert!(
+            self.ledger.history_span(now).unwrap().from >= BEGINNING,
+            "it reads the history from before its time"
+        );
+        let is_complete = self.surviving(|site| {
+            let mut reconciler = Reconciler {
+                settings: &site.settings,
+                scheduler: &site.world,
+                service: ServiceState::Running,
+                server: Some(&mut site.sender.api),
+                options: Options::default(),
+                memory: &mut site.memory,
+            };
+            let plan = reconciler.plan(&site.ledger, now).unwrap();
+            plan.apply(&mut site.ledger, &site.settings, now).unwrap();
+            plan.is_complete()
+        });
+        if is_complete == Some(true) && self.is_clean() {
+            self.check_ledger_against_server();
+        }
+    }
+
+    fn is_clean(&self) -> bool {
+        let status = Status::of_ledger(&self.settings, &self.ledger, self.clock()).unwrap();
+        status.is_healthy() && status.backlog == 0
+    }
+
+    fn resend(&mut self, mut chosen: impl FnMut(&Entry) -> bool) {
+        let mut entries = self.ledger.list(Selection::All).unwrap();
+        entries.retain(|entry| entry.progress.sent > Sent::Nothing && chosen(entry));
+        let runs = Vec::from_iter(entries.iter().map(|entry| (entry.row, Vec::new())));
+        self.ledger.replace(&runs, self.clock()).unwrap();
+    }
+
+    fn forget_something(&mut self, random: &mut Rng) {
+        match (self.amnesia, random.u8(0..6)) {
+            (Amnesia::Neither, _) => {}
+            (_, 0) => self.network.lose_a_job(random),
+            (Amnesia::Ledger, 1..4) if self.world.has_history() => {
+                let time = self.ledger.trusted_time(self.clock()).unwrap();
+                self.ledger.prune(time.min(self.now), 100).unwrap();
+            }
+            (Amnesia::Ledger, _) if self.world.has_history() => {
+                self.network.settle();
+                self.ledger = new_ledger(&self.world, self.now);
+                self.crash();
+            }
+            (Amnesia::Ledger, _) => {}
+            (Amnesia::Server, 1..3) => self.network.close_a_job(random),
+            (Amnesia::Server, 3..5) => self.network.back_up(),
+            (Amnesia::Server, _) => self.network.restore(),
+        }
+    }
+
+    fn one_step(&mut self, random: &mut Rng) {
+        match random.u8(0..48) {
+            0..12 => self.take_in(),
+            12..28 => _ = self.deliver(),
+            28..32 => self.reconcile(),
+            32..35 => self.crash(),
+            35..39 => self.world.mishap(random, self.now),
+            39..41 => self.network.mishap(random),
+            41..45 => self.forget_something(random),
+            45 if self.amnesia != Amnesia::Neither => self.resend(|_| random.bool()),
+            _ => self.skew = random.choice([0, 0, 0, 0, -200 * DAY, 365 * DAY]).unwrap(),
+        }
+    }
+
+    /// False once all jobs are over.
+    pub fn live_a_moment(&mut self, now: i64, random: &mut Rng) -> bool {
+        self.now = now;
+        let is_busy = self.world.advance(random, now);
+        if !self.world.has_history() {
+            self.take_in();
+        }
+        for _ in 0..random.u8(0..4) {
+            self.one_step(random);
+        }
+        is_busy
+    }
+
+    fn catch_up(&mut self) {
+        for _ in 0..4 {
+            self.now += LONGEST_DELAY + 1;
+            self.take_in();
+            self.reconcile();
+            while self.deliver() != Some(Pass::Idle) {}
+            self.network.settle();
+        }
+    }
+
+    /// The faults are over. The administrator acts only if the status says so, and does what it says.
+    pub fn recover(&mut self) {
+        self.skew = 0;
+        self.catch_up();
+        if !self.is_clean() && self.amnesia == Amnesia::Server {
+            self.resend(|entry| entry.delivery() == "conflict");
+            self.catch_up();
+        }
+        assert!(
+            self.is_clean(),
+            "{:#?}",
+            self.ledger.list(Selection::Undelivered)
+        );
+    }
+
+    fn is_record_of(&self, job: &Value, run: &Truth) -> bool {
+        // An older server may have had the stop.
+        let was_old = self.network.was_old;
+        let length = run.stop - run.start;
+        let has_state = job["jobState"] == run.outcome.name()
+            || (was_old && run.outcome == Outcome::NodeFail && job["jobState"] == "failed");
+        job["metaData"]["schedulerJobId"] == run.job
+            && job["startTime"] == run.start
+            && job["numHwthreads"] == run.cpus
+            && has_state
+            && (job["duration"] == length || job["duration"] == length.max(was_old.into()))
+    }
+
+    fn check_ledger_against_server(&self) {
+        let jobs = self.network.jobs();
+        for entry in self.ledger.list(Selection::All).unwrap() {
+            let key = &entry.run.key;
+            let job = jobs
+                .iter()
+                .find(|job| job["jobId"] == entry.id && job["startTime"] == key.start);
+            let is_right = match (job, entry.end) {
+                (Some(job), Some(end)) => {
+                    let run = Truth {
+                        job: key.job.clone(),
+                        start: key.start,
+                        stop: end.time,
+                        cpus: entry.run.cpus,
+                        outcome: end.outcome,
+                    };
+                    self.is_record_of(job, &run)
+                }
+                // No listing shows the job cache, so it is given some time.
+                (_, None) if !self.settings.tag_runs => true,
+                // A ledger that was lost may have sent an end that this one has yet to learn.
+                (Some(job), None) => {
+                    job["jobState"] == "running" || self.amnesia == Amnesia::Ledger
+                }
+                (None, _) => false,
+            };
+            assert!(
+                is_right,
+                "the status is clean, but the server has {job:?} for {entry:#?}"
+            );
+        }
+    }
+
+    /// Returns the number of runs.
+    pub fn check(&self) -> usize {
+        let mut truth = self.world.truth();
+        let count = truth.len();
+        for job in self.network.jobs() {
+            let position = truth.iter().position(|run| self.is_record_of(&job, run));
+            truth.swap_remove(
+                position.unwrap_or_else(|| panic!("wrong or doubled: {job}\nleft: {truth:?}")),
+            );
+        }
+        assert!(truth.is_empty(), "lost: {truth:?}");
+        count
+    }
+}

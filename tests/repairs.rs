@@ -1,0 +1,266 @@
+//! Wrong and missing records, and the commands that mend them, on a saved output of Slurm.
+
+mod support;
+
+use std::fs;
+
+use serde_json::{Value, json};
+use support::{
+    json_list,
+    model::Version::V15,
+    receiver::{Fault, Receiver},
+    saved::{SAMPLE, Site},
+};
+
+const WRONG_MAP: &str = r#"{"g01": ["a", "b", "c", "d"], "g02": ["a", "b", "c", "d"]}"#;
+const STATES: &[&str] = &["jobId", "jobState"];
+
+fn both_delivered() -> Value {
+    json!([[3, "failed"], [11, "running"]])
+}
+
+fn site_with_map(receiver: &Receiver, map: &str) -> Site {
+    let site = Site::new(&receiver.url, "gpu_map = 'map.json'");
+    site.write("map.json", map);
+    site
+}
+
+fn mend_map(site: &Site) {
+    site.write("map.json", include_str!("../examples/gpu-map.json"));
+}
+
+fn first_gpu(receiver: &Receiver) -> Value {
+    receiver.jobs()[1]["resources"][0]["accelerators"][0].clone()
+}
+
+fn end_job_11(site: &Site) {
+    let sample = fs::read_to_string(SAMPLE).unwrap();
+    assert_eq!(
+        site.sync_text(&sample.replace("JobState=RUNNING", "JobState=TIMEOUT"))
+            .0,
+        0
+    );
+}
+
+fn status(site: &Site) -> Value {
+    serde_json::from_str(&site.ccsync("status --json").1).unwrap()
+}
+
+/// Apart from the service, which does not run here.
+fn problems(site: &Site) -> Vec<Value> {
+    let status = status(site);
+    let topics = status["problems"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|problem| problem["topic"].clone());
+    topics.filter(|topic| topic != "service").collect()
+}
+
+#[test]
+fn a_proxy_that_answers_200_has_stored_nothing() {
+    let receiver = Receiver::start(V15);
+    let site = site_with_map(&receiver, WRONG_MAP);
+    let login = (200, r#"{"error":"login required"}"#.to_owned());
+    for fault in [Fault::Answers(login.clone()), Fault::AnswersChanges(login)] {
+        receiver.set_fault(fault);
+        let (code, _, complaint) = site.sync();
+        assert!(
+            code == 69 && complaint.contains("the answer is not ClusterCockpit's"),
+            "{complaint}"
+        );
+        assert_eq!(site.jobs("", "delivery"), json!(["pending", "pending"]));
+    }
+    receiver.set_fault(Fault::None);
+    site.sync_until_delivered();
+    assert_eq!(receiver.table(STATES), both_delivered());
+}
+
+#[test]
+fn nothing_is_asked_during_a_retry_after() {
+    let receiver = Receiver::start(V15);
+    let site = Site::new(&receiver.url, "");
+    receiver.set_fault(Fault::Answers((429, "600".into())));
+    let (code, _, complaint) = site.sync();
+    assert!(
+        code == 69 && complaint.contains("Retry-After"),
+        "{complaint}"
+    );
+    assert_eq!(receiver.front().requests.len(), 1);
+}
+
+#[test]
+fn a_firewall_that_dislikes_one_job_delays_no_other() {
+    let receiver = Receiver::start(V15);
+    let site = Site::new(&receiver.url, "");
+    receiver.set_fault(Fault::Forbids("/home/bob"));
+    assert_eq!(
+        (site.sync().0, site.jobs("", "delivery")),
+        (0, json!(["started", "refused"]))
+    );
+    let report = site.ccsync("status").1;
+    assert!(
+        report.contains("such as a firewall") && !report.contains("does not accept the token"),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_job_that_somebody_else_has_stopped_is_a_conflict_until_it_is_sent_again() {
+    let receiver = Receiver::start(V15);
+    let site = site_with_map(&receiver, WRONG_MAP);
+    site.sync();
+    let start = 1_798_175_789;
+    let stop = json!({"jobId": 11, "cluster": "lab", "startTime": start, "stopTime": start + 1, "jobState": "failed"});
+    assert_eq!(receiver.call("POST", "jobs/stop_job/", &stop).0, 200);
+    end_job_11(&site);
+    assert_eq!(
+        (problems(&site), &status(&site)["conflicts"]),
+        (vec![json!("conflict")], &json!(1))
+    );
+    let (code, shown, _) = site.ccsync("resend --undelivered --yes --force");
+    assert!(code == 0 && shown.contains("timeout after"), "{shown}");
+    assert_eq!(
+        receiver.table(&["jobState", "duration"]),
+        json!([["failed", 11], ["timeout", 1800]])
+    );
+    assert_eq!(problems(&site), [Value::Null; 0]);
+}
+
+#[test]
+fn resend_shows_the_differences_first_and_keeps_tags() {
+    let receiver = Receiver::start(V15);
+    let site = site_with_map(&receiver, WRONG_MAP);
+    site.sync();
+    let tags = json!([{"type": "review", "name": "slow", "scope": "global"}]);
+    assert_eq!(receiver.call("POST", "jobs/tag_job/2", &tags).0, 200);
+    mend_map(&site);
+    let (code, shown, _) = site.ccsync("resend");
+    assert!(
+        code == 0 && shown.contains("b,d a,b") && shown.contains("would replace 1 record"),
+        "{shown}"
+    );
+    assert_eq!(first_gpu(&receiver), "b");
+    assert_eq!(site.ccsync("resend --yes").0, 0);
+    assert_eq!(first_gpu(&receiver), "00000000:41:00.0");
+    end_job_11(&site);
+    assert_eq!(
+        receiver.table(&["jobState", "tags"]),
+        json!([["failed", []], ["timeout", [["review", "slow"]]]])
+    );
+    assert_eq!(site.ccsync("resend --json").1, "[]");
+}
+
+#[test]
+fn a_crash_between_the_deletion_and_the_start_loses_nothing() {
+    let receiver = Receiver::start(V15);
+    let site = site_with_map(&receiver, WRONG_MAP);
+    site.sync();
+    let tags = json!([{"type": "review", "name": "slow", "scope": "global"}]);
+    receiver.call("POST", "jobs/tag_job/2", &tags);
+    mend_map(&site);
+    receiver.set_fault(Fault::DownAfter("DELETE"));
+    assert_eq!(
+        (site.ccsync("resend --yes").0, receiver.jobs().len()),
+        (69, 1)
+    );
+    assert_eq!(status(&site)["backlog"], 1);
+    receiver.set_fault(Fault::None);
+    site.sync_until_delivered();
+    assert_eq!(
+        (first_gpu(&receiver), &receiver.jobs()[1]["tags"]),
+        (json!("00000000:41:00.0"), &json!([["review", "slow"]]))
+    );
+}
+
+#[test]
+fn archived_plots_are_put_at_risk_only_by_force() {
+    let receiver = Receiver::stand_in(V15, None);
+    let site = site_with_map(&receiver, WRONG_MAP);
+    end_job_11(&site);
+    receiver.front().model().jobs[1].body["monitoringStatus"] = json!(3);
+    mend_map(&site);
+    let (code, _, complaint) = site.ccsync("resend --yes");
+    assert!(
+        code == 1 && complaint.contains("their plots are archived"),
+        "{complaint}"
+    );
+    assert_eq!(first_gpu(&receiver), "b");
+    assert_eq!(site.ccsync("resend --yes --force").0, 0);
+    assert_eq!(first_gpu(&receiver), "00000000:41:00.0");
+}
+
+#[test]
+fn runs_without_their_gpu_ids_are_counted_until_they_are_mended() {
+    let receiver = Receiver::start(V15);
+    let site = site_with_map(&receiver, r#"{"g08": ["a"]}"#);
+    site.sync();
+    assert_eq!(
+        (
+            problems(&site),
+            &status(&site)["incomplete"]["gpu_not_in_map"]
+        ),
+        (vec![json!("incomplete")], &json!(1))
+    );
+    let metrics = site.ccsync("status --prometheus").1;
+    assert!(
+        metrics.contains(r#"ccsync_incomplete_runs{scheduler="slurm",cause="gpu_not_in_map"} 1"#),
+        "{metrics}"
+    );
+    mend_map(&site);
+    assert_eq!(site.ccsync("resend --incomplete --yes").0, 0);
+    assert_eq!(
+        (problems(&site), first_gpu(&receiver)),
+        (vec![], json!("00000000:41:00.0"))
+    );
+}
+
+#[test]
+fn a_run_ends_under_the_cluster_name_that_it_began_with_and_can_be_moved() {
+    let receiver = Receiver::start(V15);
+    let site = site_with_map(&receiver, WRONG_MAP);
+    site.sync();
+    site.edit_config("'lab'", "'renamed'");
+    end_job_11(&site);
+    let fields = &["cluster", "jobState"];
+    assert_eq!(
+        receiver.table(fields),
+        json!([["lab", "failed"], ["lab", "timeout"]])
+    );
+    assert!(
+        site.ccsync("status")
+            .1
+            .contains("the cluster name has changed from lab to renamed")
+    );
+    assert_eq!(site.ccsync("resend --yes --force").0, 0);
+    assert_eq!(
+        receiver.table(fields),
+        json!([["renamed", "failed"], ["renamed", "timeout"]])
+    );
+}
+
+#[test]
+fn forget_drops_runs_for_good_but_none_that_is_open_on_the_server() {
+    let receiver = Receiver::start(V15);
+    let site = Site::new(&receiver.url, "");
+    receiver.set_fault(Fault::Forbids("/home/bob"));
+    site.sync();
+    assert_eq!(site.ccsync("forget --yes").0, 64);
+    assert_eq!(
+        json_list(&site.ccsync("forget --undelivered --json").1).len(),
+        1
+    );
+    assert_eq!(site.jobs("", "jobId"), json!([11, 3]));
+    assert_eq!(
+        [
+            site.ccsync("forget --id 3 --yes").0,
+            site.ccsync("forget --id 11 --yes").0
+        ],
+        [0, 1]
+    );
+    site.sync();
+    assert_eq!(
+        (site.jobs("", "jobId"), &status(&site)["refused"]),
+        (json!([11]), &json!(0))
+    );
+}

@@ -1,0 +1,76 @@
+//! A site whose Slurm is a saved output, with a directory of its own.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{json_list, outcome, token, wait_for};
+
+pub const SAMPLE: &str = "examples/scontrol.txt";
+
+pub struct Site(pub TempDir);
+
+impl Site {
+    pub fn new(url: &str, lines: &str) -> Self {
+        let site = Self(TempDir::new().unwrap());
+        site.write("token", &token::good());
+        site.write(
+            "config.toml",
+            &format!(
+                "url = '{url}'\ncluster = 'lab'\ntoken_file = 'token'\nstate_dir = 'state'\n{lines}"
+            ),
+        );
+        site
+    }
+
+    pub fn write(&self, name: &str, content: &str) -> PathBuf {
+        fs::write(self.0.path().join(name), content).unwrap();
+        self.0.path().join(name)
+    }
+
+    pub fn run(&self, program: &str, arguments: &str) -> (i32, String, String) {
+        outcome(
+            Command::new(program)
+                .args(arguments.split_whitespace())
+                .arg("--config")
+                .arg(self.0.path().join("config.toml")),
+        )
+    }
+
+    pub fn sync(&self) -> (i32, String, String) {
+        self.run(
+            env!("CARGO_BIN_EXE_slurm-sync"),
+            &format!("--input {SAMPLE}"),
+        )
+    }
+
+    pub fn sync_text(&self, text: &str) -> (i32, String, String) {
+        let input = self.write("input.txt", text);
+        self.run(
+            env!("CARGO_BIN_EXE_slurm-sync"),
+            &format!("--input {}", input.display()),
+        )
+    }
+
+    /// A run that has failed several times is put off for some seconds.
+    pub fn sync_until_delivered(&self) {
+        wait_for("the delivery", || self.sync().0 == 0);
+    }
+
+    pub fn edit_config(&self, old: &str, new: &str) {
+        let text = fs::read_to_string(self.0.path().join("config.toml")).unwrap();
+        self.write("config.toml", &text.replace(old, new));
+    }
+
+    pub fn ccsync(&self, arguments: &str) -> (i32, String, String) {
+        self.run(env!("CARGO_BIN_EXE_ccsync"), arguments)
+    }
+
+    pub fn jobs(&self, filter: &str, field: &str) -> Value {
+        json_list(&self.ccsync(&format!("jobs --json {filter}")).1)
+            .iter()
+            .map(|job| job[field].clone())
+            .collect()
+    }
+}
