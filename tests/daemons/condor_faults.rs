@@ -85,7 +85,7 @@ fn a_job_that_the_server_lost_in_its_outage_is_sent_again_at_once() {
         });
 
         receiver.set_fault(Fault::Down);
-        receiver.front().model().jobs.clear();
+        receiver.front().model().jobs[0].deleted = true;
         let before = receiver.front().requests.len();
         submit("arguments = 0");
         wait_for("a long outage", || {
