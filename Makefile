@@ -16,7 +16,7 @@ build:
 	target/release/ccsync manuals target/share
 	install -D -m 644 -t target/share/doc/ccsync README.md LICENSE
 	install -D -m 644 -t target/share/doc/ccsync/packaging packaging/alerts.yml
-	install -D -m 644 -t target/share/doc/ccsync/docs docs/*.md
+	install -D -m 644 -t target/share/doc/ccsync/docs docs/*.md docs/*.png
 
 # `make && sudo make install` must not need Rust in root's PATH.
 target/share:
@@ -51,7 +51,7 @@ lint:
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test '*' -- -D warnings
-	shellcheck .ci/run packaging/debian/* scripts/*.sh tests/rigs/*.sh
+	shellcheck .ci/run packaging/ccsync-pin packaging/debian/* scripts/*.sh tests/rigs/*.sh
 
 campaign: rootfs
 	$(CARGO) test --locked --test campaign

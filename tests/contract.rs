@@ -314,3 +314,24 @@ fn checks_tokens() {
         );
     }
 }
+
+#[test]
+fn edits_the_metadata_of_an_ended_job_whatever_it_answers() {
+    for server in servers() {
+        expect(start(&server, json!({"metaData": {"k": "v"}})), 201, "");
+        let edit = |key| {
+            server.call(
+                "PATCH",
+                "jobs/edit_meta/1",
+                &json!({"key": key, "value": "x"}),
+            )
+        };
+        expect(edit("a"), 200, r#""a":"x""#);
+        expect(stop(&server, json!({})), 200, r#""id":1"#);
+        assert!([200, 500].contains(&edit("b").0));
+        assert_eq!(
+            get(&server, "jobs/1")["Meta"]["metaData"],
+            json!({"k": "v", "a": "x", "b": "x"})
+        );
+    }
+}

@@ -21,7 +21,7 @@ fn htcondor() {
         "== {}, with the plugin and four simulated GPUs",
         sh("condor_version | awk 'NR == 1 {print \"HTCondor\", $2}'")
     );
-    pool::start(&pool::knobs(&receiver));
+    pool::start(&(pool::knobs(&receiver) + "CCSYNC_JOB_NAME = {id} {name}"));
     println!("One job takes two GPUs, one fails, and one is evicted and runs again.");
     pool::submit(
         "arguments = 3; request_gpus = 2; request_cpus = 4; accounting_group = physics; batch_name = training",
@@ -42,7 +42,7 @@ fn slurm() {
         "\n== {}, with slurm-sync and 14 simulated nodes",
         sh("squeue --version")
     );
-    cluster::configure(&receiver, "");
+    cluster::configure(&receiver, "job_name = '{id} {name}'");
     let sync = cluster::start_sync();
     println!("One job takes GPUs on two nodes, one fails, and one is requeued and runs again.");
     cluster::submit(

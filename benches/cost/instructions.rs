@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::{
     measure::compare,
-    schedd::{USUAL_PACE, queue_50_000_jobs, run_2_000_jobs},
+    schedd::{queue_50_000_jobs, run_2_000_jobs, with_everything_on, with_ids},
     support::{model::Version, pool, receiver::Receiver, rig, sh},
 };
 
@@ -46,8 +46,9 @@ pub fn run() {
     fs::write("/lab/schedd", WRAPPER).unwrap();
     sh("chmod 755 /lab/schedd");
     pool::start(&format!(
-        "{USUAL_PACE}{UNDER_VALGRIND}{}",
-        pool::knobs(&receiver)
+        "{}{UNDER_VALGRIND}{}",
+        with_ids(),
+        with_everything_on(&receiver)
     ));
     let schedd = sh("pgrep -o callgrind");
     // The schedd opens these when it is not root.
@@ -71,7 +72,7 @@ pub fn run() {
             .unwrap();
         [all / 1e9, inside_plugin(&profile) / 1e9]
     });
-    receiver.ended_jobs(2000);
+    assert!(receiver.ended_jobs(2000)[0]["resources"][0]["hwthreads"].is_array());
     let both = [counts[0][0] + counts[1][0], counts[0][1] + counts[1][1]];
     for (work, [all, ours], target) in [
         ("submitting 50,000 jobs", counts[0], "none"),

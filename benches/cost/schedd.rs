@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// HTCondor's defaults. The rig's short intervals would pad the baseline with scans of the queue.
-pub const USUAL_PACE: &str =
+const USUAL_PACE: &str =
     "SCHEDD_INTERVAL = 300\nSCHEDD_MIN_INTERVAL = 5\nPERIODIC_EXPR_INTERVAL = 60
                               NEGOTIATOR_INTERVAL = 60\nUPDATE_INTERVAL = 300\n";
 
@@ -21,8 +21,24 @@ struct Figures {
     cpu: f64,
 }
 
+/// The node has more CPUs than the machine, so its ids are made up. Both sides of a comparison have
+/// them, because the schedd records them without the plugin too.
+pub fn with_ids() -> String {
+    sh("mkdir -p /lab/cpu; cd /lab/cpu; echo 0-15 >online
+    for n in {0..15}; do mkdir -p cpu$n/topology; echo 0 >cpu$n/topology/physical_package_id; echo $n >cpu$n/topology/thread_siblings_list; done");
+    format!(
+        "{USUAL_PACE}{}",
+        pool::id_knobs("--cpu-dir /lab/cpu --reserve ''")
+    )
+}
+
+pub fn with_everything_on(receiver: &Receiver) -> String {
+    pool::knobs(receiver)
+        + "CCSYNC_JOB_NAME = {id} {node} {name}\nCCSYNC_GPU_RESOURCES = MIGs\nCCSYNC_PROJECT_ATTR = ProjectName\n"
+}
+
 fn restart_empty(knobs: &str) -> u32 {
-    pool::configure(&format!("{USUAL_PACE}{knobs}"));
+    pool::configure(&(with_ids() + knobs));
     sh("rm -rf /var/spool/condor/job_queue.log* /var/spool/condor/history /var/lib/condor/ccsync");
     pool::crash_schedd();
     pool::schedd()
@@ -31,7 +47,7 @@ fn restart_empty(knobs: &str) -> u32 {
 pub fn queue_50_000_jobs() {
     for _ in 0..50 {
         pool::submit(
-            "arguments = $(Process); requirements = false; accounting_group = physics; queue 1000",
+            "arguments = --input /data/run-$(Cluster)/part-$RANDOM_INTEGER(0, 999999999).root --seed $(Process)$RANDOM_INTEGER(0, 999999999); requirements = false; accounting_group = physics; queue 1000",
         );
     }
 }
@@ -74,7 +90,7 @@ fn slowest_query(knobs: &str) -> f64 {
 
 pub fn run() {
     let receiver = Receiver::stand_in(Version::V14, None);
-    let ours = pool::knobs(&receiver);
+    let ours = with_everything_on(&receiver);
     let other = std::env::var("OTHER_PLUGIN").map(|path| {
         format!(
             "{ours}SCHEDD.PLUGINS = {path}\nCCSYNC_GPU_MAP =\nCCSYNC_URL = {}\nCCSYNC_APIKEY = {}",
@@ -82,7 +98,7 @@ pub fn run() {
             token::good()
         )
     });
-    pool::start(USUAL_PACE);
+    pool::start(&with_ids());
     let rounds = std::env::var("TEST_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
     let pairs = Vec::from_iter((0..rounds).map(|_| [work(""), work(&ours)]));
     let of = |side: usize| Figures {
@@ -99,7 +115,7 @@ pub fn run() {
         with.megabytes,
         without.megabytes,
         "MB",
-        "at most 1.05x",
+        "at most 1.02x",
     );
     compare(
         "CPU for those and 2,000 short jobs",

@@ -8,6 +8,8 @@ use crate::sys::text::cut;
 pub enum Answer {
     /// The server has taken this very request.
     Stored,
+    /// The same for a stop. The job is in this database row.
+    Stopped(Option<i64>),
     /// By us or by somebody else, and at any time.
     AlreadyStopped,
     /// The job cache of 1.5 has a job with this id and start. Whose it is shows at the next commit.
@@ -28,7 +30,7 @@ pub fn server_error(reply: &Reply) -> Option<String> {
     json.get("error")?.as_str().map(str::to_owned)
 }
 
-fn summary(reply: &Reply) -> String {
+pub fn summary(reply: &Reply) -> String {
     let said = server_error(reply).unwrap_or_else(|| reply.body.clone());
     format!(
         "HTTP {}: {}",
@@ -101,13 +103,11 @@ fn row_of_holder(error: &str) -> Option<i64> {
         .ok()
 }
 
-/// Whether this is the server's own word that it has done what was asked. A login page or a proxy
+/// The server's own word that it has done what was asked. A login page or a proxy
 /// answers 200 as well, and sometimes in JSON.
-fn is_confirmation(reply: &Reply, expected: Expected) -> bool {
-    let Ok(json) = serde_json::from_str::<serde_json::Value>(&reply.body) else {
-        return false;
-    };
-    match expected {
+fn confirmation(reply: &Reply, expected: Expected) -> Option<Answer> {
+    let json: serde_json::Value = serde_json::from_str(&reply.body).ok()?;
+    let is_confirmed = match expected {
         // 1.3 names the database row.
         Expected::Started => {
             reply.status == 201 && (json["msg"] == "success" || json["id"].is_i64())
@@ -118,6 +118,11 @@ fn is_confirmation(reply: &Reply, expected: Expected) -> bool {
         Expected::Deleted => {
             reply.status == 200 && json["msg"].is_string() && json["error"].is_null()
         }
+    };
+    match expected {
+        _ if !is_confirmed => None,
+        Expected::Stopped { .. } => Some(Answer::Stopped(json["id"].as_i64())),
+        _ => Some(Answer::Stored),
     }
 }
 
@@ -130,8 +135,8 @@ pub enum Expected {
 
 /// Sorts the answer to a request that changes a job.
 pub fn sort(reply: &Reply, expected: Expected) -> Result<Answer, Failure> {
-    if is_confirmation(reply, expected) {
-        return Ok(Answer::Stored);
+    if let Some(answer) = confirmation(reply, expected) {
+        return Ok(answer);
     }
     let error = server_error(reply).unwrap_or_default();
     let says = |phrase| error.contains(phrase);
@@ -310,7 +315,8 @@ mod tests {
                     body: body.into(),
                 },
                 expected,
-            ) == Ok(Answer::Stored)
+            )
+            .is_ok()
         };
         assert!(
             is_stored(201, r#"{"id":1}"#, Expected::Started)

@@ -17,6 +17,11 @@ pub enum Dialect {
     From15,
 }
 
+pub enum Edit {
+    Confirmed,
+    InDoubt(String),
+}
+
 #[derive(Deserialize)]
 struct Page {
     jobs: Vec<ServerJob>,
@@ -136,6 +141,29 @@ impl<T: Transport> Api<T> {
         let body =
             json!({"jobId": job.job_id, "cluster": job.cluster, "startTime": job.start_time});
         self.change_job(Method::Delete, "jobs/delete_job/", &body, Expected::Deleted)
+    }
+
+    /// Only reading the job again shows whether it has worked: the server answers 500 if it has
+    /// changed its database, and finds no archive to change too.
+    pub fn edit_metadata(
+        &mut self,
+        job: &ServerJob,
+        key: &str,
+        value: &str,
+    ) -> Result<Edit, Failure> {
+        let reply = self.send(
+            Method::Patch,
+            &format!("jobs/edit_meta/{}", job.row),
+            &json!({"key": key, "value": value}),
+        )?;
+        Ok(
+            match serde_json::from_str::<serde_json::Value>(&reply.body) {
+                Ok(edited) if reply.status == 200 && edited["metaData"][key] == value => {
+                    Edit::Confirmed
+                }
+                _ => Edit::InDoubt(answer::summary(&reply)),
+            },
+        )
     }
 
     pub fn job(&mut self, row: i64) -> Result<ServerJob, Failure> {

@@ -156,6 +156,7 @@ impl Http {
         let with_body = match request.method {
             Method::Get => None,
             Method::Post => Some(agent.post(&url)),
+            Method::Patch => Some(agent.patch(&url)),
             Method::Delete => Some(agent.delete(&url).force_send_body()),
         };
         let sent = match with_body {

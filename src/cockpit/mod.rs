@@ -1,11 +1,14 @@
 //! ClusterCockpit's REST API, versions 1.3 to 1.5. It knows nothing of schedulers.
 
+pub mod amender;
 mod answer;
 mod api;
 pub mod audit;
 mod content;
 mod failure;
 mod http;
+mod info;
+pub mod link;
 mod lookup;
 mod request;
 pub mod sender;

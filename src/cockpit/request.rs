@@ -4,13 +4,16 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Serialize;
 
-use super::{Dialect, server_job::before_1_5};
+use super::{Dialect, info, server_job::before_1_5};
 use crate::{
     hardware::Placement,
     ledger::Entry,
     model::{
-        Ending, Outcome, Sharing, Tag,
-        meta::{ATTEMPT, RUN_NUMBER, SCHEDULER, SCHEDULER_JOB_ID, SOURCE, SUBMIT_ID},
+        Ending, JobName, Outcome, Sharing, Tag,
+        meta::{
+            ATTEMPT, JOB_NAME, RUN_NUMBER, SCHEDULER, SCHEDULER_JOB_ID, SLURM_INFO, SOURCE,
+            SUBMIT_ID,
+        },
     },
     sys::text::cut,
 };
@@ -58,13 +61,18 @@ impl SharingField {
     }
 }
 
-fn meta_data<'a>(entry: &'a Entry, source: &'a str) -> BTreeMap<&'a str, Cow<'a, str>> {
+fn meta_data<'a>(entry: &'a Entry, envelope: Envelope<'a>) -> BTreeMap<&'a str, Cow<'a, str>> {
     let Entry { run, origin, .. } = entry;
     let mut meta_data = BTreeMap::new();
     for (key, value) in &run.meta {
         meta_data.insert(key.as_str(), value.into());
     }
-    meta_data.insert(SOURCE, source.into());
+    for detail in entry.epilogue.details() {
+        meta_data.insert(detail.key, detail.value.into());
+    }
+    meta_data.insert(JOB_NAME, envelope.job_name.of(run, entry.number).into());
+    meta_data.insert(SLURM_INFO, info::text(entry, envelope.source).into());
+    meta_data.insert(SOURCE, envelope.source.into());
     meta_data.insert(SCHEDULER, origin.name().into());
     meta_data.insert(SCHEDULER_JOB_ID, run.key.job.as_str().into());
     meta_data.insert(RUN_NUMBER, entry.number.to_string().into());
@@ -116,6 +124,7 @@ fn tags(entry: &Entry, dialect: Dialect, tag_runs: bool) -> Vec<Tag> {
 pub struct Envelope<'a> {
     pub cluster: &'a str,
     pub source: &'a str,
+    pub job_name: &'a JobName,
     pub tag_runs: bool,
 }
 
@@ -139,7 +148,7 @@ impl<'a> Start<'a> {
             sharing: SharingField::new(run.sharing, dialect),
             num_nodes: placement.resources.len(),
             placement,
-            meta_data: meta_data(entry, envelope.source),
+            meta_data: meta_data(entry, envelope),
             tags: tags(entry, dialect, envelope.tag_runs),
         }
     }

@@ -15,6 +15,7 @@ pub struct Request<'a> {
 pub enum Method {
     Get,
     Post,
+    Patch,
     Delete,
 }
 
@@ -23,6 +24,7 @@ impl Method {
         match self {
             Self::Get => "GET",
             Self::Post => "POST",
+            Self::Patch => "PATCH",
             Self::Delete => "DELETE",
         }
     }

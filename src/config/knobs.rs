@@ -3,16 +3,19 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use super::{
-    Settings, schema,
+    MachineAttributes, Settings, schema,
     schema::{
         CLUSTER_KNOB, Form, INLINE_TOKEN_KNOB, SCHEMA, SUBMIT_ID_KNOB, TOKEN_FILE_KNOB, URL_KNOB,
     },
     value::Value,
 };
-use crate::model::{Origin, hostlist::short_name};
+use crate::{
+    model::{Origin, hostlist::short_name},
+    sys::text::items,
+};
 
-/// HTCondor's own knobs that tell which schedd this is, and where its things are.
-pub const PLACES: [&str; 9] = [
+/// HTCondor's own knobs that tell which schedd this is, where its things are, and what it records.
+pub const OF_HTCONDOR: [&str; 12] = [
     "LOCAL_DIR",
     "LOG",
     "BIN",
@@ -22,6 +25,9 @@ pub const PLACES: [&str; 9] = [
     "SCHEDD_DAEMON_AD_FILE",
     "HISTORY",
     "JOB_EPOCH_HISTORY",
+    "SYSTEM_JOB_MACHINE_ATTRS",
+    "SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH",
+    "PROTECTED_JOB_ATTRS",
 ];
 
 /// The knobs that are set, by their name in upper case.
@@ -77,6 +83,17 @@ pub fn schedd_name(knobs: &Knobs) -> String {
     }
 }
 
+/// Whether a job's `MachineAttr<attribute>0` is the schedd's word, and never the owner's.
+fn is_recorded_and_protected(knobs: &Knobs, attribute: &str) -> bool {
+    let lists = |knob, wanted: &str| {
+        items(value_of(knobs, knob).unwrap_or_default())
+            .any(|name| name.eq_ignore_ascii_case(wanted))
+    };
+    lists("SYSTEM_JOB_MACHINE_ATTRS", attribute)
+        && lists("PROTECTED_JOB_ATTRS", &format!("MachineAttr{attribute}0"))
+        && value_of(knobs, "SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH") != Some("0")
+}
+
 fn defaults(knobs: &Knobs) -> Settings {
     let place = |name| value_of(knobs, name).map(PathBuf::from);
     let local_dir = place("LOCAL_DIR").unwrap_or_else(|| "/var".into());
@@ -85,6 +102,10 @@ fn defaults(knobs: &Knobs) -> Settings {
         local_dir.join("lib/condor/ccsync"),
     );
     settings.tools.directory = place("BIN");
+    settings.htcondor.machine_attributes = MachineAttributes {
+        cpu_ids: is_recorded_and_protected(knobs, "AssignedCpuIds"),
+        gpu_addresses: is_recorded_and_protected(knobs, "GpuPciIds"),
+    };
     settings.htcondor.log = place("LOG").map(|directory| directory.join("CcsyncLog"));
     if let Some(queue_log) = place("JOB_QUEUE_LOG") {
         settings.htcondor.queue_log = queue_log;
@@ -126,7 +147,12 @@ pub fn read(knobs: &Knobs) -> Reading {
     let values: Vec<&str> = schema::names(Form::Knob)
         .map(|knob| value_of(knobs, knob).unwrap_or_default())
         .collect();
-    settings.fingerprint = crc32fast::hash(values.join("\n").as_bytes());
+    let MachineAttributes {
+        cpu_ids,
+        gpu_addresses,
+    } = settings.htcondor.machine_attributes;
+    settings.fingerprint =
+        crc32fast::hash(format!("{}\n{cpu_ids} {gpu_addresses}", values.join("\n")).as_bytes());
     Reading { settings, problems }
 }
 
@@ -231,6 +257,41 @@ mod tests {
                 ("SCHEDD_NAME".into(), knob.into()),
             ]);
             assert_eq!(schedd_name(&knobs), name);
+        }
+    }
+
+    #[test]
+    fn a_bad_attribute_name_drops_only_itself() {
+        let reading = config(&[("CCSYNC_METADATA_ATTRS", "a, b-c, +d Environment")]);
+        assert_eq!(reading.settings.htcondor.metadata_attributes, ["a", "d"]);
+        assert!(
+            reading.problems[0].cause.contains("b-c")
+                && reading.problems[0].cause.contains("Environment")
+        );
+    }
+
+    #[test]
+    fn trusts_a_machine_attribute_only_if_it_is_recorded_and_protected() {
+        let recorded = ("SYSTEM_JOB_MACHINE_ATTRS", "Cpus, assignedcpuids GpuPciIds");
+        let protected = ("PROTECTED_JOB_ATTRS", "MachineAttrAssignedCpuIds0");
+        let trusted = |knobs: &[_]| config(knobs).settings.htcondor.machine_attributes;
+        assert_eq!(
+            trusted(&[recorded, protected]),
+            MachineAttributes {
+                cpu_ids: true,
+                gpu_addresses: false
+            }
+        );
+        for knobs in [
+            &[recorded][..],
+            &[protected],
+            &[
+                recorded,
+                protected,
+                ("SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH", "0"),
+            ],
+        ] {
+            assert_eq!(trusted(knobs), MachineAttributes::default());
         }
     }
 }

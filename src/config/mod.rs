@@ -1,6 +1,7 @@
 //! The settings: one schema, and a reader for each of the three ways in which a site writes them.
 
 mod adapter;
+mod attributes;
 pub mod file;
 pub mod knobs;
 pub mod schema;
@@ -11,7 +12,7 @@ mod url;
 mod value;
 
 pub use self::{
-    settings::{Details, HostNames, Server, Settings, SiteField},
+    settings::{Details, HostNames, MachineAttributes, Server, Settings, SiteField},
     token::Token,
     url::base_url,
     value::poll_interval,

@@ -9,11 +9,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use log::LevelFilter;
 use regex_lite::Regex;
 
-use super::{Details, HostNames, Settings, SiteField, Token, base_url, value::Value};
-use crate::{
-    model::{MAX_SUBMIT_ID, Origin, hostlist, meta},
-    sys::text::excerpt,
-};
+use super::{Details, HostNames, Settings, SiteField, Token, attributes, base_url, value::Value};
+use crate::model::{JobName, MAX_SUBMIT_ID, Origin, OwnHosts, hostlist};
 
 pub const URL_KNOB: &str = "CCSYNC_URL";
 pub const CLUSTER_KNOB: &str = "CCSYNC_CLUSTER_NAME";
@@ -23,7 +20,6 @@ pub const CA_FILE_KNOB: &str = "CCSYNC_CA_FILE";
 pub const GPU_MAP_KNOB: &str = "CCSYNC_GPU_MAP";
 pub const SUBMIT_ID_KNOB: &str = "CCSYNC_SUBMIT_ID";
 
-const MAX_SITE_ATTRIBUTES: usize = 32;
 const TIMEOUT: RangeInclusive<u32> = 1..=3600;
 const WEEK: u32 = 604_800;
 
@@ -189,9 +185,9 @@ pub(super) static SCHEMA: &[Setting] = &[
         }),
     },
     Setting {
-        names: &[(Key, "job_script")],
+        names: &[(Key, "job_script"), (Knob, "CCSYNC_JOB_SCRIPT")],
         store: Store::Value(|settings, value| {
-            settings.slurm.sends_scripts = value.truth()?;
+            settings.sends_scripts = value.truth()?;
             Ok(())
         }),
     },
@@ -199,6 +195,33 @@ pub(super) static SCHEMA: &[Setting] = &[
         names: &[(Key, "job_script_limit")],
         store: Store::Value(|settings, value| {
             settings.slurm.script_limit = value.whole(0..=4 << 20)? as usize;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "job_name"), (Knob, "CCSYNC_JOB_NAME")],
+        store: Store::Value(|settings, value| {
+            settings.job_name = JobName::parse(&value.text()?)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Knob, "CCSYNC_PROJECT_ATTR")],
+        store: Store::Value(|settings, value| {
+            settings.htcondor.project_attribute = Some(attributes::name(&value.text()?)?);
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Knob, "CCSYNC_GPU_RESOURCES")],
+        store: Store::Value(|settings, value| {
+            attributes::gpu_resources(value, &mut settings.htcondor.gpu_resources)
+        }),
+    },
+    Setting {
+        names: &[(Knob, "CCSYNC_OWN_HOSTS")],
+        store: Store::Value(|settings, value| {
+            settings.ignore.own_hosts = own_hosts(value)?;
             Ok(())
         }),
     },
@@ -260,6 +283,13 @@ pub(super) static SCHEMA: &[Setting] = &[
         }),
     },
     Setting {
+        names: &[(Key, "ignore_users"), (Knob, "CCSYNC_IGNORE_USERS")],
+        store: Store::Value(|settings, value| {
+            settings.ignore.users = value.names()?;
+            Ok(())
+        }),
+    },
+    Setting {
         names: &[(Key, "metadata_fields")],
         store: Store::Value(|settings, value| {
             settings.slurm.metadata_fields = site_fields(value)?;
@@ -276,15 +306,13 @@ pub(super) static SCHEMA: &[Setting] = &[
     Setting {
         names: &[(Knob, "CCSYNC_METADATA_ATTRS")],
         store: Store::Value(|settings, value| {
-            settings.htcondor.metadata_attributes = site_attributes(value)?;
-            Ok(())
+            attributes::for_records(value, &mut settings.htcondor.metadata_attributes)
         }),
     },
     Setting {
         names: &[(Knob, "CCSYNC_TAG_ATTRS")],
         store: Store::Value(|settings, value| {
-            settings.htcondor.tag_attributes = site_attributes(value)?;
-            Ok(())
+            attributes::for_records(value, &mut settings.htcondor.tag_attributes)
         }),
     },
     Setting {
@@ -402,37 +430,11 @@ fn site_fields(value: &Value) -> Result<Vec<SiteField>> {
         .collect()
 }
 
-fn site_attributes(value: &Value) -> Result<Vec<String>> {
-    let names = value.names()?;
-    ensure!(
-        names.len() <= MAX_SITE_ATTRIBUTES,
-        "more than {MAX_SITE_ATTRIBUTES} attributes"
-    );
-    names.iter().map(|name| site_attribute(name)).collect()
-}
-
-/// Takes the name as a submit file has it too, after `+` or `MY.`.
-fn site_attribute(written: &str) -> Result<String> {
-    let mut name = written.strip_prefix('+').unwrap_or(written);
-    if name.to_lowercase().starts_with("my.") {
-        name = &name[3..];
-    }
-    ensure!(!may_hold_secrets(name), "{name} may hold secrets");
-    ensure!(
-        !meta::is_reserved(name),
-        "{name} has its own meaning in metaData"
-    );
-    let is_plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    ensure!(is_plain, "{} is no attribute name", excerpt(written));
-    Ok(name.to_owned())
-}
-
-fn may_hold_secrets(attribute: &str) -> bool {
-    let name = attribute.to_lowercase();
-    let is_key = ["claimid", "capability", "transferkey", "_condor_priv"]
-        .iter()
-        .any(|part| name.contains(part));
-    is_key || name == "env" || name.ends_with("environment")
+/// A domain may be written `example.org`, `.example.org` or `*.example.org`.
+fn own_hosts(value: &Value) -> Result<OwnHosts> {
+    let names = hostlist::expand(&value.text()?.to_lowercase())?;
+    let plain = |name: &String| name.trim_start_matches('*').trim_matches('.').to_owned();
+    Ok(OwnHosts(names.iter().map(plain).collect()))
 }
 
 #[cfg(test)]

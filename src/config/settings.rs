@@ -7,7 +7,7 @@ use regex_lite::Regex;
 
 use super::Token;
 use crate::{
-    model::{Ignore, Origin, hostlist::short_name},
+    model::{Ignore, JobName, Origin, hostlist::short_name},
     sys::command::Tools,
 };
 
@@ -30,6 +30,9 @@ pub struct Settings {
     pub gpu_patterns: Vec<(Regex, Vec<String>)>,
     pub topology: Option<PathBuf>,
     pub host_names: HostNames,
+    pub job_name: JobName,
+    /// For HTCondor, the command with its arguments.
+    pub sends_scripts: bool,
     pub tag_runs: bool,
     pub default_project: String,
     pub ignore: Ignore,
@@ -51,6 +54,10 @@ pub struct Settings {
 #[derive(Clone, Debug)]
 pub struct HtcondorSettings {
     pub partition: String,
+    pub project_attribute: Option<String>,
+    /// Machine resources, beside `GPUs`, that are GPUs.
+    pub gpu_resources: Vec<String>,
+    pub machine_attributes: MachineAttributes,
 
     pub metadata_attributes: Vec<String>,
     pub tag_attributes: Vec<String>,
@@ -59,11 +66,17 @@ pub struct HtcondorSettings {
     pub queue_log: PathBuf,
 }
 
+/// What the schedd copies from the slot into a job's ad at each match, and keeps the owner from changing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MachineAttributes {
+    pub cpu_ids: bool,
+    pub gpu_addresses: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct SlurmSettings {
     pub poll_interval: Duration,
     pub details: Details,
-    pub sends_scripts: bool,
     /// In bytes.
     pub script_limit: usize,
     pub metadata_fields: Vec<SiteField>,
@@ -167,6 +180,8 @@ impl Settings {
                 Origin::Condor { .. } => HostNames::Short,
                 Origin::Slurm => HostNames::Whole,
             },
+            job_name: JobName::default(),
+            sends_scripts: true,
             tag_runs: true,
             default_project: String::new(),
             ignore: Ignore::default(),
@@ -178,6 +193,9 @@ impl Settings {
             tools: Tools::default(),
             htcondor: HtcondorSettings {
                 partition: "main".into(),
+                project_attribute: None,
+                gpu_resources: Vec::new(),
+                machine_attributes: MachineAttributes::default(),
 
                 metadata_attributes: Vec::new(),
                 tag_attributes: Vec::new(),
@@ -188,7 +206,6 @@ impl Settings {
             slurm: SlurmSettings {
                 poll_interval: Duration::from_secs(5),
                 details: Details::Auto,
-                sends_scripts: true,
                 script_limit: 64 << 10,
                 metadata_fields: Vec::new(),
                 tag_fields: Vec::new(),
@@ -213,6 +230,11 @@ impl Settings {
             ca_file: self.ca_file.clone(),
             timeout: self.timeout,
         })
+    }
+
+    /// Whether the scheduler says which CPUs each run has.
+    pub fn expects_cpu_ids(&self) -> bool {
+        self.origin == Origin::Slurm || self.htcondor.machine_attributes.cpu_ids
     }
 
     /// Zero switches the reports off.

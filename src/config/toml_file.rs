@@ -86,7 +86,7 @@ mod tests {
             (
                 config.url.unwrap(),
                 config.slurm.poll_interval.as_secs(),
-                config.slurm.sends_scripts
+                config.sends_scripts
             ),
             ("http://cc.test".into(), 2, false)
         );

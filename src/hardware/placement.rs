@@ -74,7 +74,7 @@ impl Hardware {
                 .as_deref()
                 .map(Topology::read)
                 .transpose()?,
-            expects_cpus: settings.origin.tells_cpus(),
+            expects_cpus: settings.expects_cpu_ids(),
             host_names: settings.host_names,
             warned: HashSet::new(),
         })
@@ -109,6 +109,14 @@ impl Hardware {
             .iter()
             .find(|(pattern, _)| pattern.is_match(host))?;
         ids.get(gpu.parse::<usize>().ok()?).map(String::as_str)
+    }
+
+    /// The topology's spelling of a PCI address.
+    pub fn gpu_at(&self, host: &str, address: &str) -> Option<&str> {
+        self.topology
+            .as_ref()?
+            .of_host(host)?
+            .accelerator_at(address)
     }
 
     pub fn mapped_ids(&self, host: &str) -> impl Iterator<Item = &str> + use<'_> {
@@ -165,8 +173,13 @@ impl Hardware {
     fn accelerators(&mut self, node: &Node, placement: &mut Placement) -> Vec<String> {
         let host = self.host_name(node);
         let mut ids = Vec::new();
-        for gpu in &node.gpus {
-            match self.gpu_id(host, gpu).map(str::to_owned) {
+        for (position, gpu) in node.gpus.iter().enumerate() {
+            let by_address = || self.gpu_at(host, node.gpu_addresses.get(position)?);
+            match self
+                .gpu_id(host, gpu)
+                .or_else(by_address)
+                .map(str::to_owned)
+            {
                 // It is a further slice of a card that is listed already.
                 Some(id) if ids.contains(&id) => {
                     placement.num_acc = placement.num_acc.saturating_sub(1)

@@ -1,12 +1,15 @@
 //! A cluster's nodes as ClusterCockpit describes them, and the OS numbers of allocated cores.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use crate::{
-    model::{Cores, Shape, hostlist},
+    model::{Cores, IndexSet, Shape, hostlist, pci},
     sys::files,
 };
 
@@ -155,12 +158,33 @@ impl NodeKind {
         Ok(())
     }
 
+    pub fn accelerator_at(&self, address: &str) -> Option<&str> {
+        let wanted = Some(pci::canonical(address)?);
+        let found = self
+            .accelerators
+            .iter()
+            .find(|id| pci::canonical(id) == wanted);
+        found.map(String::as_str)
+    }
+
+    fn known_processors(&self, processors: &IndexSet) -> Result<Vec<u32>> {
+        let known: HashSet<u32> = self.sockets.iter().flatten().flatten().copied().collect();
+        match processors
+            .iter()
+            .find(|processor| !known.contains(processor))
+        {
+            Some(unknown) => bail!("subcluster {} has no processor {unknown}", self.name),
+            None => Ok(processors.iter().collect()),
+        }
+    }
+
     /// All threads of the allocated cores, ascending.
     pub fn hwthreads(&self, cores: &Cores, shape: Option<Shape>) -> Result<Vec<u32>> {
         if let Some(shape) = shape {
             self.agrees_with(shape)?;
         }
         let found: Option<Vec<&Vec<u32>>> = match cores {
+            Cores::Processors(processors) => return self.known_processors(processors),
             Cores::Threads(ids) => {
                 let by_id: Vec<&Vec<u32>> = self
                     .sockets
@@ -206,8 +230,6 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::model::IndexSet;
-
     fn kind(socket: Value, core: Value) -> NodeKind {
         NodeKind::new(
             "k".into(),

@@ -1,12 +1,10 @@
 //! Feeds the service with the facts that the plugin has put into the spool.
 
-use std::{
-    path::{Path, PathBuf},
-    thread,
-    time::Duration,
-};
+use std::{path::PathBuf, thread, time::Duration};
 
+use super::supplement::Supplement;
 use crate::{
+    config::Settings,
     ledger,
     scheduler::{Error, FactSink, Intake, Result},
     spool::reader::{ReadError, Reader},
@@ -19,6 +17,7 @@ const TICK: Duration = Duration::from_secs(1);
 pub struct SpoolIntake {
     state_dir: PathBuf,
     reader: Reader,
+    supplement: Supplement,
     watch: Option<DirectoryWatch>,
     has_failed: bool,
 }
@@ -33,7 +32,8 @@ impl From<ReadError<ledger::Error>> for Error {
 }
 
 impl SpoolIntake {
-    pub fn new(state_dir: &Path, reader: Reader) -> Self {
+    pub fn new(settings: &Settings, reader: Reader) -> Self {
+        let state_dir = &settings.state_dir;
         let spool = state_dir.join(state_dir::SPOOL);
         let watch = state_dir::create_directory(&spool).and_then(|()| DirectoryWatch::new(&spool));
         if let Err(cause) = &watch {
@@ -42,6 +42,7 @@ impl SpoolIntake {
         Self {
             state_dir: state_dir.into(),
             reader,
+            supplement: Supplement::new(settings),
             watch: watch.ok(),
             has_failed: false,
         }
@@ -50,8 +51,9 @@ impl SpoolIntake {
     fn read(&mut self, record: &mut FactSink) -> Result<()> {
         self.reader.take_in(|facts| {
             log::debug!("poll: the spool has {}", counted(facts.len(), "new fact"));
-            record(&facts)
+            self.supplement.pass_on(facts, record)
         })?;
+        self.supplement.pass_on(Vec::new(), record)?;
         // A disk that is full for the plugin leaves us nothing to fail on, but costs facts all the same.
         Ok(state_dir::check_room(&self.state_dir)?)
     }
@@ -73,6 +75,8 @@ impl Intake for SpoolIntake {
 
     /// The schedd's last words.
     fn finish(&mut self, record: &mut FactSink) -> Result<()> {
-        self.read(record)
+        let read = self.read(record);
+        self.supplement.give_up(record)?;
+        read
     }
 }

@@ -30,7 +30,11 @@ impl JobStatus {
 pub mod code {
     pub const UNSPECIFIED: i64 = 0;
     pub const USER_REQUEST: i64 = 1;
+    pub const JOB_POLICY: i64 = 3;
+
     pub const INPUT_TRANSFER: i64 = 13;
+    pub const STARTD_POLICY: i64 = 21;
+    pub const SYSTEM_POLICY: i64 = 26;
     pub const OUT_OF_RESOURCES: i64 = 34;
     pub const JOB_DURATION: i64 = 46;
     pub const EXECUTE_DURATION: i64 = 47;
@@ -40,7 +44,15 @@ pub mod code {
     const VACATED_TO_BE_HELD: i64 = 1009;
     pub const REMOVED: i64 = 1023;
 
+    /// The stock policies use these too.
+    pub const SUBCODE_MEMORY: i64 = 102;
+    pub const SUBCODE_RUNTIME: i64 = 103;
     pub const SUBCODE_DISK: i64 = 104;
+
+    /// A fault of shadow, starter, startd, virtual machine, container or scratch directory.
+    pub fn is_an_error_of_htcondor(code: i64) -> bool {
+        matches!(code, 1002 | 1007 | 1012 | 1020 | 1021 | 1024)
+    }
 
     pub fn goes_with_a_hold(code: i64) -> bool {
         code < FIRST_VACATE || code == VACATED_TO_BE_HELD
@@ -52,14 +64,35 @@ pub mod code {
     }
 }
 
-fn by_code(code: i64, subcode: Option<i64>) -> Outcome {
-    match code {
-        code::USER_REQUEST | code::REMOVED => Outcome::Cancelled,
-        code::JOB_DURATION | code::EXECUTE_DURATION => Outcome::Timeout,
-        code::OUT_OF_RESOURCES if subcode != Some(code::SUBCODE_DISK) => Outcome::OutOfMemory,
-        code::RECONNECT_FAILED => Outcome::NodeFail,
-        code::UNSPECIFIED | code::FIRST_VACATE.. => Outcome::Preempted,
-        _ => Outcome::Failed,
+/// Why a job was held or vacated.
+struct Cause {
+    code: i64,
+    subcode: Option<i64>,
+    reason: Attr,
+}
+
+impl Cause {
+    /// HTCondor 23 has no subcode for the disk, and says it only in words.
+    fn is_the_disk(&self, ad: &impl Attributes) -> bool {
+        let names_the_disk = |reason: String| reason.to_lowercase().contains("disk");
+        match self.subcode {
+            None | Some(0) => ad.text(self.reason).is_some_and(names_the_disk),
+            Some(subcode) => subcode == code::SUBCODE_DISK,
+        }
+    }
+
+    fn outcome(&self, ad: &impl Attributes) -> Outcome {
+        match (self.code, self.subcode) {
+            (code::USER_REQUEST | code::REMOVED, _) => Outcome::Cancelled,
+            (code::JOB_DURATION | code::EXECUTE_DURATION, _)
+            | (code::STARTD_POLICY, Some(code::SUBCODE_RUNTIME)) => Outcome::Timeout,
+            (code::STARTD_POLICY, Some(code::SUBCODE_MEMORY)) => Outcome::OutOfMemory,
+            (code::OUT_OF_RESOURCES, _) if !self.is_the_disk(ad) => Outcome::OutOfMemory,
+            (code::RECONNECT_FAILED, _) => Outcome::NodeFail,
+            (code, _) if code::is_an_error_of_htcondor(code) => Outcome::Failed,
+            (code::UNSPECIFIED | code::FIRST_VACATE.., _) => Outcome::Preempted,
+            _ => Outcome::Failed,
+        }
     }
 }
 
@@ -80,17 +113,26 @@ pub fn outcome(status: JobStatus, ad: &impl Attributes) -> Outcome {
     match status {
         JobStatus::Removed => Outcome::Cancelled,
         JobStatus::Completed => by_exit(ad).unwrap_or(Outcome::Failed),
-        JobStatus::Held => match by_code(
-            ad.integer(Attr::HOLD_CODE).unwrap_or(0),
-            ad.integer(Attr::HOLD_SUBCODE),
-        ) {
-            Outcome::Preempted => Outcome::Failed,
-            outcome => outcome,
-        },
+        JobStatus::Held => {
+            let cause = Cause {
+                code: ad.integer(Attr::HOLD_CODE).unwrap_or(0),
+                subcode: ad.integer(Attr::HOLD_SUBCODE),
+                reason: Attr::HOLD_REASON,
+            };
+            match cause.outcome(ad) {
+                Outcome::Preempted => Outcome::Failed,
+                outcome => outcome,
+            }
+        }
         JobStatus::Idle | JobStatus::Running => {
             // An evicted job also reports the signal that it died of, so this comes first.
             match ad.integer(Attr::VACATE_CODE) {
-                Some(code) => by_code(code, ad.integer(Attr::VACATE_SUBCODE)),
+                Some(code) => Cause {
+                    code,
+                    subcode: ad.integer(Attr::VACATE_SUBCODE),
+                    reason: Attr::VACATE_REASON,
+                }
+                .outcome(ad),
                 None if ad.integer(Attr::VACATE_TIME).is_some() => Outcome::Preempted,
                 None => by_exit(ad).unwrap_or(Outcome::Preempted),
             }
@@ -147,6 +189,29 @@ mod tests {
             ),
             (JobStatus::Held, &[(hold, "34"), (subcode, "104")], Failed),
             (JobStatus::Held, &[(hold, "47")], Timeout),
+            (
+                JobStatus::Held,
+                &[(hold, "21"), (subcode, "102")],
+                OutOfMemory,
+            ),
+            (JobStatus::Held, &[(hold, "21"), (subcode, "103")], Timeout),
+            (JobStatus::Held, &[(hold, "21"), (subcode, "104")], Failed),
+            (
+                JobStatus::Held,
+                &[(hold, "34"), (subcode, "0")],
+                OutOfMemory,
+            ),
+            (
+                JobStatus::Held,
+                &[
+                    (hold, "34"),
+                    (subcode, "0"),
+                    (Attr::HOLD_REASON, "\"Job has exceeded request_disk\""),
+                ],
+                Failed,
+            ),
+            (JobStatus::Idle, &[(vacate, "1002")], Failed),
+            (JobStatus::Idle, &[(vacate, "1024")], Failed),
             (JobStatus::Held, &[], Failed),
             (JobStatus::Removed, &[(signal, "true")], Cancelled),
         ] {

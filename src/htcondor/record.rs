@@ -1,26 +1,39 @@
 //! From a job's attributes to the record of its run.
 
-use std::{collections::HashSet, fmt};
+use std::fmt;
 
 use super::{
     ad::{Attr, Attributes, Names},
+    holding::{Holding, HoldingRules},
     outcome::code,
+    project,
 };
 use crate::{
     config::{HostNames, Settings},
-    model::{Node, Run, RunKey, Sharing, meta},
-    sys::text::items,
+    model::{Run, RunKey, Sharing, meta},
+    sys::text,
 };
 
+const MAX_ARGUMENTS: usize = 64 << 10;
 const SCHEDULER_UNIVERSE: i64 = 7;
 const GRID_UNIVERSE: i64 = 9;
 const PARALLEL_UNIVERSE: i64 = 11;
 const LOCAL_UNIVERSE: i64 = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId {
     pub cluster: u32,
     pub proc: u32,
+}
+
+impl JobId {
+    pub fn parse(job: &str) -> Option<Self> {
+        let (cluster, proc) = job.split_once('.')?;
+        Some(Self {
+            cluster: cluster.parse().ok()?,
+            proc: proc.parse().ok()?,
+        })
+    }
 }
 
 impl fmt::Display for JobId {
@@ -34,7 +47,10 @@ impl fmt::Display for JobId {
 pub struct RecordRules {
     pub names: Names,
     pub partition: String,
+    pub project: Option<Attr>,
     pub default_project: String,
+    pub holding: HoldingRules,
+    pub sends_commands: bool,
     pub host_names: HostNames,
     pub meta: Vec<(String, Attr)>,
     pub tags: Vec<(String, Attr)>,
@@ -43,6 +59,13 @@ pub struct RecordRules {
 /// With its domain.
 pub fn host_of(slot: &str) -> &str {
     slot.rsplit('@').next().unwrap_or(slot)
+}
+
+pub fn holds_slots(ad: &impl Attributes) -> bool {
+    !matches!(
+        ad.integer(Attr::UNIVERSE),
+        Some(SCHEDULER_UNIVERSE | GRID_UNIVERSE | LOCAL_UNIVERSE)
+    )
 }
 
 pub fn is_parallel(ad: &impl Attributes) -> bool {
@@ -77,36 +100,15 @@ pub fn has_executed(ad: &impl Attributes, is_over: bool) -> bool {
     executing >= start && !was_refused && !is_in_doubt
 }
 
-fn project(ad: &impl Attributes) -> Option<String> {
-    ad.text(Attr::GROUP).or_else(|| {
-        let full = ad.text(Attr::ACCOUNTING_GROUP)?;
-        // The last part may be a subgroup, so it goes only if it is known to be the user.
-        for user in [Attr::GROUP_USER, Attr::OWNER]
-            .into_iter()
-            .filter_map(|attr| ad.text(attr))
-        {
-            match full.strip_suffix(&user) {
-                Some("") => return None,
-                Some(group) if group.ends_with('.') => {
-                    return Some(group[..group.len() - 1].to_owned());
-                }
-                _ => {}
-            }
-        }
-        Some(full)
-    })
-}
-
-/// What a run holds.
-struct Holding {
-    nodes: Vec<Node>,
-    cpus: u32,
-    gpus: u32,
-}
-
 impl RecordRules {
     pub fn new(settings: &Settings) -> Self {
         let mut names = Names::default();
+        let holding = HoldingRules::new(settings, &mut names);
+        let project = settings
+            .htcondor
+            .project_attribute
+            .as_ref()
+            .map(|name| names.add(name));
         let mut keep = |chosen: &[String]| -> Vec<(String, Attr)> {
             chosen
                 .iter()
@@ -117,6 +119,9 @@ impl RecordRules {
             partition: settings.htcondor.partition.clone(),
             default_project: settings.default_project.clone(),
             host_names: settings.host_names,
+            project,
+            holding,
+            sends_commands: settings.sends_scripts,
             meta: keep(&settings.htcondor.metadata_attributes),
             tags: keep(&settings.htcondor.tag_attributes),
             names,
@@ -125,16 +130,13 @@ impl RecordRules {
 
     /// `None` if the job holds no slot.
     pub fn run(&self, key: RunKey, ad: &impl Attributes) -> Option<Run> {
-        if matches!(
-            ad.integer(Attr::UNIVERSE),
-            Some(SCHEDULER_UNIVERSE | GRID_UNIVERSE | LOCAL_UNIVERSE)
-        ) {
+        if !holds_slots(ad) {
             return None;
         }
         let Holding { nodes, cpus, gpus } = if is_parallel(ad) {
-            self.parallel_slots(ad)?
+            self.holding.parallel_slots(ad)?
         } else {
-            self.single_slot(ad)?
+            self.holding.single_slot(ad)?
         };
         let limits = [Attr::JOB_DURATION, Attr::EXECUTE_DURATION].map(|attr| ad.count(attr));
         let chosen = |list: &[(String, Attr)]| -> Vec<(String, String)> {
@@ -148,7 +150,7 @@ impl RecordRules {
             earlier_runs: ad.count(Attr::STARTS).unwrap_or(0),
             array_id: None,
             user: ad.text(Attr::OWNER)?,
-            project: project(ad).unwrap_or_else(|| self.default_project.clone()),
+            project: self.project_of(ad),
             partition: self.partition.clone(),
             sharing: Sharing::MultiUser,
             walltime: limits
@@ -161,76 +163,43 @@ impl RecordRules {
             cpus,
             gpus,
             nodes,
-            meta: [standard_meta(ad), chosen(&self.meta)].concat(),
+            flocked: ad.text(Attr::POOL).is_some(),
+            meta: [standard_meta(ad, self.sends_commands), chosen(&self.meta)].concat(),
             tags: chosen(&self.tags),
         })
     }
 
-    fn single_slot(&self, ad: &impl Attributes) -> Option<Holding> {
-        let host = host_of(&ad.text(Attr::HOST)?).to_owned();
-        let provisioned = ad.count(Attr::GPUS);
-        let assigned = match provisioned {
-            Some(0) => String::new(),
-            _ => ad.text(Attr::ASSIGNED_GPUS).unwrap_or_default(),
-        };
-        // A card that is divided among jobs may be named several times. It counts once.
-        let gpus = distinct(items(&assigned));
-        let count = if gpus.is_empty() {
-            provisioned.unwrap_or(0)
-        } else {
-            gpus.len() as u32
-        };
-        let cpus = ad
-            .count(Attr::CPUS)
-            .or_else(|| ad.count(Attr::REQUEST_CPUS))
-            .unwrap_or(1);
-        let shares_gpus = items(&assigned).count() > gpus.len();
-        let node = Node {
-            host,
-            gpus,
-            shares_gpus,
-            ..Node::default()
-        };
-        Some(Holding {
-            nodes: vec![node],
-            cpus,
-            gpus: count,
-        })
-    }
-
-    /// A parallel job is never told what it was given, so its request stands in for that.
-    fn parallel_slots(&self, ad: &impl Attributes) -> Option<Holding> {
-        let slots = ad.text(Attr::HOSTS).or_else(|| ad.text(Attr::HOST))?;
-        let hosts = distinct(items(&slots).map(host_of));
-        let total = |attr, each| {
-            ad.count(attr)
-                .unwrap_or(each)
-                .saturating_mul(items(&slots).count() as u32)
-        };
-        let nodes = hosts
-            .into_iter()
-            .map(|host| Node {
-                host,
-                ..Node::default()
-            })
-            .collect();
-        Some(Holding {
-            nodes,
-            cpus: total(Attr::REQUEST_CPUS, 1),
-            gpus: total(Attr::REQUEST_GPUS, 0),
-        })
+    fn project_of(&self, ad: &impl Attributes) -> String {
+        let chosen = self.project.and_then(|attr| ad.text(attr));
+        chosen
+            .or_else(|| project::by_group(ad))
+            .unwrap_or_else(|| self.default_project.clone())
     }
 }
 
-fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let mut seen = HashSet::new();
-    names
-        .filter(|name| seen.insert(*name))
-        .map(str::to_owned)
-        .collect()
+/// The tracker does not keep a job's arguments, because they differ for each job in the queue.
+pub fn add_arguments(run: &mut Run, arguments: &str) {
+    let command = run.meta.iter_mut().find(|(key, _)| key == meta::JOB_SCRIPT);
+    if let (Some((_, command)), false) = (command, arguments.is_empty()) {
+        *command = format!("{command} {}", text::cut(arguments, MAX_ARGUMENTS));
+    }
 }
 
-fn standard_meta(ad: &impl Attributes) -> Vec<(String, String)> {
+/// A request that is an expression is left out.
+fn info(ad: &impl Attributes) -> String {
+    let fields = [
+        ("RequestCpus", Attr::REQUEST_CPUS),
+        ("RequestGPUs", Attr::REQUEST_GPUS),
+        ("RequestMemoryMB", Attr::REQUEST_MEMORY),
+        ("RequestDiskKB", Attr::REQUEST_DISK),
+        ("DAG", Attr::DAG),
+        ("DAGNode", Attr::DAG_NODE),
+    ];
+    let line = |(label, attr)| Some(format!("{label}={}", ad.text(attr)?));
+    Vec::from_iter(fields.into_iter().filter_map(line)).join("\n")
+}
+
+fn standard_meta(ad: &impl Attributes, with_command: bool) -> Vec<(String, String)> {
     let command = || Some(ad.text(Attr::COMMAND)?.rsplit('/').next()?.to_owned());
     let entries = [
         (meta::JOB_NAME, ad.text(Attr::BATCH_NAME).or_else(command)),
@@ -239,7 +208,16 @@ fn standard_meta(ad: &impl Attributes) -> Vec<(String, String)> {
             ad.text(Attr::CONTAINER_IMAGE)
                 .or_else(|| ad.text(Attr::DOCKER_IMAGE)),
         ),
-        ("dagNode", ad.text(Attr::DAG_NODE)),
+        (meta::DAG_NODE, ad.text(Attr::DAG_NODE)),
+        (
+            meta::SUBMIT_TIME,
+            ad.integer(Attr::SUBMITTED).map(|time| time.to_string()),
+        ),
+        (meta::SLURM_INFO, Some(info(ad))),
+        (
+            meta::JOB_SCRIPT,
+            ad.text(Attr::COMMAND).filter(|_| with_command),
+        ),
         ("lastHoldReason", ad.text(Attr::LAST_HOLD_REASON)),
         ("lastVacateReason", ad.text(Attr::VACATE_REASON)),
     ];
@@ -280,9 +258,18 @@ mod tests {
     fn finds_the_project() {
         for (lines, project) in [
             (
-                r#"AcctGroup="bio.gen";AccountingGroup="other.a.b""#,
+                r#"AcctGroup="bio.gen";AccountingGroup="other.ann""#,
+                "other",
+            ),
+            (
+                r#"AcctGroup="bio";AcctGroupUser="gen.ann";AccountingGroup="bio.gen.ann""#,
                 "bio.gen",
             ),
+            (
+                r#"AcctGroup="bio.gen";AccountingGroup="bio.gen.nick""#,
+                "bio.gen",
+            ),
+            (r#"AcctGroup="bio""#, "bio"),
             (r#"AccountingGroup="bio.ann""#, "bio"),
             (r#"AccountingGroup="bio.a.b";AcctGroupUser="a.b""#, "bio"),
             (r#"AccountingGroup="bio.joann""#, "bio.joann"),
@@ -328,5 +315,53 @@ mod tests {
             ["a.x", "b.x"]
         );
         assert_eq!((run.cpus, run.gpus), (6, 3));
+    }
+
+    fn rules(change: impl FnOnce(&mut Settings)) -> RecordRules {
+        let mut settings = crate::testing::settings(crate::testing::SCHEDD);
+        change(&mut settings);
+        RecordRules::new(&settings)
+    }
+
+    #[test]
+    fn a_site_can_name_the_projects_attribute() {
+        let rules =
+            rules(|settings| settings.htcondor.project_attribute = Some("ProjectName".into()));
+        assert_eq!(
+            run_with(&rules, r#"ProjectName="osg";AcctGroup="bio""#).project,
+            "osg"
+        );
+        assert_eq!(run_with(&rules, r#"AcctGroup="bio""#).project, "bio");
+    }
+
+    #[test]
+    fn takes_ids_only_from_a_schedd_that_protects_them_and_for_a_job_that_is_pinned() {
+        let ids = r#"CpusProvisioned=2;MachineAttrAssignedCpuIds0="c001,c009";AssignedGPUs="a,b,a";MachineAttrGpuPciIds0="A,B,A""#;
+        let untrusted = run(ids).nodes.remove(0);
+        assert_eq!((untrusted.cores, untrusted.gpu_addresses.len()), (None, 0));
+        let rules = rules(|settings| {
+            settings.htcondor.machine_attributes = crate::config::MachineAttributes {
+                cpu_ids: true,
+                gpu_addresses: true,
+            }
+        });
+        let node = |more| run_with(&rules, &format!("{ids};{more}")).nodes.remove(0);
+        let pinned = node(r#"ContainerImage="a.sif""#);
+        assert_eq!(
+            pinned.cores,
+            Some(crate::model::Cores::Processors(
+                [1, 9].into_iter().collect()
+            ))
+        );
+        assert_eq!(pinned.gpu_addresses, ["A", "B"]);
+        for more in [
+            r#"DockerImage="a""#,
+            r#"ContainerImage="docker://a""#,
+            "JobUniverse=13",
+            "CpusProvisioned=3",
+        ] {
+            assert_eq!(node(more).cores, None, "{more}");
+        }
+        assert_eq!(node(r#"AssignedGPUs="a""#).gpu_addresses.len(), 0);
     }
 }

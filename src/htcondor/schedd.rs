@@ -1,6 +1,9 @@
 //! The local schedd, asked through HTCondor's own tools.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use anyhow::{Context, anyhow};
 
@@ -8,7 +11,7 @@ use super::{
     checks::ScheddChecks,
     intake::SpoolIntake,
     record::RecordRules,
-    tools::{history::History, local_schedd::LocalSchedd, queue, slots},
+    tools::{history::History, local_schedd::LocalSchedd, queue, slots, slots::Slot},
 };
 use crate::{
     config::{
@@ -17,7 +20,10 @@ use crate::{
     },
     ledger::Ledger,
     model::{Binding, Fact, Machine},
-    scheduler::{Checks, Error, GpuIds, Intake, Queue, Result, Runs, Scheduler, ServiceState},
+    scheduler::{
+        Checks, Error, GpuIds, Intake, Portions, Queue, Result, Runs, Scheduler, ServiceState,
+        steps,
+    },
     spool::reader::{Access, Reader},
     sys::command::Tools,
 };
@@ -27,6 +33,7 @@ pub struct Schedd {
     reading: Reading,
     rules: RecordRules,
     local: LocalSchedd,
+    skipped: AtomicUsize,
 }
 
 impl Schedd {
@@ -38,6 +45,7 @@ impl Schedd {
             reading,
             rules,
             local,
+            skipped: AtomicUsize::new(0),
         }
     }
 
@@ -57,12 +65,26 @@ impl Schedd {
         names
     }
 
-    fn history(&self, binding: &Binding) -> History<'_> {
+    pub(super) fn histories(&self, binding: &Binding) -> History<'_> {
         History {
             schedd: &self.local,
             names: self.names(binding),
             rules: &self.rules,
+            skipped: &self.skipped,
         }
+    }
+
+    /// Those on the site's own hosts.
+    fn slots(&self, attributes: &str) -> Result<Vec<Slot>> {
+        let output = self
+            .tools()
+            .run("condor_status", &["-json", "-attributes", attributes])?;
+        let mut slots = slots::parse(&output).context("cannot read the output of condor_status")?;
+        slots.retain(|slot| {
+            slot.whole_host()
+                .is_none_or(|host| !self.settings().ignore.is_foreign(host, false))
+        });
+        Ok(slots)
     }
 
     fn spool(&self, ledger: &Ledger, access: Access) -> Result<Reader> {
@@ -100,35 +122,49 @@ impl Runs for Schedd {
     }
 
     fn ended_between(&self, binding: &Binding, from: i64, until: i64) -> Result<Vec<Fact>> {
-        Ok(self.history(binding).ended_between(from, until)?)
+        Ok(self.histories(binding).ended_between(from, until)?)
+    }
+
+    fn history<'a>(&'a self, binding: &'a Binding, from: i64, until: i64) -> Result<Portions<'a>> {
+        if steps(from, until).count() > 1 {
+            let portions = self.histories(binding).in_portions(from, until)?;
+            return Ok(Box::new(portions.map(|portion| Ok(portion?))));
+        }
+        Ok(Box::new(steps(from, until).map(|(from, until)| {
+            self.ended_between(binding, from, until)
+        })))
+    }
+
+    fn take_skipped(&self) -> usize {
+        self.skipped.swap(0, Ordering::Relaxed)
     }
 
     fn runs_of(&self, binding: &Binding, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
-        Ok(self.history(binding).runs_of(jobs, since)?)
+        Ok(self.histories(binding).runs_of(jobs, since)?)
     }
 }
 
 impl Scheduler for Schedd {
     fn intake(&self, ledger: &Ledger) -> Result<Box<dyn Intake>> {
         Ok(Box::new(SpoolIntake::new(
-            &self.settings().state_dir,
+            self.settings(),
             self.spool(ledger, Access::Consume)?,
         )))
     }
 
     fn check_history(&self) -> Result<()> {
-        if !self.history(&Binding::default()).exists() {
+        if !self.histories(&Binding::default()).exists() {
             return Err(anyhow!("neither HISTORY nor JOB_EPOCH_HISTORY is set").into());
         }
         Ok(())
     }
 
     fn machines(&self) -> Result<Vec<Machine>> {
-        let output = self.tools().run(
-            "condor_status",
-            &["-json", "-attributes", slots::ATTRIBUTES],
-        )?;
-        let slots = slots::parse(&output).context("cannot read the output of condor_status")?;
+        let resources = &self.settings().htcondor.gpu_resources;
+        let mut slots = self.slots(&slots::attributes_for_machines(resources))?;
+        for slot in &mut slots {
+            slot.count_as_gpus(resources);
+        }
         Ok(slots::machines(&slots, &self.rules))
     }
 

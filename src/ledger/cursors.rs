@@ -33,6 +33,8 @@ pub enum Cursor {
     ClockTrusted,
     /// No time, but the number of running jobs that reconciliation left alone for lack of an owner.
     Strays,
+    /// No time, but the number of records that the last reconciliation could not use in the history.
+    Skipped,
 }
 
 impl Cursor {
@@ -47,6 +49,7 @@ impl Cursor {
             Self::ClockSeen => "clock_seen",
             Self::ClockTrusted => "clock_trusted",
             Self::Strays => "strays",
+            Self::Skipped => "skipped",
         }
     }
 }

@@ -3,7 +3,7 @@
 use rusqlite::{Params, Row};
 
 use super::{Ledger, Progress, Result, Sent};
-use crate::model::{Ending, Origin, Outcome, Run, RunKey, Tag, meta};
+use crate::model::{Ending, Epilogue, Origin, Outcome, Run, RunKey, Tag, meta};
 
 /// The condition of the index `deliveries_due`, letter for letter.
 pub(super) const DUE: &str = "refused = 0 AND sent < goal + 2 * replacing";
@@ -17,6 +17,7 @@ pub struct Entry {
     /// The `jobId` in ClusterCockpit.
     pub id: i64,
     pub end: Option<Ending>,
+    pub epilogue: Epilogue,
     pub progress: Progress,
     /// The server's record is to be deleted and sent again.
     pub replacing: bool,
@@ -41,8 +42,7 @@ pub(super) fn ending_in(row: &Row, first: usize) -> rusqlite::Result<Option<Endi
 }
 
 impl Entry {
-    const COLUMNS: &str =
-        "row, submit_id, json, text, number, id, replacing, kept_tags, stop, outcome, inferred";
+    const COLUMNS: &str = "row, submit_id, json, text, number, id, replacing, kept_tags, stop, outcome, inferred, epilogue";
 
     fn from_row(row: &Row) -> Result<Self> {
         let origin = match row.get(1)? {
@@ -62,7 +62,8 @@ impl Entry {
             replacing: row.get(6)?,
             kept_tags: serde_json::from_str(row.get_ref(7)?.as_str_or_null()?.unwrap_or("[]"))?,
             end: ending_in(row, 8)?,
-            progress: Progress::from_row(row, 11)?,
+            epilogue: serde_json::from_str(row.get_ref(11)?.as_str_or_null()?.unwrap_or("{}"))?,
+            progress: Progress::from_row(row, 12)?,
         })
     }
 

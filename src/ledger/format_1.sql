@@ -1,7 +1,7 @@
 -- Format 1 as format 2 would have it. OLD_RUNS stands for its table of runs.
 
 CREATE TEMP VIEW runs AS
-SELECT row, submit_id, job, start, attempt, submitted, number, stop, outcome, inferred FROM OLD_RUNS;
+SELECT row, submit_id, job, start, attempt, submitted, number, stop, outcome, inferred, NULL AS epilogue FROM OLD_RUNS;
 
 CREATE TEMP VIEW records AS SELECT row, json, NULL AS script FROM main.records;
 

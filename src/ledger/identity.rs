@@ -105,6 +105,7 @@ pub(super) fn subject<'a>(runs: &'a [KnownRun], fact: &Fact) -> Option<&'a Known
                 run,
                 end,
                 late: true,
+                ..
             },
         ) => runs.iter().find(|known| known.is_edited_into(run, *end)),
         _ => exact,

@@ -1,5 +1,6 @@
 //! The ledger: every run, its id in ClusterCockpit, and how far it is delivered.
 
+mod amendments;
 mod binding;
 mod counts;
 mod cursors;
@@ -19,6 +20,7 @@ mod tests;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 pub use self::{
+    amendments::Amendment,
     counts::Incomplete,
     cursors::{Cursor, HistorySpan},
     deliveries::{Delivery, LONGEST_DELAY},

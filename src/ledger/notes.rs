@@ -9,6 +9,7 @@ pub enum Topic {
     /// Reading the spool, or polling Slurm.
     Intake,
     Delivery,
+    Amendments,
     GpuMap,
     Reconciliation,
     NodeStates,
@@ -17,6 +18,7 @@ pub enum Topic {
 }
 
 impl Topic {
+    /// Those whose failure is a problem of its own.
     pub const ACTIVITIES: [Self; 7] = [
         Self::Intake,
         Self::Delivery,
@@ -31,6 +33,7 @@ impl Topic {
         match self {
             Self::Intake => "intake",
             Self::Delivery => "delivery",
+            Self::Amendments => "amendments",
             Self::GpuMap => "gpu_map",
             Self::Reconciliation => "reconciliation",
             Self::NodeStates => "node_states",

@@ -10,6 +10,8 @@ fn delete(db: &Connection, row: i64) -> Result<()> {
         .prepare_cached("DELETE FROM records WHERE row = ?1 RETURNING script")?
         .query_row([row], |row| row.get(0))
         .optional()?;
+    db.prepare_cached("DELETE FROM amendments WHERE row = ?1")?
+        .execute([row])?;
     db.prepare_cached("DELETE FROM deliveries WHERE row = ?1")?
         .execute([row])?;
     db.prepare_cached("DELETE FROM runs WHERE row = ?1")?

@@ -11,7 +11,8 @@ CREATE TABLE runs (
     number    INTEGER NOT NULL, -- 1 for a job's first run
     stop      INTEGER,
     outcome   TEXT,
-    inferred  INTEGER NOT NULL DEFAULT 0
+    inferred  INTEGER NOT NULL DEFAULT 0,
+    epilogue  TEXT              -- exit code and the like, as JSON
 ) STRICT;
 
 -- Format 1 has this table too, without the last column.
@@ -49,6 +50,14 @@ CREATE TABLE deliveries (
     conflict    TEXT,                       -- how the server's record differs
     replacing   INTEGER NOT NULL DEFAULT 0, -- the server's record is to be deleted and sent again
     kept_tags   TEXT                        -- the tags of the record that was deleted, as JSON
+) STRICT;
+
+-- Runs whose record on the server is still to get its epilogue.
+CREATE TABLE amendments (
+    row        INTEGER PRIMARY KEY,
+    server_row INTEGER,                     -- where the answer to the stop had the job
+    tries      INTEGER NOT NULL DEFAULT 0,
+    not_before INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 -- Runs that the administrator has dropped, and that must not come back by themselves.

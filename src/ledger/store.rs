@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     config::Settings,
-    model::{Ending, Fact, Ignore, Origin, Run, RunKey, meta},
+    model::{Ending, Epilogue, Fact, Ignore, Origin, Run, RunKey, meta},
     sys::time::DAY,
 };
 
@@ -149,11 +149,13 @@ fn script_row(db: &Connection, text: &str) -> Result<i64> {
     }
 }
 
-fn end(db: &Connection, row: i64, end: Ending, now: i64) -> Result<()> {
-    db.prepare_cached(
-        "UPDATE runs SET stop = max(?2, start), outcome = ?3, inferred = ?4 WHERE row = ?1",
-    )?
-    .execute((row, end.time, end.outcome.name(), end.inferred))?;
+fn end(db: &Connection, row: i64, end: Ending, epilogue: &Epilogue, now: i64) -> Result<()> {
+    let epilogue = if epilogue.is_empty() {
+        None
+    } else {
+        Some(serde_json::to_string(epilogue)?)
+    };
+    db.prepare_cached("UPDATE runs SET stop = max(?2, start), outcome = ?3, inferred = ?4, epilogue = ?5 WHERE row = ?1")?.execute((row, end.time, end.outcome.name(), end.inferred, epilogue))?;
     db.prepare_cached(
         "UPDATE deliveries SET goal = 2, due_since = iif(sent = 0, due_since, ?2) WHERE row = ?1",
     )?
@@ -185,7 +187,7 @@ impl Ledger {
                 _ => continue,
             };
             if let Some(ending) = fact.end() {
-                end(&change, row, ending, now)?;
+                end(&change, row, ending, fact.epilogue(), now)?;
             }
             news += 1;
         }

@@ -115,10 +115,7 @@ fn knows_a_run_whose_owner_edited_its_key() {
 
 #[test]
 fn an_ending_invents_no_run_and_never_precedes_the_start() {
-    let ended = Fact::Ended {
-        key: attempt(100, 1).key,
-        end: Ending::known(40, Failed),
-    };
+    let ended = Fact::ended(attempt(100, 1).key, Ending::known(40, Failed));
     assert_eq!(after(std::slice::from_ref(&ended)), []);
     assert_eq!(
         after(&[Fact::ran(attempt(100, 1), None, false), ended])[0].end,

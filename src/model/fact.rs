@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Run, RunKey};
+use super::{Epilogue, Run, RunKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -96,9 +96,16 @@ pub enum Fact {
         end: Option<Ending>,
         /// Found after the event, so that the ledger or the server may know it already.
         late: bool,
+        #[serde(default, skip_serializing_if = "Epilogue::is_empty")]
+        epilogue: Epilogue,
     },
     /// Ends the run if the ledger has it, and invents none.
-    Ended { key: RunKey, end: Ending },
+    Ended {
+        key: RunKey,
+        end: Ending,
+        #[serde(default, skip_serializing_if = "Epilogue::is_empty")]
+        epilogue: Epilogue,
+    },
 }
 
 impl Fact {
@@ -107,7 +114,27 @@ impl Fact {
             run: Box::new(run),
             end,
             late,
+            epilogue: Epilogue::default(),
         }
+    }
+
+    pub fn ended(key: RunKey, end: Ending) -> Self {
+        Self::Ended {
+            key,
+            end,
+            epilogue: Epilogue::default(),
+        }
+    }
+
+    pub fn with(mut self, told: Epilogue) -> Self {
+        let (Self::Ran { epilogue, .. } | Self::Ended { epilogue, .. }) = &mut self;
+        *epilogue = told;
+        self
+    }
+
+    pub fn epilogue(&self) -> &Epilogue {
+        let (Self::Ran { epilogue, .. } | Self::Ended { epilogue, .. }) = self;
+        epilogue
     }
 
     pub fn key(&self) -> &RunKey {

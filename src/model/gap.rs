@@ -8,15 +8,17 @@ pub enum Gap {
     NoTopology = 2,
     TopologyDiffers = 3,
     CpusNotTold = 4,
+    EpilogueRefused = 5,
 }
 
 impl Gap {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::GpuNotInMap,
         Self::GpusNotTold,
         Self::NoTopology,
         Self::TopologyDiffers,
         Self::CpusNotTold,
+        Self::EpilogueRefused,
     ];
 
     pub fn name(self) -> &'static str {
@@ -26,6 +28,7 @@ impl Gap {
             Self::NoTopology => "no_topology",
             Self::TopologyDiffers => "topology_differs",
             Self::CpusNotTold => "cpus_not_told",
+            Self::EpilogueRefused => "ending_not_added",
         }
     }
 
@@ -36,6 +39,9 @@ impl Gap {
             Self::NoTopology => "without CPU ids, because no topology has the host",
             Self::TopologyDiffers => "without CPU ids, because the topology does not fit the node",
             Self::CpusNotTold => "without CPU ids, because the scheduler did not tell them",
+            Self::EpilogueRefused => {
+                "without exit code and reason, because the server did not take them"
+            }
         }
     }
 

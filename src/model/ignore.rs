@@ -14,6 +14,29 @@ pub struct Ignore {
     pub host_pattern: Option<Regex>,
     pub partitions: Vec<String>,
     pub projects: Vec<String>,
+    pub users: Vec<String>,
+    /// If the site has named any, all other hosts are left out.
+    pub own_hosts: OwnHosts,
+}
+
+/// Host names and domains, in lower case.
+#[derive(Clone, Debug, Default)]
+pub struct OwnHosts(pub HashSet<String>);
+
+impl OwnHosts {
+    /// By its whole name, or by a domain that it is in.
+    fn surely_has(&self, host: &str) -> bool {
+        let host = host.to_lowercase();
+        let mut domains = host.match_indices('.').map(|(at, _)| &host[at + 1..]);
+        host.contains('.')
+            && (self.0.contains(&host) || domains.any(|domain| self.0.contains(domain)))
+    }
+
+    fn may_have(&self, host: &str) -> bool {
+        self.0.is_empty()
+            || self.surely_has(host)
+            || self.0.contains(&short_name(host).to_lowercase())
+    }
 }
 
 impl Ignore {
@@ -34,6 +57,49 @@ impl Ignore {
         };
         self.partitions.contains(&run.partition)
             || self.projects.contains(&run.project)
-            || run.nodes.iter().all(|node| self.covers_host(&node.host))
+            || self.users.contains(&run.user)
+            || run.nodes.iter().all(|node| {
+                self.covers_host(&node.host) || self.is_foreign(&node.host, run.flocked)
+            })
+    }
+
+    /// `host` has its domain. A host of another pool can have the short name of one of ours.
+    pub fn is_foreign(&self, host: &str, is_of_another_pool: bool) -> bool {
+        if is_of_another_pool {
+            !self.own_hosts.surely_has(host)
+        } else {
+            !self.own_hosts.may_have(host)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leaves_out_the_hosts_of_others() {
+        for (own, host, flocked, is_left_out) in [
+            ("", "n1.ours.org", false, false),
+            ("", "n1.theirs.org", true, true),
+            ("n1", "N1.ours.org", false, false),
+            ("n1", "n1.theirs.org", true, true),
+            ("ours.org", "n1.gpu.Ours.org", true, false),
+            ("ours.org", "n1.yours.org", false, true),
+            ("n1.ours.org", "n2.ours.org", false, true),
+        ] {
+            let ignore = Ignore {
+                own_hosts: OwnHosts(own.split_terminator(',').map(String::from).collect()),
+                ..Ignore::default()
+            };
+            let mut run = crate::testing::run("1.0", 1);
+            run.nodes[0].host = host.into();
+            run.flocked = flocked;
+            assert_eq!(
+                ignore.covers(&Fact::ran(run, None, false)),
+                is_left_out,
+                "{own} {host}"
+            );
+        }
     }
 }

@@ -9,6 +9,8 @@ pub const RUN_NUMBER: &str = "runNumber";
 pub const JOB_NAME: &str = "jobName";
 pub const JOB_SCRIPT: &str = "jobScript";
 pub const SLURM_INFO: &str = "slurmInfo";
+pub const SUBMIT_TIME: &str = "submitTime";
+pub const DAG_NODE: &str = "dagNode";
 /// Most versions of ClusterCockpit show it as raw HTML, so nothing ever goes there.
 const MESSAGE: &str = "message";
 

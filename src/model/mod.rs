@@ -1,11 +1,13 @@
 //! What all other parts speak of: runs, facts and machines. It does no I/O.
 
 mod binding;
+mod epilogue;
 mod fact;
 mod gap;
 pub mod hostlist;
 mod ignore;
 mod index_set;
+mod job_name;
 mod machine;
 pub mod meta;
 mod origin;
@@ -14,10 +16,12 @@ mod run;
 
 pub use self::{
     binding::{Binding, OtherSource, Source},
+    epilogue::{Epilogue, Exit},
     fact::{Ending, Fact, Outcome},
     gap::{Gap, Gaps},
-    ignore::Ignore,
+    ignore::{Ignore, OwnHosts},
     index_set::{IndexSet, MAX_INDEX},
+    job_name::JobName,
     machine::{Amount, Machine, MachineState},
     origin::{MAX_SUBMIT_ID, Origin, cluster_and_proc},
     run::{Cores, Node, Run, RunKey, Shape, Sharing, Tag},

@@ -29,9 +29,9 @@ impl Origin {
         self == Self::Slurm
     }
 
-    /// Whether it says which CPUs each run has.
-    pub fn tells_cpus(self) -> bool {
-        self == Self::Slurm
+    /// Whether the info text of its runs lacks what only the ledger knows, such as the run's number.
+    pub fn needs_an_info_heading(self) -> bool {
+        self != Self::Slurm
     }
 
     pub fn submit_id(self) -> Option<u8> {
@@ -97,12 +97,12 @@ impl Origin {
     }
 
     pub fn array_id(self, run: &Run) -> Option<i64> {
-        match self {
-            Self::Slurm => run.array_id,
-            Self::Condor { submit_id } => {
-                Some(cluster_and_proc(&run.key.job)?.0 * 10 + i64::from(submit_id))
-            }
-        }
+        run.array_id.or_else(|| self.array_id_of(&run.key.job))
+    }
+
+    /// `None` where it does not follow from the job's id.
+    pub fn array_id_of(self, job: &str) -> Option<i64> {
+        Some(cluster_and_proc(job)?.0 * 10 + i64::from(self.submit_id()?))
     }
 }
 

@@ -33,6 +33,9 @@ pub struct Run {
     pub cpus: u32,
     pub gpus: u32,
     pub nodes: Vec<Node>,
+    /// It ran in another pool.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub flocked: bool,
     pub meta: Vec<(String, String)>,
     pub tags: Vec<(String, String)>,
 }
@@ -52,6 +55,12 @@ pub struct Node {
     /// The scheduler's names. The GPU map is applied when the run is sent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<String>,
+    /// The PCI addresses of the first of `gpus`, in their order, where the scheduler tells them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpu_addresses: Vec<String>,
+    /// The slots of a parallel job, until the collector has told what they hold.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slots: Vec<String>,
     /// The run holds a part of these GPUs, so that others may hold them too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shares_gpus: bool,
@@ -61,7 +70,7 @@ pub struct Node {
     pub shape: Option<Shape>,
 }
 
-/// A node's allocated cores in the scheduler's numbering, which is not that of the OS.
+/// A node's allocated cores, in the scheduler's numbering.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cores {
@@ -69,6 +78,8 @@ pub enum Cores {
     Threads(IndexSet),
     /// The cores of each socket.
     BySocket(Vec<IndexSet>),
+    /// The numbers of the OS.
+    Processors(IndexSet),
 }
 
 /// A node's processors as the scheduler counts them.

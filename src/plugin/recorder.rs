@@ -4,7 +4,7 @@ use super::{host, starter::Starter, unwritten::Unwritten};
 use crate::{
     config::{
         knobs,
-        knobs::{Knobs, PLACES},
+        knobs::{Knobs, OF_HTCONDOR},
         schema,
         schema::Form,
     },
@@ -25,7 +25,7 @@ pub struct Recorder {
 }
 
 fn ask_for_knobs() -> Knobs {
-    let names = schema::names(Form::Knob).chain(PLACES);
+    let names = schema::names(Form::Knob).chain(OF_HTCONDOR);
     names
         .filter_map(|name| Some((name.to_owned(), host::param(name)?)))
         .collect()

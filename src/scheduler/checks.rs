@@ -19,6 +19,9 @@ pub trait Checks {
     /// Whether runs can be missed, and whether missed runs can be recovered.
     fn recovery(&self, report: &mut Report);
 
+    /// Whether the scheduler is set up to tell each run's CPUs and GPUs.
+    fn ids(&self, _: &mut Report) {}
+
     /// The command after which the service has new settings.
     fn restart_command(&self) -> &'static str;
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 pub use self::{
     checks::{Checks, Report, Verdict},
     error::{Error, Result},
-    runs::{Queue, Runs, ServiceState, steps},
+    runs::{Portions, Queue, Runs, ServiceState, steps},
 };
 use crate::{
     ledger,

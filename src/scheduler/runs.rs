@@ -35,6 +35,9 @@ pub enum ServiceState {
     Stopped,
 }
 
+/// Facts, a bounded number at a time.
+pub type Portions<'a> = Box<dyn Iterator<Item = Result<Vec<Fact>>> + 'a>;
+
 /// Every failure must be an error, never an empty answer.
 pub trait Runs {
     /// The name of the scheduler that answers.
@@ -48,6 +51,18 @@ pub trait Runs {
     /// The runs that history has for a span of time, oldest first. A history that several schedulers
     /// share gives only those of the binding's sources.
     fn ended_between(&self, binding: &Binding, from: i64, until: i64) -> Result<Vec<Fact>>;
+
+    /// The same for a span of any length.
+    fn history<'a>(&'a self, binding: &'a Binding, from: i64, until: i64) -> Result<Portions<'a>> {
+        Ok(Box::new(steps(from, until).map(|(from, until)| {
+            self.ended_between(binding, from, until)
+        })))
+    }
+
+    /// How many records of the history could not be used, since this was last asked.
+    fn take_skipped(&self) -> usize {
+        0
+    }
 
     /// All that queue and history know of these jobs' runs from `since` on, oldest first.
     fn runs_of(&self, binding: &Binding, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>>;

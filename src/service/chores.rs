@@ -11,7 +11,7 @@ use super::{
     status::Status,
 };
 use crate::{
-    cockpit::{Api, Dialect},
+    cockpit::{Api, Dialect, amender::Amender},
     config::{Server, Settings},
     ledger::Ledger,
     model::{Machine, MachineState},
@@ -29,6 +29,11 @@ pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
         thread::sleep(Duration::from_millis(100));
     }
     Ok(())
+}
+
+pub fn amend(server: &Server) -> impl Chore + use<> {
+    let mut amender = Amender::new(Api::connect(server));
+    move |ledger: &mut Ledger| Ok(amender.pass(ledger, time::now())?)
 }
 
 pub fn reconcile(settings: &Arc<Settings>, scheduler: &Arc<dyn Scheduler>) -> impl Chore + use<> {

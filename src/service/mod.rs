@@ -28,7 +28,7 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use self::{
-    chores::prune,
+    chores::{amend, prune},
     error::{Error, Result},
 };
 use self::{
@@ -45,6 +45,7 @@ use crate::{
     sys::{state_dir, time},
 };
 
+const AMENDMENT_INTERVAL: Duration = Duration::from_secs(2);
 const METRICS_INTERVAL: Duration = Duration::from_secs(15);
 const PRUNING_INTERVAL: Duration = Duration::from_secs(3600);
 /// The last seconds of an outage are not yet in the history when it ends.
@@ -202,6 +203,11 @@ impl Service {
             chores::reconcile(settings, scheduler),
         )?;
         if let Some(server) = settings.server() {
+            self.helpers.repeat(
+                Topic::Amendments,
+                Schedule::every(AMENDMENT_INTERVAL),
+                chores::amend(&server),
+            )?;
             let schedule = Schedule::every(settings.node_state_interval());
             self.helpers.repeat(
                 Topic::NodeStates,

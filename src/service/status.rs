@@ -212,6 +212,12 @@ impl Status {
                 counted(self.strays as usize, "running job")
             ));
         }
+        if let Some(skipped @ 1..) = ledger.cursor(Cursor::Skipped)? {
+            self.notes.push(format!(
+                "the last reconciliation skipped {} in the history",
+                counted(skipped as usize, "damaged ad")
+            ));
+        }
         if self.alive && ledger.has_an_older_format()? {
             self.notes
                 .push("the service is an older version of ccsync until it is restarted".into());

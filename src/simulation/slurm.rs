@@ -9,7 +9,7 @@ use super::{Truth, World};
 use crate::{
     config::Settings,
     ledger::{Ledger, Topic},
-    model::{Binding, Ending, Fact, Origin, Outcome, RunKey},
+    model::{Binding, Fact, Origin, Outcome, RunKey},
     scheduler,
     scheduler::{Queue, Runs, ServiceState},
     slurm::{
@@ -212,12 +212,12 @@ impl QueueView for Cluster {
         self.call()
     }
 
-    fn endings(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Ending>>> {
+    fn endings(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
         self.has_accounting.then(|| {
             Ok(self
                 .past
                 .iter()
-                .map(|job| (job.key(), job.ending().unwrap()))
+                .map(|job| (job.key(), job.clone()))
                 .collect())
         })
     }

@@ -49,7 +49,7 @@ impl Cluster {
         for job in jobs {
             let Some(end) = job.ending() else { continue };
             match job.run(&self.rules) {
-                Ok(run) => facts.push(Fact::ran(run, Some(end), true)),
+                Ok(run) => facts.push(Fact::ran(run, Some(end), true).with(job.epilogue())),
                 Err(cause) => log::error!("job {} cannot be recorded: {cause:#}", job.id),
             }
         }

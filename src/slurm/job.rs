@@ -2,7 +2,7 @@
 
 use super::{field::Field, parse::gres::Gpus};
 use crate::{
-    model::{Cores, Ending, Outcome, RunKey, Shape, Sharing},
+    model::{Cores, Ending, Epilogue, Exit, Outcome, RunKey, Shape, Sharing},
     sys::text::cut,
 };
 
@@ -82,6 +82,7 @@ pub struct Job {
     pub name: String,
     pub sharing: Sharing,
     pub is_batch: bool,
+    pub exit: Option<Exit>,
     pub script: Option<String>,
     /// None is empty.
     pub fields: Vec<(Field, String)>,
@@ -104,6 +105,23 @@ pub fn duration(text: &str) -> i64 {
         .map(|(count, unit)| Some(i64::from(count.parse::<u32>().ok()?) * unit))
         .sum::<Option<i64>>()
         .unwrap_or(0)
+}
+
+/// From a status as `wait` gives it.
+pub fn exit_of_status(status: u32) -> Exit {
+    match status & 0x7f {
+        0 => Exit::Code(status >> 8 & 0xff),
+        signal => Exit::Signal(signal),
+    }
+}
+
+/// From `CODE:SIGNAL`, or from the status that squeue prints in older releases.
+pub fn exit(text: &str) -> Option<Exit> {
+    match text.split_once(':') {
+        None => text.parse().ok().map(exit_of_status),
+        Some((code, "0")) => code.parse().ok().map(Exit::Code),
+        Some((_, signal)) => signal.parse().ok().map(Exit::Signal),
+    }
 }
 
 impl Job {
@@ -138,6 +156,21 @@ impl Job {
         let on_nodes = self.start > 0
             && (!self.node_list.is_empty() || self.completing && !self.allocations.is_empty());
         on_nodes && !matches!(self.state, State::Waiting | State::Unknown) && !could_be_requeued
+    }
+
+    pub fn epilogue(&self) -> Epilogue {
+        let exit = match (self.state, self.exit) {
+            (State::Ended(Outcome::Completed | Outcome::Failed), exit) => exit,
+            // For a job that Slurm has ended, a code is Slurm's own and not the job's.
+            (State::Ended(Outcome::Cancelled | Outcome::Timeout), exit @ Some(Exit::Signal(_))) => {
+                exit
+            }
+            _ => None,
+        };
+        Epilogue {
+            exit,
+            ..Epilogue::default()
+        }
     }
 
     pub fn ending(&self) -> Option<Ending> {

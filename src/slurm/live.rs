@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     config::{Details, Settings},
-    model::{Cores, Ending, Machine, RunKey, Sharing},
+    model::{Cores, Machine, RunKey, Sharing},
     scheduler,
     sys::{command::Tools, text::cut, time},
 };
@@ -53,7 +53,7 @@ impl Live {
         Self {
             tools: settings.tools.clone(),
             details: slurm.details,
-            script_limit: if slurm.sends_scripts {
+            script_limit: if settings.sends_scripts {
                 slurm.script_limit
             } else {
                 0
@@ -226,7 +226,7 @@ impl QueueView for Live {
         Ok(())
     }
 
-    fn endings(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Ending>>> {
+    fn endings(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
         if !self.knowledge.as_ref()?.controller.has_accounting {
             return None;
         }
@@ -235,8 +235,9 @@ impl QueueView for Live {
             &runs.iter().filter_map(|run| run.job.parse().ok()).collect(),
         );
         Some(past.map(|past| {
-            past.iter()
-                .filter_map(|job| Some((job.key(), job.ending()?)))
+            past.into_iter()
+                .filter(|job| job.ending().is_some())
+                .map(|job| (job.key(), job))
                 .collect()
         }))
     }

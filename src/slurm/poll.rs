@@ -34,8 +34,8 @@ pub trait QueueView {
     /// Fails unless these runs are gone for sure, and not just hidden from us.
     fn confirm_gone(&mut self, runs: &[RunKey]) -> scheduler::Result<()>;
 
-    /// What accounting knows of the endings of these runs. `None` if there is no accounting.
-    fn endings(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Ending>>>;
+    /// Those of these runs that accounting knows to have ended. `None` if there is no accounting.
+    fn endings(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>>;
 }
 
 /// What came of asking accounting how some runs ended.
@@ -124,9 +124,7 @@ impl Poller {
             .chunks(PORTION)
             .flat_map(|jobs| view.outcomes(jobs))
         {
-            if let Some(end) = job.ending() {
-                self.end(job.key(), end);
-            }
+            self.end_as_told(&job);
         }
         let settled = self.settle(view, changes.lost, now);
         self.flush(record)?;
@@ -148,6 +146,13 @@ impl Poller {
 
     fn end(&mut self, key: RunKey, end: Ending) {
         self.unrecorded.push(self.tracker.end(key, end));
+    }
+
+    fn end_as_told(&mut self, job: &Job) {
+        if let Some(end) = job.ending() {
+            self.unrecorded
+                .push(self.tracker.end(job.key(), end).with(job.epilogue()));
+        }
     }
 
     /// Returns how many jobs have to wait for the next poll.
@@ -217,7 +222,7 @@ impl Poller {
         for (key, guess) in lost {
             let waited = now - guess.time.max(since);
             match known.get(&key) {
-                Some(&end) => self.end(key, end),
+                Some(job) => self.end_as_told(job),
                 None if (0..accounting.patience()).contains(&waited) => {}
                 // The job is still listed, so it was requeued.
                 None if guess.outcome == Outcome::Preempted => self.end(key, guess),

@@ -33,7 +33,7 @@ impl RecordRules {
 impl Allocation {
     fn threads(&self) -> Option<u32> {
         match self.cores.as_ref()? {
-            Cores::Threads(ids) => Some(ids.count()),
+            Cores::Threads(ids) | Cores::Processors(ids) => Some(ids.count()),
             Cores::BySocket(sockets) => self
                 .shape?
                 .threads_per_core?
@@ -116,6 +116,7 @@ impl Job {
             shares_gpus: held.gpus.shared,
             cores: held.cores.clone(),
             shape: held.shape,
+            ..Node::default()
         };
         Ok(self.allocations.iter().map(node).collect())
     }
@@ -150,6 +151,10 @@ impl Job {
             (meta::JOB_NAME, Some(self.name.clone())),
             (meta::SLURM_INFO, Some(self.info())),
             (meta::JOB_SCRIPT, self.script.clone()),
+            (
+                meta::SUBMIT_TIME,
+                (self.submit > 0).then(|| self.submit.to_string()),
+            ),
             (
                 "dependency",
                 self.field(Field::Dependency).map(str::to_owned),
@@ -187,6 +192,7 @@ impl Job {
             cpus: self.cpu_count(),
             gpus: self.gpu_count(nodes.len() as u32),
             nodes,
+            flocked: false,
             meta,
             tags: self.chosen(&rules.tags),
         })

@@ -18,7 +18,7 @@ use super::{
     poll::QueueView,
 };
 use crate::{
-    model::{Ending, RunKey, hostlist},
+    model::{RunKey, hostlist},
     scheduler,
     sys::{
         command::MAX_OUTPUT,
@@ -188,7 +188,7 @@ impl QueueView for Saved {
         Ok(())
     }
 
-    fn endings(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Ending>>> {
+    fn endings(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
         None
     }
 }

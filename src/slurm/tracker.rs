@@ -125,7 +125,8 @@ impl Tracker {
         {
             job.set_field(Field::Dependency, dependency);
         }
-        let end = job.ending().or(listed.ending());
+        let ended = if job.ending().is_some() { &job } else { listed };
+        let end = ended.ending();
         let running = Known::Running {
             last_seen: now.max(job.start),
             asked_for_outcome: job.completing,
@@ -134,27 +135,23 @@ impl Tracker {
             (job.id, job.start),
             if end.is_some() { Known::Ended } else { running },
         );
-        Ok(Fact::ran(
-            job.run(&self.rules)?,
-            end,
-            self.first_listing.is_none_or(|first| job.start <= first),
-        ))
+        let late = self.first_listing.is_none_or(|first| job.start <= first);
+        Ok(Fact::ran(job.run(&self.rules)?, end, late).with(ended.epilogue()))
     }
 
     pub fn end(&mut self, key: RunKey, end: Ending) -> Fact {
         if let Some(id_and_start) = id_and_start(&key) {
             self.runs.insert(id_and_start, Known::Ended);
         }
-        Fact::Ended { key, end }
+        Fact::ended(key, end)
     }
 }
 
 fn follow<'a>(known: Known, job: &'a Job, now: i64, changes: &mut Changes<'a>) -> Known {
     if let Some(end) = job.ending() {
-        changes.facts.push(Fact::Ended {
-            key: job.key(),
-            end,
-        });
+        changes
+            .facts
+            .push(Fact::ended(job.key(), end).with(job.epilogue()));
         return Known::Ended;
     }
     if job.completing

@@ -109,6 +109,7 @@ fn reads_format_1() {
         run,
         end: Some(end),
         late: false,
+        ..
     } = &facts[1]
     else {
         panic!("{facts:?}")

@@ -3,8 +3,9 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
+    fs::File,
     io,
-    io::Read,
+    io::{Read, Seek},
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::mpsc,
@@ -62,8 +63,26 @@ impl Tools {
 
     /// The standard output of a command that succeeded.
     pub fn run(&self, name: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
+        let child = self.spawn(name, arguments, Stdio::piped())?;
+        see_through(name, child, |child| {
+            collect(child, self.timeout, MAX_OUTPUT)
+        })
+    }
+
+    /// The same in a temporary file, for a command that may take `times` as long as others.
+    pub fn run_into_file(&self, name: &str, arguments: &[&str], times: u32) -> Result<File> {
+        let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
+        let child = self.spawn(name, arguments, file.try_clone()?.into())?;
+        see_through(name, child, |child| {
+            Watch::new(child, self.timeout * times)?.until_success(child)
+        })?;
+        file.rewind()?;
+        Ok(file)
+    }
+
+    fn spawn(&self, name: &str, arguments: &[impl AsRef<OsStr>], output: Stdio) -> Result<Child> {
         let program = self.directory.clone().unwrap_or_default().join(name);
-        let mut child = Command::new(&program)
+        Command::new(&program)
             .args(arguments)
             .env_clear()
             .envs(environment())
@@ -76,17 +95,24 @@ impl Tools {
             ])
             .current_dir("/")
             .stdin(Stdio::null())
-            .stdout(Stdio::piped())
+            .stdout(output)
             .stderr(Stdio::piped())
             .spawn()
-            .with_context(|| format!("cannot run {}", program.display()))?;
-        let output = collect(&mut child, self.timeout, MAX_OUTPUT);
-        if output.is_err() {
-            let _ = child.kill();
-            let _ = child.wait();
-        }
-        output.with_context(|| format!("{name} failed"))
+            .with_context(|| format!("cannot run {}", program.display()))
     }
+}
+
+fn see_through<T>(
+    name: &str,
+    mut child: Child,
+    wait: impl FnOnce(&mut Child) -> Result<T>,
+) -> Result<T> {
+    let result = wait(&mut child);
+    if result.is_err() {
+        let _ = child.kill();
+        let _ = child.wait();
+    }
+    result.with_context(|| format!("{name} failed"))
 }
 
 fn read_in_background(pipe: impl Read + Send + 'static, limit: u64) -> mpsc::Receiver<String> {
@@ -99,30 +125,59 @@ fn read_in_background(pipe: impl Read + Send + 'static, limit: u64) -> mpsc::Rec
     result
 }
 
+/// A command's time limit, and what it says on standard error.
+struct Watch {
+    began: Instant,
+    timeout: Duration,
+    complaints: mpsc::Receiver<String>,
+}
+
+impl Watch {
+    fn new(child: &mut Child, timeout: Duration) -> Result<Self> {
+        let complaints = read_in_background(child.stderr.take().context("no output")?, 16 << 20);
+        Ok(Self {
+            began: Instant::now(),
+            timeout,
+            complaints,
+        })
+    }
+
+    fn too_late(&self) -> String {
+        format!("it did not finish within {} s", self.timeout.as_secs())
+    }
+
+    fn until_success(&self, child: &mut Child) -> Result<()> {
+        let status = loop {
+            match child.try_wait()? {
+                Some(status) => break status,
+                None if self.began.elapsed() > self.timeout => bail!(self.too_late()),
+                None => thread::sleep(Duration::from_millis(1)),
+            }
+        };
+        if !status.success() {
+            let complaints = self
+                .complaints
+                .recv_timeout(Duration::from_secs(1))
+                .unwrap_or_default();
+            let words: Vec<&str> = cut(&complaints, 400).split_whitespace().collect();
+            bail!("{} ({status})", words.join(" "));
+        }
+        Ok(())
+    }
+}
+
 fn collect(child: &mut Child, timeout: Duration, limit: u64) -> Result<String> {
-    let deadline = Instant::now() + timeout;
-    let too_late = || format!("it did not finish within {} s", timeout.as_secs());
+    let watch = Watch::new(child, timeout)?;
     let output = read_in_background(child.stdout.take().context("no output")?, limit + 1);
-    let complaints = read_in_background(child.stderr.take().context("no output")?, 16 << 20);
-    let output = output.recv_timeout(timeout).ok().with_context(too_late)?;
+    let output = output
+        .recv_timeout(timeout)
+        .ok()
+        .with_context(|| watch.too_late())?;
     ensure!(
         output.len() as u64 <= limit,
         "it printed more than the limit of {limit} bytes"
     );
-    let status = loop {
-        match child.try_wait()? {
-            Some(status) => break status,
-            None if Instant::now() > deadline => bail!(too_late()),
-            None => thread::sleep(Duration::from_millis(1)),
-        }
-    };
-    if !status.success() {
-        let complaints = complaints
-            .recv_timeout(Duration::from_secs(1))
-            .unwrap_or_default();
-        let words: Vec<&str> = cut(&complaints, 400).split_whitespace().collect();
-        bail!("{} ({status})", words.join(" "));
-    }
+    watch.until_success(child)?;
     Ok(output)
 }
 

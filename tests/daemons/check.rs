@@ -98,6 +98,7 @@ mistakes! {
     host_spelled_differently: |server| rename_node(server, "Node1") => "hosts", "node01 is Node1 there", "cluster.json";
     gpu_map_broken: |_| use_map(MAP.replace("],", "").replace("},", "}")) => "gpu-map", "at line 8", "gpu-map";
     gpu_not_mapped: |_| use_map(MAP.replace("GPU-b1", "GPU-ff")) => "gpus", "GPU-b1223334 on node01", "gpu-map";
+        gpus_swapped: |_| use_map(MAP.replace(":40:", ":x:").replace(":41:", ":40:").replace(":x:", ":41:")) => "gpus", "GPU-a0223334 on node01 is at 00000000:40:00.0, not", "gpu-map";
     short_pci_domain: |_| use_map(MAP.replace("00000000:", "0000:")) => "gpus", "length of the PCI domain", "exactly as the server";
     lower_case_id: |server| {
         server.front().model().cluster = serde_json::from_str(&CLUSTER_JSON.replace(":40:", ":4F:")).unwrap();

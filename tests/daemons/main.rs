@@ -3,6 +3,9 @@
 mod as_root;
 mod check;
 mod condor_faults;
+mod condor_ids;
+mod condor_pages;
+mod condor_pools;
 mod condor_recovery;
 mod condor_runs;
 mod condor_sources;

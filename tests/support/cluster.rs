@@ -7,7 +7,11 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{merged, output, receiver::Receiver, rig, run_hash, sh, token, try_sh, wait_for};
+use super::{
+    merged, output,
+    receiver::{Receiver, take_details},
+    rig, run_hash, sh, token, try_sh, wait_for,
+};
 
 pub const STATE: &str = "/var/lib/ccsync";
 pub const SCRIPT: &str = "#!/bin/bash\nsleep \"$1\"\n";
@@ -170,17 +174,21 @@ pub fn assert_records(receiver: &Receiver, mut expected: Vec<Value>) {
     let jobs = receiver.ended_jobs(expected.len());
     assert_eq!(jobs.len(), expected.len(), "{:#}", json!(jobs));
     for (mut job, expected) in jobs.into_iter().zip(expected) {
-        let info = job["metaData"]
-            .as_object_mut()
-            .unwrap()
-            .remove("slurmInfo")
-            .unwrap();
-        let info = info.as_str().unwrap();
+        let details = take_details(&mut job);
+        let info = details["slurmInfo"].as_str().unwrap();
+        assert!(
+            details["submitTime"]
+                .as_str()
+                .unwrap()
+                .parse::<i64>()
+                .unwrap()
+                <= job["startTime"].as_i64().unwrap()
+        );
         assert!(
             info.starts_with(&format!(
                 "JobId={}\n",
                 job["metaData"]["schedulerJobId"].as_str().unwrap()
-            )) && info.ends_with("WorkDir=/lab"),
+            )) && info.lines().any(|line| line == "WorkDir=/lab"),
             "{info}"
         );
         assert_eq!(job, expected);

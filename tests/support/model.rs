@@ -137,6 +137,9 @@ impl Model {
                 body().and_then(|body| self.take_node_states(body))
             }
             ("GET", "jobs/") => self.list(query),
+            ("PATCH", _) if route.starts_with("jobs/edit_meta/") => {
+                body().and_then(|body| self.edit_meta(&route[15..], &body))
+            }
             ("POST", _) if route.starts_with("jobs/tag_job/") => {
                 body().and_then(|body| self.tag(&route[13..], &body))
             }
@@ -338,6 +341,21 @@ impl Model {
         self.show(id)?;
         let job = &mut self.jobs[id.parse::<usize>().unwrap() - 1].body;
         job["tags"] = each(&job["tags"]).chain(each(tags)).cloned().collect();
+        Ok((200, job.to_string()))
+    }
+
+    fn edit_meta(&mut self, id: &str, request: &Value) -> Handled {
+        self.show(id)
+            .map_err(|_| error(404, "finding job failed: sql: no rows in result set"))?;
+        check_fields(request, "key:s value:s")?;
+        let job = &mut self.jobs[id.parse::<usize>().unwrap() - 1].body;
+        job["metaData"][request["key"].as_str().unwrap_or_default()] = request["value"].clone();
+        // The database has it by now. Without metrics a job that has ended has no archive.
+        require(
+            job["jobState"] == "running" || job["monitoringStatus"] == 3,
+            500,
+            "updating metadata failed: no such file or directory",
+        )?;
         Ok((200, job.to_string()))
     }
 

@@ -4,7 +4,11 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{json_list, merged, receiver::Receiver, rig, run_hash, sh, token, try_sh, wait_for};
+use super::{
+    json_list, merged,
+    receiver::{Receiver, take_details},
+    rig, run_hash, sh, token, try_sh, wait_for,
+};
 
 pub const STATE: &str = "/var/lib/condor/ccsync";
 
@@ -20,6 +24,21 @@ pub fn knobs(receiver: &Receiver) -> String {
          CCSYNC_SUBMIT_ID = 1\n",
         rig::PREFIX,
         receiver.url
+    )
+}
+
+/// What `cpu-ids.md` has a site do, on a node that is its own access point.
+pub fn id_knobs(options: &str) -> String {
+    sh("mountpoint -q /sys || mount -t sysfs -o ro sysfs /sys");
+    let schedd = rig::read("/project/packaging/50-ccsync.conf");
+    let schedd = schedd
+        .lines()
+        .filter(|line| line.contains("_ATTRS = $("))
+        .map(|line| &line[1..]);
+    format!(
+        "{}\n{}\nCCSYNC_GPU_MAP =\n",
+        Vec::from_iter(schedd).join("\n"),
+        sh(&format!("ccsync execute-config {options}"))
     )
 }
 
@@ -155,11 +174,15 @@ pub fn expected(epoch: &Value, number: usize, particulars: &Value) -> Value {
             .map(|gpu| format!("00000000:4{}:00.0", &gpu[5..6]))
             .collect();
     }
+    let command = [&epoch["Cmd"], &epoch["Arguments"], &epoch["Args"]]
+        .map(|part| part.as_str().unwrap_or_default());
+    let command = Vec::from_iter(command.into_iter().filter(|part| !part.is_empty())).join(" ");
     let usual = json!({
         "jobId": id, "arrayJobId": cluster * 10 + 1, "cluster": "lab", "user": "alice", "project": "", "partition": "main",
         "shared": "multi_user", "walltime": 0, "numNodes": 1, "numHwthreads": 1, "numAcc": 0, "resources": [resource],
         "metaData": {
-            "jobName": "sleep", "scheduler": "htcondor", "schedulerJobId": job, "submitId": "1", "source": "node01.pool.test",
+            "jobName": "sleep", "scheduler": "htcondor", "schedulerJobId": job, "submitId": "1", "jobScript": command,
+            "source": "node01.pool.test",
             "runNumber": number.to_string(), "schedulerAttempt": attempt.to_string(),
         },
         "tags": [], "startTime": start, "duration": end - start, "jobState": "completed",
@@ -176,7 +199,11 @@ pub fn assert_records(receiver: &Receiver, runs: &[Value]) {
         "{:#}",
         json!(jobs)
     );
-    for (index, job) in jobs.iter().enumerate() {
+    for (index, mut job) in jobs.into_iter().enumerate() {
+        assert_eq!(
+            take_details(&mut job)["submitTime"],
+            epochs[index]["QDate"].to_string()
+        );
         let same_job = |other: &&Value| other["GlobalJobId"] == epochs[index]["GlobalJobId"];
         let mut expected = expected(
             &epochs[index],
@@ -195,7 +222,7 @@ pub fn assert_records(receiver: &Receiver, runs: &[Value]) {
         ) {
             expected["metaData"]["lastVacateReason"] = reason.clone();
         }
-        assert_eq!(job, &expected);
+        assert_eq!(job, expected);
     }
 }
 

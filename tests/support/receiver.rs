@@ -28,6 +28,8 @@ pub enum Fault {
     Answers(Reply),
     /// The same, but the server answers each GET.
     AnswersChanges(Reply),
+    /// Never answers a request with this method.
+    HangsOn(&'static str),
     /// A firewall that refuses each body with this text.
     Forbids(&'static str),
     /// Handles a request with this method, and is down from before the answer on.
@@ -121,7 +123,11 @@ impl Receiver {
                 .ok()?
                 .requests
                 .push((connection, request.clone()));
-            while weak.upgrade()?.lock().ok()?.fault == Fault::Hangs {
+            let hangs = |fault: &Fault| {
+                *fault == Fault::Hangs
+                    || matches!(fault, Fault::HangsOn(method) if request.method == *method)
+            };
+            while hangs(&weak.upgrade()?.lock().ok()?.fault) {
                 thread::sleep(Duration::from_millis(100));
             }
             let front = weak.upgrade()?;
@@ -301,4 +307,20 @@ fn record(job: &Value) -> Value {
         "tags": Vec::from_iter(tags.map(|tag| json!([tag["type"], tag["name"]]))), "startTime": job["startTime"],
         "duration": if job["jobState"] == "running" { 0 } else { number("duration") }, "jobState": job["jobState"],
     })
+}
+
+/// Takes out of a record what comes after its stop, and the text that repeats other fields. Tests of their own look at those.
+pub fn take_details(job: &mut Value) -> serde_json::Map<String, Value> {
+    let meta = job["metaData"].as_object_mut().unwrap();
+    let keys = [
+        "slurmInfo",
+        "submitTime",
+        "exitCode",
+        "exitSignal",
+        "endReason",
+        "peakMemoryMB",
+    ];
+    keys.into_iter()
+        .filter_map(|key| meta.remove_entry(key))
+        .collect()
 }

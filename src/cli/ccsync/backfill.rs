@@ -13,7 +13,7 @@ use crate::{
     cli::exit::{Exit, OrExit, Result},
     model::Fact,
     scheduler,
-    scheduler::{ServiceState, steps},
+    scheduler::ServiceState,
     sys::{text::counted, time, time::DAY},
 };
 
@@ -56,9 +56,10 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let bar = ProgressBar::new((until - since) as u64).with_style(style);
     let mut found = 0;
     let mut added = 0;
-    for (from, to) in steps(since, until) {
-        let mut facts = scheduler.ended_between(&binding, from, to)?;
-        if site.service_state() == ServiceState::Running && to > time::now() - DAY {
+    for facts in scheduler.history(&binding, since, until)? {
+        let mut facts = facts?;
+        let is_recent = |fact: &Fact| fact.end().is_some_and(|end| end.time > time::now() - DAY);
+        if site.service_state() == ServiceState::Running && facts.iter().any(is_recent) {
             // What the scheduler still shows, the service records in more detail.
             let queue = scheduler.queue()?;
             facts.retain(|fact| !queue.has(fact.key()));
@@ -81,21 +82,29 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
                 (Duration::from_secs(news as u64) / arguments.rate).saturating_sub(began.elapsed()),
             );
         }
-        bar.set_position((to - since) as u64);
     }
     bar.finish_and_clear();
+    let skipped = scheduler.take_skipped();
     let refused = dispatch
         .ledger
         .counts()?
         .refused
         .saturating_sub(refused_before);
     if arguments.format.json {
-        output::json(&json!({"found": found, "imported": added, "refused": refused}))?;
+        output::json(
+            &json!({"found": found, "imported": added, "refused": refused, "skipped": skipped}),
+        )?;
     } else {
         output::print(format!(
             "The history has {}; new to the ledger: {added}.",
             counted(found, "run")
         ))?;
+        if skipped > 0 {
+            output::print(format!(
+                "Skipped, as damaged or incomplete: {}.",
+                counted(skipped, "ad")
+            ))?;
+        }
     }
     if refused > 0 {
         return Err(Exit::Unhealthy.saying(format!(

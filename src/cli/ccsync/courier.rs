@@ -76,7 +76,7 @@ fn complete_knobs(launch: &mut Launch, settings: &Settings) -> anyhow::Result<()
     let local_name = config_val::local_name_of(launch.schedd);
     let configured = config_val::read(&settings.tools, local_name.as_deref())?;
     for (name, value) in configured {
-        if knobs::PLACES.contains(&name.as_str()) {
+        if knobs::OF_HTCONDOR.contains(&name.as_str()) {
             launch.knobs.entry(name).or_insert(value);
         }
     }

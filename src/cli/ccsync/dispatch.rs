@@ -81,12 +81,20 @@ impl<'a> Dispatch<'a> {
                 None => self.watch_service(last, began)?,
             };
             if step.is_break() {
-                return Ok(());
+                return self.amend();
             }
             if self.ledger.last_due()?.is_some() {
                 thread::sleep(PAUSE);
             }
         }
+    }
+
+    /// A service does this by itself.
+    fn amend(&mut self) -> Result<()> {
+        if let (Some(server), Some(_)) = (self.site.settings.server(), &self.sender) {
+            service::amend(&server)(&mut self.ledger)?;
+        }
+        Ok(())
     }
 
     fn send(&mut self, own_delivery: &mut OneOff) -> Result<ControlFlow<()>> {

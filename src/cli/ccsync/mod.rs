@@ -4,14 +4,15 @@ mod backfill;
 mod check;
 mod courier;
 mod dispatch;
+mod execute_config;
+mod filter;
+mod forget;
 mod gpu_map;
 mod gpus;
 mod jobs;
+mod link;
 mod manuals;
 mod nodes;
-
-mod filter;
-mod forget;
 mod output;
 mod rebind;
 mod reconcile;
@@ -60,6 +61,10 @@ enum Command {
     Nodes(Format),
     /// Write the map from the scheduler's GPUs to the ids that the metrics have
     GpuMap(gpu_map::Arguments),
+    /// Print a job's address in ClusterCockpit; for any user
+    Link(link::Arguments),
+    /// Write the HTCondor configuration with which this execute node names each job's CPUs and GPUs
+    ExecuteConfig(execute_config::Arguments),
     /// Compare the server, the ledger and the scheduler, and repair what differs
     Reconcile(reconcile::Arguments),
     /// Send refused runs again, once the cause is mended
@@ -100,6 +105,8 @@ pub fn main(
         Command::Gpus(format) => gpus::run(&find()?, *format),
         Command::Nodes(format) => nodes::run(&find()?, *format),
         Command::GpuMap(arguments) => gpu_map::run(&site, arguments),
+        Command::Link(arguments) => link::run(&site, arguments),
+        Command::ExecuteConfig(arguments) => execute_config::run(arguments),
         Command::Reconcile(arguments) => reconcile::run(&find()?.with_server()?, arguments),
         Command::Retry(arguments) => retry::run(&find()?.with_server()?, arguments),
         Command::Resend(arguments) => resend::run(&find()?.with_server()?, arguments),

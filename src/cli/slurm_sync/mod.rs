@@ -235,5 +235,8 @@ fn poll_and_deliver(
         }
         None => log::warn!("no URL is set, so runs are recorded but not sent"),
     }
+    if let Some(server) = service.settings.server() {
+        service::amend(&server)(&mut service.ledger)?;
+    }
     Ok(polled?)
 }

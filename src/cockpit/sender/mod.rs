@@ -13,13 +13,13 @@ use self::{
     placer::Placer,
     steps::{Errand, Halt},
 };
-use super::{Api, Failure, Lookup, Transport};
+use super::{Api, Failure, Lookup, Transport, request::Envelope};
 use crate::{
     config::Settings,
     hardware::Hardware,
     ledger,
     ledger::{Entry, LONGEST_DELAY, Ledger},
-    model::{Binding, Origin},
+    model::{Binding, JobName, Origin},
 };
 
 const BATCH: u32 = 256;
@@ -45,6 +45,7 @@ pub struct Sender<T> {
     pub api: Api<T>,
     placer: Placer,
     origin: Origin,
+    job_name: JobName,
     tag_runs: bool,
     lookup: Lookup,
 }
@@ -85,6 +86,7 @@ impl<T: Transport> Sender<T> {
             api,
             placer: Placer::new(hardware, settings),
             origin: settings.origin,
+            job_name: settings.job_name.clone(),
             tag_runs: settings.tag_runs,
             lookup: Lookup::default(),
         }
@@ -119,6 +121,14 @@ impl<T: Transport> Sender<T> {
         if let Err(failure) = self.api.dialect() {
             return Ok(Pass::Unreachable(failure.to_string()));
         }
+        let cluster = self.api.cluster().to_owned();
+        let envelope = Envelope {
+            cluster: &cluster,
+            source,
+            job_name: &self.job_name,
+            tag_runs: self.tag_runs,
+        };
+        let mut amendments = Vec::new();
         let mut changes = Vec::new();
         let mut delivered = 0;
         let mut setbacks_in_a_row = 0;
@@ -132,8 +142,8 @@ impl<T: Transport> Sender<T> {
                 ledger,
                 entry: &mut entry,
                 binding: &binding,
-                source,
-                tag_runs: self.tag_runs,
+                envelope,
+                amendments: &mut amendments,
                 now,
             };
             match errand.run() {
@@ -163,6 +173,7 @@ impl<T: Transport> Sender<T> {
                 break;
             }
         }
+        ledger.queue_amendments(&amendments, now)?;
         ledger.save_progress(&changes)?;
         Ok(match outage {
             None => Pass::Delivered(delivered),

@@ -72,7 +72,7 @@ impl Placer {
             .run
             .nodes
             .iter()
-            .filter(|node| node.cores.is_some())
+            .filter(|node| node.cores.is_some() || !node.gpu_addresses.is_empty())
             .peekable();
         needing.peek()?;
         let topology = self.hardware.topology.as_ref();

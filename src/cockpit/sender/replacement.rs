@@ -99,6 +99,11 @@ impl<T: Transport> Sender<T> {
                 ledger,
             });
         }
+        differences.push(Difference {
+            field: meta::JOB_NAME,
+            server: job.meta(meta::JOB_NAME).unwrap_or_default().into(),
+            ledger: self.job_name.of(&entry.run, entry.number),
+        });
         differences.retain(|difference| difference.server != difference.ledger);
         differences.extend(ending_difference(entry, &job));
         Ok(Comparison {

@@ -10,7 +10,7 @@ use crate::{
     },
     hardware::Placement,
     ledger,
-    ledger::{Entry, Ledger, Sent, StoppedBy, Stored},
+    ledger::{Amendment, Entry, Ledger, Sent, StoppedBy, Stored},
     model::{Binding, Ending},
 };
 
@@ -35,6 +35,13 @@ impl From<ledger::Error> for Halt {
     }
 }
 
+/// The record that the server has of a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Record {
+    JustSent,
+    FromBefore,
+}
+
 pub struct Errand<'a, T> {
     pub api: &'a mut Api<T>,
     pub placer: &'a mut Placer,
@@ -42,27 +49,37 @@ pub struct Errand<'a, T> {
     pub ledger: &'a mut Ledger,
     pub entry: &'a mut Entry,
     pub binding: &'a Binding,
-    pub source: &'a str,
-    pub tag_runs: bool,
+    pub envelope: Envelope<'a>,
+    /// Gets the run if the server's record lacks its epilogue.
+    pub amendments: &'a mut Vec<Amendment>,
     pub now: i64,
 }
 
 impl<T: Transport> Errand<'_, T> {
     /// The entry's progress shows how far it got, also after a failure.
     pub fn run(mut self) -> Result<(), Halt> {
+        let mut record = Record::FromBefore;
         if self.entry.replacing || self.entry.progress.sent == Sent::Nothing {
             let placement = self.placer.place(self.api, self.entry, self.now)?;
             if self.entry.replacing {
                 self.delete()?;
             }
             if !(self.entry.progress.late && self.adopt(&placement)?) {
-                self.start(&placement)?;
+                record = self.start(&placement)?;
             }
             self.entry.progress.sent = Sent::Start;
         }
         if let Some(end) = self.entry.end {
-            self.stop(end)?;
+            let server_row = self.stop(end)?;
             self.entry.progress.sent = Sent::Stop;
+            let is_ours_to_amend = self.entry.progress.stored.stopped_by != StoppedBy::Predecessor;
+            if record == Record::FromBefore && is_ours_to_amend && !self.entry.epilogue.is_empty() {
+                self.amendments.push(Amendment {
+                    row: self.entry.row,
+                    server_row,
+                    tries: 0,
+                });
+            }
         }
         Ok(())
     }
@@ -151,13 +168,8 @@ impl<T: Transport> Errand<'_, T> {
         }
     }
 
-    fn start(&mut self, placement: &Placement) -> Result<(), Halt> {
-        let cluster = self.api.cluster().to_owned();
-        let envelope = Envelope {
-            cluster: &cluster,
-            source: self.source,
-            tag_runs: self.tag_runs,
-        };
+    fn start(&mut self, placement: &Placement) -> Result<Record, Halt> {
+        let envelope = self.envelope;
         for _ in 0..ID_TRIES {
             let entry = &*self.entry;
             let answer = in_its_dialect(self.api, |api, dialect| {
@@ -167,12 +179,12 @@ impl<T: Transport> Errand<'_, T> {
                 Answer::Stored => {
                     let digest = Content::new(&entry.run, placement).digest();
                     self.entry.progress.stored = Stored {
-                        cluster: Some(cluster),
+                        cluster: Some(envelope.cluster.into()),
                         digest: Some(digest),
                         gaps: placement.gaps,
                         ..Stored::default()
                     };
-                    return Ok(());
+                    return Ok(Record::JustSent);
                 }
                 Answer::IdTaken(row) => {
                     let holder = self.api.job(row)?;
@@ -182,7 +194,7 @@ impl<T: Transport> Errand<'_, T> {
                     }
                     if holder.is(&entry.run, self.binding, entry.origin) {
                         self.note_found(&holder, placement);
-                        return Ok(());
+                        return Ok(Record::FromBefore);
                     }
                     self.ledger.move_to_spare_id(self.entry)?;
                 }
@@ -193,8 +205,8 @@ impl<T: Transport> Errand<'_, T> {
         Err(Failure::later("every id that was tried belongs to another run").into())
     }
 
-    /// It goes where the start went.
-    fn stop(&mut self, end: Ending) -> Result<(), Failure> {
+    /// It goes where the start went. Returns the job's database row, if the answer has that.
+    fn stop(&mut self, end: Ending) -> Result<Option<i64>, Failure> {
         let entry = &*self.entry;
         let cluster = entry
             .progress
@@ -216,12 +228,14 @@ impl<T: Transport> Errand<'_, T> {
             answer => answer,
         };
         match answer {
-            Answer::Stored => {
+            Answer::Stopped(row) => {
                 self.entry.progress.stored.stopped_by = StoppedBy::OurRequest;
                 self.entry.progress.stored.conflict = None;
-                Ok(())
+                Ok(row)
             }
-            Answer::AlreadyStopped | Answer::NotStoppable => self.compare_ending(end),
+            Answer::AlreadyStopped | Answer::NotStoppable => {
+                self.compare_ending(end).map(|()| None)
+            }
             Answer::UnknownJob => {
                 self.lookup.forget();
                 self.entry.progress.sent = Sent::Nothing;

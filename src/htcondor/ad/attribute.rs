@@ -15,6 +15,8 @@ pub enum Class {
     Step,
     /// The schedd sets these on the job itself when it is matched.
     Match,
+    /// The same, right after `RemoteHost`. What was there before is not the schedd's word.
+    Slot,
     /// A job has these from its cluster, unless it sets its own.
     Inherited,
 }
@@ -36,6 +38,10 @@ attributes! {
     GPUS = "GPUsProvisioned", Provision;
     ASSIGNED_GPUS = "AssignedGPUs", Provision;
     EXECUTING_SINCE = "JobCurrentStartExecutingDate", Provision;
+        EXIT_SIGNAL = "ExitSignal", Ending;
+    HOLD_REASON = "HoldReason", Ending;
+    // Without the suffix it is rounded up by a quarter.
+    PEAK_MEMORY = "ResidentSetSize_RAW", Ending;
     STATUS_SINCE = "EnteredCurrentStatus", Ending;
     EXIT_CODE = "ExitCode", Ending;
     EXIT_BY_SIGNAL = "ExitBySignal", Ending;
@@ -50,6 +56,9 @@ attributes! {
     LEASE = "LastJobLeaseRenewal", Step;
     HOST = "RemoteHost", Match;
     HOSTS = "RemoteHosts", Match;
+        POOL = "RemotePool", Slot;
+    CPU_IDS = "MachineAttrAssignedCpuIds0", Slot;
+    GPU_ADDRESSES = "MachineAttrGpuPciIds0", Slot;
     START = "JobCurrentStartDate", Match;
     MATCHES = "NumJobMatches", Match;
     STARTS = "NumJobStarts", Match;
@@ -64,6 +73,9 @@ attributes! {
     COMMAND = "Cmd", Inherited;
     REQUEST_CPUS = "RequestCpus", Inherited;
     REQUEST_GPUS = "RequestGPUs", Inherited;
+        REQUEST_MEMORY = "RequestMemory", Inherited;
+    REQUEST_DISK = "RequestDisk", Inherited;
+    DAG = "DAGManJobId", Inherited;
     JOB_DURATION = "AllowedJobDuration", Inherited;
     EXECUTE_DURATION = "AllowedExecuteDuration", Inherited;
     CONTAINER_IMAGE = "ContainerImage", Inherited;
@@ -72,11 +84,15 @@ attributes! {
     LAST_HOLD_REASON = "LastHoldReason", Inherited;
 }
 
+/// Marks those of the site's attributes that come with the activation.
+const PROVISION: u8 = 0x80;
+
 impl Attr {
     pub fn class(self) -> Class {
         match CLASSES.get(usize::from(self.0)) {
             Some(class) => *class,
             // It is one of the site's.
+            None if self.0 & PROVISION != 0 => Class::Provision,
             None => Class::Inherited,
         }
     }
@@ -104,6 +120,8 @@ impl Attr {
 #[derive(Clone, Debug)]
 pub struct Names {
     all: Vec<String>,
+    /// One for each name.
+    attrs: Vec<Attr>,
     /// Bit `n` of entry `letter`: a name of length `n` starts with that letter. Most names that
     /// pass through the schedd end at this test.
     lengths: [u64; 32],
@@ -117,6 +135,7 @@ impl Default for Names {
     fn default() -> Self {
         let mut names = Self {
             all: Vec::new(),
+            attrs: Vec::new(),
             lengths: [0; 32],
         };
         for name in NAMES {
@@ -128,14 +147,25 @@ impl Default for Names {
 
 impl Names {
     pub fn add(&mut self, name: &str) -> Attr {
+        self.add_marked(name, 0)
+    }
+
+    pub fn add_provision(&mut self, name: &str) -> Attr {
+        self.add_marked(name, PROVISION)
+    }
+
+    /// The limits of the knobs keep the number of names below 127.
+    fn add_marked(&mut self, name: &str, mark: u8) -> Attr {
         if let Some(known) = self.find(name.as_bytes()) {
             return known;
         }
         if let Some((letter, length)) = signature(name.as_bytes()) {
             self.lengths[letter] |= length;
         }
+        let attr = Attr(self.all.len() as u8 | mark);
         self.all.push(name.to_owned());
-        Attr(self.all.len() as u8 - 1)
+        self.attrs.push(attr);
+        attr
     }
 
     pub fn find(&self, name: &[u8]) -> Option<Attr> {
@@ -147,7 +177,7 @@ impl Names {
             .all
             .iter()
             .position(|known| known.as_bytes().eq_ignore_ascii_case(name))?;
-        Some(Attr(position as u8))
+        self.attrs.get(position).copied()
     }
 
     /// For a tool's `-attributes`.

@@ -9,8 +9,8 @@ pub use self::attribute::{Attr, Class, Names};
 use self::value::Value;
 
 const MAX_VALUE: usize = 4096;
-/// The slots of a very large parallel job.
-const MAX_HOSTS_VALUE: usize = 8 << 20;
+/// The slots of a very large parallel job, or the CPUs of a very large slot.
+const MAX_LIST: usize = 8 << 20;
 
 /// Anything that holds a job's attributes.
 pub trait Attributes {
@@ -54,8 +54,8 @@ impl Ad {
 
     pub fn set(&mut self, attr: Attr, expression: &[u8]) {
         self.remove(attr);
-        let limit = if attr == Attr::HOSTS {
-            MAX_HOSTS_VALUE
+        let limit = if attr == Attr::HOSTS || attr == Attr::CPU_IDS {
+            MAX_LIST
         } else {
             MAX_VALUE
         };
@@ -73,6 +73,17 @@ impl Ad {
     pub fn remove(&mut self, attr: Attr) {
         if let Some(span) = self.span_of(attr) {
             self.0.drain(span);
+        }
+    }
+
+    pub fn remove_class(&mut self, class: Class) {
+        let doomed: Vec<Attr> = self
+            .entries()
+            .map(|(attr, _)| attr)
+            .filter(|attr| attr.class() == class)
+            .collect();
+        for attr in doomed {
+            self.remove(attr);
         }
     }
 

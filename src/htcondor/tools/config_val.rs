@@ -5,14 +5,17 @@ use std::fs;
 use anyhow::Result;
 
 use crate::{
-    config::knobs::{Knobs, PLACES},
+    config::knobs::{Knobs, OF_HTCONDOR},
     sys::command::Tools,
 };
 
 /// All knobs whose name starts with `CCSYNC_`, known to us or not, and those of HTCondor that we use.
 /// `local_name` is the one that a further schedd on this machine is started with.
 pub fn read(tools: &Tools, local_name: Option<&str>) -> Result<Knobs> {
-    let pattern = format!(r"^([^.]+\.)?(CCSYNC_.*|PLUGINS|{})$", PLACES.join("|"));
+    let pattern = format!(
+        r"^([^.]+\.)?(CCSYNC_.*|PLUGINS|PLUGIN_DIR|{})$",
+        OF_HTCONDOR.join("|")
+    );
     let mut arguments = vec!["-subsystem", "SCHEDD"];
     if let Some(name) = local_name {
         arguments.extend(["-local-name", name]);
@@ -34,12 +37,20 @@ fn parse(dump: &str, local_name: Option<&str>) -> Knobs {
             .filter_map(|line| line.split_once('='))
         {
             let (prefix, knob) = name.split_once('.').unwrap_or(("", name));
+
             if prefix.trim().eq_ignore_ascii_case(wanted) {
                 knobs.insert(knob.trim().to_uppercase(), value.trim().to_owned());
             }
         }
     }
     knobs
+}
+
+/// `PLUGINS` as a daemon without a value of its own has it.
+pub fn general_plugins(tools: &Tools) -> String {
+    tools
+        .run("condor_config_val", &["PLUGINS"])
+        .unwrap_or_default()
 }
 
 /// From the command line of a running schedd.

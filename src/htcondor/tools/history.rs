@@ -1,17 +1,25 @@
 //! Past runs, from `condor_history` and from the ads that are still in the queue.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    io,
+    io::{BufRead, BufReader},
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use anyhow::{Context, Result};
 
 use super::{
     local_schedd::LocalSchedd,
+    spill::Spill,
     whole_ad,
     whole_ad::{AdKind, Found},
 };
 use crate::{
     htcondor::record::RecordRules,
     model::{Fact, cluster_and_proc},
+    scheduler::steps,
+    sys::text,
 };
 
 const CLUSTERS_PER_CALL: usize = 2000;
@@ -37,6 +45,21 @@ impl Log {
         }
     }
 
+    /// Without `-local`, a `SCHEDD_HOST` would have it ask that schedd, which stops at a limit without a word.
+    fn flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Jobs => &["-local"],
+            Self::Epochs => &["-epochs", "-local"],
+        }
+    }
+
+    fn kind(self) -> AdKind {
+        match self {
+            Self::Jobs => AdKind::Job,
+            Self::Epochs => AdKind::Epoch,
+        }
+    }
+
     fn time_attribute(self) -> &'static str {
         match self {
             Self::Jobs => "EnteredCurrentStatus",
@@ -56,11 +79,32 @@ impl Log {
     }
 }
 
+/// How much output is to be expected.
+#[derive(Clone, Copy)]
+enum Length {
+    Short,
+    /// It goes through a file, and may take the time of that many short ones.
+    Long {
+        steps: u32,
+    },
+}
+
 pub struct History<'a> {
     pub schedd: &'a LocalSchedd,
     /// The names that our schedd has or had. Several schedds can write to one history.
     pub names: Vec<String>,
     pub rules: &'a RecordRules,
+    /// Counts the ads that cannot be read.
+    pub skipped: &'a AtomicUsize,
+}
+
+type Visit<'a> = dyn FnMut(Found) -> Result<()> + 'a;
+
+fn collect_into(all: &mut Vec<Found>) -> impl FnMut(Found) -> Result<()> {
+    |found| {
+        all.push(found);
+        Ok(())
+    }
 }
 
 impl History<'_> {
@@ -71,8 +115,46 @@ impl History<'_> {
     }
 
     pub fn ended_between(&self, from: i64, until: i64) -> Result<Vec<Fact>> {
+        let mut found = Vec::new();
+        self.read_span(from, until, Length::Short, &mut collect_into(&mut found))?;
+        Ok(whole_ad::in_order(found))
+    }
+
+    /// For a long span. The files can only be read from their end, so they are read once, and not for each step.
+    pub fn in_portions(
+        &self,
+        from: i64,
+        until: i64,
+    ) -> Result<impl Iterator<Item = Result<Vec<Fact>>> + use<>> {
+        let mut spill = Spill::new()?;
+        let length = Length::Long {
+            steps: steps(from, until).count() as u32,
+        };
+        self.read_span(from, until, length, &mut |found| spill.add(&found))?;
+        spill.portions()
+    }
+
+    fn read_span(&self, from: i64, until: i64, length: Length, visit: &mut Visit) -> Result<()> {
         let in_span = |log: Log| format!("{0} >= {from} && {0} < {until}", log.time_attribute());
-        Ok(whole_ad::in_order(self.read_back_to(from, in_span)?))
+        // A spooled job stays in the queue, and out of the history, until its output is fetched.
+        let left_in_the_queue = format!(
+            "(JobStatus == 3 || JobStatus == 4) && ShadowBday is undefined && {}",
+            in_span(Log::Jobs)
+        );
+        if let Err(cause) = self.read_queue(&left_in_the_queue, visit) {
+            log::warn!("ended jobs that are still in the queue are left out: {cause:#}");
+        }
+        self.read_back_to(from, in_span, length, visit)
+    }
+
+    fn read_queue(&self, constraint: &str, visit: &mut Visit) -> Result<()> {
+        self.ads(
+            "condor_q",
+            AdKind::Job,
+            &["-allusers", "-constraint", constraint],
+            Length::Short,
+            visit,
+        )
     }
 
     pub fn runs_of(&self, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
@@ -85,12 +167,9 @@ impl History<'_> {
                 some.join(",")
             );
             // The queue first: a job that leaves it meanwhile is in the history by then.
-            found.extend(self.ads(
-                "condor_q",
-                AdKind::Job,
-                &["-allusers", "-constraint", &constraint],
-            )?);
-            found.extend(self.read_back_to(since, |_| constraint.clone())?);
+            let visit = &mut collect_into(&mut found);
+            self.read_queue(&constraint, visit)?;
+            self.read_back_to(since, |_| constraint.clone(), Length::Short, visit)?;
         }
         let followers = endings_of_other_procs(&found, jobs);
         found.retain(|found| {
@@ -101,48 +180,75 @@ impl History<'_> {
         Ok(whole_ad::in_order(found))
     }
 
-    fn read_back_to(&self, since: i64, constraint: impl Fn(Log) -> String) -> Result<Vec<Found>> {
-        let mut found = Vec::new();
+    fn read_back_to(
+        &self,
+        since: i64,
+        constraint: impl Fn(Log) -> String,
+        length: Length,
+        visit: &mut Visit,
+    ) -> Result<()> {
+        let is_ours = |name: &String| {
+            self.names
+                .iter()
+                .any(|ours| ours.eq_ignore_ascii_case(name))
+        };
+        let visit_ours = &mut |found: Found| {
+            if found.schedd.as_ref().is_none_or(is_ours) {
+                visit(found)
+            } else {
+                Ok(())
+            }
+        };
         for log in Log::BOTH {
             if !self.schedd.has_history(log.knob()) {
                 continue;
             }
-            // With SCHEDD_HOST set, it would ask that schedd instead of reading the files.
-            let selection = [
-                "-local",
-                "-since",
-                &log.older_than(since - SLACK),
-                "-constraint",
-                &constraint(log),
-            ];
-            found.extend(match log {
-                Log::Jobs => self.ads("condor_history", AdKind::Job, &selection)?,
-                Log::Epochs => self.ads(
-                    "condor_history",
-                    AdKind::Epoch,
-                    &[&["-epochs"], &selection[..]].concat(),
-                )?,
-            });
+            let older = log.older_than(since - SLACK);
+            let constraint = constraint(log);
+            let selection = [log.flags(), &["-since", &older, "-constraint", &constraint]].concat();
+            self.ads("condor_history", log.kind(), &selection, length, visit_ours)?;
         }
-        found.retain(|found| {
-            found.schedd.as_ref().is_none_or(|name| {
-                self.names
-                    .iter()
-                    .any(|ours| ours.eq_ignore_ascii_case(name))
-            })
-        });
-        Ok(found)
+        Ok(())
     }
 
-    fn ads(&self, tool: &str, kind: AdKind, selection: &[&str]) -> Result<Vec<Found>> {
-        let format = [
-            "-json",
-            "-attributes",
-            &whole_ad::attribute_list(self.rules),
-        ];
-        let output = self.schedd.run(tool, &[selection, &format].concat())?;
-        whole_ad::parse(&output, kind, self.rules)
-            .with_context(|| format!("cannot read the output of {tool}"))
+    /// When the oldest run in the epoch history ended. `None` if it has none.
+    pub fn oldest_epoch(&self) -> Result<Option<i64>> {
+        let arguments = [
+            Log::Epochs.flags(),
+            &[
+                "-forwards",
+                "-limit",
+                "1",
+                "-af",
+                Log::Epochs.time_attribute(),
+            ],
+        ]
+        .concat();
+        let output = self.schedd.tools().run("condor_history", &arguments)?;
+        Ok(output.lines().find_map(|line| line.trim().parse().ok()))
+    }
+
+    fn ads(
+        &self,
+        tool: &str,
+        kind: AdKind,
+        selection: &[&str],
+        length: Length,
+        visit: &mut Visit,
+    ) -> Result<()> {
+        let attributes = whole_ad::attribute_list(self.rules);
+        let arguments = [selection, &["-json", "-attributes", &attributes]].concat();
+        let tools = self.schedd.tools();
+        let output: Box<dyn BufRead> = match length {
+            Length::Short => Box::new(io::Cursor::new(tools.run(tool, &arguments)?)),
+            Length::Long { steps } => Box::new(BufReader::new(text::decoder(
+                tools.run_into_file(tool, &arguments, steps)?,
+            ))),
+        };
+        let skipped = whole_ad::each(output, kind, self.rules, visit)
+            .with_context(|| format!("cannot read the output of {tool}"))?;
+        self.skipped.fetch_add(skipped, Ordering::Relaxed);
+        Ok(())
     }
 }
 

@@ -3,8 +3,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-
 use crate::{
     config::{knobs, knobs::Knobs},
     htcondor::ad::value::Value,
@@ -55,7 +53,7 @@ impl LocalSchedd {
         Some(Value::parse(name)?.into_text())
     }
 
-    pub fn run(&self, tool: &str, arguments: &[&str]) -> Result<String> {
-        self.tools.run(tool, arguments)
+    pub fn tools(&self) -> &Tools {
+        &self.tools
     }
 }

@@ -32,7 +32,7 @@ fn job_and_start(line: &str) -> Option<(String, Option<i64>)> {
 }
 
 pub fn ask(schedd: &LocalSchedd, queue_log: &Path) -> Result<Queue> {
-    let listing = schedd.run(
+    let listing = schedd.tools().run(
         "condor_q",
         &[
             "-allusers",

@@ -9,10 +9,17 @@ use crate::{
     htcondor::{record, record::RecordRules},
     model::{Amount, Machine, MachineState, pci},
     scheduler::GpuIds,
-    sys::text::items,
+    sys::{command::Tools, text::items},
 };
 
-pub const ATTRIBUTES: &str = "Name,Machine,State,Activity,Draining,Offline,PartitionableSlot,Cpus,Memory,GPUs,TotalCpus,TotalMemory,TotalGPUs,AssignedGPUs";
+const ATTRIBUTES: &str = "Name,Machine,State,Activity,Draining,Offline,PartitionableSlot,Cpus,Memory,GPUs,TotalCpus,TotalMemory,TotalGPUs,AssignedGPUs";
+
+pub fn attributes_for_machines(gpu_resources: &[String]) -> String {
+    let further = gpu_resources
+        .iter()
+        .map(|name| format!(",{name},Total{name},Assigned{name}"));
+    format!("{ATTRIBUTES}{}", String::from_iter(further))
+}
 
 pub struct Slot(Map<String, Value>);
 
@@ -34,15 +41,36 @@ pub fn parse(output: &str) -> Result<Vec<Slot>> {
     Ok(ads.into_iter().map(Slot).collect())
 }
 
+/// For attributes that are expressions, which `-json` prints as they are written. Each value is text.
+pub fn evaluated(tools: &Tools, constraint: &str, attributes: &[&str]) -> Result<Vec<Slot>> {
+    let output = tools.run(
+        "condor_status",
+        &[&["-constraint", constraint, "-af:t"], attributes].concat(),
+    )?;
+    let slot = |line: &str| {
+        let values = attributes.iter().zip(line.split('\t'));
+        let known = values.filter(|(_, value)| !matches!(*value, "undefined" | "error"));
+        Slot(
+            known
+                .map(|(name, value)| (name.to_string(), value.into()))
+                .collect(),
+        )
+    };
+    Ok(output.lines().map(slot).collect())
+}
+
 impl Slot {
-    fn text(&self, name: &str) -> &str {
+    pub fn text(&self, name: &str) -> &str {
         get(&self.0, name)
             .and_then(Value::as_str)
             .unwrap_or_default()
     }
 
-    fn amount(&self, name: &str) -> u64 {
-        get(&self.0, name).and_then(Value::as_f64).unwrap_or(0.0) as u64
+    pub fn amount(&self, name: &str) -> u64 {
+        let number = get(&self.0, name).and_then(Value::as_f64);
+        number
+            .or_else(|| self.text(name).parse().ok())
+            .unwrap_or(0.0) as u64
     }
 
     fn is(&self, name: &str) -> bool {
@@ -50,11 +78,38 @@ impl Slot {
     }
 
     /// As in a job's record, which has it from the slot's name.
-    pub fn host<'a>(&'a self, rules: &RecordRules) -> Option<&'a str> {
-        [self.text("Name"), self.text("Machine")]
+    pub fn whole_host(&self) -> Option<&str> {
+        let names = [self.text("Name"), self.text("Machine")];
+        names
             .into_iter()
             .find(|name| !name.is_empty())
-            .map(|name| rules.host_names.spell(record::host_of(name)))
+            .map(record::host_of)
+    }
+
+    pub fn host(&self, rules: &RecordRules) -> Option<&str> {
+        Some(rules.host_names.spell(self.whole_host()?))
+    }
+
+    /// Adds the amounts and names of these resources to those of `GPUs`.
+    pub fn count_as_gpus(&mut self, resources: &[String]) {
+        for resource in resources {
+            for prefix in ["", "Total"] {
+                let sum = self.amount(&format!("{prefix}GPUs"))
+                    + self.amount(&format!("{prefix}{resource}"));
+                self.replace(&format!("{prefix}GPUs"), sum.into());
+            }
+            let names = format!(
+                "{},{}",
+                self.text("AssignedGPUs"),
+                self.text(&format!("Assigned{resource}"))
+            );
+            self.replace("AssignedGPUs", names.into());
+        }
+    }
+
+    fn replace(&mut self, name: &str, value: Value) {
+        self.0.retain(|other, _| !other.eq_ignore_ascii_case(name));
+        self.0.insert(name.into(), value);
     }
 
     /// Each GPU with its PCI address, wherever this release and these options have put that.

@@ -3,13 +3,19 @@
 //! A whole ad mixes the job's latest match with what earlier runs left and what its owner wrote.
 //! Two things are read from it: whether that match was a run, and how it ended.
 
-use anyhow::{Context, Result};
-use serde_json::{Map, value::RawValue};
+use std::io::BufRead;
 
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::Map;
+
+use super::ad_list;
 use crate::{
     htcondor::{
         ad::{Attr, Attributes, value::Value},
+        epilogue::epilogue,
         outcome::{JobStatus, code, outcome},
+        queue_log::ARGUMENTS,
         record,
         record::{JobId, RecordRules},
     },
@@ -25,6 +31,9 @@ const LAST_HOST: &str = "LastRemoteHost";
 const LAST_LENGTH: &str = "LastRemoteWallClockTime";
 const LAST_STATUS: &str = "LastJobStatus";
 const LAST_HOLD_CODE: &str = "LastHoldReasonCode";
+const LAST_HOLD_SUBCODE: &str = "LastHoldReasonSubCode";
+const LAST_POOL: &str = "LastRemotePool";
+const ROUNDED_MEMORY: &str = "ResidentSetSize";
 const START_BEFORE: &str = "JobLastStartDate";
 const SHADOW_STARTS: &str = "NumShadowStarts";
 
@@ -38,10 +47,23 @@ pub fn attribute_list(rules: &RecordRules) -> String {
         LAST_LENGTH,
         LAST_STATUS,
         LAST_HOLD_CODE,
+        LAST_HOLD_SUBCODE,
+        LAST_POOL,
+        ROUNDED_MEMORY,
         START_BEFORE,
         SHADOW_STARTS,
     ];
-    format!("{},{}", rules.names.all().join(","), further.join(","))
+    let mut names: Vec<&str> = rules
+        .names
+        .all()
+        .iter()
+        .map(String::as_str)
+        .chain(further)
+        .collect();
+    if rules.sends_commands {
+        names.extend(ARGUMENTS);
+    }
+    names.join(",")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +84,7 @@ enum Moment {
 }
 
 /// How much an ad tells about the end of its run. The best comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Witness {
     /// The job is still in the status that the run left it in.
     Status,
@@ -78,6 +100,7 @@ struct Departure {
     time: Option<i64>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Found {
     pub fact: Fact,
     witness: Witness,
@@ -94,10 +117,7 @@ impl Found {
             ..self.fact.key().clone()
         };
         Some(Self {
-            fact: Fact::Ended {
-                key,
-                end: self.fact.end()?,
-            },
+            fact: Fact::ended(key, self.fact.end()?).with(self.fact.epilogue().clone()),
             schedd: self.schedd.clone(),
             ..*self
         })
@@ -154,6 +174,24 @@ impl WholeAd {
         record::key(id, self)
     }
 
+    /// What is missing from the ad of a job that has run.
+    fn lack(&self) -> Option<String> {
+        if self.count(Attr::STARTS).unwrap_or(0) == 0 || !record::holds_slots(self) {
+            return None;
+        }
+        let Some(key) = self.key() else {
+            return Some("it has no job id or no start date".into());
+        };
+        let needed = [
+            ("Owner", Attr::OWNER),
+            ("JobCurrentStartExecutingDate", Attr::EXECUTING_SINCE),
+        ];
+        let (name, _) = needed
+            .into_iter()
+            .find(|(_, attr)| self.value(*attr).is_none())?;
+        Some(format!("job {} has no {name}", key.job))
+    }
+
     fn schedd(&self) -> Option<String> {
         let id = self.named(GLOBAL_ID)?.into_text();
         Some(id.split_once('#')?.0.to_owned())
@@ -205,6 +243,14 @@ impl WholeAd {
         if moment == Moment::Afterwards {
             // A job that never ran has no LastRemoteHost, whatever its owner has put into RemoteHost.
             self.replace(Attr::HOST, self.named(LAST_HOST));
+            self.replace(Attr::POOL, self.named(LAST_POOL));
+        }
+        if self.count(Attr::STARTS) > Some(1) {
+            // It is the peak of all runs so far.
+            self.replace(Attr::PEAK_MEMORY, None);
+        } else if matches!(moment, Moment::AtTheEnd(_)) {
+            // It is the schedd that rounds, and the shadow wrote this ad.
+            self.replace(Attr::PEAK_MEMORY, self.named(ROUNDED_MEMORY));
         }
         if self.integer(Attr::VACATE_TIME) < Some(key.start) {
             self.replace(Attr::VACATE_TIME, None);
@@ -264,6 +310,8 @@ impl WholeAd {
         let mut left_for = JobStatus::Idle;
         if was_held {
             self.replace(Attr::HOLD_CODE, self.named(LAST_HOLD_CODE));
+            self.replace(Attr::HOLD_SUBCODE, self.named(LAST_HOLD_SUBCODE));
+            self.replace(Attr::HOLD_REASON, self.value(Attr::LAST_HOLD_REASON));
             left_for = JobStatus::Held;
         }
         Departure {
@@ -271,6 +319,13 @@ impl WholeAd {
             left_for,
             time,
         }
+    }
+
+    fn arguments(&self) -> String {
+        let mut texts = ARGUMENTS
+            .iter()
+            .filter_map(|name| Some(self.named(name)?.into_text()));
+        texts.find(|text| !text.is_empty()).unwrap_or_default()
     }
 
     fn into_found(mut self, kind: AdKind, rules: &RecordRules) -> Option<Found> {
@@ -299,8 +354,16 @@ impl WholeAd {
         };
         // An ad that proves no run may still tell the end of one that we saw begin.
         let fact = match run {
-            Some(run) => Fact::ran(run, end, true),
-            None => Fact::Ended { key, end: end? },
+            Some(mut run) => {
+                record::add_arguments(&mut run, &self.arguments());
+                Fact::ran(run, end, true)
+            }
+            None => Fact::ended(key, end?),
+        };
+        let fact = if end.is_some() {
+            fact.with(epilogue(left_for, &self))
+        } else {
+            fact
         };
         Some(Found {
             fact,
@@ -311,21 +374,33 @@ impl WholeAd {
     }
 }
 
-/// The runs in the output of a tool's `-json`, which is empty if there is no ad.
+/// The runs in the output of a tool's `-json`. Returns the number of ads that had to be skipped.
+pub fn each(
+    output: impl BufRead,
+    kind: AdKind,
+    rules: &RecordRules,
+    mut visit: impl FnMut(Found) -> Result<()>,
+) -> Result<usize> {
+    let mut in_doubt = 0;
+    let unreadable = ad_list::each(output, |json| {
+        let ad = WholeAd::new(json, rules);
+        if let Some(lack) = ad.lack() {
+            log::warn!("an ad in the history is skipped, because {lack}");
+            in_doubt += 1;
+        }
+        ad.into_found(kind, rules).map_or(Ok(()), &mut visit)
+    })?;
+    Ok(unreadable + in_doubt)
+}
+
+#[cfg(test)]
 pub fn parse(output: &str, kind: AdKind, rules: &RecordRules) -> Result<Vec<Found>> {
-    let list = if output.trim().is_empty() {
-        "[]"
-    } else {
-        output
-    };
-    let ads: Vec<&RawValue> = serde_json::from_str(list).context("it is no JSON list")?;
-    // An ad that cannot be read, such as one with an endless number, must not hide the others.
-    let ads = ads
-        .into_iter()
-        .filter_map(|ad| serde_json::from_str(ad.get()).ok());
-    Ok(ads
-        .filter_map(|ad| WholeAd::new(ad, rules).into_found(kind, rules))
-        .collect())
+    let mut all = Vec::new();
+    each(output.as_bytes(), kind, rules, |found| {
+        all.push(found);
+        Ok(())
+    })?;
+    Ok(all)
 }
 
 /// Oldest first, and for each run its best witness first, because the ledger keeps the first word.

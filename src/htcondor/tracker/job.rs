@@ -7,7 +7,7 @@ use crate::htcondor::{
     record::has_executed,
 };
 
-const EXIT: [Attr; 2] = [Attr::EXIT_CODE, Attr::EXIT_BY_SIGNAL];
+const EXIT: [Attr; 3] = [Attr::EXIT_CODE, Attr::EXIT_BY_SIGNAL, Attr::EXIT_SIGNAL];
 
 #[derive(Default)]
 pub struct Job {
@@ -30,7 +30,8 @@ impl Job {
         for (attr, expression) in snapshot.entries() {
             match (attr, status) {
                 _ if !attr.belongs_to_run() => job.keep(attr, expression),
-                (_, JobStatus::Idle) | (Attr::VACATE_TIME | Attr::EXECUTING_SINCE, _) => {}
+                (_, JobStatus::Idle)
+                | (Attr::VACATE_TIME | Attr::EXECUTING_SINCE | Attr::PEAK_MEMORY, _) => {}
                 (_, JobStatus::Completed) => of_run.set(attr, expression),
                 // It is this run's only if the job goes on to complete.
                 _ if EXIT.contains(&attr) => job.keep(attr, expression),
@@ -87,6 +88,10 @@ impl Job {
         let is_running = self.status == JobStatus::Running;
         match (attr, &mut self.stay) {
             (Attr::STATUS, _) => self.set_status(expression),
+            (Attr::HOST, _) => {
+                self.ad.remove_class(Class::Slot);
+                self.keep(attr, expression);
+            }
             (Attr::SHADOW_SINCE, Some(stay)) if is_running => stay.tenure = Tenure::Held,
             (Attr::START, None) => {
                 let phase = if is_running {

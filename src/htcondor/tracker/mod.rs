@@ -12,13 +12,14 @@ use job::{Job, View};
 use self::stay::{FirstSeen, Phase, Stay};
 use super::{
     ad::{Ad, Attr, Class},
+    epilogue::epilogue,
     outcome::JobStatus,
     record,
     record::{JobId, RecordRules},
 };
 use crate::model::{Fact, Run, RunKey};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
     Cluster(u32),
     Job(JobId),
@@ -201,7 +202,7 @@ impl Tracker {
         job.stay.take_if(|stay| !stay.is_a_run());
         self.end_stay(id, now);
         if let Some(host) = host {
-            self.jobs.entry(id).or_default().set(Attr::HOST, &host);
+            self.jobs.entry(id).or_default().ad.set(Attr::HOST, &host);
         }
     }
 
@@ -326,20 +327,27 @@ impl Tracker {
         let Some(stay) = job.stay.take() else { return };
         let key = record::key(id, &job.ad);
         job.ad.remove(Attr::HOST);
-        let end = stay.ending(now);
+        let view = View {
+            stay: &stay.ad,
+            job: &job.ad,
+            cluster: None,
+        };
+        let end = stay.ending(&view, now);
+        let told = epilogue(stay.last_status(), &view);
         let late = self.is_late(&stay);
         match (stay.phase, key) {
             (Phase::Recorded(runs), _) => {
                 for run in runs {
                     let end = end.not_before(run.key.start);
-                    self.facts.push(Fact::ran(run, Some(end), late));
+                    self.facts
+                        .push(Fact::ran(run, Some(end), late).with(told.clone()));
                 }
             }
             // The plugin may have seen an activation that the schedd forgot in a crash.
-            (Phase::Begun, Some(key)) if late => self.facts.push(Fact::Ended {
-                end: end.not_before(key.start),
-                key,
-            }),
+            (Phase::Begun, Some(key)) if late => {
+                let end = end.not_before(key.start);
+                self.facts.push(Fact::ended(key, end).with(told));
+            }
             _ => {}
         }
     }

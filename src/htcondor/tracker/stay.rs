@@ -98,17 +98,18 @@ impl Stay {
         }
     }
 
-    /// `now` is `None` while the log is replayed.
-    pub fn ending(&self, now: Option<i64>) -> Ending {
+    pub fn last_status(&self) -> JobStatus {
+        self.left_for.unwrap_or(JobStatus::Idle)
+    }
+
+    /// `now` is `None` while the log is replayed. `ad` has the job's attributes too.
+    pub fn ending(&self, ad: &impl Attributes, now: Option<i64>) -> Ending {
         let status_since = self.ad.integer(Attr::STATUS_SINCE);
         let last_logged = status_since.max(self.ad.integer(Attr::VACATE_TIME));
         let time = match (self.end_time, status_since) {
             (EndTime::StatusChange, Some(time)) => time,
             _ => now.or(last_logged).unwrap_or(0),
         };
-        Ending::known(
-            time,
-            outcome(self.left_for.unwrap_or(JobStatus::Idle), &self.ad),
-        )
+        Ending::known(time, outcome(self.last_status(), ad))
     }
 }

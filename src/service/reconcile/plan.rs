@@ -84,6 +84,7 @@ pub struct Plan {
     pub(super) history: Option<HistorySpan>,
     pub(super) verified: Option<i64>,
     pub(super) strays: Option<usize>,
+    pub(super) skipped: Option<usize>,
     /// Why a part of the comparison could not be made.
     failure: Option<Error>,
 }
@@ -164,6 +165,9 @@ impl Plan {
         }
         if let Some(sequence) = self.verified {
             ledger.set_cursor(Cursor::Verified, sequence)?;
+        }
+        if let Some(count) = self.skipped {
+            ledger.set_cursor(Cursor::Skipped, count as i64)?;
         }
         if let Some(count) = self.strays {
             ledger.set_cursor(Cursor::Strays, count as i64)?;

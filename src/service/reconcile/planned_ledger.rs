@@ -75,7 +75,7 @@ impl<'a> PlannedLedger<'a> {
                 last_pass.min(now)
             };
             let end = Ending::vanished(later_starts.fold(last_seen, i64::min));
-            Ok(Fact::Ended { key, end })
+            Ok(Fact::ended(key, end))
         };
         gone.into_iter()
             .filter(|key| still_open.contains(key) && !self.ended.contains(key))

@@ -7,7 +7,7 @@ use crate::{
     config::Settings,
     ledger::{HistorySpan, Ledger},
     model::{Ending, Fact, RunKey},
-    scheduler::{Queue, Runs, ServiceState, steps},
+    scheduler::{Queue, Runs, ServiceState},
     service::Result,
 };
 
@@ -114,10 +114,11 @@ impl Comparison<'_> {
             .options
             .since
             .map_or(span.from, |since| since.min(span.from));
-        for (from, until) in steps(from, span.until) {
-            let facts = self.scheduler.ended_between(&plan.binding, from, until)?;
-            findings.take_from_history(facts, &mut span, planned, plan)?;
+        let binding = plan.binding.clone();
+        for facts in self.scheduler.history(&binding, from, span.until)? {
+            findings.take_from_history(facts?, &mut span, planned, plan)?;
         }
+        plan.skipped = Some(self.scheduler.take_skipped());
         let new_strays = strays
             .iter()
             .map(|stray| &stray.key)
@@ -130,6 +131,8 @@ impl Comparison<'_> {
             let facts = self.scheduler.runs_of(&plan.binding, &sought, since)?;
             findings.take_from_history(facts, &mut span, planned, plan)?;
         }
+        // Those were counted above, or at an earlier time.
+        self.scheduler.take_skipped();
         plan.history = Some(span);
         Ok(())
     }

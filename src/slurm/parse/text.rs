@@ -139,6 +139,7 @@ fn core(text: &str, at: usize) -> Option<Core<'_>> {
             ("JobState" | "JobId", _) => return None,
             ("MinCPUsNode", _) => break,
             ("Restarts", _) => job.restarts = count(value),
+            ("ExitCode", _) => job.exit = job::exit(value),
             ("BatchFlag", _) => job.is_batch = value != "0",
             ("TimeLimit", _) => job.time_limit = job::duration(value),
             ("SubmitTime", _) => core.times[0] = value,

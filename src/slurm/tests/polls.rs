@@ -24,7 +24,7 @@ struct Scripted {
     now: i64,
     fetches: usize,
     fetches_fail: bool,
-    accounting: Option<HashMap<RunKey, Ending>>,
+    accounting: Option<HashMap<RunKey, Job>>,
 }
 
 impl QueueView for Scripted {
@@ -56,7 +56,7 @@ impl QueueView for Scripted {
         Ok(())
     }
 
-    fn endings(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Ending>>> {
+    fn endings(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
         self.accounting.clone().map(Ok)
     }
 }
@@ -175,7 +175,12 @@ fn accounting_is_given_time_to_tell_the_true_ending() {
         .chain(vec![None; 20])
         .chain([Some(vec![])]);
     assert_eq!(slurm.follow(after_an_outage), ["7#1 100 running"]);
-    slurm.accounting = Some([(running().unwrap()[0].key(), Ending::known(115, NodeFail))].into());
+    let ended = Job {
+        state: State::Ended(NodeFail),
+        end: 115,
+        ..running().unwrap().remove(0)
+    };
+    slurm.accounting = Some([(ended.key(), ended)].into());
     assert_eq!(
         slurm.follow([running(), requeued()]),
         ["7#1 100 115 node_fail"]

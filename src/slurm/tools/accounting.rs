@@ -15,7 +15,7 @@ use crate::{
     sys::command::Tools,
 };
 
-const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,Timelimit,UID,User,Partition,NodeList,AllocTRES,QOS,WCKey,Reservation,Account,WorkDir,JobName";
+const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,Timelimit,UID,User,Partition,NodeList,AllocTRES,QOS,WCKey,Reservation,Account,Submit,ExitCode,WorkDir,JobName";
 const IDS_PER_CALL: usize = 2000;
 
 /// One row of accounting. A job that is resized gets a new row, and goes on.
@@ -41,6 +41,8 @@ fn row(fields: &[&str]) -> Option<Row> {
         wckey,
         reservation,
         account,
+        submit,
+        exit,
         work_dir,
         name,
     ] = fields
@@ -57,6 +59,8 @@ fn row(fields: &[&str]) -> Option<Row> {
         } else {
             State::from_word(state)
         },
+        submit: submit.parse().unwrap_or(0),
+        exit: job::exit(exit),
         start: start.parse().unwrap_or(0),
         end: end.parse().unwrap_or(0),
         time_limit: job::duration(limit),
@@ -100,6 +104,7 @@ pub fn parse(output: &str, separator: &str) -> Result<Vec<Job>> {
             Some(last) if last.goes_on => {
                 last.job.state = next.job.state;
                 last.job.end = next.job.end;
+                last.job.exit = next.job.exit;
                 last.goes_on = next.goes_on;
             }
             last => {
@@ -214,7 +219,9 @@ mod tests {
             ("6~6~RUNNING~150~Unknown", "g2"),
         ];
         let output: String = rows
-            .map(|(head, nodes)| format!("{head}~30:00~7~ann~p~{nodes}~cpu=2~~~~bio~/~a|b\nc~\n"))
+            .map(|(head, nodes)| {
+                format!("{head}~30:00~7~ann~p~{nodes}~cpu=2~~~~bio~80~0:0~/~a|b\nc~\n")
+            })
             .concat();
         let runs = parse(&output, "~").unwrap();
         let summary = |job: &Job| {

@@ -18,7 +18,7 @@ use crate::{
 
 /// Slurm rewrites a dependency in its own words, so that is no free text either.
 const FORMAT: &str = "JobID:|,State:|,Dependency:|,RestartCnt:|,SubmitTime:|,StartTime:|,EndTime:|,TimeLimit:|,\
-                      NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|";
+                      NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|,exit_code:|";
 const ALL_BUT_PENDING: &str = "running,suspended,completing,completed,cancelled,failed,timeout,node_fail,preempted,boot_fail,deadline,out_of_memory";
 
 const LONG_QUEUE: usize = 500;
@@ -156,6 +156,7 @@ fn row(line: &str) -> Option<Job> {
         job.user = job::user_name(next()?, uid);
         job.partition = next()?.into();
         job.node_list = next()?.into();
+        job.exit = next().and_then(job::exit);
     }
     Some(job)
 }

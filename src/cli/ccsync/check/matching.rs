@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     hardware::{Hardware, topology::Topology},
     model::{Machine, hostlist::short_name, pci},
-    scheduler::Report,
+    scheduler::{GpuIds, Report},
     sys::text::{counted, some_of},
 };
 
@@ -72,7 +72,26 @@ fn difference(ours: &str, theirs: &str) -> Option<&'static str> {
     }
 }
 
-pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hardware: &Hardware) {
+/// The PCI addresses that the scheduler has for its GPUs.
+pub struct Advertised {
+    pub addresses: GpuIds,
+    /// Runs have them too, and so need no map.
+    pub are_recorded: bool,
+}
+
+impl Advertised {
+    fn address(&self, host: &str, gpu: &str) -> Option<&str> {
+        self.addresses.get(host)?.get(gpu)?.as_deref()
+    }
+}
+
+pub fn gpus(
+    report: &mut Report,
+    machines: &[Machine],
+    topology: &Topology,
+    hardware: &Hardware,
+    advertised: &Advertised,
+) {
     let of_scheduler = machines.iter().flat_map(|machine| {
         machine
             .gpu_names
@@ -82,13 +101,14 @@ pub fn gpus(report: &mut Report, machines: &[Machine], topology: &Topology, hard
     let mut mismatches = Mismatches::default();
     let mut ids = BTreeSet::new();
     for (host, gpu) in of_scheduler {
-        match hardware.gpu_id(host, gpu) {
-            Some(id) => _ = ids.insert((host.as_str(), id)),
-            None => mismatches.add(
-                "GPUs are not in the GPU map",
-                "write the map with ccsync gpu-map, and name it in the configuration",
-                format!("{gpu} on {host}"),
-            ),
+        match (hardware.gpu_id(host, gpu), advertised.address(host, gpu)) {
+            (Some(id), Some(address)) if pci::canonical(id).is_some_and(|mapped| mapped != address) => mismatches.add("the GPU map has other addresses than the slots", "write it again with ccsync gpu-map, then correct the records with ccsync resend", format!("{gpu} on {host} is at {address}, not {id}")),
+            (Some(id), _) => _ = ids.insert((host.as_str(), id)),
+            (None, Some(address)) if advertised.are_recorded => {
+                let spelled = topology.of_host(host).and_then(|kind| kind.accelerator_at(address));
+                ids.insert((host.as_str(), spelled.unwrap_or(address)));
+            }
+            (None, _) => mismatches.add("GPUs are not in the GPU map", "write the map with ccsync gpu-map, and name it in the configuration", format!("{gpu} on {host}")),
         }
     }
     // Also the hosts that are switched off just now.

@@ -7,6 +7,7 @@ mod ownership;
 mod server;
 mod service;
 
+use self::matching::Advertised;
 use super::{
     output,
     output::Format,
@@ -52,6 +53,7 @@ fn machines(
         ),
     );
     checks.recovery(report);
+    checks.ids(report);
     Some(machines)
 }
 
@@ -103,7 +105,16 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
     machines.retain(|machine| !settings.ignore.covers_host(&machine.host));
     matching::hosts(report, &machines, &topology);
     if !report.has_failed("gpu-map") {
-        matching::gpus(report, &machines, &topology, &hardware);
+        let addresses = report.attempt(
+            "gpus",
+            scheduler.gpu_addresses(),
+            "the scheduler's commands must work",
+        )?;
+        let advertised = Advertised {
+            addresses: addresses.unwrap_or_default(),
+            are_recorded: settings.htcondor.machine_attributes.gpu_addresses,
+        };
+        matching::gpus(report, &machines, &topology, &hardware, &advertised);
     }
     matching::processors(
         report,

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use self::{
     resources::Resources,
-    values::{Number, Text, Words},
+    values::{ExitCode, Number, Text, Words},
 };
 use crate::slurm::{
     field::Field,
@@ -41,6 +41,7 @@ struct RawJob {
     name: Text,
     shared: Option<Words>,
     batch_flag: bool,
+    exit_code: Option<ExitCode>,
     dependency: Text,
     qos: Text,
     wckey: Text,
@@ -99,6 +100,7 @@ impl From<RawJob> for Converted {
             name: raw.name.0,
             sharing,
             is_batch: raw.batch_flag,
+            exit: raw.exit_code.and_then(|code| code.get()),
             ..Job::default()
         };
         let digits =

@@ -7,6 +7,8 @@ use serde::{
     de::{IgnoredAny, Visitor},
 };
 
+use crate::{model::Exit, slurm::job};
+
 /// Slurm copies a user's bytes into its JSON, valid UTF-8 or not.
 #[derive(Default)]
 pub struct Text(pub String);
@@ -85,6 +87,39 @@ impl Words {
             Some(Self::Many(words)) => words,
             Some(Self::One(word)) => std::slice::from_ref(word),
             None => &[],
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Signal {
+    id: Number,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub enum ExitCode {
+    /// From 23.11.
+    Split {
+        return_code: Number,
+        #[serde(default)]
+        signal: Signal,
+    },
+    Status(Number),
+}
+
+impl ExitCode {
+    pub fn get(&self) -> Option<Exit> {
+        match self {
+            Self::Status(status) => status.get().map(job::exit_of_status),
+            Self::Split {
+                return_code,
+                signal,
+            } => match signal.id.get() {
+                Some(signal @ 1..) => Some(Exit::Signal(signal)),
+                _ => return_code.get().map(Exit::Code),
+            },
         }
     }
 }

@@ -1,8 +1,14 @@
 //! What `ccsync check` tests for HTCondor alone.
 
-use std::path::Path;
+mod ids;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use self::knobs::Reading;
+use super::{Schedd, tools::config_val};
 use crate::{
     config::{
         knobs,
@@ -10,14 +16,15 @@ use crate::{
         schema,
         schema::{Form, INLINE_TOKEN_KNOB},
     },
+    model::Binding,
     scheduler::{Checks, Report, Scheduler},
-    sys::{text, users},
+    sys::{text, time, users},
 };
 
 const RESTART: &str = "condor_restart -daemon schedd";
 
 pub struct ScheddChecks<'a> {
-    pub schedd: &'a dyn Scheduler,
+    pub schedd: &'a Schedd,
     pub knobs: &'a Knobs,
     pub reading: &'a Reading,
 }
@@ -39,24 +46,95 @@ fn unknown_knobs(report: &mut Report, knobs: &Knobs) {
     }
 }
 
-fn plugin(report: &mut Report, knobs: &Knobs) {
-    let mut plugins = text::items(knobs.get("PLUGINS").map_or("", String::as_str));
-    match plugins.find(|path| {
-        Path::new(path)
-            .file_name()
-            .is_some_and(|name| name == "libccsync.so")
-    }) {
-        None => report.fail(
+fn is_ours(plugin: &Path) -> bool {
+    plugin
+        .file_name()
+        .is_some_and(|name| name == "libccsync.so")
+}
+
+fn paths(list: &str) -> Vec<PathBuf> {
+    text::items(list).map(PathBuf::from).collect()
+}
+
+fn plugins_in_directory(knobs: &Knobs) -> Vec<PathBuf> {
+    let entries =
+        knobs::value_of(knobs, "PLUGIN_DIR").and_then(|directory| fs::read_dir(directory).ok());
+    let paths = entries
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    paths
+        .filter(|path| path.extension().is_some_and(|extension| extension == "so"))
+        .collect()
+}
+
+/// The schedd loads the first of `SCHEDD.PLUGINS`, `PLUGINS` and `PLUGIN_DIR` that is set, and no other.
+fn plugin(report: &mut Report, knobs: &Knobs, general: &str) {
+    let lists = [
+        paths(knobs::value_of(knobs, "PLUGINS").unwrap_or_default()),
+        paths(general),
+        plugins_in_directory(knobs),
+    ];
+    let loaded = if lists[0].is_empty() {
+        &lists[2]
+    } else {
+        &lists[0]
+    };
+    match loaded.iter().find(|path| is_ours(path)) {
+        None => {
+            return report.fail(
+                "plugin",
+                "libccsync.so is not in SCHEDD.PLUGINS",
+                format!("add its full path there, then: {RESTART}"),
+            );
+        }
+        Some(path) if !path.is_file() => report.fail(
             "plugin",
-            "libccsync.so is not in SCHEDD.PLUGINS",
-            "add its full path there, then: condor_restart -daemon schedd",
-        ),
-        Some(path) if !Path::new(path).is_file() => report.fail(
-            "plugin",
-            format!("{path} does not exist"),
+            format!("{} does not exist", path.display()),
             "mend the path in SCHEDD.PLUGINS",
         ),
         Some(_) => {}
+    }
+    let others = lists
+        .iter()
+        .flatten()
+        .filter(|path| !is_ours(path) && !loaded.contains(path));
+    let hidden: Vec<String> = others.map(|path| path.display().to_string()).collect();
+    if !hidden.is_empty() {
+        report.warn(
+            "plugin",
+            format!(
+                "SCHEDD.PLUGINS keeps the schedd from loading {}",
+                text::some_of(&hidden, 3)
+            ),
+            "if it needs them, add them to that line",
+        );
+    }
+}
+
+impl ScheddChecks<'_> {
+    fn reach_of_epochs(&self, report: &mut Report) {
+        let more = "for more, raise MAX_EPOCH_HISTORY_LOG or MAX_EPOCH_HISTORY_ROTATIONS";
+        match self.schedd.histories(&Binding::default()).oldest_epoch() {
+            Ok(Some(oldest)) => report.pass(
+                "history",
+                format!(
+                    "the epoch history reaches back {}, to {}; {more}",
+                    time::length(time::now() - oldest),
+                    time::local(oldest)
+                ),
+            ),
+            Ok(None) => report.pass(
+                "history",
+                "the epoch history is switched on, and has no run yet",
+            ),
+            Err(cause) => report.warn(
+                "history",
+                cause,
+                "the file JOB_EPOCH_HISTORY must be readable for the schedd's user",
+            ),
+        }
     }
 }
 
@@ -78,7 +156,11 @@ impl Checks for ScheddChecks<'_> {
                 "move the token into a file, and set CCSYNC_APIKEY_FILE",
             );
         }
-        plugin(report, knobs);
+        plugin(
+            report,
+            knobs,
+            &config_val::general_plugins(&reading.settings.tools),
+        );
     }
 
     fn state_owner(&self, report: &mut Report) -> Option<()> {
@@ -122,7 +204,13 @@ impl Checks for ScheddChecks<'_> {
                 "it has only each job's last run, so an earlier one cannot be recovered",
                 "set JOB_EPOCH_HISTORY = $(SPOOL)/epoch_history",
             );
+        } else {
+            self.reach_of_epochs(report);
         }
+    }
+
+    fn ids(&self, report: &mut Report) {
+        ids::examine(report, &self.reading.settings);
     }
 
     fn restart_command(&self) -> &'static str {

@@ -1,0 +1,40 @@
+//! `ccsync link`
+
+use serde_json::json;
+
+use super::{output, output::Format, site, site::Site};
+use crate::{
+    cli::exit::{Exit, Result},
+    cockpit::link,
+    sys::text::excerpt,
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// The scheduler's id, such as 12.3 or 4711
+    id: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// It reads neither the ledger nor the token, which an ordinary user may not.
+pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
+    let settings = Site::read(site)?.with_server()?.settings;
+    let (Some(url), Some(cluster)) = (&settings.url, &settings.cluster) else {
+        return Err(Exit::Config.saying("no ClusterCockpit is configured on this machine"));
+    };
+    let job = arguments.id.trim();
+    let Some(address) = link::to_job(url, cluster, settings.origin, &settings.job_name, job) else {
+        return Err(Exit::Usage.saying(format!(
+            "{} is no job id of {}",
+            excerpt(job),
+            settings.origin.name()
+        )));
+    };
+    if arguments.format.json {
+        output::json(&json!({"schedulerJobId": job, "link": address}))
+    } else {
+        output::print(address)
+    }
+}

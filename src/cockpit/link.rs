@@ -1,0 +1,71 @@
+//! The address at which ClusterCockpit lists a job. The job's own page is under a database row that
+//! only the server knows.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::model::{JobName, Origin};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+/// `None` if `job` is no id of this scheduler.
+fn filter(origin: Origin, name: &JobName, job: &str) -> Option<String> {
+    if let Some(cluster) = origin.array_id_of(&format!("{job}.0")) {
+        return Some(format!("arrayJobId={cluster}"));
+    }
+    // Later runs have other ids, so only the name finds them all.
+    match (
+        origin.array_id_of(job),
+        name.mark_of(job),
+        origin.first_id(job),
+    ) {
+        (Some(cluster), Some(mark), _) => Some(format!(
+            "arrayJobId={cluster}&jobName={}",
+            utf8_percent_encode(&mark, ESCAPED)
+        )),
+        (_, _, Some(id)) => Some(format!("jobId={id}")),
+        (cluster, _, None) => Some(format!("arrayJobId={}", cluster?)),
+    }
+}
+
+pub fn to_job(
+    url: &str,
+    cluster: &str,
+    origin: Origin,
+    name: &JobName,
+    job: &str,
+) -> Option<String> {
+    Some(format!(
+        "{url}/monitoring/jobs/?cluster={}&{}",
+        utf8_percent_encode(cluster, ESCAPED),
+        filter(origin, name, job)?
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn uses_the_closest_filter_that_the_records_allow() {
+        let condor = |submit_id| Origin::Condor { submit_id };
+        for (origin, template, job, expected) in [
+            (
+                condor(1),
+                "{id} {name}",
+                "12.3",
+                Some("arrayJobId=121&jobName=12.3%20"),
+            ),
+            (condor(0), "{name}", "12.3", Some("jobId=51539607564")),
+            (condor(7), "{name}", "12.3", Some("arrayJobId=127")),
+            (condor(0), "{id}", "12", Some("arrayJobId=120")),
+            (condor(0), "{id}", "12.x", None),
+            (Origin::Slurm, "{id} {name}", "4711", Some("jobId=4711")),
+            (Origin::Slurm, "{name}", "12.3", None),
+        ] {
+            assert_eq!(
+                filter(origin, &JobName::parse(template).unwrap(), job).as_deref(),
+                expected
+            );
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What a job's attributes tell about the end of a run, beyond its state.
+
+use super::{
+    ad::{Attr, Attributes},
+    outcome::{JobStatus, code},
+};
+use crate::model::{Epilogue, Exit};
+
+/// A job that HTCondor has killed reports a signal too, and an ad may have the exit of an earlier run.
+fn has_exited_by_itself(status: JobStatus, ad: &impl Attributes) -> bool {
+    match status {
+        JobStatus::Completed => true,
+        JobStatus::Removed => false,
+        _ if ad.integer(Attr::VACATE_TIME).is_some() => false,
+        JobStatus::Held => matches!(
+            ad.integer(Attr::HOLD_CODE),
+            Some(code::JOB_POLICY | code::SYSTEM_POLICY)
+        ),
+        JobStatus::Idle | JobStatus::Running => ad.integer(Attr::VACATE_CODE).is_none(),
+    }
+}
+
+fn exit(ad: &impl Attributes) -> Option<Exit> {
+    if ad.integer(Attr::EXIT_BY_SIGNAL) == Some(1) {
+        ad.count(Attr::EXIT_SIGNAL).map(Exit::Signal)
+    } else {
+        ad.count(Attr::EXIT_CODE).map(Exit::Code)
+    }
+}
+
+/// HTCondor 23 has no words for some codes.
+fn reason_for_eviction(ad: &impl Attributes) -> Option<String> {
+    let code = ad.integer(Attr::VACATE_CODE)?;
+    Some(
+        ad.text(Attr::VACATE_REASON)
+            .unwrap_or_else(|| format!("vacated with code {code}")),
+    )
+}
+
+/// `status` is the one that the job left its slot for.
+pub fn epilogue(status: JobStatus, ad: &impl Attributes) -> Epilogue {
+    let reason = match status {
+        JobStatus::Held => ad.text(Attr::HOLD_REASON),
+        JobStatus::Idle => reason_for_eviction(ad),
+        _ => None,
+    };
+    let kilobytes = ad.integer(Attr::PEAK_MEMORY).filter(|&size| size > 0);
+    Epilogue {
+        exit: exit(ad).filter(|_| has_exited_by_itself(status, ad)),
+        reason,
+        peak_memory_mb: kilobytes.map(|size| size.unsigned_abs().div_ceil(1024)),
+    }
+}
