@@ -247,7 +247,7 @@ fn forget_drops_runs_for_good_but_none_that_is_open_on_the_server() {
     site.sync();
     assert_eq!(site.ccsync("forget --yes").0, 64);
     assert_eq!(
-        json_list(&site.ccsync("forget --undelivered --json").1).len(),
+        json_list(&site.ccsync("forget --refused --json").1).len(),
         1
     );
     assert_eq!(site.jobs("", "jobId"), json!([11, 3]));

@@ -67,10 +67,18 @@ impl<T: Transport> Audit<'_, T> {
             .as_deref()
             .unwrap_or(self.api.cluster())
             .to_owned();
-        let listed = match self
-            .api
-            .jobs_started_between(&cluster, first.key.start, last.key.start)
-        {
+        let mut list = || {
+            self.api
+                .jobs_started_between(&cluster, first.key.start, last.key.start)
+        };
+        // Only a failure that comes again is taken for an unreadable archive entry.
+        let listed = match list().or_else(|failure| {
+            if matches!(failure, Failure::Later(..)) {
+                list()
+            } else {
+                Err(failure)
+            }
+        }) {
             Err(Failure::Later(Setback::Unexplained, cause)) => {
                 log::warn!(
                     "{} from {} cannot be verified: {cause}",

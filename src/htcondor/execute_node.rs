@@ -9,7 +9,7 @@ use crate::{model::IndexSet, sys::files};
 
 /// The lines that make the schedd copy the ids into each job's ad.
 pub const SCHEDD_LINES: [&str; 2] = [
-    "SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) AssignedCpuIds GpuPciIds",
+    "SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) AssignedCpuIds CpuIdsArePinned GpuPciIds",
     "PROTECTED_JOB_ATTRS = $(PROTECTED_JOB_ATTRS) MachineAttrAssignedCpuIds0 MachineAttrGpuPciIds0",
 ];
 

@@ -111,6 +111,7 @@ impl HoldingRules {
         if self.trusted.cpu_ids
             && let Some(names) = ad.text(Attr::CPU_IDS)
             && can_be_pinned(ad)
+            && ad.integer(Attr::IS_PINNED) != Some(0)
         {
             node.cores = cpu_ids::processors(&names, cpus).map(Cores::Processors);
         }

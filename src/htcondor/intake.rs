@@ -8,7 +8,7 @@ use crate::{
     ledger,
     scheduler::{Error, FactSink, Intake, Result},
     spool::reader::{ReadError, Reader},
-    sys::{files::DirectoryWatch, state_dir, text::counted},
+    sys::{command::Tools, files::DirectoryWatch, state_dir, text::counted},
 };
 
 /// How soon we notice that the schedd has ended, and delete a spool file that has gone quiet.
@@ -32,7 +32,7 @@ impl From<ReadError<ledger::Error>> for Error {
 }
 
 impl SpoolIntake {
-    pub fn new(settings: &Settings, reader: Reader) -> Self {
+    pub fn new(settings: &Settings, tools: Tools, reader: Reader) -> Self {
         let state_dir = &settings.state_dir;
         let spool = state_dir.join(state_dir::SPOOL);
         let watch = state_dir::create_directory(&spool).and_then(|()| DirectoryWatch::new(&spool));
@@ -42,7 +42,7 @@ impl SpoolIntake {
         Self {
             state_dir: state_dir.into(),
             reader,
-            supplement: Supplement::new(settings),
+            supplement: Supplement::new(settings, tools),
             watch: watch.ok(),
             has_failed: false,
         }

@@ -9,7 +9,10 @@ pub fn by_group(ad: &impl Attributes) -> Option<String> {
     let Some(full) = ad.text(Attr::ACCOUNTING_GROUP) else {
         return group;
     };
-    if group.as_ref() == Some(&full) {
+    let ends_with_the_owner = ad
+        .text(Attr::OWNER)
+        .is_some_and(|owner| full.ends_with(&format!(".{owner}")));
+    if group.as_ref() == Some(&full) && !ends_with_the_owner {
         return group;
     }
     // The last part may be a subgroup, so it goes only if it is known to be the user.

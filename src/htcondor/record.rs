@@ -270,6 +270,7 @@ mod tests {
                 "bio.gen",
             ),
             (r#"AcctGroup="bio""#, "bio"),
+            (r#"AcctGroup="bio.ann";AccountingGroup="bio.ann""#, "bio"),
             (r#"AccountingGroup="bio.ann""#, "bio"),
             (r#"AccountingGroup="bio.a.b";AcctGroupUser="a.b""#, "bio"),
             (r#"AccountingGroup="bio.joann""#, "bio.joann"),
@@ -358,6 +359,7 @@ mod tests {
             r#"DockerImage="a""#,
             r#"ContainerImage="docker://a""#,
             "JobUniverse=13",
+            "MachineAttrCpuIdsArePinned0=false",
             "CpusProvisioned=3",
         ] {
             assert_eq!(node(more).cores, None, "{more}");

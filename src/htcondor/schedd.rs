@@ -148,6 +148,7 @@ impl Scheduler for Schedd {
     fn intake(&self, ledger: &Ledger) -> Result<Box<dyn Intake>> {
         Ok(Box::new(SpoolIntake::new(
             self.settings(),
+            self.local.tools().clone(),
             self.spool(ledger, Access::Consume)?,
         )))
     }

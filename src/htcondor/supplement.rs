@@ -8,7 +8,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{queue_log::QueueLog, record, record::JobId, tools::parallel::Claims};
+use super::{
+    queue_log::QueueLog,
+    record,
+    record::JobId,
+    tools::{history, parallel::Claims},
+};
 use crate::{
     config::Settings,
     ledger,
@@ -17,9 +22,10 @@ use crate::{
     sys::command::Tools,
 };
 
+const UNKNOWN: &str = "[its arguments are not known]";
 const PATIENCE: Duration = Duration::from_secs(20);
-/// The least time between two questions to the collector, and the most that it gets for one.
-const COLLECTOR_TIME: Duration = Duration::from_secs(3);
+/// The least time between two questions to the collector, and the most that any command gets.
+const COMMAND_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 struct Waiting {
@@ -45,21 +51,20 @@ pub struct Supplement {
     /// `None` if the site sends no commands.
     queue_log: Option<QueueLog>,
     has_complained: bool,
-    collector: Tools,
+    tools: Tools,
     asked_at: Option<Instant>,
     waiting: Vec<Waiting>,
 }
 
 impl Supplement {
-    pub fn new(settings: &Settings) -> Self {
-        let mut collector = settings.tools.clone();
-        collector.timeout = COLLECTOR_TIME;
+    pub fn new(settings: &Settings, mut tools: Tools) -> Self {
+        tools.timeout = COMMAND_TIME;
         Self {
             queue_log: settings
                 .sends_scripts
                 .then(|| QueueLog::new(settings.htcondor.queue_log.clone())),
             has_complained: false,
-            collector,
+            tools,
             asked_at: None,
             waiting: Vec::new(),
         }
@@ -88,20 +93,41 @@ impl Supplement {
         };
         let (waiting, ready): (Vec<Waiting>, Vec<Waiting>) =
             all.into_iter().partition(goes_on_waiting);
-        Self::record(ready, record)?;
+        self.record(ready, record)?;
         self.waiting = waiting;
         Ok(())
     }
 
     pub fn give_up(&mut self, record: &mut FactSink) -> ledger::Result<()> {
-        Self::record(std::mem::take(&mut self.waiting), record)
+        let waiting = std::mem::take(&mut self.waiting);
+        self.record(waiting, record)
     }
 
-    fn record(ready: Vec<Waiting>, record: &mut FactSink) -> ledger::Result<()> {
+    fn record(&self, mut ready: Vec<Waiting>, record: &mut FactSink) -> ledger::Result<()> {
         if ready.is_empty() {
             return Ok(());
         }
+        self.add_arguments_from_history(&mut ready);
         record(&Vec::from_iter(ready.into_iter().map(|one| one.fact)))
+    }
+
+    /// For jobs that left the queue, and then its log, while no courier was running.
+    fn add_arguments_from_history(&self, ready: &mut [Waiting]) {
+        let mut runs: Vec<&mut Run> = ready
+            .iter_mut()
+            .filter(|one| one.lacks_arguments)
+            .filter_map(Waiting::run)
+            .collect();
+        if runs.is_empty() {
+            return;
+        }
+        let known =
+            history::arguments_of(&self.tools, &Vec::from_iter(runs.iter().map(|run| &**run)))
+                .unwrap_or_default();
+        for run in &mut runs {
+            let arguments = known.get(&(run.key.job.clone(), run.submitted));
+            record::add_arguments(run, arguments.map_or(UNKNOWN, String::as_str));
+        }
     }
 
     fn readable_log(&mut self) -> Option<&QueueLog> {
@@ -122,7 +148,9 @@ impl Supplement {
         let log = self.readable_log();
         for one in all.iter_mut().filter(|one| one.lacks_arguments) {
             one.lacks_arguments = false;
-            let (Some(log), Some(run)) = (log, one.run()) else {
+            let Some(run) = one.run() else { continue };
+            let Some(log) = log else {
+                record::add_arguments(run, UNKNOWN);
                 continue;
             };
             match JobId::parse(&run.key.job).and_then(|id| log.arguments(id)) {
@@ -135,11 +163,11 @@ impl Supplement {
     fn add_claims(&mut self, all: &mut [Waiting]) {
         let is_too_soon = self
             .asked_at
-            .is_some_and(|time| time.elapsed() < COLLECTOR_TIME);
+            .is_some_and(|time| time.elapsed() < COMMAND_TIME);
         if is_too_soon || !all.iter().any(Waiting::lacks_slots) {
             return;
         }
-        match Claims::ask(&self.collector) {
+        match Claims::ask(&self.tools) {
             Ok(claims) => all
                 .iter_mut()
                 .filter_map(Waiting::run)

@@ -8,7 +8,6 @@ use std::ops::Range;
 use rusqlite::OptionalExtension;
 
 use super::{Ledger, Result};
-use crate::sys::time::DAY;
 
 /// History lags behind, so each pass reads this much of it again.
 const OVERLAP: i64 = 3600;
@@ -21,7 +20,7 @@ pub enum Cursor {
     History,
     /// Nothing before this is read from the history unless the administrator asks.
     HistoryFloor,
-    /// Where `History` stood before it moved on by more than a day, and where it went.
+    /// Where `History` stood before it moved on by more than an hour, and where it went.
     LeapFrom,
     LeapTo,
     /// The server may have runs from before this time that the ledger has pruned, or never had.
@@ -35,6 +34,8 @@ pub enum Cursor {
     Strays,
     /// No time, but the number of records that the last reconciliation could not use in the history.
     Skipped,
+    /// No time, but the number of runs that the server could not list, when there last were any.
+    Unverified,
 }
 
 impl Cursor {
@@ -50,6 +51,7 @@ impl Cursor {
             Self::ClockTrusted => "clock_trusted",
             Self::Strays => "strays",
             Self::Skipped => "skipped",
+            Self::Unverified => "unverified",
         }
     }
 }
@@ -139,7 +141,7 @@ impl Ledger {
         let went_back = self
             .cursor(Cursor::History)?
             .is_some_and(|cursor| next < cursor);
-        if next - span.from > DAY || went_back {
+        if next - span.from > OVERLAP || went_back {
             let from = self
                 .doubtful_leap()?
                 .map_or(span.from, |earlier| earlier.start.min(span.from));

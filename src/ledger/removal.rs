@@ -54,6 +54,12 @@ impl Ledger {
         self.note_incomplete_up_to(now)?;
         let change = self.change()?;
         for &row in rows {
+            // The sender may have started it since it was chosen.
+            let is_open =
+                "SELECT 1 FROM deliveries WHERE row = ?1 AND sent = 1 AND conflict IS NULL";
+            if change.prepare_cached(is_open)?.exists([row])? {
+                continue;
+            }
             let remember = "INSERT OR REPLACE INTO forgotten SELECT job, start, attempt, ?2 FROM runs WHERE row = ?1";
             change.prepare_cached(remember)?.execute((row, now))?;
             delete(&change, row)?;

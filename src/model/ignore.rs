@@ -55,11 +55,14 @@ impl Ignore {
         let Fact::Ran { run, .. } = fact else {
             return false;
         };
+        // A job that is taken over from the server has no domains.
+        let has_domains = fact.end().is_none_or(|end| !end.inferred);
         self.partitions.contains(&run.partition)
             || self.projects.contains(&run.project)
             || self.users.contains(&run.user)
             || run.nodes.iter().all(|node| {
-                self.covers_host(&node.host) || self.is_foreign(&node.host, run.flocked)
+                self.covers_host(&node.host)
+                    || (has_domains && self.is_foreign(&node.host, run.flocked))
             })
     }
 

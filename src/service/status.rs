@@ -212,6 +212,12 @@ impl Status {
                 counted(self.strays as usize, "running job")
             ));
         }
+        if let Some(runs @ 1..) = ledger.cursor(Cursor::Unverified)? {
+            self.notes.push(format!(
+                "the server could not list {}; ccsync reconcile --since tries again",
+                counted(runs as usize, "delivered run")
+            ));
+        }
         if let Some(skipped @ 1..) = ledger.cursor(Cursor::Skipped)? {
             self.notes.push(format!(
                 "the last reconciliation skipped {} in the history",

@@ -145,6 +145,11 @@ fn each_run_has_the_processors_that_it_was_pinned_to_live_and_from_history() {
                 .1
                 .contains("USER_JOB_WRAPPER has changed")
         });
+        witness("");
+        assert_eq!(
+            receiver.ended_jobs(14)[13]["resources"],
+            json!([{"hostname": "node01"}])
+        );
     });
 }
 

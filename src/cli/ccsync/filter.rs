@@ -26,6 +26,9 @@ pub struct Filter {
     /// Only runs that are pending, refused or in conflict
     #[arg(long)]
     undelivered: bool,
+    /// Only runs that the server has refused
+    #[arg(long)]
+    refused: bool,
     /// Only runs that were sent without some CPU or GPU ids
     #[arg(long)]
     incomplete: bool,
@@ -81,6 +84,7 @@ impl Filter {
 
     pub fn each(&self, ledger: &Ledger, mut visit: impl FnMut(Entry)) -> Result<()> {
         let selection = match self.since {
+            _ if self.refused => Selection::Refused,
             _ if self.undelivered => Selection::Undelivered,
             Some(time) => Selection::Since(time),
             None => Selection::All,

@@ -22,14 +22,13 @@ pub struct Arguments {
 /// Without the ledger, nobody would end it there or put it back.
 fn is_unfinished_on_the_server(entry: &Entry) -> bool {
     let progress = &entry.progress;
-    entry.replacing
-        || (progress.sent == Sent::Start && progress.stored.conflict.is_none() && !progress.refused)
+    entry.replacing || (progress.sent == Sent::Start && progress.stored.conflict.is_none())
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     if arguments.filter.takes_everything() {
         return Err(
-            Exit::Usage.saying("say which runs to forget, for instance with --id or --undelivered")
+            Exit::Usage.saying("say which runs to forget, for instance with --id or --refused")
         );
     }
     arguments.filter.check()?;

@@ -46,8 +46,12 @@ fn loss(entry: &Entry, ours: &Content, job: &ServerJob) -> Option<Loss> {
         || job.content.nodes_with_cpu_ids() > ours.nodes_with_cpu_ids();
     let has_a_script =
         job.meta(meta::JOB_SCRIPT).is_some() && entry.run.meta(meta::JOB_SCRIPT).is_none();
+    let knows_better = |end| {
+        job.conflict_with(end, entry.progress.stored.stopped_by)
+            .is_none()
+    };
     let has_a_true_ending =
-        entry.end.is_some_and(|end| end.inferred) && ending_difference(entry, job).is_some();
+        entry.end.is_some_and(knows_better) && ending_difference(entry, job).is_some();
     if has_more_ids || has_a_script || has_a_true_ending {
         Some(Loss::Details)
     } else if job.has_archived_metrics() {

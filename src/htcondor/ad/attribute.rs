@@ -58,6 +58,7 @@ attributes! {
     HOSTS = "RemoteHosts", Match;
         POOL = "RemotePool", Slot;
     CPU_IDS = "MachineAttrAssignedCpuIds0", Slot;
+    IS_PINNED = "MachineAttrCpuIdsArePinned0", Slot;
     GPU_ADDRESSES = "MachineAttrGpuPciIds0", Slot;
     START = "JobCurrentStartDate", Match;
     MATCHES = "NumJobMatches", Match;

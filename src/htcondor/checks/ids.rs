@@ -37,7 +37,7 @@ fn cpus(report: &mut Report, slots: &[Slot]) {
         report.fail(
             CHECK,
             format!(
-                "USER_JOB_WRAPPER has changed, so the ids may not be the jobs' CPUs on {}",
+                "USER_JOB_WRAPPER has changed, so jobs may not be pinned to their ids on {}",
                 some_of(&unpinned, 3)
             ),
             ON_EACH_NODE,

@@ -1,7 +1,7 @@
 //! Past runs, from `condor_history` and from the ads that are still in the queue.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     io,
     io::{BufRead, BufReader},
     sync::atomic::{AtomicUsize, Ordering},
@@ -10,16 +10,17 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
+    ad_list,
     local_schedd::LocalSchedd,
     spill::Spill,
     whole_ad,
     whole_ad::{AdKind, Found},
 };
 use crate::{
-    htcondor::record::RecordRules,
-    model::{Fact, cluster_and_proc},
+    htcondor::{queue_log::ARGUMENTS, record::RecordRules},
+    model::{Fact, Run, cluster_and_proc},
     scheduler::steps,
-    sys::text,
+    sys::{command::Tools, text},
 };
 
 const CLUSTERS_PER_CALL: usize = 2000;
@@ -250,6 +251,46 @@ impl History<'_> {
         self.skipped.fetch_add(skipped, Ordering::Relaxed);
         Ok(())
     }
+}
+
+/// The arguments of those of these runs whose job is in the history, by job id and submit time.
+pub fn arguments_of(tools: &Tools, runs: &[&Run]) -> Result<HashMap<(String, i64), String>> {
+    let since = runs.iter().map(|run| run.key.start).min().unwrap_or(0);
+    let clusters: BTreeSet<String> = runs
+        .iter()
+        .filter_map(|run| Some(cluster_of(&run.key.job)?.to_string()))
+        .collect();
+    let constraint = format!(
+        "member(ClusterId, {{{}}})",
+        Vec::from_iter(clusters).join(",")
+    );
+    let attributes = format!("ClusterId,ProcId,QDate,{}", ARGUMENTS.join(","));
+    let older = Log::Jobs.older_than(since - SLACK);
+    let selection = [
+        "-since",
+        &older,
+        "-constraint",
+        &constraint,
+        "-json",
+        "-attributes",
+        &attributes,
+    ];
+    let output = tools.run("condor_history", &[Log::Jobs.flags(), &selection].concat())?;
+    let mut arguments = HashMap::new();
+    ad_list::each(output.as_bytes(), |ad| {
+        let ad = serde_json::Value::Object(ad);
+        let text = ARGUMENTS
+            .iter()
+            .filter_map(|name| ad[name].as_str())
+            .find(|text| !text.is_empty());
+        let job = format!("{}.{}", ad["ClusterId"], ad["ProcId"]);
+        arguments.insert(
+            (job, ad["QDate"].as_i64().unwrap_or(0)),
+            text.unwrap_or_default().to_owned(),
+        );
+        Ok(())
+    })?;
+    Ok(arguments)
 }
 
 fn cluster_of(job: &str) -> Option<i64> {

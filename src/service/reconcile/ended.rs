@@ -18,24 +18,26 @@ use crate::{
 const MOST_NEW_RUNS: u32 = 50_000;
 const BATCH: u32 = 500;
 
-/// Returns whether the server has them all as it should.
+/// Returns whether the server has some of them as it should, and none otherwise.
 fn verify<T: Transport>(
     audit: &mut Audit<T>,
     runs: Vec<Delivery>,
     plan: &mut Plan,
 ) -> Result<bool> {
     let mut is_sound = true;
+    let mut has_proof = false;
     for (run, verdict) in audit.examine(runs)? {
         is_sound &= !verdict.is_a_fault();
+        has_proof |= verdict == Verdict::Agrees;
         match verdict {
             Verdict::Missing => plan.send_again(&run, Repair::Missing),
             Verdict::StillRunning => plan.send_again(&run, Repair::StopAgain),
             Verdict::Differs(conflict) => plan.note_conflict(run, Some(conflict)),
             Verdict::Agrees => plan.note_conflict(run, None),
-            Verdict::Unknown => {}
+            Verdict::Unknown => *plan.unverified.get_or_insert(0) += 1,
         }
     }
-    Ok(is_sound)
+    Ok(is_sound && has_proof)
 }
 
 fn can_bear_witness(run: &Delivery) -> bool {
@@ -83,6 +85,7 @@ pub fn verify_since<T: Transport>(
     since: i64,
     plan: &mut Plan,
 ) -> Result<()> {
+    plan.unverified = Some(0);
     let mut after_row = 0;
     loop {
         let runs = ledger.delivered_since(since, after_row, 10 * BATCH)?;

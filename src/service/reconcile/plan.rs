@@ -85,6 +85,7 @@ pub struct Plan {
     pub(super) verified: Option<i64>,
     pub(super) strays: Option<usize>,
     pub(super) skipped: Option<usize>,
+    pub(super) unverified: Option<usize>,
     /// Why a part of the comparison could not be made.
     failure: Option<Error>,
 }
@@ -165,6 +166,9 @@ impl Plan {
         }
         if let Some(sequence) = self.verified {
             ledger.set_cursor(Cursor::Verified, sequence)?;
+        }
+        if let Some(count) = self.unverified {
+            ledger.set_cursor(Cursor::Unverified, count as i64)?;
         }
         if let Some(count) = self.skipped {
             ledger.set_cursor(Cursor::Skipped, count as i64)?;

@@ -13,7 +13,11 @@ use crate::{
     scheduler::{Queue, Runs, ServiceState},
     sys::time::DAY,
     testing,
-    testing::{SCHEDD, Server, model::Version, run, settings},
+    testing::{
+        SCHEDD, Server,
+        model::{Model, Version, error},
+        run, settings,
+    },
 };
 
 #[derive(Default)]
@@ -299,6 +303,11 @@ fn signed(job: &str, source: &str) -> Value {
 #[test]
 fn closes_a_stray_that_has_our_source() {
     let mut site = Site::new().inherited(1 << 32, signed("1.0", "ap"));
+    site.settings
+        .ignore
+        .own_hosts
+        .0
+        .insert("example.org".into());
     site.expect(&[Repair::TakenOver], json!([["failed", 0]]));
 }
 
@@ -337,7 +346,7 @@ fn a_wrong_clock_neither_imports_the_past_nor_skips_the_present() {
             true,
         )
     };
-    for step in [-200 * DAY, 365 * DAY] {
+    for step in [-200 * DAY, DAY / 2, 365 * DAY] {
         let mut site = Site::new();
         site.ledger = site.ledger.begin(NOW, NOW).unwrap();
         site.schedd.history = vec![ended("1.0", NOW - 200 * DAY - 10), ended("2.0", NOW - DAY)];
@@ -347,7 +356,34 @@ fn a_wrong_clock_neither_imports_the_past_nor_skips_the_present() {
             assert!(site.ledger.trusted_time(now).unwrap() < NOW + DAY);
         }
         site.schedd.history.push(ended("3.0", NOW + 100));
-        site.now = NOW + DAY;
+        site.now = NOW + DAY / 4;
         site.expect(&[Repair::Added], json!([["completed", 7]]));
     }
+}
+
+#[test]
+fn a_listing_that_always_fails_hides_no_restore_and_is_counted() {
+    let mut site = Site::new();
+    let deliver = |site: &mut Site, job, start| {
+        let fact = Fact::ran(
+            run(job, start),
+            Some(Ending::known(start + 5, Completed)),
+            false,
+        );
+        site.ledger.record(&site.settings, &[fact], 1000).unwrap();
+        site.deliver();
+    };
+    deliver(&mut site, "1.0", 100);
+    deliver(&mut site, "2.0", 300);
+    site.reconcile(false).unwrap();
+    site.server.model.replace(Model::new(Version::V15));
+    site.server.meddle(Some(Box::new(|model, path, handle| {
+        Some(if path.contains("300-300") {
+            error(500, "no meta.json")
+        } else {
+            handle(model)
+        })
+    })));
+    site.expect(&[Repair::Missing], json!([["completed", 5]]));
+    assert_eq!(site.ledger.cursor(Cursor::Unverified).unwrap(), Some(1));
 }
