@@ -15,7 +15,7 @@ adapted() {
     sed "$edits" "packaging/$1" >"$destdir$2/$1"
 }
 
-install -D -m 755 -t "$destdir$prefix/bin" "$built/ccsync" "$built/slurm-sync"
+install -D -m 755 -t "$destdir$prefix/bin" "$built/ccsync" "$built/slurm-sync" "$built/slurm-sync-prolog"
 install -D -m 644 -t "$destdir$prefix/lib/ccsync" "$built/libccsync.so"
 install -D -m 755 -t "$destdir$prefix/lib/ccsync" packaging/ccsync-pin
 adapted slurm-sync.service "$prefix/lib/systemd/system"

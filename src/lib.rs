@@ -34,3 +34,8 @@ pub fn ccsync_main() -> ExitCode {
 pub fn slurm_sync_main() -> ExitCode {
     cli::exit::run(cli::slurm_sync::main)
 }
+
+#[doc(hidden)]
+pub fn slurm_sync_prolog_main() -> ExitCode {
+    cli::prolog::main()
+}

@@ -289,7 +289,7 @@ fn campaign() {
     }
     cluster::start(
         "accounting",
-        "SchedulerType=sched/builtin\nMessageTimeout=5",
+        "SchedulerType=sched/builtin\nMessageTimeout=5\nPrologSlurmctld=/opt/ccsync/slurm-sync-prolog",
     );
     cluster::configure(&receiver, "");
     pool::start(&pool::knobs(&receiver));

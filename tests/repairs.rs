@@ -264,3 +264,25 @@ fn forget_drops_runs_for_good_but_none_that_is_open_on_the_server() {
         (json!([11]), &json!(0))
     );
 }
+
+#[test]
+fn a_start_that_is_too_large_goes_without_the_ids_of_whole_nodes() {
+    let receiver = Receiver::start(V15);
+    let site = site_with_map(&receiver, WRONG_MAP);
+    receiver.set_fault(Fault::FindsTooLarge("13,14,15"));
+    let sample = fs::read_to_string(SAMPLE).unwrap();
+    assert_eq!(
+        site.sync_text(&sample.replace("g02 CPU_IDs=0-1 ", "g02 CPU_IDs=0-15 "))
+            .0,
+        0
+    );
+    let job = &receiver.jobs()[1];
+    assert_eq!(
+        json!([
+            job["numHwthreads"],
+            job["resources"][0]["hwthreads"],
+            job["resources"][1]["hwthreads"]
+        ]),
+        json!([18, [1, 9], null])
+    );
+}

@@ -1,6 +1,7 @@
-//! The two programs.
+//! The programs.
 
 pub mod ccsync;
 pub mod exit;
+pub mod prolog;
 pub mod slurm_sync;
 mod verbosity;

@@ -20,6 +20,8 @@ pub enum Answer {
     UnknownJob,
     /// Before 1.4.3: the job is stopped already, or the stop is not later than its start.
     NotStoppable,
+    /// A proxy takes no start of this size.
+    TooLarge(String),
     /// A field or state that this version does not know.
     OtherDialect(String),
 }
@@ -142,6 +144,7 @@ pub fn sort(reply: &Reply, expected: Expected) -> Result<Answer, Failure> {
     let says = |phrase| error.contains(phrase);
 
     match reply.status {
+        413 if matches!(expected, Expected::Started) => Ok(Answer::TooLarge(summary(reply))),
         422 if says("already been stopped") => Ok(Answer::AlreadyStopped),
         500 if says("UNIQUE constraint failed: job_cache.") => Ok(Answer::Cached),
         404 | 422 if says("finding job failed") && says("no rows in result set") => {
@@ -302,7 +305,7 @@ mod tests {
                 "{status}"
             );
         }
-        assert_eq!(kind(413, ""), "Refused");
+        assert!(kind(413, "").starts_with("TooLarge"));
     }
 
     #[test]

@@ -46,7 +46,7 @@ mod tests {
         );
         assert_eq!(
             (
-                config.slurm.poll_interval.as_secs(),
+                config.slurm.poll_interval().as_secs(),
                 ["vis1", "g01"].map(|host| config.ignore.covers_host(host))
             ),
             (1, [true, false])

@@ -149,7 +149,7 @@ pub(super) static SCHEMA: &[Setting] = &[
     Setting {
         names: &[(Key, "interval")],
         store: Store::Value(|settings, value| {
-            settings.slurm.poll_interval = value.poll_interval()?;
+            settings.slurm.chosen_poll_interval = Some(value.poll_interval()?);
             Ok(())
         }),
     },
@@ -157,7 +157,7 @@ pub(super) static SCHEMA: &[Setting] = &[
         names: &[(Adapter, "slurmPollInterval")],
         store: Store::Value(|settings, value| {
             // The adapter has accounting to fall back on. We have to look before MinJobAge is over.
-            settings.slurm.poll_interval = value.seconds_up_to(60)?;
+            settings.slurm.chosen_poll_interval = Some(value.seconds_up_to(60)?);
             Ok(())
         }),
     },

@@ -75,12 +75,18 @@ pub struct MachineAttributes {
 
 #[derive(Clone, Debug)]
 pub struct SlurmSettings {
-    pub poll_interval: Duration,
+    pub chosen_poll_interval: Option<Duration>,
     pub details: Details,
     /// In bytes.
     pub script_limit: usize,
     pub metadata_fields: Vec<SiteField>,
     pub tag_fields: Vec<SiteField>,
+}
+
+impl SlurmSettings {
+    pub fn poll_interval(&self) -> Duration {
+        self.chosen_poll_interval.unwrap_or(Duration::from_secs(5))
+    }
 }
 
 /// How the scheduler's host names are spelled in ClusterCockpit.
@@ -204,7 +210,7 @@ impl Settings {
                 queue_log: "/var/spool/condor/job_queue.log".into(),
             },
             slurm: SlurmSettings {
-                poll_interval: Duration::from_secs(5),
+                chosen_poll_interval: None,
                 details: Details::Auto,
                 script_limit: 64 << 10,
                 metadata_fields: Vec::new(),

@@ -74,8 +74,8 @@ mod tests {
             Vec::from_iter(schema::names(Form::Key))
         );
         assert_eq!(
-            parse(&lines.join("\n")).unwrap().slurm.poll_interval,
-            file::defaults().slurm.poll_interval
+            parse(&lines.join("\n")).unwrap().slurm.poll_interval(),
+            file::defaults().slurm.poll_interval()
         );
     }
 
@@ -85,7 +85,7 @@ mod tests {
         assert_eq!(
             (
                 config.url.unwrap(),
-                config.slurm.poll_interval.as_secs(),
+                config.slurm.poll_interval().as_secs(),
                 config.sends_scripts
             ),
             ("http://cc.test".into(), 2, false)

@@ -119,6 +119,14 @@ impl Hardware {
             .accelerator_at(address)
     }
 
+    pub fn is_whole_node(&self, resource: &Resource) -> bool {
+        let kind = self
+            .topology
+            .as_ref()
+            .and_then(|topology| topology.of_host(&resource.hostname));
+        kind.is_some_and(|kind| kind.processors() == resource.hwthreads.len())
+    }
+
     pub fn mapped_ids(&self, host: &str) -> impl Iterator<Item = &str> + use<'_> {
         let of_host = self
             .map_file
@@ -153,6 +161,9 @@ impl Hardware {
                 hwthreads,
                 accelerators,
             });
+        }
+        if run.lacks_details {
+            placement.gaps.add(Gap::NoDetails);
         }
         let named_gpus: usize = run.nodes.iter().map(|node| node.gpus.len()).sum();
         if named_gpus < run.gpus as usize {

@@ -29,7 +29,9 @@ struct SubCluster {
 }
 
 #[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Layout {
+    memory_domain: Option<Vec<Vec<u32>>>,
     socket: Option<Vec<Vec<u32>>>,
     core: Option<Vec<Vec<u32>>>,
     accelerators: Option<Vec<Accelerator>>,
@@ -47,6 +49,8 @@ pub struct NodeKind {
     pub accelerators: Vec<String>,
     /// OS processor numbers by socket, core and thread.
     sockets: Vec<Vec<Vec<u32>>>,
+    /// How the topology contradicts itself. Counting through it would then give wrong ids.
+    flaw: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -106,12 +110,56 @@ impl Topology {
     }
 }
 
+impl Layout {
+    fn flaw(&self) -> Option<String> {
+        let mut in_sockets = HashSet::new();
+        let mut in_cores = HashSet::new();
+        for (groups, seen, noun) in [
+            (&self.socket, &mut in_sockets, "sockets"),
+            (&self.core, &mut in_cores, "cores"),
+        ] {
+            if let Some(twice) = groups
+                .iter()
+                .flatten()
+                .flatten()
+                .find(|&&processor| !seen.insert(processor))
+            {
+                return Some(format!("processor {twice} is in two {noun}"));
+            }
+        }
+        match (
+            in_sockets.difference(&in_cores).min(),
+            in_cores.difference(&in_sockets).min(),
+        ) {
+            (Some(processor), _) => Some(format!(
+                "processor {processor} is in a socket and in no core"
+            )),
+            (_, Some(processor)) => Some(format!(
+                "processor {processor} is in a core and in no socket"
+            )),
+            (None, None) => None,
+        }
+    }
+}
+
 impl NodeKind {
-    /// Slurm counts as hwloc does: sockets, cores and threads each by their lowest OS number.
+    /// Slurm counts as hwloc does: sockets, memory domains, cores and threads each by their lowest OS number.
     fn new(name: String, layout: Layout) -> Self {
+        let flaw = layout.flaw();
         let mut cores = layout.core.unwrap_or_default();
         cores.iter_mut().for_each(|threads| threads.sort_unstable());
-        cores.sort();
+        let domains = layout.memory_domain.unwrap_or_default();
+        let start_of_domain = |thread: &u32| {
+            domains
+                .iter()
+                .find(|domain| domain.contains(thread))?
+                .iter()
+                .min()
+                .copied()
+        };
+        cores.sort_by_cached_key(|threads| {
+            (threads.first().and_then(start_of_domain), threads.clone())
+        });
         let cores_of = |socket: Vec<u32>| -> Vec<Vec<u32>> {
             cores
                 .iter()
@@ -131,10 +179,33 @@ impl NodeKind {
             name,
             accelerators,
             sockets,
+            flaw,
+        }
+    }
+
+    /// With `l3cache_as_socket` or `numa_node_as_socket`, Slurm cuts each socket into several, and keeps the order.
+    fn sockets_for(&self, shape: Option<Shape>) -> Vec<&[Vec<u32>]> {
+        let cores = shape.map_or(0, |shape| shape.cores_per_socket as usize);
+        if cores > 0 && self.sockets.iter().all(|socket| socket.len() % cores == 0) {
+            self.sockets
+                .iter()
+                .flat_map(|socket| socket.chunks(cores))
+                .collect()
+        } else {
+            self.sockets.iter().map(Vec::as_slice).collect()
+        }
+    }
+
+    fn check_itself(&self) -> Result<()> {
+        match &self.flaw {
+            Some(flaw) => bail!("in subcluster {}, {flaw}", self.name),
+            None => Ok(()),
         }
     }
 
     pub fn agrees_with(&self, shape: Shape) -> Result<()> {
+        self.check_itself()?;
+        let sockets = self.sockets_for(Some(shape));
         let first_socket = self.sockets.first();
         let cores = first_socket.map_or(0, Vec::len);
         let threads = first_socket
@@ -143,12 +214,12 @@ impl NodeKind {
         let expected_threads = shape
             .threads_per_core
             .map_or(threads, |threads| threads as usize);
-        let fits = |cores: &Vec<Vec<u32>>| {
+        let fits = |cores: &&[Vec<u32>]| {
             cores.len() == shape.cores_per_socket as usize
                 && cores.iter().all(|core| core.len() == expected_threads)
         };
         ensure!(
-            self.sockets.len() == shape.sockets as usize && self.sockets.iter().all(fits),
+            sockets.len() == shape.sockets as usize && sockets.iter().all(fits),
             "subcluster {} has {} sockets x {cores} cores x {threads} threads, but the scheduler has {} x {} x {expected_threads}",
             self.name,
             self.sockets.len(),
@@ -156,6 +227,10 @@ impl NodeKind {
             shape.cores_per_socket,
         );
         Ok(())
+    }
+
+    pub fn processors(&self) -> usize {
+        self.sockets.iter().flatten().map(Vec::len).sum()
     }
 
     pub fn accelerator_at(&self, address: &str) -> Option<&str> {
@@ -183,6 +258,7 @@ impl NodeKind {
         if let Some(shape) = shape {
             self.agrees_with(shape)?;
         }
+        let own_sockets = &self.sockets_for(shape);
         let found: Option<Vec<&Vec<u32>>> = match cores {
             Cores::Processors(processors) => return self.known_processors(processors),
             Cores::Threads(ids) => {
@@ -200,10 +276,11 @@ impl NodeKind {
                 .flat_map(|(socket, cores)| {
                     cores
                         .iter()
-                        .map(move |core| self.sockets.get(socket)?.get(core as usize))
+                        .map(move |core| own_sockets.get(socket)?.get(core as usize))
                 })
                 .collect(),
         };
+        self.check_itself()?;
         let found = found.with_context(|| {
             format!(
                 "subcluster {} has fewer cores than the scheduler gives out",
@@ -304,5 +381,58 @@ mod tests {
         );
         assert!(error("4-5", None).contains("fewer cores"));
         assert!(error("0", None).contains("more threads"));
+    }
+
+    #[test]
+    fn counts_memory_domain_by_memory_domain_also_where_slurm_calls_them_sockets() {
+        let layout = json!({
+        "socket": [[0, 2, 4, 6], [1, 3, 5, 7]], "memoryDomain": [[2, 6], [0, 4], [1, 5], [3, 7]], "core": [[0], [1], [2], [3], [4], [5], [6], [7]],
+        });
+        let kind = NodeKind::new("k".into(), serde_json::from_value(layout).unwrap());
+        let cut = Shape {
+            sockets: 4,
+            cores_per_socket: 2,
+            threads_per_core: Some(1),
+        };
+        assert_eq!(
+            kind.hwthreads(&Cores::Threads(set("0-1")), None).unwrap(),
+            [0, 4]
+        );
+        assert_eq!(
+            kind.hwthreads(&Cores::Threads(set("3-4")), Some(cut))
+                .unwrap(),
+            [1, 6]
+        );
+        assert_eq!(
+            kind.hwthreads(
+                &Cores::BySocket(vec![set(""), set("1"), set("0")]),
+                Some(cut)
+            )
+            .unwrap(),
+            [1, 6]
+        );
+    }
+
+    #[test]
+    fn does_not_count_through_a_topology_that_contradicts_itself() {
+        for (cores, flaw) in [
+            (
+                json!([[0], [2], [3]]),
+                "processor 1 is in a socket and in no core",
+            ),
+            (
+                json!([[0], [1], [1], [2], [3]]),
+                "processor 1 is in two cores",
+            ),
+            (
+                json!([[0], [1], [2], [3], [4]]),
+                "processor 4 is in a core and in no socket",
+            ),
+        ] {
+            let refusal = kind(json!([[0, 1, 2, 3]]), cores)
+                .hwthreads(&Cores::Threads(set("1")), None)
+                .unwrap_err();
+            assert_eq!(refusal.to_string(), format!("in subcluster k, {flaw}"));
+        }
     }
 }

@@ -163,6 +163,7 @@ impl RecordRules {
             cpus,
             gpus,
             nodes,
+            lacks_details: false,
             flocked: ad.text(Attr::POOL).is_some(),
             meta: [standard_meta(ad, self.sends_commands), chosen(&self.meta)].concat(),
             tags: chosen(&self.tags),

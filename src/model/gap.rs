@@ -9,16 +9,18 @@ pub enum Gap {
     TopologyDiffers = 3,
     CpusNotTold = 4,
     EpilogueRefused = 5,
+    NoDetails = 6,
 }
 
 impl Gap {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::GpuNotInMap,
         Self::GpusNotTold,
         Self::NoTopology,
         Self::TopologyDiffers,
         Self::CpusNotTold,
         Self::EpilogueRefused,
+        Self::NoDetails,
     ];
 
     pub fn name(self) -> &'static str {
@@ -29,11 +31,15 @@ impl Gap {
             Self::TopologyDiffers => "topology_differs",
             Self::CpusNotTold => "cpus_not_told",
             Self::EpilogueRefused => "ending_not_added",
+            Self::NoDetails => "no_details",
         }
     }
 
     pub fn explanation(self) -> &'static str {
         match self {
+            Self::NoDetails => {
+                "without project, name and GPUs, because the scheduler did not tell them"
+            }
             Self::GpuNotInMap => "without GPU ids, because the GPU map lacks them",
             Self::GpusNotTold => "without GPU ids, because the scheduler did not tell them",
             Self::NoTopology => "without CPU ids, because no topology has the host",

@@ -36,6 +36,9 @@ pub struct Run {
     /// It ran in another pool.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub flocked: bool,
+    /// The scheduler has told neither its project nor its GPUs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_details: bool,
     pub meta: Vec<(String, String)>,
     pub tags: Vec<(String, String)>,
 }

@@ -66,7 +66,7 @@ impl Cluster {
         Ok(())
     }
 
-    fn accounted(&self, wanted: impl Fn(&Job) -> bool) -> Vec<Fact> {
+    fn past_runs(&self, wanted: impl Fn(&Job) -> bool) -> Vec<Fact> {
         let jobs = self
             .past
             .iter()
@@ -212,7 +212,7 @@ impl QueueView for Cluster {
         self.call()
     }
 
-    fn endings(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
+    fn accounted(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
         self.has_accounting.then(|| {
             Ok(self
                 .past
@@ -245,7 +245,7 @@ impl Runs for Cluster {
     }
 
     fn ended_between(&self, _: &Binding, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {
-        Ok(self.accounted(|job| (from..until).contains(&job.end)))
+        Ok(self.past_runs(|job| (from..until).contains(&job.end)))
     }
 
     fn runs_of(
@@ -254,6 +254,6 @@ impl Runs for Cluster {
         jobs: &BTreeSet<String>,
         since: i64,
     ) -> scheduler::Result<Vec<Fact>> {
-        Ok(self.accounted(|job| jobs.contains(&job.id.to_string()) && job.start >= since))
+        Ok(self.past_runs(|job| jobs.contains(&job.id.to_string()) && job.start >= since))
     }
 }

@@ -1,10 +1,10 @@
 //! What `ccsync check` tests for Slurm alone.
 
-use super::{tools::controller::Controller, unit::Unit};
+use super::{prolog, tools::controller::Controller, unit::Unit};
 use crate::{
     config::Settings,
     scheduler::{Checks, Report, Scheduler},
-    sys::state_dir,
+    sys::{files, state_dir},
 };
 
 pub struct ClusterChecks<'a> {
@@ -60,11 +60,34 @@ impl Checks for ClusterChecks<'_> {
             report.warn("history", cause, "set up slurmdbd, or a run that ends while the service is down for long cannot be recovered");
         }
         let settings = self.settings;
-        let interval = settings.slurm.poll_interval.as_secs();
+        let interval = settings.slurm.poll_interval().as_secs();
         if let Ok(Controller { min_job_age, .. }) = Controller::ask(&settings.tools)
             && (1..2 * interval).contains(&min_job_age)
         {
             report.warn("scheduler", format!("Slurm forgets a job after {min_job_age} s, so a poll every {interval} s can miss it"), "set interval to well below MinJobAge");
+        }
+    }
+
+    fn ids(&self, report: &mut Report) {
+        let Ok(controller) = Controller::ask(&self.settings.tools) else {
+            return;
+        };
+        if !controller
+            .prologs
+            .iter()
+            .any(|line| line.ends_with(prolog::PROGRAM))
+        {
+            return report.pass("prolog", format!("PrologSlurmctld does not name {}, which a job needs for its GPU ids if it is shorter than a poll", prolog::PROGRAM));
+        }
+        let path = self
+            .settings
+            .state_dir
+            .join(prolog::DIRECTORY)
+            .join(prolog::LAST_RESULT);
+        match files::read_text(&path, 1 << 20) {
+            Ok(cause) if cause.is_empty() => report.pass("prolog", "it has taken its note of the last job"),
+            Ok(cause) => report.fail("prolog", format!("it has failed for the last job: {cause}"), "Slurm gives it no PATH, so it may need slurm_bin_dir and slurm_conf"),
+            Err(_) => report.warn("prolog", "it has left nothing here", "run a job; slurm-sync must be on the controller's machine, and SlurmUser able to read the configuration and write to the state directory"),
         }
     }
 

@@ -1,15 +1,21 @@
 //! The Slurm cluster of this machine, asked through Slurm's own commands.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use anyhow::anyhow;
 
 use super::{
+    bulletin::Bulletin,
     checks::ClusterChecks,
     intake::PollIntake,
     job::{Job, State},
     live::Live,
+    node_facts::NodeFacts,
     poll::Poller,
+    prolog::Notes,
     record::RecordRules,
     tools::{accounting, controller::Controller, listing, nodes},
     unit::Unit,
@@ -26,6 +32,7 @@ use crate::{
 pub struct Cluster {
     settings: Settings,
     rules: RecordRules,
+    bulletin: Arc<Bulletin>,
 }
 
 impl Cluster {
@@ -33,6 +40,7 @@ impl Cluster {
         Self {
             settings: settings.clone(),
             rules: RecordRules::new(settings),
+            bulletin: Arc::default(),
         }
     }
 
@@ -44,10 +52,27 @@ impl Cluster {
         Ok(Controller::ask(self.tools())?.has_accounting)
     }
 
-    fn ended_runs(&self, jobs: &[Job]) -> Vec<Fact> {
+    fn jobs_of_the_poll_or(
+        &self,
+        list: fn(&Tools) -> anyhow::Result<Vec<Job>>,
+    ) -> Result<Arc<Vec<Job>>> {
+        match self.bulletin.next() {
+            Some(jobs) => Ok(jobs),
+            None => Ok(Arc::new(list(self.tools())?)),
+        }
+    }
+
+    fn ended_runs(&self, binding: &Binding, jobs: Vec<Job>) -> Vec<Fact> {
+        let mut notes = Notes::new(&self.settings.state_dir);
+        if !jobs.is_empty() {
+            notes.read_new(binding.source().unwrap_or_default());
+        }
+        let mut nodes = NodeFacts::default();
         let mut facts = Vec::new();
-        for job in jobs {
+        for mut job in jobs {
             let Some(end) = job.ending() else { continue };
+            notes.complete(&mut job);
+            nodes.add_to(self.tools(), &mut job);
             match job.run(&self.rules) {
                 Ok(run) => facts.push(Fact::ran(run, Some(end), true).with(job.epilogue())),
                 Err(cause) => log::error!("job {} cannot be recorded: {cause:#}", job.id),
@@ -72,7 +97,7 @@ impl Runs for Cluster {
 
     fn queue(&self) -> Result<Queue> {
         Controller::ask(self.tools())?;
-        let jobs = listing::all_jobs(self.tools())?;
+        let jobs = self.jobs_of_the_poll_or(listing::all_jobs)?;
         let on_nodes = jobs
             .iter()
             .filter(|job| !job.node_list.is_empty())
@@ -97,28 +122,35 @@ impl Runs for Cluster {
         Ok(unread)
     }
 
-    fn ended_between(&self, _: &Binding, from: i64, until: i64) -> Result<Vec<Fact>> {
+    fn ended_between(&self, binding: &Binding, from: i64, until: i64) -> Result<Vec<Fact>> {
         if !self.has_accounting()? {
             return Ok(Vec::new());
         }
-        Ok(self.ended_runs(&accounting::ended_between(self.tools(), from, until)?))
+        Ok(self.ended_runs(
+            binding,
+            accounting::ended_between(self.tools(), from, until)?,
+        ))
     }
 
-    fn runs_of(&self, _: &Binding, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
+    fn runs_of(&self, binding: &Binding, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
         if !self.has_accounting()? {
             return Ok(Vec::new());
         }
         let ids = jobs.iter().filter_map(|job| job.parse().ok()).collect();
         let mut runs = accounting::runs_of(self.tools(), &ids)?;
         runs.retain(|run| run.start >= since);
-        Ok(self.ended_runs(&runs))
+        Ok(self.ended_runs(binding, runs))
     }
 }
 
 impl Scheduler for Cluster {
     fn intake(&self, ledger: &Ledger) -> Result<Box<dyn Intake>> {
         let poller = Poller::new(self.rules.clone(), ledger)?;
-        Ok(Box::new(PollIntake::new(poller, &self.settings)))
+        Ok(Box::new(PollIntake::new(
+            poller,
+            &self.settings,
+            Arc::clone(&self.bulletin),
+        )?))
     }
 
     fn check_history(&self) -> Result<()> {
@@ -133,7 +165,7 @@ impl Scheduler for Cluster {
     fn machines(&self) -> Result<Vec<Machine>> {
         let mut machines = nodes::ask(self.tools())?;
         let mut jobs_on: HashMap<String, u32> = HashMap::new();
-        for job in listing::started_jobs(self.tools())? {
+        for job in self.jobs_of_the_poll_or(listing::started_jobs)?.iter() {
             if job.state == State::Running {
                 for host in hostlist::expand(&job.node_list)? {
                     *jobs_on.entry(host).or_default() += 1;

@@ -82,6 +82,8 @@ pub struct Job {
     pub name: String,
     pub sharing: Sharing,
     pub is_batch: bool,
+    /// It has only what the listing tells.
+    pub lacks_details: bool,
     pub exit: Option<Exit>,
     pub script: Option<String>,
     /// None is empty.

@@ -2,66 +2,96 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow};
 
 use super::{
-    job::Job,
+    bulletin::Bulletin,
+    job::{Job, State},
+    lister::Lister,
+    mirror,
+    mirror::Mirror,
+    node_facts::NodeFacts,
     poll::QueueView,
+    prolog::Notes,
+    scripts,
     tools::{
         accounting, controller,
-        controller::Controller,
+        controller::{Controller, Release},
         details::{Fetched, Fetcher, Form},
         listing,
-        listing::Lister,
-        nodes,
     },
 };
 use crate::{
     config::{Details, Settings},
-    model::{Cores, Machine, RunKey, Sharing},
+    model::RunKey,
     scheduler,
-    sys::{command::Tools, text::cut, time},
+    sys::{command::Tools, time},
 };
 
 /// How long we go by what we know of Slurm's configuration and its nodes.
 const KNOWLEDGE_LIFE: Duration = Duration::from_secs(600);
-/// Each script takes a command. A poll that took longer could miss short jobs.
-const TIME_FOR_SCRIPTS: Duration = Duration::from_secs(30);
 
 struct Knowledge {
     controller: Controller,
+    release: Release,
     fetcher: Fetcher,
+    nodes: NodeFacts,
     since: Instant,
-    nodes: HashMap<String, Machine>,
+}
+
+enum Scripts {
+    NotSent,
+    /// For a process that polls once.
+    AtOnce(scripts::Fetcher),
+    /// They are only marked as wanted.
+    BesideThePoll,
 }
 
 pub struct Live {
     tools: Tools,
     details: Details,
-    script_limit: usize,
+    scripts: Scripts,
     knowledge: Option<Knowledge>,
     lister: Lister,
-    time_for_scripts: Duration,
+    mirror: Option<Mirror>,
+    bulletin: Arc<Bulletin>,
+    pub notes: Notes,
+    /// Runs that only the hook has seen.
+    pub missed: Vec<Job>,
+    /// That of the last listing, in a release that has no cheaper way.
+    pub unavoidable_cost: Duration,
 }
 
 impl Live {
     pub fn new(settings: &Settings) -> Self {
-        let slurm = &settings.slurm;
         Self {
             tools: settings.tools.clone(),
-            details: slurm.details,
-            script_limit: if settings.sends_scripts {
-                slurm.script_limit
-            } else {
-                0
-            },
+            details: settings.slurm.details,
+            scripts: scripts::Fetcher::new(settings).map_or(Scripts::NotSent, Scripts::AtOnce),
             knowledge: None,
             lister: Lister::default(),
-            time_for_scripts: TIME_FOR_SCRIPTS,
+            mirror: None,
+            bulletin: Arc::default(),
+            notes: Notes::new(&settings.state_dir),
+            missed: Vec::new(),
+            unavoidable_cost: Duration::ZERO,
         }
+    }
+
+    pub fn for_the_service(settings: &Settings, bulletin: Arc<Bulletin>) -> Self {
+        bulletin.announce();
+        let mut live = Self {
+            bulletin,
+            ..Self::new(settings)
+        };
+        if let Scripts::AtOnce(_) = live.scripts {
+            live.scripts = Scripts::BesideThePoll;
+        }
+        live
     }
 
     fn refresh(&mut self) -> scheduler::Result<()> {
@@ -73,109 +103,107 @@ impl Live {
             return Ok(());
         }
         let controller = Controller::ask(&self.tools)?;
-        // In 22.05 the test for JSON prints the whole queue, so a form that works is kept.
-        let form = match (
-            self.details,
-            self.knowledge.as_ref().map(|known| known.fetcher.form),
-        ) {
-            (Details::Text, _) => Form::Text,
-            (_, Some(form @ Form::Json(22, _)))
-                if controller::client_release(&self.tools)?.0 == 22 =>
-            {
+        let release = controller::client_release(&self.tools)?;
+        // The test for JSON can cost a listing of the whole queue, so it is made once for each release.
+        let form = match &self.knowledge {
+            Some(known) if known.release == release => known.fetcher.form,
+            _ => {
+                let form = match self.details {
+                    Details::Text => Form::Text,
+                    Details::Auto => Form::detect(&self.tools, release)?,
+                };
+                log::info!(
+                    "polling cluster {}, with details as {}",
+                    controller.cluster,
+                    if form == Form::Text { "text" } else { "JSON" }
+                );
                 form
             }
-            (Details::Auto, _) => Form::detect(&self.tools)?,
         };
-        if self
-            .knowledge
-            .as_ref()
-            .is_none_or(|known| known.fetcher.form != form)
-        {
-            log::info!(
-                "polling cluster {}, with details as {}",
-                controller.cluster,
-                if form == Form::Text { "text" } else { "JSON" }
-            );
-        }
         self.knowledge = Some(Knowledge {
             controller,
+            release,
             fetcher: Fetcher::new(form),
+            nodes: NodeFacts::default(),
             since: Instant::now(),
-            nodes: HashMap::new(),
         });
         Ok(())
     }
 
-    fn add_script(&mut self, job: &mut Job, of_arrays: &mut HashMap<u32, Option<String>>) {
-        if self.script_limit == 0 || !job.is_batch || self.time_for_scripts.is_zero() {
-            return;
-        }
-        let fetch = || {
+    /// Also returns the ids of the waiting jobs that it leaves out.
+    fn list(&mut self, release: Release) -> Result<(Vec<Job>, Vec<u32>)> {
+        if release < mirror::FIRST_RELEASE {
             let began = Instant::now();
-            // It exits 0 and prints nothing if we may not read the script.
-            let script = self
-                .tools
-                .run(
-                    "scontrol",
-                    &["write", "batch_script", &job.id.to_string(), "-"],
-                )
-                .ok();
-            self.time_for_scripts = self.time_for_scripts.saturating_sub(began.elapsed());
-            if self.time_for_scripts.is_zero() {
-                log::warn!("there are too many new jobs in this poll to fetch all their scripts");
-            }
-            script
-                .filter(|script| !script.is_empty())
-                .map(|script| cut(&script, self.script_limit).to_owned())
-        };
-        job.script = of_arrays
-            .entry(job.array_id.unwrap_or(job.id))
-            .or_insert_with(fetch)
-            .clone();
-    }
-}
-
-impl Knowledge {
-    fn add_node_facts(&mut self, tools: &Tools, job: &mut Job) {
-        // A job with --exclusive holds all GPUs of its nodes, which its record no longer shows once it has ended.
-        let holds_all_gpus = job.sharing == Sharing::Exclusive
-            && job.gpu_count(1) > 0
-            && job.allocations.iter().all(|node| node.gpus.count() == 0);
-        for node in &mut job.allocations {
-            if !self.nodes.contains_key(&node.host) {
-                let nodes = nodes::ask(tools).inspect_err(|cause| {
-                    log::warn!("cannot read the nodes' processors: {cause:#}")
-                });
-                self.nodes.extend(
-                    nodes
-                        .into_iter()
-                        .flatten()
-                        .map(|node| (node.host.clone(), node)),
-                );
-            }
-            let machine = self.nodes.entry(node.host.clone()).or_default();
-            node.shape = machine.shape.or(node.shape);
-            if holds_all_gpus {
-                node.gpus.unnamed += machine.gpus.total as u32;
-            }
-            // scontrol prints wrong ids, and exits 0, when PrivateData hides the nodes from it.
-            if node.shape.is_none() && matches!(node.cores, Some(Cores::Threads(_))) {
-                node.cores = None;
+            let jobs = self.lister.list(&self.tools)?;
+            self.unavoidable_cost = began.elapsed();
+            let left_out = if self.lister.has_left_some_out() {
+                Vec::from_iter(self.notes.jobs())
+            } else {
+                Vec::new()
+            };
+            return Ok((jobs, left_out));
+        }
+        if let Some(mirror) = &mut self.mirror {
+            let states = listing::states(&self.tools)?;
+            let ask = |scope| listing::ask(&self.tools, scope);
+            if let Some(jobs) = mirror.follow(&states, |job| self.notes.shows_a_run_after(job), ask)
+            {
+                let waiting = states.iter().filter(|(_, state)| *state == State::Waiting);
+                return Ok((jobs, waiting.map(|(id, _)| *id).collect()));
             }
         }
+        let jobs = listing::all_jobs(&self.tools)?;
+        self.mirror = Mirror::of(&jobs);
+        Ok((jobs, Vec::new()))
+    }
+
+    fn look(&mut self) -> scheduler::Result<(Vec<Job>, i64)> {
+        self.refresh()?;
+        let known = self
+            .knowledge
+            .as_ref()
+            .ok_or_else(|| anyhow!("Slurm has not answered"))?;
+        let release = known.release;
+        let has_accounting = known.controller.has_accounting;
+        // Before the listing, so that a noted job that it lacks is really over.
+        self.notes.read_new(&known.controller.cluster);
+        let began = Instant::now();
+        let now = time::now();
+        let (jobs, left_out) = self.list(release)?;
+        if self.mirror.is_some() || self.lister.has_left_some_out() {
+            self.bulletin.publish(&jobs, began);
+        } else {
+            self.bulletin.withdraw();
+        }
+        self.missed
+            .extend(self.notes.compare(&jobs, &left_out, has_accounting));
+        if let Some(known) = &mut self.knowledge {
+            known.fetcher.forget();
+            known.fetcher.is_queue_long = self.mirror.is_some();
+            for job in &mut self.missed {
+                known.nodes.add_to(&self.tools, job);
+            }
+        }
+        Ok((jobs, now))
+    }
+
+    fn add_script(&self, job: &mut Job, of_arrays: &mut HashMap<u32, Option<String>>) {
+        job.script = match &self.scripts {
+            Scripts::NotSent => None,
+            Scripts::BesideThePoll => Some(scripts::WANTED.into()),
+            Scripts::AtOnce(fetcher) => {
+                let of_array = of_arrays.entry(job.array_id.unwrap_or(job.id));
+                of_array
+                    .or_insert_with(|| fetcher.fetch(&job.id.to_string(), 1))
+                    .clone()
+            }
+        };
     }
 }
 
 impl QueueView for Live {
     fn listing(&mut self) -> scheduler::Result<(Vec<Job>, i64)> {
-        self.refresh()?;
-        let now = time::now();
-        let jobs = self.lister.list(&self.tools)?;
-        if let Some(known) = &mut self.knowledge {
-            known.fetcher.forget();
-        }
-        self.time_for_scripts = TIME_FOR_SCRIPTS;
-        Ok((jobs, now))
+        self.look().inspect_err(|_| self.bulletin.withdraw())
     }
 
     fn details(&mut self, jobs: &[&Job]) -> Fetched {
@@ -184,11 +212,16 @@ impl QueueView for Live {
         };
         let mut fetched = known.fetcher.fetch(&self.tools, jobs);
         let mut found: Vec<&mut Job> = fetched.values_mut().flatten().flatten().collect();
+        if !found.is_empty() {
+            // A job may have started since the notes were read, and ended too.
+            self.notes.read_new(&known.controller.cluster);
+        }
         for job in &mut found {
-            known.add_node_facts(&self.tools, job);
+            self.notes.complete(job);
+            known.nodes.add_to(&self.tools, job);
         }
         let mut of_arrays = HashMap::new();
-        for job in found {
+        for job in found.into_iter().filter(|job| job.is_batch) {
             self.add_script(job, &mut of_arrays);
         }
         fetched
@@ -226,19 +259,20 @@ impl QueueView for Live {
         Ok(())
     }
 
-    fn endings(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
-        if !self.knowledge.as_ref()?.controller.has_accounting {
-            return None;
-        }
-        let past = accounting::runs_of(
-            &self.tools,
-            &runs.iter().filter_map(|run| run.job.parse().ok()).collect(),
-        );
-        Some(past.map(|past| {
-            past.into_iter()
-                .filter(|job| job.ending().is_some())
-                .map(|job| (job.key(), job))
-                .collect()
-        }))
+    fn accounted(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
+        let known = self
+            .knowledge
+            .as_mut()
+            .filter(|known| known.controller.has_accounting)?;
+        let ids = runs.iter().filter_map(|run| run.job.parse().ok()).collect();
+        let complete = |mut job: Job| {
+            self.notes.complete(&mut job);
+            known.nodes.add_to(&self.tools, &mut job);
+            (job.key(), job)
+        };
+        Some(
+            accounting::runs_of(&self.tools, &ids)
+                .map(|past| past.into_iter().map(complete).collect()),
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! One poll: list the queue, fetch what is new, and settle the runs that have gone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, anyhow};
 
@@ -15,8 +15,8 @@ use crate::{
 
 /// Details are fetched and recorded in portions, which bounds the memory.
 const PORTION: usize = 500;
-/// After this many failed fetches a job is recorded from the listing alone.
-const FETCH_TRIES: u8 = 3;
+/// Seconds for which a job that is still on its nodes waits for its details.
+const PATIENCE_FOR_DETAILS: i64 = 600;
 
 const MAX_UNRECORDED: usize = 100_000;
 
@@ -34,8 +34,8 @@ pub trait QueueView {
     /// Fails unless these runs are gone for sure, and not just hidden from us.
     fn confirm_gone(&mut self, runs: &[RunKey]) -> scheduler::Result<()>;
 
-    /// Those of these runs that accounting knows to have ended. `None` if there is no accounting.
-    fn endings(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>>;
+    /// What accounting has of these runs. `None` if there is no accounting.
+    fn accounted(&mut self, runs: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>>;
 }
 
 /// What came of asking accounting how some runs ended.
@@ -64,9 +64,17 @@ enum Wait {
     ForAccounting { state: Accounting, since: i64 },
 }
 
+struct Postponed {
+    /// As it was last listed.
+    job: Job,
+    since: i64,
+    failures: u32,
+}
+
 pub struct Poller {
     tracker: Tracker,
-    failed_fetches: HashMap<u32, u8>,
+    /// The runs whose details have not come.
+    postponed: HashMap<RunKey, Postponed>,
     /// Facts wait here while the ledger takes none, because Slurm will not show them again.
     unrecorded: Vec<Fact>,
     wait: Wait,
@@ -77,7 +85,7 @@ impl Poller {
         let last_poll = ledger.last_success(Topic::Intake)?.unwrap_or(0);
         Ok(Self {
             tracker: Tracker::new(rules, &ledger.running()?, last_poll),
-            failed_fetches: HashMap::new(),
+            postponed: HashMap::new(),
             unrecorded: Vec::new(),
             wait: Wait::NoRunIsLost,
         })
@@ -104,6 +112,7 @@ impl Poller {
             self.flush(record)?;
         }
         let (listing, now) = view.listing()?;
+        self.take_postponed_that_have_gone(view, &listing, now);
         let mut changes = self.tracker.compare(&listing, now);
         log::debug!(
             "poll: {} listed, {} new, {} ended, {} gone",
@@ -113,11 +122,14 @@ impl Poller {
             changes.lost.len()
         );
         self.unrecorded.append(&mut changes.facts);
-        let mut postponed = 0;
+        // Those that keep failing come last, so that they block no other.
+        changes
+            .new
+            .sort_by_cached_key(|job| self.postponed.get(&job.key()).map(|known| known.failures));
         for jobs in changes.new.chunks(PORTION) {
             // A failure shows again below.
             let _ = self.flush(record);
-            postponed += self.learn(view, jobs, now);
+            self.learn(view, jobs, now);
         }
         for job in changes
             .completing
@@ -129,10 +141,11 @@ impl Poller {
         let settled = self.settle(view, changes.lost, now);
         self.flush(record)?;
         settled?;
+        let postponed = self.postponed.len();
         if postponed > 0 {
             return Err(anyhow!("cannot fetch the details of {postponed} new jobs; they are tried again at the next poll").into());
         }
-        self.failed_fetches.clear();
+
         Ok(now)
     }
 
@@ -155,37 +168,92 @@ impl Poller {
         }
     }
 
-    /// Returns how many jobs have to wait for the next poll.
-    fn learn(&mut self, view: &mut impl QueueView, jobs: &[&Job], now: i64) -> usize {
+    fn learn(&mut self, view: &mut impl QueueView, jobs: &[&Job], now: i64) {
         let mut fetched = view.details(jobs);
-        let mut postponed = 0;
-        for listed in jobs {
-            let details = match fetched.remove(&listed.id) {
-                Some(Ok(details)) => details,
-                Some(Err(cause)) if self.count_failed_fetch(listed.id) >= FETCH_TRIES => {
-                    log::warn!(
-                        "job {} is recorded without its details: {cause:#}",
-                        listed.id
-                    );
-                    None
-                }
-                Some(Err(_)) | None => {
-                    postponed += 1;
+        let mut hopeless = Vec::new();
+        for &listed in jobs {
+            let failure = match fetched.remove(&listed.id) {
+                Some(Ok(None)) if listed.lacks_details => {
+                    hopeless.push(listed.clone());
                     continue;
                 }
+                Some(Ok(details)) => {
+                    self.state(listed, details, now);
+                    continue;
+                }
+                Some(Err(cause)) => Some(cause),
+                None => None,
             };
-            match self.tracker.learn(listed, details, now) {
-                Ok(fact) => self.unrecorded.push(fact),
-                Err(cause) => log::error!("job {} cannot be recorded: {cause:#}", listed.id),
+            let waiting = self
+                .postponed
+                .entry(listed.key())
+                .or_insert_with(|| Postponed {
+                    job: listed.clone(),
+                    since: now,
+                    failures: 0,
+                });
+            waiting.job = listed.clone();
+            if let Some(cause) = failure {
+                log::debug!("poll: job {} waits for its details: {cause:#}", listed.id);
+                waiting.failures += 1;
+            }
+            if now - waiting.since >= PATIENCE_FOR_DETAILS {
+                hopeless.push(listed.clone());
             }
         }
-        postponed
+        self.learn_from_accounting(view, &hopeless, now);
     }
 
-    fn count_failed_fetch(&mut self, job: u32) -> u8 {
-        let tries = self.failed_fetches.entry(job).or_default();
-        *tries = tries.saturating_add(1);
-        *tries
+    fn take_postponed_that_have_gone(
+        &mut self,
+        view: &mut impl QueueView,
+        listing: &[Job],
+        now: i64,
+    ) {
+        if self.postponed.is_empty() {
+            return;
+        }
+        let listed: HashSet<RunKey> = listing
+            .iter()
+            .filter(|job| job.has_run())
+            .map(Job::key)
+            .collect();
+        let gone = self
+            .postponed
+            .iter()
+            .filter(|(key, _)| !listed.contains(key));
+        let gone: Vec<Job> = gone.map(|(_, waiting)| waiting.job.clone()).collect();
+        self.learn_from_accounting(view, &gone, now);
+    }
+
+    /// It has no ids, but the project and the number of GPUs. Without it, the listing has to do.
+    fn learn_from_accounting(&mut self, view: &mut impl QueueView, jobs: &[Job], now: i64) {
+        if jobs.is_empty() {
+            return;
+        }
+        let keys: Vec<RunKey> = jobs.iter().map(Job::key).collect();
+        let mut accounted = view
+            .accounted(&keys)
+            .and_then(Result::ok)
+            .unwrap_or_default();
+        for listed in jobs {
+            let details = accounted.remove(&listed.key()).map(|job| Job {
+                restarts: listed.restarts,
+                ..job
+            });
+            if details.is_none() {
+                log::warn!("job {} is recorded without its details", listed.id);
+            }
+            self.state(listed, details, now);
+        }
+    }
+
+    fn state(&mut self, listed: &Job, details: Option<Job>, now: i64) {
+        self.postponed.remove(&listed.key());
+        match self.tracker.learn(listed, details, now) {
+            Ok(fact) => self.unrecorded.push(fact),
+            Err(cause) => log::error!("job {} cannot be recorded: {cause:#}", listed.id),
+        }
     }
 
     /// After an outage accounting has to catch up, however long ago a run was last seen.
@@ -212,7 +280,7 @@ impl Poller {
             self.wait = Wait::NoRunIsLost;
             return Ok(());
         }
-        let (accounting, known) = match view.endings(&keys_of(&lost)) {
+        let (accounting, known) = match view.accounted(&keys_of(&lost)) {
             None => (Accounting::Absent, HashMap::new()),
             Some(Ok(known)) => (Accounting::Answers, known),
             Some(Err(_)) => (Accounting::Down, HashMap::new()),
@@ -221,7 +289,7 @@ impl Poller {
         let mut vanished = Vec::new();
         for (key, guess) in lost {
             let waited = now - guess.time.max(since);
-            match known.get(&key) {
+            match known.get(&key).filter(|job| job.ending().is_some()) {
                 Some(job) => self.end_as_told(job),
                 None if (0..accounting.patience()).contains(&waited) => {}
                 // The job is still listed, so it was requeued.

@@ -193,6 +193,7 @@ impl Job {
             gpus: self.gpu_count(nodes.len() as u32),
             nodes,
             flocked: false,
+            lacks_details: self.lacks_details,
             meta,
             tags: self.chosen(&rules.tags),
         })

@@ -188,7 +188,7 @@ impl QueueView for Saved {
         Ok(())
     }
 
-    fn endings(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
+    fn accounted(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
         None
     }
 }

@@ -21,12 +21,14 @@ use super::{text, text::cut};
 pub const MAX_OUTPUT: u64 = 2 << 30;
 
 /// What tells the commands where their scheduler is. `SQUEUE_USERS` and its like would hide jobs.
-const PASSED_ON: [&str; 6] = [
+const PASSED_ON: [&str; 8] = [
     "PATH",
     "LD_LIBRARY_PATH",
     "CONDOR_CONFIG",
     "SLURM_CONF",
     "SLURM_CONF_SERVER",
+    "SLURM_JWT",
+    "SLURM_SACK_SOCKET",
     "TZ",
 ];
 

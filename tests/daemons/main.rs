@@ -9,6 +9,8 @@ mod condor_pools;
 mod condor_recovery;
 mod condor_runs;
 mod condor_sources;
+mod slurm_load;
+mod slurm_prolog;
 mod slurm_recovery;
 mod slurm_runs;
 mod slurm_sources;

@@ -36,6 +36,20 @@ pub fn configure(receiver: &Receiver, lines: &str) {
     .unwrap();
 }
 
+/// Lets a shell script run before each of Slurm's commands that `slurm-sync` makes. Returns the setting for that.
+pub fn intercept(script: &str) -> &'static str {
+    fs::create_dir_all("/lab/bin").unwrap();
+    for command in ["squeue", "scontrol", "sacct"] {
+        fs::write(
+            format!("/lab/bin/{command}"),
+            format!("#!/bin/bash\n{script}\nexec /usr/bin/{command} \"$@\"\n"),
+        )
+        .unwrap();
+    }
+    sh("chmod 755 /lab/bin/*");
+    "slurm_bin_dir = '/lab/bin'"
+}
+
 pub fn start_sync() -> Child {
     start_sync_with(&[])
 }

@@ -30,6 +30,8 @@ pub enum Fault {
     AnswersChanges(Reply),
     /// Never answers a request with this method.
     HangsOn(&'static str),
+    /// A proxy that takes no body with this text.
+    FindsTooLarge(&'static str),
     /// A firewall that refuses each body with this text.
     Forbids(&'static str),
     /// Handles a request with this method, and is down from before the answer on.
@@ -141,6 +143,11 @@ impl Receiver {
                 Fault::AnswersChanges(reply) if request.method != "GET" => Some(reply),
                 Fault::Forbids(text) if String::from_utf8_lossy(&request.body).contains(text) => {
                     Some((403, "<html>blocked</html>".into()))
+                }
+                Fault::FindsTooLarge(text)
+                    if String::from_utf8_lossy(&request.body).contains(text) =>
+                {
+                    Some((413, String::new()))
                 }
                 Fault::DownAfter(method) if request.method == method => {
                     front.pass_on(&request);

@@ -101,6 +101,6 @@ pub fn run(
         if let Err(cause) = polled {
             log::error!("{cause}");
         }
-        thread::sleep(settings.slurm.poll_interval);
+        thread::sleep(settings.slurm.poll_interval());
     }
 }

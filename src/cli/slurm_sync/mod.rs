@@ -106,7 +106,7 @@ impl Arguments {
             ..of_file
         };
         if let Some(interval) = self.interval {
-            settings.slurm.poll_interval = interval;
+            settings.slurm.chosen_poll_interval = Some(interval);
         }
         Ok(settings)
     }

@@ -11,7 +11,7 @@ use crate::{
     hardware::Placement,
     ledger,
     ledger::{Amendment, Entry, Ledger, Sent, StoppedBy, Stored},
-    model::{Binding, Ending},
+    model::{Binding, Ending, meta},
 };
 
 const LISTING_TRIES: u32 = 3;
@@ -198,11 +198,31 @@ impl<T: Transport> Errand<'_, T> {
                     }
                     self.ledger.move_to_spare_id(self.entry)?;
                 }
+                Answer::TooLarge(message) => {
+                    return match self.slim_down(placement) {
+                        Some(smaller) => self.start(&smaller),
+                        None => Err(Failure::Refused(message).into()),
+                    };
+                }
                 Answer::Cached => return Err(Failure::later("the server's job cache has a job with this id, and shows it only after its next commit").into()),
                 answer => return Err(Failure::later(format!("a start was answered with {answer:?}")).into()),
             }
         }
         Err(Failure::later("every id that was tried belongs to another run").into())
+    }
+
+    /// Leaves out the script, and the ids of whole nodes, which show the same without. `None` if there is neither.
+    fn slim_down(&mut self, placement: &Placement) -> Option<Placement> {
+        let run = &mut self.entry.run;
+        let had_a_script = run.meta(meta::JOB_SCRIPT).is_some();
+        run.meta.retain(|(key, _)| key != meta::JOB_SCRIPT);
+        let mut smaller = placement.clone();
+        for resource in &mut smaller.resources {
+            if self.placer.hardware.is_whole_node(resource) {
+                resource.hwthreads.clear();
+            }
+        }
+        (had_a_script || smaller != *placement).then_some(smaller)
     }
 
     /// It goes where the start went. Returns the job's database row, if the answer has that.

@@ -56,7 +56,7 @@ impl QueueView for Scripted {
         Ok(())
     }
 
-    fn endings(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
+    fn accounted(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
         self.accounting.clone().map(Ok)
     }
 }
@@ -200,14 +200,15 @@ fn only_a_good_poll_lets_a_job_vanish() {
 }
 
 #[test]
-fn a_job_whose_details_never_come_is_recorded_from_the_listing() {
+fn failing_details_delay_a_record_until_the_job_has_gone_or_for_ten_minutes() {
     let mut slurm = Scripted {
         fetches_fail: true,
         ..Scripted::default()
     };
-    assert_eq!(slurm.follow([running(), running()]), [""; 0]);
+    assert_eq!(slurm.follow(vec![running(); 60]), [""; 0]);
+    assert_eq!(slurm.follow(vec![running(); 61]), ["7#1 100 running"]);
     assert_eq!(
-        slurm.follow([running(), running(), running()]),
-        ["7#1 100 running"]
+        slurm.follow([running(), shows("TIMEOUT", 0, [90, 100, 115]), Some(vec![])]),
+        ["7#1 100 115 timeout"]
     );
 }

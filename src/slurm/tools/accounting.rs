@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, tz::TimeZone};
 
 use crate::{
-    model::Outcome,
+    model::{Exit, Outcome},
     slurm::{
         field::Field,
         job,
@@ -55,7 +55,12 @@ fn row(fields: &[&str]) -> Option<Row> {
         id: id.trim().parse().ok()?,
         array_id: array.and_then(|(array, _)| array.parse().ok()),
         state: if state == "REQUEUED" {
-            State::Ended(Outcome::Preempted)
+            // RequeueExit requeues a job that has failed by itself.
+            State::Ended(if matches!(job::exit(exit), Some(Exit::Code(1..))) {
+                Outcome::Failed
+            } else {
+                Outcome::Preempted
+            })
         } else {
             State::from_word(state)
         },
@@ -166,6 +171,16 @@ pub fn runs_of(tools: &Tools, ids: &BTreeSet<u32>) -> Result<Vec<Job>> {
     }
     runs.sort_by_key(|job| (job.start, job.id));
     Ok(runs)
+}
+
+/// Accounting has it with `AccountingStoreFlags=job_script`. It comes below a heading and a rule.
+pub fn script(tools: &Tools, job: &str) -> Option<String> {
+    let output = tools
+        .run("sacct", &["--local", "--batch-script", "--jobs", job])
+        .ok()?;
+    let script = output.splitn(3, '\n').nth(2)?;
+
+    script.starts_with("#!").then(|| script.to_owned())
 }
 
 /// The runs that ended in a span of time, oldest first.

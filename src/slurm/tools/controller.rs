@@ -1,6 +1,6 @@
 //! What `scontrol show config` tells about the controller, and whether it shows us every job.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::{
     scheduler,
@@ -13,6 +13,8 @@ pub struct Controller {
     pub has_accounting: bool,
     /// Seconds, or 0 for ever.
     pub min_job_age: u64,
+    /// The lines of `PrologSlurmctld`.
+    pub prologs: Vec<String>,
     hides_jobs: bool,
     slurm_uid: Option<u32>,
 }
@@ -35,6 +37,18 @@ impl Controller {
             min_job_age: get("MinJobAge")
                 .and_then(|age| age.split(' ').next()?.parse().ok())
                 .unwrap_or(0),
+            prologs: config
+                .lines()
+                .filter_map(|line| {
+                    Some(
+                        line.strip_prefix("PrologSlurmctld")?
+                            .split_once('=')?
+                            .1
+                            .trim()
+                            .to_owned(),
+                    )
+                })
+                .collect(),
             hides_jobs: get("PrivateData")
                 .is_some_and(|list| list.split(',').any(|item| item == "jobs")),
             slurm_uid: get("SlurmUser")
@@ -59,20 +73,23 @@ impl Controller {
     }
 }
 
-/// The release of the commands, such as (24, 11).
-pub fn client_release(tools: &Tools) -> Result<(u32, u32)> {
+/// Year, month and patch level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(pub u32, pub u32, pub u32);
+
+/// That of the commands.
+pub fn client_release(tools: &Tools) -> Result<Release> {
     let version = tools.run("squeue", &["--version"])?;
-    let mut numbers = version
+    let numbers = version
         .split_whitespace()
         .last()
         .unwrap_or_default()
-        .split('.')
-        .map(|part| part.parse().ok());
-    numbers
-        .next()
-        .flatten()
-        .zip(numbers.next().flatten())
-        .with_context(|| format!("squeue --version printed {version:?}"))
+        .split(['.', '-']);
+    match Vec::from_iter(numbers.map_while(|part| part.parse().ok()))[..] {
+        [year, month] => Ok(Release(year, month, 0)),
+        [year, month, patch, ..] => Ok(Release(year, month, patch)),
+        _ => bail!("squeue --version printed {version:?}"),
+    }
 }
 
 fn is_operator(tools: &Tools, user: &str) -> Result<bool> {

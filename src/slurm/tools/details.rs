@@ -1,11 +1,14 @@
 //! Fetches the details of listed jobs, as JSON or as text that is checked against the listing.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use serde_json::de::StrRead;
 
-use super::{controller, listing};
+use super::{controller::Release, listing};
 use crate::{
     model::hostlist,
     slurm::{
@@ -18,45 +21,55 @@ use crate::{
 
 /// Up to this many jobs are asked for one by one, which costs the controller next to nothing.
 const FEW: usize = 8;
-/// In 23.02 and 23.11 the alternative is the whole queue as JSON, so more are.
-const FEW_WITHOUT_FILTER: usize = 200;
+/// Where the queue is long, any other way costs it a listing of all jobs.
+pub const FEW_IN_A_LONG_QUEUE: usize = 100;
+/// These releases print wrong cores in JSON, and would print the whole queue if it were tried.
+const WITH_WRONG_JSON: Range<Release> = Release(23, 0, 0)..Release(24, 5, 2);
 
 pub type Fetched = HashMap<u32, Result<Option<Job>>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// With the release of the commands.
-    Json(u32, u32),
+    /// Of 22.05, which can only print the whole queue.
+    OldJson,
+    Json,
     Text,
 }
 
 impl Form {
-    pub fn detect(tools: &Tools) -> Result<Self> {
-        let (year, month) = controller::client_release(tools)?;
-        // Before 22.05 the JSON names no nodes. Later it needs a plugin that a site may not have built.
-        let works = year >= 22
-            && tools
-                .run("squeue", &["--json", "--states=boot_fail"])
-                .is_ok_and(|output| json::jobs(StrRead::new(&output)).is_ok());
-        if !works {
-            // It must have been the option that failed, not the controller.
-            listing::all_jobs(tools)?;
+    pub fn detect(tools: &Tools, release: Release) -> Result<Self> {
+        // Before 22.05 the JSON names no nodes.
+        if release.0 < 22 || WITH_WRONG_JSON.contains(&release) {
+            return Ok(Self::Text);
         }
-        Ok(if works {
-            Self::Json(year, month)
+        // It needs a plugin that a site may not have built.
+        let (form, works) = if release.0 == 22 {
+            (Self::OldJson, queue_as_json(tools, &[]).is_ok())
         } else {
-            Self::Text
-        })
+            (
+                Self::Json,
+                tools
+                    .run("scontrol", &["--json", "ping"])
+                    .is_ok_and(|output| output.contains("\"pings\"")),
+            )
+        };
+        if works {
+            return Ok(form);
+        }
+        // It must have been the option that failed, not the controller.
+        listing::all_jobs(tools)?;
+        Ok(Self::Text)
     }
 
     /// Whether the details show the outcome behind COMPLETING.
     pub fn shows_outcomes(self) -> bool {
-        matches!(self, Self::Json(year, month) if (year, month) >= (23, 11))
+        self == Self::Json
     }
 }
 
 pub struct Fetcher {
     pub form: Form,
+    pub is_queue_long: bool,
     /// What a command that can only print the whole queue has printed during this poll.
     whole_queue: Option<HashMap<u32, Job>>,
 }
@@ -65,6 +78,7 @@ impl Fetcher {
     pub fn new(form: Form) -> Self {
         Self {
             form,
+            is_queue_long: false,
             whole_queue: None,
         }
     }
@@ -74,39 +88,35 @@ impl Fetcher {
     }
 
     pub fn fetch(&mut self, tools: &Tools, jobs: &[&Job]) -> Fetched {
-        let (few, filters) = match self.form {
-            Form::Json(22, _) => (0, false),
-            Form::Json(23, _) => (FEW_WITHOUT_FILTER, false),
-            Form::Json(..) => (FEW, true),
-            Form::Text => (FEW, false),
+        let few = match self.form {
+            Form::OldJson => 0,
+            _ if self.is_queue_long => FEW_IN_A_LONG_QUEUE,
+            _ => FEW,
         };
         let together = if jobs.len() <= few && self.whole_queue.is_none() {
             Ok(HashMap::new())
-        } else if filters {
+        } else if self.form == Form::Json {
             let ids: Vec<String> = jobs.iter().map(|job| job.id.to_string()).collect();
             queue_as_json(tools, &[&format!("--jobs={}", ids.join(","))])
         } else {
             self.take_from_whole_queue(tools, jobs)
         };
-        let mut together = match together {
-            Ok(together) => together,
-            Err(cause) => {
-                return jobs
-                    .iter()
-                    .map(|job| (job.id, Err(anyhow!("{cause:#}"))))
-                    .collect();
-            }
-        };
+        // One job that cannot be printed fails them all, so they are then asked for one by one.
+        let mut together = together
+            .inspect_err(|cause| log::warn!("{cause:#}"))
+            .unwrap_or_default();
         let mut fetched = Fetched::new();
         let mut failures = 0;
         for job in jobs {
             let details = match together.remove(&job.id) {
                 Some(details) if self.form == Form::Text => Ok(checked(job, [details])),
                 Some(details) => Ok(Some(details)),
-                None if few == 0 => Ok(None),
                 // Each failure can take as long as the controller's timeout.
                 None if failures == 2 => continue,
-                None => self.fetch_one(tools, job),
+                None if self.form == Form::Json => {
+                    one_as_json(tools, job).or_else(|_| one_as_text(tools, job))
+                }
+                None => one_as_text(tools, job),
             };
             failures += usize::from(details.is_err());
             fetched.insert(job.id, details);
@@ -117,7 +127,7 @@ impl Fetcher {
     fn take_from_whole_queue(&mut self, tools: &Tools, jobs: &[&Job]) -> Result<HashMap<u32, Job>> {
         let queue = match (self.whole_queue.take(), self.form) {
             (Some(queue), _) => queue,
-            (None, Form::Json(..)) => queue_as_json(tools, &[])?,
+            (None, Form::OldJson | Form::Json) => queue_as_json(tools, &[])?,
             (None, Form::Text) => {
                 let listed = listing::all_jobs(tools)?.iter().map(|job| job.id).collect();
                 beyond_doubt(
@@ -135,38 +145,47 @@ impl Fetcher {
             .filter_map(|job| queue.remove_entry(&job.id))
             .collect())
     }
+}
 
-    fn fetch_one(&self, tools: &Tools, listed: &Job) -> Result<Option<Job>> {
-        // The id of an array's last task is also that of the array, and Slurm prints all its tasks.
-        let id = match listed.array_id.zip(listed.field(Field::ArrayTask)) {
-            Some((array, task)) if array == listed.id => format!("{array}_{task}"),
-            _ => listed.id.to_string(),
-        };
-        if self.form == Form::Text {
-            let output = tools.run(
-                "scontrol",
-                &["--all", "--local", "--details", "show", "job", &id],
-            )?;
-            // The leader of a heterogeneous job comes with its other parts, which have the same owner.
-            return Ok(checked(listed, text::readings(&output)));
-        }
-        let output = tools.run(
-            "scontrol",
-            &[
-                "--all",
-                "--local",
-                "--details",
-                "--json",
-                "show",
-                "job",
-                &id,
-            ],
-        )?;
-        Ok(json::jobs(StrRead::new(&output))
-            .context("cannot use the output of scontrol")?
-            .into_iter()
-            .find(|job| job.id == listed.id))
+/// The id of an array's last task is also that of the array, for which Slurm prints all tasks.
+pub fn id_for_scontrol(id: u32, array_task: Option<(u32, &str)>) -> String {
+    match array_task {
+        Some((array, task)) if array == id => format!("{array}_{task}"),
+        _ => id.to_string(),
     }
+}
+
+pub fn show_job(tools: &Tools, id: &str, format: &[&str]) -> Result<String> {
+    tools.run(
+        "scontrol",
+        &[
+            &["--all", "--local", "--details"],
+            format,
+            &["show", "job", id],
+        ]
+        .concat(),
+    )
+}
+
+fn id_of(listed: &Job) -> String {
+    id_for_scontrol(
+        listed.id,
+        listed.array_id.zip(listed.field(Field::ArrayTask)),
+    )
+}
+
+/// The leader of a heterogeneous job comes with its other parts, which have the same owner.
+fn one_as_text(tools: &Tools, listed: &Job) -> Result<Option<Job>> {
+    Ok(checked(
+        listed,
+        text::readings(&show_job(tools, &id_of(listed), &[])?),
+    ))
+}
+
+fn one_as_json(tools: &Tools, listed: &Job) -> Result<Option<Job>> {
+    let output = show_job(tools, &id_of(listed), &["--json"])?;
+    let jobs = json::jobs(StrRead::new(&output)).context("cannot use the output of scontrol")?;
+    Ok(jobs.into_iter().find(|job| job.id == listed.id))
 }
 
 fn queue_as_json(tools: &Tools, filter: &[&str]) -> Result<HashMap<u32, Job>> {
@@ -236,28 +255,17 @@ pub fn checked(listed: &Job, readings: impl IntoIterator<Item = Job>) -> Option<
                 .retain(|(name, _)| ![Field::Tres, Field::HeldGres].contains(name));
         }
     }
-    let Job {
-        array_id,
-        state,
-        completing,
-        restarts,
-        end,
-        time_limit,
-        user,
-        partition,
-        node_list,
-        ..
-    } = listed.clone();
     Some(Job {
-        array_id,
-        state,
-        completing,
-        restarts,
-        end,
-        time_limit,
-        user,
-        partition,
-        node_list,
+        array_id: listed.array_id,
+        state: listed.state,
+        completing: listed.completing,
+        restarts: listed.restarts,
+        end: listed.end,
+        exit: listed.exit,
+        time_limit: listed.time_limit,
+        user: listed.user.clone(),
+        partition: listed.partition.clone(),
+        node_list: listed.node_list.clone(),
         ..job
     })
 }

@@ -23,6 +23,8 @@ fn state(flags: &str) -> MachineState {
         "NOT_RESPONDING",
         "INVALID_REG",
         "FUTURE",
+        "POWERED_DOWN",
+        "POWERING_DOWN",
         "UNKNOWN",
     ]) {
         MachineState::Down
@@ -143,6 +145,6 @@ mod tests {
             "IDLE+CLOUD+POWERED_DOWN",
         ]
         .map(state);
-        assert_eq!(states, [Down, Down, Down, Allocated, Reserved, Idle]);
+        assert_eq!(states, [Down, Down, Down, Allocated, Reserved, Down]);
     }
 }

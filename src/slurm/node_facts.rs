@@ -1,0 +1,68 @@
+//! What a run's record needs to know of its nodes.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use super::{job::Job, tools::nodes};
+use crate::{
+    model::{Cores, Machine, Sharing},
+    sys::command::Tools,
+};
+
+/// A question that has failed, or a node that Slurm does not show, must not hold up each poll.
+const LEAST_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct NodeFacts {
+    machines: HashMap<String, Machine>,
+    asked_at: Option<Instant>,
+}
+
+impl NodeFacts {
+    fn learn(&mut self, tools: &Tools) {
+        if self
+            .asked_at
+            .is_some_and(|time| time.elapsed() < LEAST_PAUSE)
+        {
+            return;
+        }
+        match nodes::ask(tools) {
+            Ok(machines) => {
+                self.machines = machines
+                    .into_iter()
+                    .map(|machine| (machine.host.clone(), machine))
+                    .collect()
+            }
+            Err(cause) => log::warn!("cannot read the nodes' processors: {cause:#}"),
+        }
+        self.asked_at = Some(Instant::now());
+    }
+
+    pub fn add_to(&mut self, tools: &Tools, job: &mut Job) {
+        if job
+            .allocations
+            .iter()
+            .any(|node| !self.machines.contains_key(&node.host))
+        {
+            self.learn(tools);
+        }
+        // A job with --exclusive holds all GPUs of its nodes, which its record no longer shows once it has ended.
+        let holds_all_gpus = job.sharing == Sharing::Exclusive
+            && job.gpu_count(1) > 0
+            && job.allocations.iter().all(|node| node.gpus.count() == 0);
+        for node in &mut job.allocations {
+            if let Some(machine) = self.machines.get(&node.host) {
+                node.shape = machine.shape.or(node.shape);
+                if holds_all_gpus {
+                    node.gpus.unnamed += machine.gpus.total as u32;
+                }
+            }
+            // scontrol prints wrong ids, and exits 0, when PrivateData hides the nodes from it.
+            if node.shape.is_none() && matches!(node.cores, Some(Cores::Threads(_))) {
+                node.cores = None;
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What a poll asks of the controller, and what it does when an answer fails.
+
+use serde_json::json;
+
+use crate::support::{
+    cluster::{self, submit, wait_until, wait_until_recorded},
+    model::Version::V15,
+    receiver::Receiver,
+    rig, sh, try_sh, wait_for,
+};
+
+#[test]
+fn a_long_queue_is_listed_whole_only_once() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::start("plain", "");
+        sh("seq 2100 | xargs -P2 -I{} sbatch -Q --hold job.sh 0");
+        cluster::configure(&receiver, "reconcile_interval = 2\nnode_state_interval = 2");
+        let requeued = submit("-p gpu --gres=gpu:1", "600");
+        wait_until(requeued, "RUNNING");
+        sh("sdiag --reset");
+        let sync = cluster::start_sync();
+        wait_until_recorded(requeued, 1);
+        submit("", "0");
+        submit("--array=1-2", "never");
+        receiver.wait_for_table(
+            &["jobState"],
+            json!([["running"], ["completed"], ["failed"], ["failed"]]),
+        );
+        sh(&format!("scontrol requeue {requeued}"));
+        wait_until_recorded(requeued, 2);
+        sh(&format!("scancel {requeued}"));
+        receiver.wait_for_table(
+            &["jobState", "numAcc"],
+            json!([
+                ["preempted", 1],
+                ["cancelled", 1],
+                ["completed", 0],
+                ["failed", 0],
+                ["failed", 0]
+            ]),
+        );
+        sh("ccsync status");
+        let listings = sh("sdiag | grep -E 'REQUEST_JOB_(INFO|STATE) ' || true");
+        // 22.05 cannot list states alone.
+        assert_eq!(
+            listings.contains("REQUEST_JOB_STATE") && listings.contains("2003) count:1 "),
+            !sh("squeue --version").contains(" 22."),
+            "{listings}"
+        );
+        cluster::kill(sync);
+    });
+}
+
+#[test]
+fn failing_answers_delay_a_record_and_do_not_spoil_it() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::start("plain", "");
+        let script = r#"
+            if [[ -e /lab/broken && ($* == *'show job'* || $* == *--json*) ]]; then echo >>/lab/failures; exit 1; fi
+            [[ $* != *--json*'show job'* ]] || exit 1
+            if [[ $* == *batch_script* ]] && mkdir /lab/once 2>/dev/null; then exit 0; fi"#;
+        cluster::configure(&receiver, cluster::intercept(script));
+        let sync = cluster::start_sync();
+        wait_for("a poll", || cluster::sync_log().contains("polling cluster"));
+        sh("touch /lab/broken");
+        submit("-p gpu -w g01 -A chem --gres=gpu:1", "600");
+        wait_for("many failures", || rig::read("/lab/failures").len() > 10);
+        assert!(
+            receiver.jobs().is_empty()
+                && try_sh("ccsync status")
+                    .1
+                    .contains("cannot fetch the details")
+        );
+        sh("rm /lab/broken");
+        receiver.wait_for_table(
+            &["project", "resources", "jobScript"],
+            json!([["chem", [cluster::node("g01", 0..1, &[0])], cluster::SCRIPT]]),
+        );
+        cluster::kill(sync);
+    });
+}
+
+#[test]
+fn accounting_stands_in_for_details_and_scripts() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::start(
+            "accounting",
+            "AccountingStoreFlags=job_script\nRequeueExit=1",
+        );
+        let script =
+            "[[ $* != *batch_script* && ($* != *'show job 2' || ! -e /lab/broken) ]] || exit 1";
+        cluster::configure(
+            &receiver,
+            &format!("details = 'text'\n{}", cluster::intercept(script)),
+        );
+        sh("touch /lab/broken");
+        let first = submit("", "0");
+        wait_until(first, "COMPLETED");
+        wait_for("its script", || sh("sacct -B -j 1").contains("sleep"));
+        let sync = cluster::start_sync();
+        sh("runuser -u alice -- sbatch -o /dev/null -p gpu --gres=gpu:2 --wrap 'sleep 6; exit 1'");
+        wait_for("both", || receiver.jobs().len() >= 2);
+        sh("scancel 2");
+        let jobs = receiver.ended_jobs(2);
+        assert_eq!(jobs[0]["metaData"]["jobScript"], cluster::SCRIPT);
+        assert_eq!(
+            json!([jobs[1]["project"], jobs[1]["numAcc"], jobs[1]["jobState"]]),
+            json!(["physics", 2, "failed"])
+        );
+        cluster::kill(sync);
+    });
+}
