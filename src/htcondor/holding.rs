@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 use super::{
     ad::{Attr, Attributes, Names},
     cpu_ids,
-    record::host_of,
 };
 use crate::{
     config::{MachineAttributes, Settings},
@@ -37,6 +36,11 @@ const GPUS: GpuResource = GpuResource {
 pub struct HoldingRules {
     trusted: MachineAttributes,
     further_gpus: Vec<GpuResource>,
+}
+
+/// With its domain.
+pub fn host_of(slot: &str) -> &str {
+    slot.rsplit('@').next().unwrap_or(slot)
 }
 
 /// Docker and virtual machines start a job without `USER_JOB_WRAPPER`. A node may give an image from

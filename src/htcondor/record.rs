@@ -56,11 +56,6 @@ pub struct RecordRules {
     pub tags: Vec<(String, Attr)>,
 }
 
-/// With its domain.
-pub fn host_of(slot: &str) -> &str {
-    slot.rsplit('@').next().unwrap_or(slot)
-}
-
 pub fn holds_slots(ad: &impl Attributes) -> bool {
     !matches!(
         ad.integer(Attr::UNIVERSE),

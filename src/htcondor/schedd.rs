@@ -65,7 +65,7 @@ impl Schedd {
         names
     }
 
-    pub(super) fn histories(&self, binding: &Binding) -> History<'_> {
+    fn histories(&self, binding: &Binding) -> History<'_> {
         History {
             schedd: &self.local,
             names: self.names(binding),
@@ -198,6 +198,7 @@ impl Scheduler for Schedd {
     fn checks(&self, _: bool) -> Box<dyn Checks + '_> {
         Box::new(ScheddChecks {
             schedd: self,
+            history: self.histories(&Binding::default()),
             knobs: &self.knobs,
             reading: &self.reading,
         })

@@ -143,8 +143,11 @@ impl Live {
             };
             return Ok((jobs, left_out));
         }
-        if let Some(mirror) = &mut self.mirror {
-            let states = listing::states(&self.tools)?;
+        // If only this form fails, a whole listing still works.
+        if let Some(mirror) = &mut self.mirror
+            && let Ok(states) =
+                listing::states(&self.tools).inspect_err(|cause| log::debug!("poll: {cause:#}"))
+        {
             let ask = |scope| listing::ask(&self.tools, scope);
             if let Some(jobs) = mirror.follow(&states, |job| self.notes.shows_a_run_after(job), ask)
             {

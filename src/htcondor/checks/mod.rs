@@ -8,7 +8,7 @@ use std::{
 };
 
 use self::knobs::Reading;
-use super::{Schedd, tools::config_val};
+use super::tools::{config_val, history::History};
 use crate::{
     config::{
         knobs,
@@ -16,7 +16,6 @@ use crate::{
         schema,
         schema::{Form, INLINE_TOKEN_KNOB},
     },
-    model::Binding,
     scheduler::{Checks, Report, Scheduler},
     sys::{text, time, users},
 };
@@ -24,7 +23,8 @@ use crate::{
 const RESTART: &str = "condor_restart -daemon schedd";
 
 pub struct ScheddChecks<'a> {
-    pub schedd: &'a Schedd,
+    pub schedd: &'a dyn Scheduler,
+    pub history: History<'a>,
     pub knobs: &'a Knobs,
     pub reading: &'a Reading,
 }
@@ -116,7 +116,7 @@ fn plugin(report: &mut Report, knobs: &Knobs, general: &str) {
 impl ScheddChecks<'_> {
     fn reach_of_epochs(&self, report: &mut Report) {
         let more = "for more, raise MAX_EPOCH_HISTORY_LOG or MAX_EPOCH_HISTORY_ROTATIONS";
-        match self.schedd.histories(&Binding::default()).oldest_epoch() {
+        match self.history.oldest_epoch() {
             Ok(Some(oldest)) => report.pass(
                 "history",
                 format!(

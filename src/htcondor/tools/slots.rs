@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
 use crate::{
-    htcondor::{record, record::RecordRules},
+    htcondor::{holding, record::RecordRules},
     model::{Amount, Machine, MachineState, pci},
     scheduler::GpuIds,
     sys::{command::Tools, text::items},
@@ -83,7 +83,7 @@ impl Slot {
         names
             .into_iter()
             .find(|name| !name.is_empty())
-            .map(record::host_of)
+            .map(holding::host_of)
     }
 
     pub fn host(&self, rules: &RecordRules) -> Option<&str> {

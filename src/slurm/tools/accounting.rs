@@ -180,7 +180,10 @@ pub fn script(tools: &Tools, job: &str) -> Option<String> {
         .ok()?;
     let script = output.splitn(3, '\n').nth(2)?;
 
-    script.starts_with("#!").then(|| script.to_owned())
+    // 22.05 adds an empty line.
+    script
+        .starts_with("#!")
+        .then(|| format!("{}\n", script.trim_end()))
 }
 
 /// The runs that ended in a span of time, oldest first.

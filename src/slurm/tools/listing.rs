@@ -48,10 +48,10 @@ pub fn ask(tools: &Tools, scope: Scope) -> Result<Vec<Job>> {
 }
 
 /// Each job's id and state. It costs the controller a hundredth of any other listing.
+/// It has hidden partitions without `--all`, which 26.05 refuses here.
 pub fn states(tools: &Tools) -> Result<Vec<(u32, State)>> {
     let arguments = [
         "--only-job-state",
-        "--all",
         "--local",
         "--states=all",
         "--Format",
