@@ -21,6 +21,17 @@ impl Lookup {
         binding: &Binding,
         origin: Origin,
     ) -> Result<Option<ServerJob>, Failure> {
+        Ok(self.find_all(api, run, binding, origin)?.into_iter().next())
+    }
+
+    /// A start that timed out can arrive after the run has gone out under another id.
+    pub fn find_all<T: Transport>(
+        &mut self,
+        api: &mut Api<T>,
+        run: &Run,
+        binding: &Binding,
+        origin: Origin,
+    ) -> Result<Vec<ServerJob>, Failure> {
         let start = run.key.start;
         if self.listed.as_ref().is_none_or(|(time, _)| *time != start) {
             let mut jobs = Vec::new();
@@ -29,7 +40,10 @@ impl Lookup {
             }
             self.listed = Some((start, jobs));
         }
-        let mut jobs = self.listed.iter().flat_map(|(_, jobs)| jobs);
-        Ok(jobs.find(|job| job.is(run, binding, origin)).cloned())
+        let jobs = self.listed.iter().flat_map(|(_, jobs)| jobs);
+        Ok(jobs
+            .filter(|job| job.is(run, binding, origin))
+            .cloned()
+            .collect())
     }
 }

@@ -145,8 +145,8 @@ impl ServerJob {
     /// For a job that has ended. `None` if it agrees with us, or knows better.
     pub fn conflict_with(&self, end: Ending, stopped_by: StoppedBy) -> Option<String> {
         // So the server and other bridges close a job whose end they do not know.
-        let was_swept =
-            self.job_state == "failed" && self.duration <= 1 && end.time - self.start_time > 1;
+
+        let was_swept = self.job_state == "failed" && self.duration <= 1;
         let knows_better = !was_swept && (end.inferred || stopped_by == StoppedBy::Predecessor);
         if knows_better || self.has_ending(end) {
             return None;

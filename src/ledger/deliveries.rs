@@ -136,6 +136,13 @@ impl Ledger {
             .pop())
     }
 
+    pub fn delivery_of(&self, key: &RunKey) -> Result<Option<Delivery>> {
+        let rows = "row IN (SELECT row FROM runs WHERE job = ?1 AND start = ?2 AND attempt = ?3)";
+        Ok(self
+            .deliveries(rows, (&key.job, key.start, key.attempt))?
+            .pop())
+    }
+
     /// The runs that have not ended, or that have something to send.
     pub fn unfinished(&self) -> Result<Vec<Delivery>> {
         let rows = format!(

@@ -199,7 +199,7 @@ impl<W: World> Site<W> {
     pub fn recover(&mut self) {
         self.skew = 0;
         self.catch_up();
-        if !self.is_clean() && self.amnesia == Amnesia::Server {
+        if !self.is_clean() && self.amnesia != Amnesia::Neither {
             self.resend(|entry| entry.delivery() == "conflict");
             self.catch_up();
         }
@@ -214,8 +214,10 @@ impl<W: World> Site<W> {
         // An older server may have had the stop.
         let was_old = self.network.was_old;
         let length = run.stop - run.start;
+        // A stranger who closes it as failed at once leaves just what an older server would have.
+        let may_be_failed = was_old || (self.amnesia == Amnesia::Server && length == 0);
         let has_state = job["jobState"] == run.outcome.name()
-            || (was_old && run.outcome == Outcome::NodeFail && job["jobState"] == "failed");
+            || (may_be_failed && run.outcome == Outcome::NodeFail && job["jobState"] == "failed");
         job["metaData"]["schedulerJobId"] == run.job
             && job["startTime"] == run.start
             && job["numHwthreads"] == run.cpus

@@ -75,9 +75,13 @@ impl<T: Transport> Sender<T> {
             .first()
             .map(|node| node.hostname.clone())
             .unwrap_or_default();
-        let Some(job) = self
+        let jobs = self
             .lookup
-            .find(&mut self.api, &entry.run, binding, entry.origin)?
+            .find_all(&mut self.api, &entry.run, binding, entry.origin)?;
+        let Some(job) = jobs
+            .iter()
+            .find(|job| job.job_id == entry.id)
+            .or(jobs.first())
         else {
             let missing = Difference {
                 field: "record",
@@ -108,11 +112,16 @@ impl<T: Transport> Sender<T> {
             server: job.meta(meta::JOB_NAME).unwrap_or_default().into(),
             ledger: self.job_name.of(&entry.run, entry.number),
         });
+        differences.push(Difference {
+            field: "records",
+            server: jobs.len().to_string(),
+            ledger: "1".into(),
+        });
         differences.retain(|difference| difference.server != difference.ledger);
-        differences.extend(ending_difference(entry, &job));
+        differences.extend(ending_difference(entry, job));
         Ok(Comparison {
             differences,
-            loss: loss(entry, &ours, &job),
+            loss: loss(entry, &ours, job),
             tags: job.tags().to_vec(),
             first_host,
         })

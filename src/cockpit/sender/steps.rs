@@ -11,7 +11,7 @@ use crate::{
     hardware::Placement,
     ledger,
     ledger::{Amendment, Entry, Ledger, Sent, StoppedBy, Stored},
-    model::{Binding, Ending, meta},
+    model::{Binding, Ending, Tag, meta},
 };
 
 const LISTING_TRIES: u32 = 3;
@@ -107,13 +107,16 @@ impl<T: Transport> Errand<'_, T> {
     /// The ledger has the tags before the job goes, and the run stays due until it is back.
     fn delete(&mut self) -> Result<(), Halt> {
         self.lookup.forget();
-        if let Some(job) = self.find()? {
-            self.lookup.forget();
-            if job.tags() != self.entry.kept_tags {
-                self.entry.kept_tags = job.tags().to_vec();
-                self.ledger
-                    .replace(&[(self.entry.row, job.tags().to_vec())], self.now)?;
-            }
+        let jobs =
+            self.lookup
+                .find_all(self.api, &self.entry.run, self.binding, self.entry.origin)?;
+        self.lookup.forget();
+        let tags: Vec<Tag> = jobs.iter().flat_map(ServerJob::tags).cloned().collect();
+        if !jobs.is_empty() && tags != self.entry.kept_tags {
+            self.entry.kept_tags = tags.clone();
+            self.ledger.replace(&[(self.entry.row, tags)], self.now)?;
+        }
+        for job in jobs {
             match self.api.delete_job(&job)? {
                 Answer::Stored | Answer::UnknownJob => {}
                 answer => {

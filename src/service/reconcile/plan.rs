@@ -1,6 +1,6 @@
 //! The repairs that a comparison has found, and the making of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use crate::{
     cockpit::ServerJob,
@@ -79,6 +79,8 @@ pub struct Plan {
     /// By row, what the server is known to have.
     send_again: BTreeMap<i64, Sent>,
     conflicts: Vec<(Delivery, Option<String>)>,
+    /// The rows of runs that the server has twice.
+    doubled: HashSet<i64>,
     /// The server's jobs for runs in `facts`.
     taken_over: Vec<(RunKey, ServerJob)>,
     pub(super) history: Option<HistorySpan>,
@@ -131,8 +133,20 @@ impl Plan {
         }
     }
 
+    pub(super) fn note_double(&mut self, run: Delivery, other_id: i64) {
+        let row = run.row;
+        self.note_conflict(
+            run,
+            Some(format!("the server has it a second time, as {other_id}")),
+        );
+        self.doubled.insert(row);
+    }
+
     /// `None` if the server's record is right.
     pub(super) fn note_conflict(&mut self, run: Delivery, conflict: Option<String>) {
+        if self.doubled.contains(&run.row) {
+            return;
+        }
         if conflict.is_some() {
             self.repairs.push((run.key.clone(), Repair::Conflict));
         }

@@ -129,11 +129,20 @@ impl<T: Transport> Comparison<'_, T> {
                     foreign.insert(identity);
                 }
                 (_, Some(run)) => plan.send_again(&run, Repair::StopAgain),
-                (Claim::Ours(key), None) => strays.push(Stray {
-                    key,
-                    has_our_source: true,
-                    job,
-                }),
+                (Claim::Ours(key), None) => match self.ledger.delivery_of(&key)? {
+                    Some(run)
+                        if run.progress.sent == Sent::Stop
+                            && !unfinished.contains_key(&run.row)
+                            && run.id != job.job_id =>
+                    {
+                        plan.note_double(run, job.job_id)
+                    }
+                    _ => strays.push(Stray {
+                        key,
+                        has_our_source: true,
+                        job,
+                    }),
+                },
                 (Claim::Unsigned(key), None) => strays.push(Stray {
                     key,
                     has_our_source: false,

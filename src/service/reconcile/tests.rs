@@ -387,3 +387,18 @@ fn a_listing_that_always_fails_hides_no_restore_and_is_counted() {
     site.expect(&[Repair::Missing], json!([["completed", 5]]));
     assert_eq!(site.ledger.cursor(Cursor::Unverified).unwrap(), Some(1));
 }
+
+#[test]
+fn a_run_that_the_server_has_twice_is_a_conflict_until_it_is_replaced() {
+    let mut site = Site::new().saw("1.0", Some(Ending::known(150, Completed)));
+    let mut copy = signed("1.0", "ap");
+    copy["metaData"]["schedulerAttempt"] = json!("1");
+    site = site.inherited(64, copy);
+    site.expect(
+        &[Repair::Conflict],
+        json!([["completed", 50], ["running", 0]]),
+    );
+    site.ledger.replace(&[(1, Vec::new())], 1000).unwrap();
+    site.deliver();
+    site.expect(&[], json!([["completed", 50]]));
+}
