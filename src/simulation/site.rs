@@ -199,7 +199,7 @@ impl<W: World> Site<W> {
     pub fn recover(&mut self) {
         self.skew = 0;
         self.catch_up();
-        if !self.is_clean() && self.amnesia != Amnesia::Neither {
+        if !self.is_clean() {
             self.resend(|entry| entry.delivery() == "conflict");
             self.catch_up();
         }

@@ -199,7 +199,10 @@ impl<T: Transport> Errand<'_, T> {
                         self.note_found(&holder, placement);
                         return Ok(Record::FromBefore);
                     }
-                    self.ledger.move_to_spare_id(self.entry)?;
+                    // The job cache lets two sources have one id, so an earlier try of ours may be there too.
+if self.entry.progress.tries > 0 { self.lookup.forget(); }
+if self.adopt(placement)? { return Ok(Record::FromBefore); }
+self.ledger.move_to_spare_id(self.entry)?;
                 }
                 Answer::TooLarge(message) => {
                     return match self.slim_down(placement) {
