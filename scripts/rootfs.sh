@@ -6,7 +6,7 @@ set -euo pipefail
 suite=$1 directory=$2
 
 [[ $EUID == 0 ]] || { echo "creating $directory needs root: try sudo" >&2; exit 77; }
-packages=slurm-wlm,slurmdbd,mariadb-server,munge,mount,procps,iproute2,systemd,valgrind
+packages=slurm-wlm,slurmdbd,mariadb-server,munge,mount,procps,iproute2,systemd,valgrind,nats-server
 [[ $suite == bookworm ]] || packages+=,condor # Debian 12 has no HTCondor
 
 options=()

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Api, Claim, Failure, ServerJob, Setback, Transport};
 use crate::{
-    ledger::Delivery,
+    ledger::{Delivery, StoppedBy},
     model::{Binding, Origin},
     sys::{text::counted, time},
 };
@@ -41,6 +41,7 @@ impl<T: Transport> Audit<'_, T> {
         &mut self,
         mut runs: Vec<Delivery>,
     ) -> Result<Vec<(Delivery, Verdict)>, Failure> {
+        runs.retain(|run| run.progress.stored.stopped_by != StoppedBy::OneRecordForAll);
         runs.sort_by_cached_key(|run| (run.progress.stored.cluster.clone(), run.key.start));
         let are_near = |a: &Delivery, b: &Delivery| {
             a.progress.stored.cluster == b.progress.stored.cluster

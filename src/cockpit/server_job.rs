@@ -66,6 +66,11 @@ impl ServerJob {
         self.job_state == "running"
     }
 
+    /// Whether it has ended, and only after this time.
+    pub fn includes(&self, time: i64) -> bool {
+        !self.is_running() && self.start_time + self.duration > time
+    }
+
     pub fn has_archived_metrics(&self) -> bool {
         const ARCHIVING_SUCCESSFUL: u8 = 3;
         self.monitoring_status == ARCHIVING_SUCCESSFUL

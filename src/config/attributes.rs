@@ -1,4 +1,4 @@
-//! The names of HTCondor's attributes and resources, as a site lists them.
+//! The names of attributes and resources, as a site lists them.
 
 use anyhow::{Result, ensure};
 
@@ -35,6 +35,20 @@ pub fn gpu_resources(value: &Value, good: &mut Vec<String>) -> Result<()> {
     let sifted = sift(value, MAX_GPU_RESOURCES, good, name);
     good.retain(|resource| !resource.eq_ignore_ascii_case("GPUs"));
     sifted
+}
+
+pub fn gpu_gres(value: &Value, good: &mut Vec<String>) -> Result<()> {
+    sift(value, MAX_GPU_RESOURCES, good, |written| {
+        let name = written.strip_prefix("gres/").unwrap_or(written);
+        ensure!(
+            !name.contains(':'),
+            "{} has a type, and only the name counts",
+            excerpt(written)
+        );
+        Ok(name.to_owned())
+    })?;
+    good.retain(|name| !["gpu", "shard", "mps"].contains(&name.to_lowercase().as_str()));
+    Ok(())
 }
 
 /// A bad name drops only itself: `good` gets the others, even if this fails.

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use Form::{Adapter, Key, Knob};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use log::LevelFilter;
 use regex_lite::Regex;
@@ -32,8 +33,6 @@ pub enum Form {
     /// A key in the `config.json` of cc-slurm-adapter.
     Adapter,
 }
-use Form::{Adapter, Key, Knob};
-
 /// How a value gets into the settings.
 enum Store {
     Value(fn(&mut Settings, &Value) -> Result<()>),
@@ -141,6 +140,23 @@ pub(super) static SCHEMA: &[Setting] = &[
     Setting {
         names: &[(Key, "topology")],
         store: Store::Path(|settings, path| settings.topology = Some(path)),
+    },
+    Setting {
+        names: &[(Key, "gpu_gres")],
+        store: Store::Value(|settings, value| {
+            attributes::gpu_gres(value, &mut settings.slurm.gpu_gres)
+        }),
+    },
+    Setting {
+        names: &[(Key, "node_hostname")],
+        store: Store::Value(|settings, value| {
+            settings.host_names = if value.truth()? {
+                HostNames::OfTheOs
+            } else {
+                HostNames::Whole
+            };
+            Ok(())
+        }),
     },
     Setting {
         names: &[(Key, "state_dir"), (Knob, "CCSYNC_STATE_DIR")],

@@ -7,7 +7,7 @@ use regex_lite::Regex;
 
 use super::Token;
 use crate::{
-    model::{Ignore, JobName, Origin, hostlist::short_name},
+    model::{Ignore, JobName, Node, Origin, hostlist::short_name},
     sys::command::Tools,
 };
 
@@ -77,6 +77,8 @@ pub struct MachineAttributes {
 pub struct SlurmSettings {
     pub chosen_poll_interval: Option<Duration>,
     pub details: Details,
+    /// The GRES, beside `gpu`, that are GPUs.
+    pub gpu_gres: Vec<String>,
     /// In bytes.
     pub script_limit: usize,
     pub metadata_fields: Vec<SiteField>,
@@ -95,13 +97,22 @@ pub enum HostNames {
     Short,
     #[default]
     Whole,
+    /// Slurm's `NodeHostname`.
+    OfTheOs,
 }
 
 impl HostNames {
     pub fn spell(self, host: &str) -> &str {
         match self {
             Self::Short => short_name(host),
-            Self::Whole => host,
+            Self::Whole | Self::OfTheOs => host,
+        }
+    }
+
+    pub fn of(self, node: &Node) -> &str {
+        match (self, &node.hostname) {
+            (Self::OfTheOs, Some(hostname)) => hostname,
+            _ => self.spell(&node.host),
         }
     }
 }
@@ -212,6 +223,7 @@ impl Settings {
             slurm: SlurmSettings {
                 chosen_poll_interval: None,
                 details: Details::Auto,
+                gpu_gres: Vec::new(),
                 script_limit: 64 << 10,
                 metadata_fields: Vec::new(),
                 tag_fields: Vec::new(),

@@ -95,7 +95,8 @@ impl Hardware {
 
     pub fn gpu_id<'a>(&'a self, host: &str, gpu: &'a str) -> Option<&'a str> {
         if self.index_is_id {
-            return Some(gpu);
+            // A further GRES has its name in front.
+            return gpu.rsplit(':').next();
         }
         if let Some(id) = self
             .map_file
@@ -138,7 +139,7 @@ impl Hardware {
     }
 
     pub fn host_name<'a>(&self, node: &'a Node) -> &'a str {
-        self.host_names.spell(&node.host)
+        self.host_names.of(node)
     }
 
     pub fn place(&mut self, run: &Run) -> Placement {

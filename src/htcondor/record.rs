@@ -140,6 +140,7 @@ impl RecordRules {
                 .collect()
         };
         Some(Run {
+            first_start: None,
             key,
             submitted: ad.integer(Attr::SUBMITTED).unwrap_or(0),
             earlier_runs: ad.count(Attr::STARTS).unwrap_or(0),

@@ -21,6 +21,8 @@ pub enum StoppedBy {
     OurRequest = 1,
     /// An older bridge, or a ledger that is gone. It saw the end, which we have only from history.
     Predecessor = 2,
+    /// cc-slurm-adapter, whose one record of the job includes this later run. It gets none of its own.
+    OneRecordForAll = 3,
 }
 
 /// What we know of the server's record.
@@ -62,6 +64,7 @@ impl Progress {
         let stopped_by = match row.get(first + 5)? {
             1 => StoppedBy::OurRequest,
             2 => StoppedBy::Predecessor,
+            3 => StoppedBy::OneRecordForAll,
             _ => StoppedBy::Unknown,
         };
         Ok(Self {

@@ -45,7 +45,7 @@ CREATE TABLE deliveries (
     cluster     TEXT,                       -- where the server has it
     digest      INTEGER,                    -- of the user, project and resources that the server has
     gaps        INTEGER NOT NULL DEFAULT 0, -- one bit for each cause of missing ids
-    stopped_by  INTEGER NOT NULL DEFAULT 0, -- 0 unknown, 1 our request, 2 somebody before this ledger
+    stopped_by  INTEGER NOT NULL DEFAULT 0, -- 0 unknown, 1 our request, 2 somebody before this ledger, 3 the same in the record of an earlier run
     sequence    INTEGER,                    -- the order in which runs were delivered
     conflict    TEXT,                       -- how the server's record differs
     replacing   INTEGER NOT NULL DEFAULT 0, -- the server's record is to be deleted and sent again

@@ -81,7 +81,11 @@ pub(super) fn free_spare(
 fn number_of(run: &Run, others: &[KnownRun]) -> u32 {
     let mut earlier_runs = run.earlier_runs;
     for other in others {
-        let is_same_job = run.submitted != 0 && other.submitted == run.submitted;
+        // Slurm has no lasting submit time, and does not count resizes.
+        let is_same_job = match run.submitted {
+            0 => run.key.attempt == 0 && run.earlier_runs > 0,
+            submitted => other.submitted == submitted,
+        };
         if is_same_job && (other.start, other.attempt) < (run.key.start, run.key.attempt) {
             earlier_runs = earlier_runs.max(other.number);
         }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use regex_lite::Regex;
 
-use super::{Fact, hostlist::short_name};
+use super::{Fact, Machine, hostlist::short_name};
 
 /// What is left out of ClusterCockpit.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +48,14 @@ impl Ignore {
                 .host_pattern
                 .as_ref()
                 .is_some_and(|pattern| pattern.is_match(host))
+    }
+
+    pub fn covers_machine(&self, machine: &Machine) -> bool {
+        self.covers_host(&machine.host)
+            || machine
+                .other_name
+                .as_ref()
+                .is_some_and(|name| self.covers_host(name))
     }
 
     /// A run on several hosts is left out only if all of them are.

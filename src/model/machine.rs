@@ -37,6 +37,8 @@ pub struct Amount {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Machine {
     pub host: String,
+    /// A Slurm node's name or `NodeHostname`, whichever `host` is not, if they differ.
+    pub other_name: Option<String>,
     pub partitions: Vec<String>,
     pub state: MachineState,
     pub cpus: Amount,

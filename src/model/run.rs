@@ -23,6 +23,9 @@ pub struct Run {
     pub submitted: i64,
     /// Runs of this job that the scheduler counted before this one.
     pub earlier_runs: u32,
+    /// When the first of those began, if Slurm has told it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_start: Option<i64>,
     pub array_id: Option<i64>,
     pub user: String,
     pub project: String,
@@ -55,6 +58,9 @@ impl Run {
 pub struct Node {
     /// With its domain, if the scheduler has one.
     pub host: String,
+    /// The name that the OS has, if the scheduler tells another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hostname: Option<String>,
     /// The scheduler's names. The GPU map is applied when the run is sent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<String>,

@@ -16,7 +16,10 @@ use crate::{
     ledger::Ledger,
     model::{Machine, MachineState},
     scheduler::{Scheduler, ServiceState},
-    sys::{files, state_dir, time, time::DAY},
+    sys::{
+        files, state_dir,
+        time::{self, DAY},
+    },
 };
 
 const REPAIRS_LOGGED: usize = 100;
@@ -88,7 +91,7 @@ pub fn report_nodes(
             return Ok(());
         }
         let mut machines = scheduler.machines()?;
-        machines.retain(|machine| !settings.ignore.covers_host(&machine.host));
+        machines.retain(|machine| !settings.ignore.covers_machine(machine));
         let present: BTreeSet<String> = machines
             .iter()
             .map(|machine| machine.host.clone())

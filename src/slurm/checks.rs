@@ -1,10 +1,15 @@
 //! What `ccsync check` tests for Slurm alone.
 
-use super::{prolog, tools::controller::Controller, unit::Unit};
+use super::{
+    prolog,
+    tools::{controller::Controller, nodes},
+    unit::Unit,
+};
 use crate::{
-    config::Settings,
+    config::{HostNames, Settings},
+    model::Machine,
     scheduler::{Checks, Report, Scheduler},
-    sys::{files, state_dir},
+    sys::{files, state_dir, text},
 };
 
 pub struct ClusterChecks<'a> {
@@ -69,6 +74,39 @@ impl Checks for ClusterChecks<'_> {
     }
 
     fn ids(&self, report: &mut Report) {
+        self.host_names(report);
+        self.hook(report);
+    }
+
+    fn restart_command(&self) -> &'static str {
+        "systemctl restart slurm-sync"
+    }
+}
+
+impl ClusterChecks<'_> {
+    fn host_names(&self, report: &mut Report) {
+        if self.settings.host_names == HostNames::OfTheOs {
+            return;
+        }
+        let machines = nodes::ask(&self.settings.tools, &[]).unwrap_or_default();
+        let case = |machine: &Machine| {
+            Some(format!(
+                "{} is {}",
+                machine.host,
+                machine.other_name.as_ref()?
+            ))
+        };
+        let cases = Vec::from_iter(machines.iter().filter_map(case));
+        if !cases.is_empty() {
+            report.warn(
+            "hosts",
+            format!("some nodes have another NodeHostname, which is the name that the metric collector sends: {}", text::some_of(&cases, 3)),
+            "if the metrics and cluster.json have those names, set node_hostname = true",
+        );
+        }
+    }
+
+    fn hook(&self, report: &mut Report) {
         let Ok(controller) = Controller::ask(&self.settings.tools) else {
             return;
         };
@@ -89,9 +127,5 @@ impl Checks for ClusterChecks<'_> {
             Ok(cause) => report.fail("prolog", format!("it has failed for the last job: {cause}"), "Slurm gives it no PATH, so it may need slurm_bin_dir and slurm_conf"),
             Err(_) => report.warn("prolog", "it has left nothing here", "run a job; slurm-sync must be on the controller's machine, and SlurmUser able to read the configuration and write to the state directory"),
         }
-    }
-
-    fn restart_command(&self) -> &'static str {
-        "systemctl restart slurm-sync"
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    mem,
     sync::Arc,
 };
 
@@ -17,11 +18,12 @@ use super::{
     poll::Poller,
     prolog::Notes,
     record::RecordRules,
+    resizes::Resizes,
     tools::{accounting, controller::Controller, listing, nodes},
     unit::Unit,
 };
 use crate::{
-    config::Settings,
+    config::{HostNames, Settings},
     hardware::topology::Topology,
     ledger::Ledger,
     model::{Binding, Fact, Machine, hostlist},
@@ -58,7 +60,11 @@ impl Cluster {
     ) -> Result<Arc<Vec<Job>>> {
         match self.bulletin.next() {
             Some(jobs) => Ok(jobs),
-            None => Ok(Arc::new(list(self.tools())?)),
+            None => {
+                let mut jobs = list(self.tools())?;
+                Resizes::default().date(self.tools(), &mut jobs);
+                Ok(Arc::new(jobs))
+            }
         }
     }
 
@@ -163,7 +169,7 @@ impl Scheduler for Cluster {
     }
 
     fn machines(&self) -> Result<Vec<Machine>> {
-        let mut machines = nodes::ask(self.tools())?;
+        let mut machines = nodes::ask(self.tools(), &self.rules.gpu_gres)?;
         let mut jobs_on: HashMap<String, u32> = HashMap::new();
         for job in self.jobs_of_the_poll_or(listing::started_jobs)?.iter() {
             if job.state == State::Running {
@@ -174,6 +180,11 @@ impl Scheduler for Cluster {
         }
         for machine in &mut machines {
             machine.jobs = jobs_on.get(&machine.host).copied().unwrap_or(0);
+            if self.settings.host_names == HostNames::OfTheOs
+                && let Some(hostname) = &mut machine.other_name
+            {
+                mem::swap(&mut machine.host, hostname);
+            }
         }
         Ok(machines)
     }

@@ -52,6 +52,10 @@ pub struct Allocation {
     pub cores: Option<Cores>,
     pub shape: Option<Shape>,
     pub gpus: Gpus,
+    /// As Slurm printed it, for the kinds of GPU that only the site knows.
+    pub gres: String,
+    /// `NodeHostname`, where that is not the node's name.
+    pub hostname: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,6 +66,10 @@ pub struct Job {
     /// Its nodes are still cleaning up, whatever `state` says.
     pub completing: bool,
     pub restarts: u32,
+    /// How often its size is known to have changed. Each size is a run, and `start` is that of the last.
+    pub resizes: u32,
+    /// The start of the job's first run, if this is a later one and Slurm still tells it.
+    pub first_start: Option<i64>,
     /// A requeue resets it.
     pub submit: i64,
     /// Only an estimate while the job waits, as is `end` until it has ended.
@@ -82,6 +90,8 @@ pub struct Job {
     pub name: String,
     pub sharing: Sharing,
     pub is_batch: bool,
+    /// It is from a scrontab, and so is requeued after each run.
+    pub is_cron: bool,
     /// It has only what the listing tells.
     pub lacks_details: bool,
     pub exit: Option<Exit>,
@@ -126,6 +136,15 @@ pub fn exit(text: &str) -> Option<Exit> {
     }
 }
 
+/// Slurm calls every run that it has requeued the same, also one that has ended by itself.
+pub fn outcome_before_requeue(exit: Option<Exit>, is_cron: bool) -> Outcome {
+    match exit {
+        Some(Exit::Code(1..)) => Outcome::Failed,
+        Some(Exit::Code(0)) if is_cron => Outcome::Completed,
+        _ => Outcome::Preempted,
+    }
+}
+
 impl Job {
     pub fn key(&self) -> RunKey {
         RunKey {
@@ -133,6 +152,23 @@ impl Job {
             start: self.start,
             attempt: 0,
         }
+    }
+
+    /// A requeue leaves the resize time of the run before in place.
+    pub fn note_resize(&mut self, time: i64) {
+        if time > self.start && self.start > 0 {
+            self.first_start = Some(self.start);
+            self.start = time;
+            self.resizes = 1;
+        }
+    }
+
+    /// Whether a resize, and no requeue, has ended the run that began at `start`.
+    pub fn was_resized_since(&self, start: i64) -> bool {
+        self.has_run()
+            && self
+                .first_start
+                .is_some_and(|first| (first..self.start).contains(&start))
     }
 
     pub fn set_field(&mut self, name: Field, value: &str) {

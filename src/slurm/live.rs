@@ -12,15 +12,15 @@ use super::{
     bulletin::Bulletin,
     job::{Job, State},
     lister::Lister,
-    mirror,
-    mirror::Mirror,
+    mirror::{self, Mirror},
     node_facts::NodeFacts,
     poll::QueueView,
     prolog::Notes,
+    resizes::Resizes,
     scripts,
     tools::{
-        accounting, controller,
-        controller::{Controller, Release},
+        accounting,
+        controller::{self, Controller, Release},
         details::{Fetched, Fetcher, Form},
         listing,
     },
@@ -57,6 +57,7 @@ pub struct Live {
     scripts: Scripts,
     knowledge: Option<Knowledge>,
     lister: Lister,
+    resizes: Resizes,
     mirror: Option<Mirror>,
     bulletin: Arc<Bulletin>,
     pub notes: Notes,
@@ -74,6 +75,7 @@ impl Live {
             scripts: scripts::Fetcher::new(settings).map_or(Scripts::NotSent, Scripts::AtOnce),
             knowledge: None,
             lister: Lister::default(),
+            resizes: Resizes::default(),
             mirror: None,
             bulletin: Arc::default(),
             notes: Notes::new(&settings.state_dir),
@@ -172,7 +174,8 @@ impl Live {
         self.notes.read_new(&known.controller.cluster);
         let began = Instant::now();
         let now = time::now();
-        let (jobs, left_out) = self.list(release)?;
+        let (mut jobs, left_out) = self.list(release)?;
+        self.resizes.date(&self.tools, &mut jobs);
         if self.mirror.is_some() || self.lister.has_left_some_out() {
             self.bulletin.publish(&jobs, began);
         } else {
@@ -251,7 +254,9 @@ impl QueueView for Live {
 
     fn confirm_gone(&mut self, runs: &[RunKey]) -> scheduler::Result<()> {
         Controller::ask(&self.tools)?;
-        let listed: HashSet<RunKey> = listing::all_jobs(&self.tools)?
+        let mut jobs = listing::all_jobs(&self.tools)?;
+        self.resizes.date(&self.tools, &mut jobs);
+        let listed: HashSet<RunKey> = jobs
             .iter()
             .filter(|job| job.has_run())
             .map(Job::key)

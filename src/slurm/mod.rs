@@ -14,6 +14,7 @@ pub mod parse;
 pub mod poll;
 pub mod prolog;
 pub mod record;
+mod resizes;
 pub mod saved;
 mod scripts;
 #[cfg(test)]

@@ -5,9 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{job::Job, tools::nodes};
+use super::{
+    job::{Allocation, Job},
+    parse::gres::Kind,
+    tools::nodes,
+};
 use crate::{
-    model::{Cores, Machine, Sharing},
+    model::{Cores, Machine, Sharing, hostlist},
     sys::command::Tools,
 };
 
@@ -28,7 +32,7 @@ impl NodeFacts {
         {
             return;
         }
-        match nodes::ask(tools) {
+        match nodes::ask(tools, &[]) {
             Ok(machines) => {
                 self.machines = machines
                     .into_iter()
@@ -41,6 +45,16 @@ impl NodeFacts {
     }
 
     pub fn add_to(&mut self, tools: &Tools, job: &mut Job) {
+        if job.allocations.is_empty() {
+            let hosts = hostlist::expand(&job.node_list).unwrap_or_default();
+            job.allocations = hosts
+                .into_iter()
+                .map(|host| Allocation {
+                    host,
+                    ..Allocation::default()
+                })
+                .collect();
+        }
         if job
             .allocations
             .iter()
@@ -50,11 +64,12 @@ impl NodeFacts {
         }
         // A job with --exclusive holds all GPUs of its nodes, which its record no longer shows once it has ended.
         let holds_all_gpus = job.sharing == Sharing::Exclusive
-            && job.gpu_count(1) > 0
+            && job.gpu_count(Kind::Usual, 1) > 0
             && job.allocations.iter().all(|node| node.gpus.count() == 0);
         for node in &mut job.allocations {
             if let Some(machine) = self.machines.get(&node.host) {
                 node.shape = machine.shape.or(node.shape);
+                node.hostname = machine.other_name.clone();
                 if holds_all_gpus {
                     node.gpus.unnamed += machine.gpus.total as u32;
                 }
@@ -64,5 +79,14 @@ impl NodeFacts {
                 node.cores = None;
             }
         }
+        if self.holds_every_usable_cpu(job) {
+            job.sharing = Sharing::Exclusive;
+        }
+    }
+
+    fn holds_every_usable_cpu(&self, job: &Job) -> bool {
+        let of_node = |node: &Allocation| Some(self.machines.get(&node.host)?.cpus.total);
+        let usable: Option<u64> = job.allocations.iter().map(of_node).sum();
+        job.allocated_cpus() > 0 && usable == Some(job.allocated_cpus().into())
     }
 }

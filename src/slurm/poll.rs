@@ -6,11 +6,9 @@ use anyhow::{Result, anyhow};
 
 use super::{job::Job, record::RecordRules, tracker::Tracker};
 use crate::{
-    ledger,
-    ledger::{Ledger, Topic},
-    model::{Ending, Fact, Outcome, RunKey},
-    scheduler,
-    scheduler::FactSink,
+    ledger::{self, Ledger, Topic},
+    model::{Ending, Fact, RunKey},
+    scheduler::{self, FactSink},
 };
 
 /// Details are fetched and recorded in portions, which bounds the memory.
@@ -138,7 +136,7 @@ impl Poller {
         {
             self.end_as_told(&job);
         }
-        let settled = self.settle(view, changes.lost, now);
+        let settled = self.settle(view, changes.lost, &listing, now);
         self.flush(record)?;
         settled?;
         let postponed = self.postponed.len();
@@ -274,6 +272,7 @@ impl Poller {
         &mut self,
         view: &mut impl QueueView,
         lost: Vec<(RunKey, Ending)>,
+        listing: &[Job],
         now: i64,
     ) -> scheduler::Result<()> {
         if lost.is_empty() {
@@ -286,14 +285,16 @@ impl Poller {
             Some(Err(_)) => (Accounting::Down, HashMap::new()),
         };
         let since = self.waiting_since(accounting, now);
+        // A job that is still listed was requeued or resized.
+        let listed: HashSet<u32> = listing.iter().map(|job| job.id).collect();
+        let is_listed = |key: &RunKey| key.job.parse().is_ok_and(|id| listed.contains(&id));
         let mut vanished = Vec::new();
         for (key, guess) in lost {
             let waited = now - guess.time.max(since);
             match known.get(&key).filter(|job| job.ending().is_some()) {
                 Some(job) => self.end_as_told(job),
                 None if (0..accounting.patience()).contains(&waited) => {}
-                // The job is still listed, so it was requeued.
-                None if guess.outcome == Outcome::Preempted => self.end(key, guess),
+                None if is_listed(&key) => self.end(key, guess),
                 None => vanished.push((key, guess)),
             }
         }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{
     field::Field,
     job::{Allocation, Job},
-    parse::gres,
+    parse::gres::{self, Gpus, Kind},
 };
 use crate::{
     config::{Settings, SiteField},
@@ -18,19 +18,47 @@ pub struct RecordRules {
     pub default_project: String,
     pub meta: Vec<SiteField>,
     pub tags: Vec<SiteField>,
+    pub gpu_gres: Vec<String>,
 }
 
 impl RecordRules {
+    fn gpu_kinds(&self) -> impl Iterator<Item = Kind<'_>> {
+        [Kind::Usual]
+            .into_iter()
+            .chain(self.gpu_gres.iter().map(|name| Kind::Further(name)))
+    }
+
     pub fn new(settings: &Settings) -> Self {
         Self {
             default_project: settings.default_project.clone(),
             meta: settings.slurm.metadata_fields.clone(),
             tags: settings.slurm.tag_fields.clone(),
+            gpu_gres: settings.slurm.gpu_gres.clone(),
         }
     }
 }
 
 impl Allocation {
+    fn gpus_of(&self, kind: Kind) -> Gpus {
+        match kind {
+            Kind::Usual => self.gpus.clone(),
+            other => gres::read(&self.gres, other).unwrap_or_default(),
+        }
+    }
+
+    fn gpu_names(&self, rules: &RecordRules) -> Vec<String> {
+        let mut names = Vec::new();
+        for kind in rules.gpu_kinds() {
+            names.extend(
+                self.gpus_of(kind)
+                    .indices
+                    .iter()
+                    .map(|index| kind.name_of(index)),
+            );
+        }
+        names
+    }
+
     fn threads(&self) -> Option<u32> {
         match self.cores.as_ref()? {
             Cores::Threads(ids) | Cores::Processors(ids) => Some(ids.count()),
@@ -44,16 +72,16 @@ impl Allocation {
 
 impl Job {
     /// Slurm forgets which GPUs a job had the moment it ends. The count is still to be found.
-    pub fn gpu_count(&self, nodes: u32) -> u32 {
+    pub fn gpu_count(&self, kind: Kind, nodes: u32) -> u32 {
         let held = self
             .allocations
             .iter()
-            .map(|node| node.gpus.count())
+            .map(|node| node.gpus_of(kind).count())
             .fold(0, u32::saturating_add);
-        let in_tres = |name| gres::tres_count(self.field(name)?, "gres/gpu");
+        let in_tres = |name| gres::tres_count(self.field(name)?, &kind.in_tres());
         let asked = |name, times: u32| {
             Some(
-                gres::parse(self.field(name)?)
+                gres::read(self.field(name)?, kind)
                     .ok()?
                     .count()
                     .saturating_mul(times),
@@ -79,22 +107,29 @@ impl Job {
             ("ArrayTaskId", Field::ArrayTask),
             ("HetJobId", Field::HetJob),
             ("QOS", Field::Qos),
+            ("Group", Field::Group),
+            ("ReqTRES", Field::AskedTres),
             ("TRES", Field::Tres),
             ("Command", Field::Command),
             ("WorkDir", Field::WorkDir),
+            ("StdOut", Field::StdOut),
+            ("StdErr", Field::StdErr),
         ];
-        let lines = fields
-            .into_iter()
-            .filter_map(|(label, name)| Some(format!("\n{label}={}", self.field(name)?)));
-        format!(
-            "JobId={}\nRestarts={}{}",
-            self.id,
-            self.restarts,
-            lines.collect::<String>()
-        )
+        let mut info = format!("JobId={}\nRestarts={}", self.id, self.restarts);
+        if self.submit > 0
+            && let Ok(time) = jiff::Timestamp::from_second(self.submit)
+        {
+            info += &format!("\nSubmitTime={time}");
+        }
+        for (label, name) in fields {
+            if let Some(value) = self.field(name) {
+                info += &format!("\n{label}={value}");
+            }
+        }
+        info
     }
 
-    fn nodes(&self) -> Result<Vec<Node>> {
+    fn nodes(&self, rules: &RecordRules) -> Result<Vec<Node>> {
         if self.allocations.is_empty() {
             let hosts = hostlist::expand(&self.node_list)?;
             return Ok(hosts
@@ -107,12 +142,8 @@ impl Job {
         }
         let node = |held: &Allocation| Node {
             host: held.host.clone(),
-            gpus: held
-                .gpus
-                .indices
-                .iter()
-                .map(|index| index.to_string())
-                .collect(),
+            hostname: held.hostname.clone(),
+            gpus: held.gpu_names(rules),
             shares_gpus: held.gpus.shared,
             cores: held.cores.clone(),
             shape: held.shape,
@@ -130,6 +161,11 @@ impl Job {
         if let Some(threads @ 1..) = threads {
             return threads;
         }
+        self.allocated_cpus()
+    }
+
+    /// As Slurm counts them, which on some nodes is in cores.
+    pub fn allocated_cpus(&self) -> u32 {
         let in_tres = self
             .field(Field::Tres)
             .and_then(|tres| gres::tres_count(tres, "cpu"));
@@ -171,7 +207,11 @@ impl Job {
     }
 
     pub fn run(&self, rules: &RecordRules) -> Result<Run> {
-        let nodes = self.nodes()?;
+        let nodes = self.nodes(rules)?;
+        let gpus = rules
+            .gpu_kinds()
+            .map(|kind| self.gpu_count(kind, nodes.len() as u32))
+            .fold(0, u32::saturating_add);
         let project = if self.account.is_empty() {
             &rules.default_project
         } else {
@@ -182,7 +222,8 @@ impl Job {
         Ok(Run {
             key: self.key(),
             submitted: 0,
-            earlier_runs: self.restarts,
+            earlier_runs: self.restarts.saturating_add(self.resizes),
+            first_start: self.first_start,
             array_id: self.array_id.map(i64::from),
             user: self.user.clone(),
             project: project.clone(),
@@ -190,7 +231,7 @@ impl Job {
             sharing: self.sharing,
             walltime: self.time_limit,
             cpus: self.cpu_count(),
-            gpus: self.gpu_count(nodes.len() as u32),
+            gpus,
             nodes,
             flocked: false,
             lacks_details: self.lacks_details,

@@ -1,10 +1,10 @@
 //! Turns listings of the queue into facts about runs. It does no I/O and reads no clock.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
     field::Field,
-    job::{Job, State},
+    job::{self, Job, State},
     record::RecordRules,
 };
 use crate::model::{Ending, Fact, Outcome, RunKey};
@@ -39,6 +39,8 @@ pub struct Tracker {
     runs: BTreeMap<(u32, i64), Known>,
     /// Slurm erases a dependency when it is met, so it is kept from the time of waiting.
     dependencies: HashMap<u32, String>,
+    /// The listed jobs that are known to be from a scrontab.
+    cron_jobs: HashSet<u32>,
     /// Runs that began before this may be known to the server already.
     first_listing: Option<i64>,
 }
@@ -71,6 +73,7 @@ impl Tracker {
         self.first_listing.get_or_insert(now);
         let by_id: HashMap<u32, &Job> = listing.iter().map(|job| (job.id, job)).collect();
         self.remember_dependencies(listing, &by_id);
+        self.cron_jobs.retain(|id| by_id.contains_key(id));
         let mut changes = Changes::default();
         self.runs.retain(|&(id, start), known| {
             let listed = by_id.get(&id).copied();
@@ -84,7 +87,15 @@ impl Tracker {
                 (Known::Ended, _) => return same_run.is_some(),
                 (_, Some(job)) => *known = follow(*known, job, now, &mut changes),
                 (Known::Running { last_seen, .. }, None) => {
-                    *known = Known::Lost(guess(listed, last_seen, now))
+                    *known = Known::Lost(match listed {
+                        Some(job) if job.was_resized_since(start) => {
+                            Ending::known(job.start, Outcome::Completed)
+                        }
+                        Some(job) => {
+                            guess_requeue(job, self.cron_jobs.contains(&id), last_seen, now)
+                        }
+                        None => Ending::vanished(last_seen),
+                    })
                 }
                 (Known::Lost(_), None) => {}
             }
@@ -124,6 +135,9 @@ impl Tracker {
             .find_map(|id| self.dependencies.get(id))
         {
             job.set_field(Field::Dependency, dependency);
+        }
+        if job.is_cron {
+            self.cron_jobs.insert(job.id);
         }
         let ended = if job.ending().is_some() { &job } else { listed };
         let end = ended.ending();
@@ -177,13 +191,12 @@ fn follow<'a>(known: Known, job: &'a Job, now: i64, changes: &mut Changes<'a>) -
 }
 
 /// A requeue erases the run, its cause and its end. Only the new submit time hints at when it was.
-fn guess(listed: Option<&Job>, last_seen: i64, now: i64) -> Ending {
-    match listed {
-        Some(job) => Ending {
-            time: job.submit.min(now).max(last_seen),
-            outcome: Outcome::Preempted,
-            inferred: true,
-        },
-        None => Ending::vanished(last_seen),
+fn guess_requeue(job: &Job, is_cron: bool, last_seen: i64, now: i64) -> Ending {
+    // Once the job runs again, the exit code is the new run's.
+    let exit = job.exit.filter(|_| !job.has_run());
+    Ending {
+        time: job.submit.min(now).max(last_seen),
+        outcome: job::outcome_before_requeue(exit, is_cron),
+        inferred: true,
     }
 }

@@ -2,6 +2,8 @@
 # Starts a Slurm cluster of 14 nodes, inside enter.sh. Its logs and pid files are in /lab/log.
 #
 #   slurm.sh plain|accounting [LINES FOR slurm.conf]
+#
+# /lab/topology replaces the nodes' hwloc topology, and /lab/gres is added to gres.conf.
 set -euo pipefail
 log=/lab/log
 
@@ -67,6 +69,7 @@ NodeName=g03 Name=gpu Type=v100 File=/dev/nvidia[2-3]
 NodeName=g05 Name=gpu Type=t4 File=/dev/nvidia[0-2]
 NodeName=g05 Name=shard Count=12
 CONF
+[[ ! -e /lab/gres ]] || cat /lab/gres >>/etc/slurm/gres.conf
 # Old releases cannot switch the plugin off, but leave v1 idle when nothing uses it.
 case $(slurmd -V) in
     *' 2'[0-3].*) echo CgroupPlugin=cgroup/v1 ;;
@@ -98,6 +101,7 @@ for node in $(sinfo -hN -o %N | sort -u); do
     mkdir "/var/spool/slurmd-$node"
     # OS processors n and n + 8 share a core, as on most x86 servers.
     topology='pack:2 core:4 pu:2(indexes=0,8,1,9,2,10,3,11,4,12,5,13,6,14,7,15)'
+    [[ ! -e /lab/topology ]] || topology=$(</lab/topology)
     [[ $node != s01 ]] || topology='pack:2 core:4 pu:1'
     HWLOC_SYNTHETIC=$topology slurmd -N "$node"
 done

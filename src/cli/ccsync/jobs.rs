@@ -2,7 +2,11 @@
 
 use serde::Serialize;
 
-use super::{filter::Filter, output, output::Format, site::Site};
+use super::{
+    filter::Filter,
+    output::{self, Format},
+    site::Site,
+};
 use crate::{
     cli::exit::Result,
     config::HostNames,
@@ -64,7 +68,7 @@ impl Line {
                 .run
                 .nodes
                 .iter()
-                .map(|node| host_names.spell(&node.host).into())
+                .map(|node| host_names.of(node).into())
                 .collect(),
             cpus: entry.run.cpus,
             gpus: entry.run.gpus,

@@ -3,7 +3,7 @@
 use super::Sender;
 use crate::{
     cockpit::{Content, Difference, Failure, ServerJob, Transport, server_job::describe_ending},
-    ledger::Entry,
+    ledger::{Entry, StoppedBy},
     model::{Binding, Tag, meta},
 };
 
@@ -83,14 +83,20 @@ impl<T: Transport> Sender<T> {
             .find(|job| job.job_id == entry.id)
             .or(jobs.first())
         else {
+            let is_included = entry.progress.stored.stopped_by == StoppedBy::OneRecordForAll;
+            let server = if is_included {
+                "part of the first run's"
+            } else {
+                "missing"
+            };
             let missing = Difference {
                 field: "record",
-                server: "missing".into(),
+                server: server.into(),
                 ledger: entry.state().into(),
             };
             return Ok(Comparison {
                 differences: vec![missing],
-                loss: None,
+                loss: is_included.then_some(Loss::Details),
                 tags: entry.kept_tags.clone(),
                 first_host,
             });

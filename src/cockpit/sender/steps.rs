@@ -9,9 +9,8 @@ use crate::{
         request::Envelope,
     },
     hardware::Placement,
-    ledger,
-    ledger::{Amendment, Entry, Ledger, Sent, StoppedBy, Stored},
-    model::{Binding, Ending, Tag, meta},
+    ledger::{self, Amendment, Entry, Ledger, Sent, StoppedBy, Stored},
+    model::{Binding, Ending, Run, RunKey, Tag, meta},
 };
 
 const LISTING_TRIES: u32 = 3;
@@ -65,6 +64,11 @@ impl<T: Transport> Errand<'_, T> {
                 self.delete()?;
             }
             if !(self.entry.progress.late && self.adopt(&placement)?) {
+                if self.is_part_of_an_earlier_record()? {
+                    self.entry.progress.stored.stopped_by = StoppedBy::OneRecordForAll;
+                    self.entry.progress.sent = Sent::Stop;
+                    return Ok(());
+                }
                 record = self.start(&placement)?;
             }
             self.entry.progress.sent = Sent::Start;
@@ -102,6 +106,36 @@ impl<T: Transport> Errand<'_, T> {
             }
         }
         Ok(None)
+    }
+
+    /// cc-slurm-adapter keeps a requeued job running from its first start to its last end.
+    fn is_part_of_an_earlier_record(&mut self) -> Result<bool, Failure> {
+        let Entry {
+            run,
+            origin,
+            end,
+            progress,
+            ..
+        } = &*self.entry;
+        let (Some(start), Some(_), true) = (run.first_start, end, progress.late) else {
+            return Ok(false);
+        };
+        let first = Run {
+            key: RunKey {
+                start,
+                ..run.key.clone()
+            },
+            user: run.user.clone(),
+            ..Run::default()
+        };
+        self.lookup.forget();
+        match self.lookup.find(self.api, &first, self.binding, *origin) {
+            Ok(found) => Ok(found.is_some_and(|job| {
+                job.meta(meta::SCHEDULER).is_none() && job.includes(run.key.start)
+            })),
+            Err(Failure::Later(..)) if progress.tries >= LISTING_TRIES => Ok(false),
+            Err(failure) => Err(failure),
+        }
     }
 
     /// The ledger has the tags before the job goes, and the run stays due until it is back.

@@ -181,6 +181,7 @@ fn machine(host: &str, slots: &[&Slot], rules: &RecordRules) -> Machine {
     let cpus = amount("Cpus");
 
     Machine {
+        other_name: None,
         host: host.into(),
         partitions: vec![rules.partition.clone()],
         state: state(slots, cpus),

@@ -76,17 +76,47 @@ fn name_and_count(head: &str) -> (&str, Option<u64>) {
     )
 }
 
+/// The entries that count as GPUs.
+#[derive(Clone, Copy)]
+pub enum Kind<'a> {
+    /// Shards and MPS too.
+    Usual,
+    Whole,
+    /// A GRES that the site has named.
+    Further(&'a str),
+}
+
+impl Kind<'_> {
+    fn includes(self, name: &str) -> bool {
+        match self {
+            Self::Usual => matches!(name, "gpu" | "shard" | "mps"),
+            Self::Whole => name == "gpu",
+            Self::Further(further) => name.eq_ignore_ascii_case(further),
+        }
+    }
+
+    pub fn in_tres(self) -> String {
+        match self {
+            Self::Usual | Self::Whole => "gres/gpu".into(),
+            Self::Further(name) => format!("gres/{name}"),
+        }
+    }
+
+    /// Each kind has indices of its own.
+    pub fn name_of(self, index: u32) -> String {
+        match self {
+            Self::Usual | Self::Whole => index.to_string(),
+            Self::Further(name) => format!("{name}:{index}"),
+        }
+    }
+}
+
 /// Reads an allocation, a request, or a node's inventory.
 pub fn parse(text: &str) -> Result<Gpus> {
-    read(text, true)
+    read(text, Kind::Usual)
 }
 
-/// Leaves out shards and MPS.
-pub fn count_whole(text: &str) -> u32 {
-    read(text, false).map_or(0, |gpus| gpus.count())
-}
-
-fn read(text: &str, with_shares: bool) -> Result<Gpus> {
+pub fn read(text: &str, kind: Kind) -> Result<Gpus> {
     let (_, entries) = all_consuming(separated_list0(char(','), entry))
         .parse(text)
         .map_err(|_| anyhow!("{} is no GRES string such as gpu:2(IDX:0-1)", excerpt(text)))?;
@@ -95,7 +125,7 @@ fn read(text: &str, with_shares: bool) -> Result<Gpus> {
     for (head, note) in entries {
         let (name, count) = name_and_count(head);
         let shared = name == "shard" || name == "mps";
-        if name != "gpu" && !(shared && with_shares) {
+        if !kind.includes(name) {
             continue;
         }
         // Before 20.02 a type of digits stands where the count is now, so indices outrank counts.
@@ -176,7 +206,10 @@ mod tests {
                 "{text}"
             );
         }
-        assert_eq!(count_whole("gpu:t4:3,shard:t4:12"), 3);
+        assert_eq!(
+            read("gpu:t4:3,shard:t4:12", Kind::Whole).unwrap().count(),
+            3
+        );
     }
 
     #[test]
@@ -203,7 +236,7 @@ mod tests {
         #[test]
         fn shares_only_add(text in "(gpu|mps|IDX:|CNT:|[(),:/0-9é-]){0,14}") {
             if let Ok(gpus) = parse(&text) {
-                prop_assert!(count_whole(&text) <= gpus.count());
+                prop_assert!(read(&text, Kind::Whole).unwrap_or_default().count() <= gpus.count());
             }
         }
     }

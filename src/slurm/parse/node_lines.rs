@@ -49,8 +49,9 @@ pub fn allocations(lines: &[Line]) -> Result<Vec<Allocation>> {
         all.extend(hosts.into_iter().map(|host| Allocation {
             host,
             cores: cores.clone(),
-            shape: None,
             gpus: gpus.clone(),
+            gres: line.gres.into(),
+            ..Allocation::default()
         }));
     }
     Ok(all)

@@ -8,7 +8,7 @@ use std::{ops::Range, sync::LazyLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{civil::DateTime, tz::TimeZone};
-use memchr::{memmem, memmem::Finder};
+use memchr::memmem::{self, Finder};
 use nom::{
     IResult, Parser,
     bytes::complete::{tag, take_till, take_till1},
@@ -18,13 +18,12 @@ use nom::{
     sequence::{delimited, preceded, terminated},
 };
 
-use super::{node_lines, node_lines::Line};
+use super::node_lines::{self, Line};
 use crate::{
     model::Sharing,
     slurm::{
         field::Field,
-        job,
-        job::{Job, State},
+        job::{self, Job, State},
     },
     sys::text::excerpt,
 };
@@ -90,6 +89,7 @@ struct Core<'a> {
     span: Range<usize>,
     job: Job,
     times: [&'a str; 3],
+    resize_time: &'a str,
     lines: Vec<Line<'a>>,
 }
 
@@ -116,7 +116,7 @@ fn waiting_core<'a>(text: &'a str, at: usize, rest: &'a str) -> Option<Core<'a>>
         span,
         job,
         times: [word(fields, "SubmitTime="), "", ""],
-        lines: Vec::new(),
+        ..Core::default()
     })
 }
 
@@ -145,6 +145,8 @@ fn core(text: &str, at: usize) -> Option<Core<'_>> {
             ("SubmitTime", _) => core.times[0] = value,
             ("StartTime", _) => core.times[1] = value,
             ("EndTime", _) => core.times[2] = value,
+            ("ResizeTime", _) => core.resize_time = value,
+            ("CronJob", _) => job.is_cron = value == "Yes",
             ("Partition", _) => job.partition = value.into(),
             ("NodeList", _) if value != "(null)" => job.node_list = value.into(),
             ("NumCPUs", _) => job.cpus = count(value),
@@ -269,6 +271,8 @@ fn read_head(job: &mut Job, head: &str) -> Result<()> {
         .unwrap_or_default();
     job.name = name.into();
     job.user = user;
+    let group = word(after_owner, "GroupId=");
+    job.set_field(Field::Group, group.split('(').next().unwrap_or_default());
     job.account = if account == "(null)" { "" } else { account }.into();
     job.set_field(
         Field::Qos,
@@ -308,6 +312,8 @@ fn read_tail(job: &mut Job, tail: &str) {
         (Field::Command, "Command="),
         (Field::WorkDir, "WorkDir="),
         (Field::Comment, "Comment="),
+        (Field::StdOut, "StdOut="),
+        (Field::StdErr, "StdErr="),
         (Field::Container, "Container="),
     ];
     for (name, key) in phrases {
@@ -327,6 +333,7 @@ fn assemble(text: &str, span: Range<usize>, core: Core, zone: &TimeZone) -> Resu
         ensure!(!start.is_empty(), "job {} has no StartTime", job.id);
         job.start = time(start, job.submit, zone)?;
         job.end = time(end, job.start, zone)?;
+        job.note_resize(time(core.resize_time, job.start, zone)?);
         job.allocations =
             node_lines::allocations(&core.lines).with_context(|| format!("job {}", job.id))?;
         job.shows_gres = core.lines.iter().any(|line| !line.gres.is_empty());

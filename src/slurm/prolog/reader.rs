@@ -12,7 +12,7 @@ use super::{DIRECTORY, EXTENSION, Heading, MAX_NOTE};
 use crate::{
     model::Outcome,
     slurm::{
-        job::{Job, State},
+        job::{self, Job, State},
         parse::text,
         tools::details,
     },
@@ -63,6 +63,7 @@ impl Note {
         self.readings.iter().any(|noted| {
             noted.start == run.start
                 || (noted.restarts == run.restarts
+                    && run.resizes == 0
                     && (run.submit..run.start).contains(&noted.start))
         })
     }
@@ -142,10 +143,10 @@ impl Notes {
             let gpus: HashMap<_, _> = noted
                 .allocations
                 .into_iter()
-                .map(|node| (node.host, node.gpus))
+                .map(|node| (node.host, (node.gpus, node.gres)))
                 .collect();
             for node in &mut job.allocations {
-                node.gpus = gpus.get(&node.host).cloned().unwrap_or_default();
+                (node.gpus, node.gres) = gpus.get(&node.host).cloned().unwrap_or_default();
             }
         }
     }
@@ -170,20 +171,11 @@ impl Notes {
                     (Some(job), _) if job.has_run() && note.is_of(job) => note.is_used = true,
                     _ if has_accounting => {}
                     (None, _) if left_out.contains(id) => {}
-                    (job, [noted]) if job.is_none_or(|job| job.restarts > noted.restarts) => {
-                        // Its end is a guess, and a listed job was requeued.
-                        let outcome = if job.is_some() {
-                            Outcome::Preempted
-                        } else {
-                            Outcome::Failed
-                        };
-                        missed.push(Job {
-                            state: State::Ended(outcome),
-                            end: noted.start,
-                            exit: None,
-                            ..noted.clone()
-                        });
-                        note.is_used = true;
+                    (job, [noted]) => {
+                        if let Some(run) = ended_unseen(noted, job.copied()) {
+                            missed.push(run);
+                            note.is_used = true;
+                        }
                     }
                     _ => {}
                 }
@@ -210,4 +202,27 @@ impl Notes {
         }
         self.by_job.retain(|_, notes| !notes.is_empty());
     }
+}
+
+/// The noted run with a guess at its end. `None` if the listed job may still show it.
+fn ended_unseen(noted: &Job, listed: Option<&Job>) -> Option<Job> {
+    let (end, outcome) = match listed {
+        None => (noted.start, Outcome::Failed),
+        Some(job) if job.was_resized_since(noted.start) => (job.start, Outcome::Completed),
+        Some(job) if job.restarts > noted.restarts => {
+            let is_the_last = !job.has_run() && job.restarts == noted.restarts + 1;
+            let exit = job.exit.filter(|_| is_the_last);
+            (
+                noted.start,
+                job::outcome_before_requeue(exit, noted.is_cron),
+            )
+        }
+        Some(_) => return None,
+    };
+    Some(Job {
+        state: State::Ended(outcome),
+        end,
+        exit: None,
+        ..noted.clone()
+    })
 }

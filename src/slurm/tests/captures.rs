@@ -109,9 +109,9 @@ fn check_job(job: &Job, expected: &Value, hardware: &mut Hardware) {
             run.user,
             account,
             run.partition,
-            run.key.start,
+            job.first_start.unwrap_or(job.start),
             run.array_id,
-            run.earlier_runs
+            job.restarts
         ]),
         json!([
             user,

@@ -6,16 +6,15 @@ use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, tz::TimeZone};
 
 use crate::{
-    model::{Exit, Outcome},
+    model::Outcome,
     slurm::{
         field::Field,
-        job,
-        job::{Job, State},
+        job::{self, Job, State},
     },
     sys::command::Tools,
 };
 
-const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,Timelimit,UID,User,Partition,NodeList,AllocTRES,QOS,WCKey,Reservation,Account,Submit,ExitCode,WorkDir,JobName";
+const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,Timelimit,UID,User,Partition,NodeList,AllocTRES,QOS,WCKey,Reservation,Account,Submit,ExitCode,Group,ReqTRES,Eligible,SubmitLine,WorkDir,JobName";
 const IDS_PER_CALL: usize = 2000;
 
 /// One row of accounting. A job that is resized gets a new row, and goes on.
@@ -43,6 +42,10 @@ fn row(fields: &[&str]) -> Option<Row> {
         account,
         submit,
         exit,
+        group,
+        asked_tres,
+        eligible,
+        submit_line,
         work_dir,
         name,
     ] = fields
@@ -51,21 +54,20 @@ fn row(fields: &[&str]) -> Option<Row> {
     };
     let state = state.split(' ').next()?;
     let array = label.split_once('_');
+    // Accounting has no mark for a scrontab's job. But that has no command line, and is due on the minute.
+    let is_cron = submit_line.is_empty()
+        && eligible != submit
+        && eligible.parse::<i64>().is_ok_and(|time| time % 60 == 0);
     let mut job = Job {
         id: id.trim().parse().ok()?,
         array_id: array.and_then(|(array, _)| array.parse().ok()),
-        state: if state == "REQUEUED" {
-            // RequeueExit requeues a job that has failed by itself.
-            State::Ended(if matches!(job::exit(exit), Some(Exit::Code(1..))) {
-                Outcome::Failed
-            } else {
-                Outcome::Preempted
-            })
-        } else {
-            State::from_word(state)
+        state: match state {
+            "REQUEUED" => State::Ended(job::outcome_before_requeue(job::exit(exit), is_cron)),
+            "RESIZING" => State::Ended(Outcome::Completed),
+            _ => State::from_word(state),
         },
         submit: submit.parse().unwrap_or(0),
-        exit: job::exit(exit),
+        exit: job::exit(exit).filter(|_| state != "RESIZING"),
         start: start.parse().unwrap_or(0),
         end: end.parse().unwrap_or(0),
         time_limit: job::duration(limit),
@@ -80,6 +82,8 @@ fn row(fields: &[&str]) -> Option<Row> {
     for (name, value) in [
         (Field::ArrayTask, task),
         (Field::Tres, tres),
+        (Field::AskedTres, asked_tres),
+        (Field::Group, group),
         (Field::Qos, qos),
         (Field::Wckey, wckey),
         (Field::Reservation, reservation),
@@ -101,26 +105,22 @@ pub fn parse(output: &str, separator: &str) -> Result<Vec<Job>> {
         .map(row)
         .collect::<Option<Vec<Row>>>();
     let mut rows = rows.context("cannot read the output of sacct")?;
-    rows.retain(|row| row.job.has_run());
+    // A size that a job had for no time shares its start with the next.
+    rows.retain(|row| row.job.has_run() && !(row.goes_on && row.job.start == row.job.end));
     rows.sort_by_key(|row| (row.job.id, row.job.start, !row.goes_on));
     let mut runs: Vec<Row> = Vec::new();
     for mut next in rows {
-        match runs.last_mut().filter(|last| last.job.id == next.job.id) {
-            Some(last) if last.goes_on => {
-                last.job.state = next.job.state;
-                last.job.end = next.job.end;
-                last.job.exit = next.job.exit;
-                last.goes_on = next.goes_on;
-            }
-            last => {
-                // An id that comes round again belongs to a new job, most likely of another user or name.
-                let earlier = last.filter(|last| {
-                    (&last.job.user, &last.job.name) == (&next.job.user, &next.job.name)
-                });
-                next.job.restarts = earlier.map_or(0, |earlier| earlier.job.restarts + 1);
-                runs.push(next);
-            }
+        // An id that comes round again belongs to a new job, most likely of another user or name.
+        let is_same_job = |last: &&Row| {
+            (last.job.id, &last.job.user, &last.job.name)
+                == (next.job.id, &next.job.user, &next.job.name)
+        };
+        if let Some(last) = runs.last().filter(is_same_job) {
+            next.job.restarts = last.job.restarts + u32::from(!last.goes_on);
+            next.job.resizes = last.job.resizes + u32::from(last.goes_on);
+            next.job.first_start = last.job.first_start.or(Some(last.job.start));
         }
+        runs.push(next);
     }
     runs.sort_by_key(|run| (run.job.start, run.job.id));
     Ok(runs.into_iter().map(|run| run.job).collect())
@@ -227,7 +227,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn numbers_requeues_and_joins_resizes() {
+    fn numbers_requeues_and_resizes() {
         let rows = [
             ("4~4~RESIZING~100~110", "g[1-3]"),
             ("5~3_1~PREEMPTED~90~95", "g1"),
@@ -238,7 +238,7 @@ mod tests {
         ];
         let output: String = rows
             .map(|(head, nodes)| {
-                format!("{head}~30:00~7~ann~p~{nodes}~cpu=2~~~~bio~80~0:0~/~a|b\nc~\n")
+                format!("{head}~30:00~7~ann~p~{nodes}~cpu=2~~~~bio~80~0:0~lab~cpu=1~80~sbatch~/~a|b\nc~\n")
             })
             .concat();
         let runs = parse(&output, "~").unwrap();
@@ -252,7 +252,8 @@ mod tests {
         };
         let expected = [
             (5, 0, 90, Some((95, "preempted"))),
-            (4, 0, 100, Some((130, "cancelled"))),
+            (4, 0, 100, Some((110, "completed"))),
+            (4, 0, 110, Some((130, "cancelled"))),
             (5, 1, 120, Some((125, "preempted"))),
             (6, 0, 150, None),
         ];

@@ -26,13 +26,18 @@ pub const FEW_IN_A_LONG_QUEUE: usize = 100;
 /// These releases print wrong cores in JSON, and would print the whole queue if it were tried.
 const WITH_WRONG_JSON: Range<Release> = Release(23, 0, 0)..Release(24, 5, 2);
 
+/// Their own JSON does not tell how a job shares its nodes, but that of an older parser does.
+const WITHOUT_SHARING: Range<Release> = Release(26, 5, 0)..Release(27, 0, 0);
+const JSON: &str = "--json";
+
 pub type Fetched = HashMap<u32, Result<Option<Job>>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     /// Of 22.05, which can only print the whole queue.
     OldJson,
-    Json,
+    /// With the flag that asks for it.
+    Json(&'static str),
     Text,
 }
 
@@ -44,12 +49,17 @@ impl Form {
         }
         // It needs a plugin that a site may not have built.
         let (form, works) = if release.0 == 22 {
-            (Self::OldJson, queue_as_json(tools, &[]).is_ok())
+            (Self::OldJson, queue_as_json(tools, &[JSON]).is_ok())
         } else {
+            let flag = if WITHOUT_SHARING.contains(&release) {
+                "--json=v0.0.44"
+            } else {
+                JSON
+            };
             (
-                Self::Json,
+                Self::Json(flag),
                 tools
-                    .run("scontrol", &["--json", "ping"])
+                    .run("scontrol", &[flag, "ping"])
                     .is_ok_and(|output| output.contains("\"pings\"")),
             )
         };
@@ -63,7 +73,7 @@ impl Form {
 
     /// Whether the details show the outcome behind COMPLETING.
     pub fn shows_outcomes(self) -> bool {
-        self == Self::Json
+        matches!(self, Self::Json(_))
     }
 }
 
@@ -95,9 +105,9 @@ impl Fetcher {
         };
         let together = if jobs.len() <= few && self.whole_queue.is_none() {
             Ok(HashMap::new())
-        } else if self.form == Form::Json {
+        } else if let Form::Json(flag) = self.form {
             let ids: Vec<String> = jobs.iter().map(|job| job.id.to_string()).collect();
-            queue_as_json(tools, &[&format!("--jobs={}", ids.join(","))])
+            queue_as_json(tools, &[flag, &format!("--jobs={}", ids.join(","))])
         } else {
             self.take_from_whole_queue(tools, jobs)
         };
@@ -113,10 +123,12 @@ impl Fetcher {
                 Some(details) => Ok(Some(details)),
                 // Each failure can take as long as the controller's timeout.
                 None if failures == 2 => continue,
-                None if self.form == Form::Json => {
-                    one_as_json(tools, job).or_else(|_| one_as_text(tools, job))
-                }
-                None => one_as_text(tools, job),
+                None => match self.form {
+                    Form::Json(flag) => {
+                        one_as_json(tools, job, flag).or_else(|_| one_as_text(tools, job))
+                    }
+                    Form::OldJson | Form::Text => one_as_text(tools, job),
+                },
             };
             failures += usize::from(details.is_err());
             fetched.insert(job.id, details);
@@ -127,7 +139,7 @@ impl Fetcher {
     fn take_from_whole_queue(&mut self, tools: &Tools, jobs: &[&Job]) -> Result<HashMap<u32, Job>> {
         let queue = match (self.whole_queue.take(), self.form) {
             (Some(queue), _) => queue,
-            (None, Form::OldJson | Form::Json) => queue_as_json(tools, &[])?,
+            (None, Form::OldJson | Form::Json(_)) => queue_as_json(tools, &[JSON])?,
             (None, Form::Text) => {
                 let listed = listing::all_jobs(tools)?.iter().map(|job| job.id).collect();
                 beyond_doubt(
@@ -182,16 +194,29 @@ fn one_as_text(tools: &Tools, listed: &Job) -> Result<Option<Job>> {
     ))
 }
 
-fn one_as_json(tools: &Tools, listed: &Job) -> Result<Option<Job>> {
-    let output = show_job(tools, &id_of(listed), &["--json"])?;
+/// `None` if Slurm does not answer, or has only text in which the owner has forged another time.
+pub fn start_of_present_size(tools: &Tools, listed: &Job) -> Option<i64> {
+    let record = show_job(tools, &id_of(listed), &[]).ok()?;
+    let is_it =
+        |job: &Job| job.id == listed.id && job.first_start.unwrap_or(job.start) == listed.start;
+    let mut times = text::readings(&record).filter(is_it).map(|job| job.start);
+    let time = times.next()?;
+    if times.all(|other| other == time) {
+        return Some(time);
+    }
+    Some(one_as_json(tools, listed, JSON).ok()??.start)
+}
+
+fn one_as_json(tools: &Tools, listed: &Job, flag: &str) -> Result<Option<Job>> {
+    let output = show_job(tools, &id_of(listed), &[flag])?;
     let jobs = json::jobs(StrRead::new(&output)).context("cannot use the output of scontrol")?;
     Ok(jobs.into_iter().find(|job| job.id == listed.id))
 }
 
-fn queue_as_json(tools: &Tools, filter: &[&str]) -> Result<HashMap<u32, Job>> {
+fn queue_as_json(tools: &Tools, arguments: &[&str]) -> Result<HashMap<u32, Job>> {
     let output = tools.run(
         "squeue",
-        &[&["--all", "--local", "--states=all", "--json"], filter].concat(),
+        &[&["--all", "--local", "--states=all"], arguments].concat(),
     )?;
     let jobs = json::jobs(StrRead::new(&output)).context("cannot use the output of squeue")?;
     Ok(jobs

@@ -5,15 +5,14 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     slurm::{
         field::Field,
-        job,
-        job::{Job, State},
+        job::{self, Job, State},
     },
     sys::{command::Tools, text::excerpt},
 };
 
 /// Slurm rewrites a dependency in its own words, so that is no free text either.
 const FORMAT: &str = "JobID:|,State:|,Dependency:|,RestartCnt:|,SubmitTime:|,StartTime:|,EndTime:|,TimeLimit:|,\
-                      NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|,exit_code:|";
+                      NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|,exit_code:|,ResizeTime:|";
 const ALL_BUT_PENDING: &str = "running,suspended,completing,completed,cancelled,failed,timeout,node_fail,preempted,boot_fail,deadline,out_of_memory";
 
 pub fn all_jobs(tools: &Tools) -> Result<Vec<Job>> {
@@ -94,6 +93,13 @@ fn row(line: &str) -> Option<Job> {
         job.partition = next()?.into();
         job.node_list = next()?.into();
         job.exit = next().and_then(job::exit);
+        // squeue prints that time as a length, and so only tells whether there is one.
+        job.resizes = next()
+            .is_some_and(|time| !matches!(time, "N/A" | ""))
+            .into();
+    } else if job.restarts > 0 {
+        // The exit code of the run before comes after eight fields that are of no use here.
+        job.exit = fields.nth(8).and_then(job::exit);
     }
     Some(job)
 }

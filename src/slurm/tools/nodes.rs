@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 
 use crate::{
-    model::{Amount, Machine, MachineState, Shape},
-    slurm::parse::gres,
-    sys::command::Tools,
+    model::{Amount, Machine, MachineState, Shape, hostlist::short_name},
+    slurm::parse::gres::{self, Kind},
+    sys::{command::Tools, text::items},
 };
 
 fn state(flags: &str) -> MachineState {
@@ -39,7 +39,7 @@ fn state(flags: &str) -> MachineState {
     }
 }
 
-fn node(line: &str) -> Option<Machine> {
+fn node(line: &str, gpu_gres: &[String]) -> Option<Machine> {
     // An administrator's reason or comment comes last, so the first of each key is the real one.
     let fields: Vec<(&str, &str)> = line
         .split(' ')
@@ -63,39 +63,68 @@ fn node(line: &str) -> Option<Machine> {
             threads_per_core: number("ThreadsPerCore"),
         })
     };
-    let gpus_used = text("GresUsed")
-        .and_then(|used| gres::parse(used).ok())
-        .map_or(0, |gpus| gpus.count());
+    let count =
+        |key, kind| gres::read(text(key).unwrap_or_default(), kind).map_or(0, |gpus| gpus.count());
+    let mut gpus_used = u64::from(count("GresUsed", Kind::Usual));
+    let mut gpu_names =
+        Vec::from_iter((0..count("Gres", Kind::Whole)).map(|index| index.to_string()));
+    for kind in gpu_gres.iter().map(|name| Kind::Further(name)) {
+        gpus_used += u64::from(count("GresUsed", kind));
+        gpu_names.extend((0..count("Gres", kind)).map(|index| kind.name_of(index)));
+    }
+    // Jobs cannot have the cores and the memory that are kept for the system.
+    let cpus = amount(
+        if text("CPUEfctv").is_some() {
+            "CPUEfctv"
+        } else {
+            "CPUTot"
+        },
+        "CPUAlloc",
+    );
+    let mut memory_mb = amount("RealMemory", "AllocMem");
+    memory_mb.total = memory_mb
+        .total
+        .saturating_sub(number("MemSpecLimit").unwrap_or(0).into());
+    let host = line.strip_prefix("NodeName=")?.split(' ').next()?;
+    // The metric collector drops the domain.
+    let hostname = text("NodeHostName")
+        .filter(|name| *name != host)
+        .map(short_name);
     Some(Machine {
-        host: line.strip_prefix("NodeName=")?.split(' ').next()?.into(),
-        partitions: crate::sys::text::items(text("Partitions").unwrap_or_default())
+        host: host.into(),
+        other_name: hostname.filter(|name| *name != host).map(str::to_owned),
+        partitions: items(text("Partitions").unwrap_or_default())
             .map(str::to_owned)
             .collect(),
         state: state(text("State")?),
-        cpus: amount("CPUTot", "CPUAlloc"),
-        memory_mb: amount("RealMemory", "AllocMem"),
+        cpus,
+        memory_mb,
         gpus: Amount {
-            total: text("Gres").map_or(0, gres::count_whole).into(),
-            used: gpus_used.into(),
+            total: gpu_names.len() as u64,
+            used: gpus_used,
         },
-        gpu_names: (0..text("Gres").map_or(0, gres::count_whole))
-            .map(|index| index.to_string())
-            .collect(),
+        gpu_names,
         jobs: 0,
         shape: shape(),
     })
 }
 
-pub fn parse(output: &str) -> Vec<Machine> {
-    output.lines().filter_map(node).collect()
+pub fn parse(output: &str, gpu_gres: &[String]) -> Vec<Machine> {
+    output
+        .lines()
+        .filter_map(|line| node(line, gpu_gres))
+        .collect()
 }
 
 /// Without their counts of jobs.
-pub fn ask(tools: &Tools) -> Result<Vec<Machine>> {
-    let nodes = parse(&tools.run(
-        "scontrol",
-        &["--all", "--details", "--oneliner", "show", "node"],
-    )?);
+pub fn ask(tools: &Tools, gpu_gres: &[String]) -> Result<Vec<Machine>> {
+    let nodes = parse(
+        &tools.run(
+            "scontrol",
+            &["--all", "--details", "--oneliner", "show", "node"],
+        )?,
+        gpu_gres,
+    );
     ensure!(!nodes.is_empty(), "scontrol shows no node");
     Ok(nodes)
 }
@@ -112,6 +141,7 @@ mod tests {
                     "slurm/{release}/nodes.txt"
                 )))
                 .unwrap(),
+                &[],
             );
             let mps = nodes.iter().find(|node| node.host == "g06").unwrap();
             assert_eq!(

@@ -9,10 +9,8 @@ mod service;
 
 use self::matching::Advertised;
 use super::{
-    output,
-    output::Format,
-    site,
-    site::{NotFound, Site},
+    output::{self, Format},
+    site::{self, NotFound, Site},
 };
 use crate::{
     cli::exit::{Exit, Result},
@@ -102,7 +100,7 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
     ownership::shared_submit_id(report, &server, settings.origin, &binding);
 
     let mut machines = machines?;
-    machines.retain(|machine| !settings.ignore.covers_host(&machine.host));
+    machines.retain(|machine| !settings.ignore.covers_machine(machine));
     matching::hosts(report, &machines, &topology);
     if !report.has_failed("gpu-map") {
         let addresses = report.attempt(

@@ -10,7 +10,10 @@ use std::{
 
 use anyhow::{Context, ensure};
 
-use super::{output, site, site::Site};
+use super::{
+    output,
+    site::{self, Site},
+};
 use crate::{
     cli::exit::{Exit, OrExit, Result},
     cockpit::Api,
@@ -19,7 +22,11 @@ use crate::{
     htcondor::{record::RecordRules, tools::slots},
     model::hostlist,
     scheduler::GpuIds,
-    sys::{command::MAX_OUTPUT, files, text, text::counted},
+    sys::{
+        command::MAX_OUTPUT,
+        files,
+        text::{self, counted},
+    },
 };
 
 #[derive(clap::Args)]
@@ -137,7 +144,12 @@ fn from_topology(site: &Site) -> Result<GpuIds> {
             .filter(|ids| ids.len() == machine.gpu_names.len());
         draft.insert(
             machine.host,
-            by_index((0..machine.gpu_names.len()).map(|index| Some(ids?[index].clone()))),
+            machine
+                .gpu_names
+                .into_iter()
+                .enumerate()
+                .map(|(index, name)| (name, ids.map(|ids| ids[index].clone())))
+                .collect(),
         );
     }
     if !draft.is_empty() {

@@ -12,8 +12,7 @@ use self::{
 };
 use crate::slurm::{
     field::Field,
-    job,
-    job::{Job, State},
+    job::{self, Job, State},
 };
 
 #[derive(Default, Deserialize)]
@@ -28,6 +27,11 @@ struct RawJob {
     submit_time: Number,
     start_time: Number,
     end_time: Number,
+    resize_time: Number,
+    cron: Text,
+    group_name: Text,
+    standard_output: Text,
+    standard_error: Text,
     time_limit: Number,
     nodes: Text,
     job_resources: Option<Resources>,
@@ -100,9 +104,11 @@ impl From<RawJob> for Converted {
             name: raw.name.0,
             sharing,
             is_batch: raw.batch_flag,
+            is_cron: !raw.cron.0.is_empty(),
             exit: raw.exit_code.and_then(|code| code.get()),
             ..Job::default()
         };
+        job.note_resize(raw.resize_time.or_zero());
         let digits =
             |number: Option<u32>| Text(number.map(|number| number.to_string()).unwrap_or_default());
         let fields = [
@@ -120,6 +126,9 @@ impl From<RawJob> for Converted {
             (Field::Container, raw.container),
             (Field::WorkDir, raw.current_working_directory),
             (Field::Command, raw.command),
+            (Field::Group, raw.group_name),
+            (Field::StdOut, raw.standard_output),
+            (Field::StdErr, raw.standard_error),
             (Field::Tres, raw.tres_alloc_str),
             (Field::AskedTres, raw.tres_req_str),
             (Field::GresPerJob, raw.tres_per_job),
