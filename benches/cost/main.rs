@@ -3,6 +3,7 @@
 //! Arguments name the parts to run. `docs/performance.md` has the method.
 
 mod boundary;
+mod controller;
 mod delivery;
 mod host;
 mod instructions;
@@ -17,13 +18,17 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 13] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("latency", delivery::latency),
     ("drain", delivery::drain),
     ("ledger", delivery::large_ledger),
     ("poll", slurm::idle_poll),
+    ("large-poll", slurm::large_first_poll),
+    ("controller", controller::long_queue),
+    ("burst", controller::burst),
+    ("hook", controller::hook),
     ("schedd", schedd::run),
     ("instructions", instructions::run),
     ("server", delivery::real_server),

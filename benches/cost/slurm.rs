@@ -81,6 +81,55 @@ pub fn first_poll() {
     sh("rm /lab/*.json /lab/*.txt");
 }
 
+/// Five pending jobs to each that runs, as text.
+fn generate_long_queue(running: usize) {
+    let sample = fs::read_to_string("/project/examples/scontrol.txt").unwrap();
+    let lines = sample[sample.find("JobId=11 ").unwrap()..].lines();
+    let text = Vec::from_iter(lines.filter(|line| !line.contains("Nodes=g02"))).join("\n");
+    let mut file = BufWriter::new(File::create(format!("/lab/{running}.txt")).unwrap());
+    for index in 0..6 * running {
+        let host = format!("n{:05}", index / 24);
+        let state = if index % 6 == 0 {
+            "=RUNNING"
+        } else {
+            "=PENDING"
+        };
+        let record = text
+            .replace("JobId=11", &format!("JobId={}", index + 1))
+            .replace("=RUNNING", state);
+        writeln!(
+            file,
+            "{}",
+            record.replace("g[01-02]", &host).replace("g01", &host)
+        )
+        .unwrap();
+    }
+}
+
+pub fn large_first_poll() {
+    let sizes = [10_000, 100_000];
+    sizes.into_iter().for_each(generate_long_queue);
+    sh("sync");
+    let [tenth, whole] = best_of(5, sizes, |running| {
+        sh("rm -rf /lab/state");
+        let cost = cost(
+            1,
+            &format!("slurm-sync --input /lab/{running}.txt --state-dir /lab/state"),
+        );
+        vec![cost.cpu, cost.megabytes]
+    });
+    assert!(sh("ccsync status --prometheus --state-dir /lab/state").contains("\"} 100000\n"));
+    compare(
+        "first poll of 100,000 running and 500,000 pending jobs, CPU",
+        whole[0],
+        tenth[0],
+        "s",
+        "at most 11x",
+    );
+    println!("  peak memory: {:.0} MB", whole[1]);
+    sh("rm -r /lab/*.txt /lab/state");
+}
+
 /// The CPU for each five seconds: of a service and its commands once it has settled, and of one
 /// `scontrol -d show job` in each of the same intervals.
 fn cpu_per_interval(command: &mut Command) -> (f64, f64) {
