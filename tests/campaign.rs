@@ -14,6 +14,7 @@ use serde_json::Value;
 use support::{
     cluster, json_list,
     model::Version,
+    nats::{self, Broker},
     pause, pool,
     receiver::{Behind, Fault, Receiver},
     rig, sh, token, try_sh, wait_for,
@@ -59,13 +60,24 @@ fn submit_to_slurm(count: u64) {
     }
 }
 
-fn strike(random: &mut fastrand::Rng, receiver: &Receiver, sync: &mut Child) -> &'static str {
+fn strike(
+    random: &mut fastrand::Rng,
+    receiver: &Receiver,
+    sync: &mut Child,
+    broker: &mut Option<Broker>,
+) -> &'static str {
     let outage = f64::from(random.u8(1..8));
     let with_server = |act: fn(&mut support::backend::Backend)| match &mut receiver.front().behind {
         Behind::Real(backend) => act(backend),
         Behind::StandIn(_) => unreachable!(),
     };
-    match random.u8(0..14) {
+    match random.u8(0..if broker.is_some() { 16 } else { 14 }) {
+        14.. => {
+            *broker = None;
+            pause(outage);
+            *broker = Some(Broker::start(""));
+            "broker killed"
+        }
         0 => (kill_one("^condor_schedd"), "schedd killed").1,
         1 | 2 => {
             (
@@ -278,10 +290,12 @@ fn campaign() {
         std::env::var_os("CC_BACKEND").is_some(),
         "the campaign needs a real server: set CC_BACKEND"
     );
-    let (receiver, random) = (
-        Receiver::start(Version::V15),
-        &mut fastrand::Rng::with_seed(setting("TEST_SEED", 1)),
-    );
+    let random = &mut fastrand::Rng::with_seed(setting("TEST_SEED", 1));
+    let mut broker = (setting("TEST_NATS", 0) > 0).then(|| Broker::start(""));
+    let (receiver, url) = match broker {
+        Some(_) => (Receiver::in_nats_mode("jobs"), nats::URL),
+        None => (Receiver::start(Version::V15), ""),
+    };
     for (disk, user) in DISKS.iter().zip(["condor", "root"]) {
         sh(&format!(
             "mkdir -p {disk}; mount -t tmpfs -o size=64m,mode=700,uid=$(id -u {user}) state {disk}"
@@ -291,8 +305,12 @@ fn campaign() {
         "accounting",
         "SchedulerType=sched/builtin\nMessageTimeout=5\nPrologSlurmctld=/opt/ccsync/slurm-sync-prolog",
     );
-    cluster::configure(&receiver, "");
-    pool::start(&pool::knobs(&receiver));
+    // Slurm's events are what the server hears. HTCondor's go elsewhere, so that both ways are tried.
+    cluster::configure(&receiver, &format!("nats_url = '{url}'"));
+    pool::start(&format!(
+        "{}CCSYNC_NATS_URL = {url}\nCCSYNC_NATS_SUBJECT = events\nCCSYNC_NATS_SERVER_SUBJECT = jobs",
+        pool::knobs(&receiver)
+    ));
     let mut sync = cluster::start_sync();
     wait_for("both services", || {
         try_sh("ccsync status --scheduler slurm && ccsync status --scheduler htcondor").0 == 0
@@ -318,7 +336,7 @@ fn campaign() {
     let mut strikes = BTreeMap::new();
     while !(submitter.is_finished() && is_done()) {
         *strikes
-            .entry(strike(random, &receiver, &mut sync))
+            .entry(strike(random, &receiver, &mut sync, &mut broker))
             .or_insert(0) += 1;
         // Slurm holds a job whose launch a crash has spoiled.
         try_sh(

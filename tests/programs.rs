@@ -324,7 +324,7 @@ fn reads_the_configuration_of_cc_slurm_adapter() {
     let receiver = Receiver::start(V15);
     let site = Site::new("", "");
     let gpus = json!({"^g0": ["a", "b", "c", "d"]});
-    let config = json!({"ccRestUrl": receiver.url, "ccRestJwt": token::good(), "gpuPciAddrs": gpus, "ignoreHosts": "^c", "natsPort": 4222});
+    let config = json!({"ccRestUrl": receiver.url, "ccRestJwt": token::good(), "gpuPciAddrs": gpus, "ignoreHosts": "^c", "pidFilePath": "/run/x"});
     let config = site.write("config.json", &config.to_string());
     let (code, _, complaints) = slurm_sync(&format!(
         "--config {} --cluster lab --input {SAMPLE} --state-dir {}",
@@ -336,7 +336,7 @@ fn reads_the_configuration_of_cc_slurm_adapter() {
         (
             0,
             format!(
-                "warning: {}: the key natsPort is not used",
+                "warning: {}: the key pidFilePath is not used",
                 config.display()
             )
         )

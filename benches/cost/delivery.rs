@@ -17,8 +17,13 @@ use crate::{
 
 /// A server that takes everything at once. The channel has each POST with its time of arrival.
 fn fast_server() -> (String, Channel<(Instant, Request)>) {
+    server_with_latency(0.0)
+}
+
+fn server_with_latency(seconds: f64) -> (String, Channel<(Instant, Request)>) {
     let (arrived, arrivals) = mpsc::channel();
     let url = http::serve(None, move |_, request| {
+        pause(seconds);
         if request.method == "GET" {
             return Some((200, r#"{"jobs":[]}"#.into()));
         }
@@ -124,35 +129,93 @@ pub fn drain() {
     println!("the courier's peak memory: {memory:.1} MB (target: under 30 MB)");
 }
 
+const ONE_AT_A_TIME: &str = "CCSYNC_PARALLEL_REQUESTS=1";
+
+pub fn distant_server() {
+    const RUNS: usize = 10_000;
+    const WATCHED: usize = 400;
+    build_backlog("/lab/backlog", RUNS);
+    let begin = |knobs| {
+        let (url, arrivals) = server_with_latency(0.05);
+        sh("rm -rf /lab/state; cp -a /lab/backlog /lab/state");
+        (Host::with_knobs("/lab/state", &url, knobs), arrivals)
+    };
+    let rate = |knobs, requests: usize| {
+        let (_host, arrivals) = begin(knobs);
+        let times = Vec::from_iter(arrivals.iter().take(requests + 1).map(|(time, _)| time));
+        requests as f64 / 2.0 / (times[requests] - times[0]).as_secs_f64()
+    };
+    compare(
+        "draining with 50 ms of latency",
+        rate("", 8 * WATCHED),
+        rate(ONE_AT_A_TIME, WATCHED),
+        "runs/s",
+        "at least 6x",
+    );
+
+    let (mut host, arrivals) = begin("");
+    let delay = |proc| {
+        pause(0.7);
+        let began = Instant::now();
+        host.jobs("start", proc..proc + 1);
+        let id = format!("\"schedulerJobId\":\"1.{proc}\"");
+        let (arrived, _) = arrivals
+            .iter()
+            .find(|(_, request)| String::from_utf8_lossy(&request.body).contains(&id))
+            .unwrap();
+        (arrived - began).as_secs_f64()
+    };
+    let longest = quantile((RUNS..RUNS + 15).map(delay), 1.0);
+    println!(
+        "the slowest of 15 new starts behind {RUNS} waiting runs: {longest:.2} s (target: within 2 s)"
+    );
+}
+
 pub fn real_server() {
     const RUNS: usize = 3000;
-    let Some(backend) = Backend::from_environment() else {
+    if Backend::from_environment().is_none() {
         return println!("not measured: CC_BACKEND is not set");
-    };
+    }
     build_backlog("/lab/backlog", RUNS);
     let requests = drain_once(RUNS).0;
-    let bare = bare_loop(&format!("http://{}", backend.address), &requests);
-    drop(backend);
-    let backend = Backend::from_environment().unwrap();
-    let host = Host::start("/lab/backlog", &format!("http://{}", backend.address));
-    let time = seconds(|| {
-        wait_for("the backlog to drain", || {
-            sh("ccsync status --prometheus --state-dir /lab/backlog")
+    let mut locked = 0;
+    let mut rate = |knobs: Option<&str>| {
+        let backend = Backend::from_environment().unwrap();
+        let url = format!("http://{}", backend.address);
+        let Some(knobs) = knobs else {
+            return RUNS as f64 / bare_loop(&url, &requests);
+        };
+        sh("rm -rf /lab/state; cp -a /lab/backlog /lab/state");
+        let _host = Host::with_knobs("/lab/state", &url, knobs);
+        let is_drained = || {
+            sh("ccsync status --prometheus --state-dir /lab/state")
                 .contains("backlog_runs{scheduler=\"htcondor\"} 0")
-        })
-    });
+        };
+        let time = seconds(|| wait_for("the backlog to drain", is_drained));
+        locked += rig::read(backend.directory.path().join("log").to_str().unwrap())
+            .matches("database is locked")
+            .count();
+        RUNS as f64 / time
+    };
+    let rounds =
+        Vec::from_iter((0..3).map(|_| [None, Some(ONE_AT_A_TIME), Some("")].map(&mut rate)));
+    let [bare, serial, parallel] =
+        [0, 1, 2].map(|side| median(rounds.iter().map(|round| round[side])));
     compare(
-        "draining to a real cc-backend",
-        RUNS as f64 / time,
-        RUNS as f64 / bare,
+        "draining to a real cc-backend, against a bare loop",
+        parallel,
+        bare,
         "runs/s",
         "at least 0.9x",
     );
-    let server = measure::cpu_seconds_with_children(rig::processes("^/opt/CC_BACKEND -server")[0]);
-    println!(
-        "CPU in those {time:.1} s: the server {server:.1} s, the courier {:.1} s",
-        cpu_seconds(host.courier())
+    compare(
+        "the same against one request at a time",
+        parallel,
+        serial,
+        "runs/s",
+        "at least 1x",
     );
+    println!("lines with \"database is locked\" in the server's log: {locked} (target: 0)");
 }
 
 pub fn large_ledger() {

@@ -162,9 +162,13 @@ pub struct Host(Child);
 
 impl Host {
     pub fn start(state_dir: &str, url: &str) -> Self {
+        Self::with_knobs(state_dir, url, "")
+    }
+
+    pub fn with_knobs(state_dir: &str, url: &str, further: &str) -> Self {
         let knobs = format!(
             "CCSYNC_STATE_DIR={state_dir} CCSYNC_URL={url} CCSYNC_APIKEY={} CCSYNC_CLUSTER_NAME=lab CCSYNC_LOG=/lab/log/CcsyncLog
-             FULL_HOSTNAME=bench CCSYNC_PROGRAM=/opt/ccsync/ccsync CCSYNC_RECONCILE_INTERVAL=0 CCSYNC_NODE_STATE_INTERVAL=0",
+             FULL_HOSTNAME=bench CCSYNC_PROGRAM=/opt/ccsync/ccsync CCSYNC_RECONCILE_INTERVAL=0 CCSYNC_NODE_STATE_INTERVAL=0 {further}",
             crate::support::token::good()
         );
         let mut command = Command::new(std::env::current_exe().unwrap());

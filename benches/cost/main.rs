@@ -18,11 +18,12 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 13] = [
+const PARTS: [(&str, fn()); 14] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("latency", delivery::latency),
     ("drain", delivery::drain),
+    ("distant", delivery::distant_server),
     ("ledger", delivery::large_ledger),
     ("poll", slurm::idle_poll),
     ("large-poll", slurm::large_first_poll),

@@ -28,6 +28,22 @@ pub enum Abort {
 }
 
 impl Exit {
+    /// For passing on that of a child process.
+    pub fn from_code(code: i32) -> Option<Self> {
+        let all = [
+            Self::Unhealthy,
+            Self::Usage,
+            Self::BadData,
+            Self::NoInput,
+            Self::Unavailable,
+            Self::Io,
+            Self::TryLater,
+            Self::NoPermission,
+            Self::Config,
+        ];
+        all.into_iter().find(|exit| *exit as i32 == code)
+    }
+
     pub fn saying(self, message: impl Display) -> Abort {
         Abort::Exit(self, format!("{message:#}"))
     }

@@ -1,10 +1,10 @@
 //! Sorts the server's answers. The status alone misleads, so the message decides.
 
-use super::{Failure, OutageCause, Reply, Setback};
+use super::{Failure, OutageCause, Reply, ServerJob, Setback};
 use crate::sys::text::cut;
 
 /// What a start or a stop has achieved.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     /// The server has taken this very request.
     Stored,
@@ -16,6 +16,8 @@ pub enum Answer {
     Cached,
     /// The job in this database row has the id. It may be this run or another.
     IdTaken(i64),
+    /// In NATS mode: the server lists this job under the id and the start. It may be this run or another.
+    Listed(Box<ServerJob>),
     /// A stop for a job that the server does not have.
     UnknownJob,
     /// Before 1.4.3: the job is stopped already, or the stop is not later than its start.
@@ -68,9 +70,9 @@ pub fn failure(reply: &Reply) -> Failure {
         }
         404 | 422 if says("finding job") => Failure::Later(setback, message),
         404 if says("endpoint does not exist") => Failure::Outage(
-            OutageCause::OtherAnswer,
+            OutageCause::RouteMissing,
             format!(
-                "the route is missing: the URL is wrong, or the server takes jobs by NATS only ({message})"
+                "the route is missing: the URL is wrong, or the server is in NATS mode and needs a broker in our settings ({message})"
             ),
         ),
         500 if says("CHECK constraint failed") => Failure::Refused(message),

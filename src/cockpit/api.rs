@@ -5,16 +5,62 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{
-    Answer, Failure, Http, Method, OutageCause, Reply, Request, ServerJob, Transport, answer,
-    answer::Expected,
+    Answer, Broker, Connection, Failure, Method, OutageCause, Reply, Request, ServerJob, Start,
+    Stop, Transport,
+    answer::{self, Expected},
+    nats_mode::{self, Misses},
 };
-use crate::{config::Server, hardware::topology::ClusterDescription, model::Machine};
+use crate::{
+    config::Server,
+    hardware::topology::ClusterDescription,
+    model::{Machine, Tag},
+};
 
 /// 1.3 and 1.4 take the same requests from us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Before15,
     From15,
+}
+
+/// How the server takes starts and stops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Rest,
+    Nats,
+}
+
+/// One for each request, up to the last that was sent.
+pub type Answers = Vec<Result<Answer, Failure>>;
+
+/// A listing of the jobs that have started in one second.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Second<'a> {
+    pub cluster: &'a str,
+    pub time: i64,
+    pub with_metadata: bool,
+}
+
+const MOST_JOBS: usize = 2_000_000;
+const START_ROUTE: &str = "jobs/start_job/";
+const STOP_ROUTE: &str = "jobs/stop_job/";
+
+fn listing_path(cluster: &str, length: usize, filter: &str) -> String {
+    let cluster = utf8_percent_encode(cluster, NON_ALPHANUMERIC);
+    format!("jobs/?cluster={cluster}&items-per-page={length}&{filter}")
+}
+
+/// Anything but the expected JSON is not the server's answer.
+fn body_of<Body: DeserializeOwned>(reply: &Reply) -> Result<Body, Failure> {
+    match serde_json::from_str(&reply.body) {
+        Ok(body) if reply.status == 200 => Ok(body),
+        _ => Err(answer::failure(reply)),
+    }
+}
+
+fn json_of(body: &impl Serialize) -> Vec<u8> {
+    // None of our types has a key or a number that JSON lacks.
+    serde_json::to_vec(body).unwrap_or_default()
 }
 
 pub enum Edit {
@@ -31,11 +77,13 @@ pub struct Api<T> {
     transport: T,
     cluster: String,
     dialect: Option<Dialect>,
+    way: Option<Way>,
+    pub(super) misses: Misses,
 }
 
-impl Api<Http> {
+impl Api<Connection> {
     pub fn connect(server: &Server) -> Self {
-        Self::new(Http::new(server.clone()), server.cluster.clone())
+        Self::new(Connection::new(server), server.cluster.clone())
     }
 }
 
@@ -45,6 +93,8 @@ impl<T: Transport> Api<T> {
             transport,
             cluster,
             dialect: None,
+            way: None,
+            misses: Misses::default(),
         }
     }
 
@@ -52,8 +102,11 @@ impl<T: Transport> Api<T> {
         &self.cluster
     }
 
-    fn call(&mut self, method: Method, path: &str, body: &[u8]) -> Result<Reply, Failure> {
-        let reply = self.transport.call(Request { method, path, body });
+    pub fn broker(&mut self) -> Option<&mut dyn Broker> {
+        self.transport.broker()
+    }
+
+    fn heed(&mut self, reply: &Result<Reply, Failure>) {
         if !reply
             .as_ref()
             .is_ok_and(|reply| reply.status <= 500 && !matches!(reply.status, 401 | 429))
@@ -61,7 +114,23 @@ impl<T: Transport> Api<T> {
             // An upgrade takes the server down, and the next probe shows when it is back.
             self.forget_dialect();
         }
+    }
+
+    fn call(&mut self, request: Request) -> Result<Reply, Failure> {
+        let reply = self.transport.call(request);
+        self.heed(&reply);
         reply
+    }
+
+    fn call_all(&mut self, requests: &[Request]) -> Vec<Result<Reply, Failure>> {
+        if requests.is_empty() {
+            return Vec::new();
+        }
+        let replies = self.transport.call_all(requests);
+        for reply in &replies {
+            self.heed(reply);
+        }
+        replies
     }
 
     fn send(
@@ -70,35 +139,94 @@ impl<T: Transport> Api<T> {
         path: &str,
         body: &impl Serialize,
     ) -> Result<Reply, Failure> {
-        let body = serde_json::to_vec(body).map_err(|cause| Failure::Refused(cause.to_string()))?;
-        self.call(method, path, &body)
+        self.call(Request {
+            method,
+            path,
+            body: &json_of(body),
+        })
     }
 
-    /// Anything but the expected JSON is not the server's answer.
     fn get<Body: DeserializeOwned>(&mut self, path: &str) -> Result<Body, Failure> {
-        let reply = self.call(Method::Get, path, &[])?;
-        match serde_json::from_str(&reply.body) {
-            Ok(body) if reply.status == 200 => Ok(body),
-            _ => Err(answer::failure(&reply)),
-        }
+        body_of(&self.call(Request {
+            method: Method::Get,
+            path,
+            body: &[],
+        })?)
     }
 
-    fn change_job(
+    fn sort(
         &mut self,
-        method: Method,
-        path: &str,
-        body: &impl Serialize,
+        request: Request,
+        mut reply: Reply,
         expected: Expected,
     ) -> Result<Answer, Failure> {
-        let mut reply = self.send(method, path, body)?;
         // A firewall may dislike one job's script. Then a harmless request gets through, and this one still does not.
         if reply.status == 403 && self.probe_start_route().is_ok() {
-            reply = self.send(method, path, body)?;
+            reply = self.call(request)?;
             if reply.status == 403 {
                 return Err(answer::refusal_of_body(&reply));
             }
         }
-        answer::sort(&reply, expected)
+        let answer = answer::sort(&reply, expected);
+        if let Err(Failure::Outage(OutageCause::RouteMissing, _)) = answer {
+            self.way = None;
+        }
+        answer
+    }
+
+    fn post_all<Body: Serialize>(
+        &mut self,
+        path: &str,
+        bodies: &[Body],
+        expected: fn(&Body) -> Expected,
+    ) -> Answers {
+        let jsons = Vec::from_iter(bodies.iter().map(json_of));
+        let requests = Vec::from_iter(jsons.iter().map(|body| Request {
+            method: Method::Post,
+            path,
+            body,
+        }));
+        let mut answers = Vec::new();
+        for (index, reply) in self.call_all(&requests).into_iter().enumerate() {
+            answers.push(
+                reply.and_then(|reply| self.sort(requests[index], reply, expected(&bodies[index]))),
+            );
+        }
+        answers
+    }
+
+    /// It is NATS only if we have a broker.
+    pub fn way(&mut self) -> Result<Way, Failure> {
+        let way = match (self.way, self.transport.broker()) {
+            (Some(way), _) => way,
+            (None, None) => Way::Rest,
+            (None, Some(broker)) if broker.settings().is_the_only_way => Way::Nats,
+            (None, Some(_)) => match self.probe_start_route() {
+                Ok(_) => Way::Rest,
+                Err(Failure::Outage(OutageCause::RouteMissing, _)) => Way::Nats,
+                Err(failure) => return Err(failure),
+            },
+        };
+        self.way = Some(way);
+        Ok(way)
+    }
+
+    /// Fails unless the server answers, and the broker too if jobs go that way.
+    pub fn probe(&mut self) -> Result<Way, Failure> {
+        self.dialect()?;
+        let way = self.way()?;
+        if let (Way::Nats, Some(broker)) = (way, self.broker()) {
+            broker.longest_message()?;
+        }
+        Ok(way)
+    }
+
+    /// How many runs are best sent together.
+    pub fn wave_length(&self, way: Way) -> usize {
+        match way {
+            Way::Rest => self.transport.wave_length(),
+            Way::Nats => nats_mode::WAVE_LENGTH,
+        }
     }
 
     pub fn dialect(&mut self) -> Result<Dialect, Failure> {
@@ -121,26 +249,49 @@ impl<T: Transport> Api<T> {
 
     pub fn forget_dialect(&mut self) {
         self.dialect = None;
+        self.way = None;
     }
 
-    pub fn start_job(&mut self, body: &impl Serialize) -> Result<Answer, Failure> {
-        self.change_job(Method::Post, "jobs/start_job/", body, Expected::Started)
+    pub fn start_jobs(&mut self, starts: &[Start]) -> Answers {
+        let answers = match self.way() {
+            Ok(Way::Rest) => Ok(self.post_all(START_ROUTE, starts, |_| Expected::Started)),
+            Ok(Way::Nats) => self.publish_starts(starts),
+            Err(failure) => Err(failure),
+        };
+        answers.unwrap_or_else(|failure| vec![Err(failure)])
     }
 
-    pub fn stop_job(&mut self, job_id: i64, body: &impl Serialize) -> Result<Answer, Failure> {
-        self.change_job(
+    pub fn stop_jobs(&mut self, stops: &[Stop]) -> Answers {
+        let answers = match self.way() {
+            Ok(Way::Rest) => Ok(self.post_all(STOP_ROUTE, stops, |stop| Expected::Stopped {
+                job_id: stop.job_id,
+            })),
+            Ok(Way::Nats) => self.publish_stops(stops),
+            Err(failure) => Err(failure),
+        };
+        answers.unwrap_or_else(|failure| vec![Err(failure)])
+    }
+
+    pub fn add_tags(&mut self, job: &ServerJob, tags: &[Tag]) -> Result<(), Failure> {
+        body_of::<ServerJob>(&self.send(
             Method::Post,
-            "jobs/stop_job/",
-            body,
-            Expected::Stopped { job_id },
-        )
+            &format!("jobs/tag_job/{}", job.row),
+            &tags,
+        )?)
+        .map(drop)
     }
 
     /// Not by its row, which the server may give to another job once this one is gone.
     pub fn delete_job(&mut self, job: &ServerJob) -> Result<Answer, Failure> {
         let body =
             json!({"jobId": job.job_id, "cluster": job.cluster, "startTime": job.start_time});
-        self.change_job(Method::Delete, "jobs/delete_job/", &body, Expected::Deleted)
+        let request = Request {
+            method: Method::Delete,
+            path: "jobs/delete_job/",
+            body: &json_of(&body),
+        };
+        let reply = self.call(request)?;
+        self.sort(request, reply, Expected::Deleted)
     }
 
     /// Only reading the job again shows whether it has worked: the server answers 500 if it has
@@ -182,20 +333,16 @@ impl<T: Transport> Api<T> {
         length: usize,
         filter: &str,
     ) -> Result<Vec<ServerJob>, Failure> {
-        let cluster = utf8_percent_encode(cluster, NON_ALPHANUMERIC);
-        let page: Page = self.get(&format!(
-            "jobs/?cluster={cluster}&items-per-page={length}&{filter}"
-        ))?;
+        let page: Page = self.get(&listing_path(cluster, length, filter))?;
         Ok(page.jobs)
     }
 
     /// One page holds them all, because pages shift while jobs start and stop.
     fn jobs(&mut self, cluster: &str, filter: &str) -> Result<Vec<ServerJob>, Failure> {
-        const MOST: usize = 2_000_000;
-        let jobs = self.page(cluster, MOST, filter)?;
-        if jobs.len() == MOST {
+        let jobs = self.page(cluster, MOST_JOBS, filter)?;
+        if jobs.len() == MOST_JOBS {
             return Err(Failure::later(format!(
-                "the server lists more than {MOST} jobs"
+                "the server lists more than {MOST_JOBS} jobs"
             )));
         }
         Ok(jobs)
@@ -216,11 +363,34 @@ impl<T: Transport> Api<T> {
         self.jobs(cluster, &format!("start-time={first}-{last}"))
     }
 
-    pub fn jobs_started_at(&mut self, cluster: &str, time: i64) -> Result<Vec<ServerJob>, Failure> {
-        self.jobs(
-            cluster,
-            &format!("start-time={time}-{time}&with-metadata=true"),
-        )
+    /// One listing for each, up to the last that was asked for.
+    pub fn jobs_started_in(&mut self, seconds: &[Second]) -> Vec<Result<Vec<ServerJob>, Failure>> {
+        let path = |&Second {
+                        cluster,
+                        time,
+                        with_metadata,
+                    }: &Second| {
+            let metadata = if with_metadata {
+                "&with-metadata=true"
+            } else {
+                ""
+            };
+            listing_path(
+                cluster,
+                MOST_JOBS,
+                &format!("start-time={time}-{time}{metadata}"),
+            )
+        };
+        let paths = Vec::from_iter(seconds.iter().map(path));
+        let requests = Vec::from_iter(paths.iter().map(|path| Request {
+            method: Method::Get,
+            path,
+            body: &[],
+        }));
+        self.call_all(&requests)
+            .into_iter()
+            .map(|reply| Ok(body_of::<Page>(&reply?)?.jobs))
+            .collect()
     }
 
     pub fn latest_jobs(&mut self, count: usize) -> Result<Vec<ServerJob>, Failure> {
@@ -252,7 +422,7 @@ impl<T: Transport> Api<T> {
     /// Whether the server knows a field that came with 1.4. It fails if the route is switched off.
     /// The request names no cluster, so nothing is stored.
     pub fn probe_start_route(&mut self) -> Result<bool, Failure> {
-        let reply = self.send(Method::Post, "jobs/start_job/", &json!({"footprint": {}}))?;
+        let reply = self.send(Method::Post, START_ROUTE, &json!({"footprint": {}}))?;
         if reply.status == 400 && answer::server_error(&reply).is_some() {
             Ok(!reply.body.contains("unknown field"))
         } else {

@@ -19,6 +19,7 @@ pub enum OutageCause {
     /// We speak TLS, and the port does not.
     PlainPort,
     Certificate,
+    ClientCertificate,
     CaFile,
     TokenFile,
     TokenRefused,
@@ -27,6 +28,12 @@ pub enum OutageCause {
     NoAllowedAddresses,
     Redirect,
     UnknownCluster,
+    /// A server in NATS mode has no route for starts and stops.
+    RouteMissing,
+    BrokerDown,
+    /// It does not take our login or our subject, or a file with a secret cannot be used.
+    BrokerRefuses,
+    NobodyListens,
     /// The server, or something in front of it, has asked for a pause.
     Throttled,
     /// Something answers, but not as ClusterCockpit's API does.

@@ -1,22 +1,29 @@
-//! HTTP and HTTPS, on one connection that is kept alive.
+//! HTTP and HTTPS, on connections that are kept alive.
 
 use std::{
     io,
-    path::Path,
+    sync::{Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use ureq::{
     Agent,
-    tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem},
+    unversioned::{
+        resolver::DefaultResolver,
+        transport::{Connector, TcpConnector},
+    },
 };
 
-use super::{Failure, Method, OutageCause, Reply, Request, Transport};
+use super::{
+    Failure, Method, OutageCause, Reply, Request,
+    tls::{self, TlsConnector},
+    transport::{self, REQUESTS_FOR_A_CONNECTION},
+};
 use crate::{
     config::Server,
-    sys::{files, text, time},
+    sys::{parallel, text, time},
 };
 
 /// The token file is read again after this time.
@@ -26,24 +33,6 @@ const LONGEST_PAUSE: i64 = 3600;
 const MAX_ANSWER: u64 = 1 << 30;
 /// A shorter text could stand in any message by chance.
 const SHORTEST_REAL_TOKEN: usize = 16;
-
-pub fn read_certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
-    let pem = files::read_text(path, 16 << 20)?;
-    let mut certificates = Vec::new();
-    for item in parse_pem(pem.as_bytes()) {
-        if let PemItem::Certificate(certificate) =
-            item.with_context(|| format!("{} is no PEM file", path.display()))?
-        {
-            certificates.push(certificate);
-        }
-    }
-    ensure!(
-        !certificates.is_empty(),
-        "{} holds no PEM certificate",
-        path.display()
-    );
-    Ok(certificates)
-}
 
 struct FreshToken {
     text: String,
@@ -56,7 +45,7 @@ pub struct Http {
     agent: Option<Agent>,
     token: Option<FreshToken>,
     /// From the last `Retry-After`.
-    quiet_until: Option<Instant>,
+    quiet_until: Mutex<Option<Instant>>,
 }
 
 fn outage(cause: OutageCause) -> impl Fn(anyhow::Error) -> Failure {
@@ -92,36 +81,15 @@ impl Http {
             server,
             agent: None,
             token: None,
-            quiet_until: None,
+            quiet_until: Mutex::default(),
         }
-    }
-
-    fn trusted_certificates(&self) -> Result<Vec<Certificate<'static>>> {
-        let mut trusted = Vec::new();
-        if self.server.url.starts_with("https") {
-            let system = rustls_native_certs::load_native_certs().certs;
-            trusted.extend(
-                system
-                    .iter()
-                    .map(|der| Certificate::from_der(der).to_owned()),
-            );
-            if let Some(file) = &self.server.ca_file {
-                trusted.extend(read_certificates(file)?);
-            }
-        }
-        Ok(trusted)
     }
 
     fn new_agent(&self) -> Result<Agent> {
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
-        )]
-        let _already_installed = rustls::crypto::ring::default_provider().install_default();
-        let roots = RootCerts::new_with_certs(&self.trusted_certificates()?);
         let timeout = Some(self.server.timeout);
         let config = Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(roots).build())
+            .max_idle_connections(self.server.parallel_requests)
+            .max_idle_connections_per_host(self.server.parallel_requests)
             .timeout_resolve(timeout)
             .timeout_connect(timeout)
             .timeout_send_request(timeout)
@@ -133,12 +101,28 @@ impl Http {
             .max_redirects(0)
             .proxy(None)
             .user_agent(concat!("ccsync/", env!("CARGO_PKG_VERSION")));
-        Ok(config.build().into())
+        if !self.server.url.starts_with("https") {
+            return Ok(config.build().into());
+        }
+        let connector = ()
+            .chain(TcpConnector::default())
+            .chain(TlsConnector(tls::client_config(&self.server.tls)?.into()));
+        Ok(Agent::with_parts(
+            config.build(),
+            connector,
+            DefaultResolver::default(),
+        ))
+    }
+
+    fn quiet_until(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.quiet_until
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits as long as a request may take, and otherwise fails without one.
     fn keep_quiet(&self) -> Result<(), Failure> {
-        let left = self.quiet_until.map_or(Duration::ZERO, |time| {
+        let left = self.quiet_until().map_or(Duration::ZERO, |time| {
             time.saturating_duration_since(Instant::now())
         });
         if left > self.server.timeout {
@@ -151,7 +135,7 @@ impl Http {
         Ok(())
     }
 
-    fn exchange(&mut self, agent: &Agent, token: &str, request: Request) -> Result<Reply, Failure> {
+    fn exchange(&self, agent: &Agent, token: &str, request: Request) -> Result<Reply, Failure> {
         let url = format!("{}/api/{}", self.server.url, request.path);
         let with_body = match request.method {
             Method::Get => None,
@@ -175,7 +159,7 @@ impl Http {
                 .to_str()
                 .ok()
                 .and_then(|asked| pause_asked_for(asked, time::now()));
-            self.quiet_until = pause.map(|pause| Instant::now() + pause);
+            *self.quiet_until() = pause.map(|pause| Instant::now() + pause);
         }
         if status.is_redirection() {
             let location = response.headers().get("location");
@@ -212,6 +196,12 @@ impl Http {
                     "the certificate of {url} is refused ({error}); check its name and dates, and give a site CA as the CA file"
                 ),
             ),
+            Some(rustls::Error::AlertReceived(_)) => Failure::Outage(
+                OutageCause::ClientCertificate,
+                format!(
+                    "{url} has ended the TLS handshake ({error}); it may want a client certificate, or another one"
+                ),
+            ),
             Some(rustls::Error::InvalidMessage(_)) => {
                 Failure::Outage(OutageCause::PlainPort, no_answer)
             }
@@ -220,8 +210,28 @@ impl Http {
     }
 }
 
-impl Transport for Http {
-    fn call(&mut self, request: Request) -> Result<Reply, Failure> {
+impl Http {
+    fn logged_exchange(
+        &self,
+        agent: &Agent,
+        token: &str,
+        request: Request,
+    ) -> Result<Reply, Failure> {
+        let began = Instant::now();
+        let reply = self.exchange(agent, token, request);
+        let method = request.method.name();
+        let path = request.path;
+        match &reply {
+            Ok(Reply { status, .. }) => log::debug!(
+                "request: {method} {path}: {status} after {:.1?}",
+                began.elapsed()
+            ),
+            Err(failure) => log::debug!("request: {method} {path}: {failure}"),
+        }
+        reply
+    }
+
+    fn prepare(&mut self) -> Result<(Agent, FreshToken), Failure> {
         self.keep_quiet()?;
         let token = match self.token.take() {
             Some(token) if token.read_at.elapsed() < TOKEN_LIFE => token,
@@ -238,22 +248,28 @@ impl Transport for Http {
             Some(agent) => agent,
             None => self.new_agent().map_err(outage(OutageCause::CaFile))?,
         };
-        let began = Instant::now();
-        let reply = self.exchange(&agent, &token.text, request);
-        let method = request.method.name();
-        let path = request.path;
-        match &reply {
-            Ok(Reply { status, .. }) => log::debug!(
-                "request: {method} {path}: {status} after {:.1?}",
-                began.elapsed()
-            ),
-            Err(failure) => log::debug!("request: {method} {path}: {failure}"),
-        }
-        if reply.is_ok() {
+        Ok((agent, token))
+    }
+
+    /// See `Transport::call_all`.
+    pub fn call_all(&mut self, requests: &[Request]) -> Vec<Result<Reply, Failure>> {
+        let (agent, token) = match self.prepare() {
+            Ok(prepared) => prepared,
+            Err(failure) => return vec![Err(failure)],
+        };
+        let threads =
+            (requests.len() / REQUESTS_FOR_A_CONNECTION).clamp(1, self.server.parallel_requests);
+        let replies = parallel::map_while(
+            requests,
+            threads,
+            |request| self.logged_exchange(&agent, &token.text, *request),
+            transport::lets_others_follow,
+        );
+        if replies.iter().all(Result::is_ok) {
             self.agent = Some(agent);
             self.token = Some(token);
         }
-        reply
+        replies
     }
 }
 

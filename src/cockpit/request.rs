@@ -23,20 +23,20 @@ const MAX_TAG: usize = 255;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Start<'a> {
-    job_id: i64,
+    pub(super) job_id: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     array_job_id: Option<i64>,
-    cluster: &'a str,
+    pub(super) cluster: &'a str,
     user: &'a str,
     project: &'a str,
     partition: &'a str,
-    start_time: i64,
+    pub(super) start_time: i64,
     walltime: i64,
     #[serde(flatten)]
     sharing: SharingField,
     num_nodes: usize,
     #[serde(flatten)]
-    placement: &'a Placement,
+    pub(super) placement: &'a Placement,
     meta_data: BTreeMap<&'a str, Cow<'a, str>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tags: Vec<Tag>,
@@ -85,7 +85,7 @@ fn meta_data<'a>(entry: &'a Entry, envelope: Envelope<'a>) -> BTreeMap<&'a str, 
     meta_data
 }
 
-fn tags(entry: &Entry, dialect: Dialect, tag_runs: bool) -> Vec<Tag> {
+pub fn tags(entry: &Entry, dialect: Dialect, tag_runs: bool) -> Vec<Tag> {
     let tag = |kind: &str, name: &str| Tag {
         kind: kind.into(),
         name: cut(name, MAX_TAG).into(),
@@ -157,22 +157,27 @@ impl<'a> Start<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stop<'a> {
-    job_id: i64,
-    cluster: &'a str,
-    start_time: i64,
-    stop_time: i64,
-    job_state: Outcome,
+    pub(super) job_id: i64,
+    pub(super) cluster: &'a str,
+    pub(super) start_time: i64,
+    pub(super) stop_time: i64,
+    pub(super) job_state: Outcome,
+    /// Only an event has it.
+    #[serde(skip)]
+    pub(super) partition: &'a str,
 }
 
 impl<'a> Stop<'a> {
-    pub fn new(entry: &Entry, end: Ending, cluster: &'a str, dialect: Dialect) -> Self {
+    /// It goes where the start went, and otherwise to `cluster`.
+    pub fn new(entry: &'a Entry, end: Ending, cluster: &'a str, dialect: Dialect) -> Self {
         let job_state = match dialect {
             Dialect::Before15 => before_1_5(end.outcome),
             Dialect::From15 => end.outcome,
         };
         Self {
             job_id: entry.id,
-            cluster,
+            cluster: entry.progress.stored.cluster.as_deref().unwrap_or(cluster),
+            partition: &entry.run.partition,
             start_time: entry.run.key.start,
             stop_time: end.time,
             job_state,

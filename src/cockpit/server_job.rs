@@ -11,7 +11,7 @@ use crate::{
     sys::time,
 };
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServerJob {
     #[serde(rename = "id")]
@@ -56,6 +56,17 @@ pub enum Claim {
 impl ServerJob {
     pub fn meta(&self, key: &str) -> Option<&str> {
         self.meta_data.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Keeps only the knowledge that it has one.
+    pub fn shed_script(&mut self) {
+        if let Some(script) = self
+            .meta_data
+            .as_mut()
+            .and_then(|meta| meta.get_mut(meta::JOB_SCRIPT))
+        {
+            *script = String::new();
+        }
     }
 
     pub fn tags(&self) -> &[Tag] {

@@ -2,19 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::{Settings, schema, schema::Form, value::Value};
+use super::{
+    Settings,
+    clusters::Clusters,
+    schema::{self, Form},
+    value::Value,
+};
 
 /// Returns the keys that mean nothing to us.
 pub fn read(settings: &mut Settings, content: &str) -> Result<Vec<String>> {
     let mut unused = Vec::new();
+    settings.slurm.clusters = Clusters::All;
+    settings.slurm.is_from_the_adapter = true;
     for (key, value) in serde_json::from_str::<BTreeMap<String, Value>>(content)? {
         match schema::find(Form::Adapter, key.trim()) {
             Some(setting) => setting.set(settings, &value, None).context(key)?,
             None => unused.push(key),
         }
     }
+    ensure!(
+        settings.nats.is_on() || !settings.nats.is_the_only_way,
+        "ccRestSubmitJobs is false and natsServer is not set, so no job could be sent"
+    );
     Ok(unused)
 }
 
@@ -36,7 +47,7 @@ mod tests {
                 "ignoreHosts": "^vis\\d", "gpuPciAddrs": {"^g0[12]$": ["A", "B"]}, "pidFilePath": "/run/x"}"#,
         )
         .unwrap();
-        assert_eq!(unused, ["natsServer", "pidFilePath"]);
+        assert_eq!(unused, ["pidFilePath"]);
         assert_eq!(
             (
                 config.url.clone().unwrap(),
@@ -67,7 +78,7 @@ mod tests {
                 "ignoreHosts: \"(\" is no regular",
             ),
             (r#"{"ignoreHosts": ["a", "b"]}"#, "it must be a string"),
-            (r#"{"ccRestSubmitJobs": false}"#, "not by NATS"),
+            (r#"{"ccRestSubmitJobs": false}"#, "natsServer is not set"),
         ] {
             assert!(format!("{:#}", parse(content).unwrap_err()).contains(message));
         }

@@ -2,6 +2,8 @@
 
 mod adapter;
 mod attributes;
+mod broker;
+pub mod clusters;
 pub mod file;
 pub mod knobs;
 pub mod schema;
@@ -12,7 +14,8 @@ mod url;
 mod value;
 
 pub use self::{
-    settings::{Details, HostNames, MachineAttributes, Server, Settings, SiteField},
+    broker::{NatsSettings, Secret},
+    settings::{Details, HostNames, MachineAttributes, Server, Settings, SiteField, TlsFiles},
     token::Token,
     url::base_url,
     value::poll_interval,

@@ -6,11 +6,14 @@ use std::{
 };
 
 use Form::{Adapter, Key, Knob};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use log::LevelFilter;
 use regex_lite::Regex;
 
-use super::{Details, HostNames, Settings, SiteField, Token, attributes, base_url, value::Value};
+use super::{
+    Details, HostNames, Secret, Settings, SiteField, Token, attributes, base_url, broker,
+    clusters::Clusters, value::Value,
+};
 use crate::model::{JobName, MAX_SUBMIT_ID, Origin, OwnHosts, hostlist};
 
 pub const URL_KNOB: &str = "CCSYNC_URL";
@@ -22,6 +25,7 @@ pub const GPU_MAP_KNOB: &str = "CCSYNC_GPU_MAP";
 pub const SUBMIT_ID_KNOB: &str = "CCSYNC_SUBMIT_ID";
 
 const TIMEOUT: RangeInclusive<u32> = 1..=3600;
+pub const MOST_PARALLEL_REQUESTS: u32 = 32;
 const WEEK: u32 = 604_800;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,12 +112,127 @@ pub(super) static SCHEMA: &[Setting] = &[
     },
     Setting {
         names: &[(Key, "ca_file"), (Knob, CA_FILE_KNOB)],
-        store: Store::Path(|settings, path| settings.ca_file = Some(path)),
+        store: Store::Path(|settings, path| settings.tls.ca = Some(path)),
+    },
+    Setting {
+        names: &[
+            (Key, "client_certificate"),
+            (Knob, "CCSYNC_CLIENT_CERTIFICATE"),
+        ],
+        store: Store::Path(|settings, path| settings.tls.client_certificate = Some(path)),
+    },
+    Setting {
+        names: &[(Key, "client_key"), (Knob, "CCSYNC_CLIENT_KEY")],
+        store: Store::Path(|settings, path| settings.tls.client_key = Some(path)),
     },
     Setting {
         names: &[(Key, "timeout"), (Knob, "CCSYNC_TIMEOUT")],
         store: Store::Value(|settings, value| {
             settings.timeout = value.seconds(TIMEOUT)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[
+            (Key, "parallel_requests"),
+            (Knob, "CCSYNC_PARALLEL_REQUESTS"),
+        ],
+        store: Store::Value(|settings, value| {
+            settings.parallel_requests = value.whole(1..=MOST_PARALLEL_REQUESTS)? as usize;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[
+            (Key, "nats_url"),
+            (Knob, "CCSYNC_NATS_URL"),
+            (Adapter, "natsServer"),
+        ],
+        store: Store::Value(|settings, value| {
+            settings.nats.urls = value
+                .names()?
+                .iter()
+                .map(|url| broker::url(url))
+                .collect::<Result<_>>()?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Adapter, "natsPort")],
+        store: Store::Value(|settings, value| {
+            settings.nats.port = value.whole(1..=65_535)? as u16;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[
+            (Key, "nats_subject"),
+            (Knob, "CCSYNC_NATS_SUBJECT"),
+            (Adapter, "natsSubject"),
+        ],
+        store: Store::Value(|settings, value| {
+            settings.nats.subject = broker::subject(&value.text()?)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[
+            (Key, "nats_server_subject"),
+            (Knob, "CCSYNC_NATS_SERVER_SUBJECT"),
+        ],
+        store: Store::Value(|settings, value| {
+            settings.nats.chosen_server_subject = Some(broker::subject(&value.text()?)?);
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[
+            (Key, "nats_user"),
+            (Knob, "CCSYNC_NATS_USER"),
+            (Adapter, "natsUser"),
+        ],
+        store: Store::Value(|settings, value| {
+            settings.nats.user = Some(value.text()?);
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[
+            (Key, "nats_password_file"),
+            (Knob, "CCSYNC_NATS_PASSWORD_FILE"),
+        ],
+        store: Store::Path(|settings, path| settings.nats.password = Some(Secret::File(path))),
+    },
+    Setting {
+        names: &[(Adapter, "natsPassword")],
+        store: Store::Value(|settings, value| {
+            let Value::Text(password) = value else {
+                bail!("it must be a string")
+            };
+            settings.nats.password = Some(Secret::Inline(password.clone()));
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[
+            (Key, "nats_credentials_file"),
+            (Knob, "CCSYNC_NATS_CREDENTIALS_FILE"),
+            (Adapter, "natsCredsFile"),
+        ],
+        store: Store::Path(|settings, path| settings.nats.credentials = Some(Secret::File(path))),
+    },
+    Setting {
+        names: &[
+            (Key, "nats_nkey_file"),
+            (Knob, "CCSYNC_NATS_NKEY_FILE"),
+            (Adapter, "natsNKeySeedFile"),
+        ],
+        store: Store::Path(|settings, path| settings.nats.nkey_seed = Some(Secret::File(path))),
+    },
+    Setting {
+        names: &[(Key, "clusters")],
+        store: Store::Value(|settings, value| {
+            settings.slurm.clusters = Clusters::named(&value.names()?)?;
             Ok(())
         }),
     },
@@ -393,11 +512,8 @@ pub(super) static SCHEMA: &[Setting] = &[
     },
     Setting {
         names: &[(Adapter, "ccRestSubmitJobs")],
-        store: Store::Value(|_, value| {
-            ensure!(
-                *value != Value::Truth(false),
-                "slurm-sync sends jobs by REST only, not by NATS"
-            );
+        store: Store::Value(|settings, value| {
+            settings.nats.is_the_only_way = !value.truth()?;
             Ok(())
         }),
     },

@@ -5,7 +5,10 @@ use std::{path::PathBuf, time::Duration};
 use log::LevelFilter;
 use regex_lite::Regex;
 
-use super::Token;
+use super::{
+    NatsSettings, Token,
+    clusters::{Clusters, Sections},
+};
 use crate::{
     model::{Ignore, JobName, Node, Origin, hostlist::short_name},
     sys::command::Tools,
@@ -22,9 +25,10 @@ pub struct Settings {
     pub inline_token: Option<Token>,
     /// The cluster's name in ClusterCockpit.
     pub cluster: Option<String>,
-    pub ca_file: Option<PathBuf>,
+    pub tls: TlsFiles,
     pub timeout: Duration,
-
+    pub parallel_requests: usize,
+    pub nats: NatsSettings,
     pub gpu_map: Option<PathBuf>,
     /// GPU ids by index, for the hosts that match. The first match counts, and the map comes first.
     pub gpu_patterns: Vec<(Regex, Vec<String>)>,
@@ -75,7 +79,12 @@ pub struct MachineAttributes {
 
 #[derive(Clone, Debug)]
 pub struct SlurmSettings {
+    pub clusters: Clusters,
+    pub sections: Sections,
+    /// The one among `clusters` that these settings are for.
+    pub this_cluster: Option<String>,
     pub chosen_poll_interval: Option<Duration>,
+    pub is_from_the_adapter: bool,
     pub details: Details,
     /// The GRES, beside `gpu`, that are GPUs.
     pub gpu_gres: Vec<String>,
@@ -165,6 +174,15 @@ impl SiteField {
     }
 }
 
+/// PEM files, for the server and the broker alike.
+#[derive(Clone, Debug, Default)]
+pub struct TlsFiles {
+    pub ca: Option<PathBuf>,
+    pub client_certificate: Option<PathBuf>,
+    /// Without it, the key is in the certificate's file.
+    pub client_key: Option<PathBuf>,
+}
+
 /// All that it takes to send a request.
 #[derive(Clone, Debug)]
 pub struct Server {
@@ -172,8 +190,10 @@ pub struct Server {
     pub url: String,
     pub cluster: String,
     pub token: Token,
-    pub ca_file: Option<PathBuf>,
+    pub tls: TlsFiles,
     pub timeout: Duration,
+    pub parallel_requests: usize,
+    pub nats: NatsSettings,
 }
 
 impl Settings {
@@ -186,7 +206,9 @@ impl Settings {
             token_file: None,
             inline_token: None,
             cluster: None,
-            ca_file: None,
+            tls: TlsFiles::default(),
+            parallel_requests: 8,
+            nats: NatsSettings::default(),
             // Above the 20 s in which the server must write its answer.
             timeout: Duration::from_secs(30),
             gpu_map: None,
@@ -221,7 +243,11 @@ impl Settings {
                 queue_log: "/var/spool/condor/job_queue.log".into(),
             },
             slurm: SlurmSettings {
+                clusters: Clusters::Own,
+                sections: Sections::default(),
+                this_cluster: None,
                 chosen_poll_interval: None,
+                is_from_the_adapter: false,
                 details: Details::Auto,
                 gpu_gres: Vec::new(),
                 script_limit: 64 << 10,
@@ -245,7 +271,9 @@ impl Settings {
             url: self.url.clone()?,
             cluster: self.cluster.clone()?,
             token: self.token()?,
-            ca_file: self.ca_file.clone(),
+            tls: self.tls.clone(),
+            parallel_requests: self.parallel_requests,
+            nats: self.nats.clone(),
             timeout: self.timeout,
         })
     }

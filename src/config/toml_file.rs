@@ -8,7 +8,12 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use toml::Spanned;
 
-use super::{Settings, schema, schema::Form, value::Value};
+use super::{
+    Settings,
+    clusters::{self, Sections},
+    schema::{self, Form},
+    value::Value,
+};
 use crate::sys::text;
 
 fn unknown_key(key: &str) -> anyhow::Error {
@@ -17,6 +22,15 @@ fn unknown_key(key: &str) -> anyhow::Error {
         Some(known) => anyhow!("unknown key; did you mean {known}?"),
         None => anyhow!("unknown key"),
     }
+}
+
+pub fn plain_key(written: &str) -> String {
+    written.trim().to_lowercase().replace('-', "_")
+}
+
+pub fn set(settings: &mut Settings, key: &str, value: &Value, directory: &Path) -> Result<()> {
+    let setting = schema::find(Form::Key, key).ok_or_else(|| unknown_key(key))?;
+    setting.set(settings, value, Some(directory))
 }
 
 /// Relative paths start at `directory`.
@@ -28,8 +42,13 @@ pub fn read(settings: &mut Settings, content: &str, directory: &Path) -> Result<
         anyhow!("line {}: {}", line_at(offset), cause.message().trim())
     })?;
     let mut seen = HashSet::new();
+    let mut sections = None;
     for (written, value) in &entries {
-        let key = written.get_ref().trim().to_lowercase().replace('-', "_");
+        let key = plain_key(written.get_ref());
+        if key == clusters::TABLE {
+            sections = Some(value);
+            continue;
+        }
         let place = || {
             format!(
                 "line {}: {}",
@@ -37,13 +56,11 @@ pub fn read(settings: &mut Settings, content: &str, directory: &Path) -> Result<
                 written.get_ref()
             )
         };
-        let setting = schema::find(Form::Key, &key)
-            .ok_or_else(|| unknown_key(&key))
-            .with_context(place)?;
-        ensure!(seen.insert(key), "{}: it is set twice", place());
-        setting
-            .set(settings, value, Some(directory))
-            .with_context(place)?;
+        ensure!(seen.insert(key.clone()), "{}: it is set twice", place());
+        set(settings, &key, value, directory).with_context(place)?;
+    }
+    if let Some(table) = sections {
+        settings.slurm.sections = Sections::read(table, settings, directory)?;
     }
     Ok(())
 }
@@ -112,6 +129,17 @@ mod tests {
                 "line 1: interval: \"0\" is not a number of seconds",
             ),
             ("\n\nurl = secret", "line 3: "),
+            ("clusters = 'a'\n[per_cluster.b]", "does not name"),
+            ("clusters = ['../x']", "no name of a cluster"),
+            (
+                "clusters = 'all'\n[per_cluster.b]\ngpumap = 'x'",
+                "[per_cluster.b] gpumap: unknown key; did you mean gpu_map?",
+            ),
+            (
+                "clusters = 'all'\n[per_cluster.b]\nstate_dir = 'x'",
+                "is for all clusters",
+            ),
+            ("[cluster.b]", "[per_cluster.NAME]"),
             ("url = 'http://a'\nURL = 'http://b'", "it is set twice"),
             ("tag_fields = ['environment']", "is none of qos, wckey"),
         ] {

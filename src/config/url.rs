@@ -5,7 +5,7 @@ use http::Uri;
 
 use crate::sys::text::excerpt;
 
-fn has_host_and_sound_port(url: &str) -> bool {
+pub fn has_host_and_sound_port(url: &str) -> bool {
     let Ok(uri) = url.parse::<Uri>() else {
         return false;
     };

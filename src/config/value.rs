@@ -44,7 +44,7 @@ impl Value {
             Self::Real(number) => Ok(format!("{number:?}")),
             Self::Text(text) => Ok(text.trim().to_owned()),
             Self::List(values) => Ok(Self::texts(values)?.join(",")),
-            Self::Table(_) => bail!("this file has no sections"),
+            Self::Table(_) => bail!("the only sections of this file are [per_cluster.NAME]"),
         }
     }
 

@@ -44,6 +44,7 @@ pub struct Hardware {
     host_names: HostNames,
     pub topology: Option<Topology>,
     warned: HashSet<String>,
+    is_silent: bool,
 }
 
 impl Hardware {
@@ -77,7 +78,16 @@ impl Hardware {
             expects_cpus: settings.expects_cpu_ids(),
             host_names: settings.host_names,
             warned: HashSet::new(),
+            is_silent: false,
         })
+    }
+
+    /// For one that places the same runs as another.
+    pub fn without_warnings(self) -> Self {
+        Self {
+            is_silent: true,
+            ..self
+        }
     }
 
     pub fn reload_map(&mut self) {
@@ -199,7 +209,7 @@ impl Hardware {
                 Some(id) => ids.push(id),
                 None => {
                     placement.gaps.add(Gap::GpuNotInMap);
-                    if self.warned.insert(format!("gpu {host}")) {
+                    if !self.is_silent && self.warned.insert(format!("gpu {host}")) {
                         log::warn!(
                             "the GPU map has no {gpu} on {host}: such GPUs are counted, but show no metrics"
                         );
@@ -237,7 +247,7 @@ impl Hardware {
                 Err(cause) => (Gap::TopologyDiffers, cause.to_string()),
             },
         };
-        if !self.warned.contains(&cause) {
+        if !self.is_silent && !self.warned.contains(&cause) {
             log::warn!("hwthreads are left out, first on {host}: {cause}");
             self.warned.insert(cause);
         }

@@ -25,6 +25,10 @@ pub struct Delivery {
     pub progress: Progress,
 }
 
+/// The condition of the index `deliveries_live`, letter for letter.
+const LIVE: &str = "refused = 0 AND sent < goal AND replacing = 0 AND tries <= 3 AND NOT (late AND sent = 0 AND goal = 2)";
+/// In seconds.
+const LIVE_FOR: i64 = 60;
 const START_AFRESH: &str = "tries = 0, not_before = 0, refused = 0, message = NULL";
 
 impl Ledger {
@@ -32,6 +36,14 @@ impl Ledger {
     pub fn due(&self, now: i64, limit: u32) -> Result<Vec<Entry>> {
         let clause = format!(
             "WHERE {DUE} AND not_before NOT BETWEEN ?1 + 1 AND ?1 + {LONGEST_DELAY} ORDER BY tries > 3, row LIMIT ?2"
+        );
+        self.collect(&clause, (now, limit))
+    }
+
+    /// The runs that have just started or ended, the latest first. No back-fill or resend is among them.
+    pub fn live(&self, now: i64, limit: u32) -> Result<Vec<Entry>> {
+        let clause = format!(
+            "WHERE {LIVE} AND due_since >= ?1 - {LIVE_FOR} AND not_before <= ?1 ORDER BY due_since DESC, deliveries.row DESC LIMIT ?2"
         );
         self.collect(&clause, (now, limit))
     }

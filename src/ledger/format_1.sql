@@ -22,3 +22,4 @@ SELECT json_object('submit_id', submit_id) FROM OLD_RUNS ORDER BY row DESC LIMIT
 
 CREATE TEMP VIEW scripts (script, digest, text) AS SELECT NULL, NULL, NULL WHERE 0;
 CREATE TEMP VIEW forgotten (job, start, attempt, time) AS SELECT NULL, NULL, NULL, NULL WHERE 0;
+CREATE TEMP VIEW events (sequence, row, is_stop) AS SELECT NULL, NULL, NULL WHERE 0;

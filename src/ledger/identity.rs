@@ -64,6 +64,10 @@ impl KnownRun {
             || (self.start == run.key.start && !self.leaves_room_for(run, end))
     }
 
+    pub fn is_running(&self) -> bool {
+        self.stop.is_none()
+    }
+
     /// A true ending replaces an inferred one, until that is sent.
     pub fn takes(&self, end: Ending) -> bool {
         self.stop.is_none() || (self.inferred && !end.inferred && !self.stop_is_sent)

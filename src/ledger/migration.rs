@@ -45,6 +45,7 @@ impl Ledger {
             "binding",
             "scripts",
             "forgotten",
+            "events",
         ] {
             change.execute_batch(&format!("DROP VIEW temp.{view}"))?;
         }

@@ -7,6 +7,7 @@ mod cursors;
 mod deliveries;
 mod entry;
 mod error;
+mod events;
 mod file;
 mod identity;
 mod migration;
@@ -26,6 +27,7 @@ pub use self::{
     deliveries::{Delivery, LONGEST_DELAY},
     entry::{Entry, Selection},
     error::{Error, Result},
+    events::Step,
     notes::Topic,
     progress::{Progress, Sent, StoppedBy, Stored},
     store::Effect,

@@ -9,6 +9,7 @@ pub enum Topic {
     /// Reading the spool, or polling Slurm.
     Intake,
     Delivery,
+    Events,
     Amendments,
     GpuMap,
     Reconciliation,
@@ -19,9 +20,10 @@ pub enum Topic {
 
 impl Topic {
     /// Those whose failure is a problem of its own.
-    pub const ACTIVITIES: [Self; 7] = [
+    pub const ACTIVITIES: [Self; 8] = [
         Self::Intake,
         Self::Delivery,
+        Self::Events,
         Self::GpuMap,
         Self::Reconciliation,
         Self::NodeStates,
@@ -33,6 +35,7 @@ impl Topic {
         match self {
             Self::Intake => "intake",
             Self::Delivery => "delivery",
+            Self::Events => "events",
             Self::Amendments => "amendments",
             Self::GpuMap => "gpu_map",
             Self::Reconciliation => "reconciliation",

@@ -27,7 +27,8 @@ impl Ledger {
     /// Deletes up to `limit` delivered runs that ended before `time`, and says how many.
     pub fn prune(&mut self, time: i64, limit: u32) -> Result<usize> {
         let old = "SELECT row FROM runs CROSS JOIN deliveries USING (row)
-                   WHERE stop < ?1 AND sent = 2 AND replacing = 0 AND conflict IS NULL ORDER BY stop LIMIT ?2";
+                   WHERE stop < ?1 AND sent = 2 AND replacing = 0 AND conflict IS NULL
+                   AND row NOT IN (SELECT row FROM events) ORDER BY stop LIMIT ?2";
         let rows: Vec<i64> = self
             .db
             .prepare_cached(old)?

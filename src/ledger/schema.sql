@@ -60,6 +60,13 @@ CREATE TABLE amendments (
     not_before INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
+-- The starts and stops that are still to be published for other consumers.
+CREATE TABLE events (
+    sequence INTEGER PRIMARY KEY AUTOINCREMENT,
+    row      INTEGER NOT NULL,
+    is_stop  INTEGER NOT NULL
+) STRICT;
+
 -- Runs that the administrator has dropped, and that must not come back by themselves.
 CREATE TABLE forgotten (
     job     TEXT    NOT NULL,
@@ -90,6 +97,7 @@ CREATE INDEX records_by_script ON records (script) WHERE script IS NOT NULL;
 CREATE INDEX deliveries_by_id ON deliveries (id);
 CREATE INDEX deliveries_in_order ON deliveries (sequence) WHERE sequence IS NOT NULL;
 CREATE INDEX deliveries_due ON deliveries (tries > 3, row, not_before, due_since) WHERE refused = 0 AND sent < goal + 2 * replacing;
+CREATE INDEX deliveries_live ON deliveries (due_since) WHERE refused = 0 AND sent < goal AND replacing = 0 AND tries <= 3 AND NOT (late AND sent = 0 AND goal = 2);
 CREATE INDEX deliveries_refused ON deliveries (row) WHERE refused = 1;
 CREATE INDEX deliveries_in_conflict ON deliveries (row) WHERE conflict IS NOT NULL;
 CREATE INDEX deliveries_with_gaps ON deliveries (gaps) WHERE gaps != 0;

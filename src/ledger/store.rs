@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::{
-    Cursor, Error, Ledger, Result,
+    Cursor, Error, Ledger, Result, Step, events,
     identity::{KnownRun, runs_of, subject},
 };
 use crate::{
@@ -45,6 +45,22 @@ fn effect(
         (Some(known), _) if fact.end().is_some_and(|end| known.takes(end)) => Effect::Ends,
         _ => Effect::Nothing,
     })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Telling {
+    Live,
+    Past,
+}
+
+/// For a fact that is news.
+fn steps_to_announce(subject: Option<&KnownRun>, fact: &Fact, telling: Telling) -> &'static [Step] {
+    match (subject, fact.end()) {
+        (Some(known), _) if known.is_running() => &[Step::Stop],
+        (None, None) => &[Step::Start],
+        (None, Some(_)) if telling == Telling::Live => &[Step::Start, Step::Stop],
+        _ => &[],
+    }
 }
 
 fn is_forgotten(db: &Connection, key: &RunKey) -> Result<bool> {
@@ -170,6 +186,21 @@ fn end(db: &Connection, row: i64, end: Ending, epilogue: &Epilogue, now: i64) ->
 impl Ledger {
     /// Stores all facts or none, less new runs that the site ignores, and says how many were news.
     pub fn record(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
+        self.store(settings, facts, Telling::Live, now)
+    }
+
+    /// The same for facts from a history. A run that began and ended unseen gets no events.
+    pub fn record_past(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
+        self.store(settings, facts, Telling::Past, now)
+    }
+
+    fn store(
+        &mut self,
+        settings: &Settings,
+        facts: &[Fact],
+        telling: Telling,
+        now: i64,
+    ) -> Result<usize> {
         let complete_since = self.cursor(Cursor::CompleteSince)?.unwrap_or(0);
         let change = self.change()?;
         let mut news = 0;
@@ -192,6 +223,11 @@ impl Ledger {
             };
             if let Some(ending) = fact.end() {
                 end(&change, row, ending, fact.epilogue(), now)?;
+            }
+            if settings.nats.is_on() {
+                for &step in steps_to_announce(known, fact, telling) {
+                    events::add(&change, row, step)?;
+                }
             }
             news += 1;
         }

@@ -85,6 +85,14 @@ impl Binding {
         self.source.as_ref().map(Source::name)
     }
 
+    /// Not one that is only assumed.
+    pub fn told_source(&self) -> Option<&str> {
+        match &self.source {
+            Some(Source::Told(name)) => Some(name),
+            _ => None,
+        }
+    }
+
     pub fn cluster(&self) -> Option<&str> {
         self.cluster.as_deref()
     }

@@ -2,22 +2,22 @@
 
 use std::{collections::BTreeSet, path::Path, sync::Arc, thread, time::Duration};
 
-use anyhow::Context;
-
 use super::{
     Error, Result,
     helpers::Chore,
+    metrics,
     reconcile::{Memory, Options, Plan, Reconciler},
     status::Status,
 };
 use crate::{
-    cockpit::{Api, Dialect, amender::Amender},
+    cockpit::{Api, Dialect, amender::Amender, announcer::Announcer},
     config::{Server, Settings},
+    hardware::Hardware,
     ledger::Ledger,
     model::{Machine, MachineState},
     scheduler::{Scheduler, ServiceState},
     sys::{
-        files, state_dir,
+        state_dir,
         time::{self, DAY},
     },
 };
@@ -122,8 +122,18 @@ pub fn write_metrics(
     let file = file.to_owned();
     move |ledger: &mut Ledger| {
         let status = Status::gather(&settings, &*scheduler, ledger, time::now())?;
-        files::replace(&file, status.metrics().as_bytes(), 0o644)
-            .with_context(|| format!("cannot write {}", file.display()))
-            .map_err(Error::System)
+        metrics::write(&file, &[status]).map_err(Error::System)
     }
+}
+
+/// `None` if no broker is configured.
+pub fn announce(settings: &Settings) -> Result<Option<impl Chore + use<>>> {
+    if !settings.nats.is_on() {
+        return Ok(None);
+    }
+    let hardware = Hardware::with_lasting_map(settings).map_err(Error::Misconfigured)?;
+    let mut announcer = Announcer::new(hardware, settings);
+    Ok(Some(move |ledger: &mut Ledger| {
+        Ok(announcer.pass(ledger, time::now())??)
+    }))
 }

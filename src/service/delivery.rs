@@ -13,7 +13,7 @@ use std::{
 use super::{Error, Result, reporter::Reporter};
 use crate::{
     cockpit::{
-        Api, Http,
+        Api, Connection,
         sender::{Pass, Sender, backoff},
     },
     config::Settings,
@@ -28,7 +28,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const LONG_OUTAGE: u32 = 5;
 
 /// `None` if no server is configured.
-pub fn sender(settings: &Settings) -> Result<Option<Sender<Http>>> {
+pub fn sender(settings: &Settings) -> Result<Option<Sender<Connection>>> {
     let Some(server) = &settings.server() else {
         return Ok(None);
     };
@@ -37,7 +37,7 @@ pub fn sender(settings: &Settings) -> Result<Option<Sender<Http>>> {
 }
 
 pub fn run(
-    mut sender: Sender<Http>,
+    mut sender: Sender<Connection>,
     ledger: Ledger,
     wake_ups: &Receiver<()>,
     stopping: &AtomicBool,
@@ -98,7 +98,7 @@ impl OneOff {
     /// Sends for about a second, and breaks when nothing is due.
     pub fn step(
         &mut self,
-        sender: &mut Sender<Http>,
+        sender: &mut Sender<Connection>,
         ledger: &mut Ledger,
     ) -> Result<ControlFlow<()>> {
         let began = Instant::now();

@@ -5,6 +5,7 @@ mod chores;
 pub mod delivery;
 mod error;
 mod helpers;
+pub mod metrics;
 pub mod reconcile;
 mod reporter;
 pub mod status;
@@ -28,7 +29,7 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use self::{
-    chores::{amend, prune},
+    chores::{amend, announce, prune},
     error::{Error, Result},
 };
 use self::{
@@ -46,7 +47,8 @@ use crate::{
 };
 
 const AMENDMENT_INTERVAL: Duration = Duration::from_secs(2);
-const METRICS_INTERVAL: Duration = Duration::from_secs(15);
+const EVENT_INTERVAL: Duration = Duration::from_secs(2);
+pub const METRICS_INTERVAL: Duration = Duration::from_secs(15);
 const PRUNING_INTERVAL: Duration = Duration::from_secs(3600);
 /// The last seconds of an outage are not yet in the history when it ends.
 const SECOND_RECONCILIATION: Duration = Duration::from_secs(15);
@@ -166,6 +168,7 @@ impl Service {
 
     pub fn record(&mut self, facts: &[Fact]) -> ledger::Result<()> {
         if self.ledger.record(&self.settings, facts, time::now())? > 0 {
+            self.helpers.wake(Topic::Events);
             self.helpers.wake(Topic::Delivery);
         }
         Ok(())
@@ -214,6 +217,14 @@ impl Service {
                 schedule,
                 chores::report_nodes(settings, &server, scheduler),
             )?;
+        }
+        match chores::announce(settings)? {
+            Some(chore) => {
+                self.helpers
+                    .repeat(Topic::Events, Schedule::every(EVENT_INTERVAL), chore)?
+            }
+            // Those of a broker that was given up would keep their runs from being pruned. A full disk can wait.
+            None => _ = self.ledger.drop_events_up_to(i64::MAX),
         }
         if let Some(file) = &settings.metrics_file {
             self.helpers.repeat(

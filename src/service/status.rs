@@ -1,15 +1,19 @@
 //! The service's health, for people and for Prometheus.
 
-use std::{collections::BTreeMap, fmt::Write, mem};
+use std::{collections::BTreeMap, mem};
 
 use serde::Serialize;
 
 use crate::{
     config::{Settings, Token},
-    ledger::{Cursor, Entry, Incomplete, Ledger, Result, Topic},
+    ledger::{self, Cursor, Entry, Incomplete, Ledger, Result, Topic},
     model::Binding,
     scheduler::Scheduler,
-    sys::{files, state_dir, text::counted, time, time::DAY},
+    sys::{
+        files, state_dir,
+        text::counted,
+        time::{self, DAY},
+    },
 };
 
 /// The service takes in every few seconds, but one poll of a large cluster can take minutes.
@@ -35,6 +39,9 @@ pub struct Refusal {
 pub struct Status {
     pub scheduler: &'static str,
     pub source: Option<String>,
+    /// Among the Slurm clusters of one service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     pub time: i64,
     pub alive: bool,
     pub last_poll: Option<i64>,
@@ -43,6 +50,7 @@ pub struct Status {
     pub running: u32,
     pub backlog: u32,
     pub backlog_age: i64,
+    pub waiting_events: u32,
     pub refused: u32,
     /// The first few.
     pub refused_runs: Vec<Refusal>,
@@ -58,6 +66,28 @@ pub struct Status {
 }
 
 impl Status {
+    /// Also without a ledger to read there is something to say, such as that the disk is full.
+    pub fn of_directory(settings: &Settings, scheduler: &dyn Scheduler, now: i64) -> Result<Self> {
+        let (ledger, problem) = match Ledger::open(&settings.state_dir) {
+            Ok(Some(ledger)) => (ledger, None),
+            Ok(None) => (Ledger::in_memory()?, Some(no_ledger(settings))),
+            Err(denied @ ledger::Error::Denied(_)) => return Err(denied),
+            Err(error) => (Ledger::in_memory()?, Some(error.to_string())),
+        };
+        let mut status = Self::gather(settings, scheduler, &ledger, now)?;
+        if let Some(problem) = problem {
+            status.add_problem("ledger", problem);
+        }
+        if !scheduler.has_server() {
+            status.add_problem(
+                "configuration",
+                "no server is configured, so runs are recorded but not sent; run ccsync check"
+                    .into(),
+            );
+        }
+        Ok(status)
+    }
+
     pub fn gather(
         settings: &Settings,
         scheduler: &dyn Scheduler,
@@ -95,6 +125,8 @@ impl Status {
             running: counts.running,
             backlog: counts.due,
             backlog_age: counts.due_since.map_or(0, |since| (now - since).max(0)),
+            waiting_events: ledger.count_waiting_events()?,
+            cluster: settings.slurm.this_cluster.clone(),
             refused: counts.refused,
             refused_runs: ledger
                 .first_refused(REFUSED_SHOWN)?
@@ -238,100 +270,11 @@ impl Status {
     pub fn is_healthy(&self) -> bool {
         self.problems.is_empty() && self.refused == 0
     }
+}
 
-    /// In Prometheus's text format.
-    pub fn metrics(&self) -> String {
-        let gauges = [
-            (
-                "up",
-                "Whether the service is running.",
-                Some(self.alive.into()),
-            ),
-            (
-                "status_timestamp_seconds",
-                "When these metrics were taken.",
-                Some(self.time),
-            ),
-            (
-                "last_poll_timestamp_seconds",
-                "When the scheduler was last heard.",
-                self.last_poll,
-            ),
-            (
-                "last_delivery_timestamp_seconds",
-                "When a run was last delivered.",
-                self.last_delivery,
-            ),
-            (
-                "last_reconciliation_timestamp_seconds",
-                "When reconciliation last succeeded.",
-                self.last_reconciliation,
-            ),
-            (
-                "running_runs",
-                "Runs that have not ended.",
-                Some(self.running.into()),
-            ),
-            (
-                "backlog_runs",
-                "Runs with a start or stop to send.",
-                Some(self.backlog.into()),
-            ),
-            (
-                "backlog_age_seconds",
-                "How long the oldest of them has waited.",
-                Some(self.backlog_age),
-            ),
-            (
-                "refused_runs",
-                "Runs that the server has refused.",
-                Some(self.refused.into()),
-            ),
-            (
-                "conflict_runs",
-                "Runs that the server has otherwise than the ledger.",
-                Some(self.conflicts.into()),
-            ),
-            (
-                "stray_jobs",
-                "Running jobs on the server of no known owner.",
-                Some(self.strays),
-            ),
-            (
-                "token_expiry_timestamp_seconds",
-                "When the API token expires.",
-                self.token_expires,
-            ),
-            (
-                "problems",
-                "Problems that ccsync status lists.",
-                Some(self.problems.len() as i64),
-            ),
-        ];
-        let mut text = String::new();
-        for (name, help, value) in gauges
-            .into_iter()
-            .filter_map(|(name, help, value)| Some((name, help, value?)))
-        {
-            let _ = writeln!(
-                text,
-                "# HELP ccsync_{name} {help}\n# TYPE ccsync_{name} gauge"
-            );
-            let _ = writeln!(
-                text,
-                "ccsync_{name}{{scheduler=\"{}\"}} {value}",
-                self.scheduler
-            );
-        }
-        text += "# HELP ccsync_incomplete_runs Runs that were sent without some CPU or GPU ids.\n";
-        text += "# TYPE ccsync_incomplete_runs gauge\n";
-        for (cause, runs) in &self.incomplete {
-            let _ = writeln!(
-                text,
-                "ccsync_incomplete_runs{{scheduler=\"{}\",cause=\"{cause}\"}} {runs}",
-                self.scheduler
-            );
-        }
-        text
-    }
+pub fn no_ledger(settings: &Settings) -> String {
+    format!(
+        "there is no ledger in {}: no service has run there yet; see --state-dir",
+        settings.state_dir.display()
+    )
 }

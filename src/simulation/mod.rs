@@ -15,6 +15,7 @@ use fastrand::Rng;
 
 use self::{network::Network, site::Site};
 use crate::{
+    cockpit::Way,
     config::Settings,
     ledger::Ledger,
     model::{Origin, Outcome},
@@ -62,12 +63,20 @@ enum Amnesia {
 }
 
 /// Returns the number of runs.
-fn history<W: World>(seed: u64, new_world: fn(&'static str, &mut Rng) -> W) -> usize {
+fn history<W: World>(seed: u64, way: Way, new_world: fn(&'static str, &mut Rng) -> W) -> usize {
     let random = &mut Rng::with_seed(seed);
     let version = random
         .choice([Version::V13, Version::V14, Version::V15])
         .unwrap();
-    let network = Network::new(version, random.fork());
+    let network = Network::new(
+        if way == Way::Nats {
+            Version::V15
+        } else {
+            version
+        },
+        way,
+        random.fork(),
+    );
     let amnesia = random
         .choice([Amnesia::Ledger, Amnesia::Server, Amnesia::Neither])
         .unwrap();
@@ -110,14 +119,14 @@ fn history<W: World>(seed: u64, new_world: fn(&'static str, &mut Rng) -> W) -> u
     sites.iter().map(Site::check).sum()
 }
 
-fn simulate<W: World>(new_world: fn(&'static str, &mut Rng) -> W) {
+fn simulate<W: World>(way: Way, new_world: fn(&'static str, &mut Rng) -> W) {
     let number =
         |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let first = number("SEED", 0);
-    let histories = number("HISTORIES", 600) / 2;
+    let histories = number("HISTORIES", 800) / 4;
     let mut runs = 0;
     for seed in first..first + histories {
-        let checked = panic::catch_unwind(AssertUnwindSafe(|| history(seed, new_world)));
+        let checked = panic::catch_unwind(AssertUnwindSafe(|| history(seed, way, new_world)));
         runs += checked.unwrap_or_else(|_| panic!("SEED={seed} fails"));
     }
     println!("{histories} histories, {runs} runs");
@@ -126,10 +135,20 @@ fn simulate<W: World>(new_world: fn(&'static str, &mut Rng) -> W) {
 
 #[test]
 fn htcondor_sites() {
-    simulate(condor::Pool::new);
+    simulate(Way::Rest, condor::Pool::new);
+}
+
+#[test]
+fn htcondor_sites_by_nats() {
+    simulate(Way::Nats, condor::Pool::new);
 }
 
 #[test]
 fn slurm_sites() {
-    simulate(slurm::Cluster::new);
+    simulate(Way::Rest, slurm::Cluster::new);
+}
+
+#[test]
+fn slurm_sites_by_nats() {
+    simulate(Way::Nats, slurm::Cluster::new);
 }

@@ -4,19 +4,23 @@ use std::{
     cell::{Ref, RefCell},
     mem, panic,
     rc::Rc,
+    time::Duration,
 };
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::{
-    cockpit::{Failure, Method, Reply, Request, Transport},
+    cockpit::{Broker, Failure, Method, Reply, Request, Transport, Way},
+    config::NatsSettings,
     testing::{
-        model,
-        model::{Model, Version, error},
+        model::{self, Model, Version, error},
         no_answer,
     },
 };
+
+/// The path of a request that is a message.
+const BY_NATS: &str = "nats";
 
 /// Unwinds through the sender, as a SIGKILL would.
 pub struct Crash;
@@ -44,6 +48,8 @@ pub struct Network {
     state: Rc<RefCell<State>>,
     source: &'static str,
     pub was_old: bool,
+    nats: NatsSettings,
+    wave_length: usize,
 }
 
 impl State {
@@ -56,9 +62,11 @@ impl State {
 
     fn handle(&mut self, source: &str, request: Request) -> model::Reply {
         let before = self.jobs_of_others(source);
-        let reply = self
-            .model
-            .handle(request.method.name(), request.path, request.body);
+        let mut reply = model::Reply::default();
+        match request.path {
+            BY_NATS => self.model.hear(str::from_utf8(request.body).unwrap()),
+            path => reply = self.model.handle(request.method.name(), path, request.body),
+        }
         assert_eq!(
             self.jobs_of_others(source),
             before,
@@ -86,10 +94,18 @@ impl State {
 }
 
 impl Network {
-    pub fn new(version: Version, random: Rng) -> Self {
+    pub fn new(version: Version, way: Way, mut random: Rng) -> Self {
+        let wave_length = random.usize(1..=4);
+        let nats = NatsSettings {
+            urls: Vec::from_iter((way == Way::Nats).then(String::new)),
+            chosen_server_subject: Some("cc".into()),
+            ..NatsSettings::default()
+        };
+        let mut model = Model::new(version);
+        model.nats_only = way == Way::Nats;
         let state = State {
-            model: Model::new(version),
-            backup: Model::new(version),
+            backup: model.clone(),
+            model,
             random,
             is_healed: false,
             lost_stops: Vec::new(),
@@ -99,6 +115,8 @@ impl Network {
             state: Rc::new(RefCell::new(state)),
             source: "",
             was_old: version < Version::V15,
+            nats,
+            wave_length,
         }
     }
 
@@ -128,9 +146,11 @@ impl Network {
         let start = json!({"jobId": id, "cluster": "lab", "user": "old", "startTime": time, "numNodes": 1, "resources": [{"hostname": "n01"}]});
         let stop = json!({"jobId": id, "cluster": "lab", "startTime": time, "stopTime": time + 1});
         let model = &mut self.state.borrow_mut().model;
+        let nats_only = mem::take(&mut model.nats_only);
         for (route, body) in [("jobs/start_job/", start), ("jobs/stop_job/", stop)] {
             assert!(model.handle("POST", route, body.to_string().as_bytes()).0 < 300);
         }
+        model.nats_only = nats_only;
     }
 
     /// Lets enough time pass for all that is under way.
@@ -203,6 +223,14 @@ impl Network {
 }
 
 impl Transport for Network {
+    fn wave_length(&self) -> usize {
+        self.wave_length
+    }
+
+    fn broker(&mut self) -> Option<&mut dyn Broker> {
+        if self.nats.is_on() { Some(self) } else { None }
+    }
+
     fn call(&mut self, request: Request) -> Result<Reply, Failure> {
         let state = &mut *self.state.borrow_mut();
         let fate = if state.is_healed {
@@ -239,5 +267,61 @@ impl Transport for Network {
             _ => handle(),
         };
         Ok(Reply { status, body })
+    }
+}
+
+/// It loses messages, holds them up, shuffles them, and is killed in the middle of a batch.
+impl Broker for Network {
+    fn settings(&self) -> &NatsSettings {
+        &self.nats
+    }
+
+    fn longest_message(&mut self) -> Result<usize, Failure> {
+        Ok(1 << 20)
+    }
+
+    fn publish(&mut self, _: &str, mut messages: Vec<String>) -> Result<(), Failure> {
+        let state = &mut *self.state.borrow_mut();
+        state.random.shuffle(&mut messages);
+        for message in messages {
+            let fate = if state.is_healed {
+                u8::MAX
+            } else {
+                state.random.u8(0..16)
+            };
+            match fate {
+                0 | 1 => {}
+                2 => return Err(no_answer("the broker is killed".into())),
+                3 => panic::resume_unwind(Box::new(Crash)),
+                4..8 => state.late.push(Late {
+                    source: self.source,
+                    method: Method::Post,
+                    path: BY_NATS.into(),
+                    body: message.into(),
+                }),
+                _ => {
+                    _ = state.handle(
+                        self.source,
+                        Request {
+                            method: Method::Post,
+                            path: BY_NATS,
+                            body: message.as_bytes(),
+                        },
+                    )
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn may_have_listeners(&mut self, _: &str) -> Result<bool, Failure> {
+        Ok(true)
+    }
+
+    fn pause(&mut self, _: Duration) {
+        let state = &mut *self.state.borrow_mut();
+        if state.random.u8(0..8) == 0 {
+            state.handle_late(|late| late.path == BY_NATS);
+        }
     }
 }

@@ -200,6 +200,17 @@ impl<W: World> Site<W> {
         self.skew = 0;
         self.catch_up();
         if !self.is_clean() {
+            if self.network.model().nats_only {
+                // Messages that are lost five times in a row look like a refusal.
+                let refused = self.ledger.list(Selection::Refused).unwrap();
+                self.ledger
+                    .send_again(
+                        &Vec::from_iter(refused.iter().map(|entry| (entry.row, Sent::Stop))),
+                        self.now,
+                    )
+                    .unwrap();
+                self.catch_up();
+            }
             self.resend(|entry| entry.delivery() == "conflict");
             self.catch_up();
         }

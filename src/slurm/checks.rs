@@ -1,12 +1,12 @@
 //! What `ccsync check` tests for Slurm alone.
 
 use super::{
-    prolog,
+    prolog, roster,
     tools::{controller::Controller, nodes},
     unit::Unit,
 };
 use crate::{
-    config::{HostNames, Settings},
+    config::{HostNames, Settings, clusters::Clusters},
     model::Machine,
     scheduler::{Checks, Report, Scheduler},
     sys::{files, state_dir, text},
@@ -76,6 +76,7 @@ impl Checks for ClusterChecks<'_> {
     fn ids(&self, report: &mut Report) {
         self.host_names(report);
         self.hook(report);
+        self.other_clusters(report);
     }
 
     fn restart_command(&self) -> &'static str {
@@ -106,6 +107,29 @@ impl ClusterChecks<'_> {
         }
     }
 
+    fn other_clusters(&self, report: &mut Report) {
+        let Ok(mut others) = roster::of_slurmdbd(&self.settings.tools) else {
+            return;
+        };
+        let slurm = &self.settings.slurm;
+        if let Some(name) = slurm
+            .sections
+            .clusters()
+            .find(|name| slurm.clusters == Clusters::All && !others.contains(*name))
+        {
+            report.warn("clusters", format!("the configuration has a section for {name}, which slurmdbd does not list as running"), "mend the name, or start that cluster");
+        }
+        let served = match &slurm.clusters {
+            Clusters::Own => Vec::from_iter(self.cluster.source()),
+            Clusters::Listed(names) => names.clone(),
+            Clusters::All => return,
+        };
+        others.retain(|name| !served.contains(name));
+        if !others.is_empty() {
+            report.warn("clusters", format!("slurmdbd also has {}, whose jobs are not recorded here", Vec::from_iter(others).join(", ")), "unless another slurm-sync serves them, add them to the key clusters, or set that to \"all\"");
+        }
+    }
+
     fn hook(&self, report: &mut Report) {
         let Ok(controller) = Controller::ask(&self.settings.tools) else {
             return;
@@ -115,6 +139,10 @@ impl ClusterChecks<'_> {
             .iter()
             .any(|line| line.ends_with(prolog::PROGRAM))
         {
+            let interval = self.settings.slurm.poll_interval().as_secs();
+            if self.settings.slurm.is_from_the_adapter && interval > 5 {
+                return report.warn("prolog", format!("slurmPollInterval is {interval} s, so a job that is shorter than that can lose its GPU ids"), format!("remove that key to get 5 s, or set PrologSlurmctld to {}", prolog::PROGRAM));
+            }
             return report.pass("prolog", format!("PrologSlurmctld does not name {}, which a job needs for its GPU ids if it is shorter than a poll", prolog::PROGRAM));
         }
         let path = self

@@ -15,6 +15,7 @@ pub mod poll;
 pub mod prolog;
 pub mod record;
 mod resizes;
+pub mod roster;
 pub mod saved;
 mod scripts;
 #[cfg(test)]

@@ -46,6 +46,8 @@ pub struct Tools {
     pub timeout: Duration,
     /// They win over those that are passed on.
     variables: Vec<(String, OsString)>,
+    /// By command. They come before its other arguments.
+    options: Vec<(&'static str, String)>,
 }
 
 impl Default for Tools {
@@ -54,6 +56,7 @@ impl Default for Tools {
             directory: None,
             timeout: Duration::from_secs(120),
             variables: Vec::new(),
+            options: Vec::new(),
         }
     }
 }
@@ -61,6 +64,10 @@ impl Default for Tools {
 impl Tools {
     pub fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
         self.variables.push((name.into(), value.into()));
+    }
+
+    pub fn add_option(&mut self, command: &'static str, option: String) {
+        self.options.push((command, option));
     }
 
     /// The standard output of a command that succeeded.
@@ -84,7 +91,9 @@ impl Tools {
 
     fn spawn(&self, name: &str, arguments: &[impl AsRef<OsStr>], output: Stdio) -> Result<Child> {
         let program = self.directory.clone().unwrap_or_default().join(name);
+        let options = self.options.iter().filter(|(command, _)| *command == name);
         Command::new(&program)
+            .args(options.map(|(_, option)| option))
             .args(arguments)
             .env_clear()
             .envs(environment())

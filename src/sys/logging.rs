@@ -3,6 +3,7 @@
 use std::{
     env, fs, io,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use anyhow::{Result, ensure};
@@ -27,6 +28,7 @@ use super::{text::printable, time};
 
 const ROTATE_AT: u64 = 10 << 20;
 
+static CLUSTER: Mutex<Option<String>> = Mutex::new(None);
 static LOGGER: OnceCell<Handle> = OnceCell::new();
 
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +52,12 @@ impl Encode for LineFormat {
             Self::Journal => format!("<{priority}>"),
             Self::File => format!("{} {label}", time::local(time::now())),
         };
-        let line = format!("{start}{}\n", printable(&record.args().to_string()));
+        let cluster = CLUSTER.lock().ok().and_then(|cluster| cluster.clone());
+        let cluster = cluster.map(|name| format!("[{name}] ")).unwrap_or_default();
+        let line = format!(
+            "{start}{cluster}{}\n",
+            printable(&record.args().to_string())
+        );
         Ok(out.write_all(line.as_bytes())?)
     }
 }
@@ -105,6 +112,13 @@ fn standard_error_is_the_journal() -> bool {
         return false;
     };
     env::var("JOURNAL_STREAM") == Ok(format!("{}:{}", stream.st_dev, stream.st_ino))
+}
+
+/// For the lines that follow.
+pub fn name_cluster(name: Option<&str>) {
+    if let Ok(mut cluster) = CLUSTER.lock() {
+        *cluster = name.map(str::to_owned);
+    }
 }
 
 pub fn to_standard_error(level: LevelFilter) {

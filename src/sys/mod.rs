@@ -3,6 +3,7 @@
 pub mod command;
 pub mod files;
 pub mod logging;
+pub mod parallel;
 pub mod process;
 pub mod state_dir;
 pub mod text;

@@ -20,6 +20,8 @@ pub const DAMAGED_LINES: &str = "spool.damaged";
 pub const LAST_GPU_MAP: &str = "gpu-map.last-good.json";
 /// Shows that there has been a ledger, should that be deleted.
 pub const LEDGER_MARK: &str = "ledger.created";
+/// Has a state directory for each further Slurm cluster.
+pub const CLUSTERS: &str = "clusters";
 const LOCK: &str = "lock";
 /// What the service must be able to write. SQLite makes two more files beside the ledger.
 pub const FILES: [&str; 6] = [

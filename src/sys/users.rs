@@ -80,17 +80,17 @@ pub fn give_up_root(uid: u32) -> io::Result<()> {
 
 /// Runs `work` with the file permissions of `uid`. Fails if the process is a third user just now.
 pub fn with_files_of<T>(uid: u32, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    struct BackToRoot;
-    impl Drop for BackToRoot {
+    struct BackTo(Uid);
+    impl Drop for BackTo {
         fn drop(&mut self) {
-            unistd::setfsuid(Uid::from_raw(ROOT));
+            unistd::setfsuid(self.0);
         }
     }
+
     match effective_uid() {
         current if current == uid => work(),
         ROOT => {
-            unistd::setfsuid(Uid::from_raw(uid));
-            let _back = BackToRoot;
+            let _back = BackTo(unistd::setfsuid(Uid::from_raw(uid)));
             work()
         }
         _ => Err(io::ErrorKind::PermissionDenied.into()),

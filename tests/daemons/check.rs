@@ -92,7 +92,7 @@ mistakes! {
     token_expired: |_| write("/lab/token", token::with(&["api"], -90_000)) => "token", "expired 1d 1h ago", "-jwt";
     token_without_role: |_| write("/lab/token", token::with(&["user"], 9999)) => "token", "(user) lack api", "-jwt";
     token_of_another_server: |_| write("/lab/token", token::good() + "A") => "server", "signature is invalid", "this very server";
-    nats_mode: |server| server.front().model().nats_only = true => "routes", "NATS", "api-subjects";
+    nats_mode: |server| server.front().model().nats_only = true => "routes", "NATS", "CCSYNC_NATS_URL";
     unknown_cluster: |_| set("CCSYNC_CLUSTER_NAME = Lab") => "cluster", "no cluster \"Lab\"", "one of: lab";
     host_in_no_subcluster: |server| rename_node(server, "other") => "hosts", "in no subcluster: node01", "cluster.json";
     host_spelled_differently: |server| rename_node(server, "Node1") => "hosts", "node01 is Node1 there", "cluster.json";

@@ -7,7 +7,7 @@ use std::{
     process::{Child, Command},
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
@@ -25,6 +25,11 @@ pub struct Backend {
 
 impl Backend {
     pub fn from_environment() -> Option<Self> {
+        Self::listening_on(None)
+    }
+
+    /// With a subject it is in NATS mode.
+    pub fn listening_on(subject: Option<&str>) -> Option<Self> {
         let program = fs::canonicalize(env::var_os("CC_BACKEND").filter(|path| !path.is_empty())?)
             .expect("CC_BACKEND");
         let address = TcpListener::bind("127.0.0.1:0")
@@ -62,13 +67,19 @@ impl Backend {
         fs::create_dir(&second).unwrap();
         fs::write(second.join("cluster.json"), second_cluster().to_string()).unwrap();
         fs::write(root.join(".env"), token::server_environment()).unwrap();
-        fs::write(root.join("config.json"), backend.config()).unwrap();
+        let mut config = backend.config();
+        if let Some(subject) = subject {
+            config["main"]["api-subjects"] =
+                json!({"subject-job-event": subject, "subject-node-state": "cc.node.state"});
+            config["nats"] = json!({"address": format!("nats://{}", super::nats::ADDRESS)});
+        }
+        fs::write(root.join("config.json"), config.to_string()).unwrap();
         backend.run(&["-migrate-db"]);
         backend.start();
         Some(backend)
     }
 
-    fn config(&self) -> String {
+    fn config(&self) -> Value {
         let (archive, jwts) = (
             json!({"kind": "file", "path": "./var/job-archive"}),
             json!({"max-age": "24h"}),
@@ -87,7 +98,6 @@ impl Backend {
                 "clusters": (["lab", SECOND_CLUSTER].map(|name| json!({"name": name, "metricDataRepository": store, "filterRanges": ranges}))),
             }),
         }
-        .to_string()
     }
 
     fn command(&self) -> Command {

@@ -158,3 +158,40 @@ pub fn agent() -> ureq::Agent {
         .build()
         .into()
 }
+
+/// As `openssl req -x509` makes one: marked as a CA. Returns its PEM text and its key's too.
+#[allow(deprecated, reason = "as in the product, the provider is ring")]
+pub fn self_signed(names: &[&str], last_year: i32) -> (String, String, ServerConfig) {
+    let mut params =
+        rcgen::CertificateParams::new(Vec::from_iter(names.iter().map(|name| name.to_string())))
+            .unwrap();
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    let key = rcgen::KeyPair::generate().unwrap();
+    let certificate = params.self_signed(&key).unwrap();
+    let der = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der());
+    let config = ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.der().clone()], der.into())
+        .unwrap();
+    (certificate.pem(), key.serialize_pem(), config)
+}
+
+/// The same server, which now takes only one client. Returns that client's certificate and key.
+#[allow(deprecated, reason = "as in the product, the provider is ring")]
+pub fn demanding_a_client(server: &ServerConfig) -> (String, String, ServerConfig) {
+    let client = rcgen::generate_simple_self_signed(["bridge".to_owned()]).unwrap();
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(client.cert.der().clone()).unwrap();
+    let verifier = rustls::server::WebPkiClientVerifier::builder(roots.into())
+        .build()
+        .unwrap();
+    let config = ServerConfig::builder()
+        .with_client_cert_verifier(verifier)
+        .with_cert_resolver(server.cert_resolver.clone());
+    (
+        client.cert.pem(),
+        client.signing_key.serialize_pem(),
+        config,
+    )
+}

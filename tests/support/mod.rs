@@ -5,6 +5,7 @@ pub mod backend;
 pub mod cluster;
 pub mod http;
 pub mod model;
+pub mod nats;
 pub mod pool;
 pub mod receiver;
 pub mod rig;

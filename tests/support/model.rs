@@ -3,7 +3,7 @@
 //! `tests/contract.rs` holds it to the behaviour of the real server.
 #![allow(dead_code)]
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
@@ -74,6 +74,7 @@ fn check_fields(object: &Value, fields: &str) -> Result<(), Reply> {
             .split(' ')
             .find_map(|field| field.strip_prefix(key.as_str())?.strip_prefix(':'));
         let fits = match kind.ok_or_else(|| failed(format!("unknown field \"{key}\"")))? {
+            _ if value.is_null() => true,
             "i" => value.is_i64(),
             "s" => value.is_string(),
             "a" => value.is_array(),
@@ -88,6 +89,35 @@ fn check_fields(object: &Value, fields: &str) -> Result<(), Reply> {
 
 fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+/// A line of InfluxDB's protocol with the one field `event`.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub measurement: String,
+    pub tags: BTreeMap<String, String>,
+    pub body: Value,
+    pub nanoseconds: i64,
+}
+
+impl Event {
+    pub fn parse(line: &str) -> Option<Self> {
+        let (head, rest) = line.split_once(" event=\"")?;
+        let (field, time) = rest.trim_end().rsplit_once("\" ")?;
+        let mut parts = head.split(',');
+        let json: String = serde_json::from_str(&format!("\"{field}\"")).ok()?;
+        Some(Self {
+            measurement: parts.next()?.into(),
+            tags: parts
+                .map(|tag| {
+                    tag.split_once('=')
+                        .map(|(name, value)| (name.into(), value.into()))
+                })
+                .collect::<Option<_>>()?,
+            body: serde_json::from_str(&json).ok()?,
+            nanoseconds: time.parse().ok()?,
+        })
+    }
 }
 
 pub fn second_cluster() -> Value {
@@ -154,6 +184,23 @@ impl Model {
         handled.unwrap_or_else(|refusal| refusal)
     }
 
+    /// In NATS mode. Nothing is answered, and a bad line ends its message.
+    pub fn hear(&mut self, message: &str) {
+        for event in message
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .map_while(Event::parse)
+        {
+            match event.tags.get("function").map(String::as_str) {
+                Some("start_job") if self.start(event.body.clone()).is_ok() => {
+                    self.jobs.last_mut().unwrap().body["tags"] = json!([])
+                }
+                Some("stop_job") => _ = self.stop(&event.body),
+                _ => {}
+            }
+        }
+    }
+
     fn knows_state(&self, state: &str) -> bool {
         let own = if self.version == V15 {
             "boot_fail deadline node_fail pending suspended"
@@ -181,7 +228,7 @@ impl Model {
         let own = [
             "exclusive:i",
             "exclusive:i footprint:o",
-            "shared:s footprint:o",
+            "shared:s footprint:o subCluster:s jobState:s duration:i energy:i energyFootprint:o concurrentJobs:o statistics:o",
         ][self.version as usize];
         let common = "jobId:i arrayJobId:i cluster:s user:s project:s partition:s startTime:i walltime:i numNodes:i \
                       numHwthreads:i numAcc:i resources:a metaData:o tags:a monitoringStatus:i";

@@ -14,7 +14,7 @@ use super::{
     backend::Backend,
     http::{self, Request},
     model::{Model, Reply, Version},
-    token,
+    nats, token,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,6 +25,10 @@ pub enum Fault {
     Hangs,
     /// Handles every request, and cuts the connection the first time that it sees one.
     LosesFirstAnswers,
+    /// In NATS mode: drops each message the first time that it hears it.
+    LosesFirstMessages,
+    /// In NATS mode: lets stops overtake their starts.
+    HoldsStartsBack,
     Answers(Reply),
     /// The same, but the server answers each GET.
     AnswersChanges(Reply),
@@ -102,6 +106,45 @@ impl Receiver {
     pub fn real() -> Option<Self> {
         Backend::from_environment()
             .map(|backend| Self::serve(backend.version, Behind::Real(backend), None))
+    }
+
+    /// The real server if it is a 1.5, else the stand-in. The broker must be running.
+    pub fn in_nats_mode(subject: &str) -> Self {
+        match Backend::listening_on(None).filter(|backend| backend.version == Version::V15) {
+            Some(_) => Self::serve(
+                Version::V15,
+                Behind::Real(Backend::listening_on(Some(subject)).unwrap()),
+                None,
+            ),
+            None => Self::stand_in_by_nats(subject),
+        }
+    }
+
+    pub fn stand_in_by_nats(subject: &str) -> Self {
+        let receiver = Self::stand_in(Version::V15, None);
+        receiver.front().model().nats_only = true;
+        let front = Arc::clone(&receiver.front);
+        nats::subscribe(subject, move |message| {
+            let mut locked = front.lock().unwrap();
+            let request = Request {
+                body: message.clone().into(),
+                ..Request::default()
+            };
+            match locked.fault.clone() {
+                Fault::Down => {}
+                Fault::LosesFirstMessages if locked.seen.insert(request) => {}
+                Fault::Forbids(text) if message.contains(text) => {}
+                Fault::HoldsStartsBack if message.contains("function=start_job") => {
+                    let front = Arc::clone(&front);
+                    thread::spawn(move || {
+                        super::pause(0.2);
+                        front.lock().unwrap().model().hear(&message);
+                    });
+                }
+                _ => locked.model().hear(&message),
+            }
+        });
+        receiver
     }
 
     pub fn stand_in(version: Version, tls: Option<ServerConfig>) -> Self {

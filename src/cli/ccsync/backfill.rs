@@ -33,7 +33,7 @@ pub struct Arguments {
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
@@ -69,7 +69,9 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         for facts in facts.chunks(PORTION) {
             let began = Instant::now();
             dispatch.ledger.welcome_back(facts)?;
-            let news = dispatch.ledger.record(&site.settings, facts, time::now())?;
+            let news = dispatch
+                .ledger
+                .record_past(&site.settings, facts, time::now())?;
             dispatch.deliver()?;
             found += facts.len();
             added += news;

@@ -55,10 +55,11 @@ fn log_wrong_files(settings: &Settings) {
         if let Err(cause) = server.token.read() {
             log::error!("{}: {cause:#}", schema::TOKEN_FILE_KNOB);
         }
-        if let Some(file) = &server.ca_file
-            && let Err(cause) = cockpit::read_certificates(file)
-        {
-            log::error!("{}: {cause:#}", schema::CA_FILE_KNOB);
+        if let Err(cause) = cockpit::tls::check_files(&server.tls) {
+            log::error!(
+                "{} or the client certificate: {cause:#}",
+                schema::CA_FILE_KNOB
+            );
         }
     }
     if let Some(file) = &settings.gpu_map

@@ -12,7 +12,7 @@ use std::{
 use super::site::Site;
 use crate::{
     cli::exit::{Exit, OrExit, Result},
-    cockpit::{Http, sender::Sender},
+    cockpit::{Connection, sender::Sender},
     ledger::{Ledger, Topic},
     model::Source,
     service,
@@ -29,7 +29,7 @@ pub struct Dispatch<'a> {
     site: &'a Site,
     pub ledger: Ledger,
     /// Made when it is first needed.
-    sender: Option<Sender<Http>>,
+    sender: Option<Sender<Connection>>,
 }
 
 impl<'a> Dispatch<'a> {

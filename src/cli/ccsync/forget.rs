@@ -16,7 +16,7 @@ pub struct Arguments {
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
 }
 
 /// Without the ledger, nobody would end it there or put it back.
@@ -40,7 +40,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
             kept += 1;
         } else {
             rows.push(entry.row);
-            lines.push(jobs::Line::new(entry, site.settings.host_names));
+            lines.push(jobs::Line::new(entry, &site.settings));
         }
     })?;
     if arguments.yes {

@@ -1,15 +1,15 @@
 //! `ccsync jobs`
 
+use super::sites::Sites;
 use serde::Serialize;
 
 use super::{
     filter::Filter,
     output::{self, Format},
-    site::Site,
 };
 use crate::{
     cli::exit::Result,
-    config::HostNames,
+    config::Settings,
     ledger::Entry,
     model::Gap,
     sys::{text, time},
@@ -30,6 +30,9 @@ pub struct Arguments {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Line {
+    /// Among the Slurm clusters of one service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<String>,
     scheduler: &'static str,
     scheduler_job_id: String,
     run_number: u32,
@@ -52,8 +55,10 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn new(entry: Entry, host_names: HostNames) -> Self {
+    pub fn new(entry: Entry, settings: &Settings) -> Self {
+        let host_names = settings.host_names;
         Self {
+            cluster: settings.slurm.this_cluster.clone(),
             scheduler: entry.origin.name(),
             state: entry.state(),
             delivery: entry.delivery(),
@@ -81,12 +86,14 @@ impl Line {
     }
 }
 
-pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
+pub fn run(sites: &Sites, arguments: &Arguments) -> Result<()> {
     arguments.filter.check()?;
     let mut lines = Vec::new();
-    arguments.filter.each(&site.ledger()?, |entry| {
-        lines.push(Line::new(entry, site.settings.host_names))
-    })?;
+    for (site, ledger) in sites.ledgers()? {
+        arguments.filter.each(&ledger, |entry| {
+            lines.push(Line::new(entry, &site.settings))
+        })?;
+    }
     lines.sort_by_key(|line| line.start_time);
     if arguments.format.json {
         output::json(&lines)

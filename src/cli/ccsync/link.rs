@@ -1,8 +1,12 @@
 //! `ccsync link`
 
+use super::sites::Sites;
 use serde_json::json;
 
-use super::{output, output::Format, site, site::Site};
+use super::{
+    output::{self, Format},
+    site,
+};
 use crate::{
     cli::exit::{Exit, Result},
     cockpit::link,
@@ -20,7 +24,7 @@ pub struct Arguments {
 
 /// It reads neither the ledger nor the token, which an ordinary user may not.
 pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
-    let settings = Site::read(site)?.with_server()?.settings;
+    let settings = Sites::one(site)?.with_server()?.settings;
     let (Some(url), Some(cluster)) = (&settings.url, &settings.cluster) else {
         return Err(Exit::Config.saying("no ClusterCockpit is configured on this machine"));
     };

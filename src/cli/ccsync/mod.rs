@@ -19,6 +19,7 @@ mod reconcile;
 mod resend;
 mod retry;
 mod site;
+mod sites;
 mod status;
 mod usage;
 
@@ -27,7 +28,10 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use log::LevelFilter;
 
-use self::{output::Format, site::Site};
+use self::{
+    output::Format,
+    sites::{Reach, Sites},
+};
 use super::{exit::Result, verbosity::Verbosity};
 use crate::sys::logging;
 
@@ -96,23 +100,36 @@ pub fn main(
     }: Arguments,
 ) -> Result<()> {
     logging::to_standard_error(verbosity.or(LevelFilter::Info));
-    let find = || Site::find(&site);
+    let recorded = || Sites::find(&site, Reach::Ledgers);
+    let served = || Sites::find(&site, Reach::SlurmdbdToo);
     match &command {
         Command::Check(format) => check::run(&site, *format),
-        Command::Status(arguments) => status::run(&find()?, arguments),
-        Command::Jobs(arguments) => jobs::run(&find()?, arguments),
-        Command::Usage(arguments) => usage::run(&find()?, arguments),
-        Command::Gpus(format) => gpus::run(&find()?, *format),
-        Command::Nodes(format) => nodes::run(&find()?, *format),
+        Command::Status(arguments) => status::run(&recorded()?, arguments),
+        Command::Jobs(arguments) => jobs::run(&recorded()?, arguments),
+        Command::Usage(arguments) => usage::run(&recorded()?, arguments),
+        Command::Gpus(format) => served()?.each(*format, |site| gpus::run(site, *format)),
+        Command::Nodes(format) => served()?.each(*format, |site| nodes::run(site, *format)),
         Command::GpuMap(arguments) => gpu_map::run(&site, arguments),
         Command::Link(arguments) => link::run(&site, arguments),
         Command::ExecuteConfig(arguments) => execute_config::run(arguments),
-        Command::Reconcile(arguments) => reconcile::run(&find()?.with_server()?, arguments),
-        Command::Retry(arguments) => retry::run(&find()?.with_server()?, arguments),
-        Command::Resend(arguments) => resend::run(&find()?.with_server()?, arguments),
-        Command::Forget(arguments) => forget::run(&find()?, arguments),
-        Command::Rebind(arguments) => rebind::run(&find()?, arguments),
-        Command::Backfill(arguments) => backfill::run(&find()?.with_server()?, arguments),
+        Command::Reconcile(arguments) => {
+            served()?.each_with_server(arguments.format, |site| reconcile::run(site, arguments))
+        }
+        Command::Retry(arguments) => {
+            recorded()?.each_with_server(arguments.format, |site| retry::run(site, arguments))
+        }
+        Command::Resend(arguments) => {
+            recorded()?.each_with_server(arguments.format, |site| resend::run(site, arguments))
+        }
+        Command::Forget(arguments) => {
+            recorded()?.each(arguments.format, |site| forget::run(site, arguments))
+        }
+        Command::Rebind(arguments) => {
+            recorded()?.each(arguments.format, |site| rebind::run(site, arguments))
+        }
+        Command::Backfill(arguments) => {
+            served()?.each_with_server(arguments.format, |site| backfill::run(site, arguments))
+        }
         Command::Courier { worker } => courier::main(*worker),
         Command::Manuals { share } => manuals::write(share),
     }

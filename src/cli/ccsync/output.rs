@@ -1,9 +1,13 @@
 //! Tables, JSON and CSV on standard output. Users' text stays text in each.
 
-use std::{io, io::Write};
+use std::{
+    cell::RefCell,
+    io::{self, Write},
+};
 
 use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::{
     cli::exit::Result,
@@ -21,7 +25,27 @@ pub fn print(text: impl std::fmt::Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
+thread_local! {
+    /// While it is set, it gets the JSON in place of standard output.
+    static HELD_BACK: RefCell<Option<Vec<Value>>> = const { RefCell::new(None) };
+}
+
+/// So that the reports on several clusters can become one document.
+pub fn holding_json_back<T>(command: impl FnOnce() -> T) -> (Option<Value>, T) {
+    HELD_BACK.set(Some(Vec::new()));
+    let result = command();
+    (
+        HELD_BACK.take().and_then(|mut reports| reports.pop()),
+        result,
+    )
+}
+
 pub fn json(value: &impl Serialize) -> Result<()> {
+    if let Some(mut reports) = HELD_BACK.take() {
+        reports.push(serde_json::to_value(value).map_err(io::Error::from)?);
+        HELD_BACK.set(Some(reports));
+        return Ok(());
+    }
     print(printable_json(
         &serde_json::to_string_pretty(value).map_err(io::Error::from)?,
     ))

@@ -16,7 +16,7 @@ pub struct Arguments {
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {

@@ -28,7 +28,7 @@ pub struct Arguments {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
 }
 
 /// What a repair does to the server's record.

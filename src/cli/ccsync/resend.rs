@@ -32,7 +32,7 @@ pub struct Arguments {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
 }
 
 /// Why a record that differs is left as it is.

@@ -18,7 +18,7 @@ pub struct Arguments {
     #[arg(long)]
     id: Option<String>,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {

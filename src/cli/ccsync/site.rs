@@ -1,17 +1,24 @@
 //! Finds the scheduler and the settings of the service on this machine.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
 use crate::{
-    cli::exit::{Abort, Exit, OrExit, Result},
-    config::{Settings, file, knobs, knobs::Knobs, schema::URL_KNOB},
+    cli::exit::{Abort, Exit, Result},
+    config::{
+        Settings, file,
+        knobs::{self, Knobs},
+        schema::URL_KNOB,
+    },
     htcondor::{Schedd, tools::config_val},
     ledger::Ledger,
     model::Source,
-    scheduler,
-    scheduler::{Scheduler, ServiceState},
+    scheduler::{self, Scheduler, ServiceState},
+    service::status,
     slurm::{Cluster, tools::controller},
-    sys::{command::Tools, state_dir, time},
+    sys::{command::Tools, state_dir, text::excerpt, time},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -34,6 +41,9 @@ pub struct Arguments {
     /// For a further schedd on this machine, the name after its -local-name
     #[arg(long, global = true, value_name = "NAME", conflicts_with = "config")]
     local_name: Option<String>,
+    /// Only this one of the Slurm clusters that slurm-sync serves
+    #[arg(long, global = true, value_name = "NAME")]
+    pub cluster: Option<String>,
     /// Use this state directory instead of the configured one
     #[arg(long, global = true, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
@@ -112,7 +122,7 @@ impl Arguments {
         self.override_state_dir(&mut reading.settings);
         Site {
             settings: reading.settings.clone(),
-            scheduler: Box::new(Schedd::new(knobs, reading)),
+            scheduler: Rc::new(Schedd::new(knobs, reading)),
         }
     }
 
@@ -120,7 +130,7 @@ impl Arguments {
         let mut settings = file::load(self.config.as_deref()).map_err(NotFound::Unreadable)?;
         self.override_state_dir(&mut settings);
         Ok(Site {
-            scheduler: Box::new(Cluster::new(&settings)),
+            scheduler: Rc::new(Cluster::new(&settings)),
             settings,
         })
     }
@@ -132,19 +142,13 @@ impl Arguments {
     }
 }
 
+#[derive(Clone)]
 pub struct Site {
     pub settings: Settings,
-    pub scheduler: Box<dyn Scheduler>,
+    pub scheduler: Rc<dyn Scheduler>,
 }
 
 impl Site {
-    /// From here on, root is the service's user.
-    pub fn find(arguments: &Arguments) -> Result<Self> {
-        let site = Self::read(arguments)?;
-        state_dir::become_its_user(&site.settings.state_dir).or_exit(Exit::Io)?;
-        Ok(site)
-    }
-
     /// For a caller that leaves the state directory alone.
     pub fn read(arguments: &Arguments) -> std::result::Result<Self, NotFound> {
         let ask_htcondor = || {
@@ -183,6 +187,18 @@ impl Site {
         Ok(&*self.scheduler)
     }
 
+    /// For `--cluster` where there is only one.
+    pub fn check_name(&self, name: &str) -> Result<()> {
+        let is_it = |own: &str| own.eq_ignore_ascii_case(name.trim());
+        if self.settings.cluster.as_deref().is_some_and(is_it) || is_it(&self.scheduler.source()?) {
+            return Ok(());
+        }
+        Err(Exit::Usage.saying(format!(
+            "{} is not the cluster that is served here",
+            excerpt(name)
+        )))
+    }
+
     pub fn service_state(&self) -> ServiceState {
         if state_dir::is_locked(&self.settings.state_dir) {
             ServiceState::Running
@@ -191,13 +207,8 @@ impl Site {
         }
     }
 
-    pub fn no_ledger(&self) -> String {
-        let directory = self.settings.state_dir.display();
-        format!("there is no ledger in {directory}: no service has run there yet; see --state-dir")
-    }
-
     pub fn ledger(&self) -> Result<Ledger> {
         Ledger::open(&self.settings.state_dir)?
-            .ok_or_else(|| Exit::NoInput.saying(self.no_ledger()))
+            .ok_or_else(|| Exit::NoInput.saying(status::no_ledger(&self.settings)))
     }
 }

@@ -1,11 +1,13 @@
 //! `ccsync status`
 
-use super::{output, output::Format, site::Site};
+use super::{
+    output::{self, Format},
+    site::Site,
+    sites::Sites,
+};
 use crate::{
     cli::exit::{Exit, Result},
-    ledger,
-    ledger::Ledger,
-    service::status::Status,
+    service::{metrics, status::Status},
     sys::{text::printable, time},
 };
 
@@ -19,31 +21,33 @@ pub struct Arguments {
     format: Format,
 }
 
-pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
-    // Without a ledger to read there is still something to say, such as that the disk is full.
-    let (ledger, problem) = match Ledger::open(&site.settings.state_dir) {
-        Ok(Some(ledger)) => (ledger, None),
-        Ok(None) => (Ledger::in_memory()?, Some(site.no_ledger())),
-        Err(denied @ ledger::Error::Denied(_)) => return Err(denied.into()),
-        Err(error) => (Ledger::in_memory()?, Some(error.to_string())),
-    };
-    let mut status = Status::gather(&site.settings, &*site.scheduler, &ledger, time::now())?;
-    if let Some(problem) = problem {
-        status.add_problem("ledger", problem);
-    }
-    if !site.scheduler.has_server() {
-        status.add_problem(
-            "configuration",
-            "no server is configured, so runs are recorded but not sent; run ccsync check".into(),
-        );
-    }
+fn status_of(site: &Site) -> Result<Status> {
+    Ok(Status::of_directory(
+        &site.settings,
+        &*site.scheduler,
+        time::now(),
+    )?)
+}
+
+pub fn run(sites: &Sites, arguments: &Arguments) -> Result<()> {
     if arguments.prometheus {
-        return output::print(status.metrics().trim_end());
+        let statuses = sites
+            .all
+            .iter()
+            .map(status_of)
+            .collect::<Result<Vec<_>>>()?;
+        return output::print(metrics::text(&statuses).trim_end());
     }
+    sites.each(arguments.format, |site| {
+        report(&status_of(site)?, arguments)
+    })
+}
+
+fn report(status: &Status, arguments: &Arguments) -> Result<()> {
     if arguments.format.json {
         output::json(&status)?
     } else {
-        show(&status)?
+        show(status)?
     }
     if !status.is_healthy() {
         return Err(Exit::Unhealthy.saying(format!(
@@ -80,6 +84,7 @@ fn show(status: &Status) -> Result<()> {
         ("last reconciliation", ago(status.last_reconciliation)),
         ("running", status.running.to_string()),
         ("backlog", format!("{}{waiting}", status.backlog)),
+        ("events waiting", status.waiting_events.to_string()),
         ("refused", status.refused.to_string()),
         ("in conflict", status.conflicts.to_string()),
     ];

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::sites::Sites;
 use serde::Serialize;
 
 use super::{output, output::Format, site::Site};
@@ -45,7 +46,11 @@ struct Sum {
     gpu_hours: f64,
 }
 
-pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
+pub fn run(sites: &Sites, arguments: &Arguments) -> Result<()> {
+    sites.each(arguments.format, |site| of_site(site, arguments))
+}
+
+fn of_site(site: &Site, arguments: &Arguments) -> Result<()> {
     let now = time::now();
     let since = arguments.since.unwrap_or(0);
     let until = arguments.until.unwrap_or(now + 1);

@@ -1,6 +1,7 @@
 //! The `slurm-sync` program.
 
 mod dry_run;
+mod supervisor;
 
 use std::{
     path::{Path, PathBuf},
@@ -18,20 +19,22 @@ use super::{
     verbosity::Verbosity,
 };
 use crate::{
-    cockpit, config,
-    config::{Settings, file},
+    cockpit,
+    config::{self, Settings, clusters::Clusters, file},
     hardware::Hardware,
     ledger::Topic,
     model::Source,
-    scheduler,
-    scheduler::{Runs, Scheduler},
-    service,
-    service::{Service, delivery, delivery::OneOff},
+    scheduler::{self, Runs, Scheduler},
+    service::{
+        self, Service,
+        delivery::{self, OneOff},
+    },
     slurm::{
         Cluster,
         live::Live,
         poll::{Poller, QueueView},
         record::RecordRules,
+        roster::Roster,
         saved::Saved,
     },
     sys::{logging, state_dir},
@@ -53,7 +56,7 @@ pub struct Arguments {
     /// The file with the API token
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// The cluster's name in ClusterCockpit [default: Slurm's ClusterName]
+    /// The cluster's name in ClusterCockpit [default: Slurm's ClusterName]. Where the configuration has several clusters, the only one to serve
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
     /// The map from GPU indices to the ids that the metrics have [default: the index is the id]
@@ -77,6 +80,9 @@ pub struct Arguments {
     /// Print each request as a line of JSON; use no server and no state
     #[arg(long)]
     dry_run: bool,
+    /// For a child process: the one of several clusters that it serves
+    #[arg(long, hide = true)]
+    serve: Option<String>,
     #[command(flatten)]
     verbosity: Verbosity,
 }
@@ -118,8 +124,65 @@ pub fn main(arguments: Arguments) -> Result<()> {
     log::set_max_level(settings.log_level);
     match &arguments.input {
         Some(path) => from_saved_output(path, settings, arguments.dry_run),
-        None => from_slurm(settings, &arguments),
+        None => match choose_cluster(settings, &arguments)? {
+            Choice::One(settings) => from_slurm(settings, &arguments),
+            Choice::Several(settings) => serve_several(&settings, &arguments),
+        },
     }
+}
+
+enum Choice {
+    One(Settings),
+    Several(Settings),
+}
+
+fn choose_cluster(mut settings: Settings, arguments: &Arguments) -> Result<Choice> {
+    let cluster = match (&arguments.serve, &arguments.cluster) {
+        _ if settings.slurm.clusters == Clusters::Own => return Ok(Choice::One(settings)),
+        (Some(cluster), _) => {
+            supervisor::end_with_the_supervisor();
+            // The supervisor writes one file for all.
+            settings.metrics_file = None;
+            cluster.clone()
+        }
+        (None, Some(name)) => match Roster(&settings).find(name) {
+            Ok(cluster) => {
+                settings.cluster = file::load(arguments.config.as_deref())
+                    .or_exit(Exit::Config)?
+                    .cluster;
+                cluster
+            }
+            // The adapter's file has no key for the name in ClusterCockpit, so the flag gives that.
+            Err(_) if settings.slurm.is_from_the_adapter => return Ok(Choice::One(settings)),
+            Err(cause) => return Err(Exit::Usage.saying(cause)),
+        },
+        (None, None) => return Ok(Choice::Several(settings)),
+    };
+    logging::name_cluster(Some(&cluster));
+    let settings = Roster(&settings).settings_of(&cluster)?;
+    log::set_max_level(arguments.verbosity.or(settings.log_level));
+    Ok(Choice::One(settings))
+}
+
+fn serve_several(settings: &Settings, arguments: &Arguments) -> Result<()> {
+    if !arguments.dry_run {
+        check_files(settings).or_exit(Exit::Config)?;
+        if !arguments.once {
+            return supervisor::supervise(settings);
+        }
+    }
+    let clusters = Vec::from_iter(Roster(settings).present());
+    if clusters.is_empty() {
+        return Err(Exit::Unavailable
+            .saying("neither slurmdbd nor this machine's controller names a cluster"));
+    }
+    // The lines of a dry run must not get mixed.
+    let side_by_side = if arguments.dry_run && arguments.once {
+        1
+    } else {
+        clusters.len()
+    };
+    supervisor::each_once(&clusters, side_by_side)
 }
 
 fn from_slurm(settings: Settings, arguments: &Arguments) -> Result<()> {
@@ -190,11 +253,12 @@ fn open_service(mut settings: Settings) -> Result<Service> {
 
 /// A mistake is best told at the start, while somebody is looking.
 fn check_files(settings: &Settings) -> anyhow::Result<()> {
-    if let Some(server) = settings.server() {
-        server.token.read()?;
-        if let Some(file) = &server.ca_file {
-            cockpit::read_certificates(file)?;
-        }
+    if let (Some(_), Some(token)) = (&settings.url, settings.token()) {
+        token.read()?;
+    }
+    cockpit::tls::check_files(&settings.tls)?;
+    for secret in settings.nats.secrets() {
+        secret.read()?;
     }
     let hardware = Hardware::new(settings)?;
     let has_last_good_map = settings.state_dir.join(state_dir::LAST_GPU_MAP).exists();
@@ -225,6 +289,8 @@ fn poll_and_deliver(
         }
         Err(error) => Err(error),
     };
+    let announced = service::announce(&service.settings)?
+        .map_or(Ok(()), |mut chore| chore(&mut service.ledger));
     match delivery::sender(&service.settings)? {
         Some(mut sender) => {
             let mut delivery = OneOff::default();
@@ -238,5 +304,6 @@ fn poll_and_deliver(
     if let Some(server) = service.settings.server() {
         service::amend(&server)(&mut service.ledger)?;
     }
-    Ok(polled?)
+    polled?;
+    Ok(announced?)
 }

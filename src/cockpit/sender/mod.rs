@@ -1,28 +1,29 @@
-//! The sender makes ClusterCockpit agree with the ledger. It reads no clock and never sleeps.
+//! The sender makes ClusterCockpit agree with the ledger. It reads no clock.
 
-mod placer;
 mod replacement;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod wave;
 
-use std::time::Duration;
+use std::{
+    collections::{HashSet, VecDeque},
+    time::Duration,
+};
 
 pub use self::replacement::{Comparison, Loss};
-use self::{
-    placer::Placer,
-    steps::{Errand, Halt},
-};
-use super::{Api, Failure, Lookup, Transport, request::Envelope};
+use self::wave::{Parcel, Stage, Wave};
+use super::{Api, Failure, Lookup, Transport, Way, placer::Placer, request::Envelope};
 use crate::{
     config::Settings,
     hardware::Hardware,
-    ledger,
-    ledger::{Entry, LONGEST_DELAY, Ledger},
+    ledger::{self, Entry, LONGEST_DELAY, Ledger, Progress},
     model::{Binding, JobName, Origin},
 };
 
 const BATCH: u32 = 256;
+/// Seconds for which a listing of the server is believed.
+const LISTING_LIFE: i64 = 60;
 /// This many failures in a row are the server's, not those of single runs.
 const FAILURES_IN_AN_OUTAGE: u32 = 5;
 
@@ -48,6 +49,8 @@ pub struct Sender<T> {
     job_name: JobName,
     tag_runs: bool,
     lookup: Lookup,
+    /// When the listings in `lookup` were last dropped.
+    lookup_since: i64,
 }
 
 /// The pause after `failures` outages in a row. Jitter keeps a site's schedds out of step.
@@ -80,6 +83,79 @@ fn note_failure(entry: &mut Entry, failure: &Failure, now: i64) {
     progress.not_before = now + delay;
 }
 
+/// The oldest runs that are due. If there are more than a batch, the live ones go before them.
+fn most_urgent(ledger: &Ledger, now: i64) -> ledger::Result<VecDeque<Entry>> {
+    let oldest = ledger.due(now, BATCH)?;
+    if oldest.len() < BATCH as usize {
+        return Ok(oldest.into());
+    }
+    let mut due = VecDeque::from(ledger.live(now, BATCH)?);
+    let live: HashSet<i64> = due.iter().map(|entry| entry.row).collect();
+    due.extend(
+        oldest
+            .into_iter()
+            .filter(|entry| !live.contains(&entry.row)),
+    );
+    Ok(due)
+}
+
+/// It ends before an id comes again, because the server takes the runs of one id only in their order.
+fn next_wave(due: &mut VecDeque<Entry>, length: usize) -> Vec<Parcel> {
+    let mut ids = HashSet::new();
+    let length = due
+        .iter()
+        .take(length)
+        .take_while(|entry| ids.insert(entry.id))
+        .count();
+    due.drain(..length).map(Parcel::new).collect()
+}
+
+/// What the waves of one pass have come to.
+#[derive(Default)]
+struct Tally {
+    changes: Vec<(i64, Progress)>,
+    delivered: usize,
+    setbacks_in_a_row: u32,
+    outage: Option<Failure>,
+}
+
+impl Tally {
+    fn add(
+        &mut self,
+        Parcel {
+            mut entry,
+            sent_before,
+            stage,
+        }: Parcel,
+        now: i64,
+    ) {
+        match stage {
+            Stage::ToPrepare => return,
+            Stage::ToStart(_) | Stage::ToStop(..) => {}
+            Stage::Done => {
+                self.delivered += 1;
+                self.setbacks_in_a_row = 0;
+                entry.progress.forget_failures();
+            }
+            Stage::Failed(failure) => {
+                let is_outage = matches!(failure, Failure::Outage(..));
+                if is_outage && entry.progress.sent > sent_before {
+                    entry.progress.tries = 0;
+                }
+                note_failure(&mut entry, &failure, now);
+                self.setbacks_in_a_row = match failure {
+                    Failure::Later(..) => self.setbacks_in_a_row + 1,
+                    _ => 0,
+                };
+                if is_outage || self.setbacks_in_a_row == FAILURES_IN_AN_OUTAGE {
+                    self.outage = Some(failure);
+                }
+            }
+        }
+        self.changes.push((entry.row, entry.progress));
+    }
+}
+
 impl<T: Transport> Sender<T> {
     pub fn new(api: Api<T>, hardware: Hardware, settings: &Settings) -> Self {
         Self {
@@ -89,6 +165,7 @@ impl<T: Transport> Sender<T> {
             job_name: settings.job_name.clone(),
             tag_runs: settings.tag_runs,
             lookup: Lookup::default(),
+            lookup_since: 0,
         }
     }
 
@@ -111,77 +188,72 @@ impl<T: Transport> Sender<T> {
     ) -> ledger::Result<Pass> {
         self.placer.hardware.reload_map();
         let binding = self.bind(ledger, now)?;
-        let due = ledger.due(now, BATCH)?;
+        let mut due = most_urgent(ledger, now)?;
         // No record goes out without its owner, so a ledger of format 1 waits for the scheduler's name.
         let (Some(source), false) = (binding.source(), due.is_empty()) else {
             self.lookup.forget();
             return Ok(Pass::Idle);
         };
         // The probe shows that the server answers at all, before any run is blamed for a failure.
-        if let Err(failure) = self.api.dialect() {
-            return Ok(Pass::Unreachable(failure.to_string()));
-        }
+        let way = match self.api.probe() {
+            Ok(way) => way,
+            Err(failure) => {
+                self.lookup.forget();
+                return Ok(Pass::Unreachable(failure.to_string()));
+            }
+        };
+        self.drop_stale_listings(&due, now);
+
         let cluster = self.api.cluster().to_owned();
         let envelope = Envelope {
             cluster: &cluster,
             source,
             job_name: &self.job_name,
-            tag_runs: self.tag_runs,
+            // No listing shows a start without a tag.
+            tag_runs: self.tag_runs || way == Way::Nats,
         };
         let mut amendments = Vec::new();
-        let mut changes = Vec::new();
-        let mut delivered = 0;
-        let mut setbacks_in_a_row = 0;
-        let mut outage = None;
-        for mut entry in due {
-            let sent_before = entry.progress.sent;
-            let errand = Errand {
+        let mut tally = Tally::default();
+        while !due.is_empty() {
+            let mut parcels = next_wave(&mut due, self.api.wave_length(way));
+            Wave {
                 api: &mut self.api,
                 placer: &mut self.placer,
                 lookup: &mut self.lookup,
                 ledger,
-                entry: &mut entry,
                 binding: &binding,
                 envelope,
                 amendments: &mut amendments,
                 now,
-            };
-            match errand.run() {
-                Ok(()) => {
-                    delivered += 1;
-                    setbacks_in_a_row = 0;
-                    entry.progress.forget_failures();
-                }
-                Err(Halt::Ledger(error)) => return Err(error),
-                Err(Halt::Server(failure)) => {
-                    let is_outage = matches!(failure, Failure::Outage(..));
-                    if is_outage && entry.progress.sent > sent_before {
-                        entry.progress.tries = 0;
-                    }
-                    note_failure(&mut entry, &failure, now);
-                    setbacks_in_a_row = match failure {
-                        Failure::Later(..) => setbacks_in_a_row + 1,
-                        _ => 0,
-                    };
-                    if is_outage || setbacks_in_a_row == FAILURES_IN_AN_OUTAGE {
-                        outage = Some(failure);
-                    }
-                }
             }
-            changes.push((entry.row, entry.progress));
-            if outage.is_some() || !go_on() {
+            .deliver(&mut parcels)?;
+            for parcel in parcels {
+                tally.add(parcel, now);
+            }
+            if tally.outage.is_some() || !go_on() {
                 break;
             }
         }
         ledger.queue_amendments(&amendments, now)?;
-        ledger.save_progress(&changes)?;
-        Ok(match outage {
-            None => Pass::Delivered(delivered),
+        ledger.save_progress(&tally.changes)?;
+        Ok(match tally.outage {
+            None => Pass::Delivered(tally.delivered),
             Some(failure) => Pass::Interrupted {
-                delivered,
+                delivered: tally.delivered,
                 message: failure.to_string(),
             },
         })
+    }
+
+    fn drop_stale_listings(&mut self, due: &VecDeque<Entry>, now: i64) {
+        if !(0..LISTING_LIFE).contains(&(now - self.lookup_since)) {
+            self.lookup.forget();
+            self.lookup_since = now;
+        }
+        // Nothing is deleted on old evidence.
+        for entry in due.iter().filter(|entry| entry.replacing) {
+            self.lookup.forget_start(entry.run.key.start);
+        }
     }
 
     /// The ledger learns of a new cluster name or submit id before anything is sent under it.

@@ -2,11 +2,12 @@
 
 use std::mem;
 
-use super::placer::Placer;
 use crate::{
     cockpit::{
         Answer, Api, Content, Dialect, Failure, Lookup, ServerJob, Setback, Start, Stop, Transport,
-        request::Envelope,
+        Way,
+        placer::{self, Placer},
+        request::{self, Envelope},
     },
     hardware::Placement,
     ledger::{self, Amendment, Entry, Ledger, Sent, StoppedBy, Stored},
@@ -15,6 +16,8 @@ use crate::{
 
 const LISTING_TRIES: u32 = 3;
 const ID_TRIES: u32 = 8;
+const IN_THE_CACHE: &str =
+    "the server's job cache has a job with this id, and shows it only after its next commit";
 
 /// Why a run was not brought up to date.
 pub enum Halt {
@@ -36,7 +39,7 @@ impl From<ledger::Error> for Halt {
 
 /// The record that the server has of a run.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Record {
+pub enum Record {
     JustSent,
     FromBefore,
 }
@@ -55,35 +58,45 @@ pub struct Errand<'a, T> {
 }
 
 impl<T: Transport> Errand<'_, T> {
-    /// The entry's progress shows how far it got, also after a failure.
-    pub fn run(mut self) -> Result<(), Halt> {
-        let mut record = Record::FromBefore;
-        if self.entry.replacing || self.entry.progress.sent == Sent::Nothing {
-            let placement = self.placer.place(self.api, self.entry, self.now)?;
-            if self.entry.replacing {
-                self.delete()?;
-            }
-            if !(self.entry.progress.late && self.adopt(&placement)?) {
-                if self.is_part_of_an_earlier_record()? {
-                    self.entry.progress.stored.stopped_by = StoppedBy::OneRecordForAll;
-                    self.entry.progress.sent = Sent::Stop;
-                    return Ok(());
-                }
-                record = self.start(&placement)?;
-            }
-            self.entry.progress.sent = Sent::Start;
+    /// Does all that comes before a start. Returns the placement if a start is to be sent.
+    pub fn prepare(&mut self) -> Result<Option<Placement>, Halt> {
+        if !self.entry.replacing && self.entry.progress.sent > Sent::Nothing {
+            return Ok(None);
         }
-        if let Some(end) = self.entry.end {
-            let server_row = self.stop(end)?;
+        let placement = self.placer.place(self.api, self.entry, self.now)?;
+        if self.entry.replacing {
+            self.delete()?;
+        }
+        if self.entry.progress.late && self.adopt(&placement)? {
+            self.entry.progress.sent = Sent::Start;
+            return Ok(None);
+        }
+        if self.is_part_of_an_earlier_record()? {
+            self.entry.progress.stored.stopped_by = StoppedBy::OneRecordForAll;
             self.entry.progress.sent = Sent::Stop;
-            let is_ours_to_amend = self.entry.progress.stored.stopped_by != StoppedBy::Predecessor;
-            if record == Record::FromBefore && is_ours_to_amend && !self.entry.epilogue.is_empty() {
-                self.amendments.push(Amendment {
-                    row: self.entry.row,
-                    server_row,
-                    tries: 0,
-                });
-            }
+            return Ok(None);
+        }
+        Ok(Some(placement))
+    }
+
+    /// Goes on from the answer to the first start.
+    pub fn finish_start(&mut self, placement: &Placement, answer: Answer) -> Result<Record, Halt> {
+        let record = self.start(placement, Some(answer))?;
+        self.entry.progress.sent = Sent::Start;
+        Ok(record)
+    }
+
+    /// Goes on from the answer to the first stop.
+    pub fn finish_stop(&mut self, end: Ending, record: Record, answer: Answer) -> Result<(), Halt> {
+        let server_row = self.stop(end, answer)?;
+        self.entry.progress.sent = Sent::Stop;
+        let is_ours_to_amend = self.entry.progress.stored.stopped_by != StoppedBy::Predecessor;
+        if record == Record::FromBefore && is_ours_to_amend && !self.entry.epilogue.is_empty() {
+            self.amendments.push(Amendment {
+                row: self.entry.row,
+                server_row,
+                tries: 0,
+            });
         }
         Ok(())
     }
@@ -128,7 +141,6 @@ impl<T: Transport> Errand<'_, T> {
             user: run.user.clone(),
             ..Run::default()
         };
-        self.lookup.forget();
         match self.lookup.find(self.api, &first, self.binding, *origin) {
             Ok(found) => Ok(found.is_some_and(|job| {
                 job.meta(meta::SCHEDULER).is_none() && job.includes(run.key.start)
@@ -140,18 +152,16 @@ impl<T: Transport> Errand<'_, T> {
 
     /// The ledger has the tags before the job goes, and the run stays due until it is back.
     fn delete(&mut self) -> Result<(), Halt> {
-        self.lookup.forget();
         let jobs =
             self.lookup
                 .find_all(self.api, &self.entry.run, self.binding, self.entry.origin)?;
-        self.lookup.forget();
         let tags: Vec<Tag> = jobs.iter().flat_map(ServerJob::tags).cloned().collect();
         if !jobs.is_empty() && tags != self.entry.kept_tags {
             self.entry.kept_tags = tags.clone();
             self.ledger.replace(&[(self.entry.row, tags)], self.now)?;
         }
-        for job in jobs {
-            match self.api.delete_job(&job)? {
+        for job in &jobs {
+            match self.api.delete_job(job)? {
                 Answer::Stored | Answer::UnknownJob => {}
                 answer => {
                     return Err(
@@ -160,6 +170,7 @@ impl<T: Transport> Errand<'_, T> {
                 }
             }
         }
+        self.lookup.note_deleted(&self.entry.run, &jobs);
         Ok(self.ledger.note_deleted(self.entry)?)
     }
 
@@ -171,6 +182,7 @@ impl<T: Transport> Errand<'_, T> {
         };
         let is_free = self.ledger.adopt_id(self.entry, job.job_id)?;
         if is_free {
+            self.complete_tags(&job)?;
             self.note_found(&job, placement);
         }
         Ok(is_free)
@@ -205,86 +217,134 @@ impl<T: Transport> Errand<'_, T> {
         }
     }
 
-    fn start(&mut self, placement: &Placement) -> Result<Record, Halt> {
-        let envelope = self.envelope;
+    /// A server in NATS mode attaches no tags.
+    fn complete_tags(&mut self, job: &ServerJob) -> Result<(), Failure> {
+        let mut tags = request::tags(self.entry, Dialect::From15, false);
+        tags.retain(|tag| {
+            !job.tags()
+                .iter()
+                .any(|has| (&has.kind, &has.name) == (&tag.kind, &tag.name))
+        });
+        if tags.is_empty() || job.meta(meta::SOURCE).is_none() || self.api.way()? == Way::Rest {
+            return Ok(());
+        }
+        self.api.add_tags(job, &tags)
+    }
+
+    fn send_start(&mut self, placement: &Placement) -> Result<Answer, Failure> {
+        let start = Start::new(self.entry, placement, self.envelope, self.api.dialect()?);
+        self.api.start_jobs(&[start]).swap_remove(0)
+    }
+
+    fn send_stop(&mut self, end: Ending) -> Result<Answer, Failure> {
+        let stop = Stop::new(self.entry, end, self.envelope.cluster, self.api.dialect()?);
+        self.api.stop_jobs(&[stop]).swap_remove(0)
+    }
+
+    /// Sends again if the server may have been upgraded.
+    fn in_its_dialect(
+        &mut self,
+        answer: Answer,
+        send: impl FnOnce(&mut Self) -> Result<Answer, Failure>,
+    ) -> Result<Answer, Failure> {
+        let Answer::OtherDialect(_) = answer else {
+            return Ok(answer);
+        };
+        self.api.forget_dialect();
+        match send(self)? {
+            Answer::OtherDialect(message) => Err(Failure::Refused(message)),
+            answer => Ok(answer),
+        }
+    }
+
+    fn start(
+        &mut self,
+        placement: &Placement,
+        mut first_answer: Option<Answer>,
+    ) -> Result<Record, Halt> {
+        let digest = Content::new(&self.entry.run, placement).digest();
         for _ in 0..ID_TRIES {
-            let entry = &*self.entry;
-            let answer = in_its_dialect(self.api, |api, dialect| {
-                api.start_job(&Start::new(entry, placement, envelope, dialect))
-            })?;
-            match answer {
+            let answer = match first_answer.take() {
+                Some(answer) => answer,
+                None => self.send_start(placement)?,
+            };
+            let holder = match self.in_its_dialect(answer, |errand| errand.send_start(placement))? {
                 Answer::Stored => {
-                    let digest = Content::new(&entry.run, placement).digest();
                     self.entry.progress.stored = Stored {
-                        cluster: Some(envelope.cluster.into()),
+                        cluster: Some(self.envelope.cluster.into()),
                         digest: Some(digest),
                         gaps: placement.gaps,
                         ..Stored::default()
                     };
                     return Ok(Record::JustSent);
                 }
-                Answer::IdTaken(row) => {
-                    let holder = self.api.job(row)?;
-                    // The row may have gone to another job since the answer.
-                    if holder.job_id != entry.id {
-                        break;
+                Answer::IdTaken(row) => self.api.job(row)?,
+                Answer::Listed(job) => {
+                    if job.is(&self.entry.run, self.binding, self.entry.origin)
+                        && job.meta(meta::SOURCE).is_some()
+                    {
+                        // An event may have made the record while the topology could not be had. The audit is to find that.
+                        self.entry.progress.stored.digest = Some(digest);
+                        self.entry.progress.stored.cluster = Some(job.cluster.clone());
                     }
-                    if holder.is(&entry.run, self.binding, entry.origin) {
-                        self.note_found(&holder, placement);
-                        return Ok(Record::FromBefore);
-                    }
-                    // The job cache lets two sources have one id, so an earlier try of ours may be there too.
-if self.entry.progress.tries > 0 { self.lookup.forget(); }
-if self.adopt(placement)? { return Ok(Record::FromBefore); }
-self.ledger.move_to_spare_id(self.entry)?;
+                    *job
                 }
                 Answer::TooLarge(message) => {
-                    return match self.slim_down(placement) {
-                        Some(smaller) => self.start(&smaller),
+                    return match placer::slim_down(
+                        &mut self.entry.run,
+                        placement,
+                        &self.placer.hardware,
+                    ) {
+                        Some(smaller) => self.start(&smaller, None),
                         None => Err(Failure::Refused(message).into()),
                     };
                 }
-                Answer::Cached => return Err(Failure::later("the server's job cache has a job with this id, and shows it only after its next commit").into()),
-                answer => return Err(Failure::later(format!("a start was answered with {answer:?}")).into()),
+                Answer::Cached => return Err(Failure::later(IN_THE_CACHE).into()),
+                answer => {
+                    return Err(
+                        Failure::later(format!("a start was answered with {answer:?}")).into(),
+                    );
+                }
+            };
+            // The row may have gone to another job since the answer.
+            if holder.job_id != self.entry.id {
+                break;
             }
+            if self.has_record_despite(&holder, placement)? {
+                return Ok(Record::FromBefore);
+            }
+            self.ledger.move_to_spare_id(self.entry)?;
         }
         Err(Failure::later("every id that was tried belongs to another run").into())
     }
 
-    /// Leaves out the script, and the ids of whole nodes, which show the same without. `None` if there is neither.
-    fn slim_down(&mut self, placement: &Placement) -> Option<Placement> {
-        let run = &mut self.entry.run;
-        let had_a_script = run.meta(meta::JOB_SCRIPT).is_some();
-        run.meta.retain(|(key, _)| key != meta::JOB_SCRIPT);
-        let mut smaller = placement.clone();
-        for resource in &mut smaller.resources {
-            if self.placer.hardware.is_whole_node(resource) {
-                resource.hwthreads.clear();
-            }
+    /// Whether the job that holds our id, or one under another id, is the record of this run.
+    fn has_record_despite(
+        &mut self,
+        holder: &ServerJob,
+        placement: &Placement,
+    ) -> Result<bool, Halt> {
+        if holder.is(&self.entry.run, self.binding, self.entry.origin) {
+            self.complete_tags(holder)?;
+            self.note_found(holder, placement);
+            return Ok(true);
         }
-        (had_a_script || smaller != *placement).then_some(smaller)
+        // The job cache lets two sources have one id, so an earlier try of ours may be there too.
+        if self.entry.progress.tries > 0 {
+            self.lookup.forget_start(self.entry.run.key.start);
+        }
+        self.adopt(placement)
     }
 
-    /// It goes where the start went. Returns the job's database row, if the answer has that.
-    fn stop(&mut self, end: Ending) -> Result<Option<i64>, Failure> {
-        let entry = &*self.entry;
-        let cluster = entry
-            .progress
-            .stored
-            .cluster
-            .as_deref()
-            .unwrap_or(self.api.cluster())
-            .to_owned();
-        let mut send = |end| {
-            in_its_dialect(self.api, |api, dialect| {
-                api.stop_job(entry.id, &Stop::new(entry, end, &cluster, dialect))
-            })
-        };
-        let answer = match send(end)? {
-            Answer::NotStoppable if end.time == entry.run.key.start => send(Ending {
-                time: end.time + 1,
-                ..end
-            })?,
+    /// Returns the job's database row, if that is known.
+    fn stop(&mut self, end: Ending, first_answer: Answer) -> Result<Option<i64>, Failure> {
+        let answer = match self.in_its_dialect(first_answer, |errand| errand.send_stop(end))? {
+            Answer::NotStoppable if end.time == self.entry.run.key.start => {
+                self.send_stop(Ending {
+                    time: end.time + 1,
+                    ..end
+                })?
+            }
             answer => answer,
         };
         match answer {
@@ -293,11 +353,9 @@ self.ledger.move_to_spare_id(self.entry)?;
                 self.entry.progress.stored.conflict = None;
                 Ok(row)
             }
-            Answer::AlreadyStopped | Answer::NotStoppable => {
-                self.compare_ending(end).map(|()| None)
-            }
+            Answer::AlreadyStopped | Answer::NotStoppable => self.compare_ending(end),
             Answer::UnknownJob => {
-                self.lookup.forget();
+                self.lookup.forget_start(self.entry.run.key.start);
                 self.entry.progress.sent = Sent::Nothing;
                 self.entry.progress.late = true;
                 Err(Failure::later(
@@ -310,18 +368,18 @@ self.ledger.move_to_spare_id(self.entry)?;
         }
     }
 
-    fn compare_ending(&mut self, end: Ending) -> Result<(), Failure> {
+    fn compare_ending(&mut self, end: Ending) -> Result<Option<i64>, Failure> {
         let mut found = self.find_if_listable()?;
         if found.as_ref().is_none_or(ServerJob::is_running) {
             // That listing was older than the stop.
-            self.lookup.forget();
+            self.lookup.forget_start(self.entry.run.key.start);
             found = self.find_if_listable()?;
         }
         let stored = &mut self.entry.progress.stored;
         if stored.stopped_by == StoppedBy::OurRequest {
             stored.stopped_by = StoppedBy::Unknown;
         }
-        stored.conflict = match found {
+        stored.conflict = match &found {
             Some(job) if job.is_running() => {
                 return Err(Failure::later(
                     "the server calls the job stopped, and lists it as running",
@@ -334,23 +392,6 @@ self.ledger.move_to_spare_id(self.entry)?;
         if let Some(conflict) = &stored.conflict {
             log::warn!("job {} is in conflict: {conflict}", self.entry.run.key.job);
         }
-        Ok(())
-    }
-}
-
-/// Sends again if the server turns out to have been upgraded.
-fn in_its_dialect<T: Transport>(
-    api: &mut Api<T>,
-    send: impl Fn(&mut Api<T>, Dialect) -> Result<Answer, Failure>,
-) -> Result<Answer, Failure> {
-    let dialect = api.dialect()?;
-    let message = match send(api, dialect)? {
-        Answer::OtherDialect(message) => message,
-        answer => return Ok(answer),
-    };
-    api.forget_dialect();
-    match api.dialect()? {
-        same if same == dialect => Err(Failure::Refused(message)),
-        other => send(api, other),
+        Ok(found.map(|job| job.row))
     }
 }

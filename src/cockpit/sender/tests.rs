@@ -1,3 +1,5 @@
+use std::{cell::Cell, rc::Rc};
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -242,4 +244,52 @@ fn a_listing_that_always_fails_holds_no_late_run_for_ever() {
 fn pauses_grow_to_a_limit() {
     assert!((125..=250).contains(&backoff(0).as_millis()));
     assert!((8_000..=16_000).contains(&backoff(u32::MAX).as_millis()));
+}
+
+#[test]
+fn late_runs_with_interleaved_starts_cost_one_listing_for_each_start() {
+    let mut bench = Bench::new(V15);
+    let listings = Rc::new(Cell::new(0));
+    let counted = Rc::clone(&listings);
+    bench
+        .server
+        .meddle(Some(Box::new(move |model, path, handle| {
+            counted.set(counted.get() + u32::from(path.contains("with-metadata")));
+            Some(handle(model))
+        })));
+    let facts = Vec::from_iter(
+        (1..=800).map(|job| Fact::ran(run(&format!("{job}.0"), 100 + job % 2), None, true)),
+    );
+    for _ in 0..2 {
+        bench.ledger = testing::ledger();
+        bench.ledger.record(&settings(SCHEDD), &facts, 0).unwrap();
+        while bench.sender.pass(&mut bench.ledger, 0, || true).unwrap() != Pass::Idle {}
+    }
+    assert_eq!((listings.get(), bench.server.jobs().len()), (4, 800));
+}
+
+#[test]
+fn a_live_run_goes_before_a_backlog_and_a_backfill() {
+    let mut bench = Bench::new(V15);
+    let ended = |job, late| {
+        Fact::ran(
+            run(&format!("{job}.0"), 100),
+            Some(Ending::known(110, Completed)),
+            late,
+        )
+    };
+    let mut record = |facts: Vec<Fact>| {
+        bench
+            .ledger
+            .record(&settings(SCHEDD), &facts, 1000)
+            .unwrap()
+    };
+    record((1..=300).map(|job| ended(job, false)).collect());
+    record(vec![Fact::ran(run("999.0", 1000), None, false)]);
+    record((301..=600).map(|job| ended(job, true)).collect());
+    bench
+        .sender
+        .pass(&mut bench.ledger, 1000, || false)
+        .unwrap();
+    assert_eq!(bench.field("jobId"), json!([999_i64 << 32]));
 }

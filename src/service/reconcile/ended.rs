@@ -10,6 +10,7 @@ use crate::{
         Transport,
         audit::{Audit, Verdict},
     },
+    config::schema::MOST_PARALLEL_REQUESTS,
     ledger::{Cursor, Delivery, Ledger, StoppedBy},
     service::Result,
 };
@@ -53,7 +54,8 @@ fn verify_backwards<T: Transport>(
 ) -> Result<()> {
     let mut runs = ledger.delivered_up_to(verified, BATCH)?;
     if let Some(witness) = runs.iter().position(can_bear_witness) {
-        runs.truncate(witness + 1);
+        // The server may have taken the runs that were under way together in another order.
+        runs.truncate(witness + MOST_PARALLEL_REQUESTS as usize);
     }
     while let Some(earliest) = runs.last().and_then(|run| run.sequence) {
         runs.retain(|run| run.progress.stored.conflict.is_none());

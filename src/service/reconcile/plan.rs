@@ -168,7 +168,7 @@ impl Plan {
             ledger.edit_binding(|binding| binding.admit(Source::Told(name.clone()), now))??;
         }
         for facts in self.facts.chunks(1000) {
-            ledger.record(settings, facts, now)?;
+            ledger.record_past(settings, facts, now)?;
         }
         for (key, job) in &self.taken_over {
             ledger.mark_started_as(key, &job.cluster, job.job_id)?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{DIRECTORY, EXTENSION, Heading, LAST_RESULT, MAX_NOTE};
 use crate::{
     config::Settings,
-    slurm::tools::details,
+    slurm::{roster::Roster, tools::details},
     sys::{files, state_dir},
 };
 
@@ -67,7 +67,8 @@ fn write_note(settings: &Settings, directory: &Path) -> Result<()> {
 
 pub fn take_note(settings: &Settings) -> Result<()> {
     state_dir::become_its_user(&settings.state_dir)?;
-    let directory = settings.state_dir.join(DIRECTORY);
+    let cluster = env::var("SLURM_CLUSTER_NAME").unwrap_or_default();
+    let directory = Roster(settings).state_dir_of(&cluster).join(DIRECTORY);
     state_dir::create_directory(&directory)?;
     let written = write_note(settings, &directory);
     let result = written

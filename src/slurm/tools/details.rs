@@ -218,7 +218,8 @@ fn queue_as_json(tools: &Tools, arguments: &[&str]) -> Result<HashMap<u32, Job>>
         "squeue",
         &[&["--all", "--local", "--states=all"], arguments].concat(),
     )?;
-    let jobs = json::jobs(StrRead::new(&output)).context("cannot use the output of squeue")?;
+    let jobs = json::jobs(StrRead::new(listing::without_cluster_line(&output)))
+        .context("cannot use the output of squeue")?;
     Ok(jobs
         .into_iter()
         .filter(Job::has_run)

@@ -104,8 +104,16 @@ fn row(line: &str) -> Option<Job> {
     Some(job)
 }
 
+/// squeue begins with that when it is asked for a cluster by name.
+pub fn without_cluster_line(output: &str) -> &str {
+    match output.split_once('\n') {
+        Some((first, rest)) if first.starts_with("CLUSTER: ") => rest,
+        _ => output,
+    }
+}
+
 fn parse<T>(output: &str, row: fn(&str) -> Option<T>) -> Result<Vec<T>> {
-    let mut lines = output.lines();
+    let mut lines = without_cluster_line(output).lines();
     // The heading tells an empty queue from a command that printed nothing.
     ensure!(
         lines.next().is_some_and(|line| line.starts_with("JOBID|")),

@@ -2,6 +2,7 @@
 //!
 //! A step that returns `None` has failed in a way that makes the later ones pointless.
 
+mod broker;
 mod matching;
 mod ownership;
 mod server;
@@ -11,6 +12,7 @@ use self::matching::Advertised;
 use super::{
     output::{self, Format},
     site::{self, NotFound, Site},
+    sites::{Reach, Sites},
 };
 use crate::{
     cli::exit::{Exit, Result},
@@ -55,12 +57,12 @@ fn machines(
     Some(machines)
 }
 
-fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
+fn examine(report: &mut Report, site: Site, is_installed_service: bool) -> Option<()> {
     let Site {
         mut settings,
         scheduler,
-    } = find_site(report, arguments)?;
-    let checks = scheduler.checks(arguments.are_the_usual());
+    } = site;
+    let checks = scheduler.checks(is_installed_service);
     checks.configuration(report);
     let cluster = report.attempt(
         "configuration",
@@ -95,6 +97,7 @@ fn examine(report: &mut Report, arguments: &site::Arguments) -> Option<()> {
         hardware.map_health(),
         "mend the file, or write a new one with ccsync gpu-map",
     );
+    broker::examine(report, &settings);
     let server = settings.server()?;
     let topology = server::examine(report, &server)?;
     ownership::shared_submit_id(report, &server, settings.origin, &binding);
@@ -144,11 +147,22 @@ fn print_table(report: &Report) -> Result<()> {
 
 pub fn run(arguments: &site::Arguments, format: Format) -> Result<()> {
     let mut report = Report::default();
-    let is_complete = examine(&mut report, arguments).is_some();
+    let Some(general) = find_site(&mut report, arguments) else {
+        return conclude(&report, false, format);
+    };
+    let sites = Sites::of(general, arguments, Reach::SlurmdbdToo)?;
+    sites.each(format, |site| {
+        let mut report = Report::default();
+        let is_complete = examine(&mut report, site.clone(), arguments.are_the_usual()).is_some();
+        conclude(&report, is_complete, format)
+    })
+}
+
+fn conclude(report: &Report, is_complete: bool, format: Format) -> Result<()> {
     if format.json {
         output::json(&report.findings)?;
     } else {
-        print_table(&report)?;
+        print_table(report)?;
     }
     match report.failures().count() {
         0 => Ok(()),

@@ -2,12 +2,16 @@
 
 use std::{fs::File, io::ErrorKind, os::unix::fs::MetadataExt};
 
+use super::broker;
 use crate::{
-    cockpit::{Api, Dialect, Failure, OutageCause},
+    cockpit::{Api, Dialect, Failure, OutageCause, Way},
     config::{Server, Token},
     hardware::topology::Topology,
     scheduler::Report,
-    sys::{time, time::DAY, users},
+    sys::{
+        time::{self, DAY},
+        users,
+    },
 };
 
 const NEW_TOKEN: &str =
@@ -89,12 +93,18 @@ fn remedy_for(failure: &Failure) -> &'static str {
         OutageCause::Certificate => {
             "use the name in the certificate, and set the CA file to your site's CA"
         }
-        OutageCause::CaFile => "set the CA file to a file of PEM certificates",
+        OutageCause::CaFile => {
+            "the CA file, the client certificate and its key must be PEM files that the service can read"
+        }
+        OutageCause::ClientCertificate => "set a client certificate that the server accepts",
+        OutageCause::BrokerDown | OutageCause::BrokerRefuses | OutageCause::NobodyListens => {
+            "see the check of NATS"
+        }
         OutageCause::Throttled => "wait, or raise the limit of the proxy in front of the server",
         OutageCause::Redirect => "set the URL that the redirect leads to",
         OutageCause::PlainPort => "that port does not speak TLS: try http:// in the URL",
         OutageCause::NoAnswer => "check the URL, the firewall, and that cc-backend is running",
-        OutageCause::UnknownCluster | OutageCause::OtherAnswer => {
+        OutageCause::UnknownCluster | OutageCause::RouteMissing | OutageCause::OtherAnswer => {
             "set the URL to the address of ClusterCockpit's start page"
         }
     }
@@ -118,8 +128,10 @@ pub fn examine(report: &mut Report, settings: &Server) -> Option<Topology> {
         "server",
         format!("{} answers, and accepts the token", settings.url),
     );
-    let nats = "remove api-subjects from the server's config.json: with it, start_job and stop_job are switched off";
-    if let Some(is_from_14) = report.attempt("routes", server.probe_start_route(), nats) {
+    let nats = "set nats_url (CCSYNC_NATS_URL) to the server's broker, or remove api-subjects from the server's config.json";
+    if let (Ok(Way::Nats), Some(broker)) = (server.way(), server.broker()) {
+        broker::server_subject(report, broker);
+    } else if let Some(is_from_14) = report.attempt("routes", server.probe_start_route(), nats) {
         let version = match (dialect, is_from_14) {
             (Dialect::From15, _) => "1.5",
             (Dialect::Before15, true) => "1.4",

@@ -8,6 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::sites::Sites;
 use anyhow::{Context, ensure};
 
 use super::{
@@ -173,7 +174,7 @@ fn from_scheduler(site: &Site) -> Result<GpuIds> {
 fn draft(site: &site::Arguments, arguments: &Arguments) -> Result<GpuIds> {
     if arguments.files.is_empty() {
         // Nothing in the state directory is touched, and root may have to write the map.
-        return from_scheduler(&Site::read(site)?.with_server()?);
+        return from_scheduler(&Sites::one(site)?.with_server()?);
     }
     let mut draft = GpuIds::new();
     for path in &arguments.files {

@@ -9,6 +9,7 @@ use crate::{
     config::Settings,
     hardware::{Hardware, Placement, topology::Topology},
     ledger::Entry,
+    model::{Run, meta},
 };
 
 /// In seconds.
@@ -104,4 +105,17 @@ impl Placer {
         }
         Ok(())
     }
+}
+
+/// Leaves out the script, and the ids of whole nodes, which show the same without. `None` if there is neither.
+pub fn slim_down(run: &mut Run, placement: &Placement, hardware: &Hardware) -> Option<Placement> {
+    let had_a_script = run.meta(meta::JOB_SCRIPT).is_some();
+    run.meta.retain(|(key, _)| key != meta::JOB_SCRIPT);
+    let mut smaller = placement.clone();
+    for resource in &mut smaller.resources {
+        if hardware.is_whole_node(resource) {
+            resource.hwthreads.clear();
+        }
+    }
+    (had_a_script || smaller != *placement).then_some(smaller)
 }

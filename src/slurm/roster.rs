@@ -1,0 +1,173 @@
+//! Which clusters one `slurm-sync` serves, and where each has its ledger.
+//!
+//! The machine's own cluster has the state directory itself, as it does when it is the only one. Each
+//! further cluster has one below that, and Slurm's commands find it through slurmdbd.
+
+use std::{collections::BTreeSet, fs, path::PathBuf};
+
+use anyhow::Context;
+
+use super::tools::controller::Controller;
+use crate::{
+    config::{
+        Settings,
+        clusters::{self, Clusters},
+    },
+    ledger::Ledger,
+    scheduler::{Error, Result},
+    sys::{command::Tools, state_dir, text::excerpt, users},
+};
+
+pub struct Roster<'a>(pub &'a Settings);
+
+/// Those whose controller has reported to it.
+pub fn of_slurmdbd(tools: &Tools) -> anyhow::Result<BTreeSet<String>> {
+    let output = tools.run(
+        "sacctmgr",
+        &["-nP", "list", "clusters", "format=Cluster,ControlHost"],
+    )?;
+    let rows = output.lines().filter_map(|line| line.split_once('|'));
+    rows.filter(|(_, host)| !host.is_empty())
+        .map(|(name, _)| clusters::name(name))
+        .collect()
+}
+
+impl Roster<'_> {
+    fn directory_of(&self, cluster: &str) -> PathBuf {
+        self.0.state_dir.join(state_dir::CLUSTERS).join(cluster)
+    }
+
+    /// The state directory of a cluster that is running, and so has been given one.
+    pub fn state_dir_of(&self, cluster: &str) -> PathBuf {
+        match clusters::name(cluster).map(|name| self.directory_of(&name)) {
+            Ok(directory) if directory.is_dir() => directory,
+            _ => self.0.state_dir.clone(),
+        }
+    }
+
+    fn owner_of_the_state_dir(&self) -> Option<String> {
+        let directory = &self.0.state_dir;
+        let read = || {
+            let binding = Ledger::open(directory).ok()??.binding().ok()?;
+            Some(binding.told_source()?.to_lowercase())
+        };
+        users::with_files_of(state_dir::user_of(directory), || Ok(read())).ok()?
+    }
+
+    pub fn own_cluster(&self) -> Result<String> {
+        match self.owner_of_the_state_dir() {
+            Some(name) => Ok(name),
+            None => Ok(Controller::ask(&self.0.tools)?.cluster.to_lowercase()),
+        }
+    }
+
+    /// Asks Slurm nothing.
+    pub fn known(&self) -> BTreeSet<String> {
+        if let Clusters::Listed(names) = &self.0.slurm.clusters {
+            return names.iter().cloned().collect();
+        }
+        let entries = fs::read_dir(self.0.state_dir.join(state_dir::CLUSTERS))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let directories = entries.filter(|entry| entry.path().is_dir());
+        let names =
+            directories.filter_map(|entry| clusters::name(entry.file_name().to_str()?).ok());
+        names.chain(self.owner_of_the_state_dir()).collect()
+    }
+
+    /// For `"all"`, also those that have no ledger yet.
+    pub fn present(&self) -> BTreeSet<String> {
+        let mut names = self.known();
+        if self.0.slurm.clusters == Clusters::All {
+            names.extend(
+                self.0
+                    .slurm
+                    .sections
+                    .clusters()
+                    .filter(|name| self.has_own_slurm_conf(name))
+                    .cloned(),
+            );
+            match of_slurmdbd(&self.0.tools) {
+                Ok(listed) if !listed.is_empty() => names.extend(listed),
+                _ => names.extend(self.own_cluster()),
+            }
+        }
+        names
+    }
+
+    fn has_own_slurm_conf(&self, cluster: &str) -> bool {
+        self.0.slurm.sections.has_key(cluster, "slurm_conf")
+    }
+
+    pub fn settings_of(&self, cluster: &str) -> Result<Settings> {
+        let further = self.as_a_further_cluster(cluster)?;
+        if further.state_dir.is_dir() {
+            return Ok(further);
+        }
+        match self.own_cluster() {
+            Ok(own) if own == cluster => self.with_section(cluster, self.0.clone()),
+            Ok(_) => Ok(further),
+            // A ledger that does not name its cluster yet may be this one's.
+            Err(error) if self.0.state_dir.join(state_dir::LEDGER).exists() => Err(error),
+            Err(_) => Controller::ask(&further.tools).map(|_| further),
+        }
+    }
+
+    /// `cluster` and `topology` at the top of the file can only mean the machine's own.
+    fn as_a_further_cluster(&self, cluster: &str) -> Result<Settings> {
+        let mut settings = Settings {
+            state_dir: self.directory_of(cluster),
+            cluster: None,
+            topology: None,
+            ..self.0.clone()
+        };
+        if !self.has_own_slurm_conf(cluster) {
+            for command in ["squeue", "scontrol", "sacct"] {
+                settings
+                    .tools
+                    .add_option(command, format!("--clusters={cluster}"));
+            }
+        }
+        self.with_section(cluster, settings)
+    }
+
+    fn with_section(&self, cluster: &str, mut settings: Settings) -> Result<Settings> {
+        self.0
+            .slurm
+            .sections
+            .apply(cluster, &mut settings)
+            .map_err(Error::Misconfigured)?;
+        settings.slurm.this_cluster = Some(cluster.into());
+        // So that the service can deliver while its controller is down.
+        if settings.cluster.is_none() && settings.topology.is_none() && settings.url.is_some() {
+            settings.cluster = Some(cluster.into());
+        }
+        Ok(settings)
+    }
+
+    /// The served cluster that has this name in Slurm or in ClusterCockpit.
+    pub fn find(&self, name: &str) -> anyhow::Result<String> {
+        let is_it = |cluster: &String| {
+            cluster.eq_ignore_ascii_case(name.trim())
+                || self
+                    .as_a_further_cluster(cluster)
+                    .is_ok_and(|settings| settings.cluster.as_deref() == Some(name))
+        };
+        if let Some(known) = self.known().into_iter().find(is_it) {
+            return Ok(known);
+        }
+        let present = Vec::from_iter(self.present());
+        present
+            .iter()
+            .find(|cluster| is_it(cluster))
+            .cloned()
+            .with_context(|| {
+                format!(
+                    "{} is none of the clusters that are served here ({})",
+                    excerpt(name),
+                    present.join(", ")
+                )
+            })
+    }
+}

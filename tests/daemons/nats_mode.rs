@@ -1,0 +1,138 @@
+//! Delivery to a server that takes jobs only by NATS.
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    cluster::{self, submit},
+    nats::{self, Broker, Consumer},
+    receiver::{Fault, Receiver},
+    rig, sh, try_sh, wait_for,
+};
+
+fn configure(receiver: &Receiver, lines: &str) {
+    cluster::configure(receiver, &format!("nats_url = '{}'\n{lines}", nats::URL));
+}
+
+#[test]
+fn runs_node_states_reconciliation_and_resend_work() {
+    rig::inside(|| {
+        let broker = Broker::start("");
+        let receiver = Receiver::in_nats_mode("cc.job.event");
+        let consumer = Consumer::of("jobs");
+        cluster::start("plain", "");
+        configure(&receiver, "nats_server_subject = 'mistyped'");
+        assert!(
+            try_sh("ccsync check")
+                .1
+                .contains("jobs are taken by NATS, but nobody listens on mistyped")
+        );
+
+        let lines =
+            "nats_server_subject = 'cc.job.event'\ntag_fields = 'work_dir'\ntag_runs = false";
+        configure(&receiver, lines);
+        assert!(sh("ccsync check").contains("somebody listens on cc.job.event"));
+        let sync = cluster::start_sync();
+        let running = submit("-p gpu --gres=gpu:1", "600");
+        submit("", "never");
+        let fields = &["jobState", "tags", "exitCode"];
+        let tags = json!([["work_dir", "/lab"]]);
+        let jobs = json!([["running", tags, null], ["failed", tags, "1"]]);
+        receiver.wait_for_table(fields, jobs.clone());
+        wait_for("node states", || !receiver.posted("nodestate/").is_empty());
+
+        let lost = json!({"jobId": running, "cluster": "lab", "startTime": cluster::time(running, "StartTime")});
+        assert_eq!(receiver.call("DELETE", "jobs/delete_job/", &lost).0, 200);
+        cluster::kill(sync);
+        configure(
+            &receiver,
+            &lines.replace("tag_runs = false", "job_name = 'new'"),
+        );
+        sh("ccsync reconcile; ccsync resend --yes --force");
+        receiver.wait_for_table(fields, jobs);
+        assert_eq!(receiver.table(&["jobName"]), json!([["new"], ["new"]]));
+        assert_eq!(consumer.events().len(), 3);
+
+        drop(broker);
+        let sync = cluster::start_sync();
+        sh(&format!("scancel {running}"));
+        wait_for("a problem", || {
+            try_sh("ccsync status")
+                .1
+                .contains("PROBLEM delivery: no answer from the NATS broker")
+        });
+        let _broker = Broker::start("");
+        receiver.wait_for_table(&["jobState"], json!([["cancelled"], ["failed"]]));
+        cluster::kill(sync);
+    });
+}
+
+#[test]
+fn on_one_subject_consumers_hear_each_live_event_once_whatever_the_server_loses() {
+    rig::inside(|| {
+        let _broker = Broker::start("");
+        let receiver = Receiver::stand_in_by_nats("jobs");
+        let consumer = Consumer::of("jobs");
+        cluster::start("plain", "");
+        configure(&receiver, "");
+        sh("sed -i 's/^interval.*/interval = 3/' /etc/ccsync/slurm-sync.toml");
+        let sync = cluster::start_sync();
+        let mut live = Vec::new();
+        for (job, fault) in (1..).zip([
+            Fault::None,
+            Fault::HoldsStartsBack,
+            Fault::LosesFirstMessages,
+        ]) {
+            receiver.set_fault(fault);
+            submit("", "0");
+            assert_eq!(receiver.ended_jobs(job).len(), job);
+            live.extend([format!("start_job {job}"), format!("stop_job {job}")]);
+        }
+        assert_eq!(consumer.live(), live);
+        assert!(consumer.events().len() > live.len());
+        wait_for("a clean ledger", || {
+            sh("ccsync jobs --undelivered --json") == "[]"
+        });
+        assert_eq!(sh("ccsync reconcile --since 1h"), "Nothing to repair.");
+        cluster::kill(sync);
+    });
+}
+
+#[test]
+fn a_run_that_never_shows_is_set_aside_with_the_likely_cause() {
+    rig::inside(|| {
+        let _broker = Broker::start("");
+        let receiver = Receiver::stand_in_by_nats("cc");
+        cluster::start("plain", "");
+        configure(&receiver, "nats_server_subject = 'cc'");
+        {
+            let mut front = receiver.front();
+            let model = front.model();
+            model.hosts.retain(|host| host != "s01");
+            model.cluster =
+                serde_json::from_str(&model.cluster.to_string().replace("s01", "s09")).unwrap();
+            let holder = json!({"jobId": 3, "cluster": "lab", "user": "old", "startTime": crate::support::now() - 999, "numNodes": 1,
+                "resources": [{"hostname": "n01"}], "tags": [{"type": "a", "name": "b"}]});
+            model.hear(&format!(
+                "job,function=start_job event={} 0",
+                json!(holder.to_string())
+            ));
+        }
+        receiver.set_fault(Fault::Forbids("poison"));
+        let sync = cluster::start_sync();
+        for options in ["-w s01", "-J poison", ""] {
+            submit(options, "600");
+        }
+        let status = || serde_json::from_str::<Value>(&try_sh("ccsync status --json").1).unwrap();
+        wait_for("two refusals", || status()["refused"] == 2);
+        let reasons = status()["refusedRuns"].to_string();
+        assert!(
+            reasons.contains("s01 is in no subcluster") && reasons.contains("it takes others"),
+            "{reasons}"
+        );
+        assert_eq!(
+            receiver.table(&["user", "schedulerJobId"]),
+            json!([["old", null], ["alice", "3"]])
+        );
+        cluster::kill(sync);
+    });
+}
