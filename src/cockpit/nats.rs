@@ -107,7 +107,7 @@ impl Nats {
         }
         if let Some(secret) = &settings.credentials {
             options = options
-                .credentials(&secret.read()?)
+                .credentials(&(secret.read()? + "\n"))
                 .ok()
                 .context("the credentials file has no JWT and seed")?;
         }
