@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Write},
     os::unix::process::CommandExt,
     process::{Command, Stdio},
     thread,
@@ -111,7 +111,11 @@ pub fn burst() {
         .unwrap();
     let log = BufReader::new(sync.stderr.take().unwrap());
     let polls = thread::spawn(move || {
-        let lines = log.lines().map(Result::unwrap);
+        let mut copy = fs::File::create("/lab/log/slurm-sync.log").unwrap();
+        let lines = log
+            .lines()
+            .map(Result::unwrap)
+            .inspect(move |line| writeln!(copy, "{line}").unwrap());
         Vec::from_iter(
             lines
                 .filter(|line| line.contains(" listed, "))

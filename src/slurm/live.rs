@@ -157,8 +157,9 @@ impl Live {
                 return Ok((jobs, waiting.map(|(id, _)| *id).collect()));
             }
         }
+        let began = Instant::now();
         let jobs = listing::all_jobs(&self.tools)?;
-        self.mirror = Mirror::of(&jobs);
+        self.mirror = Mirror::of(&jobs, began.elapsed());
         Ok((jobs, Vec::new()))
     }
 
@@ -185,7 +186,7 @@ impl Live {
             .extend(self.notes.compare(&jobs, &left_out, has_accounting));
         if let Some(known) = &mut self.knowledge {
             known.fetcher.forget();
-            known.fetcher.is_queue_long = self.mirror.is_some();
+            known.fetcher.patience = self.mirror.as_ref().map(|mirror| mirror.patience);
             for job in &mut self.missed {
                 known.nodes.add_to(&self.tools, job);
             }

@@ -22,8 +22,12 @@ const LONG_QUEUE: usize = 2000;
 /// Only a listing shows a job that was requeued and started again between two polls.
 const LIFE: Duration = Duration::from_secs(1800);
 
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+
 pub struct Mirror {
     made_at: Instant,
+    /// How long it is worth asking for jobs one by one, which on a busy machine can be slower than a listing.
+    pub patience: Duration,
     /// Without the waiting jobs that have no dependency.
     jobs: HashMap<u32, Job>,
 }
@@ -34,13 +38,14 @@ fn is_worth_keeping(job: &Job) -> bool {
 
 impl Mirror {
     /// `None` for a short queue.
-    pub fn of(whole_queue: &[Job]) -> Option<Self> {
+    pub fn of(whole_queue: &[Job], time_for_it: Duration) -> Option<Self> {
         if whole_queue.len() < LONG_QUEUE {
             return None;
         }
         let kept = whole_queue.iter().filter(|job| is_worth_keeping(job));
         Some(Self {
             made_at: Instant::now(),
+            patience: time_for_it.max(LEAST_PATIENCE),
             jobs: kept.map(|job| (job.id, job.clone())).collect(),
         })
     }
@@ -72,7 +77,11 @@ impl Mirror {
         {
             return None;
         }
+        let began = Instant::now();
         for id in changed {
+            if began.elapsed() > self.patience {
+                return None;
+            }
             listing.push(
                 ask(Scope::One(id))
                     .ok()?
@@ -96,7 +105,7 @@ mod tests {
             id,
             ..Job::default()
         }));
-        let mut mirror = Mirror::of(&queue).unwrap();
+        let mut mirror = Mirror::of(&queue, Duration::MAX).unwrap();
         let mut poll = |changes: &[(usize, State)], rerun: u32| {
             changes
                 .iter()

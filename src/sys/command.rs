@@ -72,10 +72,18 @@ impl Tools {
 
     /// The standard output of a command that succeeded.
     pub fn run(&self, name: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
+        let began = Instant::now();
         let child = self.spawn(name, arguments, Stdio::piped())?;
-        see_through(name, child, |child| {
+        let output = see_through(name, child, |child| {
             collect(child, self.timeout, MAX_OUTPUT)
-        })
+        });
+        let words = arguments.iter().map(|word| word.as_ref().to_string_lossy());
+        log::debug!(
+            "command: {name} {}: {:.1?}",
+            cut(&Vec::from_iter(words).join(" "), 100),
+            began.elapsed()
+        );
+        output
     }
 
     /// The same in a temporary file, for a command that may take `times` as long as others.

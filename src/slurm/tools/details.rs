@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     ops::Range,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -79,7 +80,8 @@ impl Form {
 
 pub struct Fetcher {
     pub form: Form,
-    pub is_queue_long: bool,
+    /// In a long queue: how long it is worth asking for jobs one by one.
+    pub patience: Option<Duration>,
     /// What a command that can only print the whole queue has printed during this poll.
     whole_queue: Option<HashMap<u32, Job>>,
 }
@@ -88,7 +90,7 @@ impl Fetcher {
     pub fn new(form: Form) -> Self {
         Self {
             form,
-            is_queue_long: false,
+            patience: None,
             whole_queue: None,
         }
     }
@@ -100,25 +102,26 @@ impl Fetcher {
     pub fn fetch(&mut self, tools: &Tools, jobs: &[&Job]) -> Fetched {
         let few = match self.form {
             Form::OldJson => 0,
-            _ if self.is_queue_long => FEW_IN_A_LONG_QUEUE,
+            _ if self.patience.is_some() => FEW_IN_A_LONG_QUEUE,
             _ => FEW,
         };
-        let together = if jobs.len() <= few && self.whole_queue.is_none() {
-            Ok(HashMap::new())
-        } else if let Form::Json(flag) = self.form {
-            let ids: Vec<String> = jobs.iter().map(|job| job.id.to_string()).collect();
-            queue_as_json(tools, &[flag, &format!("--jobs={}", ids.join(","))])
-        } else {
-            self.take_from_whole_queue(tools, jobs)
-        };
-        // One job that cannot be printed fails them all, so they are then asked for one by one.
-        let mut together = together
-            .inspect_err(|cause| log::warn!("{cause:#}"))
-            .unwrap_or_default();
+        let mut together =
+            (jobs.len() > few || self.whole_queue.is_some()).then(|| self.together(tools, jobs));
+        let began = Instant::now();
         let mut fetched = Fetched::new();
         let mut failures = 0;
-        for job in jobs {
-            let details = match together.remove(&job.id) {
+        for (done, job) in jobs.iter().enumerate() {
+            if together.is_none()
+                && self
+                    .patience
+                    .is_some_and(|patience| began.elapsed() > patience)
+            {
+                together = Some(self.together(tools, &jobs[done..]));
+            }
+            let details = match together
+                .as_mut()
+                .and_then(|together| together.remove(&job.id))
+            {
                 Some(details) if self.form == Form::Text => Ok(checked(job, [details])),
                 Some(details) => Ok(Some(details)),
                 // Each failure can take as long as the controller's timeout.
@@ -134,6 +137,19 @@ impl Fetcher {
             fetched.insert(job.id, details);
         }
         fetched
+    }
+
+    /// One job that cannot be printed fails them all, so they are then asked for one by one.
+    fn together(&mut self, tools: &Tools, jobs: &[&Job]) -> HashMap<u32, Job> {
+        let fetched = if let Form::Json(flag) = self.form {
+            let ids: Vec<String> = jobs.iter().map(|job| job.id.to_string()).collect();
+            queue_as_json(tools, &[flag, &format!("--jobs={}", ids.join(","))])
+        } else {
+            self.take_from_whole_queue(tools, jobs)
+        };
+        fetched
+            .inspect_err(|cause| log::warn!("{cause:#}"))
+            .unwrap_or_default()
     }
 
     fn take_from_whole_queue(&mut self, tools: &Tools, jobs: &[&Job]) -> Result<HashMap<u32, Job>> {
