@@ -1,17 +1,16 @@
-//! `make demo`: a few jobs on real schedulers, and the records that the receiver got.
+//! `make demo`: a few jobs on real schedulers, and what ccsync tells of them.
 
 mod support;
 
-use support::{cluster, model::Version, pool, receiver::Receiver, rig, sh};
+use support::{cluster, model::Version, pool, receiver::Receiver, rig, sh, try_sh, wait_for};
 
-fn show(receiver: &Receiver, count: usize) {
-    println!("\nThe records, as the receiver lists them:");
-    for mut job in receiver.ended_jobs(count) {
-        job["metaData"]
-            .as_object_mut()
-            .unwrap()
-            .retain(|key, _| ["jobName", "schedulerJobId", "runNumber"].contains(&key.as_str()));
-        println!("{job}");
+/// As the administrator would type them.
+fn show(commands: &[&str]) {
+    wait_for("the delivery", || {
+        try_sh("ccsync jobs --undelivered --json").1 == "[]"
+    });
+    for command in commands {
+        println!("\n$ ccsync {command}\n{}", sh(&format!("ccsync {command}")));
     }
 }
 
@@ -31,8 +30,10 @@ fn htcondor() {
     pool::wait_until_executing(evicted, 1);
     sh(&format!("condor_vacate_job {evicted}"));
     pool::wait_until_empty();
-    show(&receiver, 4);
-    println!("\n$ ccsync jobs\n{}", sh("ccsync jobs"));
+    receiver.ended_jobs(4);
+    show(&["jobs", "usage --by project"]);
+    // The commands are to find Slurm from here on.
+    pool::configure("");
 }
 
 fn slurm() {
@@ -43,6 +44,7 @@ fn slurm() {
         sh("squeue --version")
     );
     cluster::configure(&receiver, "job_name = '{id} {name}'");
+    sh("chmod 640 /lab/token");
     let sync = cluster::start_sync();
     println!("One job takes GPUs on two nodes, one fails, and one is requeued and runs again.");
     cluster::submit(
@@ -53,11 +55,8 @@ fn slurm() {
     let requeued = cluster::submit("-J requeued", "5");
     cluster::wait_until_recorded(requeued, 1);
     sh(&format!("scontrol requeue {requeued}"));
-    show(&receiver, 4);
-    println!(
-        "\n$ ccsync jobs --scheduler slurm\n{}",
-        sh("ccsync jobs --scheduler slurm")
-    );
+    receiver.ended_jobs(4);
+    show(&["jobs", "usage --by project", "check", "explain 1"]);
     cluster::kill(sync);
 }
 

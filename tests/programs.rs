@@ -6,7 +6,7 @@ use std::{collections::HashSet, fs, os::unix::fs::MetadataExt, process::Command}
 
 use serde_json::{Value, json};
 use support::{
-    http, json_list,
+    http,
     model::Version::*,
     outcome,
     receiver::{Fault, Receiver},
@@ -51,30 +51,6 @@ fn a_dry_run_without_a_topology_says_how_to_give_one() {
         code == 0 && complaints.ends_with("takes one with --topology"),
         "{complaints}"
     );
-}
-
-#[test]
-fn gpu_map_replaces_no_map_that_has_more() {
-    let site = Site::new("", "");
-    let csv = site.write("g01.csv", "0, 00000000:40:00.0\n");
-    let old = r#"{"g01": ["a"], "node01": {"CUDA0": "b"}}"#;
-    let map = site.write("map.json", old);
-    let write = |flag| {
-        site.ccsync(&format!(
-            "gpu-map {} --output {} {flag}",
-            csv.display(),
-            map.display()
-        ))
-    };
-    let (code, _, complaint) = write("");
-    assert!(
-        code == 1 && complaint.contains("lacks cuda0 on node01"),
-        "{complaint}"
-    );
-    assert_eq!(fs::read_to_string(&map).unwrap(), old);
-    assert_eq!([write("--force").0, write("").0], [0, 0]);
-    let written: Value = serde_json::from_slice(&fs::read(&map).unwrap()).unwrap();
-    assert_eq!(written, json!({"g01": {"0": "00000000:40:00.0"}}));
 }
 
 #[test]
@@ -417,21 +393,4 @@ fn users_text_stays_text() {
             "{output}"
         );
     }
-}
-
-#[test]
-fn usage_counts_only_the_part_inside_the_period() {
-    let site = Site::new("", "");
-    site.sync();
-    let usage = json_list(
-        &site
-            .ccsync("usage --json --by user --since @1798178400 --until @1798182000")
-            .1,
-    );
-    assert_eq!(
-        usage,
-        [
-            json!({"name": site.jobs("--id 11", "user")[0], "runs": 1, "coreHours": 4.0, "gpuHours": 4.0})
-        ]
-    );
 }

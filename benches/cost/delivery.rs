@@ -6,6 +6,7 @@ use std::{
 };
 
 use crate::{
+    commands,
     host::Host,
     measure::{self, compare, cpu_seconds, median, megabytes, quantile, seconds},
     support::{
@@ -69,7 +70,7 @@ pub fn latency() {
     );
 }
 
-fn build_backlog(state_dir: &str, runs: usize) {
+pub fn build_backlog(state_dir: &str, runs: usize) {
     let mut host = Host::start(state_dir, "");
     host.jobs("both", 0..runs);
     wait_for("an empty spool", || {
@@ -220,23 +221,7 @@ pub fn real_server() {
 
 pub fn large_ledger() {
     let figures = |runs: usize| {
-        sh("rm -rf /lab/state");
-        build_backlog("/lab/state", 1);
-        let copies = format!(
-            "UPDATE runs SET job = '2.0';
-             UPDATE deliveries SET sent = 2, id = 1;
-             WITH RECURSIVE n(n) AS (SELECT 2 WHERE {runs} > 1 UNION ALL SELECT n + 1 FROM n WHERE n < {runs})
-             INSERT INTO runs (row, submit_id, job, start, attempt, submitted, number, stop, outcome)
-             SELECT n, 0, (n + 1) || '.0', start, 1, 1, 1, stop + n % 1000, outcome FROM n, runs WHERE row = 1;
-             INSERT INTO deliveries (row, id, spares_used, late, due_since, goal, sent, sequence)
-             SELECT row, (row + 1) << 32, 0, 0, 0, 2, 2, row FROM runs WHERE row > 1;
-             INSERT INTO records SELECT runs.row, json, NULL FROM runs, records WHERE runs.row > 1 AND records.row = 1;
-             INSERT OR REPLACE INTO cursors VALUES ('verified', {runs});");
-        rusqlite::Connection::open("/lab/state/ledger.sqlite")
-            .unwrap()
-            .execute_batch(&copies)
-            .unwrap();
-        sh("sync");
+        commands::fill_ledger(runs);
         let (url, arrivals) = fast_server();
         let delay = median(delays(&mut Host::start("/lab/state", &url), &arrivals, 100));
         (

@@ -3,6 +3,7 @@
 //! Arguments name the parts to run. `docs/performance.md` has the method.
 
 mod boundary;
+mod commands;
 mod controller;
 mod delivery;
 mod host;
@@ -18,12 +19,13 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 14] = [
+const PARTS: [(&str, fn()); 15] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("latency", delivery::latency),
     ("drain", delivery::drain),
     ("distant", delivery::distant_server),
+    ("commands", commands::run),
     ("ledger", delivery::large_ledger),
     ("poll", slurm::idle_poll),
     ("large-poll", slurm::large_first_poll),

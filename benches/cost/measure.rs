@@ -122,7 +122,8 @@ pub fn cost(runs: usize, command: &str) -> Cost {
             libc::wait4(pid as i32, &mut status, 0, &mut usage);
             usage
         };
-        assert_eq!(status, 0, "{command}");
+        // Exit code 1 is a finding of a command that has done its work.
+        assert!(status == 0 || status == 1 << 8, "{command}: {status}");
         let cpu = [usage.ru_utime, usage.ru_stime]
             .map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6)
             .iter()

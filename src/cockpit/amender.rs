@@ -109,7 +109,7 @@ fn put_off(
     }
     log::warn!(
         "the record of job {} does not tell how it ended: {failure}",
-        entry.run.key.job
+        entry.run.written_id()
     );
     ledger.give_up_amendment(entry.row)
 }

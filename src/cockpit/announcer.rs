@@ -128,7 +128,7 @@ impl Announcer {
             else {
                 log::error!(
                     "the start of job {} gets no event, because it is above the broker's max_payload of {longest} bytes",
-                    entry.run.key.job
+                    entry.run.written_id()
                 );
                 return None;
             };

@@ -49,6 +49,17 @@ impl Content {
             .sum()
     }
 
+    /// Empty if there is none at all.
+    pub fn gpu_ids_by_node(&self) -> Vec<Vec<String>> {
+        if self.gpu_ids() == 0 {
+            return Vec::new();
+        }
+        self.resources
+            .iter()
+            .map(|node| node.accelerators.clone())
+            .collect()
+    }
+
     pub fn nodes_with_cpu_ids(&self) -> usize {
         self.resources
             .iter()

@@ -3,12 +3,25 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::model::{JobName, Origin};
+use crate::model::{JobName, Origin, WrittenId};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 /// `None` if `job` is no id of this scheduler.
 fn filter(origin: Origin, name: &JobName, job: &str) -> Option<String> {
+    match job.parse().ok()? {
+        WrittenId::Task { array, .. } if origin == Origin::Slurm => {
+            // The task's own number is not in its id.
+            let by_name = name
+                .mark_of(job)
+                .map(|mark| format!("&jobName={}", utf8_percent_encode(&mark, ESCAPED)));
+            return Some(format!("arrayJobId={array}{}", by_name.unwrap_or_default()));
+        }
+        part @ WrittenId::Part { .. } if origin == Origin::Slurm => {
+            return Some(format!("jobId={}", part.job()?));
+        }
+        _ => {}
+    }
     if let Some(cluster) = origin.array_id_of(&format!("{job}.0")) {
         return Some(format!("arrayJobId={cluster}"));
     }
@@ -41,6 +54,11 @@ pub fn to_job(
     ))
 }
 
+/// The page of one record.
+pub fn to_row(url: &str, row: i64) -> String {
+    format!("{url}/monitoring/job/{row}")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -61,6 +79,14 @@ mod tests {
             (condor(0), "{id}", "12.x", None),
             (Origin::Slurm, "{id} {name}", "4711", Some("jobId=4711")),
             (Origin::Slurm, "{name}", "12.3", None),
+            (
+                Origin::Slurm,
+                "{id} {name}",
+                "14_7",
+                Some("arrayJobId=14&jobName=14_7%20"),
+            ),
+            (Origin::Slurm, "{name}", "10+1", Some("jobId=11")),
+            (condor(0), "{name}", "14_7", None),
         ] {
             assert_eq!(
                 filter(origin, &JobName::parse(template).unwrap(), job).as_deref(),

@@ -87,6 +87,11 @@ impl ServerJob {
         self.monitoring_status == ARCHIVING_SUCCESSFUL
     }
 
+    pub fn archiving_has_failed(&self) -> bool {
+        const ARCHIVING_FAILED: u8 = 2;
+        self.monitoring_status == ARCHIVING_FAILED
+    }
+
     pub fn submit_id(&self) -> Option<u8> {
         self.meta(meta::SUBMIT_ID)?.parse().ok()
     }

@@ -10,15 +10,20 @@ use super::{
     schema::{self, Form},
     value::Value,
 };
+use crate::sys::text;
 
 /// Returns the keys that mean nothing to us.
 pub fn read(settings: &mut Settings, content: &str) -> Result<Vec<String>> {
     let mut unused = Vec::new();
     settings.slurm.clusters = Clusters::All;
     settings.slurm.is_from_the_adapter = true;
-    for (key, value) in serde_json::from_str::<BTreeMap<String, Value>>(content)? {
+    for (key, value) in
+        text::parse_json::<BTreeMap<String, Value>>(content).context("it is no valid JSON")?
+    {
         match schema::find(Form::Adapter, key.trim()) {
-            Some(setting) => setting.set(settings, &value, None).context(key)?,
+            Some(setting) => setting
+                .set(Form::Adapter, settings, &value, None)
+                .context(key)?,
             None => unused.push(key),
         }
     }

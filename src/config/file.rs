@@ -24,18 +24,34 @@ pub fn load(path: Option<&Path>) -> Result<Settings> {
     }
 }
 
+/// Also one with comments in front, so that the error speaks of JSON.
+fn is_json(content: &str) -> bool {
+    let first = content
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty() && !line.starts_with('#'));
+    first.is_some_and(|line| {
+        ["{", "//", "/*"]
+            .iter()
+            .any(|start| line.starts_with(start))
+            && content.contains('{')
+    })
+}
+
 fn read(path: &Path) -> Result<Settings> {
     let content = files::read_text(path, MAX_SIZE)?;
     let name = || path.display().to_string();
     let mut settings = defaults();
-    if content.trim_start().starts_with('{') {
+    if is_json(&content) {
         for key in adapter::read(&mut settings, &content).with_context(name)? {
-            log::warn!("{}: the key {key} is not used", name());
+            settings
+                .warnings
+                .push(format!("{}: the key {key} is not used", name()));
         }
     } else {
         let directory = std::path::absolute(path)?.with_file_name("");
         toml_file::read(&mut settings, &content, &directory).with_context(name)?;
     }
-    settings.fingerprint = crc32fast::hash(content.as_bytes());
+
     Ok(settings)
 }

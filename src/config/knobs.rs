@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use super::{
-    MachineAttributes, Settings, schema,
+    MachineAttributes, Settings,
     schema::{
         CLUSTER_KNOB, Form, INLINE_TOKEN_KNOB, SCHEMA, SUBMIT_ID_KNOB, TOKEN_FILE_KNOB, URL_KNOB,
     },
@@ -135,7 +135,8 @@ pub fn read(knobs: &Knobs) -> Reading {
     for setting in SCHEMA {
         if let Some(knob) = setting.name(Form::Knob)
             && let Some(value) = value_of(knobs, knob)
-            && let Err(cause) = setting.set(&mut settings, &Value::Text(value.into()), None)
+            && let Err(cause) =
+                setting.set(Form::Knob, &mut settings, &Value::Text(value.into()), None)
         {
             problems.push(Problem {
                 knob: knob.into(),
@@ -144,21 +145,19 @@ pub fn read(knobs: &Knobs) -> Reading {
         }
     }
     problems.extend(missing_for_delivery(knobs));
-    let values: Vec<&str> = schema::names(Form::Knob)
-        .map(|knob| value_of(knobs, knob).unwrap_or_default())
-        .collect();
-    let MachineAttributes {
-        cpu_ids,
-        gpu_addresses,
-    } = settings.htcondor.machine_attributes;
-    settings.fingerprint =
-        crc32fast::hash(format!("{}\n{cpu_ids} {gpu_addresses}", values.join("\n")).as_bytes());
+    let recorded = settings.htcondor.machine_attributes;
+    let lines = u32::from(recorded.cpu_ids) | u32::from(recorded.gpu_addresses) << 1;
+    settings.fingerprint.insert(
+        "SYSTEM_JOB_MACHINE_ATTRS or PROTECTED_JOB_ATTRS".into(),
+        lines,
+    );
     Reading { settings, problems }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::schema;
 
     fn config(changes: &[(&str, &str)]) -> Reading {
         let good = [

@@ -57,12 +57,19 @@ impl Setting {
     /// `directory` is where a relative path starts.
     pub(super) fn set(
         &self,
+        form: Form,
         settings: &mut Settings,
         value: &Value,
         directory: Option<&Path>,
     ) -> Result<()> {
+        if value.is_blank() {
+            return Ok(());
+        }
+        let checksum = crc32fast::hash(format!("{value:?}").as_bytes());
+        settings
+            .fingerprint
+            .insert(self.name(form).unwrap_or_default().into(), checksum);
         match self.store {
-            _ if value.is_blank() => {}
             Store::Value(store) => store(settings, value)?,
             Store::Path(store) => store(settings, value.path(directory)?),
         }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{Ignore, JobName, Node, Origin, hostlist::short_name},
-    sys::command::Tools,
+    sys::{command::Tools, state_dir::Fingerprint},
 };
 
 #[derive(Clone, Debug)]
@@ -51,8 +51,10 @@ pub struct Settings {
 
     pub htcondor: HtcondorSettings,
     pub slurm: SlurmSettings,
-    /// A checksum of the knobs or the file, which tells whether a service has others.
-    pub fingerprint: u32,
+    /// It tells whether a service has other settings.
+    pub fingerprint: Fingerprint,
+    /// What the file has that means nothing to us. A program says that once.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -254,7 +256,8 @@ impl Settings {
                 metadata_fields: Vec::new(),
                 tag_fields: Vec::new(),
             },
-            fingerprint: 0,
+            fingerprint: Fingerprint::new(),
+            warnings: Vec::new(),
         }
     }
 

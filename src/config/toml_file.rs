@@ -30,7 +30,7 @@ pub fn plain_key(written: &str) -> String {
 
 pub fn set(settings: &mut Settings, key: &str, value: &Value, directory: &Path) -> Result<()> {
     let setting = schema::find(Form::Key, key).ok_or_else(|| unknown_key(key))?;
-    setting.set(settings, value, Some(directory))
+    setting.set(Form::Key, settings, value, Some(directory))
 }
 
 /// Relative paths start at `directory`.
@@ -39,7 +39,8 @@ pub fn read(settings: &mut Settings, content: &str, directory: &Path) -> Result<
     // The parser's own message quotes the line, which may hold a token.
     let entries: BTreeMap<Spanned<String>, Value> = toml::from_str(content).map_err(|cause| {
         let offset = cause.span().map_or(0, |span| span.start);
-        anyhow!("line {}: {}", line_at(offset), cause.message().trim())
+        let hint = text::hint_for_line(content, line_at(offset));
+        anyhow!("line {}: {}{hint}", line_at(offset), cause.message().trim())
     })?;
     let mut seen = HashSet::new();
     let mut sections = None;

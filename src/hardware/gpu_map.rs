@@ -34,7 +34,7 @@ impl GpuMap {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        Ok(serde_json::from_str(text)?)
+        crate::sys::text::parse_json(text)
     }
 
     /// The GPUs of a host, as the scheduler's name in lower case and the collector's id.

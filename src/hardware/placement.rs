@@ -195,6 +195,7 @@ impl Hardware {
     fn accelerators(&mut self, node: &Node, placement: &mut Placement) -> Vec<String> {
         let host = self.host_name(node);
         let mut ids = Vec::new();
+        let mut listed = HashSet::new();
         for (position, gpu) in node.gpus.iter().enumerate() {
             let by_address = || self.gpu_at(host, node.gpu_addresses.get(position)?);
             match self
@@ -203,7 +204,7 @@ impl Hardware {
                 .map(str::to_owned)
             {
                 // It is a further slice of a card that is listed already.
-                Some(id) if ids.contains(&id) => {
+                Some(id) if !listed.insert(id.clone()) => {
                     placement.num_acc = placement.num_acc.saturating_sub(1)
                 }
                 Some(id) => ids.push(id),

@@ -65,7 +65,7 @@ pub struct Topology {
 impl Topology {
     pub fn read(path: &Path) -> Result<Self> {
         let text = files::read_text(path, 64 << 20)?;
-        let parse = || Self::new(serde_json::from_str(&text)?);
+        let parse = || Self::new(crate::sys::text::parse_json(&text)?);
         parse().with_context(|| format!("{} is no cluster.json", path.display()))
     }
 

@@ -4,7 +4,7 @@ use super::{
     ad::{Attr, Attributes},
     outcome::{JobStatus, code},
 };
-use crate::model::{Epilogue, Exit};
+use crate::model::{Epilogue, Exit, Suspension};
 
 /// A job that HTCondor has killed reports a signal too, and an ad may have the exit of an earlier run.
 fn has_exited_by_itself(status: JobStatus, ad: &impl Attributes) -> bool {
@@ -37,6 +37,16 @@ fn reason_for_eviction(ad: &impl Attributes) -> Option<String> {
     )
 }
 
+fn suspension(ad: &impl Attributes) -> Option<Suspension> {
+    let seconds = ad.integer(Attr::SUSPENDED_FOR).unwrap_or(0);
+    let open_since = ad.integer(Attr::SUSPENDED_SINCE).filter(|&time| time > 0);
+    (seconds > 0 || open_since.is_some()).then(|| Suspension {
+        seconds,
+        counted_from: ad.integer(Attr::SUBMITTED),
+        open_since,
+    })
+}
+
 /// `status` is the one that the job left its slot for.
 pub fn epilogue(status: JobStatus, ad: &impl Attributes) -> Epilogue {
     let reason = match status {
@@ -48,6 +58,7 @@ pub fn epilogue(status: JobStatus, ad: &impl Attributes) -> Epilogue {
     Epilogue {
         exit: exit(ad).filter(|_| has_exited_by_itself(status, ad)),
         reason,
+        suspension: suspension(ad),
         peak_memory_mb: kilobytes.map(|size| size.unsigned_abs().div_ceil(1024)),
     }
 }

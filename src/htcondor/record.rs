@@ -56,11 +56,19 @@ pub struct RecordRules {
     pub tags: Vec<(String, Attr)>,
 }
 
+pub fn name_of_slotless_universe(universe: i64) -> Option<&'static str> {
+    match universe {
+        SCHEDULER_UNIVERSE => Some("scheduler"),
+        GRID_UNIVERSE => Some("grid"),
+        LOCAL_UNIVERSE => Some("local"),
+        _ => None,
+    }
+}
+
 pub fn holds_slots(ad: &impl Attributes) -> bool {
-    !matches!(
-        ad.integer(Attr::UNIVERSE),
-        Some(SCHEDULER_UNIVERSE | GRID_UNIVERSE | LOCAL_UNIVERSE)
-    )
+    ad.integer(Attr::UNIVERSE)
+        .and_then(name_of_slotless_universe)
+        .is_none()
 }
 
 pub fn is_parallel(ad: &impl Attributes) -> bool {
@@ -141,6 +149,7 @@ impl RecordRules {
         };
         Some(Run {
             first_start: None,
+            accounted_cpus: None,
             key,
             submitted: ad.integer(Attr::SUBMITTED).unwrap_or(0),
             earlier_runs: ad.count(Attr::STARTS).unwrap_or(0),

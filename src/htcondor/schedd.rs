@@ -11,18 +11,23 @@ use super::{
     checks::ScheddChecks,
     intake::SpoolIntake,
     record::RecordRules,
-    tools::{history::History, local_schedd::LocalSchedd, queue, slots, slots::Slot},
+    tools::{
+        history::History,
+        local_schedd::LocalSchedd,
+        queue, search,
+        slots::{self, Slot},
+    },
 };
 use crate::{
     config::{
-        Settings, knobs,
-        knobs::{Knobs, Reading},
+        Settings,
+        knobs::{self, Knobs, Reading},
     },
     ledger::Ledger,
-    model::{Binding, Fact, Machine},
+    model::{Binding, Fact, Machine, WrittenId},
     scheduler::{
         Checks, Error, GpuIds, Intake, Portions, Queue, Result, Runs, Scheduler, ServiceState,
-        steps,
+        Sighting, steps,
     },
     spool::reader::{Access, Reader},
     sys::command::Tools,
@@ -158,6 +163,36 @@ impl Scheduler for Schedd {
             return Err(anyhow!("neither HISTORY nor JOB_EPOCH_HISTORY is set").into());
         }
         Ok(())
+    }
+
+    fn look_for(&self, binding: &Binding, id: WrittenId) -> Result<Vec<Sighting>> {
+        if !matches!(
+            id,
+            WrittenId::Proc {
+                cluster: 1..=0x7fff_ffff,
+                ..
+            } | WrittenId::Number(1..=0x7fff_ffff)
+        ) {
+            return Ok(Vec::new());
+        }
+        let found = search::jobs_named(&self.local, &id.to_string())?;
+        let Some(since) = found.iter().map(|job| job.submitted).min() else {
+            return Ok(Vec::new());
+        };
+        let mut runs = self.runs_of(
+            binding,
+            &found.iter().map(|job| job.job.clone()).collect(),
+            since,
+        )?;
+        runs.retain(|fact| matches!(fact, Fact::Ran { .. }));
+        let has_run = |job: &str| runs.iter().any(|fact| fact.key().job == job);
+        let mut sightings = Vec::from_iter(
+            found
+                .iter()
+                .filter_map(|job| job.sighting(has_run(&job.job))),
+        );
+        sightings.extend(runs.into_iter().map(Sighting::Ran));
+        Ok(sightings)
     }
 
     fn machines(&self) -> Result<Vec<Machine>> {

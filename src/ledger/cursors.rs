@@ -25,6 +25,8 @@ pub enum Cursor {
     LeapTo,
     /// The server may have runs from before this time that the ledger has pruned, or never had.
     CompleteSince,
+    /// From this time on, the runs and the sums have all usage.
+    UsageFrom,
     /// The last delivery that the audit has seen on the server.
     Verified,
     /// The last reading of the clock, and the time that has passed for certain.
@@ -46,6 +48,7 @@ impl Cursor {
             Self::LeapFrom => "leap_from",
             Self::LeapTo => "leap_to",
             Self::CompleteSince => "complete_since",
+            Self::UsageFrom => "usage_from",
             Self::Verified => "verified",
             Self::ClockSeen => "clock_seen",
             Self::ClockTrusted => "clock_trusted",
@@ -78,6 +81,7 @@ impl Ledger {
     pub fn begin(self, now: i64, history_from: i64) -> Result<Self> {
         self.set_cursor(Cursor::CompleteSince, now)?;
         self.set_cursor(Cursor::History, history_from)?;
+        self.set_cursor(Cursor::UsageFrom, history_from)?;
         self.set_cursor(Cursor::HistoryFloor, history_from)?;
         self.trusted_time(now)?;
         Ok(self)

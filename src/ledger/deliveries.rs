@@ -67,7 +67,7 @@ impl Ledger {
         let mut update = change.prepare_cached(
             "UPDATE deliveries
              SET sent = ?2, late = ?3, tries = ?4, not_before = ?5, refused = ?6, message = ?7, cluster = ?8,
-                 digest = ?9, gaps = ?10, stopped_by = ?11, conflict = ?12, sequence = iif(?2 = 2, ?13, NULL)
+                 digest = ?9, gaps = ?10, stopped_by = ?11, conflict = ?12, gpu_ids = ?14, sequence = iif(?2 = 2, ?13, NULL)
              WHERE row = ?1",
         )?;
         for ((row, progress), sequence) in changes.iter().zip(last.max(verified) + 1..) {
@@ -80,6 +80,9 @@ impl Ledger {
                 refused,
                 message,
             } = progress;
+            let gpu_ids = (!stored.gpu_ids.is_empty())
+                .then(|| serde_json::to_string(&stored.gpu_ids))
+                .transpose()?;
             update.execute(params![
                 row,
                 *sent as u8,
@@ -93,7 +96,8 @@ impl Ledger {
                 stored.gaps.0,
                 stored.stopped_by as u8,
                 stored.conflict,
-                sequence
+                sequence,
+                gpu_ids
             ])?;
         }
         drop(update);
@@ -225,6 +229,34 @@ impl Ledger {
                 .execute((row, sent as u8, now))?;
         }
         Ok(change.commit()?)
+    }
+
+    /// Makes all refused runs due again, and returns their rows.
+    pub fn retry_refused(&mut self, now: i64) -> Result<Vec<i64>> {
+        let change = self.change()?;
+        let rows = change
+            .prepare("SELECT row FROM deliveries WHERE refused = 1 ORDER BY row")?
+            .query_map([], |row| row.get(0))?
+            .collect::<rusqlite::Result<_>>()?;
+        change.execute(
+            &format!("UPDATE deliveries SET due_since = ?1, {START_AFRESH} WHERE refused = 1"),
+            [now],
+        )?;
+        change.commit()?;
+        Ok(rows)
+    }
+
+    pub fn has_due(&self) -> Result<bool> {
+        Ok(self
+            .db
+            .prepare_cached(&format!("SELECT 1 FROM deliveries WHERE {DUE}"))?
+            .exists([])?)
+    }
+
+    /// Whether the server has all that there is to send of a run.
+    pub fn is_settled(&self, row: i64) -> Result<bool> {
+        let open = "SELECT 1 FROM deliveries WHERE row = ?1 AND (refused = 1 OR sent < goal + 2 * replacing)";
+        Ok(!self.db.prepare_cached(open)?.exists([row])?)
     }
 
     /// `None` ends a conflict. Nothing happens to a run that has been sent again since it was read.

@@ -1,9 +1,9 @@
 //! Reading runs out of the ledger.
 
-use rusqlite::{Params, Row};
+use rusqlite::{Connection, Params, Row};
 
 use super::{Ledger, Progress, Result, Sent};
-use crate::model::{Ending, Epilogue, Origin, Outcome, Run, RunKey, Tag, meta};
+use crate::model::{Ending, Epilogue, Origin, Outcome, Run, RunKey, Tag, WrittenId, meta};
 
 /// The condition of the index `deliveries_due`, letter for letter.
 pub(super) const DUE: &str = "refused = 0 AND sent < goal + 2 * replacing";
@@ -18,6 +18,10 @@ pub struct Entry {
     pub id: i64,
     pub end: Option<Ending>,
     pub epilogue: Epilogue,
+    /// In seconds.
+    pub suspended: i64,
+    /// The sums of usage have it already.
+    pub is_summed: bool,
     pub progress: Progress,
     /// The server's record is to be deleted and sent again.
     pub replacing: bool,
@@ -42,7 +46,7 @@ pub(super) fn ending_in(row: &Row, first: usize) -> rusqlite::Result<Option<Endi
 }
 
 impl Entry {
-    const COLUMNS: &str = "row, submit_id, json, text, number, id, replacing, kept_tags, stop, outcome, inferred, epilogue";
+    const COLUMNS: &str = "row, submit_id, json, SCRIPT, number, id, replacing, kept_tags, stop, outcome, inferred, epilogue, suspended, is_summed";
 
     fn from_row(row: &Row) -> Result<Self> {
         let origin = match row.get(1)? {
@@ -63,7 +67,9 @@ impl Entry {
             kept_tags: serde_json::from_str(row.get_ref(7)?.as_str_or_null()?.unwrap_or("[]"))?,
             end: ending_in(row, 8)?,
             epilogue: serde_json::from_str(row.get_ref(11)?.as_str_or_null()?.unwrap_or("{}"))?,
-            progress: Progress::from_row(row, 12)?,
+            suspended: row.get(12)?,
+            is_summed: row.get(13)?,
+            progress: Progress::from_row(row, 14)?,
         })
     }
 
@@ -92,6 +98,8 @@ pub enum Selection {
     Undelivered,
     /// Still running at this time, or later.
     Since(i64),
+    /// It has the runs that the id names, and may have others of their array.
+    Near(WrittenId),
 }
 
 impl Selection {
@@ -103,6 +111,23 @@ impl Selection {
         let parts = match self {
             Self::All => return "1".into(),
             Self::Running => vec![of_runs("stop IS NULL")],
+            Self::Near(id) => {
+                let mut parts =
+                    Vec::from_iter(id.job().map(|job| of_runs(&format!("job = '{job}'"))));
+                parts.extend(
+                    id.family()
+                        .map(|family| of_runs(&format!("family = {family}"))),
+                );
+                if let WrittenId::Number(number) = id {
+                    // The slash follows the dot, so these are the procs of an HTCondor cluster.
+                    parts.push(of_runs(&format!("job > '{number}.' AND job < '{number}/'")));
+                    parts.push(of_deliveries(&format!("id = {number}")));
+                }
+                if parts.is_empty() {
+                    return "0".into();
+                }
+                parts
+            }
             Self::Refused => vec![of_deliveries("refused = 1")],
             Self::Undelivered => ["refused = 1", DUE, "conflict IS NOT NULL"]
                 .map(of_deliveries)
@@ -114,13 +139,44 @@ impl Selection {
 }
 
 impl Ledger {
-    /// Visits runs one at a time, so that a large ledger needs no memory.
+    /// Visits runs one at a time, so that a large ledger needs no memory. They lack their scripts.
     pub fn each(&self, selection: Selection, visit: impl FnMut(Entry)) -> Result<()> {
-        self.select(
+        select(
+            &self.db,
+            Scripts::Without,
             &format!("WHERE {} ORDER BY row", selection.rows()),
             [],
             visit,
         )
+    }
+
+    /// The same by their start.
+    pub fn in_order(&self, selection: Selection) -> Result<impl Iterator<Item = Result<Entry>>> {
+        let mut query = self.db.prepare(&format!(
+            "SELECT row FROM runs WHERE {} ORDER BY start, row",
+            selection.rows()
+        ))?;
+        let rows: Vec<i64> = query
+            .query_map([], |row| row.get(0))?
+            .collect::<rusqlite::Result<_>>()?;
+        Ok(rows
+            .into_iter()
+            .filter_map(|row| without_script(&self.db, row).transpose()))
+    }
+
+    /// For a message, so it does not fail.
+    pub fn written_id(&self, key: &RunKey) -> String {
+        let entry = self
+            .delivery_of(key)
+            .ok()
+            .flatten()
+            .and_then(|run| without_script(&self.db, run.row).ok()?);
+        entry.map_or(key.job.clone(), |entry| entry.run.written_id())
+    }
+
+    /// That of any of its runs.
+    pub fn origin(&self) -> Result<Option<Origin>> {
+        Ok(self.collect("LIMIT 1", [])?.pop().map(|entry| entry.origin))
     }
 
     pub fn list(&self, selection: Selection) -> Result<Vec<Entry>> {
@@ -133,7 +189,9 @@ impl Ledger {
 
     pub(super) fn collect(&self, clause: &str, values: impl Params) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        self.select(clause, values, |entry| entries.push(entry))?;
+        select(&self.db, Scripts::With, clause, values, |entry| {
+            entries.push(entry)
+        })?;
         Ok(entries)
     }
 
@@ -151,24 +209,37 @@ impl Ledger {
         })?;
         Ok(keys.collect::<rusqlite::Result<_>>()?)
     }
+}
 
-    fn select(
-        &self,
-        clause: &str,
-        values: impl Params,
-        mut visit: impl FnMut(Entry),
-    ) -> Result<()> {
-        let mut query = self.db.prepare_cached(&format!(
-            "SELECT {}, {}
-             FROM deliveries CROSS JOIN runs USING (row) CROSS JOIN records USING (row) LEFT JOIN scripts USING (script)
-             {clause}",
-            Entry::COLUMNS,
-            Progress::COLUMNS
-        ))?;
-        let mut rows = query.query(values)?;
-        while let Some(row) = rows.next()? {
-            visit(Entry::from_row(row)?);
-        }
-        Ok(())
+#[derive(Clone, Copy)]
+enum Scripts {
+    With,
+    Without,
+}
+
+fn select(
+    db: &Connection,
+    scripts: Scripts,
+    clause: &str,
+    values: impl Params,
+    mut visit: impl FnMut(Entry),
+) -> Result<()> {
+    let script = match scripts {
+        Scripts::With => "(SELECT text FROM scripts WHERE script = records.script)",
+        Scripts::Without => "NULL",
+    };
+    let mut query = db.prepare_cached(&format!("SELECT {}, {} FROM deliveries CROSS JOIN runs USING (row) CROSS JOIN records USING (row) {clause}", Entry::COLUMNS.replace("SCRIPT", script), Progress::COLUMNS))?;
+    let mut rows = query.query(values)?;
+    while let Some(row) = rows.next()? {
+        visit(Entry::from_row(row)?);
     }
+    Ok(())
+}
+
+pub(super) fn without_script(db: &Connection, row: i64) -> Result<Option<Entry>> {
+    let mut found = None;
+    select(db, Scripts::Without, "WHERE row = ?1", [row], |entry| {
+        found = Some(entry)
+    })?;
+    Ok(found)
 }

@@ -84,8 +84,11 @@ impl Ledger {
 
     /// For everyone else. `None` if no service has used the directory yet.
     pub fn open(directory: &Path) -> Result<Option<Self>> {
-        let path = directory.join(LEDGER);
-        Self::open_existing(&path).map_err(|error| error.on_opening(&path))
+        Self::open_file(&directory.join(LEDGER))
+    }
+
+    pub fn open_file(path: &Path) -> Result<Option<Self>> {
+        Self::open_existing(path).map_err(|error| error.on_opening(path))
     }
 
     fn open_existing(path: &Path) -> Result<Option<Self>> {

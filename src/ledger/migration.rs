@@ -46,6 +46,7 @@ impl Ledger {
             "scripts",
             "forgotten",
             "events",
+            "sums",
         ] {
             change.execute_batch(&format!("DROP VIEW temp.{view}"))?;
         }

@@ -17,6 +17,7 @@ mod removal;
 mod store;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
@@ -31,6 +32,7 @@ pub use self::{
     notes::Topic,
     progress::{Progress, Sent, StoppedBy, Stored},
     store::Effect,
+    usage::Usage,
 };
 
 pub struct Ledger {

@@ -31,6 +31,21 @@ impl Topic {
         Self::Housekeeping,
     ];
 
+    /// For a sentence.
+    pub fn activity(self) -> &'static str {
+        match self {
+            Self::Intake => "taking in runs",
+            Self::Delivery => "delivery",
+            Self::Events => "publishing events",
+            Self::Amendments => "adding exit codes",
+            Self::GpuMap => "reading the GPU map",
+            Self::Reconciliation => "reconciliation",
+            Self::NodeStates => "reporting node states",
+            Self::Metrics => "writing the metrics file",
+            Self::Housekeeping => "pruning the ledger",
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Intake => "intake",

@@ -33,6 +33,8 @@ pub struct Stored {
     /// `None` also for a run that format 1 delivered.
     pub digest: Option<i64>,
     pub gaps: Gaps,
+    /// For each node. It is empty if the server has none, and for a run that format 1 delivered.
+    pub gpu_ids: Vec<Vec<String>>,
     pub stopped_by: StoppedBy,
     /// How it differs from the ledger's.
     pub conflict: Option<String>,
@@ -52,7 +54,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub(super) const COLUMNS: &str = "sent, late, cluster, deliveries.digest, gaps, stopped_by, conflict, tries, not_before, refused, message";
+    pub(super) const COLUMNS: &str = "sent, late, cluster, deliveries.digest, gaps, stopped_by, conflict, tries, not_before, refused, message, gpu_ids";
 
     /// `first` is the position of `COLUMNS` in the row.
     pub(super) fn from_row(row: &Row, first: usize) -> rusqlite::Result<Self> {
@@ -74,6 +76,10 @@ impl Progress {
                 cluster: row.get(first + 2)?,
                 digest: row.get(first + 3)?,
                 gaps: Gaps(row.get(first + 4)?),
+                gpu_ids: serde_json::from_str(
+                    row.get_ref(first + 11)?.as_str_or_null()?.unwrap_or("[]"),
+                )
+                .unwrap_or_default(),
                 stopped_by,
                 conflict: row.get(first + 6)?,
             },

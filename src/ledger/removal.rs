@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::{Cursor, Ledger, Result};
+use super::{Cursor, Ledger, Result, entry, usage};
 use crate::model::Fact;
 
 fn delete(db: &Connection, row: i64) -> Result<()> {
@@ -39,6 +39,9 @@ impl Ledger {
         }
         let change = self.change()?;
         for &row in &rows {
+            if let Some(entry) = entry::without_script(&change, row)? {
+                usage::add_to_sums(&change, entry)?;
+            }
             delete(&change, row)?;
         }
         change.execute("DELETE FROM forgotten WHERE time < ?1", [time])?;

@@ -12,7 +12,10 @@ CREATE TABLE runs (
     stop      INTEGER,
     outcome   TEXT,
     inferred  INTEGER NOT NULL DEFAULT 0,
-    epilogue  TEXT              -- exit code and the like, as JSON
+    epilogue  TEXT,             -- exit code and the like, as JSON
+    family    INTEGER,          -- its array or heterogeneous job
+    suspended INTEGER NOT NULL DEFAULT 0, -- seconds
+    is_summed INTEGER NOT NULL DEFAULT 0  -- it was pruned before, and has been imported again
 ) STRICT;
 
 -- Format 1 has this table too, without the last column.
@@ -49,7 +52,8 @@ CREATE TABLE deliveries (
     sequence    INTEGER,                    -- the order in which runs were delivered
     conflict    TEXT,                       -- how the server's record differs
     replacing   INTEGER NOT NULL DEFAULT 0, -- the server's record is to be deleted and sent again
-    kept_tags   TEXT                        -- the tags of the record that was deleted, as JSON
+    kept_tags   TEXT,                       -- the tags of the record that was deleted, as JSON
+    gpu_ids     TEXT                        -- those that the server has for each node, as JSON
 ) STRICT;
 
 -- Runs whose record on the server is still to get its epilogue.
@@ -76,6 +80,23 @@ CREATE TABLE forgotten (
     PRIMARY KEY (job, start, attempt)
 ) STRICT;
 
+-- What the pruned runs have used, by local day.
+CREATE TABLE sums (
+    day          INTEGER NOT NULL, -- its first second
+    user         TEXT    NOT NULL,
+    project      TEXT    NOT NULL,
+    partition    TEXT    NOT NULL,
+    state        TEXT    NOT NULL,
+    begun        INTEGER NOT NULL, -- runs that started on that day
+    carried      INTEGER NOT NULL, -- runs that had started before it
+    core_seconds REAL    NOT NULL,
+    gpu_seconds  REAL    NOT NULL,
+    PRIMARY KEY (day, user, project, partition, state)
+) STRICT, WITHOUT ROWID;
+
+-- A hash of the key of each run in those sums, so that a back-fill counts none twice.
+CREATE TABLE summed (hash INTEGER PRIMARY KEY) STRICT;
+
 -- One row: the source, the cluster and the submit id, and what they were before.
 CREATE TABLE binding (json TEXT NOT NULL) STRICT;
 
@@ -93,6 +114,7 @@ CREATE TABLE IF NOT EXISTS notes (
 
 CREATE UNIQUE INDEX runs_by_key ON runs (job, start, attempt);
 CREATE INDEX runs_by_stop ON runs (stop);
+CREATE INDEX runs_by_family ON runs (family) WHERE family IS NOT NULL;
 CREATE INDEX records_by_script ON records (script) WHERE script IS NOT NULL;
 CREATE INDEX deliveries_by_id ON deliveries (id);
 CREATE INDEX deliveries_in_order ON deliveries (sequence) WHERE sequence IS NOT NULL;

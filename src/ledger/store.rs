@@ -7,10 +7,11 @@ use rusqlite::{Connection, OptionalExtension};
 use super::{
     Cursor, Error, Ledger, Result, Step, events,
     identity::{KnownRun, runs_of, subject},
+    usage,
 };
 use crate::{
     config::Settings,
-    model::{Ending, Epilogue, Fact, Ignore, Origin, Run, RunKey, meta},
+    model::{Ending, Epilogue, Fact, Ignore, Origin, Run, RunKey, Suspension, meta},
     sys::time::DAY,
 };
 
@@ -123,7 +124,9 @@ fn add(
         Some(id) if number == 1 && !is_used_after(db, id, key.start - DAY)? => (id, 0),
         _ => free_spare(db, origin, key, 0)?,
     };
-    let insert = "INSERT INTO runs (submit_id, job, start, attempt, submitted, number) VALUES (?, ?, ?, ?, ?, ?)";
+    let insert =
+        "INSERT INTO runs (submit_id, job, start, attempt, submitted, number, family, is_summed)
+                  VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
     let row = db.prepare_cached(insert)?.insert((
         origin.submit_id(),
         &key.job,
@@ -131,6 +134,8 @@ fn add(
         key.attempt,
         run.submitted,
         number,
+        run.family(),
+        usage::is_summed(db, key)?,
     ))?;
     let insert =
         "INSERT INTO deliveries (row, id, spares_used, late, due_since) VALUES (?, ?, ?, ?, ?)";
@@ -169,13 +174,34 @@ fn script_row(db: &Connection, text: &str) -> Result<i64> {
     }
 }
 
+/// Those of this run alone.
+fn seconds_suspended(db: &Connection, row: i64, stop: i64, suspension: Suspension) -> Result<i64> {
+    let query = "SELECT start, (SELECT coalesce(sum(suspended), 0) FROM runs AS earlier
+                               WHERE job = runs.job AND start BETWEEN ?2 AND runs.start AND row != ?1)
+                 FROM runs WHERE row = ?1";
+    let (start, of_earlier_runs): (i64, i64) = db
+        .prepare_cached(query)?
+        .query_row((row, suspension.counted_from), |row| {
+            Ok((row.get(0)?, row.get(1)?))
+        })?;
+    let closed = suspension.seconds.saturating_sub(of_earlier_runs).max(0);
+    let open = suspension
+        .open_since
+        .filter(|since| (start..stop).contains(since))
+        .map_or(0, |since| stop - since);
+    Ok(closed.saturating_add(open).min(stop - start).max(0))
+}
+
 fn end(db: &Connection, row: i64, end: Ending, epilogue: &Epilogue, now: i64) -> Result<()> {
+    let suspended = epilogue.suspension.map_or(Ok(0), |suspension| {
+        seconds_suspended(db, row, end.time, suspension)
+    })?;
     let epilogue = if epilogue.is_empty() {
         None
     } else {
         Some(serde_json::to_string(epilogue)?)
     };
-    db.prepare_cached("UPDATE runs SET stop = max(?2, start), outcome = ?3, inferred = ?4, epilogue = ?5 WHERE row = ?1")?.execute((row, end.time, end.outcome.name(), end.inferred, epilogue))?;
+    db.prepare_cached("UPDATE runs SET stop = max(?2, start), outcome = ?3, inferred = ?4, epilogue = ?5, suspended = ?6 WHERE row = ?1")?.execute((row, end.time, end.outcome.name(), end.inferred, epilogue, suspended))?;
     db.prepare_cached(
         "UPDATE deliveries SET goal = 2, due_since = iif(sent = 0, due_since, ?2) WHERE row = ?1",
     )?
@@ -233,6 +259,10 @@ impl Ledger {
         }
         change.commit()?;
         Ok(news)
+    }
+
+    pub fn is_forgotten(&self, key: &RunKey) -> Result<bool> {
+        is_forgotten(&self.db, key)
     }
 
     pub fn starts_of(&self, job: &str) -> Result<Vec<i64>> {

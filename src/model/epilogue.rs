@@ -21,6 +21,19 @@ pub struct Epilogue {
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peak_memory_mb: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspension: Option<Suspension>,
+}
+
+/// For how long a job was suspended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Suspension {
+    pub seconds: i64,
+    /// Those include the suspensions of the job's runs from this time on.
+    pub counted_from: Option<i64>,
+    /// A further suspension lasted from then to the end.
+    pub open_since: Option<i64>,
 }
 
 /// One thing that an epilogue tells.

@@ -128,7 +128,9 @@ impl Fact {
 
     pub fn with(mut self, told: Epilogue) -> Self {
         let (Self::Ran { epilogue, .. } | Self::Ended { epilogue, .. }) = &mut self;
-        *epilogue = told;
+        // Not every output that tells how a run ended also tells that.
+        let suspension = told.suspension.or(epilogue.suspension);
+        *epilogue = Epilogue { suspension, ..told };
         self
     }
 

@@ -121,7 +121,8 @@ fn append_hosts(parts: &[Part], hosts: &mut Vec<String>) {
     hosts.append(&mut names);
 }
 
-fn expand_or_explain(text: &str) -> Result<Vec<String>> {
+/// With the number of their hosts.
+fn patterns(text: &str) -> Result<(Vec<Vec<Part<'_>>>, u64)> {
     let gap = || take_while(is_separator);
     let patterns = match preceded(gap(), many0(terminated(pattern, gap()))).parse(text) {
         Ok(("", patterns)) => patterns,
@@ -133,15 +134,24 @@ fn expand_or_explain(text: &str) -> Result<Vec<String>> {
         total = total.saturating_add(size(parts)?);
     }
     ensure!(total <= MAX_HOSTS, "it has more than {MAX_HOSTS} hosts");
+    Ok((patterns, total))
+}
+
+fn explained(text: &str) -> Result<(Vec<Vec<Part<'_>>>, u64)> {
+    patterns(text).map_err(|cause| anyhow!("bad host list {}: {cause}", excerpt(text)))
+}
+
+pub fn count(text: &str) -> Result<u64> {
+    Ok(explained(text)?.1)
+}
+
+pub fn expand(text: &str) -> Result<Vec<String>> {
+    let (patterns, total) = explained(text)?;
     let mut hosts = Vec::with_capacity(total as usize);
     for parts in &patterns {
         append_hosts(parts, &mut hosts);
     }
     Ok(hosts)
-}
-
-pub fn expand(text: &str) -> Result<Vec<String>> {
-    expand_or_explain(text).map_err(|cause| anyhow!("bad host list {}: {cause}", excerpt(text)))
 }
 
 /// The name up to its first dot. An address stays whole.

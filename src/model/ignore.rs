@@ -60,18 +60,41 @@ impl Ignore {
 
     /// A run on several hosts is left out only if all of them are.
     pub fn covers(&self, fact: &Fact) -> bool {
+        self.reason(fact).is_some()
+    }
+
+    /// Why a run is left out. One on several hosts is left out only if all of them are.
+    pub fn reason(&self, fact: &Fact) -> Option<String> {
         let Fact::Ran { run, .. } = fact else {
-            return false;
+            return None;
         };
+        let lists = [
+            ("partition", &run.partition, &self.partitions),
+            ("project", &run.project, &self.projects),
+            ("user", &run.user, &self.users),
+        ];
+        if let Some((noun, name, _)) = lists
+            .into_iter()
+            .find(|(_, name, ignored)| ignored.contains(name))
+        {
+            return Some(format!("the {noun} {name} is among those to ignore"));
+        }
         // A job that is taken over from the server has no domains.
         let has_domains = fact.end().is_none_or(|end| !end.inferred);
-        self.partitions.contains(&run.partition)
-            || self.projects.contains(&run.project)
-            || self.users.contains(&run.user)
-            || run.nodes.iter().all(|node| {
-                self.covers_host(&node.host)
-                    || (has_domains && self.is_foreign(&node.host, run.flocked))
-            })
+        let is_foreign = |host: &str| has_domains && self.is_foreign(host, run.flocked);
+        if !run
+            .nodes
+            .iter()
+            .all(|node| self.covers_host(&node.host) || is_foreign(&node.host))
+        {
+            return None;
+        }
+        Some(match run.nodes.first() {
+            Some(node) if is_foreign(&node.host) => {
+                format!("{} is not one of the site's own hosts", node.host)
+            }
+            _ => "all of its hosts are among those to ignore".into(),
+        })
     }
 
     /// `host` has its domain. A host of another pool can have the short name of one of ours.

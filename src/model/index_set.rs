@@ -1,5 +1,7 @@
 //! Sets of CPU, core and GPU numbers, written `0-3,8`.
 
+use std::fmt;
+
 use anyhow::{Result, anyhow, ensure};
 use nom::{
     IResult, Parser,
@@ -57,12 +59,29 @@ impl IndexSet {
         Self::merged(sets.into_iter().flat_map(|set| set.0).collect())
     }
 
+    pub fn ranges(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn count(&self) -> u32 {
         self.0.iter().map(|(low, high)| high - low + 1).sum()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
         self.0.iter().flat_map(|&(low, high)| low..=high)
+    }
+}
+
+impl fmt::Display for IndexSet {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let range = |&(low, high): &(u32, u32)| {
+            if low == high {
+                low.to_string()
+            } else {
+                format!("{low}-{high}")
+            }
+        };
+        out.write_str(&Vec::from_iter(self.0.iter().map(range)).join(","))
     }
 }
 

@@ -55,11 +55,12 @@ impl JobName {
     /// A field that the run lacks leaves no double space.
     pub fn of(&self, run: &Run, number: u32) -> String {
         let number = number.to_string();
+        let id = run.written_id();
         let mut name = String::new();
         for part in &self.0 {
             let value = match part {
                 Part::Text(text) => text,
-                Part::Id => &run.key.job,
+                Part::Id => &id,
                 Part::Name => run.meta(meta::JOB_NAME).unwrap_or_default(),
                 Part::DagNode => run.meta(meta::DAG_NODE).unwrap_or_default(),
                 Part::RunNumber => &number,

@@ -41,6 +41,10 @@ pub struct Machine {
     pub other_name: Option<String>,
     pub partitions: Vec<String>,
     pub state: MachineState,
+    /// More exactly, for one that is `Down`.
+    pub condition: Option<Condition>,
+    /// Why it takes no jobs, in the words of the scheduler or its administrator.
+    pub reason: Option<String>,
     pub cpus: Amount,
     pub memory_mb: Amount,
     pub gpus: Amount,
@@ -48,4 +52,22 @@ pub struct Machine {
     pub gpu_names: Vec<String>,
     pub jobs: u32,
     pub shape: Option<Shape>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// It still has jobs, and gets no more.
+    Draining,
+    Drained,
+    PoweredDown,
+}
+
+impl Condition {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Draining => "draining",
+            Self::Drained => "drained",
+            Self::PoweredDown => "powered_down",
+        }
+    }
 }

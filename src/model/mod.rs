@@ -7,6 +7,7 @@ mod gap;
 pub mod hostlist;
 mod ignore;
 mod index_set;
+mod job_id;
 mod job_name;
 mod machine;
 pub mod meta;
@@ -16,13 +17,14 @@ mod run;
 
 pub use self::{
     binding::{Binding, OtherSource, Source},
-    epilogue::{Epilogue, Exit},
+    epilogue::{Epilogue, Exit, Suspension},
     fact::{Ending, Fact, Outcome},
     gap::{Gap, Gaps},
     ignore::{Ignore, OwnHosts},
     index_set::{IndexSet, MAX_INDEX},
+    job_id::WrittenId,
     job_name::JobName,
-    machine::{Amount, Machine, MachineState},
+    machine::{Amount, Condition, Machine, MachineState},
     origin::{MAX_SUBMIT_ID, Origin, cluster_and_proc},
     run::{Cores, Node, Run, RunKey, Shape, Sharing, Tag},
 };

@@ -24,6 +24,14 @@ impl Origin {
         }
     }
 
+    /// For a sentence.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Condor { .. } => "HTCondor",
+            Self::Slurm => "Slurm",
+        }
+    }
+
     /// Whether its names for GPUs are the indices that the metric collector uses by default.
     pub fn names_gpus_by_index(self) -> bool {
         self == Self::Slurm

@@ -34,6 +34,9 @@ pub struct Run {
     /// Seconds, or 0 for no limit.
     pub walltime: i64,
     pub cpus: u32,
+    /// Where Slurm counts others than `cpus`, as it does on nodes whose CPUs are whole cores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accounted_cpus: Option<u32>,
     pub gpus: u32,
     pub nodes: Vec<Node>,
     /// It ran in another pool.

@@ -3,6 +3,7 @@
 mod checks;
 mod error;
 mod runs;
+mod sighting;
 
 use std::collections::BTreeMap;
 
@@ -10,11 +11,11 @@ pub use self::{
     checks::{Checks, Report, Verdict},
     error::{Error, Result},
     runs::{Portions, Queue, Runs, ServiceState, steps},
+    sighting::{MOST_JOBS_SOUGHT, Sighting},
 };
 use crate::{
-    ledger,
-    ledger::Ledger,
-    model::{Fact, Machine},
+    ledger::{self, Ledger},
+    model::{Binding, Fact, Machine, WrittenId},
 };
 
 /// By host and the scheduler's name for a GPU. `None` is a GPU whose id is not known.
@@ -26,6 +27,9 @@ pub trait Scheduler: Runs + Send + Sync {
 
     /// Fails with the reason if there is no history to ask.
     fn check_history(&self) -> Result<()>;
+
+    /// In the queue and in the history.
+    fn look_for(&self, binding: &Binding, id: WrittenId) -> Result<Vec<Sighting>>;
 
     fn machines(&self) -> Result<Vec<Machine>>;
 

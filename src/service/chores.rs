@@ -57,18 +57,18 @@ pub fn reconcile(settings: &Arc<Settings>, scheduler: &Arc<dyn Scheduler>) -> im
         };
         let plan = reconciler.plan(ledger, time::now())?;
         plan.apply(ledger, &settings, time::now())?;
-        log_repairs(&plan);
+        log_repairs(&plan, ledger);
         plan.completeness()
     }
 }
 
-fn log_repairs(plan: &Plan) {
+fn log_repairs(plan: &Plan, ledger: &Ledger) {
     let mut done = plan
         .repairs
         .iter()
         .filter(|(_, repair)| repair.changes_something());
     for (key, repair) in done.by_ref().take(REPAIRS_LOGGED) {
-        log::info!("job {} {}", key.job, repair.explanation());
+        log::info!("job {} {}", ledger.written_id(key), repair.explanation());
     }
     let more = done.count();
     if more > 0 {

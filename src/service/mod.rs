@@ -77,7 +77,7 @@ impl Service {
             return Err(Error::Busy(directory.clone()));
         };
         // On a full disk we still take in, and keep the facts in memory.
-        let _ = state_dir::sign(&lock, settings.fingerprint);
+        let _ = state_dir::sign(&lock, &settings.fingerprint);
         let ledger = Ledger::open_or_create(directory, time::now())?;
         let _ = ledger.forget_problems();
         Ok(Self {

@@ -42,7 +42,7 @@ impl Reporter {
         if problem != self.problem {
             match &problem {
                 Some(problem) => log::error!("{}: {problem}", self.topic.name()),
-                None => log::info!("{} works again", self.topic.name()),
+                None => log::info!("{} works again", self.topic.activity()),
             }
             self.problem = problem;
             self.noted_at = None;

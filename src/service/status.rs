@@ -10,7 +10,8 @@ use crate::{
     model::Binding,
     scheduler::Scheduler,
     sys::{
-        files, state_dir,
+        files, process,
+        state_dir::{self, Signature},
         text::counted,
         time::{self, DAY},
     },
@@ -18,6 +19,7 @@ use crate::{
 
 /// The service takes in every few seconds, but one poll of a large cluster can take minutes.
 const STALE_AFTER: i64 = 600;
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 const REFUSED_SHOWN: u32 = 20;
 
 #[derive(Serialize)]
@@ -29,6 +31,7 @@ pub struct Problem {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Refusal {
+    pub id: String,
     pub scheduler_job_id: String,
     pub job_id: i64,
     pub reason: String,
@@ -44,6 +47,10 @@ pub struct Status {
     pub cluster: Option<String>,
     pub time: i64,
     pub alive: bool,
+    /// That of the running service.
+    pub version: Option<String>,
+    /// The settings that it has otherwise than they are now.
+    pub changed_settings: Vec<String>,
     pub last_poll: Option<i64>,
     pub last_delivery: Option<i64>,
     pub last_reconciliation: Option<i64>,
@@ -111,6 +118,7 @@ impl Status {
         let counts = ledger.counts()?;
         let binding = ledger.binding()?;
         let refusal = |entry: Entry| Refusal {
+            id: entry.run.written_id(),
             scheduler_job_id: entry.run.key.job,
             job_id: entry.id,
             reason: entry.progress.message.unwrap_or_default(),
@@ -119,6 +127,8 @@ impl Status {
             scheduler: settings.origin.name(),
             time: now,
             alive: state_dir::is_locked(&settings.state_dir),
+            version: None,
+            changed_settings: Vec::new(),
             last_poll: ledger.last_success(Topic::Intake)?,
             last_delivery: ledger.last_success(Topic::Delivery)?,
             last_reconciliation: ledger.last_success(Topic::Reconciliation)?,
@@ -153,11 +163,23 @@ impl Status {
                 "service",
                 format!("it is not running: {}", scheduler.advice_if_stopped()),
             );
-        } else if self
-            .last_poll
-            .is_some_and(|time| self.time - time > STALE_AFTER)
-        {
-            self.add_problem("service", "it has taken in nothing for ten minutes".into());
+        } else if let Some(problem) = why_stalled(settings, self.last_poll, self.time) {
+            self.add_problem("service", problem);
+        }
+        if let Some(signature) = state_dir::signature(&settings.state_dir) {
+            self.changed_settings = signature.changed(&settings.fingerprint);
+            if !self.changed_settings.is_empty() {
+                self.notes.push(format!(
+                    "the service needs a restart to take the new value of {}",
+                    self.changed_settings.join(", ")
+                ));
+            }
+            if signature.version != VERSION {
+                self.notes.push(format!(
+                    "the service needs a restart to become version {VERSION}"
+                ));
+            }
+            self.version = Some(signature.version);
         }
         if let Err(cause) = state_dir::check_room(files::nearest_existing(&settings.state_dir)) {
             self.add_problem("disk", format!("{cause:#}"));
@@ -204,7 +226,7 @@ impl Status {
     fn examine_records(&mut self, ledger: &Ledger) -> Result<()> {
         if let Some(entry) = ledger.first_conflict()? {
             let conflict = entry.progress.stored.conflict.unwrap_or_default();
-            self.add_problem("conflict", format!("{} on the server must be wrong, first job {}: {conflict}; ccsync resend --undelivered replaces them", counted(self.conflicts as usize, "record"), entry.run.key.job));
+            self.add_problem("conflict", format!("{} on the server must be wrong, first job {}: {conflict}; ccsync resend --undelivered replaces them", counted(self.conflicts as usize, "record"), entry.run.written_id()));
         }
         for Incomplete { gap, runs, recent } in ledger.incomplete(self.time - DAY)? {
             self.incomplete.insert(gap.name(), runs);
@@ -277,4 +299,18 @@ pub fn no_ledger(settings: &Settings) -> String {
         "there is no ledger in {}: no service has run there yet; see --state-dir",
         settings.state_dir.display()
     )
+}
+
+/// For a service that holds its lock. `None` if it is at work.
+pub fn why_stalled(settings: &Settings, last_poll: Option<i64>, now: i64) -> Option<String> {
+    if let Some(Signature { process, .. }) = state_dir::signature(&settings.state_dir)
+        && process::is_stopped(process)
+    {
+        return Some(format!(
+            "its process is stopped, so nothing is recorded; let it go on with: kill -CONT {process}"
+        ));
+    }
+    let silence = now - last_poll?;
+    (silence > STALE_AFTER)
+        .then(|| format!("it has taken in nothing for {}", time::length(silence)))
 }

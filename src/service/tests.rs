@@ -15,8 +15,8 @@ use super::{helpers::Occasion, status::Status, *};
 use crate::{
     config::Settings,
     ledger::{Ledger, Selection, Topic},
-    model::{Binding, Fact, Machine},
-    scheduler::{Checks, FactSink, GpuIds, Intake, Queue, Runs, ServiceState},
+    model::{Binding, Fact, Machine, WrittenId},
+    scheduler::{Checks, FactSink, GpuIds, Intake, Queue, Runs, ServiceState, Sighting},
     testing::{SCHEDD, run},
 };
 
@@ -56,6 +56,10 @@ impl Runs for Scripted {
 }
 
 impl Scheduler for Scripted {
+    fn look_for(&self, _: &Binding, _: WrittenId) -> scheduler::Result<Vec<Sighting>> {
+        Ok(Vec::new())
+    }
+
     fn intake(&self, _: &Ledger) -> scheduler::Result<Box<dyn Intake>> {
         Ok(Box::new(self.clone()))
     }

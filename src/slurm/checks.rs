@@ -9,7 +9,7 @@ use crate::{
     config::{HostNames, Settings, clusters::Clusters},
     model::Machine,
     scheduler::{Checks, Report, Scheduler},
-    sys::{files, state_dir, text},
+    sys::{files, state_dir, text, users},
 };
 
 pub struct ClusterChecks<'a> {
@@ -20,6 +20,13 @@ pub struct ClusterChecks<'a> {
 
 impl Checks for ClusterChecks<'_> {
     fn configuration(&self, report: &mut Report) {
+        for warning in &self.settings.warnings {
+            report.warn(
+                "configuration",
+                warning,
+                "remove it once the adapter is gone for good",
+            );
+        }
         if !self.cluster.has_server() {
             report.fail(
                 "configuration",
@@ -37,7 +44,7 @@ impl Checks for ClusterChecks<'_> {
     fn confinement(&self, report: &mut Report) -> Option<()> {
         match &self.unit {
             Some(unit) => unit.examine(report, self.settings),
-            None => Some(()),
+            None => self.without_a_unit(report),
         }
     }
 
@@ -85,6 +92,23 @@ impl Checks for ClusterChecks<'_> {
 }
 
 impl ClusterChecks<'_> {
+    /// Before the first start nothing tells who will run the service, and root can read any file.
+    fn without_a_unit(&self, report: &mut Report) -> Option<()> {
+        if users::effective_uid() != users::ROOT
+            || self.settings.state_dir.join(state_dir::LEDGER).exists()
+        {
+            return Some(());
+        }
+        match Controller::ask(&self.settings.tools).ok().and_then(|controller| controller.slurm_uid) {
+Some(uid) if uid != users::ROOT => {
+report.attempt("service", users::give_up_root(uid), "run this as Slurm's SlurmUser")?;
+report.pass("service", format!("the checks below are made as {}, who is Slurm's SlurmUser", users::name_of(uid)));
+}
+_ => report.warn("service", "the checks below are made as root, so they do not show whether another user can read the token", format!("if another user is to run it: install -d -o USER -m 700 {}, and check again", self.settings.state_dir.display())),
+}
+        Some(())
+    }
+
     fn host_names(&self, report: &mut Report) {
         if self.settings.host_names == HostNames::OfTheOs {
             return;

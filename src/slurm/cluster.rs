@@ -1,7 +1,7 @@
 //! The Slurm cluster of this machine, asked through Slurm's own commands.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     sync::Arc,
 };
@@ -19,15 +19,24 @@ use super::{
     prolog::Notes,
     record::RecordRules,
     resizes::Resizes,
-    tools::{accounting, controller::Controller, listing, nodes},
+    tools::{
+        accounting,
+        controller::Controller,
+        details::{Fetcher, Form},
+        listing::{self, Scope},
+        nodes, search,
+    },
     unit::Unit,
 };
 use crate::{
     config::{HostNames, Settings},
     hardware::topology::Topology,
     ledger::Ledger,
-    model::{Binding, Fact, Machine, hostlist},
-    scheduler::{Checks, Error, GpuIds, Intake, Queue, Result, Runs, Scheduler, ServiceState},
+    model::{Binding, Fact, Machine, WrittenId, hostlist},
+    scheduler::{
+        Checks, Error, GpuIds, Intake, MOST_JOBS_SOUGHT, Queue, Result, Runs, Scheduler,
+        ServiceState, Sighting,
+    },
     sys::command::Tools,
 };
 
@@ -85,6 +94,20 @@ impl Cluster {
             }
         }
         facts
+    }
+
+    fn run_in_the_queue(&self, id: u32) -> Result<Option<Fact>> {
+        let mut jobs = listing::ask(self.tools(), Scope::One(id))?;
+        Resizes::default().date(self.tools(), &mut jobs);
+        let Some(listed) = jobs.into_iter().find(|job| job.id == id && job.has_run()) else {
+            return Ok(None);
+        };
+        let job = Fetcher::new(Form::Text)
+            .fetch(self.tools(), &[&listed])
+            .remove(&id)
+            .and_then(|details| details.ok()?)
+            .unwrap_or(listed);
+        Ok(Some(Fact::ran(job.run(&self.rules)?, job.ending(), true)))
     }
 
     /// The name for a cluster that was given none.
@@ -168,6 +191,60 @@ impl Scheduler for Cluster {
         Ok(())
     }
 
+    fn look_for(&self, binding: &Binding, id: WrittenId) -> Result<Vec<Sighting>> {
+        let has_accounting = self.has_accounting()?;
+        if matches!(
+            id,
+            WrittenId::Proc { .. } | WrittenId::Number(0 | 0x1_0000_0000..)
+        ) {
+            return Ok(Vec::new());
+        }
+        let id = id.to_string();
+        let mut sightings = Vec::new();
+        let mut listed = BTreeSet::new();
+        for found in search::in_the_queue(self.tools(), &id)
+            .into_iter()
+            .take(MOST_JOBS_SOUGHT)
+        {
+            listed.insert(found.id);
+            sightings.push(match self.run_in_the_queue(found.id)? {
+                Some(fact) => Sighting::Ran(fact),
+                None if found.state == State::Waiting => Sighting::NotOnNodes {
+                    job: found.written_id,
+                    why: format!("is pending, for the reason {}", found.reason),
+                },
+                None => Sighting::NotOnNodes {
+                    job: found.written_id,
+                    why: "has ended while it was pending".into(),
+                },
+            });
+        }
+        if !has_accounting {
+            return Ok(sightings);
+        }
+
+        let accounted: BTreeMap<u32, String> = accounting::jobs_named(self.tools(), &id)?
+            .into_iter()
+            .collect();
+        let jobs: BTreeSet<u32> = accounted.keys().copied().take(MOST_JOBS_SOUGHT).collect();
+        let runs = accounting::runs_of(self.tools(), &jobs)?;
+        for job in jobs
+            .difference(&listed)
+            .filter(|job| runs.iter().all(|run| run.id != **job))
+        {
+            sightings.push(Sighting::NotOnNodes {
+                job: job.to_string(),
+                why: format!("has not run, and accounting has it as {}", accounted[job]),
+            });
+        }
+        sightings.extend(
+            self.ended_runs(binding, runs)
+                .into_iter()
+                .map(Sighting::Ran),
+        );
+        Ok(sightings)
+    }
+
     fn machines(&self) -> Result<Vec<Machine>> {
         let mut machines = nodes::ask(self.tools(), &self.rules.gpu_gres)?;
         let mut jobs_on: HashMap<String, u32> = HashMap::new();
@@ -224,7 +301,7 @@ impl Scheduler for Cluster {
     fn checks(&self, is_installed_service: bool) -> Box<dyn Checks + '_> {
         // Without D-Bus, systemd answers only root.
         let unit = if is_installed_service {
-            Unit::ask()
+            Unit::find()
         } else {
             None
         };

@@ -23,6 +23,7 @@ pub enum Field {
     HeldGres,
     GresPerJob,
     GresPerNode,
+    GresPerSocket,
     GresPerTask,
 }
 

@@ -1,12 +1,21 @@
 //! A Slurm job as any of its outputs shows it.
 
+use std::sync::Arc;
+
+use anyhow::ensure;
+
 use super::{field::Field, parse::gres::Gpus};
 use crate::{
-    model::{Cores, Ending, Epilogue, Exit, Outcome, RunKey, Shape, Sharing},
+    model::{
+        Cores, Ending, Epilogue, Exit, IndexSet, Outcome, RunKey, Shape, Sharing, Suspension,
+        hostlist,
+    },
     sys::text::cut,
 };
 
 const MAX_FIELD: usize = 4096;
+/// Hosts, CPU ranges and GPUs of one job in all. The largest machines have about a third of that.
+pub const MAX_SIZE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
@@ -53,9 +62,28 @@ pub struct Allocation {
     pub shape: Option<Shape>,
     pub gpus: Gpus,
     /// As Slurm printed it, for the kinds of GPU that only the site knows.
-    pub gres: String,
+    pub gres: Arc<str>,
     /// `NodeHostname`, where that is not the node's name.
     pub hostname: Option<String>,
+}
+
+impl Allocation {
+    pub fn size(&self) -> u64 {
+        let ranges = match &self.cores {
+            Some(Cores::Threads(ids) | Cores::Processors(ids)) => ids.ranges(),
+            Some(Cores::BySocket(sockets)) => sockets.iter().map(IndexSet::ranges).sum(),
+            None => 0,
+        };
+        1 + ranges as u64 + u64::from(self.gpus.indices.count())
+    }
+}
+
+pub fn check_size(size: u64) -> anyhow::Result<()> {
+    ensure!(
+        size <= MAX_SIZE,
+        "it has more than {MAX_SIZE} hosts, CPU ranges and GPUs"
+    );
+    Ok(())
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,6 +112,8 @@ pub struct Job {
     pub shows_gres: bool,
     pub cpus: u32,
     pub tasks: u32,
+    /// As it has asked for them, or 0.
+    pub sockets_per_node: u32,
     pub user: String,
     pub partition: String,
     pub account: String,
@@ -95,6 +125,8 @@ pub struct Job {
     /// It has only what the listing tells.
     pub lacks_details: bool,
     pub exit: Option<Exit>,
+    /// It is known once the run has ended.
+    pub suspension: Option<Suspension>,
     pub script: Option<String>,
     /// None is empty.
     pub fields: Vec<(Field, String)>,
@@ -154,6 +186,14 @@ impl Job {
         }
     }
 
+    /// How much its record has to name. Fails above the limit.
+    pub fn size(&self) -> anyhow::Result<u64> {
+        let of_nodes = self.allocations.iter().map(Allocation::size).sum();
+        let size = hostlist::count(&self.node_list)?.max(of_nodes);
+        check_size(size)?;
+        Ok(size)
+    }
+
     /// A requeue leaves the resize time of the run before in place.
     pub fn note_resize(&mut self, time: i64) {
         if time > self.start && self.start > 0 {
@@ -207,6 +247,7 @@ impl Job {
         };
         Epilogue {
             exit,
+            suspension: self.suspension,
             ..Epilogue::default()
         }
     }

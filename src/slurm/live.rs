@@ -245,10 +245,14 @@ impl QueueView for Live {
         let mut fetched = known.fetcher.fetch(&self.tools, jobs);
         jobs.iter()
             .filter_map(|listed| {
-                fetched
+                let job = fetched
                     .remove(&listed.id)?
                     .ok()?
-                    .filter(|job| job.start == listed.start)
+                    .filter(|job| job.start == listed.start)?;
+                Some(Job {
+                    suspension: listed.suspension,
+                    ..job
+                })
             })
             .collect()
     }

@@ -9,6 +9,7 @@ use crate::{
     ledger::{self, Ledger, Topic},
     model::{Ending, Fact, RunKey},
     scheduler::{self, FactSink},
+    sys::text::counted,
 };
 
 /// Details are fetched and recorded in portions, which bounds the memory.
@@ -141,7 +142,11 @@ impl Poller {
         settled?;
         let postponed = self.postponed.len();
         if postponed > 0 {
-            return Err(anyhow!("cannot fetch the details of {postponed} new jobs; they are tried again at the next poll").into());
+            return Err(anyhow!(
+                "cannot fetch the details of {}; the next poll tries again",
+                counted(postponed, "new job")
+            )
+            .into());
         }
 
         Ok(now)

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{
     field::Field,
-    job::{Allocation, Job},
+    job::{self, Allocation, Job},
     parse::gres::{self, Gpus, Kind},
 };
 use crate::{
@@ -91,6 +91,10 @@ impl Job {
             asked(Field::GresPerJob, 1),
             asked(Field::GresPerNode, nodes),
             asked(Field::GresPerTask, self.tasks),
+            asked(
+                Field::GresPerSocket,
+                nodes.saturating_mul(self.sockets_per_node.max(1)),
+            ),
             in_tres(Field::AskedTres),
         ];
         if held > 0 || self.shows_gres {
@@ -207,6 +211,11 @@ impl Job {
     }
 
     pub fn run(&self, rules: &RecordRules) -> Result<Run> {
+        let further_gpus = rules
+            .gpu_kinds()
+            .skip(1)
+            .map(|kind| u64::from(self.gpu_count(kind, 1)));
+        job::check_size(self.size()? + further_gpus.sum::<u64>())?;
         let nodes = self.nodes(rules)?;
         let gpus = rules
             .gpu_kinds()
@@ -231,6 +240,8 @@ impl Job {
             sharing: self.sharing,
             walltime: self.time_limit,
             cpus: self.cpu_count(),
+            accounted_cpus: Some(self.allocated_cpus())
+                .filter(|&cpus| cpus > 0 && cpus != self.cpu_count()),
             gpus,
             nodes,
             flocked: false,

@@ -18,7 +18,7 @@ use super::{
     poll::QueueView,
 };
 use crate::{
-    model::{RunKey, hostlist},
+    model::RunKey,
     scheduler,
     sys::{
         command::MAX_OUTPUT,
@@ -28,13 +28,24 @@ use crate::{
 
 /// The bytes of text that are parsed at a time.
 const PORTION: usize = 128 << 10;
+/// The sum of `Job::size` in one output.
+const MAX_SIZE: u64 = 1 << 21;
 const GZIP_MARK: &[u8] = b"\x1f";
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Saved {
+    size: u64,
     pub jobs: Vec<Job>,
     /// One line for each record that cannot be read.
     pub problems: Vec<String>,
+}
+
+fn check_size(size: u64) -> Result<()> {
+    ensure!(
+        size <= MAX_SIZE,
+        "its jobs have more than the limit of {MAX_SIZE} hosts, CPU ranges and GPUs"
+    );
+    Ok(())
 }
 
 fn count_lines(text: &str) -> usize {
@@ -49,6 +60,18 @@ fn foreign_line_end(start: &[u8]) -> Option<&'static str> {
         [b'\r', rest @ ..] if !rest.contains(&b'\n') => Some("\r"),
         _ => None,
     }
+}
+
+/// Other JSON with an empty list of jobs would end every running one.
+fn is_of_the_queue(start: &[u8]) -> bool {
+    let marks = [
+        "\"job_state\"",
+        "\"last_update\"",
+        "\"openapi/v0.",
+        "\"openapi\\/v0.",
+    ];
+    let has = |mark: &str| memchr::memmem::find(start, mark.as_bytes()).is_some();
+    marks.into_iter().any(has) || !has("\"jobs\"")
 }
 
 impl Saved {
@@ -68,7 +91,8 @@ impl Saved {
     /// An output can have hundreds of megabytes, so it is not held in memory as Slurm wrote it.
     pub fn parse(input: impl Read, zone: &TimeZone) -> Result<Self> {
         let mut limited = input.take(MAX_OUTPUT + 1);
-        let saved = Self::parse_either_form(decoder(&mut limited), zone);
+        let saved =
+            Self::parse_either_form(decoder(&mut limited), zone).map(Self::with_each_job_once);
         ensure!(
             limited.limit() > 0,
             "it is larger than the limit of {MAX_OUTPUT} bytes"
@@ -88,11 +112,11 @@ impl Saved {
         );
         let whole = BufReader::with_capacity(PORTION, start.chain(input));
         if start.trim_ascii_start().starts_with(b"{") {
-            let jobs = json::jobs(IoRead::new(whole))?;
-            return Ok(Self {
-                jobs,
-                problems: Vec::new(),
-            });
+            ensure!(
+                is_of_the_queue(&start),
+                "it shows no job_state, so it is not a queue as squeue --json prints it; the output of sacct --json cannot be read, but ccsync backfill imports those runs"
+            );
+            return Self::parse_json(whole);
         }
         match foreign_line_end(&start) {
             None => Self::parse_text(whole, PORTION, zone),
@@ -103,15 +127,55 @@ impl Saved {
         }
     }
 
+    fn parse_json(input: impl Read) -> Result<Self> {
+        let mut saved = Self::default();
+        for job in json::jobs(IoRead::new(input))? {
+            let id = job.id;
+            if let Err(cause) = saved.add(job) {
+                saved.problems.push(format!("job {id}: {cause:#}"));
+            }
+            check_size(saved.size)?;
+        }
+        Ok(saved)
+    }
+
+    fn add(&mut self, job: Job) -> Result<()> {
+        self.size += job.size()?;
+        self.jobs.push(job);
+        Ok(())
+    }
+
+    /// Of several snapshots in one file, the later counts.
+    fn with_each_job_once(mut self) -> Self {
+        if self.jobs.is_sorted_by(|a, b| a.id < b.id) {
+            return self;
+        }
+        let last: HashMap<u32, (usize, i64)> = self
+            .jobs
+            .iter()
+            .enumerate()
+            .map(|(position, job)| (job.id, (position, job.start)))
+            .collect();
+        let mut positions = 0..;
+        self.jobs.retain(|job| {
+            let (position, start) = last[&job.id];
+            if job.has_run() && job.start != start {
+                log::warn!(
+                    "job {} comes again with another run, and only that counts",
+                    job.id
+                );
+            }
+            positions.next() == Some(position)
+        });
+        self
+    }
+
     pub(super) fn parse_text(
         mut input: impl BufRead,
         portion: usize,
         zone: &TimeZone,
     ) -> Result<Self> {
-        let mut saved = Self {
-            jobs: Vec::new(),
-            problems: Vec::new(),
-        };
+        let mut saved = Self::default();
         let mut unread = Vec::new();
         let mut first_line = 1;
         loop {
@@ -120,7 +184,13 @@ impl Saved {
             input.by_ref().take(more).read_to_end(&mut unread)?;
             input.read_until(b'\n', &mut unread)?;
             let text = String::from_utf8(unread)?;
-            let mut records = Vec::from_iter(text::records(&text, zone));
+            let mut records = Vec::new();
+            let mut size = saved.size;
+            for (offset, record) in text::records(&text, zone) {
+                size += record.as_ref().map_or(0, |job| job.size().unwrap_or(0));
+                check_size(size)?;
+                records.push((offset, record));
+            }
             if input.fill_buf()?.is_empty() {
                 ensure!(
                     !records.is_empty() || text.contains(text::EMPTY_QUEUE),
@@ -146,14 +216,11 @@ impl Saved {
     fn add_records(&mut self, records: Vec<(usize, Result<Job>)>, text: &str, mut line: usize) {
         let mut counted_up_to = 0;
         for (offset, record) in records {
-            match record.and_then(|job| hostlist::expand(&job.node_list).map(|_| job)) {
-                Ok(job) => self.jobs.push(job),
-                Err(cause) => {
-                    line += count_lines(&text[counted_up_to..offset]);
-                    counted_up_to = offset;
-                    self.problems
-                        .push(format!("record at line {line}: {cause:#}"));
-                }
+            if let Err(cause) = record.and_then(|job| self.add(job)) {
+                line += count_lines(&text[counted_up_to..offset]);
+                counted_up_to = offset;
+                self.problems
+                    .push(format!("record at line {line}: {cause:#}"));
             }
         }
     }

@@ -7,7 +7,7 @@ use super::{
     job::{self, Job, State},
     record::RecordRules,
 };
-use crate::model::{Ending, Fact, Outcome, RunKey};
+use crate::model::{Ending, Epilogue, Fact, Outcome, RunKey};
 
 #[derive(Clone, Copy)]
 enum Known {
@@ -141,6 +141,10 @@ impl Tracker {
         }
         let ended = if job.ending().is_some() { &job } else { listed };
         let end = ended.ending();
+        let epilogue = Epilogue {
+            suspension: listed.suspension.or(ended.suspension),
+            ..ended.epilogue()
+        };
         let running = Known::Running {
             last_seen: now.max(job.start),
             asked_for_outcome: job.completing,
@@ -150,7 +154,7 @@ impl Tracker {
             if end.is_some() { Known::Ended } else { running },
         );
         let late = self.first_listing.is_none_or(|first| job.start <= first);
-        Ok(Fact::ran(job.run(&self.rules)?, end, late).with(ended.epilogue()))
+        Ok(Fact::ran(job.run(&self.rules)?, end, late).with(epilogue))
     }
 
     pub fn end(&mut self, key: RunKey, end: Ending) -> Fact {

@@ -15,19 +15,42 @@ const EDIT: &str = "systemctl edit slurm-sync";
 pub struct Unit(HashMap<String, String>);
 
 impl Unit {
-    /// `None` without systemd or the unit.
-    pub fn ask() -> Option<Self> {
+    /// `None` if the unit is not installed.
+    pub fn find() -> Option<Self> {
+        Self::ask().or_else(Self::read)
+    }
+
+    /// Where systemd does not answer, as while an image is built.
+    fn read() -> Option<Self> {
+        let file = |prefix: &str| {
+            files::read_text(
+                &Path::new(prefix).join("systemd/system/slurm-sync.service"),
+                1 << 20,
+            )
+            .ok()
+        };
+        let text = ["/etc", "/usr/local/lib", "/usr/lib"]
+            .into_iter()
+            .find_map(file)?;
+        Some(Self::of_lines(&format!("Result=success\n{text}")))
+    }
+
+    fn of_lines(text: &str) -> Self {
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        Self(
+            pairs
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    fn ask() -> Option<Self> {
         let properties =
             "--property=LoadState,Result,User,ProtectSystem,ReadWritePaths,StateDirectory";
         let shown = Tools::default()
             .run("systemctl", &["show", properties, "slurm-sync.service"])
             .ok()?;
-        let pairs = shown.lines().filter_map(|line| line.split_once('='));
-        let unit = Self(
-            pairs
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
-        );
+        let unit = Self::of_lines(&shown);
         if unit.get("LoadState") == "loaded" {
             Some(unit)
         } else {

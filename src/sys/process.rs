@@ -42,6 +42,13 @@ pub fn exists(pid: u32) -> bool {
     signal::kill(Pid::from_raw(pid as i32), None) != Err(Errno::ESRCH)
 }
 
+/// By a signal or a debugger.
+pub fn is_stopped(pid: u32) -> bool {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ")
+        .is_some_and(|(_, fields)| fields.starts_with(['T', 't']))
+}
+
 /// A file that has no name and lives in memory.
 pub fn memory_file() -> io::Result<File> {
     Ok(memfd_create(c"ccsync", MFdFlags::MFD_CLOEXEC)?.into())

@@ -1,6 +1,7 @@
 //! The state directory: what is in it, who may use it, and who is using it.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fs::{DirBuilder, File, OpenOptions, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
@@ -11,6 +12,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use nix::fcntl::OFlag;
+use serde::{Deserialize, Serialize};
 
 use super::{files, users};
 
@@ -94,7 +96,10 @@ pub fn lock_for_service(directory: &Path) -> Result<Option<File>> {
             return Ok(Some(file));
         }
         // Twice, because a command takes an instant to remove the last signature.
-        let is_signed = signature(directory).is_some();
+        let is_signed = directory
+            .join(LOCK)
+            .metadata()
+            .is_ok_and(|about| about.len() > 0);
         if is_signed && was_signed {
             break;
         }
@@ -103,16 +108,44 @@ pub fn lock_for_service(directory: &Path) -> Result<Option<File>> {
     Ok(None)
 }
 
-/// Leaves the fingerprint of the holder's settings in the lock.
-pub fn sign(mut lock: &File, fingerprint: u32) -> io::Result<()> {
-    io::Write::write_all(&mut lock, fingerprint.to_string().as_bytes())
+/// A checksum of each setting that is set, by its name.
+pub type Fingerprint = BTreeMap<String, u32>;
+
+/// What a service leaves in the lock that it holds.
+#[derive(Serialize, Deserialize)]
+pub struct Signature {
+    pub process: u32,
+    pub version: String,
+    pub settings: Fingerprint,
 }
 
-pub fn signature(directory: &Path) -> Option<u32> {
-    files::read_text(&directory.join(LOCK), 16)
-        .ok()?
-        .parse()
+impl Signature {
+    /// The names of the settings that are different now.
+    pub fn changed(&self, now: &Fingerprint) -> Vec<String> {
+        let names = BTreeSet::from_iter(self.settings.keys().chain(now.keys()));
+        names
+            .into_iter()
+            .filter(|name| self.settings.get(*name) != now.get(*name))
+            .cloned()
+            .collect()
+    }
+}
+
+pub fn sign(mut lock: &File, settings: &Fingerprint) -> io::Result<()> {
+    let signature = Signature {
+        process: std::process::id(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        settings: settings.clone(),
+    };
+    io::Write::write_all(&mut lock, &serde_json::to_vec(&signature)?)
+}
+
+/// `None` unless a service holds the lock, and for one of version 0.1.
+pub fn signature(directory: &Path) -> Option<Signature> {
+    let text = files::read_text(&directory.join(LOCK), 1 << 20).ok()?;
+    serde_json::from_str(&text)
         .ok()
+        .filter(|_| is_locked(directory))
 }
 
 pub fn is_locked(directory: &Path) -> bool {

@@ -2,7 +2,9 @@
 
 use std::{borrow::Cow, io::Read};
 
+use anyhow::anyhow;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::DeserializeOwned;
 
 /// Yields valid UTF-8. A byte order mark names the encoding, and invalid bytes become U+FFFD.
 pub fn decoder(bytes: impl Read) -> impl Read {
@@ -98,6 +100,52 @@ pub fn some_of(names: &[impl AsRef<str>], shown: usize) -> String {
         0 => first.join(", "),
         more => format!("{} and {more} more", first.join(", ")),
     }
+}
+
+/// What a web page or a word processor puts into copied text, and an editor does not show.
+fn name_of_lookalike(c: char) -> Option<&'static str> {
+    match c {
+        '\u{a0}' | '\u{2007}' | '\u{202f}' => Some("an invisible no-break space"),
+        '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
+            Some("an invisible character")
+        }
+        '\u{2018}'..='\u{201f}' => Some("a typographic quote"),
+        _ if c.is_whitespace() && !c.is_ascii() => Some("an invisible special space"),
+        _ => None,
+    }
+}
+
+/// For the end of a syntax error's message. It is empty if the line has nothing odd, and never quotes it.
+pub fn hint_for_line(text: &str, number: usize) -> String {
+    let line = text
+        .lines()
+        .nth(number.saturating_sub(1))
+        .unwrap_or_default();
+    let odd = line
+        .chars()
+        .zip(1..)
+        .find_map(|(c, column)| Some((name_of_lookalike(c)?, u32::from(c), column)));
+    odd.map(|(name, code, column)| {
+        format!("; column {column} has {name} (U+{code:04X}), so type that again")
+    })
+    .unwrap_or_default()
+}
+
+/// For a file that people edit.
+pub fn parse_json<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
+    serde_json::from_str(text).map_err(|cause| {
+        let line = text
+            .lines()
+            .nth(cause.line().saturating_sub(1))
+            .unwrap_or_default();
+        match line.as_bytes().get(cause.column().saturating_sub(1)) {
+            Some(b'/' | b'#') if cause.is_syntax() => anyhow!(
+                "line {} has a comment, which JSON does not allow",
+                cause.line()
+            ),
+            _ => anyhow!("{cause}{}", hint_for_line(text, cause.line())),
+        }
+    })
 }
 
 #[cfg(test)]

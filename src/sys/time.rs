@@ -1,9 +1,13 @@
 //! The clock, and times as people read and type them. Everywhere else a time is seconds since 1970.
 
-use std::time::SystemTime;
+use std::{ops::Range, time::SystemTime};
 
-use anyhow::{Result, anyhow, ensure};
-use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::{
+    Span, Timestamp, ZonedDateTime,
+    civil::{Date, DateTime},
+    tz::TimeZone,
+};
 
 use super::text::excerpt;
 
@@ -54,6 +58,68 @@ pub fn parse(text: &str) -> Result<i64> {
             excerpt(text)
         )
     })
+}
+
+fn local_date(time: i64) -> Date {
+    Timestamp::from_second(time).map_or(Date::MAX, |time| {
+        TimeZone::system().to_datetime(time).date()
+    })
+}
+
+fn from_midnight(first: Date, length: Span) -> Range<i64> {
+    let midnight = |date: Date| {
+        TimeZone::system()
+            .to_timestamp(date.into())
+            .map_or(i64::MAX, Timestamp::as_second)
+    };
+    midnight(first)..midnight(first.saturating_add(length))
+}
+
+/// The local day in which a time lies.
+pub fn day_of(time: i64) -> Range<i64> {
+    from_midnight(local_date(time), Span::new().days(1))
+}
+
+pub fn month_of(time: i64) -> Range<i64> {
+    from_midnight(local_date(time).first_of_month(), Span::new().months(1))
+}
+
+/// `2026-03`
+pub fn name_of_month(time: i64) -> String {
+    local_date(time).strftime("%Y-%m").to_string()
+}
+
+pub fn parse_month(text: &str) -> Result<Range<i64>> {
+    let read = || {
+        let (year, month) = text.trim().split_once(['-', '/'])?;
+        Date::new(
+            year.parse().ok().filter(|year| *year >= 1970)?,
+            month.parse().ok()?,
+            1,
+        )
+        .ok()
+    };
+    let first = read().with_context(|| format!("{} is no month such as 2026-03", excerpt(text)))?;
+    Ok(from_midnight(first, Span::new().months(1)))
+}
+
+pub fn parse_quarter(text: &str) -> Result<Range<i64>> {
+    let read = || {
+        let (year, quarter) = text.trim().split_once(['Q', 'q'])?;
+        let year = year
+            .trim_end_matches(['-', '/', ' '])
+            .parse()
+            .ok()
+            .filter(|year| *year >= 1970)?;
+        let quarter: i8 = quarter
+            .parse()
+            .ok()
+            .filter(|quarter| (1..=4).contains(quarter))?;
+        Date::new(year, 3 * quarter - 2, 1).ok()
+    };
+    let first =
+        read().with_context(|| format!("{} is no quarter such as 2026-Q1", excerpt(text)))?;
+    Ok(from_midnight(first, Span::new().months(3)))
 }
 
 /// For the flags `--since` and `--until`.

@@ -12,6 +12,7 @@ mod condor_sources;
 mod nats_contract;
 mod nats_events;
 mod nats_mode;
+mod questions;
 mod slurm_clusters;
 mod slurm_ids;
 mod slurm_load;

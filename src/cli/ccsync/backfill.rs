@@ -56,6 +56,8 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let bar = ProgressBar::new((until - since) as u64).with_style(style);
     let mut found = 0;
     let mut added = 0;
+    // The history may reach less far back than was asked for.
+    let mut earliest: Option<i64> = None;
     for facts in scheduler.history(&binding, since, until)? {
         let mut facts = facts?;
         let is_recent = |fact: &Fact| fact.end().is_some_and(|end| end.time > time::now() - DAY);
@@ -74,6 +76,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
                 .record_past(&site.settings, facts, time::now())?;
             dispatch.deliver()?;
             found += facts.len();
+            earliest = earliest.or(Some(facts[0].key().start));
             added += news;
             bar.set_position(
                 bar.position()
@@ -86,6 +89,11 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         }
     }
     bar.finish_and_clear();
+    if let Some(earliest) = earliest {
+        dispatch
+            .ledger
+            .note_usage_is_whole(earliest.max(since)..until)?;
+    }
     let skipped = scheduler.take_skipped();
     let refused = dispatch
         .ledger
@@ -98,12 +106,12 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         )?;
     } else {
         output::print(format!(
-            "The history has {}; new to the ledger: {added}.",
+            "The history has {}, and the ledger lacked {added} of them.",
             counted(found, "run")
         ))?;
         if skipped > 0 {
             output::print(format!(
-                "Skipped, as damaged or incomplete: {}.",
+                "ccsync skipped {} as damaged or incomplete; the warnings above say why.",
                 counted(skipped, "ad")
             ))?;
         }

@@ -83,7 +83,7 @@ impl<'a> Dispatch<'a> {
             if step.is_break() {
                 return self.amend();
             }
-            if self.ledger.last_due()?.is_some() {
+            if self.ledger.has_due()? {
                 thread::sleep(PAUSE);
             }
         }

@@ -11,7 +11,7 @@ use crate::{
 #[group(skip)]
 pub struct Arguments {
     #[command(flatten)]
-    filter: Filter,
+    pub filter: Filter,
     /// Drop the runs; without it, they are only listed
     #[arg(long)]
     yes: bool,
@@ -52,7 +52,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     } else if rows.is_empty() {
         output::print("There is no run to forget.")?;
     } else {
-        jobs::table(lines)?;
+        jobs::table(lines, false)?;
         let verb = if arguments.yes {
             "Dropped"
         } else {

@@ -10,15 +10,19 @@ use crate::{
     hardware::Hardware,
     ledger::{Entry, Selection},
     model::{Machine, MachineState, Node},
-    sys::state_dir,
+    sys::{state_dir, text::counted, time},
 };
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Holder {
+    id: String,
     scheduler_job_id: String,
     job_id: i64,
     user: String,
+    since: i64,
+    /// The GPU's id in the run's record on the server, which an older GPU map may have given.
+    sent_id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,8 +73,11 @@ struct Gpu {
 }
 
 impl Gpu {
-    fn add_holder(&mut self, entry: &Entry, node: &Node) {
+    fn add_holder(&mut self, entry: &Entry, node: &Node, sent_id: Option<&String>) {
         self.runs.push(Holder {
+            id: entry.run.written_id(),
+            since: entry.run.key.start,
+            sent_id: sent_id.cloned(),
             scheduler_job_id: entry.run.key.job.clone(),
             job_id: entry.id,
             user: entry.run.user.clone(),
@@ -127,11 +134,23 @@ fn survey(machines: &[Machine], running: Vec<Entry>, hardware: &Hardware) -> Vec
         }
     }
     for entry in &running {
-        for node in &entry.run.nodes {
-            for name in &node.gpus {
-                survey
-                    .gpu(hardware.host_name(node), name)
-                    .add_holder(entry, node);
+        for (index, node) in entry.run.nodes.iter().enumerate() {
+            let host = hardware.host_name(node);
+            let sent = entry
+                .progress
+                .stored
+                .gpu_ids
+                .get(index)
+                .map_or(&[][..], Vec::as_slice);
+            for (position, name) in node.gpus.iter().enumerate() {
+                // Positions tell only if each GPU got an id of its own.
+                let sent_id = if sent.len() == node.gpus.len() {
+                    sent.get(position)
+                } else {
+                    sent.iter()
+                        .find(|id| hardware.gpu_id(host, name) == Some(id))
+                };
+                survey.gpu(host, name).add_holder(entry, node, sent_id);
             }
         }
     }
@@ -179,21 +198,44 @@ pub fn run(site: &Site, format: Format) -> Result<()> {
             gpu.gpu.clone(),
             gpu.id.clone().unwrap_or("-".into()),
             gpu.state.name().into(),
-            list(|run| &run.scheduler_job_id),
+            list(|run| &run.id),
             list(|run| &run.user),
+            gpu.runs
+                .iter()
+                .map(|run| run.since)
+                .min()
+                .map(time::local)
+                .unwrap_or_default(),
+            list(|run| run.sent_id.as_deref().unwrap_or("-")),
         ]
     };
     if format.json {
         output::json(&gpus)?
     } else {
         output::table(
-            ["HOST", "GPU", "ID IN COCKPIT", "STATE", "JOB", "USER"],
+            [
+                "HOST",
+                "GPU",
+                "ID IN COCKPIT",
+                "STATE",
+                "JOB",
+                "USER",
+                "SINCE",
+                "ID THAT WAS SENT",
+            ],
             gpus.iter().map(row),
         )?
     }
-    match gpus.iter().filter(|gpu| gpu.state == GpuState::Conflict).count() {
+    match gpus
+        .iter()
+        .filter(|gpu| gpu.state == GpuState::Conflict)
+        .count()
+    {
         0 => Ok(()),
-        count => Err(Exit::Unhealthy.saying(format!("{count} whole GPUs are held by more than one run; ccsync reconcile closes runs that are over"))),
+        count => Err(Exit::Unhealthy.saying(format!(
+            "more than one run holds {}; ccsync reconcile closes runs that are over",
+            counted(count, "whole GPU")
+        ))),
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     cli::exit::Result,
     config::Settings,
-    ledger::Entry,
+    ledger::{self, Entry},
     model::Gap,
     sys::{text, time},
 };
@@ -34,6 +34,8 @@ pub struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     cluster: Option<String>,
     scheduler: &'static str,
+    /// As its users write it.
+    id: String,
     scheduler_job_id: String,
     run_number: u32,
     job_id: i64,
@@ -46,6 +48,8 @@ pub struct Line {
     gpus: u32,
     start_time: i64,
     stop_time: Option<i64>,
+    /// In seconds.
+    suspended: i64,
     state: &'static str,
     inferred: bool,
     delivery: &'static str,
@@ -60,6 +64,8 @@ impl Line {
         Self {
             cluster: settings.slurm.this_cluster.clone(),
             scheduler: entry.origin.name(),
+            id: entry.run.written_id(),
+            suspended: entry.suspended,
             state: entry.state(),
             delivery: entry.delivery(),
             name: entry.run.meta("jobName").unwrap_or_default().to_owned(),
@@ -88,25 +94,39 @@ impl Line {
 
 pub fn run(sites: &Sites, arguments: &Arguments) -> Result<()> {
     arguments.filter.check()?;
-    let mut lines = Vec::new();
-    for (site, ledger) in sites.ledgers()? {
-        arguments.filter.each(&ledger, |entry| {
-            lines.push(Line::new(entry, &site.settings))
-        })?;
+    let ledgers = sites.ledgers()?;
+    let mut of_clusters = Vec::new();
+    for (site, ledger) in &ledgers {
+        of_clusters.push(
+            arguments
+                .filter
+                .in_order(ledger)?
+                .map(|entry| Ok(Line::new(entry?, &site.settings))),
+        );
     }
-    lines.sort_by_key(|line| line.start_time);
+    let mut failure: Option<ledger::Error> = None;
+    let lines = of_clusters
+        .into_iter()
+        .flatten()
+        .map_while(|line| line.map_err(|error| failure = Some(error)).ok());
+
     if arguments.format.json {
-        output::json(&lines)
+        output::json_list(lines)?;
     } else if arguments.csv {
-        csv(lines)
+        csv(lines)?;
     } else {
-        table(lines)
+        table(lines, ledgers.len() > 1)?;
+    }
+    match failure {
+        Some(error) => Err(error.into()),
+        None => arguments.filter.check_id_is_known(sites),
     }
 }
 
-pub fn table(lines: Vec<Line>) -> Result<()> {
+pub fn table(lines: impl IntoIterator<Item = Line>, with_clusters: bool) -> Result<()> {
     let now = time::now();
     let header = [
+        "CLUSTER",
         "JOB",
         "RUN",
         "COCKPIT ID",
@@ -123,7 +143,8 @@ pub fn table(lines: Vec<Line>) -> Result<()> {
     ];
     let row = |line: Line| {
         [
-            line.scheduler_job_id,
+            line.cluster.unwrap_or_default(),
+            line.id,
             line.run_number.to_string(),
             line.job_id.to_string(),
             line.user,
@@ -142,10 +163,15 @@ pub fn table(lines: Vec<Line>) -> Result<()> {
             crate::sys::text::cut(&line.name, 40).into(),
         ]
     };
-    output::table(header, lines.into_iter().map(row))
+    let first = usize::from(!with_clusters);
+    output::table(
+        &header[first..],
+        lines.into_iter().map(|line| row(line)[first..].to_vec()),
+    )
 }
 
-fn csv(lines: Vec<Line>) -> Result<()> {
+fn csv(lines: impl Iterator<Item = Line>) -> Result<()> {
+    let now = time::now();
     let header = [
         "scheduler",
         "schedulerJobId",
@@ -164,6 +190,12 @@ fn csv(lines: Vec<Line>) -> Result<()> {
         "inferred",
         "delivery",
         "message",
+        "id",
+        "cluster",
+        "start",
+        "stop",
+        "duration",
+        "suspended",
     ];
     let row = |line: Line| {
         [
@@ -186,7 +218,15 @@ fn csv(lines: Vec<Line>) -> Result<()> {
             line.inferred.to_string(),
             line.delivery.into(),
             line.message.unwrap_or_default(),
+            line.id,
+            line.cluster.unwrap_or_default(),
+            time::local(line.start_time),
+            line.stop_time.map(time::local).unwrap_or_default(),
+            (line.stop_time.unwrap_or(now) - line.start_time)
+                .max(0)
+                .to_string(),
+            line.suspended.to_string(),
         ]
     };
-    output::csv(header, lines.into_iter().map(row))
+    output::csv(header, lines.map(row))
 }

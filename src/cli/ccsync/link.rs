@@ -16,7 +16,7 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// The scheduler's id, such as 12.3 or 4711
+    /// The job's id: 4711, 14_7 or 10+1 in Slurm, and 12.3 or 12 in HTCondor
     id: String,
     #[command(flatten)]
     format: Format,
@@ -33,7 +33,7 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
         return Err(Exit::Usage.saying(format!(
             "{} is no job id of {}",
             excerpt(job),
-            settings.origin.name()
+            settings.origin.title()
         )));
     };
     if arguments.format.json {

@@ -5,6 +5,7 @@ mod check;
 mod courier;
 mod dispatch;
 mod execute_config;
+mod explain;
 mod filter;
 mod forget;
 mod gpu_map;
@@ -55,9 +56,11 @@ enum Command {
     Check(Format),
     /// Show whether the service is alive, what waits, and what the server has refused
     Status(status::Arguments),
+    /// Say why a job is not in ClusterCockpit, or has no plots, and what mends that
+    Explain(explain::Arguments),
     /// List the recorded runs, with their ClusterCockpit id and how far they are delivered
     Jobs(jobs::Arguments),
-    /// Sum core-hours and GPU-hours by user or project
+    /// Report core-hours and GPU-hours by user, project, partition, cluster, state or month
     Usage(usage::Arguments),
     /// Show which run holds which GPU, and which GPUs are free
     Gpus(Format),
@@ -67,7 +70,7 @@ enum Command {
     GpuMap(gpu_map::Arguments),
     /// Print a job's address in ClusterCockpit; for any user
     Link(link::Arguments),
-    /// Write the HTCondor configuration with which this execute node names each job's CPUs and GPUs
+    /// HTCondor only: write the configuration with which this execute node names each job's CPUs and GPUs
     ExecuteConfig(execute_config::Arguments),
     /// Compare the server, the ledger and the scheduler, and repair what differs
     Reconcile(reconcile::Arguments),
@@ -105,8 +108,9 @@ pub fn main(
     match &command {
         Command::Check(format) => check::run(&site, *format),
         Command::Status(arguments) => status::run(&recorded()?, arguments),
+        Command::Explain(arguments) => explain::run(&served()?, arguments),
         Command::Jobs(arguments) => jobs::run(&recorded()?, arguments),
-        Command::Usage(arguments) => usage::run(&recorded()?, arguments),
+        Command::Usage(arguments) => usage::run(&site, arguments),
         Command::Gpus(format) => served()?.each(*format, |site| gpus::run(site, *format)),
         Command::Nodes(format) => served()?.each(*format, |site| nodes::run(site, *format)),
         Command::GpuMap(arguments) => gpu_map::run(&site, arguments),
@@ -115,14 +119,17 @@ pub fn main(
         Command::Reconcile(arguments) => {
             served()?.each_with_server(arguments.format, |site| reconcile::run(site, arguments))
         }
-        Command::Retry(arguments) => {
-            recorded()?.each_with_server(arguments.format, |site| retry::run(site, arguments))
-        }
+        Command::Retry(arguments) => retry::run(&recorded()?, arguments),
         Command::Resend(arguments) => {
-            recorded()?.each_with_server(arguments.format, |site| resend::run(site, arguments))
+            let sites = recorded()?;
+            sites.each_with_server(arguments.format, |site| resend::run(site, arguments))?;
+            arguments.filter.check_id_is_known(&sites)
         }
         Command::Forget(arguments) => {
-            recorded()?.each(arguments.format, |site| forget::run(site, arguments))
+            let sites = recorded()?;
+            let is_known = arguments.filter.check_id_is_known(&sites);
+            sites.each(arguments.format, |site| forget::run(site, arguments))?;
+            is_known
         }
         Command::Rebind(arguments) => {
             recorded()?.each(arguments.format, |site| rebind::run(site, arguments))

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{output, output::Format, site::Site};
 use crate::{
     cli::exit::Result,
-    model::{Amount, Machine, MachineState},
+    model::{Amount, Condition, Machine, MachineState},
 };
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -59,7 +59,11 @@ struct Partition<'a> {
 struct Node<'a> {
     host: &'a str,
     partitions: &'a [String],
+    /// As ClusterCockpit gets it.
     state: &'static str,
+    /// The same, but it tells the kinds of `down` apart.
+    condition: &'static str,
+    reason: Option<&'a str>,
     jobs: u32,
     #[serde(flatten)]
     room: Room,
@@ -84,6 +88,10 @@ pub fn run(site: &Site, format: Format) -> Result<()> {
             host: &machine.host,
             partitions: &machine.partitions,
             state: machine.state.name(),
+            condition: machine
+                .condition
+                .map_or(machine.state.name(), Condition::name),
+            reason: machine.reason.as_deref(),
             jobs: machine.jobs,
             room,
         });
@@ -118,12 +126,13 @@ pub fn run(site: &Site, format: Format) -> Result<()> {
         let [cpus, gpus, memory] = node.room.cells();
         [
             node.host.into(),
-            node.state.into(),
+            node.condition.into(),
             node.jobs.to_string(),
             cpus,
             gpus,
             memory,
             node.partitions.join(","),
+            node.reason.unwrap_or_default().into(),
         ]
     };
     output::table(
@@ -135,6 +144,7 @@ pub fn run(site: &Site, format: Format) -> Result<()> {
             "FREE GPUS",
             "FREE MEMORY (MB)",
             "PARTITIONS",
+            "REASON",
         ],
         nodes.iter().map(node_row),
     )

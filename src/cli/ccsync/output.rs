@@ -2,12 +2,12 @@
 
 use std::{
     cell::RefCell,
-    io::{self, Write},
+    io::{self, BufWriter, Write},
 };
 
-use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
 use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
 
 use crate::{
     cli::exit::Result,
@@ -51,19 +51,57 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     ))
 }
 
-pub fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+/// The same as `json` of a list, for one that must not be in memory as a whole.
+pub fn json_list(items: impl Iterator<Item = impl Serialize>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout());
+    let mut is_empty = true;
+    for item in items {
+        let text = serde_json::to_string_pretty(&item).map_err(io::Error::from)?;
+        write!(
+            out,
+            "{}\n  {}",
+            if is_empty { "[" } else { "," },
+            printable_json(&text).replace('\n', "\n  ")
+        )?;
+        is_empty = false;
+    }
+    writeln!(out, "{}", if is_empty { "[]" } else { "\n]" })?;
+    Ok(out.flush()?)
+}
+
+/// The first rows decide the widths, so that a long table needs no memory.
+pub fn table<Row: AsRef<[String]>>(
+    header: impl AsRef<[&'static str]>,
+    rows: impl IntoIterator<Item = Row>,
 ) -> Result<()> {
-    let mut table = Table::new();
-    table.load_style(NOTHING).set_header(header);
-    for row in rows {
-        table.add_row(row.iter().map(|cell| printable(cell)));
+    const MEASURED_ROWS: usize = 10_000;
+    let cells =
+        |row: Row| Vec::from_iter(row.as_ref().iter().map(|cell| printable(cell).into_owned()));
+    let header = Vec::from_iter(header.as_ref().iter().map(|title| title.to_string()));
+    let mut rows = [header]
+        .into_iter()
+        .chain(rows.into_iter().map(cells))
+        .filter(|row| !row.is_empty());
+    let first = Vec::from_iter(rows.by_ref().take(MEASURED_ROWS));
+    let width = |column: usize| {
+        first
+            .iter()
+            .map(|row| row[column].width())
+            .max()
+            .unwrap_or(0)
+    };
+    let widths = Vec::from_iter((0..first.first().map_or(0, Vec::len)).map(width));
+
+    let mut out = BufWriter::new(io::stdout());
+    for row in first.into_iter().chain(rows) {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(&widths) {
+            line += cell;
+            line += &" ".repeat(width.saturating_sub(cell.width()) + 2);
+        }
+        writeln!(out, "{}", line.trim_end())?;
     }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    print(table.trim_fmt())
+    Ok(out.flush()?)
 }
 
 /// A spreadsheet would run a cell that starts like a formula, and a terminal obey an escape.
@@ -76,17 +114,20 @@ fn harmless_cell(cell: &str) -> String {
     format!("{quote}{}", printable(cell))
 }
 
-pub fn csv<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+pub fn csv<Row: AsRef<[String]>>(
+    header: impl AsRef<[&'static str]>,
+    rows: impl IntoIterator<Item = Row>,
 ) -> Result<()> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(header).map_err(io::Error::from)?;
+    let mut writer = csv::Writer::from_writer(io::stdout());
+    let plain_error = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    };
+    writer.write_record(header.as_ref()).map_err(plain_error)?;
     for row in rows {
         writer
-            .write_record(row.iter().map(|cell| harmless_cell(cell)))
-            .map_err(io::Error::from)?;
+            .write_record(row.as_ref().iter().map(|cell| harmless_cell(cell)))
+            .map_err(plain_error)?;
     }
-    let text = writer.into_inner().map_err(|error| error.into_error())?;
-    Ok(io::stdout().write_all(&text)?)
+    Ok(writer.flush()?)
 }

@@ -9,9 +9,12 @@ use crate::{
     cli::exit::{Exit, Result},
     cockpit::{Api, Lookup},
     ledger::{Ledger, Topic},
-    model::RunKey,
+    model::{Run, RunKey},
     service::reconcile::{Memory, Options, Plan, Reconciler, Repair},
-    sys::{text, text::counted, time},
+    sys::{
+        text::{self, counted},
+        time,
+    },
 };
 
 #[derive(clap::Args)]
@@ -23,7 +26,7 @@ pub struct Arguments {
     /// Also compare the runs that ended at or after this time, and send what the server lacks
     #[arg(long, value_name = "TIME", value_parser = time::parse)]
     since: Option<i64>,
-    /// Also close jobs of no known owner, and runs that are older than the schedd's job queue.
+    /// Also close jobs of no known owner, and in HTCondor runs that are older than the job queue.
     /// A job of another source is never touched
     #[arg(long)]
     force: bool,
@@ -43,6 +46,7 @@ enum Action {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Line<'a> {
+    id: String,
     scheduler_job_id: &'a str,
     start_time: i64,
     repair: &'static str,
@@ -94,7 +98,13 @@ fn actions_on_known_jobs<'a>(site: &Site, plan: &'a Plan) -> HashMap<&'a RunKey,
     actions
 }
 
-fn lines<'a>(site: &Site, plan: &'a Plan) -> Vec<Line<'a>> {
+fn lines<'a>(site: &Site, ledger: &Ledger, plan: &'a Plan) -> Vec<Line<'a>> {
+    let stated: HashMap<&RunKey, &Run> =
+        plan.stated_runs().map(|(run, _)| (&run.key, run)).collect();
+    let written_id = |key: &RunKey| match stated.get(key) {
+        Some(run) => run.written_id(),
+        None => ledger.written_id(key),
+    };
     let known = actions_on_known_jobs(site, plan);
     let line = |(key, repair): &'a (RunKey, Repair)| {
         let server = match repair {
@@ -106,6 +116,7 @@ fn lines<'a>(site: &Site, plan: &'a Plan) -> Vec<Line<'a>> {
             Repair::Conflict | Repair::LeftAlone | Repair::Unowned => Action::Leave,
         };
         Line {
+            id: written_id(key),
             scheduler_job_id: &key.job,
             start_time: key.start,
             repair: repair.name(),
@@ -116,8 +127,8 @@ fn lines<'a>(site: &Site, plan: &'a Plan) -> Vec<Line<'a>> {
     plan.repairs.iter().map(line).collect()
 }
 
-fn show(site: &Site, plan: &Plan, format: Format) -> Result<()> {
-    let lines = lines(site, plan);
+fn show(site: &Site, ledger: &Ledger, plan: &Plan, format: Format) -> Result<()> {
+    let lines = lines(site, ledger, plan);
     if format.json {
         return output::json(&lines);
     }
@@ -133,7 +144,7 @@ fn show(site: &Site, plan: &Plan, format: Format) -> Result<()> {
         kinds
             .entry((line.server, line.kind))
             .or_default()
-            .push(line.scheduler_job_id);
+            .push(&line.id);
     }
     let row = |((action, repair), jobs): ((Action, Repair), Vec<&str>)| {
         let action = match action {
@@ -173,12 +184,12 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
             None => Ledger::in_memory()?,
         };
         let plan = plan(site, &ledger, arguments)?;
-        show(site, &plan, arguments.format)?;
+        show(site, &ledger, &plan, arguments.format)?;
         return verdict(plan, 0);
     }
     let mut dispatch = Dispatch::open(site)?;
     let plan = plan(site, &dispatch.ledger, arguments)?;
-    let shown = show(site, &plan, arguments.format);
+    let shown = show(site, &dispatch.ledger, &plan, arguments.format);
     plan.apply(&mut dispatch.ledger, &site.settings, time::now())?;
     // What could be planned is delivered, whatever else is wrong.
     let delivered = dispatch.deliver();

@@ -14,17 +14,19 @@ use crate::{
     hardware::topology::Topology,
     ledger::{Ledger, Sent},
     model::Tag,
-    scheduler::ServiceState,
-    service,
-    service::delivery,
-    sys::{state_dir, text, text::counted, time},
+    service::{self, delivery},
+    sys::{
+        state_dir,
+        text::{self, counted},
+        time,
+    },
 };
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
     #[command(flatten)]
-    filter: Filter,
+    pub filter: Filter,
     /// Replace the records; without it, only the differences are shown
     #[arg(long)]
     yes: bool,
@@ -63,6 +65,7 @@ impl Obstacle {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Line {
+    id: String,
     scheduler_job_id: String,
     job_id: i64,
     start_time: i64,
@@ -118,6 +121,7 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
         if !comparison.differences.is_empty() {
             lines.push(Line {
                 obstacle: obstacle(&comparison, &topology, arguments.force),
+                id: entry.run.written_id(),
                 scheduler_job_id: entry.run.key.job,
                 job_id: entry.id,
                 start_time,
@@ -147,7 +151,7 @@ fn show_differences(lines: &[Line]) -> Result<()> {
         } in &line.differences
         {
             rows.push([
-                line.scheduler_job_id.clone(),
+                line.id.clone(),
                 time::local(line.start_time),
                 (*field).into(),
                 shown(server),
@@ -179,13 +183,14 @@ fn count_obstacles(lines: &[Line]) -> Vec<String> {
 /// The service makes the replacement, under the settings that it was started with.
 fn check_service_has_these_settings(site: &Site) -> Result<()> {
     let settings = &site.settings;
-    let signature = state_dir::signature(&settings.state_dir);
-    if site.service_state() == ServiceState::Running
-        && signature.is_some_and(|theirs| theirs != settings.fingerprint)
-    {
+    let changed = state_dir::signature(&settings.state_dir)
+        .map(|theirs| theirs.changed(&settings.fingerprint))
+        .unwrap_or_default();
+    if !changed.is_empty() {
         let restart = site.scheduler.checks(false).restart_command();
         return Err(Exit::TryLater.saying(format!(
-            "the service still has the old settings; first run: {restart}"
+            "the service still has the old settings ({}); first run: {restart}",
+            changed.join(", ")
         )));
     }
     Ok(())
@@ -200,7 +205,7 @@ fn replace(dispatch: &mut Dispatch, runs: &[(i64, Vec<Tag>)]) -> Result<()> {
         {
             return Err(Exit::Unhealthy.saying(format!(
                 "job {} is not delivered yet, and waits in the ledger: {reason}",
-                entry.run.key.job
+                entry.run.written_id()
             )));
         }
     }

@@ -1,13 +1,18 @@
 //! `ccsync retry`
 
-use std::collections::HashSet;
-
 use serde_json::json;
 
-use super::{dispatch::Dispatch, filter::has_id, output, output::Format, site::Site};
+use super::{
+    dispatch::Dispatch,
+    filter::has_id,
+    output::{self, Format},
+    site::Site,
+    sites::Sites,
+};
 use crate::{
     cli::exit::{Exit, Result},
-    ledger::{Selection, Sent},
+    ledger::{Ledger, Selection, Sent},
+    model::WrittenId,
     sys::time,
 };
 
@@ -16,37 +21,60 @@ use crate::{
 pub struct Arguments {
     /// Only this job, by the scheduler's id or by ClusterCockpit's
     #[arg(long)]
-    id: Option<String>,
+    id: Option<WrittenId>,
     #[command(flatten)]
-    pub format: Format,
+    format: Format,
 }
 
-pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
+/// Those of the job.
+fn refused_rows(ledger: &Ledger, id: WrittenId) -> Result<Vec<i64>> {
+    let mut rows = Vec::new();
+    ledger.each(Selection::Near(id), |entry| {
+        if entry.progress.refused && has_id(&entry, id) {
+            rows.push(entry.row);
+        }
+    })?;
+    Ok(rows)
+}
+
+fn retry(site: &Site, arguments: &Arguments) -> Result<()> {
     site.ledger()?;
     let mut dispatch = Dispatch::open(site)?;
-    let mut refused = dispatch.ledger.list(Selection::Refused)?;
-    refused.retain(|entry| arguments.id.as_ref().is_none_or(|id| has_id(entry, id)));
-    if let (Some(id), []) = (&arguments.id, &refused[..]) {
-        return Err(Exit::Unhealthy.saying(format!(
-            "no refused run has the id {id}; ccsync jobs --undelivered lists them"
-        )));
-    }
-    let rows: HashSet<i64> = refused.iter().map(|entry| entry.row).collect();
-    let runs: Vec<_> = rows.iter().map(|&row| (row, Sent::Stop)).collect();
-    dispatch.ledger.send_again(&runs, time::now())?;
+    let ledger = &mut dispatch.ledger;
+    let rows = match arguments.id {
+        None => ledger.retry_refused(time::now())?,
+        Some(id) => {
+            let rows = refused_rows(ledger, id)?;
+            ledger.send_again(
+                &Vec::from_iter(rows.iter().map(|&row| (row, Sent::Stop))),
+                time::now(),
+            )?;
+            rows
+        }
+    };
     dispatch.deliver()?;
-    let mut left = dispatch.ledger.list(Selection::Undelivered)?;
-    left.retain(|entry| rows.contains(&entry.row) && entry.delivery() != "conflict");
+
+    let retried = rows.len();
+    let mut left = Vec::new();
+    for row in rows {
+        if !dispatch.ledger.is_settled(row)? {
+            left.push(row);
+        }
+    }
+    let delivered = retried - left.len();
     if arguments.format.json {
-        output::json(&json!({"retried": rows.len(), "delivered": rows.len() - left.len()}))?;
+        output::json(&json!({"retried": retried, "delivered": delivered}))?;
+    } else if retried == 0 {
+        output::print("The server has refused no run.")?;
     } else {
         output::print(format!(
-            "{} of {} refused runs are delivered now.",
-            rows.len() - left.len(),
-            rows.len()
+            "{delivered} of {retried} refused runs are delivered now."
         ))?;
     }
-    if let Some(entry) = left.first() {
+
+    if let Some(&row) = left.first()
+        && let Some(entry) = dispatch.ledger.entry(row)?
+    {
         let reason = entry
             .progress
             .message
@@ -54,8 +82,23 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
             .unwrap_or("no server is configured");
         return Err(Exit::Unhealthy.saying(format!(
             "job {} is still not delivered: {reason}",
-            entry.run.key.job
+            entry.run.written_id()
         )));
     }
     Ok(())
+}
+
+pub fn run(sites: &Sites, arguments: &Arguments) -> Result<()> {
+    if let Some(id) = arguments.id {
+        let mut refused = 0;
+        for (_, ledger) in sites.ledgers()? {
+            refused += refused_rows(&ledger, id)?.len();
+        }
+        if refused == 0 {
+            return Err(Exit::Unhealthy.saying(format!(
+                "no refused run has the id {id}; ccsync explain {id} says where the job is"
+            )));
+        }
+    }
+    sites.each_with_server(arguments.format, |site| retry(site, arguments))
 }

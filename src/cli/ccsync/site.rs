@@ -14,11 +14,11 @@ use crate::{
     },
     htcondor::{Schedd, tools::config_val},
     ledger::Ledger,
-    model::Source,
+    model::{Origin, Source},
     scheduler::{self, Scheduler, ServiceState},
     service::status,
     slurm::{Cluster, tools::controller},
-    sys::{command::Tools, state_dir, text::excerpt, time},
+    sys::{command::Tools, state_dir, text::excerpt, time, users},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -35,13 +35,13 @@ pub struct Arguments {
     /// The scheduler, on a machine that is set up for both
     #[arg(long, global = true, ignore_case = true)]
     scheduler: Option<Kind>,
-    /// The configuration of slurm-sync [default: /etc/ccsync/slurm-sync.toml]
+    /// Slurm only: the configuration of slurm-sync [default: /etc/ccsync/slurm-sync.toml]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// For a further schedd on this machine, the name after its -local-name
+    /// HTCondor only: for a further schedd on this machine, the name after its -local-name
     #[arg(long, global = true, value_name = "NAME", conflicts_with = "config")]
     local_name: Option<String>,
-    /// Only this one of the Slurm clusters that slurm-sync serves
+    /// Slurm only: cover only this one of the clusters that slurm-sync serves
     #[arg(long, global = true, value_name = "NAME")]
     pub cluster: Option<String>,
     /// Use this state directory instead of the configured one
@@ -88,6 +88,26 @@ impl SlurmFile {
     }
 }
 
+/// `None` for one that has not been used.
+fn kind_of_state_dir(directory: &Path) -> Option<Kind> {
+    if directory.join(state_dir::SPOOL).exists() {
+        return Some(Kind::Htcondor);
+    }
+    if directory.join(state_dir::CLUSTERS).exists() {
+        return Some(Kind::Slurm);
+    }
+    let origin = users::with_files_of(state_dir::user_of(directory), || {
+        Ok(Ledger::open(directory)
+            .ok()
+            .flatten()
+            .and_then(|ledger| ledger.origin().ok()?))
+    });
+    Some(match origin.ok()?? {
+        Origin::Condor { .. } => Kind::Htcondor,
+        Origin::Slurm => Kind::Slurm,
+    })
+}
+
 impl Arguments {
     /// Whether these are the settings that the installed service has.
     pub fn are_the_usual(&self) -> bool {
@@ -97,13 +117,8 @@ impl Arguments {
     /// On a machine with HTCondor. The package installs a configuration for both, so what counts
     /// is which one names a server.
     fn choose(&self, knobs: &Knobs) -> std::result::Result<Kind, NotFound> {
-        if let Some(directory) = &self.state_dir {
-            let has_spool = directory.join(state_dir::SPOOL).exists();
-            return Ok(if has_spool {
-                Kind::Htcondor
-            } else {
-                Kind::Slurm
-            });
+        if let Some(kind) = self.state_dir.as_deref().and_then(kind_of_state_dir) {
+            return Ok(kind);
         }
         let is_set = |knob| knobs::value_of(knobs, knob).is_some();
         let has_slurm = || controller::client_release(&Tools::default()).is_ok();

@@ -8,7 +8,10 @@ use super::{
 use crate::{
     cli::exit::{Exit, Result},
     service::{metrics, status::Status},
-    sys::{text::printable, time},
+    sys::{
+        text::{counted, printable},
+        time,
+    },
 };
 
 #[derive(clap::Args)]
@@ -50,11 +53,17 @@ fn report(status: &Status, arguments: &Arguments) -> Result<()> {
         show(status)?
     }
     if !status.is_healthy() {
-        return Err(Exit::Unhealthy.saying(format!(
-            "problems: {}, refused runs: {}",
-            status.problems.len(),
-            status.refused
-        )));
+        let counts = [
+            (status.problems.len(), "problem"),
+            (status.refused as usize, "refused run"),
+        ];
+        let found = Vec::from_iter(
+            counts
+                .into_iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, noun)| counted(count, noun)),
+        );
+        return Err(Exit::Unhealthy.saying(format!("the service has {}", found.join(" and "))));
     }
     Ok(())
 }
@@ -69,12 +78,22 @@ fn show(status: &Status) -> Result<()> {
             )
         })
     };
+    let service = format!(
+        "{} ({})",
+        if status.alive { "alive" } else { "not running" },
+        status.scheduler
+    );
     let waiting = if status.backlog > 0 {
         format!(", the oldest for {}", time::length(status.backlog_age))
     } else {
         String::new()
     };
     let rows = [
+        ("service", service),
+        (
+            "version",
+            status.version.clone().unwrap_or("not known".into()),
+        ),
         (
             "source",
             status.source.clone().unwrap_or("not known yet".into()),
@@ -88,15 +107,7 @@ fn show(status: &Status) -> Result<()> {
         ("refused", status.refused.to_string()),
         ("in conflict", status.conflicts.to_string()),
     ];
-    let service = format!(
-        "{} ({})",
-        if status.alive { "alive" } else { "not running" },
-        status.scheduler
-    );
-    output::table(
-        ["service", &service],
-        rows.map(|(label, value)| [label.into(), value]),
-    )?;
+    output::table([], rows.map(|(label, value)| [label.into(), value]))?;
     for problem in &status.problems {
         output::print(format!(
             "PROBLEM {}: {}",
@@ -111,13 +122,10 @@ fn show(status: &Status) -> Result<()> {
         output::print(
             "\nMend the cause of these, then run ccsync retry. ccsync jobs --undelivered --json lists all.",
         )?;
-        let rows = status.refused_runs.iter().map(|run| {
-            [
-                run.scheduler_job_id.clone(),
-                run.job_id.to_string(),
-                run.reason.clone(),
-            ]
-        });
+        let rows = status
+            .refused_runs
+            .iter()
+            .map(|run| [run.id.clone(), run.job_id.to_string(), run.reason.clone()]);
         output::table(["JOB", "COCKPIT ID", "THE SERVER'S REASON"], rows)?;
     }
     Ok(())

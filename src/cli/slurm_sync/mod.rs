@@ -122,6 +122,11 @@ pub fn main(arguments: Arguments) -> Result<()> {
     logging::to_standard_error(LevelFilter::Info);
     let settings = arguments.settings().or_exit(Exit::Config)?;
     log::set_max_level(settings.log_level);
+    if arguments.serve.is_none() {
+        for warning in &settings.warnings {
+            log::warn!("{warning}");
+        }
+    }
     match &arguments.input {
         Some(path) => from_saved_output(path, settings, arguments.dry_run),
         None => match choose_cluster(settings, &arguments)? {
@@ -231,8 +236,14 @@ fn from_saved_output(path: &Path, mut settings: Settings, is_dry_run: bool) -> R
     if is_dry_run {
         dry_run::run(&mut saved, &settings, None, Polls::One)?;
     } else {
+        let named = settings.cluster.clone();
         let mut service = open_service(settings)?;
-        let assumed = service.settings.cluster.clone().unwrap_or(UNNAMED.into());
+        let assumed = service
+            .settings
+            .cluster
+            .clone()
+            .or(named)
+            .unwrap_or(UNNAMED.into());
         poll_and_deliver(&mut service, &mut saved, Ok(Source::Assumed(assumed)))?;
     }
     match saved.problems.len() {

@@ -60,7 +60,7 @@ pub fn backoff(failures: u32) -> Duration {
 }
 
 fn note_failure(entry: &mut Entry, failure: &Failure, now: i64) {
-    let job = &entry.run.key.job;
+    let job = entry.run.written_id();
     let progress = &mut entry.progress;
     progress.message = Some(failure.to_string());
     let delay = match failure {

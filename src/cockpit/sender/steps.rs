@@ -91,7 +91,10 @@ impl<T: Transport> Errand<'_, T> {
         let server_row = self.stop(end, answer)?;
         self.entry.progress.sent = Sent::Stop;
         let is_ours_to_amend = self.entry.progress.stored.stopped_by != StoppedBy::Predecessor;
-        if record == Record::FromBefore && is_ours_to_amend && !self.entry.epilogue.is_empty() {
+        if record == Record::FromBefore
+            && is_ours_to_amend
+            && !self.entry.epilogue.details().is_empty()
+        {
             self.amendments.push(Amendment {
                 row: self.entry.row,
                 server_row,
@@ -203,6 +206,7 @@ impl<T: Transport> Errand<'_, T> {
             before.digest.or(Some(digest))
         };
         stored.gaps = job.content.share_of(placement.gaps);
+        stored.gpu_ids = job.content.gpu_ids_by_node();
         if job.is_running() {
             return;
         }
@@ -262,7 +266,8 @@ impl<T: Transport> Errand<'_, T> {
         placement: &Placement,
         mut first_answer: Option<Answer>,
     ) -> Result<Record, Halt> {
-        let digest = Content::new(&self.entry.run, placement).digest();
+        let content = Content::new(&self.entry.run, placement);
+        let digest = content.digest();
         for _ in 0..ID_TRIES {
             let answer = match first_answer.take() {
                 Some(answer) => answer,
@@ -274,6 +279,7 @@ impl<T: Transport> Errand<'_, T> {
                         cluster: Some(self.envelope.cluster.into()),
                         digest: Some(digest),
                         gaps: placement.gaps,
+                        gpu_ids: content.gpu_ids_by_node(),
                         ..Stored::default()
                     };
                     return Ok(Record::JustSent);
@@ -390,7 +396,10 @@ impl<T: Transport> Errand<'_, T> {
             None => None,
         };
         if let Some(conflict) = &stored.conflict {
-            log::warn!("job {} is in conflict: {conflict}", self.entry.run.key.job);
+            log::warn!(
+                "job {} is in conflict: {conflict}",
+                self.entry.run.written_id()
+            );
         }
         Ok(found.map(|job| job.row))
     }

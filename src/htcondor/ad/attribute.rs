@@ -44,6 +44,8 @@ attributes! {
     PEAK_MEMORY = "ResidentSetSize_RAW", Ending;
     STATUS_SINCE = "EnteredCurrentStatus", Ending;
     EXIT_CODE = "ExitCode", Ending;
+    SUSPENDED_FOR = "CumulativeSuspensionTime", Ending;
+    SUSPENDED_SINCE = "LastSuspensionTime", Ending;
     EXIT_BY_SIGNAL = "ExitBySignal", Ending;
     HOLD_CODE = "HoldReasonCode", Ending;
     HOLD_SUBCODE = "HoldReasonSubCode", Ending;

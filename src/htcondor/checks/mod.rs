@@ -183,7 +183,7 @@ impl Checks for ScheddChecks<'_> {
 
     fn service(&self, report: &mut Report, is_running: bool) {
         if is_running {
-            report.pass("plugin", "loaded, and its courier is running");
+            report.pass("plugin", "it is loaded, and its courier is running");
         } else if !report.has_failed("plugin") {
             report.fail(
                 "plugin",

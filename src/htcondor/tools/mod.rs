@@ -6,6 +6,7 @@ pub mod history;
 pub mod local_schedd;
 pub mod parallel;
 pub mod queue;
+pub mod search;
 pub mod slots;
 mod spill;
 pub mod whole_ad;

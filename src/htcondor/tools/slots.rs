@@ -7,12 +7,12 @@ use serde_json::{Map, Value};
 
 use crate::{
     htcondor::{holding, record::RecordRules},
-    model::{Amount, Machine, MachineState, pci},
+    model::{Amount, Condition, Machine, MachineState, pci},
     scheduler::GpuIds,
     sys::{command::Tools, text::items},
 };
 
-const ATTRIBUTES: &str = "Name,Machine,State,Activity,Draining,Offline,PartitionableSlot,Cpus,Memory,GPUs,TotalCpus,TotalMemory,TotalGPUs,AssignedGPUs";
+const ATTRIBUTES: &str = "Name,Machine,State,Activity,Draining,DrainReason,Offline,PartitionableSlot,Cpus,Memory,GPUs,TotalCpus,TotalMemory,TotalGPUs,AssignedGPUs";
 
 pub fn attributes_for_machines(gpu_resources: &[String]) -> String {
     let further = gpu_resources
@@ -172,11 +172,16 @@ fn machine(host: &str, slots: &[&Slot], rules: &RecordRules) -> Machine {
     };
     let amount = |name: &str| Amount {
         used: claimed().map(|slot| slot.amount(name)).sum(),
-        total: slots
+        total: by_startd(slots)
             .iter()
-            .map(|slot| slot.amount(&format!("Total{name}")))
-            .max()
-            .unwrap_or(0),
+            .map(|slots| {
+                slots
+                    .iter()
+                    .map(|slot| slot.amount(&format!("Total{name}")))
+                    .max()
+                    .unwrap_or(0)
+            })
+            .sum(),
     };
     let cpus = amount("Cpus");
 
@@ -185,6 +190,12 @@ fn machine(host: &str, slots: &[&Slot], rules: &RecordRules) -> Machine {
         host: host.into(),
         partitions: vec![rules.partition.clone()],
         state: state(slots, cpus),
+        condition: condition(slots, cpus),
+        reason: slots
+            .iter()
+            .map(|slot| slot.text("DrainReason"))
+            .find(|reason| !reason.is_empty())
+            .map(str::to_owned),
         cpus,
         memory_mb: amount("Memory"),
         gpus: amount("GPUs"),
@@ -196,10 +207,41 @@ fn machine(host: &str, slots: &[&Slot], rules: &RecordRules) -> Machine {
     }
 }
 
-fn state(slots: &[&Slot], cpus: Amount) -> MachineState {
-    let is_out_of_service =
+/// A machine can have several startds, as glideins are. Each has totals of its own.
+fn by_startd<'a>(slots: &[&'a Slot]) -> Vec<Vec<&'a Slot>> {
+    let mut startds: BTreeMap<&str, Vec<&Slot>> = BTreeMap::new();
+    for slot in slots {
+        let name = slot.text("Name");
+        startds
+            .entry(name.split_once('@').map_or(name, |(_, startd)| startd))
+            .or_default()
+            .push(slot);
+    }
+    startds.into_values().collect()
+}
+
+fn is_out_of_service(slots: &[&Slot]) -> bool {
+    let is_out =
         |slot: &&Slot| slot.text("State") == "Drained" || slot.is("Draining") || slot.is("Offline");
-    if slots.iter().any(is_out_of_service) {
+    by_startd(slots)
+        .iter()
+        .all(|slots| slots.iter().any(is_out))
+}
+
+fn condition(slots: &[&Slot], cpus: Amount) -> Option<Condition> {
+    if !is_out_of_service(slots) {
+        None
+    } else if slots.iter().any(|slot| slot.is("Offline")) {
+        Some(Condition::PoweredDown)
+    } else if cpus.used > 0 {
+        Some(Condition::Draining)
+    } else {
+        Some(Condition::Drained)
+    }
+}
+
+fn state(slots: &[&Slot], cpus: Amount) -> MachineState {
+    if is_out_of_service(slots) {
         MachineState::Down
     } else if slots.iter().all(|slot| slot.text("State") == "Owner") {
         MachineState::Reserved
@@ -313,5 +355,26 @@ mod tests {
         ] {
             assert_eq!(parse(&ad.to_string()).unwrap()[0].gpus(), expected);
         }
+    }
+
+    #[test]
+    fn two_startds_on_one_machine_add_up() {
+        let slot = |startd: u8, state: &str| serde_json::json!({"Name": format!("slot1@glidein_{startd}@w01"), "State": state, "Cpus": 8, "TotalCpus": 8.0, "Draining": state == "Claimed"});
+        let machine_of = |ads: &[Value]| {
+            machines(
+                &parse(&Value::from(ads).to_string()).unwrap(),
+                &RecordRules::default(),
+            )
+            .remove(0)
+        };
+        let both = machine_of(&[slot(1, "Claimed"), slot(2, "Unclaimed")]);
+        assert_eq!(
+            (both.state, both.cpus),
+            (MachineState::Mixed, Amount { used: 8, total: 16 })
+        );
+        assert_eq!(
+            machine_of(&[slot(1, "Claimed")]).condition,
+            Some(Condition::Draining)
+        );
     }
 }

@@ -72,6 +72,9 @@ impl Stay {
         match (&self.phase, attr) {
             // It is left over from the run before, or forged.
             (Phase::Matched, _) => return,
+            // The schedd also clears it when a suspended job is removed, and then adds nothing to the sum.
+            (_, Attr::SUSPENDED_SINCE) if expression == b"0" => return,
+            (_, Attr::SUSPENDED_FOR) => self.ad.remove(Attr::SUSPENDED_SINCE),
             (Phase::Begun, Attr::CPUS | Attr::EXECUTING_SINCE) => self.phase = Phase::Activated,
             _ => {}
         }

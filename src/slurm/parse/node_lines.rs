@@ -5,13 +5,11 @@ use anyhow::{Context, Result, ensure};
 use super::gres;
 use crate::{
     model::{Cores, IndexSet, hostlist},
-    slurm::job::Allocation,
+    slurm::job::{self, Allocation},
 };
 
 /// Before 25.05, scontrol cuts the list at one of these lengths, even inside a number.
 const CUT_LENGTHS: [usize; 2] = [126, 127];
-/// Cores and GPUs of one job in all. It bounds what a short line can make us allocate.
-const MAX_ITEMS: u64 = 1 << 24;
 
 #[derive(Clone, Copy, Default)]
 pub struct Line<'a> {
@@ -32,26 +30,23 @@ pub fn allocations(lines: &[Line]) -> Result<Vec<Allocation>> {
                 IndexSet::parse(line.cpu_ids).context("in CPU_IDs")?,
             ));
         }
-        let gpus = gres::parse(line.gres).context("in GRES")?;
+        let each = Allocation {
+            cores,
+            gpus: gres::parse(line.gres).context("in GRES")?,
+            gres: line.gres.into(),
+            ..Allocation::default()
+        };
         let hosts = hostlist::expand(line.nodes)?;
-        items +=
-            hosts.len() as u64 * (line.cpu_ids.len() as u64 / 2 + u64::from(gpus.indices.count()));
+        items += hosts.len() as u64 * each.size();
         ensure!(
             (all.len() + hosts.len()) as u64 <= hostlist::MAX_HOSTS,
             "it has more than {} hosts",
             hostlist::MAX_HOSTS
         );
-        ensure!(
-            items <= MAX_ITEMS,
-            "it has more than {MAX_ITEMS} CPU ranges and GPUs"
-        );
-
+        job::check_size(items)?;
         all.extend(hosts.into_iter().map(|host| Allocation {
             host,
-            cores: cores.clone(),
-            gpus: gpus.clone(),
-            gres: line.gres.into(),
-            ..Allocation::default()
+            ..each.clone()
         }));
     }
     Ok(all)
@@ -111,6 +106,6 @@ mod tests {
             gres: "gpu(IDX:0-60000)",
         }])
         .unwrap_err();
-        assert!(error.to_string().contains("more than 16777216"));
+        assert!(error.to_string().contains("more than 1048576"));
     }
 }

@@ -7,7 +7,7 @@
 use std::{ops::Range, sync::LazyLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use jiff::{civil::DateTime, tz::TimeZone};
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use memchr::memmem::{self, Finder};
 use nom::{
     IResult, Parser,
@@ -150,6 +150,7 @@ fn core(text: &str, at: usize) -> Option<Core<'_>> {
             ("Partition", _) => job.partition = value.into(),
             ("NodeList", _) if value != "(null)" => job.node_list = value.into(),
             ("NumCPUs", _) => job.cpus = count(value),
+            ("ReqB:S:C:T", _) => job.sockets_per_node = value.split(':').nth(1).map_or(0, count),
             ("NumTasks", _) => job.tasks = count(value),
             ("Dependency", _) => job.set_field(Field::Dependency, value),
             ("AllocTRES" | "TRES", _) => job.set_field(Field::Tres, value),
@@ -189,7 +190,8 @@ fn time(text: &str, not_before: i64, zone: &TimeZone) -> Result<i64> {
         Some(if first < not_before { second } else { first })
     };
     let epoch = text.parse::<u32>().ok().map(i64::from);
-    epoch.or_else(local).with_context(|| {
+    let with_offset = || Some(text.parse::<Timestamp>().ok()?.as_second());
+    epoch.or_else(with_offset).or_else(local).with_context(|| {
         format!(
             "{} is no time; save the output with SLURM_TIME_FORMAT=%s",
             excerpt(text)
@@ -304,6 +306,7 @@ fn read_tail(job: &mut Job, tail: &str) {
         (Field::GresPerNode, "TresPerNode="),
         (Field::GresPerNode, "Gres="),
         (Field::GresPerTask, "TresPerTask="),
+        (Field::GresPerSocket, "TresPerSocket="),
     ];
     for (name, key) in words {
         job.set_field(name, word(tail, key));

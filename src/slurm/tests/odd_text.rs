@@ -71,8 +71,18 @@ fn reads_of_a_waiting_job_what_the_tracker_needs() {
         waiting.replace("\n   ", "\n"),
     ] {
         assert_eq!(
-            read([&form, RECORD].concat().as_bytes()),
-            [expected.clone(), read(RECORD.as_bytes()).remove(0)]
+            read(
+                [&form, &*RECORD.replace("JobId=7", "JobId=8")]
+                    .concat()
+                    .as_bytes()
+            ),
+            [
+                expected.clone(),
+                Job {
+                    id: 8,
+                    ..read(RECORD.as_bytes()).remove(0)
+                }
+            ]
         );
     }
     let named_like_one = RECORD.replace("NAME", "x JobState=PENDING");

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, tz::TimeZone};
 
 use crate::{
-    model::Outcome,
+    model::{Outcome, Suspension},
     slurm::{
         field::Field,
         job::{self, Job, State},
@@ -14,7 +14,7 @@ use crate::{
     sys::command::Tools,
 };
 
-const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,Timelimit,UID,User,Partition,NodeList,AllocTRES,QOS,WCKey,Reservation,Account,Submit,ExitCode,Group,ReqTRES,Eligible,SubmitLine,WorkDir,JobName";
+const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,Timelimit,UID,User,Partition,NodeList,AllocTRES,QOS,WCKey,Reservation,Account,Submit,ExitCode,Group,ReqTRES,Eligible,Suspended,SubmitLine,WorkDir,JobName";
 const IDS_PER_CALL: usize = 2000;
 
 /// One row of accounting. A job that is resized gets a new row, and goes on.
@@ -45,6 +45,7 @@ fn row(fields: &[&str]) -> Option<Row> {
         group,
         asked_tres,
         eligible,
+        suspended,
         submit_line,
         work_dir,
         name,
@@ -71,6 +72,11 @@ fn row(fields: &[&str]) -> Option<Row> {
         start: start.parse().unwrap_or(0),
         end: end.parse().unwrap_or(0),
         time_limit: job::duration(limit),
+        suspension: Some(Suspension {
+            seconds: job::duration(suspended),
+            ..Suspension::default()
+        })
+        .filter(|suspension| suspension.seconds > 0),
         user: job::user_name(user, uid.parse().ok()?),
         partition: partition.into(),
         node_list: if nodes == "None assigned" { "" } else { nodes }.into(),
@@ -81,6 +87,10 @@ fn row(fields: &[&str]) -> Option<Row> {
     let task = array.map_or("", |(_, task)| task);
     for (name, value) in [
         (Field::ArrayTask, task),
+        (
+            Field::HetJob,
+            label.split_once('+').map_or("", |(leader, _)| leader),
+        ),
         (Field::Tres, tres),
         (Field::AskedTres, asked_tres),
         (Field::Group, group),
@@ -173,6 +183,18 @@ pub fn runs_of(tools: &Tools, ids: &BTreeSet<u32>) -> Result<Vec<Job>> {
     Ok(runs)
 }
 
+/// The plain numbers and the states of the jobs that an id names.
+pub fn jobs_named(tools: &Tools, id: &str) -> Result<Vec<(u32, String)>> {
+    let output = sacct(
+        tools,
+        &["--parsable2", "--format", "JobIDRaw,State", "--jobs", id],
+    )?;
+    let rows = output.lines().filter_map(|line| line.split_once('|'));
+    Ok(rows
+        .filter_map(|(job, state)| Some((job.parse().ok()?, state.to_owned())))
+        .collect())
+}
+
 /// Accounting has it with `AccountingStoreFlags=job_script`. It comes below a heading and a rule.
 pub fn script(tools: &Tools, job: &str) -> Option<String> {
     let output = tools
@@ -238,7 +260,7 @@ mod tests {
         ];
         let output: String = rows
             .map(|(head, nodes)| {
-                format!("{head}~30:00~7~ann~p~{nodes}~cpu=2~~~~bio~80~0:0~lab~cpu=1~80~sbatch~/~a|b\nc~\n")
+                format!("{head}~30:00~7~ann~p~{nodes}~cpu=2~~~~bio~80~0:0~lab~cpu=1~80~00:00:00~sbatch~/~a|b\nc~\n")
             })
             .concat();
         let runs = parse(&output, "~").unwrap();

@@ -16,7 +16,7 @@ pub struct Controller {
     /// The lines of `PrologSlurmctld`.
     pub prologs: Vec<String>,
     hides_jobs: bool,
-    slurm_uid: Option<u32>,
+    pub slurm_uid: Option<u32>,
 }
 
 impl Controller {

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::{
+    model::Suspension,
     slurm::{
         field::Field,
         job::{self, Job, State},
@@ -12,7 +13,7 @@ use crate::{
 
 /// Slurm rewrites a dependency in its own words, so that is no free text either.
 const FORMAT: &str = "JobID:|,State:|,Dependency:|,RestartCnt:|,SubmitTime:|,StartTime:|,EndTime:|,TimeLimit:|,\
-                      NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|,exit_code:|,ResizeTime:|";
+                      NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|,exit_code:|,ResizeTime:|,TimeUsed:|";
 const ALL_BUT_PENDING: &str = "running,suspended,completing,completed,cancelled,failed,timeout,node_fail,preempted,boot_fail,deadline,out_of_memory";
 
 pub fn all_jobs(tools: &Tools) -> Result<Vec<Job>> {
@@ -65,6 +66,16 @@ pub fn states(tools: &Tools) -> Result<Vec<(u32, State)>> {
     })
 }
 
+/// squeue counts the time used from before any resize, and without the suspensions.
+fn suspension(job: &Job, time_used: &str) -> Option<Suspension> {
+    let seconds = job.end - job.start - job::duration(time_used);
+    (job.has_run() && time_used.contains(':') && seconds > 0).then_some(Suspension {
+        seconds,
+        counted_from: Some(job.start),
+        open_since: None,
+    })
+}
+
 fn row(line: &str) -> Option<Job> {
     let mut fields = line.split('|').map(str::trim);
     let mut next = || fields.next();
@@ -97,6 +108,9 @@ fn row(line: &str) -> Option<Job> {
         job.resizes = next()
             .is_some_and(|time| !matches!(time, "N/A" | ""))
             .into();
+        if job.completing || job.ending().is_some() {
+            job.suspension = next().and_then(|used| suspension(&job, used));
+        }
     } else if job.restarts > 0 {
         // The exit code of the run before comes after eight fields that are of no use here.
         job.exit = fields.nth(8).and_then(job::exit);

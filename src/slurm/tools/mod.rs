@@ -5,3 +5,4 @@ pub mod controller;
 pub mod details;
 pub mod listing;
 pub mod nodes;
+pub mod search;

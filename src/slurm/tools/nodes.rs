@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::{
-    model::{Amount, Machine, MachineState, Shape, hostlist::short_name},
+    model::{Amount, Condition, Machine, MachineState, Shape, hostlist::short_name},
     slurm::parse::gres::{self, Kind},
     sys::{command::Tools, text::items},
 };
@@ -37,6 +37,36 @@ fn state(flags: &str) -> MachineState {
     } else {
         MachineState::Idle
     }
+}
+
+fn condition(flags: &str, cpus: Amount) -> Option<Condition> {
+    if flags.contains("POWERED_DOWN") || flags.contains("POWERING_DOWN") {
+        return Some(Condition::PoweredDown);
+    }
+    if !flags.contains("DRAIN") || flags.starts_with("DOWN") || flags.contains("NOT_RESPONDING") {
+        return None;
+    }
+    Some(if cpus.used > 0 || flags.contains("COMPLETING") {
+        Condition::Draining
+    } else {
+        Condition::Drained
+    })
+}
+
+/// It ends with who gave it and when, in brackets.
+fn reason(line: &str) -> Option<String> {
+    let (_, rest) = line.split_once(" Reason=")?;
+    let signature = rest.match_indices(" [").find(|(at, _)| {
+        rest[at + 2..]
+            .split([' ', ']'])
+            .next()
+            .is_some_and(|word| word.contains('@'))
+    });
+    Some(
+        rest[..signature.map_or(rest.len(), |(at, _)| at)]
+            .trim()
+            .to_owned(),
+    )
 }
 
 fn node(line: &str, gpu_gres: &[String]) -> Option<Machine> {
@@ -97,6 +127,8 @@ fn node(line: &str, gpu_gres: &[String]) -> Option<Machine> {
             .map(str::to_owned)
             .collect(),
         state: state(text("State")?),
+        condition: condition(text("State")?, cpus),
+        reason: reason(line),
         cpus,
         memory_mb,
         gpus: Amount {

@@ -4,7 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    hardware::{Hardware, topology::Topology},
+    hardware::{
+        Hardware,
+        topology::{NodeKind, Topology},
+    },
     model::{Machine, hostlist::short_name, pci},
     scheduler::{GpuIds, Report},
     sys::text::{counted, some_of},
@@ -48,7 +51,7 @@ pub fn hosts(report: &mut Report, machines: &[Machine], topology: &Topology) {
         .filter(|machine| topology.of_host(&machine.host).is_none())
     {
         match known.get(&loosely(host)) {
-            Some(near) => mismatches.add("the server spells hosts differently", "write them in the server's cluster.json as the scheduler and the metric collector do; see also CCSYNC_KEEP_DOMAIN", format!("{host} is {near} there")),
+            Some(near) => mismatches.add("the server spells hosts differently", "write them in the server's cluster.json as the scheduler and the metric collector do; HTCondor's names keep their domain with CCSYNC_KEEP_DOMAIN", format!("{host} is {near} there")),
             None => mismatches.add("hosts are in no subcluster", "add them to nodes in the server's cluster.json and restart it, or add them to the hosts to ignore", host.clone()),
         }
     }
@@ -69,6 +72,14 @@ fn difference(ours: &str, theirs: &str) -> Option<&'static str> {
         Some("GPU ids differ from the server's in the length of the PCI domain")
     } else {
         None
+    }
+}
+
+/// The one that gives ids of the kind that the server has.
+fn map_command(kind: Option<&NodeKind>) -> &'static str {
+    match kind.and_then(|kind| kind.accelerators.first()) {
+        Some(id) if id.parse::<u32>().is_ok() => "ccsync gpu-map --index-ids",
+        _ => "ccsync gpu-map",
     }
 }
 
@@ -108,7 +119,7 @@ pub fn gpus(
                 let spelled = topology.of_host(host).and_then(|kind| kind.accelerator_at(address));
                 ids.insert((host.as_str(), spelled.unwrap_or(address)));
             }
-            (None, _) => mismatches.add("GPUs are not in the GPU map", "write the map with ccsync gpu-map, and name it in the configuration", format!("{gpu} on {host}")),
+            (None, _) => mismatches.add("GPUs are not in the GPU map", format!("write the map with {}, and name it in the configuration", map_command(topology.of_host(host))), format!("{gpu} on {host}")),
         }
     }
     // Also the hosts that are switched off just now.
@@ -152,8 +163,9 @@ pub fn gpus(
                     kind.name
                 ),
                 format!(
-                    "map them to its ids ({}), for instance with ccsync gpu-map",
-                    some_of(&kind.accelerators, 4)
+                    "map them to its ids ({}), for instance with {}",
+                    some_of(&kind.accelerators, 4),
+                    map_command(Some(kind))
                 ),
                 format!("{id} on {host}"),
             ),

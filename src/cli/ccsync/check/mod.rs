@@ -19,7 +19,7 @@ use crate::{
     hardware::Hardware,
     model::Machine,
     scheduler::{Checks, Report, Scheduler, Verdict},
-    sys::{state_dir, users},
+    sys::{state_dir, text::counted, users},
 };
 
 fn find_site(report: &mut Report, arguments: &site::Arguments) -> Option<Site> {
@@ -47,9 +47,9 @@ fn machines(
     report.pass(
         "scheduler",
         format!(
-            "hosts: {}, jobs on them: {}",
-            machines.len(),
-            queue.on_nodes.len()
+            "it has {} with {}",
+            counted(machines.len(), "host"),
+            counted(queue.on_nodes.len(), "job")
         ),
     );
     checks.recovery(report);
@@ -71,7 +71,10 @@ fn examine(report: &mut Report, site: Site, is_installed_service: bool) -> Optio
     );
     settings.cluster = cluster.flatten();
     if !report.has_failed("configuration") {
-        report.pass("configuration", format!("for {}", settings.origin.name()));
+        report.pass(
+            "configuration",
+            format!("the settings for {} can be used", settings.origin.title()),
+        );
     }
 
     report.attempt(
@@ -82,7 +85,7 @@ fn examine(report: &mut Report, site: Site, is_installed_service: bool) -> Optio
     service::state_directory(report, &settings, &*checks)?;
     checks.confinement(report)?;
     let binding = ownership::source(report, &settings, &*scheduler)?;
-    checks.service(report, state_dir::is_locked(&settings.state_dir));
+    service::is_alive(report, &settings, &*checks);
     service::is_working(report, &settings, &*checks);
     service::metrics_file(report, &settings);
 
@@ -166,9 +169,12 @@ fn conclude(report: &Report, is_complete: bool, format: Format) -> Result<()> {
     }
     match report.failures().count() {
         0 => Ok(()),
-        count if is_complete => Err(Exit::Unhealthy.saying(format!("failed checks: {count}"))),
+        count if is_complete => {
+            Err(Exit::Unhealthy.saying(format!("{} failed", counted(count, "check"))))
+        }
         count => Err(Exit::Unhealthy.saying(format!(
-            "failed checks: {count}; further checks depend on them"
+            "{} failed, so the later ones were not made",
+            counted(count, "check")
         ))),
     }
 }

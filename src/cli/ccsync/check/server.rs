@@ -65,9 +65,9 @@ fn token(report: &mut Report, token: &Token) -> Option<()> {
         ),
         Some(left) => report.pass(
             "token",
-            format!("roles: {roles}; it expires in {} days", left / DAY),
+            format!("it has the right role, and expires in {} days", left / DAY),
         ),
-        None => report.pass("token", format!("roles: {roles}; it never expires")),
+        None => report.pass("token", "it has the right role, and never expires"),
     }
     if report.has_failed("token") {
         None

@@ -6,7 +6,8 @@ use crate::{
     config::Settings,
     ledger::{Ledger, Topic},
     scheduler::{Checks, Report},
-    sys::{files, state_dir, text::counted, users},
+    service::status,
+    sys::{files, state_dir, text::counted, time, users},
 };
 
 /// `None` if the directory is another user's, so that nothing in it can be seen.
@@ -57,7 +58,7 @@ pub fn state_directory(
     }
     report.attempt("state", Ledger::open(directory), "restart the service, which sets a damaged ledger aside; a newer ledger needs the newer ccsync");
     if !report.has_failed("state") {
-        report.pass("state", format!("{shown}, as {user}"));
+        report.pass("state", format!("{user} can use {shown}"));
     }
     Some(())
 }
@@ -72,6 +73,23 @@ pub fn metrics_file(report: &mut Report, settings: &Settings) {
             format!("{user} cannot write to {}", directory.display()),
             format!("create that directory if it is missing, and let {user} write to it"),
         );
+    }
+}
+
+/// Whether it is running, and has not got stuck.
+pub fn is_alive(report: &mut Report, settings: &Settings, checks: &dyn Checks) {
+    let is_locked = state_dir::is_locked(&settings.state_dir);
+    let ledger = Ledger::open(&settings.state_dir).ok().flatten();
+    // A poll that fails has a finding of its own.
+    let ledger = ledger.filter(|ledger| matches!(ledger.problem(Topic::Intake), Ok(None)));
+    let last_poll = ledger.and_then(|ledger| ledger.last_success(Topic::Intake).ok()?);
+    match status::why_stalled(settings, last_poll, time::now()) {
+        Some(problem) if is_locked => report.fail(
+            "service",
+            problem,
+            format!("if that does not help: {}", checks.restart_command()),
+        ),
+        _ => checks.service(report, is_locked),
     }
 }
 
@@ -93,15 +111,18 @@ pub fn is_working(report: &mut Report, settings: &Settings, checks: &dyn Checks)
     let mut problems = Vec::new();
     for topic in Topic::ACTIVITIES {
         if is_alive && let Ok(Some(problem)) = ledger.problem(topic) {
-            problems.push(format!("its {} fails: {problem}", topic.name()));
+            problems.push(format!("{} fails: {problem}", topic.activity()));
         }
     }
-    if is_alive
-        && !is_older
-        && state_dir::signature(directory).is_some_and(|theirs| theirs != settings.fingerprint)
-    {
+    let changed = state_dir::signature(directory)
+        .map(|theirs| theirs.changed(&settings.fingerprint))
+        .unwrap_or_default();
+    if !changed.is_empty() {
         let restart = checks.restart_command();
-        let cause = "the settings have changed since it was started";
+        let cause = format!(
+            "the settings have changed since it was started ({})",
+            changed.join(", ")
+        );
         match problems.first() {
             Some(problem) => report.fail("service", format!("{cause}, and {problem}"), restart),
             None => report.warn("service", cause, restart),

@@ -1,15 +1,18 @@
 //! `ccsync gpu-map`
 
-mod nvidia_smi;
+mod merge;
+mod smi;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     path::{Path, PathBuf},
 };
 
+use self::merge::Change;
 use super::sites::Sites;
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
+use serde::Serialize;
 
 use super::{
     output,
@@ -33,33 +36,27 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Saved output of condor_status -json, or of nvidia-smi --query-gpu=index,pci.bus_id --format=csv.
-    /// The latter is for the hosts that it is named after (g01.csv, g[01-08].csv), or has "HOST: " in front of each line.
-    /// Without a file, HTCondor is asked for its slots, or for Slurm the server for its topology
+    /// Saved output of nvidia-smi --query-gpu=index,pci.bus_id --format=csv or of rocm-smi --showbus, for the hosts that
+    /// the file is named after (g01.csv, g[01-08].csv) or that pdsh or clush has put into it. For HTCondor, saved output of
+    /// condor_status -json. Without a file, HTCondor is asked for its slots, and for Slurm the server for its topology
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The hosts that the output of nvidia-smi is for, in place of the file's name
+    /// The hosts that the output of nvidia-smi or rocm-smi is for, in place of the file's name
     #[arg(long, value_name = "LIST")]
     hosts: Option<String>,
-    /// Write the map to this file instead of standard output
+    /// Give each GPU its index as its id, as the metric collector does by default, in place of its PCI address
+    #[arg(long)]
+    index_ids: bool,
+    /// Merge the map into this file, and show what has changed, instead of printing it
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Replace that file even if it has GPUs that the new map lacks
+    /// Replace that file, so that it keeps no GPU that the new map lacks
     #[arg(long, requires = "output")]
     force: bool,
     /// The map is JSON in any case
     #[arg(long)]
     json: bool,
 }
-
-fn by_index(ids: impl IntoIterator<Item = Option<String>>) -> BTreeMap<String, Option<String>> {
-    ids.into_iter()
-        .enumerate()
-        .map(|(index, id)| (index.to_string(), id))
-        .collect()
-}
-
-const NAMED_BY_ADDRESS: &str = "assumed: the metrics name a GPU by its PCI address (use_pci_info_as_type_id). Order does not matter, as HTCondor names each GPU";
 
 fn is_json(content: &str) -> bool {
     let start = content.trim_start();
@@ -70,51 +67,163 @@ fn is_json(content: &str) -> bool {
         .starts_with(['{', ']'])
 }
 
-fn add_slots(draft: &mut GpuIds, json: &str) -> anyhow::Result<()> {
-    // A host that keeps its domain is found with or without it.
-    let rules = RecordRules {
-        host_names: HostNames::Whole,
-        ..RecordRules::default()
-    };
-    slots::add_gpu_addresses(draft, json, &rules)?;
-    if !draft.is_empty() {
-        log::info!("{NAMED_BY_ADDRESS}");
-    }
-    Ok(())
+/// A map in the making.
+#[derive(Default)]
+struct Draft {
+    ids: GpuIds,
+    /// The GPUs that it lacks.
+    unplaced: Vec<String>,
+    assumptions: BTreeSet<&'static str>,
 }
 
-fn add_nvidia_smi(
-    draft: &mut GpuIds,
-    path: &Path,
-    content: &str,
-    hosts: Option<&str>,
-) -> anyhow::Result<()> {
-    let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    for (hosts, addresses) in nvidia_smi::addresses(content, hosts.unwrap_or(&name))? {
-        hostlist::expand(&hosts)?;
-        ensure!(
-            !draft.contains_key(&hosts),
-            "{hosts} is in an earlier file too"
-        );
-        draft.insert(hosts, by_index(addresses.into_iter().map(Some)));
+const BY_ADDRESS: &str = "the metrics name a GPU by its PCI address (use_pci_info_as_type_id); if they name it 0, 1 and so on, add --index-ids";
+const ALL_ADVERTISED: &str =
+    "HTCondor has all GPUs of each host, so that their PCI order gives the collector's indices";
+const PRINTED_ORDER: &str = "Slurm counts GPUs as the tool has printed them, as it does with AutoDetect and without MIG; slurmd -G on a node shows its order";
+const PCI_ORDER: &str =
+    "the GPUs that are listed without an index are all of their host, and are counted in PCI order";
+const TOPOLOGY_ORDER: &str = "the topology lists a node's GPUs in Slurm's order, which slurmd -G on the node shows; a node with another count, or in no subcluster, is not placed";
+
+impl Draft {
+    fn add(&mut self, ids: GpuIds) -> anyhow::Result<()> {
+        for (hosts, mut gpus) in ids {
+            hostlist::expand(&hosts)?;
+            self.unplaced.extend(
+                gpus.iter()
+                    .filter(|(_, id)| id.is_none())
+                    .map(|(gpu, _)| format!("{gpu} on {hosts}")),
+            );
+            gpus.retain(|_, id| id.is_some());
+            let known = self.ids.entry(hosts.clone()).or_default();
+            ensure!(
+                known.is_empty() || *known == gpus,
+                "{hosts} is in an earlier file too, with other GPUs"
+            );
+            *known = gpus;
+        }
+        Ok(())
     }
-    log::info!(
-        "assumed for {}: Slurm counts GPUs in PCI order, as with AutoDetect=nvml and no MIG. `slurmd -G` on a node shows its order",
-        path.display()
-    );
-    Ok(())
+
+    fn add_addresses_of_slots(
+        &mut self,
+        mut addresses: GpuIds,
+        arguments: &Arguments,
+    ) -> anyhow::Result<()> {
+        self.assumptions.insert(if arguments.index_ids {
+            ALL_ADVERTISED
+        } else {
+            BY_ADDRESS
+        });
+        if arguments.index_ids {
+            addresses.values_mut().for_each(number_in_pci_order);
+        }
+        self.add(addresses)
+    }
+
+    fn add_smi(&mut self, content: &str, hosts: &str, arguments: &Arguments) -> anyhow::Result<()> {
+        let listing = smi::read(content, hosts)?;
+        self.assumptions.insert(PRINTED_ORDER);
+        self.assumptions
+            .extend(listing.assumes_an_order.then_some(PCI_ORDER));
+        self.assumptions
+            .extend((!arguments.index_ids).then_some(BY_ADDRESS));
+        self.unplaced.extend(listing.gaps);
+        let gpu = |(index, address): (u32, String)| {
+            (
+                index.to_string(),
+                Some(if arguments.index_ids {
+                    index.to_string()
+                } else {
+                    address
+                }),
+            )
+        };
+        self.add(
+            listing
+                .addresses
+                .into_iter()
+                .map(|(hosts, gpus)| (hosts, gpus.into_iter().map(gpu).collect()))
+                .collect(),
+        )
+    }
+
+    fn add_content(
+        &mut self,
+        path: &Path,
+        content: &str,
+        arguments: &Arguments,
+    ) -> anyhow::Result<()> {
+        if is_json(content) {
+            ensure!(
+                !content.contains("\"subClusters\""),
+                "it is a cluster.json; set it as topology, and run this without a file"
+            );
+            // A host that keeps its domain is found with or without it.
+            let rules = RecordRules {
+                host_names: HostNames::Whole,
+                ..RecordRules::default()
+            };
+            let mut addresses = GpuIds::new();
+            slots::add_gpu_addresses(&mut addresses, content, &rules)?;
+            return self.add_addresses_of_slots(addresses, arguments);
+        }
+        if let Some(cause) = other_kind_of_file(content) {
+            bail!("{cause}");
+        }
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        self.add_smi(
+            content,
+            arguments.hosts.as_deref().unwrap_or(&name),
+            arguments,
+        )
+    }
 }
 
-fn add_file(draft: &mut GpuIds, path: &Path, hosts: Option<&str>) -> Result<()> {
-    let content = files::read_text(path, MAX_OUTPUT).or_exit(Exit::NoInput)?;
-    let added = if is_json(&content) {
-        add_slots(draft, &content)
+/// Files that have PCI addresses too, but not with the indices that Slurm uses.
+fn other_kind_of_file(content: &str) -> Option<&'static str> {
+    let has = |mark: &str| content.contains(mark);
+    if has("DevicePciBusId") || has("MyType = ") {
+        Some("it has HTCondor's attributes, but not as JSON; save them with condor_status -json")
+    } else if has("NVIDIA-SMI") || has("NVSMI LOG") || has("<nvidia_smi_log>") {
+        Some(
+            "it is a full report of nvidia-smi; save it with: nvidia-smi --query-gpu=index,pci.bus_id --format=csv",
+        )
+    } else if has(" controller") || has("Processing accelerators") {
+        Some(
+            "it is the output of lspci, which also lists devices that are no GPUs of the scheduler; use nvidia-smi or rocm-smi",
+        )
     } else {
-        add_nvidia_smi(draft, path, &content, hosts)
-    };
-    added
-        .with_context(|| path.display().to_string())
-        .or_exit(Exit::BadData)
+        None
+    }
+}
+
+/// One GPU without an address could come before any other.
+fn number_in_pci_order(gpus: &mut BTreeMap<String, Option<String>>) {
+    let addresses: Option<BTreeSet<String>> = gpus.values().cloned().collect();
+    for id in gpus.values_mut() {
+        let position = addresses
+            .iter()
+            .flatten()
+            .position(|address| Some(address) == id.as_ref());
+        *id = position.map(|index| index.to_string());
+    }
+}
+
+fn by_own_index(site: &Site) -> Result<GpuIds> {
+    let with_gpus = site
+        .scheduler
+        .machines()?
+        .into_iter()
+        .filter(|machine| machine.gpus.total > 0);
+    let gpu = |name: String| (name.clone(), name.rsplit(':').next().map(str::to_owned));
+    Ok(with_gpus
+        .map(|machine| {
+            (
+                machine.host,
+                machine.gpu_names.into_iter().map(gpu).collect(),
+            )
+        })
+        .collect())
 }
 
 fn from_topology(site: &Site) -> Result<GpuIds> {
@@ -153,85 +262,120 @@ fn from_topology(site: &Site) -> Result<GpuIds> {
                 .collect(),
         );
     }
-    if !draft.is_empty() {
-        log::info!(
-            "assumed: the topology lists a node's GPUs in Slurm's order, which `slurmd -G` on the node shows. A node with another count, or in no subcluster, is not placed"
-        );
-    }
     Ok(draft)
 }
 
-fn from_scheduler(site: &Site) -> Result<GpuIds> {
-    let Some(addresses) = site.own_scheduler()?.gpu_addresses()? else {
-        return from_topology(site);
-    };
-    if !addresses.is_empty() {
-        log::info!("{NAMED_BY_ADDRESS}");
+fn draft(site: &site::Arguments, arguments: &Arguments) -> Result<Draft> {
+    let mut draft = Draft::default();
+    for path in &arguments.files {
+        let content = files::read_text(path, MAX_OUTPUT).or_exit(Exit::NoInput)?;
+        draft
+            .add_content(path, &content, arguments)
+            .with_context(|| path.display().to_string())
+            .or_exit(Exit::BadData)?;
     }
-    Ok(addresses)
-}
-
-fn draft(site: &site::Arguments, arguments: &Arguments) -> Result<GpuIds> {
     if arguments.files.is_empty() {
         // Nothing in the state directory is touched, and root may have to write the map.
-        return from_scheduler(&Sites::one(site)?.with_server()?);
-    }
-    let mut draft = GpuIds::new();
-    for path in &arguments.files {
-        add_file(&mut draft, path, arguments.hosts.as_deref())?;
+        let site = Sites::one(site)?.with_server()?;
+        let added = match site.own_scheduler()?.gpu_addresses()? {
+            Some(addresses) => draft.add_addresses_of_slots(addresses, arguments),
+            None if arguments.index_ids => draft.add(by_own_index(&site)?),
+            None => {
+                draft.assumptions.insert(TOPOLOGY_ORDER);
+                draft.add(from_topology(&site)?)
+            }
+        };
+        added.or_exit(Exit::BadData)?;
     }
     Ok(draft)
 }
 
-/// The service reads the file at once, and a record that is sent without its GPUs stays that way.
-fn keep_what_would_be_lost(path: &Path, new: &GpuMap) -> anyhow::Result<()> {
-    let old = GpuMap::read(path).unwrap_or_default();
-    let lost = Vec::from_iter(
-        old.missing_from(new)
-            .map(|(host, gpu)| format!("{gpu} on {host}")),
-    );
-    ensure!(
-        lost.is_empty(),
-        "{} is left as it is, because the new map lacks {}; write to another file, or add --force",
-        path.display(),
-        text::some_of(&lost, 3)
-    );
-    Ok(())
-}
-
-pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
-    let mut draft = draft(site, arguments)?;
-    let mut unplaced = Vec::new();
-    for (host, gpus) in &mut draft {
-        unplaced.extend(
-            gpus.iter()
-                .filter(|(_, id)| id.is_none())
-                .map(|(gpu, _)| format!("{gpu} on {host}")),
-        );
-        gpus.retain(|_, id| id.is_some());
-    }
-    if draft.is_empty() {
-        return Err(Exit::Unhealthy.saying("no GPU was found, so no map is written"));
-    }
-    let json = serde_json::to_string_pretty(&draft).map_err(io::Error::from)? + "\n";
+fn checked_text(entries: &impl Serialize) -> Result<(String, GpuMap)> {
+    let json = serde_json::to_string_pretty(entries).map_err(io::Error::from)? + "\n";
     let map = GpuMap::parse(&json)
         .context("the inputs contradict each other")
         .or_exit(Exit::BadData)?;
-    match &arguments.output {
-        Some(path) => {
-            if !arguments.force {
-                keep_what_would_be_lost(path, &map).or_exit(Exit::Unhealthy)?;
-            }
-            files::replace(path, json.as_bytes(), 0o644)
-                .with_context(|| format!("cannot write {}", path.display()))
-                .or_exit(Exit::Io)?;
-            log::info!(
-                "wrote {} to {}",
-                counted(draft.values().map(BTreeMap::len).sum(), "GPU"),
-                path.display()
+    Ok((json, map))
+}
+
+/// The service reads the file at once, so the GPUs of a machine that is switched off must stay in it.
+fn write(path: &Path, draft: &GpuIds, force: bool) -> Result<()> {
+    let old = match GpuMap::read(path) {
+        Ok(old) => Some(old),
+        Err(_) if force || !path.metadata().is_ok_and(|about| about.len() > 0) => None,
+        Err(cause) => {
+            return Err(
+                Exit::BadData.saying(format!("{cause:#}; mend it, or replace it with --force"))
             );
         }
-        None => output::json(&draft)?,
+    };
+    let (mut json, new) = checked_text(draft)?;
+    let mut changes =
+        merge::changes(old.as_ref().unwrap_or(&GpuMap::default()), draft).or_exit(Exit::BadData)?;
+    match &old {
+        Some(old) if force => {
+            let lost = old.missing_from(&new).map(|(host, gpu)| Change {
+                host: host.clone(),
+                gpu: gpu.clone(),
+                old: old.id(host, gpu).map(str::to_owned),
+                new: None,
+            });
+            changes.extend(lost);
+        }
+        Some(_) if changes.is_empty() => {
+            return output::print(format!("{} has all of these GPUs already.", path.display()));
+        }
+        Some(_) => {
+            let merged = files::read_text(path, MAX_OUTPUT)
+                .and_then(|text| merge::merged(&text, &changes))
+                .or_exit(Exit::BadData)?;
+            json = checked_text(&merged)?.0;
+        }
+        None => {}
+    }
+    files::replace(path, json.as_bytes(), 0o644)
+        .with_context(|| format!("cannot write {}", path.display()))
+        .or_exit(Exit::Io)?;
+    log::info!(
+        "{} has {}",
+        path.display(),
+        counted(changes.len(), if old.is_some() { "change" } else { "GPU" })
+    );
+    if old.is_none() || changes.is_empty() {
+        return Ok(());
+    }
+    let row = |change: Change| {
+        [
+            change.host,
+            change.gpu,
+            change.old.unwrap_or("-".into()),
+            change.new.unwrap_or("-".into()),
+        ]
+    };
+    output::table(
+        ["HOST", "GPU", "ID BEFORE", "ID NOW"],
+        changes.into_iter().map(row),
+    )
+}
+
+pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<()> {
+    let Draft {
+        ids,
+        unplaced,
+        assumptions,
+    } = draft(site, arguments)?;
+    if ids.is_empty() {
+        return Err(Exit::Unhealthy.saying("no GPU was found, so no map is written"));
+    }
+    for assumption in assumptions {
+        log::info!("it is assumed that {assumption}");
+    }
+    match &arguments.output {
+        Some(path) => write(path, &ids, arguments.force)?,
+        None => {
+            checked_text(&ids)?;
+            output::json(&ids)?;
+        }
     }
     if !unplaced.is_empty() {
         return Err(Exit::Unhealthy.saying(format!(

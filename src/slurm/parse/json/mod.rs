@@ -60,15 +60,25 @@ struct RawJob {
     tres_per_job: Text,
     tres_per_node: Text,
     tres_per_task: Text,
+    tres_per_socket: Text,
+    sockets_per_node: Number,
 }
 
 /// Converted as it is read, so that a large document is never in memory.
 #[derive(Deserialize)]
-#[serde(from = "RawJob")]
+#[serde(try_from = "RawJob")]
 struct Converted(Job);
 
-impl From<RawJob> for Converted {
-    fn from(raw: RawJob) -> Self {
+impl TryFrom<RawJob> for Converted {
+    type Error = String;
+
+    fn try_from(raw: RawJob) -> Result<Self, String> {
+        if raw.job_state.is_none() {
+            return Err(format!(
+                "job {} has no job_state",
+                raw.job_id.or_zero::<u32>()
+            ));
+        }
         let (allocations, sharing) = raw
             .job_resources
             .unwrap_or_default()
@@ -98,6 +108,7 @@ impl From<RawJob> for Converted {
             allocations,
             cpus: raw.cpus.or_zero(),
             tasks: raw.tasks.or_zero(),
+            sockets_per_node: raw.sockets_per_node.or_zero(),
             user: job::user_name(&raw.user_name.0, raw.user_id.or_zero()),
             partition: raw.partition.0,
             account: raw.account.0,
@@ -134,11 +145,12 @@ impl From<RawJob> for Converted {
             (Field::GresPerJob, raw.tres_per_job),
             (Field::GresPerNode, raw.tres_per_node),
             (Field::GresPerTask, raw.tres_per_task),
+            (Field::GresPerSocket, raw.tres_per_socket),
         ];
         for (name, value) in fields {
             job.set_field(name, &value.0);
         }
-        Self(job)
+        Ok(Self(job))
     }
 }
 

@@ -194,7 +194,7 @@ impl Resources {
         if gres_detail.len() == all.len() {
             for (node, detail) in all.iter_mut().zip(gres_detail) {
                 node.gpus = gres::parse(&detail.0).unwrap_or_default();
-                node.gres = detail.0.clone();
+                node.gres = detail.0.as_str().into();
             }
         }
         // 26.05 leaves `shared` empty. There, `whole` is set for every kind of --exclusive.

@@ -1,0 +1,329 @@
+//! Tells the story of single runs, from the ledger and the server.
+
+use super::story::{RunStory, Stored, Verdict};
+use crate::{
+    cli::{ccsync::site::Site, exit::Result},
+    cockpit::{Api, Connection, Content, Failure, Lookup, ServerJob, link},
+    hardware::{Hardware, topology::Topology},
+    ledger::{Cursor, Entry, Ledger, Sent, StoppedBy, Topic},
+    model::{Binding, Ending, Fact, Run, Sharing},
+    scheduler::ServiceState,
+    sys::{text, time},
+};
+
+/// The server's jobs list hides shorter ones by default.
+const SHORT_JOB: i64 = 300;
+/// Seconds within which a running service has seen a run.
+const TIME_TO_NOTICE: i64 = 90;
+
+pub struct Inquiry<'a> {
+    site: &'a Site,
+    ledger: &'a Ledger,
+    binding: &'a Binding,
+    /// `None` without a server, and once it has failed.
+    server: Option<Api<Connection>>,
+    pub failure: Option<Failure>,
+    lookup: Lookup,
+    topology: Option<Topology>,
+}
+
+/// What the server says of a run.
+enum Record {
+    Found(Box<ServerJob>),
+    Missing,
+    NotAsked,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(site: &'a Site, ledger: &'a Ledger, binding: &'a Binding) -> Self {
+        let server = site.settings.server().as_ref().map(Api::connect);
+        Self {
+            site,
+            ledger,
+            binding,
+            server,
+            failure: None,
+            lookup: Lookup::default(),
+            topology: None,
+        }
+    }
+
+    fn record_of(&mut self, run: &Run) -> Record {
+        let Some(server) = &mut self.server else {
+            return Record::NotAsked;
+        };
+        match self
+            .lookup
+            .find(server, run, self.binding, self.site.settings.origin)
+        {
+            Ok(None) => Record::Missing,
+            Ok(Some(job)) => {
+                if self.topology.is_none() {
+                    self.topology = server
+                        .own_cluster()
+                        .ok()
+                        .and_then(|cluster| Topology::new(cluster).ok());
+                }
+                Record::Found(Box::new(job))
+            }
+            Err(failure) => {
+                self.failure = Some(failure);
+                self.server = None;
+                Record::NotAsked
+            }
+        }
+    }
+
+    /// The start of a command for this very cluster.
+    fn command(&self, words: &str) -> String {
+        match &self.site.settings.slurm.this_cluster {
+            Some(cluster) => format!("ccsync --cluster {cluster} {words}"),
+            None => format!("ccsync {words}"),
+        }
+    }
+
+    fn resend(&self, story: &RunStory) -> String {
+        self.command(&format!("resend --id {} --yes", story.id))
+    }
+
+    pub fn of_entry(&mut self, entry: &Entry) -> Result<RunStory> {
+        let progress = &entry.progress;
+        let verdict = match entry.delivery() {
+            "refused" => Verdict::Refused,
+            "pending" => Verdict::Waiting,
+            _ if entry.end.is_none() => Verdict::Running,
+            _ => Verdict::Delivered,
+        };
+        let mut story = RunStory::new(&entry.run, entry.end, verdict);
+        story.run_number = entry.number;
+        story.job_id = (progress.sent > Sent::Nothing).then_some(entry.id);
+        match verdict {
+            Verdict::Refused => {
+                let reason = progress.message.clone().unwrap_or_default();
+                story.fault(
+                    format!("the server has refused it: {reason}"),
+                    format!(
+                        "mend that, then run: {}",
+                        self.command(&format!("retry --id {}", story.id))
+                    ),
+                );
+            }
+            Verdict::Waiting => self.tell_why_it_waits(&mut story, progress.message.clone())?,
+            _ => {}
+        }
+        if let Some(conflict) = &progress.stored.conflict {
+            story.fault(conflict, self.resend(&story));
+        }
+        if entry.end.is_some_and(|end| end.inferred) {
+            story.note("nothing told how or when it ended, so its ending is inferred");
+        }
+        for gap in progress.stored.gaps.iter() {
+            let message = format!("it went out {}", gap.explanation());
+            if gap.can_be_mended() {
+                story.fault(
+                    message,
+                    format!(
+                        "mend what ccsync check finds, then run: {}",
+                        self.resend(&story)
+                    ),
+                );
+            } else {
+                story.note(message);
+            }
+        }
+
+        if progress.stored.stopped_by == StoppedBy::OneRecordForAll {
+            story.job_id = None;
+            story
+                .note("it is part of the record that cc-slurm-adapter made of the job's first run");
+        } else if progress.sent > Sent::Nothing {
+            match self.record_of(&entry.run) {
+                Record::Found(job) => {
+                    self.compare(&mut story, entry, &job);
+                    self.tell_of_record(&mut story, &entry.run, &job);
+                }
+                Record::Missing if entry.end.is_none() && !self.site.settings.tag_runs => story.note("the server does not list it yet, which is usual for some minutes without tag_runs"),
+                Record::Missing if !entry.replacing => {
+                    story.verdict = Verdict::NotRecorded;
+                    story.fault("the server took it, and no longer has it", self.command(&format!("reconcile --since @{}", entry.run.key.start)));
+                }
+                Record::Missing | Record::NotAsked => {}
+            }
+        }
+        Ok(story)
+    }
+
+    fn tell_why_it_waits(&self, story: &mut RunStory, own_cause: Option<String>) -> Result<()> {
+        if !self.site.scheduler.has_server() {
+            story.fault("no server is configured", self.command("check"));
+        } else if self.site.service_state() == ServiceState::Stopped {
+            story.fault(
+                "the service is not running",
+                self.site.scheduler.advice_if_stopped(),
+            );
+        } else if let Some(cause) = self.ledger.problem(Topic::Delivery)?.or(own_cause) {
+            story.fault(format!("delivery fails: {cause}"), self.command("check"));
+        }
+        Ok(())
+    }
+
+    fn compare(&self, story: &mut RunStory, entry: &Entry, job: &ServerJob) {
+        let Ok(mut hardware) = Hardware::new(&self.site.settings).map(Hardware::without_warnings)
+        else {
+            return;
+        };
+        hardware.topology = hardware.topology.or(self.topology.clone());
+        let todays = Content::new(&entry.run, &hardware.place(&entry.run));
+        let has_no_less = todays.gpu_ids() >= job.content.gpu_ids()
+            && todays.nodes_with_cpu_ids() >= job.content.nodes_with_cpu_ids();
+        let fields = job.content.fields().into_iter().zip(todays.fields());
+        let differing = Vec::from_iter(
+            fields
+                .filter(|(theirs, ours)| theirs != ours)
+                .map(|((name, _), _)| name),
+        );
+        if has_no_less && !differing.is_empty() {
+            story.fault(
+                format!("today's settings give other {}", differing.join(" and ")),
+                self.resend(story),
+            );
+        }
+
+        let stored = &entry.progress.stored;
+        match entry.end {
+            Some(_) if story.verdict != Verdict::Delivered || stored.conflict.is_some() => {}
+            Some(_) if job.is_running() => story.fault(
+                "the server still has it as running",
+                self.command("reconcile"),
+            ),
+            Some(end) => {
+                if let Some(conflict) = job.conflict_with(end, stored.stopped_by) {
+                    story.fault(conflict, self.resend(story));
+                }
+            }
+            None if !job.is_running() && stored.conflict.is_none() => story.fault(
+                format!("the server has it as {}", job.describe_ending()),
+                self.command("reconcile"),
+            ),
+            None => {}
+        }
+    }
+
+    /// What keeps a stored job from having its plots.
+    fn tell_of_record(&self, story: &mut RunStory, run: &Run, job: &ServerJob) {
+        let resources = &job.content.resources;
+        let mut unknown_gpus = Vec::new();
+        for node in resources {
+            if let Some(kind) = self
+                .topology
+                .as_ref()
+                .and_then(|topology| topology.of_host(&node.hostname))
+            {
+                unknown_gpus.extend(
+                    node.accelerators
+                        .iter()
+                        .filter(|id| !kind.accelerators.contains(id))
+                        .map(|id| format!("{id} on {}", node.hostname)),
+                );
+            }
+        }
+        if !unknown_gpus.is_empty() {
+            story.fault(
+                format!(
+                    "it has no GPU plots, because the server's topology lacks {}",
+                    text::some_of(&unknown_gpus, 3)
+                ),
+                format!(
+                    "mend what ccsync check finds, then run: {}",
+                    self.resend(story)
+                ),
+            );
+        }
+        if run.sharing != Sharing::Exclusive && job.content.nodes_with_cpu_ids() < resources.len() {
+            story.note("without CPU ids, its plots show the load of the whole node");
+        }
+        if job.archiving_has_failed() {
+            story.note("the server could not archive its metrics: the metric store had none for these hosts and times");
+        } else if !job.is_running() && job.duration < SHORT_JOB {
+            story.note("it is so short that it may have no plots, and that ClusterCockpit's lists may hide it");
+        }
+
+        story.job_id = Some(job.job_id);
+        story.stored = Some(Stored {
+            cluster: job.cluster.clone(),
+            state: job.job_state.clone(),
+            duration: job.duration,
+            resources: resources.clone(),
+            link: link::to_row(
+                self.site.settings.url.as_deref().unwrap_or_default(),
+                job.row,
+            ),
+        });
+    }
+
+    /// For a run that the scheduler has, and the ledger does not.
+    pub fn of_unrecorded(&mut self, fact: &Fact, run: &Run) -> Result<RunStory> {
+        let end = fact.end();
+        let mut story = RunStory::new(run, end, Verdict::NotRecorded);
+        if let Record::Found(job) = self.record_of(run) {
+            story.verdict = if job.is_running() {
+                Verdict::Running
+            } else {
+                Verdict::Delivered
+            };
+            self.tell_of_record(&mut story, run, &job);
+            if job.is_running() && end.is_some() {
+                story.fault(
+                    "the server still has it as running",
+                    self.command("reconcile"),
+                );
+            }
+        } else if let Some(reason) = self.site.settings.ignore.reason(fact) {
+            story.verdict = Verdict::Ignored;
+            story.note(reason);
+        } else {
+            self.tell_why_it_is_missing(&mut story, run, end)?;
+        }
+        Ok(story)
+    }
+
+    fn tell_why_it_is_missing(
+        &self,
+        story: &mut RunStory,
+        run: &Run,
+        end: Option<Ending>,
+    ) -> Result<()> {
+        let import = match end {
+            Some(end) => self.command(&format!(
+                "backfill --since @{} --until @{}",
+                end.time,
+                end.time + 1
+            )),
+            None => self.command("reconcile"),
+        };
+        let age = time::now() - run.key.start;
+        if self.ledger.is_forgotten(&run.key)? {
+            story.fault("it was dropped with ccsync forget", import);
+        } else if self.site.service_state() == ServiceState::Stopped
+            && (end.is_none() || age < TIME_TO_NOTICE)
+        {
+            story.fault(
+                "the service is not running",
+                self.site.scheduler.advice_if_stopped(),
+            );
+        } else if let Some(cause) = self.ledger.problem(Topic::Intake)? {
+            story.fault(
+                format!("the service cannot take in runs: {cause}"),
+                self.command("check"),
+            );
+        } else if age < TIME_TO_NOTICE
+            && run.key.start >= self.ledger.cursor(Cursor::UsageFrom)?.unwrap_or(0)
+        {
+            story.verdict = Verdict::Waiting;
+            story.note("it has only just started, and the service has not seen it yet");
+        } else {
+            story.fault("the ledger lacks it: the service was not running then, or ignored it under other settings", import);
+        }
+        Ok(())
+    }
+}

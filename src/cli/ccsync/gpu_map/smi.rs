@@ -1,0 +1,295 @@
+//! Saved output of `nvidia-smi --query-gpu=... --format=csv` or `rocm-smi --showbus`: of one host, or
+//! of many through pdsh or clush.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::{model::pci, sys::text::excerpt};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Listing {
+    /// By host list and index.
+    pub addresses: BTreeMap<String, BTreeMap<u32, String>>,
+    /// Each names a GPU that the output lacks.
+    pub gaps: Vec<String>,
+    /// Some host's GPUs had no index, and were put in PCI order.
+    pub assumes_an_order: bool,
+}
+
+#[derive(Default)]
+struct Rows {
+    gpus: Vec<(Option<u32>, String)>,
+    /// The number of a line in which the tool could not reach a GPU.
+    failure: Option<usize>,
+    /// From the heading, where there is one. The inner `None` is a heading without an index.
+    index_column: Option<Option<usize>>,
+}
+
+fn cells(line: &str) -> Vec<&str> {
+    let separators = [',', ';', '\t', '|'];
+    let cells = if line.contains(separators) {
+        Vec::from_iter(line.split(separators))
+    } else {
+        line.split_whitespace().collect()
+    };
+    cells
+        .into_iter()
+        .map(|cell| cell.trim().trim_matches(['"', '\'']).trim())
+        .collect()
+}
+
+fn whole_number(cell: &str) -> Option<u32> {
+    cell.strip_suffix(".0").unwrap_or(cell).parse().ok()
+}
+
+/// rocm-smi writes `GPU[0]`, and in CSV `card0`.
+fn labelled_index(line: &str) -> Option<u32> {
+    let rest = ["GPU[", "card"]
+        .iter()
+        .find_map(|label| line.strip_prefix(label))?;
+    rest.split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
+}
+
+/// Takes off the `HOST: ` of pdsh.
+fn split_host(line: &str) -> Option<(&str, &str)> {
+    let (host, rest) = line.split_once(": ")?;
+    let is_a_host = !host.contains([' ', ';', '"', '\t'])
+        && labelled_index(host).is_none()
+        && pci::canonical(host).is_none()
+        && !host.contains(':');
+    is_a_host.then_some((host, rest.trim()))
+}
+
+impl Rows {
+    fn index_in(&self, line: &str) -> Result<Option<u32>> {
+        if let Some(index) = labelled_index(line) {
+            return Ok(Some(index));
+        }
+        let cells = cells(line);
+        let numbers = Vec::from_iter(cells.iter().filter_map(|cell| whole_number(cell)));
+        match (self.index_column, &numbers[..]) {
+            (Some(Some(column)), _) => cells
+                .get(column)
+                .and_then(|cell| whole_number(cell))
+                .map(Some)
+                .context("it has no index"),
+            (Some(None), _) | (None, []) => Ok(None),
+            (None, [index]) => Ok(Some(*index)),
+            (None, _) => bail!("it has several numbers, and no heading says which is the index"),
+        }
+    }
+
+    fn read(&mut self, line: &str, number: usize) -> Result<()> {
+        let words =
+            line.split(|c: char| matches!(c, ',' | ';' | '"' | '\'' | '|') || c.is_whitespace());
+        let mut addresses = Vec::from_iter(words.filter_map(pci::canonical));
+        addresses.dedup();
+        let titles = cells(line);
+        let starts_like_a_row = line.contains("GPU-")
+            || labelled_index(line).is_some()
+            || titles
+                .iter()
+                .find(|cell| !cell.is_empty())
+                .is_some_and(|cell| cell.parse::<u8>().is_ok());
+        match &addresses[..] {
+            _ if line.starts_with("Unable to determine") || line.contains("GPU is lost") => {
+                self.failure = Some(number)
+            }
+            [address] => {
+                ensure!(
+                    self.gpus.iter().all(|(_, known)| known != address),
+                    "{address} comes twice; put each host's name and a colon in front of its lines"
+                );
+                self.gpus.push((self.index_in(line)?, address.clone()));
+            }
+            // A GPU that is left out would shift the indices of the others.
+            [] if starts_like_a_row => bail!(
+                "there is no PCI address in {}; query pci.bus_id",
+                excerpt(line)
+            ),
+            [] if line.to_lowercase().contains("bus_id") => {
+                self.index_column = Some(
+                    titles
+                        .iter()
+                        .position(|title| title.eq_ignore_ascii_case("index")),
+                )
+            }
+            [] => {}
+            _ => bail!("there is more than one PCI address"),
+        }
+        Ok(())
+    }
+}
+
+impl Listing {
+    fn add(&mut self, hosts: &str, mut rows: Rows) -> Result<()> {
+        if rows.gpus.iter().all(|(index, _)| index.is_none()) {
+            if let Some(line) = rows.failure {
+                bail!(
+                    "line {line}: a GPU of {hosts} does not answer, and without indices the others cannot be placed"
+                );
+            }
+            rows.gpus.sort();
+            for (position, (index, _)) in (0..).zip(&mut rows.gpus) {
+                *index = Some(position);
+                self.assumes_an_order = true;
+            }
+        }
+        let mut by_index = BTreeMap::new();
+        for (index, address) in rows.gpus {
+            let index = index.with_context(|| {
+                format!("{address} on {hosts} has no index, and other GPUs have one")
+            })?;
+            ensure!(
+                index < 1024,
+                "{index} cannot be the index of {address} on {hosts}; keep the heading in the file"
+            );
+            ensure!(
+                by_index.insert(index, address).is_none(),
+                "{hosts} has the index {index} twice; put each host's name and a colon in front of its lines"
+            );
+        }
+        let Some(&highest) = by_index.keys().last() else {
+            return Ok(());
+        };
+        let gaps = Vec::from_iter(
+            (0..highest)
+                .filter(|index| !by_index.contains_key(index))
+                .map(|index| format!("{index} on {hosts}")),
+        );
+        match rows.failure {
+            Some(line) if gaps.is_empty() => {
+                self.gaps.push(format!("the one of line {line} on {hosts}"))
+            }
+            _ => self.gaps.extend(gaps),
+        }
+        self.addresses.insert(hosts.into(), by_index);
+        Ok(())
+    }
+}
+
+/// Lines that name no host are for `hosts`.
+pub fn read<'a>(text: &'a str, mut hosts: &'a str) -> Result<Listing> {
+    let lines = Vec::from_iter(text.lines().map(str::trim));
+    let is_a_rule = |position: Option<usize>| {
+        position
+            .and_then(|position| lines.get(position))
+            .is_some_and(|line| line.len() > 9 && line.bytes().all(|byte| byte == b'-'))
+    };
+    let mut by_hosts: BTreeMap<&str, Rows> = BTreeMap::new();
+    for (position, line) in lines.iter().enumerate() {
+        let first_word = line.split(' ').next().unwrap_or_default();
+        // clush -b and dshbak put the hosts between two rules.
+        if is_a_rule(position.checked_sub(1))
+            && is_a_rule(Some(position + 1))
+            && !line.contains(':')
+        {
+            hosts = first_word;
+        } else if !line.starts_with('#') {
+            let (hosts, line) = split_host(line).unwrap_or((hosts, line));
+            by_hosts
+                .entry(hosts)
+                .or_default()
+                .read(line, position + 1)
+                .with_context(|| format!("line {}", position + 1))?;
+        }
+    }
+    let mut listing = Listing::default();
+    for (hosts, rows) in by_hosts {
+        listing.add(hosts, rows)?;
+    }
+    ensure!(
+        !listing.addresses.is_empty(),
+        "it has no PCI address; save it with: nvidia-smi --query-gpu=index,pci.bus_id --format=csv"
+    );
+    Ok(listing)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Such as `g1 0=0A 1=4F`, by the number of the bus.
+    fn summary(text: &str) -> String {
+        let listing = read(text, "g1").unwrap();
+        let mut words = Vec::new();
+        for (hosts, gpus) in listing.addresses {
+            words.push(hosts);
+            words.extend(
+                gpus.iter()
+                    .map(|(index, address)| format!("{index}={}", &address[9..11])),
+            );
+        }
+        [words, listing.gaps].concat().join(" ")
+    }
+
+    #[test]
+    fn goes_by_the_printed_indices_however_it_was_saved() {
+        for text in [
+            "name, memory.total, index, pci.bus_id\nNVIDIA A100, 40, 1, 00000000:0A:00.0\nNVIDIA A100, 40, 0, 00000000:4F:00.0\n",
+            "Our GPUs\n\n\"0\";\"0000:4f:00.0\";\"x\"\n\"1\";\"0000:0a:00.0\";\"x\"\n;\n",
+            "g1: 0\t00000000:4F:00.0\ng1: 1\t00000000:0A:00.0",
+            "=== PCI Bus ID ===\nGPU[0]\t\t: PCI Bus: 0000:4F:00.0\nGPU[1]\t\t: PCI Bus: 0000:0A:00.0",
+            "device,PCI Bus\ncard0,0000:4F:00.0\ncard1,0000:0A:00.0",
+        ] {
+            assert_eq!(summary(text), "g1 0=4F 1=0A", "{text}");
+        }
+    }
+
+    #[test]
+    fn takes_the_hosts_from_pdsh_and_clush() {
+        let rule = "-".repeat(15);
+        for text in [
+            "g[2-3]: 0, 0000:01:00.0\ng4: GPU[0] : PCI Bus: 0000:02:00.0".to_owned(),
+            format!(
+                "{rule}\ng[2-3] (2)\n{rule}\n0, 0000:01:00.0\n{rule}\ng4\n{rule}\n0, 0000:02:00.0"
+            ),
+        ] {
+            assert_eq!(summary(&text), "g4 0=02 g[2-3] 0=01");
+        }
+    }
+
+    #[test]
+    fn names_a_gpu_that_has_fallen_off_the_bus() {
+        let failure = "Unable to determine the device handle for GPU1: 0000:13:00.0: Unknown Error";
+        assert_eq!(
+            summary(&format!("{failure}\n0, 0000:0E:00.0\n2, 0000:49:00.0")),
+            "g1 0=0E 2=49 1 on g1"
+        );
+        assert_eq!(
+            summary(&format!("0, 0000:0E:00.0\n{failure}")),
+            "g1 0=0E the one of line 2 on g1"
+        );
+        assert!(read(&format!("{failure}\n0000:0E:00.0"), "g1").is_err());
+    }
+
+    #[test]
+    fn never_guesses_in_silence() {
+        assert!(
+            read("0000:02:00.0\n0000:01:00.0", "g1")
+                .unwrap()
+                .assumes_an_order
+        );
+        for (text, message) in [
+            ("0, 0000:01:00.0\n1, [N/A]", "line 2: there is no PCI"),
+            (
+                "0000:01:00.0\n0000:01:00.0",
+                "line 2: 00000000:01:00.0 comes twice",
+            ),
+            (
+                "0, 0000:01:00.0\n0, 0000:02:00.0",
+                "g1 has the index 0 twice",
+            ),
+            ("0, 3, 0000:01:00.0", "line 1: it has several numbers"),
+        ] {
+            assert!(
+                format!("{:#}", read(text, "g1").unwrap_err()).starts_with(message),
+                "{text}"
+            );
+        }
+    }
+}
