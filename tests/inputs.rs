@@ -165,6 +165,7 @@ fn a_syntax_error_names_what_an_editor_does_not_show() {
             "\ncluster\u{a0}= 'lab'",
             "column 8 has an invisible no-break space (U+00A0)",
         ),
+        ("```toml\ncluster = 'lab'\n```", "a fence of Markdown"),
         ("cluster = \u{201c}lab\u{201d}", "a typographic quote"),
         ("{\u{200b}\"ccRestUrl\": \"http://a\"}", "U+200B"),
     ] {

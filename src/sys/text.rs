@@ -121,6 +121,9 @@ pub fn hint_for_line(text: &str, number: usize) -> String {
         .lines()
         .nth(number.saturating_sub(1))
         .unwrap_or_default();
+    if line.starts_with("```") {
+        return "; that line is a fence of Markdown, so remove it".into();
+    }
     let odd = line
         .chars()
         .zip(1..)

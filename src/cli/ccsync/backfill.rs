@@ -106,7 +106,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         )?;
     } else {
         output::print(format!(
-            "The history has {}, and the ledger lacked {added} of them.",
+            "ccsync found {} in the history, and imported {added}.",
             counted(found, "run")
         ))?;
         if skipped > 0 {

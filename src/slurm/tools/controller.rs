@@ -1,10 +1,10 @@
 //! What `scontrol show config` tells about the controller, and whether it shows us every job.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use crate::{
     scheduler,
-    sys::{command::Tools, users},
+    sys::{command::Tools, text::excerpt, users},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -88,7 +88,14 @@ pub fn client_release(tools: &Tools) -> Result<Release> {
     match Vec::from_iter(numbers.map_while(|part| part.parse().ok()))[..] {
         [year, month] => Ok(Release(year, month, 0)),
         [year, month, patch, ..] => Ok(Release(year, month, patch)),
-        _ => bail!("squeue --version printed {version:?}"),
+        // A site's wrapper may print anything. What works with the oldest release works with all.
+        _ => {
+            log::debug!(
+                "squeue --version printed {}, so only text is used",
+                excerpt(&version)
+            );
+            Ok(Release(0, 0, 0))
+        }
     }
 }
 

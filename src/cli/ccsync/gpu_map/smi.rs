@@ -45,19 +45,24 @@ fn whole_number(cell: &str) -> Option<u32> {
 
 /// rocm-smi writes `GPU[0]`, and in CSV `card0`.
 fn labelled_index(line: &str) -> Option<u32> {
-    let rest = ["GPU[", "card"]
-        .iter()
-        .find_map(|label| line.strip_prefix(label))?;
-    rest.split(|c: char| !c.is_ascii_digit())
-        .next()?
-        .parse()
-        .ok()
+    let index = |cell: &str| {
+        let cell = cell.to_lowercase();
+        let rest = ["gpu[", "card"]
+            .iter()
+            .find_map(|label| cell.strip_prefix(label))?;
+        rest.split(|c: char| !c.is_ascii_digit())
+            .next()?
+            .parse()
+            .ok()
+    };
+    cells(line).into_iter().find_map(index)
 }
 
 /// Takes off the `HOST: ` of pdsh.
 fn split_host(line: &str) -> Option<(&str, &str)> {
     let (host, rest) = line.split_once(": ")?;
-    let is_a_host = !host.contains([' ', ';', '"', '\t'])
+    let is_a_host = !host.is_empty()
+        && !host.contains([' ', ';', '"', '\t'])
         && labelled_index(host).is_none()
         && pci::canonical(host).is_none()
         && !host.contains(':');
@@ -234,6 +239,7 @@ mod tests {
             "Our GPUs\n\n\"0\";\"0000:4f:00.0\";\"x\"\n\"1\";\"0000:0a:00.0\";\"x\"\n;\n",
             "g1: 0\t00000000:4F:00.0\ng1: 1\t00000000:0A:00.0",
             "=== PCI Bus ID ===\nGPU[0]\t\t: PCI Bus: 0000:4F:00.0\nGPU[1]\t\t: PCI Bus: 0000:0A:00.0",
+            "\"gpu[0]\"\t\": PCI Bus: 0000:4F:00.0\"\n: PCI Bus: 0000:0A:00.0\tGPU[1]",
             "device,PCI Bus\ncard0,0000:4F:00.0\ncard1,0000:0A:00.0",
         ] {
             assert_eq!(summary(text), "g1 0=4F 1=0A", "{text}");
