@@ -255,6 +255,13 @@ fn gpu_map_merges_and_shows_what_has_changed() {
             .contains("node01.example.org  cuda0  d          -")
     );
     assert_eq!(written(), json!({"g01": {"1": "00000000:40:00.0"}}));
+    gpu_map(
+        &site,
+        "g01.csv",
+        "0, 00000000:40:00.0",
+        &format!("--output {}", map.display()),
+    );
+    assert_eq!(written(), json!({"g01": {"0": "00000000:40:00.0"}}));
     fs::write(&map, "{ broken").unwrap();
     assert_eq!(
         (write("g01.csv", "").0, &*fs::read_to_string(&map).unwrap()),
@@ -277,4 +284,24 @@ fn gpu_map_numbers_htcondors_gpus_in_pci_order() {
         (code, json_list(&format!("[{map}]"))),
         (0, vec![json!({"e01": {"GPU-a": "1", "GPU-b": "0"}})])
     );
+}
+
+#[test]
+fn a_saved_output_goes_only_to_the_cluster_that_is_named() {
+    let site = Site::new(
+        "",
+        "clusters = ['alpha', 'beta']\n[per_cluster.beta]\nignore_users = 'bob'",
+    );
+    fs::create_dir_all(site.0.path().join("state/clusters/beta")).unwrap();
+    assert_eq!(site.sync().0, 64);
+    assert_eq!(
+        site.run(
+            env!("CARGO_BIN_EXE_slurm-sync"),
+            &format!("--input {SAMPLE} --cluster beta")
+        )
+        .0,
+        0
+    );
+    assert_eq!(site.jobs("--cluster beta", "jobId"), json!([11]));
+    assert!(!site.0.path().join("state/ledger.sqlite").exists());
 }

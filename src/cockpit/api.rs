@@ -41,6 +41,13 @@ pub struct Second<'a> {
     pub with_metadata: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum States {
+    All,
+    /// The server reads no archive for these, so one that is unreadable cannot fail the listing.
+    Running,
+}
+
 const MOST_JOBS: usize = 2_000_000;
 const START_ROUTE: &str = "jobs/start_job/";
 const STOP_ROUTE: &str = "jobs/stop_job/";
@@ -364,7 +371,16 @@ impl<T: Transport> Api<T> {
     }
 
     /// One listing for each, up to the last that was asked for.
-    pub fn jobs_started_in(&mut self, seconds: &[Second]) -> Vec<Result<Vec<ServerJob>, Failure>> {
+    pub fn jobs_started_in(
+        &mut self,
+        seconds: &[Second],
+        states: States,
+    ) -> Vec<Result<Vec<ServerJob>, Failure>> {
+        let state = if states == States::Running {
+            "state=running&"
+        } else {
+            ""
+        };
         let path = |&Second {
                         cluster,
                         time,
@@ -378,7 +394,7 @@ impl<T: Transport> Api<T> {
             listing_path(
                 cluster,
                 MOST_JOBS,
-                &format!("start-time={time}-{time}{metadata}"),
+                &format!("{state}start-time={time}-{time}{metadata}"),
             )
         };
         let paths = Vec::from_iter(seconds.iter().map(path));

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Api, Claim, Failure, ServerJob, Transport, api::Second};
+use super::{
+    Api, Claim, Failure, ServerJob, Transport,
+    api::{Second, States},
+};
 use crate::model::{Binding, Origin, Run};
 
 /// With more jobs than this in memory, the listings are dropped.
@@ -67,7 +70,7 @@ impl Lookup {
             }));
         }
 
-        let mut listings = api.jobs_started_in(&seconds).into_iter();
+        let mut listings = api.jobs_started_in(&seconds, States::All).into_iter();
         let mut first_failure = None;
         for start in lacking {
             let of_clusters = Vec::from_iter(listings.by_ref().take(clusters.len()));

@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Answer, Api, Broker, Failure, OutageCause, ServerJob, Start, Stop, Transport,
-    api::{Answers, Second},
+    Answer, Api, Broker, Failure, OutageCause, ServerJob, Setback, Start, Stop, Transport,
+    api::{Answers, Second, States},
     event::{self, Occasion},
 };
 use crate::{hardware::topology::Topology, sys::time::DAY};
@@ -21,7 +21,7 @@ const LOOKS_FOR_A_MESSAGE: u32 = 7;
 const LOOKS_FOR_AN_EVENT: u32 = 4;
 /// After so many tries a run is set aside: the first if others get through, and otherwise the second,
 /// which takes half an hour.
-const TRIES_AMONG_OTHERS: u32 = 5;
+const TRIES_AMONG_OTHERS: u32 = 6;
 const TRIES_ALONE: u32 = 14;
 
 /// The messages that have not shown, by id and start.
@@ -89,7 +89,7 @@ impl<'a> Message<'a> {
     }
 
     /// `None` while the listing shows no effect.
-    fn answer_from(&self, listed: Option<&ServerJob>) -> Option<Answer> {
+    fn answer_from(&self, listed: Option<&ServerJob>, states: States) -> Option<Answer> {
         let Change::Stop(stop) = self.change else {
             return Some(Answer::Listed(Box::new(listed?.clone())));
         };
@@ -98,6 +98,7 @@ impl<'a> Message<'a> {
                 && job.duration == stop.stop_time - stop.start_time
         };
         match listed {
+            None if states == States::Running => Some(Answer::AlreadyStopped),
             None => Some(Answer::UnknownJob),
             Some(job) if job.is_running() => None,
             Some(job) if self.is_published && is_our_ending(job) => {
@@ -217,7 +218,11 @@ impl<T: Transport> Api<T> {
             }
             self.the_broker()?.pause(FIRST_PAUSE * (1 << in_vain));
             self.look(messages)?;
-            in_vain += u32::from(unanswered(messages).len() == waiting);
+            in_vain = if unanswered(messages).len() == waiting {
+                in_vain + 1
+            } else {
+                0
+            };
         }
         Ok(())
     }
@@ -227,14 +232,25 @@ impl<T: Transport> Api<T> {
         let seconds = Vec::from_iter(BTreeSet::from_iter(
             waiting.iter().map(|message| message.second()),
         ));
-        for (second, listing) in seconds.iter().zip(self.jobs_started_in(&seconds)) {
+        for (second, mut listing) in seconds
+            .iter()
+            .zip(self.jobs_started_in(&seconds, States::All))
+        {
+            let mut states = States::All;
+            if let Err(Failure::Later(Setback::Unexplained, _)) = listing {
+                states = States::Running;
+                listing = self.jobs_started_in(&[*second], states).swap_remove(0);
+            }
             for message in waiting
                 .iter_mut()
                 .filter(|message| message.second() == *second)
             {
                 message.answer = match &listing {
                     Ok(jobs) => message
-                        .answer_from(jobs.iter().find(|job| job.job_id == message.job_id()))
+                        .answer_from(
+                            jobs.iter().find(|job| job.job_id == message.job_id()),
+                            states,
+                        )
                         .map(Ok),
                     Err(outage @ Failure::Outage(..)) => return Err(outage.clone()),
                     Err(failure) => Some(Err(Failure::later(failure.to_string()))),
@@ -249,9 +265,13 @@ impl<T: Transport> Api<T> {
         if unanswered(messages).is_empty() {
             return Ok(());
         }
-        let topology = Topology::new(self.own_cluster()?);
+        let topology = match self.own_cluster() {
+            Ok(cluster) => Topology::new(cluster).ok(),
+            Err(unknown @ Failure::Outage(OutageCause::UnknownCluster, _)) => return Err(unknown),
+            Err(_) => None,
+        };
         for message in unanswered(messages) {
-            if let (Change::Start(start), Ok(topology)) = (message.change, &topology)
+            if let (Change::Start(start), Some(topology)) = (message.change, &topology)
                 && let Some(first) = start.placement.resources.first()
                 && topology.of_host(&first.hostname).is_none()
             {
@@ -267,9 +287,27 @@ impl<T: Transport> Api<T> {
         let Some(first) = waiting.iter().map(|message| message.second()).min() else {
             return Ok(());
         };
-        // An id is taken by any job that has started less than a day earlier, or later.
-        let rivals =
-            self.jobs_started_between(first.cluster, (first.time - DAY).max(0), u32::MAX.into())?;
+        // An id is taken by any job that has started less than a day earlier, or later. For an old run
+        // those are most of the server's jobs, so the near ones are tried first.
+        let is_stubborn = waiting.iter().any(|message| {
+            self.misses
+                .tries
+                .contains_key(&(message.job_id(), message.second().time))
+        });
+        let latest = waiting
+            .iter()
+            .map(|message| message.second().time)
+            .max()
+            .unwrap_or(0);
+        let last = if is_stubborn {
+            u32::MAX.into()
+        } else {
+            latest + DAY
+        };
+        // Without the listing the starts count as missed, which is no harm to the others.
+        let rivals = self
+            .jobs_started_between(first.cluster, (first.time - DAY).max(0), last)
+            .unwrap_or_default();
         for message in waiting {
             let takes_the_id = |job: &&ServerJob| {
                 job.job_id == message.job_id() && message.second().time - job.start_time < DAY

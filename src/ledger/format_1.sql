@@ -28,3 +28,4 @@ CREATE TEMP VIEW forgotten (job, start, attempt, time) AS SELECT NULL, NULL, NUL
 CREATE TEMP VIEW events (sequence, row, is_stop) AS SELECT NULL, NULL, NULL WHERE 0;
 CREATE TEMP VIEW sums (day, user, project, partition, state, begun, carried, core_seconds, gpu_seconds) AS
 SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL WHERE 0;
+CREATE TEMP VIEW summed (hash) AS SELECT NULL WHERE 0;

@@ -47,6 +47,7 @@ impl Ledger {
             "forgotten",
             "events",
             "sums",
+            "summed",
         ] {
             change.execute_batch(&format!("DROP VIEW temp.{view}"))?;
         }

@@ -71,6 +71,12 @@ fn is_forgotten(db: &Connection, key: &RunKey) -> Result<bool> {
         .exists((&key.job, key.start, key.attempt))?)
 }
 
+fn has_a_spare_id(db: &Connection, row: i64) -> Result<bool> {
+    Ok(db
+        .prepare_cached("SELECT 1 FROM deliveries WHERE row = ?1 AND spares_used > 0")?
+        .exists([row])?)
+}
+
 fn is_used_after(db: &Connection, id: i64, time: i64) -> Result<bool> {
     Ok(db
         .prepare_cached(
@@ -250,7 +256,11 @@ impl Ledger {
             if let Some(ending) = fact.end() {
                 end(&change, row, ending, fact.epilogue(), now)?;
             }
-            if settings.nats.is_on() {
+            // An older bridge may have told of it under its first id, and the server would take a second.
+            let may_be_told = known.is_none()
+                && fact.key().start <= complete_since
+                && has_a_spare_id(&change, row)?;
+            if settings.nats.is_on() && !may_be_told {
                 for &step in steps_to_announce(known, fact, telling) {
                     events::add(&change, row, step)?;
                 }

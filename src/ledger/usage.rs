@@ -171,6 +171,10 @@ impl Ledger {
         Ok(cuts_a_day)
     }
 
+    pub fn has_pruned(&self, key: &RunKey) -> Result<bool> {
+        is_summed(&self.db, key)
+    }
+
     /// After a back-fill.
     pub fn note_usage_is_whole(&self, span: Range<i64>) -> Result<()> {
         match self.cursor(Cursor::UsageFrom)? {

@@ -201,7 +201,7 @@ impl<W: World> Site<W> {
         self.catch_up();
         if !self.is_clean() {
             if self.network.model().nats_only {
-                // Messages that are lost five times in a row look like a refusal.
+                // Messages that are lost six times in a row look like a refusal.
                 let refused = self.ledger.list(Selection::Refused).unwrap();
                 self.ledger
                     .send_again(

@@ -14,22 +14,31 @@ use crate::{
         clusters::{self, Clusters},
     },
     ledger::Ledger,
+    model::Binding,
     scheduler::{Error, Result},
     sys::{command::Tools, state_dir, text::excerpt, users},
 };
 
 pub struct Roster<'a>(pub &'a Settings);
 
-/// Those whose controller has reported to it.
-pub fn of_slurmdbd(tools: &Tools) -> anyhow::Result<BTreeSet<String>> {
+/// Each name, and whether its controller has reported.
+fn rows_of_slurmdbd(tools: &Tools) -> anyhow::Result<Vec<(String, bool)>> {
     let output = tools.run(
         "sacctmgr",
         &["-nP", "list", "clusters", "format=Cluster,ControlHost"],
     )?;
     let rows = output.lines().filter_map(|line| line.split_once('|'));
-    rows.filter(|(_, host)| !host.is_empty())
-        .map(|(name, _)| clusters::name(name))
+    rows.map(|(name, host)| Ok((clusters::name(name)?, !host.is_empty())))
         .collect()
+}
+
+/// Those whose controller has reported to it.
+pub fn of_slurmdbd(tools: &Tools) -> anyhow::Result<BTreeSet<String>> {
+    let rows = rows_of_slurmdbd(tools)?.into_iter();
+    Ok(rows
+        .filter(|(_, has_reported)| *has_reported)
+        .map(|(name, _)| name)
+        .collect())
 }
 
 impl Roster<'_> {
@@ -45,13 +54,44 @@ impl Roster<'_> {
         }
     }
 
-    fn owner_of_the_state_dir(&self) -> Option<String> {
+    fn binding_of_the_state_dir(&self) -> Option<Binding> {
         let directory = &self.0.state_dir;
-        let read = || {
-            let binding = Ledger::open(directory).ok()??.binding().ok()?;
-            Some(binding.told_source()?.to_lowercase())
-        };
+        let read = || Ledger::open(directory).ok()??.binding().ok();
         users::with_files_of(state_dir::user_of(directory), || Ok(read())).ok()?
+    }
+
+    fn owner_of_the_state_dir(&self) -> Option<String> {
+        Some(
+            self.binding_of_the_state_dir()?
+                .told_source()?
+                .to_lowercase(),
+        )
+    }
+
+    pub fn has_further_ledgers(&self) -> bool {
+        self.known()
+            .iter()
+            .any(|cluster| self.directory_of(cluster).is_dir())
+    }
+
+    /// Whether `name` is one of Slurm's clusters, and not just ClusterCockpit's name for this machine's.
+    /// It fails if that cannot be told, because a guess could record one cluster's jobs as another's.
+    pub fn is_a_cluster(&self, name: &str) -> Result<bool> {
+        let lower = name.trim().to_lowercase();
+        if self.known().contains(&lower) {
+            return Ok(true);
+        }
+        let is_in_use = self
+            .binding_of_the_state_dir()
+            .is_some_and(|binding| binding.cluster() == Some(name));
+        if is_in_use {
+            return Ok(false);
+        }
+        match rows_of_slurmdbd(&self.0.tools) {
+            Ok(rows) => Ok(rows.iter().any(|(cluster, _)| *cluster == lower)),
+            Err(cause) if Controller::ask(&self.0.tools)?.has_accounting => Err(cause.into()),
+            Err(_) => Ok(false),
+        }
     }
 
     pub fn own_cluster(&self) -> Result<String> {

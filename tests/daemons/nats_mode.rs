@@ -136,3 +136,21 @@ fn a_run_that_never_shows_is_set_aside_with_the_likely_cause() {
         cluster::kill(sync);
     });
 }
+
+#[test]
+fn an_unreadable_archive_entry_keeps_no_other_job_running() {
+    rig::inside(|| {
+        let _broker = Broker::start("");
+        let receiver = Receiver::stand_in_by_nats("cc");
+        receiver.set_fault(Fault::HasUnreadableArchive);
+        cluster::start("plain", "");
+        configure(&receiver, "nats_server_subject = 'cc'");
+        let sync = cluster::start_sync();
+        submit("", "2");
+        receiver.wait_for_table(&["jobState"], json!([["completed"]]));
+        wait_for("a clean ledger", || {
+            sh("ccsync jobs --undelivered --json") == "[]"
+        });
+        cluster::kill(sync);
+    });
+}

@@ -90,6 +90,12 @@ fn slurm_jobs_are_explained_by_the_ids_that_users_have() {
             ])
         );
         cluster::kill(sync);
+        sh(&format!("scancel {parts}"));
+        explains(
+            &format!("{parts}+1"),
+            "waiting",
+            "because the service is not running",
+        );
     });
 }
 

@@ -172,6 +172,14 @@ fn the_adapters_file_serves_all_clusters_by_nats_unless_a_flag_names_one() {
                 == 2
         });
 
+        sh("mkdir /lab/bin; ln -s /bin/false /lab/bin/sacctmgr");
+        assert_eq!(
+            try_sh(
+                "PATH=/lab/bin:$PATH slurm-sync --config /lab/config.json --once --cluster renamed"
+            )
+            .0,
+            69
+        );
         sh("slurm-sync --config /lab/config.json --once --cluster renamed");
         assert_eq!(
             receiver.table(FIELDS),

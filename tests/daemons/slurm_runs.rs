@@ -222,7 +222,7 @@ fn outages(details: &str) {
     crate::support::pause(8.0);
     sh("slurmctld");
     wait_for("a good poll", || {
-        cluster::sync_log().contains("intake works again")
+        cluster::sync_log().contains("taking in runs works again")
     });
     assert!(sh("ccsync jobs --json").contains("\"state\": \"running\""));
 

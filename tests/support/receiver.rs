@@ -29,6 +29,8 @@ pub enum Fault {
     LosesFirstMessages,
     /// In NATS mode: lets stops overtake their starts.
     HoldsStartsBack,
+    /// Fails each listing that could have a job that has ended.
+    HasUnreadableArchive,
     Answers(Reply),
     /// The same, but the server answers each GET.
     AnswersChanges(Reply),
@@ -179,6 +181,11 @@ impl Receiver {
             let mut front = front.lock().ok()?;
             match front.fault.clone() {
                 Fault::Down => None,
+                Fault::HasUnreadableArchive
+                    if request.path.contains("start-time") && !request.path.contains("state=") =>
+                {
+                    Some(super::model::error(500, "open meta.json: no such file"))
+                }
                 Fault::Answers(reply) => Some(reply),
                 Fault::LosesFirstAnswers => front
                     .pass_on(&request)

@@ -1,5 +1,6 @@
 //! The `slurm-sync` program.
 
+mod choice;
 mod dry_run;
 mod supervisor;
 
@@ -13,14 +14,17 @@ use anyhow::Context;
 use clap::Parser;
 use log::LevelFilter;
 
-use self::dry_run::Polls;
+use self::{
+    choice::{Choice, choose_cluster, settings_for_saved_output},
+    dry_run::Polls,
+};
 use super::{
     exit::{Exit, OrExit, Result},
     verbosity::Verbosity,
 };
 use crate::{
     cockpit,
-    config::{self, Settings, clusters::Clusters, file},
+    config::{self, Settings, file},
     hardware::Hardware,
     ledger::Topic,
     model::Source,
@@ -128,45 +132,16 @@ pub fn main(arguments: Arguments) -> Result<()> {
         }
     }
     match &arguments.input {
-        Some(path) => from_saved_output(path, settings, arguments.dry_run),
+        Some(path) => from_saved_output(
+            path,
+            settings_for_saved_output(settings, &arguments)?,
+            arguments.dry_run,
+        ),
         None => match choose_cluster(settings, &arguments)? {
             Choice::One(settings) => from_slurm(settings, &arguments),
             Choice::Several(settings) => serve_several(&settings, &arguments),
         },
     }
-}
-
-enum Choice {
-    One(Settings),
-    Several(Settings),
-}
-
-fn choose_cluster(mut settings: Settings, arguments: &Arguments) -> Result<Choice> {
-    let cluster = match (&arguments.serve, &arguments.cluster) {
-        _ if settings.slurm.clusters == Clusters::Own => return Ok(Choice::One(settings)),
-        (Some(cluster), _) => {
-            supervisor::end_with_the_supervisor();
-            // The supervisor writes one file for all.
-            settings.metrics_file = None;
-            cluster.clone()
-        }
-        (None, Some(name)) => match Roster(&settings).find(name) {
-            Ok(cluster) => {
-                settings.cluster = file::load(arguments.config.as_deref())
-                    .or_exit(Exit::Config)?
-                    .cluster;
-                cluster
-            }
-            // The adapter's file has no key for the name in ClusterCockpit, so the flag gives that.
-            Err(_) if settings.slurm.is_from_the_adapter => return Ok(Choice::One(settings)),
-            Err(cause) => return Err(Exit::Usage.saying(cause)),
-        },
-        (None, None) => return Ok(Choice::Several(settings)),
-    };
-    logging::name_cluster(Some(&cluster));
-    let settings = Roster(&settings).settings_of(&cluster)?;
-    log::set_max_level(arguments.verbosity.or(settings.log_level));
-    Ok(Choice::One(settings))
 }
 
 fn serve_several(settings: &Settings, arguments: &Arguments) -> Result<()> {

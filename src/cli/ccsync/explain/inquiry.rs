@@ -261,11 +261,32 @@ impl<'a> Inquiry<'a> {
         });
     }
 
+    /// For a run that the scheduler has ended, and the ledger has not.
+    pub fn tell_of_unseen_end(&self, story: &mut RunStory, end: Ending) {
+        story.verdict = story.verdict.min(Verdict::Waiting);
+        let message = format!(
+            "it has ended as {} at {}, which the ledger does not have yet",
+            end.outcome.name(),
+            time::local(end.time)
+        );
+        if self.site.service_state() == ServiceState::Stopped {
+            story.fault(
+                format!("{message}, because the service is not running"),
+                self.site.scheduler.advice_if_stopped(),
+            );
+        } else if time::now() - end.time > TIME_TO_NOTICE {
+            story.fault(message, self.command("reconcile"));
+        } else {
+            story.note(message);
+        }
+    }
+
     /// For a run that the scheduler has, and the ledger does not.
     pub fn of_unrecorded(&mut self, fact: &Fact, run: &Run) -> Result<RunStory> {
         let end = fact.end();
         let mut story = RunStory::new(run, end, Verdict::NotRecorded);
-        if let Record::Found(job) = self.record_of(run) {
+        let record = self.record_of(run);
+        if let Record::Found(job) = record {
             story.verdict = if job.is_running() {
                 Verdict::Running
             } else {
@@ -278,6 +299,9 @@ impl<'a> Inquiry<'a> {
                     self.command("reconcile"),
                 );
             }
+        } else if matches!(record, Record::NotAsked) && self.ledger.has_pruned(&run.key)? {
+            story.verdict = Verdict::Delivered;
+            story.note("it was delivered, and has since left the ledger because of its age");
         } else if let Some(reason) = self.site.settings.ignore.reason(fact) {
             story.verdict = Verdict::Ignored;
             story.note(reason);

@@ -91,7 +91,15 @@ fn add_site(story: &mut Story, site: &Site, id: WrittenId) -> Result<()> {
     let mut inquiry = Inquiry::new(site, &ledger, &binding);
     let mut runs = Vec::new();
     for entry in entries(&ledger, id, story)? {
-        runs.push(inquiry.of_entry(&entry)?);
+        let mut run = inquiry.of_entry(&entry)?;
+        let end_told = sightings.iter().find_map(|sighting| match sighting {
+            Sighting::Ran(fact) if *fact.key() == entry.run.key => fact.end(),
+            _ => None,
+        });
+        if let (None, Some(end)) = (entry.end, end_told) {
+            inquiry.tell_of_unseen_end(&mut run, end);
+        }
+        runs.push(run);
     }
     let mut told = HashSet::new();
     for sighting in &sightings {

@@ -84,6 +84,11 @@ impl Draft {
         self.assumptions
             .extend((!arguments.index_ids).then_some(BY_ADDRESS));
         self.unplaced.extend(listing.gaps);
+        if listing.has_unnamed_hosts && arguments.hosts.is_none() {
+            log::info!(
+                "it is assumed that the file named {hosts} is for the hosts of that name; --hosts names others"
+            );
+        }
         let gpu = |(index, address): (u32, String)| {
             (
                 index.to_string(),
@@ -140,7 +145,7 @@ fn other_kind_of_file(content: &str) -> Option<&'static str> {
     let has = |mark: &str| content.contains(mark);
     if has("DevicePciBusId") || has("MyType = ") {
         Some("it has HTCondor's attributes, but not as JSON; save them with condor_status -json")
-    } else if has("NVIDIA-SMI") || has("NVSMI LOG") || has("<nvidia_smi_log>") {
+    } else if has("| NVIDIA-SMI") || has("NVSMI LOG") || has("<nvidia_smi_log>") {
         Some(
             "it is a full report of nvidia-smi; save it with: nvidia-smi --query-gpu=index,pci.bus_id --format=csv",
         )

@@ -48,6 +48,30 @@ pub fn changes(old: &GpuMap, draft: &GpuIds) -> Result<Vec<Change>> {
             });
         }
     }
+    changes.extend(displaced(old, draft)?);
+    Ok(changes)
+}
+
+/// When a card is taken out, those after it move up, and the last index must not keep its id.
+fn displaced(old: &GpuMap, draft: &GpuIds) -> Result<Vec<Change>> {
+    let mut changes = Vec::new();
+    for (hosts, gpus) in draft {
+        for host in hostlist::expand(hosts)? {
+            for (gpu, id) in old.of_host(&host).into_iter().flatten() {
+                if gpu.parse::<u32>().is_ok()
+                    && !gpus.contains_key(gpu)
+                    && gpus.values().flatten().any(|new| new == id)
+                {
+                    changes.push(Change {
+                        host: host.clone(),
+                        gpu: gpu.clone(),
+                        old: Some(id.clone()),
+                        new: None,
+                    });
+                }
+            }
+        }
+    }
     Ok(changes)
 }
 
@@ -69,7 +93,9 @@ fn set(gpus: &mut Value, change: &Change) {
     if let Value::Object(by_name) = gpus {
         by_name.retain(|name, _| !name.trim().eq_ignore_ascii_case(&change.gpu));
     }
-    gpus[&change.gpu] = change.new.clone().into();
+    if let Some(id) = &change.new {
+        gpus[&change.gpu] = id.as_str().into();
+    }
 }
 
 /// A host list is taken apart only if one of its hosts changes.

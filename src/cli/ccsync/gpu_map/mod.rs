@@ -169,6 +169,7 @@ fn write(path: &Path, draft: &GpuIds, force: bool) -> Result<()> {
                 old: old.id(host, gpu).map(str::to_owned),
                 new: None,
             });
+            changes.retain(|change| change.new.is_some());
             changes.extend(lost);
         }
         Some(_) if changes.is_empty() => {

@@ -15,6 +15,8 @@ pub struct Listing {
     pub gaps: Vec<String>,
     /// Some host's GPUs had no index, and were put in PCI order.
     pub assumes_an_order: bool,
+    /// Some GPUs are on lines that name no host.
+    pub has_unnamed_hosts: bool,
 }
 
 #[derive(Default)]
@@ -22,6 +24,9 @@ struct Rows {
     gpus: Vec<(Option<u32>, String)>,
     /// The number of a line in which the tool could not reach a GPU.
     failure: Option<usize>,
+    /// The number of a line after the first GPU that is of no known kind.
+    stray: Option<usize>,
+    is_divided: bool,
     /// From the heading, where there is one. The inner `None` is a heading without an index.
     index_column: Option<Option<usize>>,
 }
@@ -40,7 +45,11 @@ fn cells(line: &str) -> Vec<&str> {
 }
 
 fn whole_number(cell: &str) -> Option<u32> {
-    cell.strip_suffix(".0").unwrap_or(cell).parse().ok()
+    cell.strip_suffix(".0")
+        .unwrap_or(cell)
+        .trim_end_matches(':')
+        .parse()
+        .ok()
 }
 
 /// rocm-smi writes `GPU[0]`, and in CSV `card0`.
@@ -61,7 +70,7 @@ fn labelled_index(line: &str) -> Option<u32> {
 /// Takes off the `HOST: ` of pdsh.
 fn split_host(line: &str) -> Option<(&str, &str)> {
     let (host, rest) = line.split_once(": ")?;
-    let is_a_host = !host.is_empty()
+    let is_a_host = !host.bytes().all(|byte| byte.is_ascii_digit())
         && !host.contains([' ', ';', '"', '\t'])
         && labelled_index(host).is_none()
         && pci::canonical(host).is_none()
@@ -82,6 +91,13 @@ impl Rows {
                 .and_then(|cell| whole_number(cell))
                 .map(Some)
                 .context("it has no index"),
+            (None, [])
+                if cells
+                    .iter()
+                    .any(|cell| cell.contains(':') && pci::canonical(cell).is_none()) =>
+            {
+                bail!("it has something in front that is no host's name, colon and space")
+            }
             (Some(None), _) | (None, []) => Ok(None),
             (None, [index]) => Ok(Some(*index)),
             (None, _) => bail!("it has several numbers, and no heading says which is the index"),
@@ -110,18 +126,30 @@ impl Rows {
                     "{address} comes twice; put each host's name and a colon in front of its lines"
                 );
                 self.gpus.push((self.index_in(line)?, address.clone()));
+                self.is_divided = self.stray.is_some();
             }
             // A GPU that is left out would shift the indices of the others.
             [] if starts_like_a_row => bail!(
                 "there is no PCI address in {}; query pci.bus_id",
                 excerpt(line)
             ),
+            [] if titles.iter().any(|title| {
+                ["host", "hostname", "node"].contains(&title.to_lowercase().as_str())
+            }) =>
+            {
+                bail!(
+                    "a column of hosts is not read; put each host's name, a colon and a space in front of its lines"
+                )
+            }
             [] if line.to_lowercase().contains("bus_id") => {
                 self.index_column = Some(
                     titles
                         .iter()
                         .position(|title| title.eq_ignore_ascii_case("index")),
                 )
+            }
+            [] if !self.gpus.is_empty() && line.contains(char::is_alphanumeric) => {
+                self.stray = Some(number)
             }
             [] => {}
             _ => bail!("there is more than one PCI address"),
@@ -133,6 +161,11 @@ impl Rows {
 impl Listing {
     fn add(&mut self, hosts: &str, mut rows: Rows) -> Result<()> {
         if rows.gpus.iter().all(|(index, _)| index.is_none()) {
+            if let (Some(line), true) = (rows.stray, rows.is_divided) {
+                bail!(
+                    "line {line}: it divides GPUs that have no index; if it names a host, put that and a colon in front of each of its lines"
+                );
+            }
             if let Some(line) = rows.failure {
                 bail!(
                     "line {line}: a GPU of {hosts} does not answer, and without indices the others cannot be placed"
@@ -179,6 +212,7 @@ impl Listing {
 
 /// Lines that name no host are for `hosts`.
 pub fn read<'a>(text: &'a str, mut hosts: &'a str) -> Result<Listing> {
+    let unnamed = hosts;
     let lines = Vec::from_iter(text.lines().map(str::trim));
     let is_a_rule = |position: Option<usize>| {
         position
@@ -205,6 +239,12 @@ pub fn read<'a>(text: &'a str, mut hosts: &'a str) -> Result<Listing> {
     }
     let mut listing = Listing::default();
     for (hosts, rows) in by_hosts {
+        if hosts == unnamed {
+            listing.has_unnamed_hosts = !rows.gpus.is_empty();
+        } else if rows.gpus.is_empty() {
+            listing.gaps.push(format!("any on {hosts}"));
+            continue;
+        }
         listing.add(hosts, rows)?;
     }
     ensure!(
@@ -271,6 +311,10 @@ mod tests {
             "g1 0=0E the one of line 2 on g1"
         );
         assert!(read(&format!("{failure}\n0000:0E:00.0"), "g1").is_err());
+        assert_eq!(
+            summary("g2: NVIDIA-SMI has failed\ng3: 0: 0000:0E:00.0"),
+            "g3 0=0E any on g2"
+        );
     }
 
     #[test]
@@ -291,6 +335,12 @@ mod tests {
                 "g1 has the index 0 twice",
             ),
             ("0, 3, 0000:01:00.0", "line 1: it has several numbers"),
+            (
+                "g01.csv:1, 0000:01:00.0",
+                "line 1: it has something in front",
+            ),
+            ("hostname,index,pci.bus_id", "line 1: a column of hosts"),
+            ("g1\n0000:01:00.0\ng2\n0000:02:00.0", "line 3: it divides"),
         ] {
             assert!(
                 format!("{:#}", read(text, "g1").unwrap_err()).starts_with(message),

@@ -4,6 +4,7 @@ mod sums;
 
 use std::{
     collections::{BTreeMap, HashSet},
+    fs,
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -108,15 +109,32 @@ impl Report {
         Ok(())
     }
 
+    /// A state directory may have those of further clusters in it.
     fn add_path(&mut self, path: &Path) -> Result<()> {
-        let file = if path.is_dir() {
-            path.join(state_dir::LEDGER)
-        } else {
-            path.into()
-        };
+        if !path.is_dir() {
+            return self.add_file(path);
+        }
+        let further = fs::read_dir(path.join(state_dir::CLUSTERS))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let mut files = Vec::from_iter(
+            further
+                .map(|directory| directory.join(state_dir::LEDGER))
+                .filter(|file| file.exists()),
+        );
+        let own = path.join(state_dir::LEDGER);
+        if files.is_empty() || own.exists() {
+            files.push(own);
+        }
+        files.iter().try_for_each(|file| self.add_file(file))
+    }
+
+    fn add_file(&mut self, file: &Path) -> Result<()> {
         // SQLite makes files beside it, which must be its owner's.
-        users::with_files_of(state_dir::user_of(&file), || {
-            Ok(match Ledger::open_file(&file) {
+        users::with_files_of(state_dir::user_of(file), || {
+            Ok(match Ledger::open_file(file) {
                 Ok(Some(ledger)) => self.add(&ledger),
                 Ok(None) => {
                     Err(Exit::NoInput.saying(format!("there is no ledger at {}", file.display())))
