@@ -200,6 +200,7 @@ pub fn real_server() {
     };
     let rounds =
         Vec::from_iter((0..3).map(|_| [None, Some(ONE_AT_A_TIME), Some("")].map(&mut rate)));
+    println!("runs a second in each round, bare, one at a time and parallel: {rounds:.0?}");
     let [bare, serial, parallel] =
         [0, 1, 2].map(|side| median(rounds.iter().map(|round| round[side])));
     compare(

@@ -98,6 +98,8 @@ pub enum Selection {
     Undelivered,
     /// Still running at this time, or later.
     Since(i64),
+    /// The same by a scan, which is quicker where that is much of the ledger.
+    MostlySince(i64),
     /// It has the runs that the id names, and may have others of their array.
     Near(WrittenId),
 }
@@ -110,6 +112,7 @@ impl Selection {
             |condition: &str| format!("SELECT row FROM deliveries WHERE {condition}");
         let parts = match self {
             Self::All => return "1".into(),
+            Self::MostlySince(time) => return format!("coalesce(stop >= {time}, 1)"),
             Self::Running => vec![of_runs("stop IS NULL")],
             Self::Near(id) => {
                 let mut parts =

@@ -131,7 +131,7 @@ impl Ledger {
     ) -> Result<bool> {
         // The service may move runs into the sums meanwhile.
         let _one_view = self.db.unchecked_transaction()?;
-        self.each(Selection::Since(period.start), |entry| {
+        self.each(Selection::MostlySince(period.start), |entry| {
             if !entry.is_summed
                 && let Some(usage) = Usage::of_run(entry, now).within(period)
             {

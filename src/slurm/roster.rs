@@ -46,11 +46,12 @@ impl Roster<'_> {
         self.0.state_dir.join(state_dir::CLUSTERS).join(cluster)
     }
 
-    /// The state directory of a cluster that is running, and so has been given one.
-    pub fn state_dir_of(&self, cluster: &str) -> PathBuf {
-        match clusters::name(cluster).map(|name| self.directory_of(&name)) {
-            Ok(directory) if directory.is_dir() => directory,
-            _ => self.0.state_dir.clone(),
+    /// For the hook, which has no time to ask anybody. A cluster that is served has its directory by then.
+    pub fn settings_at_once(&self, cluster: &str) -> Result<Settings> {
+        match clusters::name(cluster) {
+            Ok(name) if self.directory_of(&name).is_dir() => self.as_a_further_cluster(&name),
+            Ok(name) => self.with_section(&name, self.0.clone()),
+            Err(_) => Ok(self.0.clone()),
         }
     }
 

@@ -44,6 +44,9 @@ fn each_has_its_own_ledger_and_settings_and_one_that_is_down_delays_no_other() {
             "clusters = 'all'\nmetrics_file = '/lab/ccsync.prom'\n[per_cluster.Beta]\ncluster = 'renamed'\nignore_users = 'bob'",
         );
         let mut sync = cluster::start_sync();
+        wait_for("beta to be served", || {
+            cluster::sync_log().contains("[beta] polling cluster beta")
+        });
         submit_to_beta("bob", "0");
         submit_to_beta("alice", "600");
         let beta = json!(["beta", "renamed", "running"]);
@@ -63,7 +66,7 @@ fn each_has_its_own_ledger_and_settings_and_one_that_is_down_delays_no_other() {
             sh("cd /var/lib/ccsync; find . -name ledger.sqlite | sort"),
             "./clusters/beta/ledger.sqlite\n./ledger.sqlite"
         );
-        assert!(cluster::sync_log().contains("[beta] polling cluster beta"));
+
         wait_for("the metrics of both", || {
             ["lab", "beta"].iter().all(|name| {
                 rig::read("/lab/ccsync.prom").contains(&format!(

@@ -68,7 +68,8 @@ fn write_note(settings: &Settings, directory: &Path) -> Result<()> {
 pub fn take_note(settings: &Settings) -> Result<()> {
     state_dir::become_its_user(&settings.state_dir)?;
     let cluster = env::var("SLURM_CLUSTER_NAME").unwrap_or_default();
-    let directory = Roster(settings).state_dir_of(&cluster).join(DIRECTORY);
+    let settings = &Roster(settings).settings_at_once(&cluster)?;
+    let directory = settings.state_dir.join(DIRECTORY);
     state_dir::create_directory(&directory)?;
     let written = write_note(settings, &directory);
     let result = written
