@@ -123,8 +123,8 @@ pub fn burst() {
         )
     });
 
-    // At a real site the nodes are other machines, and take no CPU from the controller and its clients.
-    sh("for node in $(pgrep -x slurmd); do chrt --all-tasks --idle --pid 0 $node; done");
+    // At a real site the nodes are other machines, and cannot take all CPUs from the controller.
+    sh("for node in $(pgrep -x slurmd); do taskset --all-tasks --cpu-list --pid 1 $node; done");
     pause(6.0);
     let time = seconds(|| {
         sh(&format!("scontrol release $(seq -s, {JOBS})"));

@@ -188,11 +188,14 @@ pub fn real_server() {
         };
         sh("rm -rf /lab/state; cp -a /lab/backlog /lab/state");
         let _host = Host::with_knobs("/lab/state", &url, knobs);
-        let is_drained = || {
-            sh("ccsync status --prometheus --state-dir /lab/state")
-                .contains("backlog_runs{scheduler=\"htcondor\"} 0")
-        };
-        let time = seconds(|| wait_for("the backlog to drain", is_drained));
+        // Not by `ccsync status`, which would take CPU from the server, as nothing does in the bare loop.
+        let ledger = rusqlite::Connection::open("/lab/state/ledger.sqlite").unwrap();
+        let due = "SELECT 1 FROM deliveries WHERE refused = 0 AND sent < goal + 2 * replacing";
+        let time = seconds(|| {
+            while ledger.prepare_cached(due).unwrap().exists([]).unwrap() {
+                pause(0.02);
+            }
+        });
         locked += rig::read(backend.directory.path().join("log").to_str().unwrap())
             .matches("database is locked")
             .count();
