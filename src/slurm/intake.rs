@@ -71,9 +71,15 @@ impl PollIntake {
             scripts.add(facts);
             Ok(())
         });
-        scripts.collect(self.shortest_interval / 4);
-        scripts.release(record)?;
         polled.map(drop)
+    }
+
+    fn record_those_with_scripts(&mut self, record: &mut FactSink) -> ledger::Result<()> {
+        let Some(scripts) = &mut self.scripts else {
+            return Ok(());
+        };
+        scripts.collect(self.shortest_interval / 4);
+        scripts.release(record)
     }
 
     fn record_missed_runs(&mut self, record: &mut FactSink) -> ledger::Result<()> {
@@ -104,6 +110,7 @@ impl Intake for PollIntake {
         let polled = self.poll(record);
         // However slow a poll was, the controller gets a rest.
         self.next_poll = (began + self.interval()).max(Instant::now() + self.interval() / 2);
+        self.record_those_with_scripts(record)?;
         polled?;
         if self.scripts.as_ref().is_none_or(ScriptQueue::is_empty) {
             self.record_missed_runs(record)?;

@@ -35,6 +35,9 @@ use crate::{
 /// How long we go by what we know of Slurm's configuration and its nodes.
 const KNOWLEDGE_LIFE: Duration = Duration::from_secs(600);
 
+/// A poll that has taken longer leaves completing jobs to a later one, which shows their ends anyway.
+const TIME_FOR_OUTCOMES: Duration = Duration::from_secs(1);
+
 struct Knowledge {
     controller: Controller,
     release: Release,
@@ -65,6 +68,7 @@ pub struct Live {
     pub missed: Vec<Job>,
     /// That of the last listing, in a release that has no cheaper way.
     pub unavoidable_cost: Duration,
+    poll_began: Instant,
 }
 
 impl Live {
@@ -81,6 +85,7 @@ impl Live {
             notes: Notes::new(&settings.state_dir),
             missed: Vec::new(),
             unavoidable_cost: Duration::ZERO,
+            poll_began: Instant::now(),
         }
     }
 
@@ -175,6 +180,7 @@ impl Live {
         self.notes.read_new(&known.controller.cluster);
         let began = Instant::now();
         let now = time::now();
+        self.poll_began = began;
         let (mut jobs, left_out) = self.list(release)?;
         self.resizes.date(&self.tools, &mut jobs);
         if self.mirror.is_some() || self.lister.has_left_some_out() {
@@ -235,6 +241,9 @@ impl QueueView for Live {
     }
 
     fn outcomes(&mut self, jobs: &[&Job]) -> Vec<Job> {
+        if self.poll_began.elapsed() > TIME_FOR_OUTCOMES {
+            return Vec::new();
+        }
         let Some(known) = self
             .knowledge
             .as_mut()
