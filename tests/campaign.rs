@@ -151,7 +151,20 @@ fn condor_log() -> Vec<Logged> {
         ]
         .map(|name| ad[name].as_i64().unwrap())
     };
-    let heard_of: HashSet<[i64; 4]> = pool::epochs().iter().map(run_of).collect();
+    let mut epochs = pool::epochs();
+    // A schedd that was killed before it heard of a run shows the executing date of the run before, which may be in its second.
+    epochs.dedup_by(|next, before| {
+        let is_unchanged = |name: &&str| next[name] == before[name];
+        next["VacateReasonCode"] == 1008
+            && [
+                "GlobalJobId",
+                "JobCurrentStartExecutingDate",
+                "NumJobStarts",
+            ]
+            .iter()
+            .all(is_unchanged)
+    });
+    let heard_of: HashSet<[i64; 4]> = epochs.iter().map(run_of).collect();
     let logged = |ad: &Value| {
         let ([cluster, proc, _, start], end) = (run_of(ad), &ad["ToE"]);
         let has_exited = end["HowCode"] == 0
@@ -342,6 +355,8 @@ fn campaign() {
         try_sh(
             "squeue -h -t pending -o '%A %r' | awk '/held/ {print $1}' | xargs -r scontrol release",
         );
+        // It also drains a node on which that happened.
+        try_sh("sinfo -h -t drain -o nodename=%N | xargs -r scontrol update state=resume");
         // As systemd would.
         if sync.try_wait().unwrap().is_some() {
             sync = cluster::start_sync();
