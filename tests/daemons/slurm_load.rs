@@ -45,7 +45,7 @@ fn a_long_queue_is_listed_whole_only_once() {
         // 22.05 cannot list states alone.
         assert_eq!(
             listings.contains("REQUEST_JOB_STATE") && listings.contains("2003) count:1 "),
-            !sh("squeue --version").contains(" 22."),
+            !cluster::is_release_22(),
             "{listings}"
         );
         cluster::kill(sync);

@@ -50,7 +50,15 @@ fn resized_twice(kind: &str, details: &str) {
     }));
     assert_eq!([spans[0][1], spans[1][1]], [spans[1][0], spans[2][0]]);
     if kind == "accounting" {
-        let rows = spans.iter().map(|[start, end]| format!("{start}|{end}"));
+        let row = |[start, end]: &[i64; 2]| {
+            if cluster::is_release_22() {
+                // It gives each size the start of the first.
+                format!("{}|{end}", spans[0][0])
+            } else {
+                format!("{start}|{end}")
+            }
+        };
+        let rows = spans.iter().map(row);
         let rows = Vec::from_iter(rows).join("\n");
         wait_for("the same rows in sacct", || {
             sh("SLURM_TIME_FORMAT=%s sacct -aXDnP -o Start,End") == rows
@@ -68,7 +76,14 @@ fn each_size_is_a_run_as_in_sacct() {
 
 #[test]
 fn each_size_is_a_run_without_accounting_or_json() {
-    rig::inside(|| resized_twice("plain", "text"));
+    rig::inside(|| {
+        if cluster::is_release_22() {
+            println!("Slurm 22.05 refuses a second resize without slurmdbd, so it gets one");
+            resized_twice("accounting", "text");
+        } else {
+            resized_twice("plain", "text");
+        }
+    });
 }
 
 fn requeued_by_slurm(kind: &str) {
@@ -76,20 +91,20 @@ fn requeued_by_slurm(kind: &str) {
     cluster::start(kind, "ScronParameters=enable\nRequeueExitHold=3");
     cluster::configure(&receiver, "");
     let sync = cluster::start_sync();
-    fs::write(
-        "/lab/table",
-        "* * * * * sleep 5\n* * * * * sleep 5; exit 1\n",
-    )
-    .unwrap();
-    sh("runuser -u alice -- scrontab /lab/table");
+    let mut states = vec![["failed"], ["preempted"]];
+    if cluster::is_release_22() {
+        println!("Debian's Slurm 22.05 has no scrontab, so only RequeueExit is tested");
+    } else {
+        let table = "* * * * * sleep 5\n* * * * * sleep 5; exit 1\n";
+        fs::write("/lab/table", table).unwrap();
+        sh("runuser -u alice -- scrontab /lab/table");
+        states.splice(0..0, [["completed"], ["failed"]]);
+    }
     sh("runuser -u alice -- sbatch -o /dev/null --wrap 'sleep 5; exit 3'");
     let by_hand = submit("", "600");
     wait_until_recorded(by_hand, 1);
     sh(&format!("scontrol requeuehold {by_hand}"));
-    receiver.wait_for_table(
-        &["jobState"],
-        json!([["completed"], ["failed"], ["failed"], ["preempted"]]),
-    );
+    receiver.wait_for_table(&["jobState"], json!(states));
     cluster::kill(sync);
 }
 

@@ -176,6 +176,11 @@ pub fn node(host: &str, cores: std::ops::Range<u32>, gpus: &[u32]) -> Value {
     node
 }
 
+/// Slurm's own commands tell their version only once they have a configuration.
+pub fn is_release_22() -> bool {
+    sh("dpkg-query --show slurmctld").contains("\t22.")
+}
+
 /// Compares whole records. `slurmInfo` differs between releases, so only its frame is checked.
 pub fn assert_records(receiver: &Receiver, mut expected: Vec<Value>) {
     expected.sort_by_key(|job| {

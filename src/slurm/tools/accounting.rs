@@ -107,6 +107,17 @@ fn row(fields: &[&str]) -> Option<Row> {
     })
 }
 
+/// 22.05 gives every size of a resized job the start of the first. The rows of a job must be in order.
+fn start_each_size_after_the_last(rows: &mut [Row]) {
+    for position in 1..rows.len() {
+        let last = &rows[position - 1];
+        let next = &rows[position];
+        if last.goes_on && last.job.id == next.job.id && next.job.start < last.job.end {
+            rows[position].job.start = last.job.end;
+        }
+    }
+}
+
 /// One job for each run, oldest first. Every field ends with `separator`.
 pub fn parse(output: &str, separator: &str) -> Result<Vec<Job>> {
     let fields: Vec<&str> = output.trim_end().split_terminator(separator).collect();
@@ -115,9 +126,11 @@ pub fn parse(output: &str, separator: &str) -> Result<Vec<Job>> {
         .map(row)
         .collect::<Option<Vec<Row>>>();
     let mut rows = rows.context("cannot read the output of sacct")?;
+    rows.retain(|row| row.job.has_run());
+    rows.sort_by_key(|row| (row.job.id, row.job.start, !row.goes_on, row.job.end));
+    start_each_size_after_the_last(&mut rows);
     // A size that a job had for no time shares its start with the next.
-    rows.retain(|row| row.job.has_run() && !(row.goes_on && row.job.start == row.job.end));
-    rows.sort_by_key(|row| (row.job.id, row.job.start, !row.goes_on));
+    rows.retain(|row| !(row.goes_on && row.job.start == row.job.end));
     let mut runs: Vec<Row> = Vec::new();
     for mut next in rows {
         // An id that comes round again belongs to a new job, most likely of another user or name.
@@ -290,5 +303,26 @@ mod tests {
             ("g[1-3]", "a|b\nc", Some(3), 1800)
         );
         assert!(parse("4~4~RUN", "~").is_err());
+    }
+
+    #[test]
+    fn sizes_that_share_the_first_start_follow_each_other() {
+        let output = [
+            "CANCELLED by 0~44~51",
+            "RESIZING~44~50",
+            "RESIZING~44~47",
+            "RESIZING~44~47",
+        ]
+        .map(|row| {
+            format!(
+                "1~1~{row}~30:00~7~ann~p~g1~cpu=2~~~~bio~40~0:0~lab~cpu=1~40~00:00:00~sbatch~/~a~\n"
+            )
+        })
+        .concat();
+        let runs = parse(&output, "~").unwrap();
+        assert_eq!(
+            Vec::from_iter(runs.iter().map(|job| (job.start, job.end, job.resizes))),
+            [(44, 47, 0), (47, 50, 1), (50, 51, 2)]
+        );
     }
 }
