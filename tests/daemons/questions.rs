@@ -204,7 +204,9 @@ fn usage_agrees_with_sreport_on_requeues_resizes_and_suspensions() {
         let changes = back("job", &["submit", "eligible", "start", "end"])
             + &back("suspend", &["start", "end"])
             + &back("event", &["start", "end"]);
-        sh(&format!("mariadb slurm_acct_db -e '{changes}'"));
+        sh(&format!(
+            "mariadb --socket=/run/mysqld/mysqld.sock slurm_acct_db -e '{changes}'"
+        ));
         let time = |seconds: i64| sh(&format!("date -d @{seconds} +%FT%H:00"));
         let (from, until) = (time(began - 4 * 3600), time(began - 3600));
         sh(&format!("sacctmgr -i rollup {from} {until}"));
