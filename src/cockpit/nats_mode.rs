@@ -81,6 +81,11 @@ impl<'a> Message<'a> {
         }
     }
 
+    /// Its id and start.
+    fn key(&self) -> (i64, i64) {
+        (self.job_id(), self.second().time)
+    }
+
     fn line(&self, occasion: Occasion) -> String {
         match self.change {
             Change::Start(start) => event::of_start(start, occasion),
@@ -118,7 +123,7 @@ fn unanswered<'m, 'a>(messages: &'m mut [Message<'a>]) -> Vec<&'m mut Message<'a
 
 impl Misses {
     fn note(&mut self, message: &Message, subject: &str) -> Failure {
-        let key = (message.job_id(), message.second().time);
+        let key = message.key();
         let tries = self.tries.entry(key).or_insert(Tries {
             count: 0,
             successes_before: self.successes,
@@ -289,11 +294,9 @@ impl<T: Transport> Api<T> {
         };
         // An id is taken by any job that has started less than a day earlier, or later. For an old run
         // those are most of the server's jobs, so the near ones are tried first.
-        let is_stubborn = waiting.iter().any(|message| {
-            self.misses
-                .tries
-                .contains_key(&(message.job_id(), message.second().time))
-        });
+        let is_stubborn = waiting
+            .iter()
+            .any(|message| self.misses.tries.contains_key(&message.key()));
         let latest = waiting
             .iter()
             .map(|message| message.second().time)
@@ -326,9 +329,7 @@ impl<T: Transport> Api<T> {
         for mut message in messages {
             if let Some(Ok(Answer::Listed(_) | Answer::Stopped(_))) = message.answer {
                 self.misses.successes += 1;
-                self.misses
-                    .tries
-                    .remove(&(message.job_id(), message.second().time));
+                self.misses.tries.remove(&message.key());
             }
             let answer = message.answer.take();
             answers.push(answer.unwrap_or_else(|| Err(self.misses.note(&message, &subject))));

@@ -255,8 +255,8 @@ impl Ledger {
 
     /// Whether the server has all that there is to send of a run.
     pub fn is_settled(&self, row: i64) -> Result<bool> {
-        let open = "SELECT 1 FROM deliveries WHERE row = ?1 AND (refused = 1 OR sent < goal + 2 * replacing)";
-        Ok(!self.db.prepare_cached(open)?.exists([row])?)
+        let open = format!("SELECT 1 FROM deliveries WHERE row = ?1 AND (refused = 1 OR {DUE})");
+        Ok(!self.db.prepare_cached(&open)?.exists([row])?)
     }
 
     /// `None` ends a conflict. Nothing happens to a run that has been sent again since it was read.

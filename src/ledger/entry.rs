@@ -87,6 +87,11 @@ impl Entry {
             (Sent::Stop, _) => "delivered",
         }
     }
+
+    /// Whether the server has all that has happened so far, and agrees.
+    pub fn is_up_to_date(&self) -> bool {
+        matches!(self.delivery(), "started" | "delivered")
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

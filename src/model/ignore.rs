@@ -58,7 +58,6 @@ impl Ignore {
                 .is_some_and(|name| self.covers_host(name))
     }
 
-    /// A run on several hosts is left out only if all of them are.
     pub fn covers(&self, fact: &Fact) -> bool {
         self.reason(fact).is_some()
     }

@@ -99,13 +99,27 @@ impl ClusterChecks<'_> {
         {
             return Some(());
         }
-        match Controller::ask(&self.settings.tools).ok().and_then(|controller| controller.slurm_uid) {
-Some(uid) if uid != users::ROOT => {
-report.attempt("service", users::give_up_root(uid), "run this as Slurm's SlurmUser")?;
-report.pass("service", format!("the checks below are made as {}, who is Slurm's SlurmUser", users::name_of(uid)));
-}
-_ => report.warn("service", "the checks below are made as root, so they do not show whether another user can read the token", format!("if another user is to run it: install -d -o USER -m 700 {}, and check again", self.settings.state_dir.display())),
-}
+        let controller = Controller::ask(&self.settings.tools).ok();
+        let slurm_uid = controller.and_then(|controller| controller.slurm_uid);
+        let Some(uid) = slurm_uid.filter(|uid| *uid != users::ROOT) else {
+            let directory = self.settings.state_dir.display();
+            report.warn(
+                "service",
+                "the checks below are made as root, so they do not show whether another user can read the token",
+                format!("if another user is to run it: install -d -o USER -m 700 {directory}, and check again"),
+            );
+            return Some(());
+        };
+        report.attempt(
+            "service",
+            users::give_up_root(uid),
+            "run this as Slurm's SlurmUser",
+        )?;
+        let user = users::name_of(uid);
+        report.pass(
+            "service",
+            format!("the checks below are made as {user}, who is Slurm's SlurmUser"),
+        );
         Some(())
     }
 
@@ -123,11 +137,12 @@ _ => report.warn("service", "the checks below are made as root, so they do not s
         };
         let cases = Vec::from_iter(machines.iter().filter_map(case));
         if !cases.is_empty() {
+            let cases = text::some_of(&cases, 3);
             report.warn(
-            "hosts",
-            format!("some nodes have another NodeHostname, which is the name that the metric collector sends: {}", text::some_of(&cases, 3)),
-            "if the metrics and cluster.json have those names, set node_hostname = true",
-        );
+                "hosts",
+                format!("some nodes have another NodeHostname, which is the name that the metric collector sends: {cases}"),
+                "if the metrics and cluster.json have those names, set node_hostname = true",
+            );
         }
     }
 
@@ -141,7 +156,11 @@ _ => report.warn("service", "the checks below are made as root, so they do not s
             .clusters()
             .find(|name| slurm.clusters == Clusters::All && !others.contains(*name))
         {
-            report.warn("clusters", format!("the configuration has a section for {name}, which slurmdbd does not list as running"), "mend the name, or start that cluster");
+            report.warn(
+                "clusters",
+                format!("the configuration has a section for {name}, which slurmdbd does not list as running"),
+                "mend the name, or start that cluster",
+            );
         }
         let served = match &slurm.clusters {
             Clusters::Own => Vec::from_iter(self.cluster.source()),
@@ -150,7 +169,12 @@ _ => report.warn("service", "the checks below are made as root, so they do not s
         };
         others.retain(|name| !served.contains(name));
         if !others.is_empty() {
-            report.warn("clusters", format!("slurmdbd also has {}, whose jobs are not recorded here", Vec::from_iter(others).join(", ")), "unless another slurm-sync serves them, add them to the key clusters, or set that to \"all\"");
+            let others = Vec::from_iter(others).join(", ");
+            report.warn(
+                "clusters",
+                format!("slurmdbd also has {others}, whose jobs are not recorded here"),
+                "unless another slurm-sync serves them, add them to the key clusters, or set that to \"all\"",
+            );
         }
     }
 

@@ -3,7 +3,7 @@
 //! The machine's own cluster has the state directory itself, as it does when it is the only one. Each
 //! further cluster has one below that, and Slurm's commands find it through slurmdbd.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Context;
 
@@ -107,13 +107,10 @@ impl Roster<'_> {
         if let Clusters::Listed(names) = &self.0.slurm.clusters {
             return names.iter().cloned().collect();
         }
-        let entries = fs::read_dir(self.0.state_dir.join(state_dir::CLUSTERS))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let directories = entries.filter(|entry| entry.path().is_dir());
-        let names =
-            directories.filter_map(|entry| clusters::name(entry.file_name().to_str()?).ok());
+        let directories = state_dir::of_further_clusters(&self.0.state_dir);
+        let names = directories
+            .iter()
+            .filter_map(|path| clusters::name(path.file_name()?.to_str()?).ok());
         names.chain(self.owner_of_the_state_dir()).collect()
     }
 

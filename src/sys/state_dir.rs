@@ -5,7 +5,7 @@ use std::{
     fs::{DirBuilder, File, OpenOptions, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::Path,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -108,6 +108,15 @@ pub fn lock_for_service(directory: &Path) -> Result<Option<File>> {
     Ok(None)
 }
 
+/// The state directories of further Slurm clusters below this one.
+pub fn of_further_clusters(directory: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = directory.join(CLUSTERS).read_dir() else {
+        return Vec::new();
+    };
+    let paths = entries.flatten().map(|entry| entry.path());
+    paths.filter(|path| path.is_dir()).collect()
+}
+
 /// A checksum of each setting that is set, by its name.
 pub type Fingerprint = BTreeMap<String, u32>;
 
@@ -138,6 +147,11 @@ pub fn sign(mut lock: &File, settings: &Fingerprint) -> io::Result<()> {
         settings: settings.clone(),
     };
     io::Write::write_all(&mut lock, &serde_json::to_vec(&signature)?)
+}
+
+/// The names of the settings that the running service has otherwise. Empty if none runs.
+pub fn changed_settings(directory: &Path, now: &Fingerprint) -> Vec<String> {
+    signature(directory).map_or(Vec::new(), |theirs| theirs.changed(now))
 }
 
 /// `None` unless a service holds the lock, and for one of version 0.1.

@@ -113,7 +113,7 @@ impl Filter {
                 .as_ref()
                 .is_none_or(|hosts| entry.run.nodes.iter().any(|node| is_among(node, hosts)))
             && (!self.refused || entry.progress.refused)
-            && (!self.undelivered || !matches!(entry.delivery(), "started" | "delivered"))
+            && (!self.undelivered || !entry.is_up_to_date())
             && (!self.incomplete || entry.progress.stored.gaps != Gaps::default())
     }
 
@@ -153,20 +153,16 @@ impl Filter {
 
     /// Fails if an id was given of which no ledger has a run.
     pub fn check_id_is_known(&self, sites: &Sites) -> Result<()> {
-        check_id_is_known(self.id, sites)
+        let Some(id) = self.id else { return Ok(()) };
+        let mut is_known = false;
+        for (_, ledger) in sites.ledgers()? {
+            ledger.each(Selection::Near(id), |entry| is_known |= has_id(&entry, id))?;
+        }
+        if is_known {
+            return Ok(());
+        }
+        Err(Exit::Unhealthy.saying(format!(
+            "the ledger has no run of job {id}; ccsync explain {id} says why"
+        )))
     }
-}
-
-pub fn check_id_is_known(id: Option<WrittenId>, sites: &Sites) -> Result<()> {
-    let Some(id) = id else { return Ok(()) };
-    let mut is_known = false;
-    for (_, ledger) in sites.ledgers()? {
-        ledger.each(Selection::Near(id), |entry| is_known |= has_id(&entry, id))?;
-    }
-    if is_known {
-        return Ok(());
-    }
-    Err(Exit::Unhealthy.saying(format!(
-        "the ledger has no run of job {id}; ccsync explain {id} says why"
-    )))
 }

@@ -1,11 +1,11 @@
 //! `ccsync jobs`
 
-use super::sites::Sites;
 use serde::Serialize;
 
 use super::{
     filter::Filter,
     output::{self, Format},
+    sites::Sites,
 };
 use crate::{
     cli::exit::Result,

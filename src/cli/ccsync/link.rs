@@ -1,11 +1,11 @@
 //! `ccsync link`
 
-use super::sites::Sites;
 use serde_json::json;
 
 use super::{
     output::{self, Format},
     site,
+    sites::Sites,
 };
 use crate::{
     cli::exit::{Exit, Result},

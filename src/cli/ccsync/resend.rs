@@ -183,9 +183,7 @@ fn count_obstacles(lines: &[Line]) -> Vec<String> {
 /// The service makes the replacement, under the settings that it was started with.
 fn check_service_has_these_settings(site: &Site) -> Result<()> {
     let settings = &site.settings;
-    let changed = state_dir::signature(&settings.state_dir)
-        .map(|theirs| theirs.changed(&settings.fingerprint))
-        .unwrap_or_default();
+    let changed = state_dir::changed_settings(&settings.state_dir, &settings.fingerprint);
     if !changed.is_empty() {
         let restart = site.scheduler.checks(false).restart_command();
         return Err(Exit::TryLater.saying(format!(

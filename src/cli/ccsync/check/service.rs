@@ -114,9 +114,7 @@ pub fn is_working(report: &mut Report, settings: &Settings, checks: &dyn Checks)
             problems.push(format!("{} fails: {problem}", topic.activity()));
         }
     }
-    let changed = state_dir::signature(directory)
-        .map(|theirs| theirs.changed(&settings.fingerprint))
-        .unwrap_or_default();
+    let changed = state_dir::changed_settings(directory, &settings.fingerprint);
     if !changed.is_empty() {
         let restart = checks.restart_command();
         let cause = format!(

@@ -25,6 +25,8 @@ pub struct Inquiry<'a> {
     pub failure: Option<Failure>,
     lookup: Lookup,
     topology: Option<Topology>,
+    /// As today's settings give it. `None` until it is needed, and if their files cannot be read.
+    hardware: Option<Hardware>,
 }
 
 /// What the server says of a run.
@@ -45,6 +47,7 @@ impl<'a> Inquiry<'a> {
             failure: None,
             lookup: Lookup::default(),
             topology: None,
+            hardware: None,
         }
     }
 
@@ -86,6 +89,13 @@ impl<'a> Inquiry<'a> {
         self.command(&format!("resend --id {} --yes", story.id))
     }
 
+    fn mend_and_resend(&self, story: &RunStory) -> String {
+        format!(
+            "mend what ccsync check finds, then run: {}",
+            self.resend(story)
+        )
+    }
+
     pub fn of_entry(&mut self, entry: &Entry) -> Result<RunStory> {
         let progress = &entry.progress;
         let verdict = match entry.delivery() {
@@ -120,13 +130,7 @@ impl<'a> Inquiry<'a> {
         for gap in progress.stored.gaps.iter() {
             let message = format!("it went out {}", gap.explanation());
             if gap.can_be_mended() {
-                story.fault(
-                    message,
-                    format!(
-                        "mend what ccsync check finds, then run: {}",
-                        self.resend(&story)
-                    ),
-                );
+                story.fault(message, self.mend_and_resend(&story));
             } else {
                 story.note(message);
             }
@@ -167,12 +171,18 @@ impl<'a> Inquiry<'a> {
         Ok(())
     }
 
-    fn compare(&self, story: &mut RunStory, entry: &Entry, job: &ServerJob) {
-        let Ok(mut hardware) = Hardware::new(&self.site.settings).map(Hardware::without_warnings)
-        else {
+    fn compare(&mut self, story: &mut RunStory, entry: &Entry, job: &ServerJob) {
+        if self.hardware.is_none() {
+            self.hardware = Hardware::new(&self.site.settings)
+                .ok()
+                .map(Hardware::without_warnings);
+        }
+        let Some(hardware) = &mut self.hardware else {
             return;
         };
-        hardware.topology = hardware.topology.or(self.topology.clone());
+        if hardware.topology.is_none() {
+            hardware.topology = self.topology.clone();
+        }
         let todays = Content::new(&entry.run, &hardware.place(&entry.run));
         let has_no_less = todays.gpu_ids() >= job.content.gpu_ids()
             && todays.nodes_with_cpu_ids() >= job.content.nodes_with_cpu_ids();
@@ -233,10 +243,7 @@ impl<'a> Inquiry<'a> {
                     "it has no GPU plots, because the server's topology lacks {}",
                     text::some_of(&unknown_gpus, 3)
                 ),
-                format!(
-                    "mend what ccsync check finds, then run: {}",
-                    self.resend(story)
-                ),
+                self.mend_and_resend(story),
             );
         }
         if run.sharing != Sharing::Exclusive && job.content.nodes_with_cpu_ids() < resources.len() {

@@ -42,8 +42,8 @@ fn entries(ledger: &Ledger, id: WrittenId, story: &mut Story) -> Result<Vec<Entr
     ledger.each(Selection::Near(id), |entry| {
         if has_id(&entry, id) {
             count += 1;
-            let is_sound = matches!(entry.delivery(), "started" | "delivered")
-                && !entry.progress.stored.gaps.iter().any(Gap::can_be_mended);
+            let is_sound =
+                entry.is_up_to_date() && !entry.progress.stored.gaps.iter().any(Gap::can_be_mended);
             let list = if is_sound { &mut sound } else { &mut troubled };
             if list.len() < MOST_RUNS_TOLD {
                 list.push(entry);

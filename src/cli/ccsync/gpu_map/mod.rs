@@ -9,17 +9,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anyhow::Context;
+use serde::Serialize;
+
 use self::{
     draft::{Draft, TOPOLOGY_ORDER},
     merge::Change,
 };
-use super::sites::Sites;
-use anyhow::Context;
-use serde::Serialize;
-
 use super::{
     output,
     site::{self, Site},
+    sites::Sites,
 };
 use crate::{
     cli::exit::{Exit, OrExit, Result},

@@ -4,7 +4,6 @@ mod sums;
 
 use std::{
     collections::{BTreeMap, HashSet},
-    fs,
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -114,11 +113,7 @@ impl Report {
         if !path.is_dir() {
             return self.add_file(path);
         }
-        let further = fs::read_dir(path.join(state_dir::CLUSTERS))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
+        let further = state_dir::of_further_clusters(path).into_iter();
         let mut files = Vec::from_iter(
             further
                 .map(|directory| directory.join(state_dir::LEDGER))
