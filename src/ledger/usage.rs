@@ -50,12 +50,13 @@ impl Usage {
         if span.is_empty() && !begins_inside {
             return None;
         }
-        let share =
-            (span.end - span.start) as f64 / (self.span.end - self.span.start).max(1) as f64;
+        let inside = (span.end - span.start) as f64;
+        let whole = (self.span.end - self.span.start).max(1) as f64;
+        // Multiplied first, so that whole seconds stay whole.
         let mut part = Self {
             span,
-            core_seconds: self.core_seconds * share,
-            gpu_seconds: self.gpu_seconds * share,
+            core_seconds: self.core_seconds * inside / whole,
+            gpu_seconds: self.gpu_seconds * inside / whole,
             ..self.clone()
         };
         if !begins_inside {
@@ -182,6 +183,30 @@ impl Ledger {
                 self.set_cursor(Cursor::UsageFrom, span.start)
             }
             _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        model::{Fact, Origin},
+        testing::{self, settings},
+    };
+
+    #[test]
+    fn a_past_hour_of_a_running_job_is_the_same_whenever_it_is_asked_for() {
+        let mut ledger = testing::ledger();
+        let running = Fact::ran(testing::run("1", 100), None, false);
+        ledger
+            .record(&settings(Origin::Slurm), &[running], 0)
+            .unwrap();
+        for now in 9000..9200 {
+            let mut seconds = 0.0;
+            ledger
+                .each_usage(&(3600..7200), now, |usage| seconds += usage.core_seconds)
+                .unwrap();
+            assert_eq!(seconds, 3600.0, "at {now}");
         }
     }
 }
