@@ -4,7 +4,7 @@
 #   install.sh DESTDIR PREFIX SYSCONFDIR
 set -euo pipefail
 destdir=$1 prefix=${2%/} etc=${3%/}
-built=target/release
+built=${BUILT:-target/release} share=${SHARE:-target/share}
 umask 022
 
 # Installs a file of packaging/ with the paths of this prefix.
@@ -17,9 +17,9 @@ adapted() {
 
 install -D -m 755 -t "$destdir$prefix/bin" "$built/ccsync" "$built/slurm-sync" "$built/slurm-sync-prolog"
 install -D -m 644 -t "$destdir$prefix/lib/ccsync" "$built/libccsync.so"
-install -D -m 755 -t "$destdir$prefix/lib/ccsync" packaging/ccsync-pin
+install -D -m 755 -t "$destdir$prefix/lib/ccsync" "$built/ccsync-affinity" packaging/ccsync-pin
 adapted slurm-sync.service "$prefix/lib/systemd/system"
 [[ -e $destdir$etc/ccsync/slurm-sync.toml ]] || adapted slurm-sync.toml "$etc/ccsync"
 [[ -e $destdir$etc/condor/config.d/50-ccsync.conf ]] || adapted 50-ccsync.conf "$etc/condor/config.d"
 mkdir -p "$destdir$prefix/share"
-cp -R --no-preserve=mode,ownership target/share/. "$destdir$prefix/share"
+cp -R --no-preserve=mode,ownership "$share/." "$destdir$prefix/share"

@@ -31,6 +31,11 @@ pub fn ccsync_main() -> ExitCode {
 }
 
 #[doc(hidden)]
+pub fn ccsync_affinity_main() -> ExitCode {
+    cli::affinity::main()
+}
+
+#[doc(hidden)]
 pub fn slurm_sync_main() -> ExitCode {
     cli::exit::run(cli::slurm_sync::main)
 }

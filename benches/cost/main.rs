@@ -9,6 +9,7 @@ mod delivery;
 mod host;
 mod instructions;
 mod measure;
+mod pinning;
 mod schedd;
 mod slurm;
 #[path = "../../tests/support/mod.rs"]
@@ -19,7 +20,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 15] = [
+const PARTS: [(&str, fn()); 16] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("latency", delivery::latency),
@@ -32,6 +33,7 @@ const PARTS: [(&str, fn()); 15] = [
     ("controller", controller::long_queue),
     ("burst", controller::burst),
     ("hook", controller::hook),
+    ("pinning", pinning::run),
     ("schedd", schedd::run),
     ("instructions", instructions::run),
     ("server", delivery::real_server),

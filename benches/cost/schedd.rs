@@ -21,14 +21,15 @@ struct Figures {
     cpu: f64,
 }
 
-/// The node has more CPUs than the machine, so its ids are made up. Both sides of a comparison have
+/// The node has more CPUs than the machine, so its ids are made up, and no job is pinned. Both sides of a comparison have
 /// them, because the schedd records them without the plugin too.
 pub fn with_ids() -> String {
     sh("mkdir -p /lab/cpu; cd /lab/cpu; echo 0-15 >online
     for n in {0..15}; do mkdir -p cpu$n/topology; echo 0 >cpu$n/topology/physical_package_id; echo $n >cpu$n/topology/thread_siblings_list; done");
+    sh("printf '#!/bin/sh\necho StartersPinJobs = true\n' >/lab/pretend; chmod 755 /lab/pretend");
     format!(
         "{USUAL_PACE}{}",
-        pool::id_knobs("--cpu-dir /lab/cpu --reserve ''")
+        pool::id_knobs("--cpu-dir /lab/cpu --reserve '' --program /lab/pretend")
     )
 }
 

@@ -1,5 +1,6 @@
 //! The programs.
 
+pub mod affinity;
 pub mod ccsync;
 pub mod exit;
 pub mod prolog;

@@ -5,7 +5,7 @@ use super::{Api, Failure, Lookup, ServerJob, Transport, api::Edit};
 use crate::{
     ledger,
     ledger::{Amendment, Entry, LONGEST_DELAY, Ledger},
-    model::{Binding, Epilogue, meta},
+    model::{Binding, meta},
 };
 
 const BATCH: u32 = 256;
@@ -16,16 +16,17 @@ pub struct Amender<T> {
 }
 
 /// The keys and values that the job lacks.
-fn missing(job: &ServerJob, epilogue: &Epilogue) -> Vec<(&'static str, String)> {
+fn missing(job: &ServerJob, entry: &Entry) -> Vec<(&'static str, String)> {
+    let Entry { epilogue, end, .. } = entry;
     let mut wanted: Vec<_> = epilogue
-        .details()
+        .details(*end)
         .into_iter()
         .map(|detail| (detail.key, detail.value))
         .collect();
     wanted.retain(|(key, value)| job.meta(key) != Some(value));
     let info = job.meta(meta::SLURM_INFO).unwrap_or_default();
-    if !info.ends_with(&epilogue.lines()) {
-        wanted.push((meta::SLURM_INFO, format!("{info}{}", epilogue.lines())));
+    if !info.ends_with(&epilogue.lines(*end)) {
+        wanted.push((meta::SLURM_INFO, format!("{info}{}", epilogue.lines(*end))));
     }
     wanted
 }
@@ -79,13 +80,13 @@ impl<T: Transport> Amender<T> {
             return Ok(());
         };
         let mut doubt = None;
-        for (key, value) in missing(&job, &entry.epilogue) {
+        for (key, value) in missing(&job, entry) {
             if let Edit::InDoubt(answer) = self.api.edit_metadata(&job, key, &value)? {
                 doubt = Some(answer);
             }
         }
         match doubt {
-            Some(answer) if !missing(&self.api.job(job.row)?, &entry.epilogue).is_empty() => {
+            Some(answer) if !missing(&self.api.job(job.row)?, entry).is_empty() => {
                 Err(Failure::later(answer))
             }
             _ => Ok(()),

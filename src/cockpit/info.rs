@@ -27,5 +27,5 @@ pub fn text(entry: &Entry, source: &str) -> String {
             text += &format!("\nCommand={command}");
         }
     }
-    text + &entry.epilogue.lines()
+    text + &entry.epilogue.lines(entry.end)
 }

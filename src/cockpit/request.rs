@@ -67,7 +67,7 @@ fn meta_data<'a>(entry: &'a Entry, envelope: Envelope<'a>) -> BTreeMap<&'a str, 
     for (key, value) in &run.meta {
         meta_data.insert(key.as_str(), value.into());
     }
-    for detail in entry.epilogue.details() {
+    for detail in entry.epilogue.details(entry.end) {
         meta_data.insert(detail.key, detail.value.into());
     }
     meta_data.insert(JOB_NAME, envelope.job_name.of(run, entry.number).into());

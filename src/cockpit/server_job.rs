@@ -118,9 +118,7 @@ impl ServerJob {
             return Claim::Foreign;
         }
         match self.meta(meta::SOURCE) {
-            Some(source) if binding.sources().any(|ours| ours == source) => {
-                Claim::Ours(key(job.into()))
-            }
+            Some(source) if binding.has_source(source) => Claim::Ours(key(job.into())),
             None if origins
                 .iter()
                 .any(|origin| origin.submit_id() == self.submit_id()) =>

@@ -76,21 +76,33 @@ pub fn schedd_name(knobs: &Knobs) -> String {
     let host = value_of(knobs, "FULL_HOSTNAME").unwrap_or("localhost");
     match value_of(knobs, "SCHEDD_NAME") {
         None => host.into(),
-        Some(name) if name.ends_with('@') => format!("{name}{host}"),
         Some(name) if name.contains('@') => name.into(),
         Some(name) if short_name(name).eq_ignore_ascii_case(short_name(host)) => host.into(),
         Some(name) => format!("{name}@{host}"),
     }
 }
 
+/// What 0.2 made of a name that ends in `@`. Its plugin names the spool's files so.
+pub fn schedd_name_with_host(knobs: &Knobs) -> String {
+    let name = schedd_name(knobs);
+    match value_of(knobs, "FULL_HOSTNAME") {
+        Some(host) if name.ends_with('@') => name + host,
+        _ => name,
+    }
+}
+
+pub fn lists(knobs: &Knobs, knob: &str, wanted: &str) -> bool {
+    items(value_of(knobs, knob).unwrap_or_default()).any(|name| name.eq_ignore_ascii_case(wanted))
+}
+
 /// Whether a job's `MachineAttr<attribute>0` is the schedd's word, and never the owner's.
 fn is_recorded_and_protected(knobs: &Knobs, attribute: &str) -> bool {
-    let lists = |knob, wanted: &str| {
-        items(value_of(knobs, knob).unwrap_or_default())
-            .any(|name| name.eq_ignore_ascii_case(wanted))
-    };
-    lists("SYSTEM_JOB_MACHINE_ATTRS", attribute)
-        && lists("PROTECTED_JOB_ATTRS", &format!("MachineAttr{attribute}0"))
+    lists(knobs, "SYSTEM_JOB_MACHINE_ATTRS", attribute)
+        && lists(
+            knobs,
+            "PROTECTED_JOB_ATTRS",
+            &format!("MachineAttr{attribute}0"),
+        )
         && value_of(knobs, "SYSTEM_JOB_MACHINE_ATTRS_HISTORY_LENGTH") != Some("0")
 }
 
@@ -248,7 +260,7 @@ mod tests {
             ("", "ap.x"),
             ("two", "two@ap.x"),
             ("ha@pool", "ha@pool"),
-            ("two@", "two@ap.x"),
+            ("two@", "two@"),
             ("AP", "ap.x"),
         ] {
             let knobs = Knobs::from([

@@ -196,6 +196,14 @@ impl NodeKind {
         }
     }
 
+    /// Whether these processors are some, but not all, of a core's threads.
+    pub fn splits_a_core(&self, processors: &[u32]) -> bool {
+        self.sockets.iter().flatten().any(|threads| {
+            let held = threads.iter().filter(|thread| processors.contains(thread));
+            (1..threads.len()).contains(&held.count())
+        })
+    }
+
     fn check_itself(&self) -> Result<()> {
         match &self.flaw {
             Some(flaw) => bail!("in subcluster {}, {flaw}", self.name),

@@ -8,6 +8,54 @@ use crate::{
     sys::text::items,
 };
 
+/// The slot attribute that tells how jobs are pinned. It is `true` for `ccsync-pin`, or one of these two.
+pub const IS_PINNED: &str = "CpuIdsArePinned";
+pub const BY_THE_STARTER: &str = "starter";
+pub const OWN_CONTAINERS: &str = "starter, containers";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pinning {
+    Off,
+    Wrapper,
+    Starter {
+        /// The node may put a job into a container that the job did not ask for.
+        has_own_containers: bool,
+    },
+}
+
+/// How a job asks to be started.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habitat {
+    pub is_in_a_container: bool,
+    /// A node may give an image from a Docker registry to either runtime.
+    pub may_be_in_docker: bool,
+    pub is_interactive: bool,
+}
+
+impl Pinning {
+    /// From the value of `IS_PINNED`, which is empty on a node with a wrapper of the site's own making.
+    pub fn from_text(value: &str) -> Self {
+        match value {
+            "" | "true" => Self::Wrapper,
+            BY_THE_STARTER | OWN_CONTAINERS => Self::Starter {
+                has_own_containers: value == OWN_CONTAINERS,
+            },
+            _ => Self::Off,
+        }
+    }
+
+    /// Docker starts a job without the wrapper. The shell of an interactive job enters its container
+    /// from outside, without the mask.
+    pub fn reaches(self, job: Habitat) -> bool {
+        match self {
+            Self::Off => false,
+            _ if job.is_interactive && job.is_in_a_container => false,
+            Self::Wrapper => !job.may_be_in_docker,
+            Self::Starter { has_own_containers } => !(job.is_interactive && has_own_containers),
+        }
+    }
+}
+
 pub fn name(rank: usize, processors: &[u32], width: usize) -> String {
     let mut name = format!("c{rank:0width$}");
     for processor in processors {

@@ -28,13 +28,32 @@ fn exit(ad: &impl Attributes) -> Option<Exit> {
     }
 }
 
-/// HTCondor 23 has no words for some codes.
+/// HTCondor 23 has no words for some codes. It gives 1005 whoever asked for the eviction.
+fn words_for(vacate_code: i64) -> &'static str {
+    match vacate_code {
+        1000 => "evicted by the job's own policy",
+        1001 => "evicted by the access point's policy",
+        1002 => "its shadow on the access point has failed",
+        1004 | 1022 => "evicted on request, as by condor_vacate_job",
+        1007 => "its starter on the node has failed",
+        code::RECONNECT_FAILED => "the connection to its node was lost",
+        1011 => "evicted by the node's policy",
+        1012 => "the node's startd has failed",
+        1013 => "evicted because the node was shut down",
+        1014 => "evicted because the node was drained",
+        1018 | 1019 => "evicted for a job of higher priority",
+        1020 | 1021 => "its container or virtual machine has failed",
+        code::REMOVED => "removed",
+        1024 => "its scratch directory on the node has failed",
+        1025 => "it has written a checkpoint, and goes on in a new run",
+        _ => "evicted from its node, as by a drain, a shutdown, a preemption or condor_vacate",
+    }
+}
+
 fn reason_for_eviction(ad: &impl Attributes) -> Option<String> {
     let code = ad.integer(Attr::VACATE_CODE)?;
-    Some(
-        ad.text(Attr::VACATE_REASON)
-            .unwrap_or_else(|| format!("vacated with code {code}")),
-    )
+    ad.text(Attr::VACATE_REASON)
+        .or_else(|| Some(format!("{} (code {code})", words_for(code))))
 }
 
 fn suspension(ad: &impl Attributes) -> Option<Suspension> {
@@ -52,7 +71,8 @@ pub fn epilogue(status: JobStatus, ad: &impl Attributes) -> Epilogue {
     let reason = match status {
         JobStatus::Held => ad.text(Attr::HOLD_REASON),
         JobStatus::Idle => reason_for_eviction(ad),
-        _ => None,
+        JobStatus::Removed => ad.text(Attr::REMOVE_REASON),
+        JobStatus::Running | JobStatus::Completed => None,
     };
     let kilobytes = ad.integer(Attr::PEAK_MEMORY).filter(|&size| size > 0);
     Epilogue {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     ad::{Attr, Attributes, Names},
-    cpu_ids,
+    cpu_ids::{self, Habitat, Pinning},
 };
 use crate::{
     config::{MachineAttributes, Settings},
@@ -43,15 +43,21 @@ pub fn host_of(slot: &str) -> &str {
     slot.rsplit('@').next().unwrap_or(slot)
 }
 
-/// Docker and virtual machines start a job without `USER_JOB_WRAPPER`. A node may give an image from
-/// a Docker registry to either runtime.
-fn can_be_pinned(ad: &impl Attributes) -> bool {
-    let is_from_a_registry = ad
-        .text(Attr::CONTAINER_IMAGE)
-        .is_some_and(|image| image.starts_with("docker:"));
-    ad.integer(Attr::UNIVERSE) != Some(VM_UNIVERSE)
-        && ad.text(Attr::DOCKER_IMAGE).is_none()
-        && !is_from_a_registry
+fn habitat(ad: &impl Attributes) -> Habitat {
+    let image = ad.text(Attr::CONTAINER_IMAGE);
+    let may_be_in_docker =
+        ad.text(Attr::DOCKER_IMAGE).is_some() || image.as_deref().is_some_and(is_from_a_registry);
+    Habitat {
+        is_in_a_container: may_be_in_docker
+            || image.is_some()
+            || ad.text(Attr::SINGULARITY_IMAGE).is_some(),
+        may_be_in_docker,
+        is_interactive: ad.integer(Attr::IS_INTERACTIVE) == Some(1),
+    }
+}
+
+pub fn is_from_a_registry(image: &str) -> bool {
+    image.starts_with("docker:")
 }
 
 /// `addresses` count only if there is one for each name. A card that is divided among jobs may be
@@ -112,12 +118,14 @@ impl HoldingRules {
             .count(Attr::CPUS)
             .or_else(|| ad.count(Attr::REQUEST_CPUS))
             .unwrap_or(1);
+        let pinning = Pinning::from_text(&ad.text(Attr::IS_PINNED).unwrap_or_default());
         if self.trusted.cpu_ids
             && let Some(names) = ad.text(Attr::CPU_IDS)
-            && can_be_pinned(ad)
-            && ad.integer(Attr::IS_PINNED) != Some(0)
+            && ad.integer(Attr::UNIVERSE) != Some(VM_UNIVERSE)
+            && pinning.reaches(habitat(ad))
         {
             node.cores = cpu_ids::processors(&names, cpus).map(Cores::Processors);
+            node.pinned_by_wrapper = pinning == Pinning::Wrapper;
         }
         let addresses = ad
             .text(Attr::GPU_ADDRESSES)
@@ -136,7 +144,7 @@ impl HoldingRules {
     /// A parallel job is never told what it was given, so its request stands in for that.
     pub fn parallel_slots(&self, ad: &impl Attributes) -> Option<Holding> {
         let slots = ad.text(Attr::HOSTS).or_else(|| ad.text(Attr::HOST))?;
-        let asks_the_collector = self.trusted != MachineAttributes::default() && can_be_pinned(ad);
+        let asks_the_collector = self.trusted != MachineAttributes::default();
         let mut nodes: Vec<Node> = Vec::new();
         let mut positions = HashMap::new();
         for slot in items(&slots) {

@@ -4,7 +4,7 @@ pub mod ad;
 mod checks;
 pub mod cpu_ids;
 mod epilogue;
-pub mod execute_node;
+pub mod execute;
 mod holding;
 mod intake;
 pub mod launch;

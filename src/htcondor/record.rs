@@ -14,6 +14,8 @@ use crate::{
     sys::text,
 };
 
+/// The key in `metaData`.
+pub const CONTAINER_IMAGE: &str = "containerImage";
 const MAX_ARGUMENTS: usize = 64 << 10;
 const SCHEDULER_UNIVERSE: i64 = 7;
 const GRID_UNIVERSE: i64 = 9;
@@ -101,6 +103,12 @@ pub fn has_executed(ad: &impl Attributes, is_over: bool) -> bool {
     // The run before may have executed in the second of this match. Its end shows whether it was refused.
     let is_in_doubt = executing == start && ad.integer(Attr::MATCHES) > Some(1) && !is_over;
     executing >= start && !was_refused && !is_in_doubt
+}
+
+/// For a whole ad. The count of starts lags while a run begins, and can be lost in a restart.
+pub fn is_first_run(ad: &impl Attributes) -> bool {
+    let has_run_before = ad.count(Attr::MATCHES) > Some(1) && ad.count(Attr::STARTS) > Some(0);
+    !has_run_before && ad.count(Attr::STARTS) <= Some(1)
 }
 
 impl RecordRules {
@@ -210,7 +218,7 @@ fn standard_meta(ad: &impl Attributes, with_command: bool) -> Vec<(String, Strin
     let entries = [
         (meta::JOB_NAME, ad.text(Attr::BATCH_NAME).or_else(command)),
         (
-            "containerImage",
+            CONTAINER_IMAGE,
             ad.text(Attr::CONTAINER_IMAGE)
                 .or_else(|| ad.text(Attr::DOCKER_IMAGE)),
         ),
@@ -352,7 +360,7 @@ mod tests {
                 gpu_addresses: true,
             }
         });
-        let node = |more| run_with(&rules, &format!("{ids};{more}")).nodes.remove(0);
+        let node = |more: &str| run_with(&rules, &format!("{ids};{more}")).nodes.remove(0);
         let pinned = node(r#"ContainerImage="a.sif""#);
         assert_eq!(
             pinned.cores,
@@ -369,6 +377,22 @@ mod tests {
             "CpusProvisioned=3",
         ] {
             assert_eq!(node(more).cores, None, "{more}");
+        }
+        let by_starter = |more| node(&format!(r#"MachineAttrCpuIdsArePinned0="starter";{more}"#));
+        for (more, has_ids) in [
+            (r#"DockerImage="a""#, true),
+            (r#"ContainerImage="docker://a""#, true),
+            ("InteractiveJob=true", true),
+            (r#"InteractiveJob=true;ContainerImage="a.sif""#, false),
+            (r#"InteractiveJob=true;SingularityImage="/cvmfs/a""#, false),
+            (r#"MachineAttrCpuIdsArePinned0="starter, containers""#, true),
+            (
+                r#"MachineAttrCpuIdsArePinned0="starter, containers";InteractiveJob=true"#,
+                false,
+            ),
+            ("JobUniverse=13", false),
+        ] {
+            assert_eq!(by_starter(more).cores.is_some(), has_ids, "{more}");
         }
         assert_eq!(node(r#"AssignedGPUs="a""#).gpu_addresses.len(), 0);
     }

@@ -95,9 +95,12 @@ impl Schedd {
     fn spool(&self, ledger: &Ledger, access: Access) -> Result<Reader> {
         let binding = ledger.binding()?;
         let name = knobs::schedd_name(&self.knobs);
+        let older_name = knobs::schedd_name_with_host(&self.knobs);
         Ok(Reader::new(
             &self.settings().state_dir,
-            binding.sources().chain([name.as_str()]),
+            binding
+                .sources()
+                .chain([name.as_str(), older_name.as_str()]),
             access,
         ))
     }

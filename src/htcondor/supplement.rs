@@ -12,7 +12,7 @@ use super::{
     queue_log::QueueLog,
     record,
     record::JobId,
-    tools::{history, parallel::Claims},
+    tools::{history, parallel::Claims, wrapper_nodes::WrapperNodes},
 };
 use crate::{
     config::Settings,
@@ -53,6 +53,7 @@ pub struct Supplement {
     has_complained: bool,
     tools: Tools,
     asked_at: Option<Instant>,
+    wrapper_nodes: WrapperNodes,
     waiting: Vec<Waiting>,
 }
 
@@ -64,6 +65,7 @@ impl Supplement {
                 .sends_scripts
                 .then(|| QueueLog::new(settings.htcondor.queue_log.clone())),
             has_complained: false,
+            wrapper_nodes: WrapperNodes::new(tools.clone()),
             tools,
             asked_at: None,
             waiting: Vec::new(),
@@ -103,11 +105,14 @@ impl Supplement {
         self.record(waiting, record)
     }
 
-    fn record(&self, mut ready: Vec<Waiting>, record: &mut FactSink) -> ledger::Result<()> {
+    fn record(&mut self, mut ready: Vec<Waiting>, record: &mut FactSink) -> ledger::Result<()> {
         if ready.is_empty() {
             return Ok(());
         }
         self.add_arguments_from_history(&mut ready);
+        for one in &mut ready {
+            self.wrapper_nodes.drop_doubtful_ids(&mut one.fact);
+        }
         record(&Vec::from_iter(ready.into_iter().map(|one| one.fact)))
     }
 

@@ -25,6 +25,11 @@ impl Source {
     }
 }
 
+/// A schedd that moves between hosts has a name that ends in `@`. 0.2 added the host that it was on.
+fn is_older_spelling(older: &str, name: &str) -> bool {
+    name.ends_with('@') && older != name && older.starts_with(name)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Aspect {
@@ -114,6 +119,12 @@ impl Binding {
         self.source().into_iter().chain(self.former(Aspect::Source))
     }
 
+    /// Whether a record with this source is ours.
+    pub fn has_source(&self, name: &str) -> bool {
+        self.sources()
+            .any(|ours| ours == name || is_older_spelling(name, ours))
+    }
+
     /// Where our runs may be. The present cluster comes first.
     pub fn clusters(&self) -> Vec<&str> {
         let mut clusters = Vec::from_iter(self.cluster());
@@ -139,6 +150,11 @@ impl Binding {
     pub fn admit(&mut self, source: Source, now: i64) -> Result<(), OtherSource> {
         match (&self.source, &source) {
             (None, _) | (Some(Source::Assumed(_)), Source::Told(_)) => self.rename(source, now),
+            (Some(Source::Told(owner)), Source::Told(answering))
+                if is_older_spelling(owner, answering) =>
+            {
+                self.rename(source, now)
+            }
             (Some(Source::Told(owner)), Source::Told(answering)) if owner != answering => {
                 return Err(OtherSource {
                     owner: owner.clone(),
@@ -203,6 +219,17 @@ mod tests {
         assert_eq!((&*refusal.owner, &*refusal.answering), ("a", "b"));
         binding.rename(Source::Told("b".into()), 0);
         assert_eq!(Vec::from_iter(binding.sources()), ["b", "file", "a"]);
+    }
+
+    #[test]
+    fn a_schedd_that_moves_keeps_what_was_recorded_under_each_host() {
+        let mut binding = Binding::default();
+        for name in ["had@a.example.org", "had@"] {
+            binding.admit(Source::Told(name.into()), 0).unwrap();
+        }
+        assert_eq!(binding.source(), Some("had@"));
+        assert!(binding.has_source("had@b.example.org"));
+        assert!(!binding.has_source("hadron@a.example.org"));
     }
 
     #[test]

@@ -4,6 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Ending, Outcome};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Exit {
@@ -11,12 +13,57 @@ pub enum Exit {
     Signal(u32),
 }
 
+impl Exit {
+    pub fn code(self) -> Option<u32> {
+        match self {
+            Self::Code(code) => Some(code),
+            Self::Signal(_) => None,
+        }
+    }
+
+    pub fn signal(self) -> Option<u32> {
+        match self {
+            Self::Code(_) => None,
+            Self::Signal(signal) => Some(signal),
+        }
+    }
+
+    pub fn in_words(self) -> String {
+        match self {
+            Self::Code(code) => format!("it exited with code {code}"),
+            Self::Signal(number) => match nix::sys::signal::Signal::try_from(number as i32) {
+                Ok(name) => format!("it died of signal {number} ({name})"),
+                Err(_) => format!("it died of signal {number}"),
+            },
+        }
+    }
+}
+
+/// How a run ended, as further fields of a command's JSON.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EndFields {
+    pub exit_code: Option<u32>,
+    pub exit_signal: Option<u32>,
+    pub end_reason: Option<String>,
+}
+
+impl EndFields {
+    pub fn new(end: Option<Ending>, epilogue: &Epilogue) -> Self {
+        Self {
+            exit_code: epilogue.exit.and_then(Exit::code),
+            exit_signal: epilogue.exit.and_then(Exit::signal),
+            end_reason: end.map(|end| epilogue.reason_for(end)),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Epilogue {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit: Option<Exit>,
-    /// Why the run was held or evicted.
+    /// Why the run was held, evicted or removed, in the scheduler's words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,7 +97,29 @@ impl Epilogue {
         *self == Self::default()
     }
 
-    pub fn details(&self) -> Vec<Detail> {
+    /// Every ending has one.
+    pub fn reason_for(&self, end: Ending) -> String {
+        if let Some(reason) = &self.reason {
+            return reason.clone();
+        }
+        let words = match (end.outcome, self.exit) {
+            _ if end.inferred => "it vanished, and nothing tells how it ended",
+            (Outcome::Completed | Outcome::Failed, Some(exit)) => return exit.in_words(),
+            (Outcome::Completed, None) => "it completed",
+            (Outcome::Failed, None) => "it failed, and the scheduler does not tell why",
+            (Outcome::Cancelled, _) => "it was cancelled",
+            (Outcome::Timeout, _) => "it reached its time limit",
+            (Outcome::OutOfMemory, _) => "it needed more memory than it was given",
+            (Outcome::Preempted, _) => "it was evicted or requeued",
+            (Outcome::NodeFail, _) => "one of its nodes failed",
+            (Outcome::BootFail, _) => "one of its nodes did not boot",
+            (Outcome::Deadline, _) => "it reached its deadline",
+        };
+        words.into()
+    }
+
+    /// None while the run goes on.
+    pub fn details(&self, end: Option<Ending>) -> Vec<Detail> {
         let mut details = Vec::new();
         let mut add = |key, label, value| details.push(Detail { key, label, value });
         match self.exit {
@@ -58,8 +127,8 @@ impl Epilogue {
             Some(Exit::Signal(signal)) => add("exitSignal", "ExitSignal", signal.to_string()),
             None => {}
         }
-        if let Some(reason) = &self.reason {
-            add("endReason", "Reason", reason.clone());
+        if let Some(end) = end {
+            add("endReason", "Reason", self.reason_for(end));
         }
         if let Some(megabytes) = self.peak_memory_mb {
             add("peakMemoryMB", "PeakMemoryMB", megabytes.to_string());
@@ -68,8 +137,8 @@ impl Epilogue {
     }
 
     /// For the end of the info text. Each line begins with a line break.
-    pub fn lines(&self) -> String {
+    pub fn lines(&self, end: Option<Ending>) -> String {
         let line = |detail: &Detail| format!("\n{}={}", detail.label, detail.value);
-        self.details().iter().map(line).collect()
+        self.details(end).iter().map(line).collect()
     }
 }

@@ -17,7 +17,7 @@ mod run;
 
 pub use self::{
     binding::{Binding, OtherSource, Source},
-    epilogue::{Epilogue, Exit, Suspension},
+    epilogue::{EndFields, Epilogue, Exit, Suspension},
     fact::{Ending, Fact, Outcome},
     gap::{Gap, Gaps},
     ignore::{Ignore, OwnHosts},

@@ -32,11 +32,18 @@ const PASSED_ON: [&str; 8] = [
     "TZ",
 ];
 
+/// `_CONDOR_X` sets HTCondor's knob `X`, in any letter case. Its marks on a family of processes are no knobs.
+fn is_a_knob(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    name.starts_with("_CONDOR_") && !name.starts_with("_CONDOR_ANCESTOR_")
+}
+
 /// The part of our environment that a child gets.
-pub fn environment() -> impl Iterator<Item = (&'static str, OsString)> {
-    PASSED_ON
-        .into_iter()
-        .filter_map(|name| Some((name, env::var_os(name)?)))
+pub fn environment() -> impl Iterator<Item = (OsString, OsString)> {
+    env::vars_os().filter(|(name, _)| {
+        name.to_str()
+            .is_some_and(|name| PASSED_ON.contains(&name) || is_a_knob(name))
+    })
 }
 
 #[derive(Clone, Debug)]
@@ -97,6 +104,12 @@ impl Tools {
         Ok(file)
     }
 
+    fn sets(&self, variable: &OsStr) -> bool {
+        self.variables
+            .iter()
+            .any(|(name, _)| variable.eq_ignore_ascii_case(name))
+    }
+
     fn spawn(&self, name: &str, arguments: &[impl AsRef<OsStr>], output: Stdio) -> Result<Child> {
         let program = self.directory.clone().unwrap_or_default().join(name);
         let options = self.options.iter().filter(|(command, _)| *command == name);
@@ -104,7 +117,7 @@ impl Tools {
             .args(options.map(|(_, option)| option))
             .args(arguments)
             .env_clear()
-            .envs(environment())
+            .envs(environment().filter(|(name, _)| !self.sets(name)))
             .envs(self.variables.iter().cloned())
             .envs([
                 ("LC_ALL", "C"),

@@ -30,13 +30,15 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
             .read(true)
             .custom_flags(OFlag::O_NONBLOCK.bits())
             .open(path)?;
-        let about = file.metadata()?;
-        ensure!(about.is_file(), "it is not a regular file");
+        ensure!(file.metadata()?.is_file(), "it is not a regular file");
+        // What it holds decides, because the files in /sys and /proc claim any size.
+        let mut bytes = Vec::new();
+        file.take(limit + 1).read_to_end(&mut bytes)?;
         ensure!(
-            about.len() <= limit,
+            bytes.len() as u64 <= limit,
             "it is larger than the limit of {limit} bytes"
         );
-        let content = io::read_to_string(text::decoder(file.take(limit)))?;
+        let content = io::read_to_string(text::decoder(&bytes[..]))?;
         Ok(content.replace("\r\n", "\n").replace('\r', "\n"))
     };
     read().with_context(|| format!("cannot read {}", path.display()))
@@ -109,6 +111,17 @@ mod tests {
         for bytes in ["é\nb".into(), "\u{feff}é\r\nb".into(), "é\rb".into(), utf16] {
             fs::write(&file, bytes).unwrap();
             assert_eq!(read_text(file.path(), 99).unwrap(), "é\nb");
+        }
+    }
+
+    #[test]
+    fn reads_the_kernels_files_whatever_size_they_claim() {
+        for file in [
+            "/sys/devices/system/cpu/possible",
+            "/proc/self/oom_score_adj",
+        ] {
+            let text = read_text(Path::new(file), 100).unwrap();
+            assert!(text.ends_with('\n'), "{file}: {text}");
         }
     }
 

@@ -6,55 +6,13 @@ use serde_json::{Value, json};
 
 use crate::support::{
     model::Version::V15,
+    node::{STATIC_SLOTS, processors, start, witness},
     pool::{self, STATE, submit},
     receiver::Receiver,
     rig, sh, try_sh, wait_for,
 };
 
-/// Each run notes its job, its processors and its GPUs. A job fails for as many runs as its argument says.
-const WITNESS: &str = r#"#!/bin/bash
-job=$(awk '$1 == "ClusterId" { c = $3 } $1 == "ProcId" { p = $3 } END { print c "." p }' "$_CONDOR_JOB_AD")
-gpus=$(awk '$1 == "AssignedGPUs" { gsub(/"/, ""); print $3 }' "$_CONDOR_MACHINE_AD")
-echo "$(awk '$1 == "Cpus_allowed_list:" { print $2 }' /proc/self/status) $gpus" >>"/lab/seen/$job"
-sleep "${2:-1}"
-[[ $(wc -l <"/lab/seen/$job") -gt ${1:-0} ]]
-"#;
-
 const FORGERIES: &str = r#"+MachineAttrAssignedCpuIds0 = "c00$(Process)"; +AssignedCpuIds = "c007"; +MachineAttrGpuPciIds0 = "0000:4$(Process):00.0"; +RemotePool = "x$(Process)""#;
-
-const STATIC_SLOTS: &str =
-    "SLOT_TYPE_1 = cpus=1\nSLOT_TYPE_1_PARTITIONABLE = false\nNUM_SLOTS_TYPE_1 = 2\nSTART = true";
-
-/// Two of this machine's processors stand for the node.
-fn start(receiver: &Receiver, lines: &str) {
-    fs::write("/lab/witness", WITNESS).unwrap();
-    sh("chmod 755 /lab/witness; install -d -m 777 /lab/seen");
-    let allowed = processors(&rig::status(std::process::id(), "Cpus_allowed_list"));
-    assert!(
-        allowed.len() >= 2 && allowed[1] < 16,
-        "this test needs two of the processors 0 to 15"
-    );
-    for processor in &allowed[..2] {
-        sh(&format!(
-            "mkdir -p /lab/cpu/cpu{processor}/topology; cd $_; echo 0 >physical_package_id; echo {processor} >thread_siblings_list"
-        ));
-    }
-    fs::write("/lab/cpu/online", format!("{},{}", allowed[0], allowed[1])).unwrap();
-    // The pool's own START comes first, as a site's would.
-    pool::start(&(pool::knobs(receiver) + &pool::id_knobs("--cpu-dir /lab/cpu") + lines));
-}
-
-fn processors(list: &str) -> Vec<u32> {
-    let range = |part: &str| {
-        let (low, high) = part.split_once('-').unwrap_or((part, part));
-        low.parse::<u32>().unwrap()..=high.parse().unwrap()
-    };
-    list.split(',').flat_map(range).collect()
-}
-
-fn witness(lines: &str) -> u32 {
-    submit(&format!("executable = /lab/witness; {lines}"))
-}
 
 /// The simulated GPU-b1223334 is at 00000000:41:00.0.
 fn resource(seen: &str) -> Value {
@@ -139,11 +97,11 @@ fn each_run_has_the_processors_that_it_was_pinned_to_live_and_from_history() {
         // An ad in the history cannot show who wrote its RemotePool.
         assert_ids_are_true(&second, 9);
 
-        sh("echo 'USER_JOB_WRAPPER = /usr/bin/env' >/etc/condor/config.d/99.conf; condor_reconfig");
+        sh("echo 'ASSIGN_CPU_AFFINITY = true' >/etc/condor/config.d/99.conf; condor_reconfig");
         wait_for("the complaint", || {
             try_sh("ccsync check")
                 .1
-                .contains("USER_JOB_WRAPPER has changed")
+                .contains("jobs are not pinned, and so get no ids")
         });
         witness("");
         assert_eq!(
@@ -241,7 +199,7 @@ fn a_further_resource_counts_as_gpus() {
 }
 
 #[test]
-fn execute_config_keeps_the_sites_cpus_and_its_wrapper() {
+fn execute_config_keeps_the_sites_cpus_and_offers_whole_cores() {
     rig::inside(|| {
         // Four cores, whose threads are n and n + 4.
         sh(
@@ -269,17 +227,31 @@ fn execute_config_keeps_the_sites_cpus_and_its_wrapper() {
             "c000_001_005,c001_002_006"
         );
 
-        fs::write("/lab/wrapper", "#!/bin/sh\nexec \"$@\"\n").unwrap();
-        pool::configure("USER_JOB_WRAPPER = /lab/wrapper");
-        let (code, _, complaint) = try_sh("ccsync execute-config --cpu-dir /lab/cpu");
-        assert!(
-            code == 78 && complaint.contains("exec /opt/ccsync/ccsync-pin"),
-            "{complaint}"
+        assert_eq!(
+            names("NUM_CPUS = 4", "--whole-cores"),
+            "c000_001_005,c001_002_006"
         );
-        sh("sed -i 's,^exec,& /opt/ccsync/ccsync-pin,' /lab/wrapper");
+        let remarks = |options: &str| {
+            try_sh(&format!(
+                "ccsync execute-config --cpu-dir /lab/cpu {options}"
+            ))
+            .2
+        };
+        assert!(remarks("").contains("with --whole-cores the node has 2 CPUs"));
+        assert!(!remarks("--whole-cores").contains("share a core"));
+
+        fs::write(
+            "/lab/wrapper",
+            "#!/bin/sh\nexec /opt/ccsync/ccsync-pin \"$@\"\n",
+        )
+        .unwrap();
+        pool::configure("USER_JOB_WRAPPER = /lab/wrapper");
+        assert!(remarks("").contains("no longer needed"));
+        let lines = sh("ccsync execute-config --cpu-dir /lab/cpu --wrapper /shared/ccsync-pin");
         assert!(
-            sh("ccsync execute-config --cpu-dir /lab/cpu")
-                .contains("\nUSER_JOB_WRAPPER = /lab/wrapper\n")
+            lines.contains(": /shared/ccsync-affinity starter")
+                && !lines.contains("USER_JOB_WRAPPER"),
+            "{lines}"
         );
     });
 }

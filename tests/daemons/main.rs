@@ -2,13 +2,17 @@
 
 mod as_root;
 mod check;
+mod condor_endings;
+mod condor_fail_over;
 mod condor_faults;
 mod condor_ids;
 mod condor_pages;
+mod condor_pinning;
 mod condor_pools;
 mod condor_recovery;
 mod condor_runs;
 mod condor_sources;
+mod manual;
 mod nats_contract;
 mod nats_events;
 mod nats_mode;

@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod http;
 pub mod model;
 pub mod nats;
+pub mod node;
 pub mod pool;
 pub mod receiver;
 pub mod rig;

@@ -27,17 +27,26 @@ pub fn knobs(receiver: &Receiver) -> String {
     )
 }
 
-/// What `cpu-ids.md` has a site do, on a node that is its own access point.
-pub fn id_knobs(options: &str) -> String {
+pub fn mount_sys() {
     sh("mountpoint -q /sys || mount -t sysfs -o ro sysfs /sys");
-    let schedd = rig::read("/project/packaging/50-ccsync.conf");
-    let schedd = schedd
+}
+
+/// The lines that `cpu-ids.md` has a site uncomment on its access point.
+pub fn schedd_id_knobs() -> String {
+    let packaged = rig::read("/project/packaging/50-ccsync.conf");
+    let lines = packaged
         .lines()
         .filter(|line| line.contains("_ATTRS = $("))
         .map(|line| &line[1..]);
+    Vec::from_iter(lines).join("\n")
+}
+
+/// What `cpu-ids.md` has a site do, on a node that is its own access point.
+pub fn id_knobs(options: &str) -> String {
+    mount_sys();
     format!(
         "{}\n{}\nCCSYNC_GPU_MAP =\n",
-        Vec::from_iter(schedd).join("\n"),
+        schedd_id_knobs(),
         sh(&format!("ccsync execute-config {options}"))
     )
 }
@@ -47,13 +56,19 @@ pub fn configure(lines: &str) {
 }
 
 pub fn start(lines: &str) {
+    start_without_schedd(lines);
+    wait_for("the schedd", || try_sh("condor_q").0 == 0);
+}
+
+/// It does not wait for one.
+pub fn start_without_schedd(lines: &str) {
     sh("rm -f /etc/condor/config.d/00-*
         cp /project/tests/rigs/pool.conf /etc/condor/config.d/10-pool.conf
         install -d -o condor -g condor /run/condor /run/lock/condor");
     configure(lines);
     sh("condor_master");
     wait_for("the pool", || {
-        try_sh("condor_q && [ -n \"$(condor_status -af Name)\" ]").0 == 0
+        try_sh("[ -n \"$(condor_status -af Name)\" ]").0 == 0
     });
 }
 

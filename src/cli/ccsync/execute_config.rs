@@ -9,15 +9,18 @@ use std::{
 use super::output;
 use crate::{
     cli::exit::{Exit, OrExit, Result},
-    htcondor::{
-        execute_node,
-        execute_node::{Core, Unit},
+    htcondor::execute::{
+        affinity::STARTD,
+        configuration,
+        processors::{self, Core, Unit},
     },
     model::IndexSet,
-    sys::{command::Tools, files, text::counted},
+    sys::{command::Tools, files, process, text::counted},
 };
 
-const WRAPPER: &str = "ccsync-pin";
+const PROGRAM: &str = "ccsync-affinity";
+const OLD_WRAPPER: &str = "ccsync-pin";
+const OWN_CPUS: &str = "/sys/devices/system/cpu";
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -25,14 +28,17 @@ pub struct Arguments {
     /// Keep the cores of these processors from jobs, such as 0,8 [default: the first cores, as many as NUM_CPUS leaves over]
     #[arg(long, value_name = "LIST", value_parser = IndexSet::parse)]
     reserve: Option<IndexSet>,
+    /// Make each of HTCondor's CPUs a core with all its threads, so that no two jobs share a core
+    #[arg(long)]
+    whole_cores: bool,
     /// Name only the GPUs' addresses, and pin no job
-    #[arg(long, conflicts_with_all = ["reserve", "wrapper"])]
+    #[arg(long, conflicts_with_all = ["reserve", "whole_cores", "program"])]
     gpus_only: bool,
-    /// Where ccsync-pin is on the node [default: beside the plugin]
-    #[arg(long, value_name = "FILE")]
-    wrapper: Option<PathBuf>,
+    /// Where ccsync-affinity is on the node [default: beside the plugin]
+    #[arg(long, alias = "wrapper", value_name = "FILE")]
+    program: Option<PathBuf>,
     /// A copy of another node's /sys/devices/system/cpu
-    #[arg(long, value_name = "DIR", default_value = "/sys/devices/system/cpu")]
+    #[arg(long, value_name = "DIR", default_value = OWN_CPUS)]
     cpu_dir: PathBuf,
     /// Replace this file in place of printing
     #[arg(long, value_name = "FILE")]
@@ -63,8 +69,31 @@ fn cpus_for_jobs() -> Option<usize> {
         .filter(|&count| count > 0 && !is_the_default)
 }
 
+fn unit_of_the_site() -> Unit {
+    match startd_knob("COUNT_HYPERTHREAD_CPUS") {
+        Some(value) if value.eq_ignore_ascii_case("false") => Unit::Core,
+        _ => Unit::Thread,
+    }
+}
+
+/// A job cannot have a processor that the startd may not use. Before HTCondor runs, our own
+/// limits are the best guess, as in a container.
+fn confine_like_the_startd(cores: &mut Vec<Core>) -> Result<()> {
+    let daemon = process::find(STARTD).or_else(|| process::find("condor_master"));
+    let allowed =
+        processors::allowed_for(daemon.unwrap_or(std::process::id())).or_exit(Exit::Io)?;
+    let threads_before = Unit::Thread.count(cores);
+    processors::confine(cores, &allowed);
+    if Unit::Thread.count(cores) < threads_before {
+        let who = daemon.map_or("this command", |_| "HTCondor");
+        let list = IndexSet::from_iter(allowed);
+        log::info!("{who} is confined to the processors {list}, and so are the jobs");
+    }
+    Ok(())
+}
+
 fn cores_for_jobs(arguments: &Arguments, unit: Unit) -> Result<Vec<Core>> {
-    let mut cores = execute_node::cores(&arguments.cpu_dir).or_exit(Exit::NoInput)?;
+    let mut cores = processors::cores(&arguments.cpu_dir).or_exit(Exit::NoInput)?;
     let chosen = arguments.reserve.clone().unwrap_or_default();
     if let Some(unknown) = chosen
         .iter()
@@ -74,9 +103,12 @@ fn cores_for_jobs(arguments: &Arguments, unit: Unit) -> Result<Vec<Core>> {
     }
     let reserved: HashSet<u32> = chosen
         .iter()
-        .chain(execute_node::isolated(&arguments.cpu_dir).iter())
+        .chain(processors::isolated(&arguments.cpu_dir).iter())
         .collect();
     cores.retain(|core| !core.threads.iter().any(|thread| reserved.contains(thread)));
+    if arguments.cpu_dir == Path::new(OWN_CPUS) {
+        confine_like_the_startd(&mut cores)?;
+    }
     if let (None, Some(wanted)) = (&arguments.reserve, cpus_for_jobs()) {
         while unit.count(&cores) > wanted {
             cores.remove(0);
@@ -94,59 +126,76 @@ fn cores_for_jobs(arguments: &Arguments, unit: Unit) -> Result<Vec<Core>> {
     Ok(cores)
 }
 
-fn our_wrapper(arguments: &Arguments) -> Result<PathBuf> {
-    if let Some(path) = &arguments.wrapper {
-        return Ok(std::path::absolute(path)?);
-    }
-    let program = env::current_exe()?;
-    let directory = program.parent().unwrap_or(Path::new("/"));
-    let in_prefix = directory.with_file_name("lib").join("ccsync").join(WRAPPER);
-    let beside = directory.join(WRAPPER);
+fn installed_program() -> Result<PathBuf> {
+    let ccsync = env::current_exe()?;
+    let directory = ccsync.parent().unwrap_or(Path::new("/"));
+    let in_prefix = directory.with_file_name("lib").join("ccsync").join(PROGRAM);
+    let beside = directory.join(PROGRAM);
     Ok(if beside.exists() { beside } else { in_prefix })
 }
 
-/// The site's own wrapper stays the first, so that no job gets round it.
-fn wrapper(arguments: &Arguments) -> Result<String> {
-    let ours = our_wrapper(arguments)?.display().to_string();
-    let Some(present) =
-        startd_knob("USER_JOB_WRAPPER").filter(|present| !present.ends_with(WRAPPER))
-    else {
-        if !Path::new(&ours).exists() {
-            log::warn!("{ours} does not exist here; without it, no job starts on the node");
-        }
-        return Ok(ours);
+fn program(arguments: &Arguments) -> Result<String> {
+    let path = match &arguments.program {
+        // So `--wrapper` was used.
+        Some(path) if path.ends_with(OLD_WRAPPER) => path.with_file_name(PROGRAM),
+        Some(path) => path.clone(),
+        None => installed_program()?,
     };
-    let script = files::read_text(Path::new(&present), 16 << 20).or_exit(Exit::Config)?;
-    if !script
-        .lines()
-        .any(|line| line.contains(WRAPPER) && !line.trim_start().starts_with('#'))
-    {
-        return Err(Exit::Config.saying(format!(
-            "this node has the wrapper {present}; first make its last line: exec {ours} \"$@\""
+    let path = std::path::absolute(path)?.display().to_string();
+    if path.contains(|c: char| c.is_whitespace() || "\"'$".contains(c)) {
+        return Err(Exit::Usage.saying(format!(
+            "HTCondor cannot run {path}, because the path has a space, a quote or a dollar sign"
         )));
     }
-    Ok(present)
+    if !Path::new(&path).exists() {
+        log::warn!("{path} does not exist here; without it, jobs run unpinned and get no ids");
+    }
+    Ok(path)
+}
+
+fn tell_of_the_old_wrapper() {
+    let Some(wrapper) = startd_knob("USER_JOB_WRAPPER") else {
+        return;
+    };
+    let script = files::read_text(Path::new(&wrapper), 16 << 20).unwrap_or_default();
+    let calls_ours = |line: &str| line.contains(OLD_WRAPPER) && !line.trim_start().starts_with('#');
+    if !wrapper.ends_with(OLD_WRAPPER) && script.lines().any(calls_ours) {
+        log::warn!(
+            "{wrapper} runs {OLD_WRAPPER}, which is no longer needed: make its last line exec \"$@\", and set USER_JOB_WRAPPER in a file of your own"
+        );
+    }
+}
+
+fn for_cpus_and_gpus(arguments: &Arguments) -> Result<String> {
+    let unit_before = unit_of_the_site();
+    let cores = cores_for_jobs(arguments, unit_before)?;
+    let unit = if arguments.whole_cores {
+        Unit::Core
+    } else {
+        unit_before
+    };
+    let text = configuration::for_cpus_and_gpus(&cores, unit, &program(arguments)?);
+    let cpus = unit.count(&cores);
+    log::info!(
+        "jobs get {} on {}",
+        counted(cpus, "CPU"),
+        counted(cores.len(), "core")
+    );
+    if cpus > cores.len() {
+        log::warn!(
+            "two jobs can share a core, and ClusterCockpit's plot of a core then shows the load of both; with --whole-cores the node has {} that no job shares",
+            counted(cores.len(), "CPU")
+        );
+    }
+    tell_of_the_old_wrapper();
+    Ok(text)
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let text = if arguments.gpus_only {
-        execute_node::for_gpus_alone()
+        configuration::for_gpus_alone()
     } else {
-        let counts_cores = startd_knob("COUNT_HYPERTHREAD_CPUS")
-            .is_some_and(|value| value.eq_ignore_ascii_case("false"));
-        let unit = if counts_cores {
-            Unit::Core
-        } else {
-            Unit::Thread
-        };
-        let cores = cores_for_jobs(arguments, unit)?;
-        let text = execute_node::configuration(&cores, unit, &wrapper(arguments)?);
-        log::info!(
-            "jobs get {} on {}",
-            counted(unit.count(&cores), "CPU"),
-            counted(cores.len(), "core")
-        );
-        text
+        for_cpus_and_gpus(arguments)?
     };
     match &arguments.output {
         Some(path) => files::replace(path, format!("{text}\n").as_bytes(), 0o644)

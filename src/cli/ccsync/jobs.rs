@@ -11,7 +11,7 @@ use crate::{
     cli::exit::Result,
     config::Settings,
     ledger::{self, Entry},
-    model::Gap,
+    model::{EndFields, Gap},
     sys::{text, time},
 };
 
@@ -56,6 +56,8 @@ pub struct Line {
     message: Option<String>,
     /// Why it was sent without some ids.
     incomplete: Vec<&'static str>,
+    #[serde(flatten)]
+    ending: EndFields,
 }
 
 impl Line {
@@ -65,6 +67,7 @@ impl Line {
             cluster: settings.slurm.this_cluster.clone(),
             scheduler: entry.origin.name(),
             id: entry.run.written_id(),
+            ending: EndFields::new(entry.end, &entry.epilogue),
             suspended: entry.suspended,
             state: entry.state(),
             delivery: entry.delivery(),
@@ -170,6 +173,10 @@ pub fn table(lines: impl IntoIterator<Item = Line>, with_clusters: bool) -> Resu
     )
 }
 
+fn cell(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
 fn csv(lines: impl Iterator<Item = Line>) -> Result<()> {
     let now = time::now();
     let header = [
@@ -196,6 +203,9 @@ fn csv(lines: impl Iterator<Item = Line>) -> Result<()> {
         "stop",
         "duration",
         "suspended",
+        "exitCode",
+        "exitSignal",
+        "endReason",
     ];
     let row = |line: Line| {
         [
@@ -211,9 +221,7 @@ fn csv(lines: impl Iterator<Item = Line>) -> Result<()> {
             line.cpus.to_string(),
             line.gpus.to_string(),
             line.start_time.to_string(),
-            line.stop_time
-                .map(|time| time.to_string())
-                .unwrap_or_default(),
+            cell(line.stop_time),
             line.state.into(),
             line.inferred.to_string(),
             line.delivery.into(),
@@ -226,6 +234,9 @@ fn csv(lines: impl Iterator<Item = Line>) -> Result<()> {
                 .max(0)
                 .to_string(),
             line.suspended.to_string(),
+            cell(line.ending.exit_code),
+            cell(line.ending.exit_signal),
+            cell(line.ending.end_reason),
         ]
     };
     output::csv(header, lines.map(row))

@@ -91,10 +91,7 @@ impl<T: Transport> Errand<'_, T> {
         let server_row = self.stop(end, answer)?;
         self.entry.progress.sent = Sent::Stop;
         let is_ours_to_amend = self.entry.progress.stored.stopped_by != StoppedBy::Predecessor;
-        if record == Record::FromBefore
-            && is_ours_to_amend
-            && !self.entry.epilogue.details().is_empty()
-        {
+        if record == Record::FromBefore && is_ours_to_amend {
             self.amendments.push(Amendment {
                 row: self.entry.row,
                 server_row,

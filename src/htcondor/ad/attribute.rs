@@ -38,7 +38,8 @@ attributes! {
     GPUS = "GPUsProvisioned", Provision;
     ASSIGNED_GPUS = "AssignedGPUs", Provision;
     EXECUTING_SINCE = "JobCurrentStartExecutingDate", Provision;
-        EXIT_SIGNAL = "ExitSignal", Ending;
+    EXIT_SIGNAL = "ExitSignal", Ending;
+    REMOVE_REASON = "RemoveReason", Ending;
     HOLD_REASON = "HoldReason", Ending;
     // Without the suffix it is rounded up by a quarter.
     PEAK_MEMORY = "ResidentSetSize_RAW", Ending;
@@ -58,7 +59,7 @@ attributes! {
     LEASE = "LastJobLeaseRenewal", Step;
     HOST = "RemoteHost", Match;
     HOSTS = "RemoteHosts", Match;
-        POOL = "RemotePool", Slot;
+    POOL = "RemotePool", Slot;
     CPU_IDS = "MachineAttrAssignedCpuIds0", Slot;
     IS_PINNED = "MachineAttrCpuIdsArePinned0", Slot;
     GPU_ADDRESSES = "MachineAttrGpuPciIds0", Slot;
@@ -76,13 +77,15 @@ attributes! {
     COMMAND = "Cmd", Inherited;
     REQUEST_CPUS = "RequestCpus", Inherited;
     REQUEST_GPUS = "RequestGPUs", Inherited;
-        REQUEST_MEMORY = "RequestMemory", Inherited;
+    REQUEST_MEMORY = "RequestMemory", Inherited;
     REQUEST_DISK = "RequestDisk", Inherited;
     DAG = "DAGManJobId", Inherited;
     JOB_DURATION = "AllowedJobDuration", Inherited;
     EXECUTE_DURATION = "AllowedExecuteDuration", Inherited;
     CONTAINER_IMAGE = "ContainerImage", Inherited;
     DOCKER_IMAGE = "DockerImage", Inherited;
+    SINGULARITY_IMAGE = "SingularityImage", Inherited;
+    IS_INTERACTIVE = "InteractiveJob", Inherited;
     DAG_NODE = "DAGNodeName", Inherited;
     LAST_HOLD_REASON = "LastHoldReason", Inherited;
 }

@@ -3,9 +3,13 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    config::Settings,
+    config::{
+        Settings,
+        knobs::{Knobs, lists},
+    },
     htcondor::{
-        execute_node::{IS_PINNED, SCHEDD_LINES},
+        cpu_ids::{IS_PINNED, Pinning},
+        execute::{affinity::WITHDRAWN, configuration::SCHEDD_LINES},
         tools::{slots, slots::Slot},
     },
     scheduler::Report,
@@ -31,16 +35,28 @@ fn lacks_cpu_ids(slot: &Slot) -> bool {
 }
 
 fn cpus(report: &mut Report, slots: &[Slot]) {
-    let unpinned = hosts_where(slots, |slot| slot.text(IS_PINNED) == "false");
+    let pinning = |slot: &Slot| Pinning::from_text(slot.text(IS_PINNED));
+    let unpinned = hosts_where(slots, |slot| pinning(slot) == Pinning::Off);
     let without = hosts_where(slots, lacks_cpu_ids);
+    let wrapped = hosts_where(slots, |slot| slot.text(IS_PINNED) == "true");
+    if !wrapped.is_empty() {
+        report.warn(
+            CHECK,
+            format!(
+                "jobs go through ccsync-pin on {}, so Docker jobs get no ids, and a missing executable is not held",
+                some_of(&wrapped, 3)
+            ),
+            "on each, install this version, run ccsync execute-config again with the same --output, and restart the startd",
+        );
+    }
     if !unpinned.is_empty() {
         report.fail(
             CHECK,
             format!(
-                "USER_JOB_WRAPPER has changed, so jobs may not be pinned to their ids on {}",
+                "jobs are not pinned, and so get no ids, on {}",
                 some_of(&unpinned, 3)
             ),
-            ON_EACH_NODE,
+            format!("there, $(LOCK)/{WITHDRAWN} has the cause if a starter has failed; else ccsync-affinity is missing, or ASSIGN_CPU_AFFINITY or USER_JOB_WRAPPER has changed"),
         );
     } else if !without.is_empty() {
         report.warn(CHECK, format!("jobs will show the load of the whole node on {}, where a slot has not one id for each CPU", some_of(&without, 3)), ON_EACH_NODE);
@@ -55,7 +71,7 @@ fn cpus(report: &mut Report, slots: &[Slot]) {
     }
 }
 
-pub fn examine(report: &mut Report, settings: &Settings) {
+pub fn examine(report: &mut Report, settings: &Settings, knobs: &Knobs) {
     let attributes = [
         "Name",
         "TotalSlotCpus",
@@ -77,6 +93,15 @@ pub fn examine(report: &mut Report, settings: &Settings) {
         })
     });
     let recorded = settings.htcondor.machine_attributes;
+    if recorded.cpu_ids && !lists(knobs, "SYSTEM_JOB_MACHINE_ATTRS", IS_PINNED) {
+        report.warn(
+            CHECK,
+            format!(
+                "the schedd does not record {IS_PINNED}, so a job that ran unpinned gets ids too"
+            ),
+            format!("set {}", SCHEDD_LINES[0]),
+        );
+    }
     if recorded.cpu_ids {
         cpus(report, &slots);
     } else {

@@ -210,7 +210,7 @@ impl Checks for ScheddChecks<'_> {
     }
 
     fn ids(&self, report: &mut Report) {
-        ids::examine(report, &self.reading.settings);
+        ids::examine(report, &self.reading.settings, self.knobs);
     }
 
     fn restart_command(&self) -> &'static str {

@@ -1,12 +1,10 @@
 //! A schedd's knobs, as a command outside the schedd finds them.
 
-use std::fs;
-
 use anyhow::Result;
 
 use crate::{
     config::knobs::{Knobs, OF_HTCONDOR},
-    sys::command::Tools,
+    sys::{command::Tools, process},
 };
 
 /// All knobs whose name starts with `CCSYNC_`, known to us or not, and those of HTCondor that we use.
@@ -55,11 +53,10 @@ pub fn general_plugins(tools: &Tools) -> String {
 
 /// From the command line of a running schedd.
 pub fn local_name_of(schedd: u32) -> Option<String> {
-    let line = fs::read_to_string(format!("/proc/{schedd}/cmdline")).ok()?;
-    line.split('\0')
+    process::command_line(schedd)
+        .into_iter()
         .skip_while(|word| !word.starts_with("-loc"))
         .nth(1)
-        .map(str::to_owned)
 }
 
 #[cfg(test)]

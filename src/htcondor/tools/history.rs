@@ -15,6 +15,7 @@ use super::{
     spill::Spill,
     whole_ad,
     whole_ad::{AdKind, Found},
+    wrapper_nodes::WrapperNodes,
 };
 use crate::{
     htcondor::{queue_log::ARGUMENTS, record::RecordRules},
@@ -138,8 +139,9 @@ impl History<'_> {
     fn read_span(&self, from: i64, until: i64, length: Length, visit: &mut Visit) -> Result<()> {
         let in_span = |log: Log| format!("{0} >= {from} && {0} < {until}", log.time_attribute());
         // A spooled job stays in the queue, and out of the history, until its output is fetched.
+        // Of a hold, only the job's own ad knows.
         let left_in_the_queue = format!(
-            "(JobStatus == 3 || JobStatus == 4) && ShadowBday is undefined && {}",
+            "member(JobStatus, {{3, 4, 5}}) && JobCurrentStartDate isnt undefined && ShadowBday is undefined && {}",
             in_span(Log::Jobs)
         );
         if let Err(cause) = self.read_queue(&left_in_the_queue, visit) {
@@ -246,7 +248,12 @@ impl History<'_> {
                 tools.run_into_file(tool, &arguments, steps)?,
             ))),
         };
-        let skipped = whole_ad::each(output, kind, self.rules, visit)
+        let mut wrapper_nodes = WrapperNodes::new(tools.clone());
+        let visit_with_true_ids = |mut found: Found| {
+            wrapper_nodes.drop_doubtful_ids(&mut found.fact);
+            visit(found)
+        };
+        let skipped = whole_ad::each(output, kind, self.rules, visit_with_true_ids)
             .with_context(|| format!("cannot read the output of {tool}"))?;
         self.skipped.fetch_add(skipped, Ordering::Relaxed);
         Ok(())

@@ -10,3 +10,4 @@ pub mod search;
 pub mod slots;
 mod spill;
 pub mod whole_ad;
+pub mod wrapper_nodes;

@@ -6,17 +6,22 @@ use anyhow::Result;
 
 use super::{slots, slots::Slot};
 use crate::{
-    htcondor::{cpu_ids, holding, record::JobId},
+    htcondor::{
+        cpu_ids::{self, Habitat, IS_PINNED, Pinning},
+        holding,
+        record::{CONTAINER_IMAGE, JobId},
+    },
     model::{Cores, IndexSet, Node, Run},
     sys::command::Tools,
 };
 
-const ATTRIBUTES: [&str; 7] = [
+const ATTRIBUTES: [&str; 8] = [
     "Name",
     "JobId",
     "JobStart",
     "Cpus",
     "AssignedCpuIds",
+    IS_PINNED,
     "AssignedGPUs",
     "GpuPciIds",
 ];
@@ -33,11 +38,16 @@ fn is_held_by(slot: &Slot, run: &Run) -> bool {
         && slot.amount("JobStart") as i64 >= run.key.start - CLOCK_MARGIN
 }
 
-fn fill_in_node(node: &mut Node, slots: &[&Slot]) {
-    let processors =
-        |slot: &&Slot| cpu_ids::processors(slot.text("AssignedCpuIds"), slot.amount("Cpus") as u32);
+fn fill_in_node(node: &mut Node, slots: &[&Slot], job: Habitat) {
+    let pinning = |slot: &&Slot| Pinning::from_text(slot.text(IS_PINNED));
+    let processors = |slot: &&Slot| {
+        cpu_ids::processors(slot.text("AssignedCpuIds"), slot.amount("Cpus") as u32)
+            .filter(|_| pinning(slot).reaches(job))
+    };
     let all: Option<Vec<IndexSet>> = slots.iter().map(processors).collect();
     node.cores = all.map(|sets| Cores::Processors(IndexSet::union(sets)));
+    node.pinned_by_wrapper =
+        node.cores.is_some() && slots.iter().any(|slot| pinning(slot) == Pinning::Wrapper);
     for slot in slots {
         holding::add_gpus(node, slot.text("AssignedGPUs"), slot.text("GpuPciIds"));
     }
@@ -56,11 +66,17 @@ impl Claims {
 
     /// A node gets its ids once the collector has all of its slots.
     pub fn fill_in(&self, run: &mut Run) {
+        let image = run.meta(CONTAINER_IMAGE);
+        let job = Habitat {
+            is_in_a_container: image.is_some(),
+            may_be_in_docker: image.is_some_and(holding::is_from_a_registry),
+            is_interactive: false,
+        };
         for position in 0..run.nodes.len() {
             let claim = |name: &String| self.0.get(name).filter(|slot| is_held_by(slot, run));
             let claims: Option<Vec<&Slot>> = run.nodes[position].slots.iter().map(claim).collect();
             if let Some(claims) = claims.filter(|claims| !claims.is_empty()) {
-                fill_in_node(&mut run.nodes[position], &claims);
+                fill_in_node(&mut run.nodes[position], &claims, job);
             }
         }
         let named: usize = run.nodes.iter().map(|node| node.gpus.len()).sum();

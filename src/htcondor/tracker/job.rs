@@ -4,7 +4,7 @@ use super::stay::{Phase, Stay, Tenure};
 use crate::htcondor::{
     ad::{Ad, Attr, Attributes, Class, value::Value},
     outcome::JobStatus,
-    record::has_executed,
+    record::{self, has_executed},
 };
 
 const EXIT: [Attr; 3] = [Attr::EXIT_CODE, Attr::EXIT_BY_SIGNAL, Attr::EXIT_SIGNAL];
@@ -26,12 +26,14 @@ impl Job {
             status,
             ..Self::default()
         };
+        let is_first_run = record::is_first_run(snapshot);
         let mut of_run = Ad::default();
         for (attr, expression) in snapshot.entries() {
             match (attr, status) {
                 _ if !attr.belongs_to_run() => job.keep(attr, expression),
-                (_, JobStatus::Idle)
-                | (Attr::VACATE_TIME | Attr::EXECUTING_SINCE | Attr::PEAK_MEMORY, _) => {}
+                (_, JobStatus::Idle) | (Attr::VACATE_TIME | Attr::EXECUTING_SINCE, _) => {}
+                // It is the peak of all runs so far.
+                (Attr::PEAK_MEMORY, _) if !is_first_run => {}
                 (_, JobStatus::Completed) => of_run.set(attr, expression),
                 // It is this run's only if the job goes on to complete.
                 _ if EXIT.contains(&attr) => job.keep(attr, expression),

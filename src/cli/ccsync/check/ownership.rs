@@ -52,7 +52,7 @@ pub fn shared_submit_id(report: &mut Report, server: &Server, origin: Origin, bi
     let with_our_id = jobs.iter().filter(|job| job.submit_id() == Some(submit_id));
     let others: BTreeSet<&str> = with_our_id
         .filter_map(|job| job.meta(meta::SOURCE))
-        .filter(|source| binding.sources().all(|ours| ours != *source))
+        .filter(|source| !binding.has_source(source))
         .collect();
     if !others.is_empty() {
         report.warn(

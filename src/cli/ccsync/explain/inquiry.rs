@@ -104,7 +104,7 @@ impl<'a> Inquiry<'a> {
             _ if entry.end.is_none() => Verdict::Running,
             _ => Verdict::Delivered,
         };
-        let mut story = RunStory::new(&entry.run, entry.end, verdict);
+        let mut story = RunStory::new(&entry.run, entry.end, &entry.epilogue, verdict);
         story.run_number = entry.number;
         story.job_id = (progress.sent > Sent::Nothing).then_some(entry.id);
         match verdict {
@@ -223,12 +223,14 @@ impl<'a> Inquiry<'a> {
     fn tell_of_record(&self, story: &mut RunStory, run: &Run, job: &ServerJob) {
         let resources = &job.content.resources;
         let mut unknown_gpus = Vec::new();
+        let mut shares_a_core = false;
         for node in resources {
             if let Some(kind) = self
                 .topology
                 .as_ref()
                 .and_then(|topology| topology.of_host(&node.hostname))
             {
+                shares_a_core |= kind.splits_a_core(&node.hwthreads);
                 unknown_gpus.extend(
                     node.accelerators
                         .iter()
@@ -248,6 +250,9 @@ impl<'a> Inquiry<'a> {
         }
         if run.sharing != Sharing::Exclusive && job.content.nodes_with_cpu_ids() < resources.len() {
             story.note("without CPU ids, its plots show the load of the whole node");
+        }
+        if shares_a_core {
+            story.note("it had only some threads of a core, so that core's plot includes the load of the others; its footprint does not");
         }
         if job.archiving_has_failed() {
             story.note("the server could not archive its metrics: the metric store had none for these hosts and times");
@@ -291,7 +296,7 @@ impl<'a> Inquiry<'a> {
     /// For a run that the scheduler has, and the ledger does not.
     pub fn of_unrecorded(&mut self, fact: &Fact, run: &Run) -> Result<RunStory> {
         let end = fact.end();
-        let mut story = RunStory::new(run, end, Verdict::NotRecorded);
+        let mut story = RunStory::new(run, end, fact.epilogue(), Verdict::NotRecorded);
         let record = self.record_of(run);
         if let Record::Found(job) = record {
             story.verdict = if job.is_running() {

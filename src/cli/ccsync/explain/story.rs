@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{
     cli::{ccsync::output, exit::Result},
     hardware::Resource,
-    model::{Ending, IndexSet, Run},
+    model::{EndFields, Ending, Epilogue, Exit, IndexSet, Run},
     sys::{
         text::{self, printable},
         time,
@@ -74,6 +74,8 @@ pub struct RunStory {
     pub start_time: i64,
     pub stop_time: Option<i64>,
     pub state: &'static str,
+    #[serde(flatten)]
+    pub ending: EndFields,
     pub stored: Option<Stored>,
     pub problems: Vec<Problem>,
 }
@@ -98,8 +100,20 @@ fn describe(resource: &Resource) -> String {
     }
 }
 
+fn describe_ending(ending: &EndFields) -> Option<String> {
+    let reason = ending.end_reason.clone()?;
+    let exit = ending
+        .exit_code
+        .map(Exit::Code)
+        .or(ending.exit_signal.map(Exit::Signal));
+    Some(match exit.map(Exit::in_words) {
+        Some(exit) if exit != reason => format!("{reason}; {exit}"),
+        _ => reason,
+    })
+}
+
 impl RunStory {
-    pub fn new(run: &Run, end: Option<Ending>, verdict: Verdict) -> Self {
+    pub fn new(run: &Run, end: Option<Ending>, epilogue: &Epilogue, verdict: Verdict) -> Self {
         Self {
             id: run.written_id(),
             scheduler_job_id: run.key.job.clone(),
@@ -113,6 +127,7 @@ impl RunStory {
             start_time: run.key.start,
             stop_time: end.map(|end| end.time),
             state: end.map_or("running", |end| end.outcome.name()),
+            ending: EndFields::new(end, epilogue),
             stored: None,
             problems: Vec::new(),
         }
@@ -155,6 +170,7 @@ impl RunStory {
                 text::some_of(&self.hosts, 4)
             ),
         )];
+        rows.extend(describe_ending(&self.ending).map(|words| ("ended", words)));
         if let Some(id) = self.job_id {
             let nodes = Vec::from_iter(
                 self.stored

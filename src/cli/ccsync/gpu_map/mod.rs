@@ -25,6 +25,7 @@ use crate::{
     cli::exit::{Exit, OrExit, Result},
     cockpit::Api,
     hardware::{gpu_map::GpuMap, topology::Topology},
+    model::Machine,
     scheduler::GpuIds,
     sys::{
         command::MAX_OUTPUT,
@@ -58,14 +59,17 @@ pub struct Arguments {
     json: bool,
 }
 
+fn machines_with_gpus(site: &Site) -> Result<Vec<Machine>> {
+    let mut machines = site.scheduler.machines()?;
+    machines
+        .retain(|machine| machine.gpus.total > 0 && !site.settings.ignore.covers_machine(machine));
+    Ok(machines)
+}
+
 fn by_own_index(site: &Site) -> Result<GpuIds> {
-    let with_gpus = site
-        .scheduler
-        .machines()?
-        .into_iter()
-        .filter(|machine| machine.gpus.total > 0);
     let gpu = |name: String| (name.clone(), name.rsplit(':').next().map(str::to_owned));
-    Ok(with_gpus
+    Ok(machines_with_gpus(site)?
+        .into_iter()
         .map(|machine| {
             (
                 machine.host,
@@ -90,12 +94,7 @@ fn from_topology(site: &Site) -> Result<GpuIds> {
             )),
         };
     let mut draft = GpuIds::new();
-    for machine in site
-        .scheduler
-        .machines()?
-        .into_iter()
-        .filter(|machine| machine.gpus.total > 0)
-    {
+    for machine in machines_with_gpus(site)? {
         // With another count, as under MIG, no position in the list can be trusted.
         let ids = topology
             .of_host(&machine.host)

@@ -1,0 +1,5 @@
+//! What runs on an execute node: writing its configuration, and telling each starter its CPUs.
+
+pub mod affinity;
+pub mod configuration;
+pub mod processors;
