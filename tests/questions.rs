@@ -59,10 +59,12 @@ fn csv_has_readable_times_after_its_first_columns() {
     let (header, row) = csv.split_once('\n').unwrap();
     assert!(
         header.starts_with("scheduler,schedulerJobId,")
-            && header.ends_with(",message,id,cluster,start,stop,duration,suspended")
+            && header.ends_with(
+                ",message,id,cluster,start,stop,duration,suspended,exitCode,exitSignal,endReason"
+            )
     );
     assert!(
-        row.contains(",3,,2026-12-2") && row.ends_with(",11,0"),
+        row.contains(",3,,2026-12-2") && row.contains(",11,0,1,,it exited with code 1"),
         "{row}"
     );
 }
