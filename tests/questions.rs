@@ -64,7 +64,7 @@ fn csv_has_readable_times_after_its_first_columns() {
             )
     );
     assert!(
-        row.contains(",3,,2026-12-2") && row.contains(",11,0,1,,it exited with code 1"),
+        row.contains(",3,,2026-12-2") && row.contains(",11,0,3,,it exited with code 3"),
         "{row}"
     );
 }
