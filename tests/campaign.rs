@@ -15,12 +15,15 @@ use support::{
     cluster, json_list,
     model::Version,
     nats::{self, Broker},
-    pause, pool,
+    now, pause, pool,
     receiver::{Behind, Fault, Receiver},
     rig, sh, token, try_sh, wait_for,
 };
 
 const DISKS: [&str; 2] = [pool::STATE, cluster::STATE];
+
+/// In seconds. The default would only make the campaign longer.
+const RECONCILE_INTERVAL: f64 = 60.0;
 
 /// A run as a scheduler's log has it.
 struct Logged {
@@ -234,8 +237,28 @@ fn slurm_log() -> Vec<Logged> {
         .collect()
 }
 
-/// Prints the comparison, and returns the number of runs that are lost, doubled or left running.
-fn compare(scheduler: &str, logged: Vec<Logged>, receiver: &Receiver) -> usize {
+/// Why a record's state is not the log's. `crashes` are the times at which its scheduler was killed.
+fn known_cause(job: &Value, logged: &str, crashes: &[i64]) -> Option<&'static str> {
+    let start = job["startTime"].as_i64().unwrap();
+    // Slurm saves its state every five seconds.
+    let until = start + job["duration"].as_i64().unwrap() + 10;
+    let has_crashed = crashes.iter().any(|time| (start..=until).contains(time));
+    let scheduler = job["metaData"]["scheduler"].as_str().unwrap();
+    match (scheduler, job["jobState"].as_str().unwrap(), logged) {
+        ("htcondor", "node_fail", _) if has_crashed => Some("the schedd could not reconnect"),
+        ("htcondor", "failed", "preempted") if job["metaData"]["exitCode"] == "1" => {
+            Some("the startd's ad has no exit")
+        }
+        ("slurm", "completed" | "failed", "timeout" | "preempted") if has_crashed => {
+            Some("slurmctld forgot the end")
+        }
+        _ => None,
+    }
+}
+
+/// Prints the comparison, and returns the number of runs that are lost, doubled, left running, or
+/// in a wrong state without a known cause.
+fn compare(scheduler: &str, logged: Vec<Logged>, crashes: &[i64], receiver: &Receiver) -> usize {
     let mut recorded = Vec::from_iter(
         receiver
             .jobs()
@@ -252,6 +275,7 @@ fn compare(scheduler: &str, logged: Vec<Logged>, receiver: &Receiver) -> usize {
             .count(),
     );
     let (mut kinds, mut lost) = (BTreeMap::<String, Vec<String>>::new(), 0);
+    let mut wrong = 0;
     let slack = if scheduler == "slurm" { 2 } else { 0 };
     for run in logged {
         let is_it = |job: &Value| {
@@ -278,15 +302,22 @@ fn compare(scheduler: &str, logged: Vec<Logged>, receiver: &Receiver) -> usize {
                 )
             }
             (Some(ours), Some(theirs)) if ours == theirs => continue,
-            (Some(ours), theirs) => format!(
-                "recorded as {ours}, logged as {}",
-                theirs.unwrap_or("nothing")
-            ),
+            (Some(ours), None) => {
+                format!("recorded as {ours}, and the crashed scheduler has no end for it")
+            }
+            (Some(ours), Some(theirs)) => {
+                let cause = job
+                    .as_ref()
+                    .and_then(|job| known_cause(job, theirs, crashes));
+                wrong += usize::from(cause.is_none());
+                let cause = cause.unwrap_or("NO KNOWN CAUSE");
+                format!("recorded as {ours}, logged as {theirs} ({cause})")
+            }
         };
         kinds.entry(kind).or_default().push(run.job);
     }
     println!(
-        "{scheduler}: {total} runs, {lost} lost, {} doubled or invented, {running} left running",
+        "{scheduler}: {total} runs, {lost} lost, {wrong} wrong, {} doubled or invented, {running} left running",
         recorded.len()
     );
     for (kind, jobs) in kinds {
@@ -295,7 +326,7 @@ fn compare(scheduler: &str, logged: Vec<Logged>, receiver: &Receiver) -> usize {
     recorded
         .iter()
         .for_each(|job| println!("  not in the log: {job}"));
-    lost + recorded.len() + running
+    lost + wrong + recorded.len() + running
 }
 
 fn campaign() {
@@ -319,9 +350,12 @@ fn campaign() {
         "SchedulerType=sched/builtin\nMessageTimeout=5\nPrologSlurmctld=/opt/ccsync/slurm-sync-prolog",
     );
     // Slurm's events are what the server hears. HTCondor's go elsewhere, so that both ways are tried.
-    cluster::configure(&receiver, &format!("nats_url = '{url}'"));
+    cluster::configure(
+        &receiver,
+        &format!("nats_url = '{url}'\nreconcile_interval = {RECONCILE_INTERVAL}"),
+    );
     pool::start(&format!(
-        "{}CCSYNC_NATS_URL = {url}\nCCSYNC_NATS_SUBJECT = events\nCCSYNC_NATS_SERVER_SUBJECT = jobs",
+        "{}CCSYNC_NATS_URL = {url}\nCCSYNC_NATS_SUBJECT = events\nCCSYNC_NATS_SERVER_SUBJECT = jobs\nCCSYNC_RECONCILE_INTERVAL = {RECONCILE_INTERVAL}",
         pool::knobs(&receiver)
     ));
     let mut sync = cluster::start_sync();
@@ -346,11 +380,11 @@ fn campaign() {
     let is_done = || {
         try_sh("condor_q -allusers -af ProcId && squeue -ah") == (0, String::new(), String::new())
     };
-    let mut strikes = BTreeMap::new();
+    let mut strikes = BTreeMap::<&str, Vec<i64>>::new();
     while !(submitter.is_finished() && is_done()) {
-        *strikes
-            .entry(strike(random, &receiver, &mut sync, &mut broker))
-            .or_insert(0) += 1;
+        let time = now();
+        let kind = strike(random, &receiver, &mut sync, &mut broker);
+        strikes.entry(kind).or_default().push(time);
         // Slurm holds a job whose launch a crash has spoiled.
         try_sh(
             "squeue -h -t pending -o '%A %r' | awk '/held/ {print $1}' | xargs -r scontrol release",
@@ -363,22 +397,17 @@ fn campaign() {
         }
         pause(f64::from(random.u8(1..4)));
     }
-    println!("{strikes:#?}");
-
-    // The services would get there by themselves, at their next reconciliation.
-    pause(70.0);
-    for scheduler in ["htcondor", "slurm"] {
-        println!(
-            "{scheduler}: {}",
-            try_sh(&format!("ccsync reconcile --scheduler {scheduler}")).1
-        );
+    for (kind, times) in &strikes {
+        println!("{:4} {kind}", times.len());
     }
-    pause(20.0);
+
+    pause(2.5 * RECONCILE_INTERVAL);
     sh(
         "sacct -aXDP -S now-1day -o JobIDRaw,State,Start,End >/lab/log/sacct; cp -r /var/lib/ccsync /lab/slurm-state",
     );
-    let faults =
-        compare("htcondor", condor_log(), &receiver) + compare("slurm", slurm_log(), &receiver);
+    let times = |kind| strikes.get(kind).cloned().unwrap_or_default();
+    let faults = compare("htcondor", condor_log(), &times("schedd killed"), &receiver)
+        + compare("slurm", slurm_log(), &times("slurmctld killed"), &receiver);
     cluster::kill(sync);
     assert_eq!(faults, 0);
 }

@@ -6,7 +6,7 @@ mod support;
 use serde_json::{Value, json};
 use support::{
     merged,
-    model::{Reply, Version::*},
+    model::{APPLICATION, Reply, Version::*},
     receiver::Receiver,
     token,
 };
@@ -139,7 +139,9 @@ fn refuses_an_id_within_a_day_and_names_its_holder() {
 
 #[test]
 fn caches_a_start_without_tags_in_1_5() {
-    for server in servers().filter(|server| server.version == V15) {
+    let stand_in = Receiver::stand_in(V15, None);
+    stand_in.front().never_commits = true;
+    for server in [stand_in, Receiver::without_commits()] {
         expect(start(&server, json!({"tags": []})), 201, "");
         assert_eq!(server.jobs().len(), 0);
         expect(
@@ -333,5 +335,113 @@ fn edits_the_metadata_of_an_ended_job_whatever_it_answers() {
             get(&server, "jobs/1")["Meta"]["metaData"],
             json!({"k": "v", "a": "x", "b": "x"})
         );
+    }
+}
+
+fn servers_of_1_5() -> impl Iterator<Item = Receiver> {
+    servers().filter(|server| server.version == V15)
+}
+
+#[test]
+fn tags_the_application_only_of_a_start_that_its_commit_finds_in_the_cache() {
+    for server in servers_of_1_5() {
+        let script = json!({"jobScript": format!("srun {APPLICATION}")});
+        expect(start(&server, json!({"metaData": script})), 201, "");
+        expect(
+            start(&server, json!({"jobId": 8, "metaData": script, "tags": []})),
+            201,
+            "",
+        );
+        server.wait_for_table(&["tags"], json!([[[["a", "b"]]], [[["app", APPLICATION]]]]));
+    }
+}
+
+#[test]
+fn its_retention_spares_a_job_with_a_tag_that_no_tagger_gave() {
+    for server in servers_of_1_5() {
+        expect(start(&server, json!({})), 201, "");
+        expect(
+            start(
+                &server,
+                json!({"jobId": 8, "tags": [{"type": "app", "name": "x"}]}),
+            ),
+            201,
+            "",
+        );
+        let before = format!("jobs/delete_job_before/{}?omit-tagged=user", T + 1);
+        expect(
+            server.call("DELETE", &before, &Value::Null),
+            200,
+            "Successfully",
+        );
+        assert_eq!(server.table(&["jobId"]), json!([[7]]));
+    }
+}
+
+#[test]
+fn adds_a_tag_once_and_takes_it_off() {
+    for server in servers().filter(|server| server.version > V13) {
+        expect(start(&server, json!({})), 201, "");
+        let tag = |method, name| {
+            server.call(
+                method,
+                "jobs/tag_job/1",
+                &json!([{"type": "a", "name": name, "scope": "global"}]),
+            )
+        };
+        expect(tag("POST", "c"), 200, "");
+        expect(tag("POST", "c"), 500, "");
+        expect(tag("DELETE", "b"), 200, "");
+        assert_eq!(server.table(&["tags"]), json!([[[["a", "c"]]]]));
+    }
+}
+
+#[test]
+fn gives_its_highest_row_again_and_with_it_the_plots_that_it_has_cached() {
+    for server in servers_of_1_5() {
+        let began = support::now() - 900;
+        let times = json!({"startTime": began});
+        let mut loads = Vec::new();
+        for (gpu, load) in [("00000000:40:00.0", 10), ("00000000:41:00.0", 90)] {
+            server.feed("g01", gpu, load, began..began + 600);
+            let job =
+                json!({"numAcc": 1, "resources": [{"hostname": "g01", "accelerators": [gpu]}]});
+            expect(start(&server, merged(job, &times)), 201, "");
+            let (_, plots) = server.call("POST", "jobs/1", &json!(["acc_utilization"]));
+            assert!(plots.contains(r#""timestep":60"#), "{plots}");
+            expect(
+                stop(&server, merged(json!({"stopTime": began + 600}), &times)),
+                200,
+                "",
+            );
+            support::wait_for("its class", || {
+                server.listing()[0]["tags"].to_string().contains("idlegpu")
+            });
+            loads.push(
+                server.listing()[0]["statistics"]["acc_utilization"]["avg"]
+                    .as_f64()
+                    .unwrap(),
+            );
+            let name = json!({"jobId": 7, "cluster": "lab", "startTime": began});
+            expect(server.call("DELETE", "jobs/delete_job/", &name), 200, "");
+        }
+        assert_eq!(loads, [10.0, 10.0]);
+    }
+}
+
+#[test]
+fn pages_one_job_at_a_time() {
+    for server in servers() {
+        for id in [7, 8] {
+            expect(start(&server, json!({"jobId": id})), 201, "");
+        }
+        let count = |page| {
+            let listed = get(
+                &server,
+                &format!("jobs/?items-per-page=1&start-time={T}-{T}&page={page}"),
+            );
+            listed["jobs"].as_array().unwrap().len()
+        };
+        assert_eq!([1, 2, 3].map(count), [1, 1, 0]);
     }
 }

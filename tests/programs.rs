@@ -11,7 +11,7 @@ use support::{
     outcome,
     receiver::{Fault, Receiver},
     saved::{SAMPLE, Site},
-    token,
+    token, wait_for,
 };
 
 fn slurm_sync(arguments: &str) -> (i32, String, String) {
@@ -79,12 +79,12 @@ fn lines_are_for_the_journal_only_if_they_go_there() {
 
 #[test]
 fn debug_lines_tell_each_poll_fact_and_request_but_not_the_token() {
-    let receiver = Receiver::start(V15);
     for (setting, flag, is_verbose) in [
         ("", "", false),
         ("", "-v", true),
         ("log_level = 'Debug'", "", true),
     ] {
+        let receiver = Receiver::start(V15);
         let site = Site::new(&receiver.url, setting);
         let log = site
             .run(
@@ -317,6 +317,7 @@ fn reads_the_configuration_of_cc_slurm_adapter() {
             )
         )
     );
+    wait_for("the commit", || !receiver.jobs().is_empty());
     assert_eq!(
         Vec::from_iter(
             receiver

@@ -195,7 +195,7 @@ fn explain_follows_a_run_and_its_remedies_work() {
     assert_eq!(verdict("10+1"), json!([0, "running"]));
     assert_eq!(
         explain(&site, "11").1["runs"][0]["stored"]["link"],
-        format!("{}/monitoring/job/3", receiver.url)
+        format!("{}/monitoring/job/4", receiver.url)
     );
 
     receiver.call(

@@ -1,6 +1,7 @@
 //! The rules of `docs/architecture.md` that a compiler does not enforce.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -165,4 +166,29 @@ fn the_plugin_reaches_nothing_that_could_make_the_schedd_wait() {
         let found = in_plugin.lines().find(|line| line.contains(forbidden));
         assert_eq!(found, None);
     }
+}
+
+#[test]
+fn the_architecture_page_draws_every_stage_of_a_delivery() {
+    let page = fs::read_to_string("docs/architecture.md").unwrap();
+    let drawing = page
+        .split("`ledger::Stage`:")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .nth(1)
+        .unwrap();
+    let code = fs::read_to_string("src/ledger/delivery.rs").unwrap();
+    let variants = code
+        .split("pub enum Stage {")
+        .nth(1)
+        .unwrap()
+        .split('}')
+        .next()
+        .unwrap();
+    let stages = variants.lines().filter(|line| !line.contains("//"));
+    let stages = BTreeSet::from_iter(stages.filter_map(|line| line.trim().strip_suffix(',')));
+    let is_a_name = |word: &&str| word.starts_with(char::is_uppercase);
+    let drawn = BTreeSet::from_iter(drawing.split_whitespace().filter(is_a_name));
+    assert_eq!(drawn, stages);
 }

@@ -1,7 +1,10 @@
 //! The way from the plugin to the server.
 
 use std::{
-    sync::mpsc::{self, Receiver as Channel},
+    sync::{
+        Mutex,
+        mpsc::{self, Receiver as Channel},
+    },
     time::Instant,
 };
 
@@ -12,19 +15,17 @@ use crate::{
     support::{
         backend::Backend,
         http::{self, Request},
+        model::{Model, Version},
         pause, rig, sh, wait_for,
     },
 };
 
-/// A server that takes everything at once. The channel has each POST with its time of arrival.
-fn fast_server() -> (String, Channel<(Instant, Request)>) {
-    server_with_latency(0.0)
-}
+type Arrivals = Channel<(Instant, Request)>;
 
-fn server_with_latency(seconds: f64) -> (String, Channel<(Instant, Request)>) {
+/// A server that takes everything at once, and lists nothing. The channel has each POST with its time of arrival.
+fn fast_server() -> (String, Arrivals) {
     let (arrived, arrivals) = mpsc::channel();
     let url = http::serve(None, move |_, request| {
-        pause(seconds);
         if request.method == "GET" {
             return Some((200, r#"{"jobs":[]}"#.into()));
         }
@@ -39,8 +40,42 @@ fn server_with_latency(seconds: f64) -> (String, Channel<(Instant, Request)>) {
     (url, arrivals)
 }
 
+fn start_for_a_fast_server(url: &str) -> Host {
+    Host::with_knobs("/lab/state", url, "CCSYNC_COMMIT_WAIT=0")
+}
+
+/// The stand-in, 50 ms away. It has committed whenever it is asked for a listing.
+fn distant_stand_in() -> (String, Arrivals) {
+    let (arrived, arrivals) = mpsc::channel();
+    let model = Mutex::new(Model::new(Version::V15));
+    let url = http::serve(None, move |_, request| {
+        pause(0.05);
+        let mut model = model.lock().unwrap();
+        if request.method == "GET" {
+            model.commit_cache();
+        }
+        let reply = model.handle(&request.method, &request.path, &request.body);
+        arrived.send((Instant::now(), request)).ok().map(|()| reply)
+    });
+    (url, arrivals)
+}
+
+/// From the courier's start until the server has confirmed the whole backlog.
+fn seconds_to_drain(url: &str, knobs: &str) -> f64 {
+    sh("rm -rf /lab/state; cp -a /lab/backlog /lab/state");
+    let _host = Host::with_knobs("/lab/state", url, knobs);
+    // Not by `ccsync status`, which would take CPU from the server, as nothing does in the bare loop.
+    let ledger = rusqlite::Connection::open("/lab/state/ledger.sqlite").unwrap();
+    let due = "SELECT 1 FROM deliveries WHERE is_backlog";
+    seconds(|| {
+        while ledger.prepare_cached(due).unwrap().exists([]).unwrap() {
+            pause(0.02);
+        }
+    })
+}
+
 /// The milliseconds from each start and end to its POST.
-fn delays(host: &mut Host, arrivals: &Channel<(Instant, Request)>, runs: usize) -> Vec<f64> {
+fn delays(host: &mut Host, arrivals: &Arrivals, runs: usize) -> Vec<f64> {
     let steps = (0..=runs).flat_map(|proc| [("start", proc), ("end", proc)]);
     let delay = |(verb, proc)| {
         pause(0.01);
@@ -54,7 +89,7 @@ fn delays(host: &mut Host, arrivals: &Channel<(Instant, Request)>, runs: usize) 
 
 pub fn latency() {
     let (url, arrivals) = fast_server();
-    let mut host = Host::start("/lab/state", &url);
+    let mut host = start_for_a_fast_server(&url);
     let delays = delays(&mut host, &arrivals, 500);
     println!(
         "from callback to POST: median {:.1} ms, p99 {:.1} ms (target: p99 under 100 ms)",
@@ -91,7 +126,7 @@ fn bare_loop(url: &str, requests: &[Request]) -> f64 {
 fn drain_once(runs: usize) -> (Vec<Request>, f64, f64) {
     let (url, arrivals) = fast_server();
     sh("rm -rf /lab/state; cp -a /lab/backlog /lab/state");
-    let host = Host::start("/lab/state", &url);
+    let host = start_for_a_fast_server(&url);
     // Collected once a second, so that we take as little from the two sides as in the bare loop.
     let mut arrived = Vec::new();
     wait_for("the backlog to drain", || {
@@ -134,27 +169,24 @@ const ONE_AT_A_TIME: &str = "CCSYNC_PARALLEL_REQUESTS=1";
 
 pub fn distant_server() {
     const RUNS: usize = 10_000;
-    const WATCHED: usize = 400;
-    build_backlog("/lab/backlog", RUNS);
-    let begin = |knobs| {
-        let (url, arrivals) = server_with_latency(0.05);
-        sh("rm -rf /lab/state; cp -a /lab/backlog /lab/state");
-        (Host::with_knobs("/lab/state", &url, knobs), arrivals)
-    };
-    let rate = |knobs, requests: usize| {
-        let (_host, arrivals) = begin(knobs);
-        let times = Vec::from_iter(arrivals.iter().take(requests + 1).map(|(time, _)| time));
-        requests as f64 / 2.0 / (times[requests] - times[0]).as_secs_f64()
+    const TIMED_RUNS: usize = 400;
+    build_backlog("/lab/backlog", TIMED_RUNS);
+    let rate = |knobs| {
+        let (url, _arrivals) = distant_stand_in();
+        TIMED_RUNS as f64 / seconds_to_drain(&url, knobs)
     };
     compare(
         "draining with 50 ms of latency",
-        rate("", 8 * WATCHED),
-        rate(ONE_AT_A_TIME, WATCHED),
+        rate(""),
+        rate(ONE_AT_A_TIME),
         "runs/s",
         "at least 6x",
     );
 
-    let (mut host, arrivals) = begin("");
+    sh("rm -rf /lab/state /lab/backlog");
+    build_backlog("/lab/state", RUNS);
+    let (url, arrivals) = distant_stand_in();
+    let mut host = Host::start("/lab/state", &url);
     let delay = |proc| {
         pause(0.7);
         let began = Instant::now();
@@ -186,16 +218,7 @@ pub fn real_server() {
         let Some(knobs) = knobs else {
             return RUNS as f64 / bare_loop(&url, &requests);
         };
-        sh("rm -rf /lab/state; cp -a /lab/backlog /lab/state");
-        let _host = Host::with_knobs("/lab/state", &url, knobs);
-        // Not by `ccsync status`, which would take CPU from the server, as nothing does in the bare loop.
-        let ledger = rusqlite::Connection::open("/lab/state/ledger.sqlite").unwrap();
-        let due = "SELECT 1 FROM deliveries WHERE refused = 0 AND sent < goal + 2 * replacing";
-        let time = seconds(|| {
-            while ledger.prepare_cached(due).unwrap().exists([]).unwrap() {
-                pause(0.02);
-            }
-        });
+        let time = seconds_to_drain(&url, knobs);
         locked += rig::read(backend.directory.path().join("log").to_str().unwrap())
             .matches("database is locked")
             .count();
@@ -227,7 +250,7 @@ pub fn large_ledger() {
     let figures = |runs: usize| {
         commands::fill_ledger(runs);
         let (url, arrivals) = fast_server();
-        let delay = median(delays(&mut Host::start("/lab/state", &url), &arrivals, 100));
+        let delay = median(delays(&mut start_for_a_fast_server(&url), &arrivals, 100));
         (
             measure::cost(
                 21,

@@ -96,7 +96,7 @@ impl From<service::Error> for Abort {
         let code = match error {
             service::Error::Ledger(error) => return error.into(),
             service::Error::Scheduler(error) => return error.into(),
-            service::Error::Busy(_) => Exit::TryLater,
+            service::Error::Busy(_) | service::Error::NeedsRestart(_) => Exit::TryLater,
             service::Error::Server(_) => Exit::Unavailable,
             service::Error::Misconfigured(_) | service::Error::OtherSource(_) => Exit::Config,
             service::Error::Unresolved(_) => Exit::Unhealthy,

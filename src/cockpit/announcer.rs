@@ -1,4 +1,7 @@
-//! Publishes each live start and stop for the broker's other consumers. It waits for no delivery.
+//! Publishes each live start and stop for the broker's other consumers.
+//!
+//! A consumer such as cc-energy-manager drops every job that shares a thread or a GPU with a new
+//! start. So a start that is out of date is left out.
 
 use std::time::Duration;
 
@@ -6,12 +9,12 @@ use super::{
     Api, Broker, Connection, Dialect, Failure, Nats, Start, Stop,
     event::{self, Occasion},
     placer::{self, Placer},
-    request::Envelope,
+    record::{self, Envelope},
 };
 use crate::{
     config::{Server, Settings},
     hardware::{Hardware, Placement},
-    ledger::{self, Entry, Ledger, Step},
+    ledger::{self, Cursor, Entry, Event, Ledger, Selection, Step},
     model::JobName,
 };
 
@@ -20,6 +23,8 @@ const BATCH: u32 = 256;
 const TIME_FOR_THE_SERVER: Duration = Duration::from_secs(2);
 /// Seconds for which the server is left alone after a failure.
 const REST_FOR_THE_SERVER: i64 = 20;
+/// Seconds beyond its wait for a commit that the sender gets for a stop.
+const TIME_FOR_THE_SENDER: i64 = 60;
 
 pub struct Announcer {
     broker: Nats,
@@ -28,6 +33,7 @@ pub struct Announcer {
     placer: Placer,
     cluster: Option<String>,
     job_name: JobName,
+    commit_wait: i64,
 }
 
 impl Announcer {
@@ -43,15 +49,21 @@ impl Announcer {
             placer: Placer::new(hardware.without_warnings(), settings),
             cluster: settings.cluster.clone(),
             job_name: settings.job_name.clone(),
+            commit_wait: settings.commit_wait.as_secs() as i64,
         }
     }
 
     /// Publishes all that waits. The inner error is the broker's.
-    pub fn pass(&mut self, ledger: &Ledger, now: i64) -> ledger::Result<Result<(), Failure>> {
+    pub fn pass(&mut self, ledger: &mut Ledger, now: i64) -> ledger::Result<Result<(), Failure>> {
         loop {
-            let events = ledger.waiting_events(BATCH)?;
+            // A server that heard a stop before its commit would give the job no application tag.
+            let sender_has_since = match ledger.cursor(Cursor::ServerHearsEvents)? {
+                Some(1) => now - self.commit_wait - TIME_FOR_THE_SENDER,
+                _ => i64::MAX,
+            };
+            let events = ledger.waiting_events(sender_has_since, BATCH)?;
             let binding = ledger.binding()?;
-            let (Some(last), Some(source)) = (events.last(), binding.source()) else {
+            let Some(source) = binding.source().filter(|_| !events.is_empty()) else {
                 return Ok(Ok(()));
             };
             let longest = match self.broker.longest_message() {
@@ -59,18 +71,63 @@ impl Announcer {
                 Err(failure) => return Ok(Err(failure)),
             };
             self.placer.hardware.reload_map();
+            let heard_through = ledger.cursor(Cursor::Announced)?.unwrap_or(0);
+            let mut latest_start = heard_through;
             let mut lines = Vec::new();
             for event in &events {
-                if let Some(entry) = ledger.entry(event.row)? {
-                    lines.extend(self.line(entry, event.step, source, longest, now));
+                let Some(entry) = ledger.entry(event.row)? else {
+                    continue;
+                };
+                if event.step == Step::Start {
+                    if self.is_out_of_date(event, &entry, heard_through, ledger, now)? {
+                        continue;
+                    }
+                    latest_start = latest_start.max(entry.run.key.start);
                 }
+                lines.extend(self.line(entry, event.step, source, longest, now));
             }
+            ledger.set_cursor(Cursor::Announced, latest_start)?;
+            ledger.note_events_tried(&events)?;
             let subject = self.broker.settings().subject.clone();
             if let Err(failure) = self.broker.publish(&subject, lines) {
                 return Ok(Err(failure));
             }
-            ledger.drop_events_up_to(last.sequence)?;
+            ledger.drop_events(&events)?;
         }
+    }
+
+    /// For the start of a run that has ended: consumers may have heard it, or have heard of its successor.
+    fn is_out_of_date(
+        &mut self,
+        event: &Event,
+        entry: &Entry,
+        heard_through: i64,
+        ledger: &Ledger,
+        now: i64,
+    ) -> ledger::Result<bool> {
+        let Some(end) = entry.end else {
+            return Ok(false);
+        };
+        if event.was_tried || end.time > heard_through {
+            return Ok(event.was_tried);
+        }
+        let ours = self.place(entry, now);
+        let mut successors = Vec::new();
+        ledger.each(Selection::StartedSince(end.time), |other| {
+            let lasts_longer = other.end.is_none_or(|other| other.time > end.time);
+            if other.is_announced
+                && lasts_longer
+                && self.placer.hardware.place(&other.run).meets(&ours)
+            {
+                successors.push(other.row);
+            }
+        })?;
+        for row in successors {
+            if !ledger.has_waiting_event(row, Step::Start)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn place(&mut self, entry: &Entry, now: i64) -> Placement {
@@ -94,45 +151,42 @@ impl Announcer {
         longest: usize,
         now: i64,
     ) -> Option<String> {
+        let mut placement = match step {
+            Step::Start => self.place(&entry, now),
+            Step::Stop => Placement::default(),
+        };
         let cluster = entry
-            .progress
+            .delivery
             .stored
             .cluster
             .clone()
-            .or(self.cluster.clone())
-            .unwrap_or(source.into());
-        if step == Step::Stop {
-            return Some(event::of_stop(
-                &Stop::new(&entry, entry.end?, &cluster, Dialect::From15),
-                Occasion::Live,
-            ));
-        }
-        let mut placement = self.place(&entry, now);
-        // A server in NATS mode may hear it, and needs the tag.
+            .or(self.cluster.clone());
         let envelope = Envelope {
-            cluster: &cluster,
+            cluster: cluster.as_deref().unwrap_or(source),
             source,
             job_name: &self.job_name,
-            tag_runs: true,
+            dialect: Dialect::From15,
         };
-        loop {
-            let line = event::of_start(
-                &Start::new(&entry, &placement, envelope, Dialect::From15),
-                Occasion::Live,
-            );
+        if step == Step::Stop {
+            let stop = Stop::new(&entry, entry.end?, envelope);
+            return Some(event::of_stop(&stop, Occasion::Live));
+        }
+        for _ in ["whole", "slim"] {
+            let mut start = Start::new(&entry, &placement, envelope);
+            // With a tag it would go past the application tagger of a server that hears it.
+            if !self.broker.settings().server_hears_the_events() {
+                start.tags = record::tags(&entry, Dialect::From15, false);
+            }
+            let line = event::of_start(&start, Occasion::Live);
             if line.len() <= longest {
                 return Some(line);
             }
-            let Some(smaller) =
-                placer::slim_down(&mut entry.run, &placement, &self.placer.hardware)
-            else {
-                log::error!(
-                    "the start of job {} gets no event, because it is above the broker's max_payload of {longest} bytes",
-                    entry.run.written_id()
-                );
-                return None;
-            };
-            placement = smaller;
+            placer::slim_down(&mut entry.run, &mut placement, &self.placer.hardware);
         }
+        log::error!(
+            "the start of job {} gets no event, because it is above the broker's max_payload of {longest} bytes",
+            entry.run.written_id()
+        );
+        None
     }
 }

@@ -1,6 +1,6 @@
 //! Sorts the server's answers. The status alone misleads, so the message decides.
 
-use super::{Failure, OutageCause, Reply, ServerJob, Setback};
+use super::{Failure, OutageCause, Reply, Setback};
 use crate::sys::text::cut;
 
 /// What a start or a stop has achieved.
@@ -16,8 +16,8 @@ pub enum Answer {
     Cached,
     /// The job in this database row has the id. It may be this run or another.
     IdTaken(i64),
-    /// In NATS mode: the server lists this job under the id and the start. It may be this run or another.
-    Listed(Box<ServerJob>),
+    /// The broker has it, which is all that a server in NATS mode lets us know.
+    Published,
     /// A stop for a job that the server does not have.
     UnknownJob,
     /// Before 1.4.3: the job is stopped already, or the stop is not later than its start.

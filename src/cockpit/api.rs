@@ -1,20 +1,20 @@
 //! The routes that we use.
 
+use std::collections::HashMap;
+
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::json;
 
 use super::{
-    Answer, Broker, Connection, Failure, Method, OutageCause, Reply, Request, ServerJob, Start,
-    Stop, Transport,
+    Answer, Broker, Change, Connection, Failure, Method, OutageCause, Reply, Request, ServerJob,
+    Setback, Transport,
     answer::{self, Expected},
-    nats_mode::{self, Misses},
 };
-use crate::{
-    config::Server,
-    hardware::topology::ClusterDescription,
-    model::{Machine, Tag},
-};
+use crate::{config::Server, hardware::topology::ClusterDescription, model::Machine};
 
 /// 1.3 and 1.4 take the same requests from us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,28 +33,30 @@ pub enum Way {
 /// One for each request, up to the last that was sent.
 pub type Answers = Vec<Result<Answer, Failure>>;
 
-/// A listing of the jobs that have started in one second.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Second<'a> {
+/// The jobs that have started in these seconds. Both ends count.
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
     pub cluster: &'a str,
-    pub time: i64,
-    pub with_metadata: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum States {
-    All,
-    /// The server reads no archive for these, so one that is unreadable cannot fail the listing.
-    Running,
+    pub first: i64,
+    pub last: i64,
 }
 
 const MOST_JOBS: usize = 2_000_000;
-const START_ROUTE: &str = "jobs/start_job/";
-const STOP_ROUTE: &str = "jobs/stop_job/";
+/// Far below what makes the server's subscription drop messages.
+const MESSAGES_IN_A_WAVE: usize = 256;
+pub const START_ROUTE: &str = "jobs/start_job/";
+pub const STOP_ROUTE: &str = "jobs/stop_job/";
 
 fn listing_path(cluster: &str, length: usize, filter: &str) -> String {
     let cluster = utf8_percent_encode(cluster, NON_ALPHANUMERIC);
     format!("jobs/?cluster={cluster}&items-per-page={length}&{filter}")
+}
+
+impl Span<'_> {
+    fn path(self, length: usize, further: &str) -> String {
+        let filter = format!("start-time={}-{}{further}", self.first, self.last);
+        listing_path(self.cluster, length, &filter)
+    }
 }
 
 /// Anything but the expected JSON is not the server's answer.
@@ -70,14 +72,35 @@ fn json_of(body: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(body).unwrap_or_default()
 }
 
-pub enum Edit {
-    Confirmed,
-    InDoubt(String),
-}
-
 #[derive(Deserialize)]
 struct Page {
     jobs: Vec<ServerJob>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Found {
+    #[serde(alias = "meta")]
+    meta: ServerJob,
+    #[serde(alias = "data")]
+    data: Option<Vec<Plot>>,
+}
+
+#[derive(Deserialize)]
+struct Plot {
+    name: String,
+    metric: Metric,
+}
+
+#[derive(Deserialize)]
+struct Metric {
+    timestep: i64,
+    series: Vec<Series>,
+}
+
+#[derive(Deserialize)]
+struct Series {
+    data: Vec<IgnoredAny>,
 }
 
 pub struct Api<T> {
@@ -85,7 +108,6 @@ pub struct Api<T> {
     cluster: String,
     dialect: Option<Dialect>,
     way: Option<Way>,
-    pub(super) misses: Misses,
 }
 
 impl Api<Connection> {
@@ -101,7 +123,6 @@ impl<T: Transport> Api<T> {
             cluster,
             dialect: None,
             way: None,
-            misses: Misses::default(),
         }
     }
 
@@ -138,6 +159,21 @@ impl<T: Transport> Api<T> {
             self.heed(reply);
         }
         replies
+    }
+
+    /// One result for each path. After an outage the rest is not asked for, and fails too.
+    fn get_all<Body: DeserializeOwned>(&mut self, paths: &[String]) -> Vec<Result<Body, Failure>> {
+        let requests = Vec::from_iter(paths.iter().map(|path| Request {
+            method: Method::Get,
+            path,
+            body: &[],
+        }));
+        let replies = self.call_all(&requests).into_iter();
+        let mut bodies = Vec::from_iter(replies.map(|reply| body_of(&reply?)));
+        let failure = bodies.iter().find_map(|body| body.as_ref().err().cloned());
+        let failure = failure.unwrap_or(Failure::later("it was not asked for"));
+        bodies.resize_with(paths.len(), || Err(failure.clone()));
+        bodies
     }
 
     fn send(
@@ -181,13 +217,14 @@ impl<T: Transport> Api<T> {
         answer
     }
 
-    fn post_all<Body: Serialize>(
+    pub(super) fn post_all<Body: Serialize>(
         &mut self,
         path: &str,
-        bodies: &[Body],
-        expected: fn(&Body) -> Expected,
+        bodies: impl Iterator<Item = (Body, Expected)>,
     ) -> Answers {
-        let jsons = Vec::from_iter(bodies.iter().map(json_of));
+        let (jsons, expected): (Vec<_>, Vec<_>) = bodies
+            .map(|(body, expected)| (json_of(&body), expected))
+            .unzip();
         let requests = Vec::from_iter(jsons.iter().map(|body| Request {
             method: Method::Post,
             path,
@@ -195,9 +232,8 @@ impl<T: Transport> Api<T> {
         }));
         let mut answers = Vec::new();
         for (index, reply) in self.call_all(&requests).into_iter().enumerate() {
-            answers.push(
-                reply.and_then(|reply| self.sort(requests[index], reply, expected(&bodies[index]))),
-            );
+            answers
+                .push(reply.and_then(|reply| self.sort(requests[index], reply, expected[index])));
         }
         answers
     }
@@ -219,20 +255,28 @@ impl<T: Transport> Api<T> {
     }
 
     /// Fails unless the server answers, and the broker too if jobs go that way.
-    pub fn probe(&mut self) -> Result<Way, Failure> {
-        self.dialect()?;
+    pub fn probe(&mut self) -> Result<(Dialect, Way), Failure> {
+        let dialect = self.dialect()?;
         let way = self.way()?;
         if let (Way::Nats, Some(broker)) = (way, self.broker()) {
             broker.longest_message()?;
         }
-        Ok(way)
+        Ok((dialect, way))
+    }
+
+    /// Whether all that is sent to the server also reaches the consumers of events.
+    pub fn hears_the_events(&mut self, way: Way) -> bool {
+        way == Way::Nats
+            && self
+                .broker()
+                .is_some_and(|broker| broker.settings().server_hears_the_events())
     }
 
     /// How many runs are best sent together.
     pub fn wave_length(&self, way: Way) -> usize {
         match way {
             Way::Rest => self.transport.wave_length(),
-            Way::Nats => nats_mode::WAVE_LENGTH,
+            Way::Nats => MESSAGES_IN_A_WAVE,
         }
     }
 
@@ -259,37 +303,8 @@ impl<T: Transport> Api<T> {
         self.way = None;
     }
 
-    pub fn start_jobs(&mut self, starts: &[Start]) -> Answers {
-        let answers = match self.way() {
-            Ok(Way::Rest) => Ok(self.post_all(START_ROUTE, starts, |_| Expected::Started)),
-            Ok(Way::Nats) => self.publish_starts(starts),
-            Err(failure) => Err(failure),
-        };
-        answers.unwrap_or_else(|failure| vec![Err(failure)])
-    }
-
-    pub fn stop_jobs(&mut self, stops: &[Stop]) -> Answers {
-        let answers = match self.way() {
-            Ok(Way::Rest) => Ok(self.post_all(STOP_ROUTE, stops, |stop| Expected::Stopped {
-                job_id: stop.job_id,
-            })),
-            Ok(Way::Nats) => self.publish_stops(stops),
-            Err(failure) => Err(failure),
-        };
-        answers.unwrap_or_else(|failure| vec![Err(failure)])
-    }
-
-    pub fn add_tags(&mut self, job: &ServerJob, tags: &[Tag]) -> Result<(), Failure> {
-        body_of::<ServerJob>(&self.send(
-            Method::Post,
-            &format!("jobs/tag_job/{}", job.row),
-            &tags,
-        )?)
-        .map(drop)
-    }
-
     /// Not by its row, which the server may give to another job once this one is gone.
-    pub fn delete_job(&mut self, job: &ServerJob) -> Result<Answer, Failure> {
+    pub fn delete_job(&mut self, job: &ServerJob) -> Result<(), Failure> {
         let body =
             json!({"jobId": job.job_id, "cluster": job.cluster, "startTime": job.start_time});
         let request = Request {
@@ -298,119 +313,160 @@ impl<T: Transport> Api<T> {
             body: &json_of(&body),
         };
         let reply = self.call(request)?;
-        self.sort(request, reply, Expected::Deleted)
+        match self.sort(request, reply, Expected::Deleted)? {
+            Answer::Stored | Answer::UnknownJob => Ok(()),
+            answer => Err(Failure::later(format!(
+                "a deletion was answered with {answer:?}"
+            ))),
+        }
     }
 
-    /// Only reading the job again shows whether it has worked: the server answers 500 if it has
-    /// changed its database, and finds no archive to change too.
-    pub fn edit_metadata(
-        &mut self,
-        job: &ServerJob,
-        key: &str,
-        value: &str,
-    ) -> Result<Edit, Failure> {
-        let reply = self.send(
-            Method::Patch,
-            &format!("jobs/edit_meta/{}", job.row),
-            &json!({"key": key, "value": value}),
-        )?;
-        Ok(
-            match serde_json::from_str::<serde_json::Value>(&reply.body) {
-                Ok(edited) if reply.status == 200 && edited["metaData"][key] == value => {
-                    Edit::Confirmed
+    /// Each is for the job in a row. One result for each, up to the last that was sent.
+    pub fn change_jobs(&mut self, changes: &[&(i64, Change)]) -> Vec<Result<(), Failure>> {
+        let parts = changes.iter().map(|(row, change)| match change {
+            Change::AddTags(tags) => (Method::Post, format!("jobs/tag_job/{row}"), json!(tags)),
+            Change::RemoveTag(tag) => {
+                let tags = json!([{"type": tag.kind, "name": tag.name, "scope": "global"}]);
+                (Method::Delete, format!("jobs/tag_job/{row}"), tags)
+            }
+            Change::Edit { key, value } => (
+                Method::Patch,
+                format!("jobs/edit_meta/{row}"),
+                json!({"key": key, "value": value}),
+            ),
+        });
+        let parts =
+            Vec::from_iter(parts.map(|(method, path, body)| (method, path, json_of(&body))));
+        let requests = Vec::from_iter(parts.iter().map(|(method, path, body)| Request {
+            method: *method,
+            path,
+            body,
+        }));
+        let replies = self.call_all(&requests).into_iter().zip(changes);
+        let confirm = |(reply, (row, change)): (Result<Reply, Failure>, &&(i64, Change))| {
+            match (body_of::<ServerJob>(&reply?), change) {
+                // The server answers 500 if it has changed its database, and finds no archive to change too.
+                (Err(Failure::Later(..)), Change::Edit { key, value })
+                    if self.job(*row)?.meta(key) == Some(value) =>
+                {
+                    Ok(())
                 }
-                _ => Edit::InDoubt(answer::summary(&reply)),
-            },
-        )
+                // A firewall may dislike this one text.
+                (Err(Failure::Outage(OutageCause::TokenRefused, message)), _) => {
+                    Err(Failure::later(message))
+                }
+                (job, _) => job.map(drop),
+            }
+        };
+        replies.map(confirm).collect()
+    }
+
+    pub fn jobs_at(&mut self, rows: impl Iterator<Item = i64>) -> Vec<Result<ServerJob, Failure>> {
+        let paths = Vec::from_iter(rows.map(|row| format!("jobs/{row}")));
+        let found = self.get_all::<Found>(&paths).into_iter();
+        found.map(|found| Ok(found?.meta)).collect()
     }
 
     pub fn job(&mut self, row: i64) -> Result<ServerJob, Failure> {
-        #[derive(Deserialize)]
-        struct Found {
-            #[serde(alias = "Meta")]
-            meta: ServerJob,
-        }
-        self.get(&format!("jobs/{row}"))
-            .map(|found: Found| found.meta)
+        self.jobs_at([row].into_iter()).swap_remove(0)
     }
 
-    fn page(
+    /// The longest series of each of these metrics that has data for the job, in points and in seconds a point.
+    pub fn series(
         &mut self,
-        cluster: &str,
-        length: usize,
-        filter: &str,
-    ) -> Result<Vec<ServerJob>, Failure> {
-        let page: Page = self.get(&listing_path(cluster, length, filter))?;
-        Ok(page.jobs)
+        row: i64,
+        metrics: &[String],
+    ) -> Result<HashMap<String, (i64, i64)>, Failure> {
+        let reply = self.send(Method::Post, &format!("jobs/{row}"), &metrics)?;
+        // So it answers if the metric store has nothing at all.
+        if reply.status == 200 && reply.body.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let longest = |plot: Plot| {
+            let points = plot
+                .metric
+                .series
+                .iter()
+                .map(|series| series.data.len())
+                .max()?;
+            Some((plot.name, (points as i64, plot.metric.timestep.max(1))))
+        };
+        let plots = body_of::<Found>(&reply)?.data.unwrap_or_default();
+        Ok(plots.into_iter().filter_map(longest).collect())
+    }
+
+    /// Whether each metric has data for the seconds between the starts of two running jobs. A series
+    /// does not tell when it begins, so only the difference in their lengths shows that.
+    pub fn has_data_between(
+        &mut self,
+        rows: [i64; 2],
+        seconds: i64,
+        metrics: &[String],
+    ) -> Result<bool, Failure> {
+        let from_the_start = self.series(rows[0], metrics)?;
+        let from_the_end = self.series(rows[1], metrics)?;
+        Ok(metrics.iter().all(|metric| {
+            from_the_start.get(metric).is_some_and(|(points, step)| {
+                let later_points = from_the_end.get(metric).map_or(0, |(points, _)| *points);
+                // Either end may fall between two points.
+                let needed = (seconds / step - 2).max((seconds / step - 1).min(1));
+                points - later_points >= needed
+            })
+        }))
     }
 
     /// One page holds them all, because pages shift while jobs start and stop.
-    fn jobs(&mut self, cluster: &str, filter: &str) -> Result<Vec<ServerJob>, Failure> {
-        let jobs = self.page(cluster, MOST_JOBS, filter)?;
-        if jobs.len() == MOST_JOBS {
-            return Err(Failure::later(format!(
+    fn whole(page: Result<Page, Failure>) -> Result<Vec<ServerJob>, Failure> {
+        match page?.jobs {
+            jobs if jobs.len() < MOST_JOBS => Ok(jobs),
+            _ => Err(Failure::later(format!(
                 "the server lists more than {MOST_JOBS} jobs"
-            )));
+            ))),
         }
-        Ok(jobs)
     }
 
     /// Without their metadata.
     pub fn running_jobs(&mut self, cluster: &str) -> Result<Vec<ServerJob>, Failure> {
-        self.jobs(cluster, "state=running")
+        Self::whole(self.get(&listing_path(cluster, MOST_JOBS, "state=running")))
     }
 
-    /// Without their metadata. Both ends count.
-    pub fn jobs_started_between(
-        &mut self,
-        cluster: &str,
-        first: i64,
-        last: i64,
-    ) -> Result<Vec<ServerJob>, Failure> {
-        self.jobs(cluster, &format!("start-time={first}-{last}"))
+    /// Without their metadata. Only a failure that comes again is taken for an unreadable archive entry.
+    pub fn jobs_in(&mut self, span: Span) -> Result<Vec<ServerJob>, Failure> {
+        let path = span.path(MOST_JOBS, "");
+        match self.get(&path) {
+            Err(Failure::Later(..)) => Self::whole(self.get(&path)),
+            page => Self::whole(page),
+        }
     }
 
-    /// One listing for each, up to the last that was asked for.
-    pub fn jobs_started_in(
-        &mut self,
-        seconds: &[Second],
-        states: States,
-    ) -> Vec<Result<Vec<ServerJob>, Failure>> {
-        let state = if states == States::Running {
-            "state=running&"
-        } else {
-            ""
+    /// With their metadata. One unreadable archive entry fails a listing for good, and must not hold up
+    /// other runs. Such a span gives only its running jobs, for which the server reads no archive.
+    pub fn whole_jobs_in(&mut self, spans: &[Span]) -> Vec<Result<Vec<ServerJob>, Failure>> {
+        const ALL: &str = "&with-metadata=true";
+        let pages = self.get_all(&Vec::from_iter(
+            spans.iter().map(|span| span.path(MOST_JOBS, ALL)),
+        ));
+        let mend = |(mut page, span): (Result<Page, Failure>, &Span)| {
+            for further in [ALL, ALL, "&with-metadata=true&state=running"] {
+                if let Err(Failure::Later(Setback::Unexplained, _)) = page {
+                    page = self.get(&span.path(MOST_JOBS, further));
+                }
+            }
+            Self::whole(page)
         };
-        let path = |&Second {
-                        cluster,
-                        time,
-                        with_metadata,
-                    }: &Second| {
-            let metadata = if with_metadata {
-                "&with-metadata=true"
-            } else {
-                ""
-            };
-            listing_path(
-                cluster,
-                MOST_JOBS,
-                &format!("{state}start-time={time}-{time}{metadata}"),
-            )
-        };
-        let paths = Vec::from_iter(seconds.iter().map(path));
-        let requests = Vec::from_iter(paths.iter().map(|path| Request {
-            method: Method::Get,
-            path,
-            body: &[],
-        }));
-        self.call_all(&requests)
-            .into_iter()
-            .map(|reply| Ok(body_of::<Page>(&reply?)?.jobs))
-            .collect()
+        pages.into_iter().zip(spans).map(mend).collect()
+    }
+
+    /// It reads one job at the most. If that fails for good, there is one.
+    pub fn has_more_jobs(&mut self, span: Span, than: usize) -> Result<bool, Failure> {
+        match self.get::<Page>(&span.path(1, &format!("&page={}", than + 1))) {
+            Err(Failure::Later(Setback::Unexplained, _)) => Ok(true),
+            page => Ok(!page?.jobs.is_empty()),
+        }
     }
 
     pub fn latest_jobs(&mut self, count: usize) -> Result<Vec<ServerJob>, Failure> {
-        self.page(&self.cluster.clone(), count, "with-metadata=true")
+        Self::whole(self.get(&listing_path(&self.cluster, count, "with-metadata=true")))
     }
 
     /// Needs 1.5. The server answers 200 to any body that it can parse.

@@ -2,9 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::{Api, Claim, Failure, ServerJob, Setback, Transport};
+use super::{
+    Api, Claim, Failure, ServerJob, Setback, Transport,
+    api::Span,
+    comparison::{self, Verdict},
+};
 use crate::{
-    ledger::{Delivery, StoppedBy},
+    ledger::{Outline, StoppedBy},
     model::{Binding, Origin},
     sys::{text::counted, time},
 };
@@ -13,20 +17,11 @@ use crate::{
 const NEAR: i64 = 60;
 const RUNS_IN_A_LISTING: usize = 500;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Agrees,
+pub enum Finding {
+    Listed(Verdict),
     Missing,
-    StillRunning,
-    Differs(String),
     /// One unreadable archive entry fails its listing for good.
     Unknown,
-}
-
-impl Verdict {
-    pub fn is_a_fault(&self) -> bool {
-        !matches!(self, Self::Agrees | Self::Unknown)
-    }
 }
 
 pub struct Audit<'a, T> {
@@ -36,57 +31,38 @@ pub struct Audit<'a, T> {
 }
 
 impl<T: Transport> Audit<'_, T> {
-    /// For runs whose stop is stored.
-    pub fn examine(
-        &mut self,
-        mut runs: Vec<Delivery>,
-    ) -> Result<Vec<(Delivery, Verdict)>, Failure> {
-        runs.retain(|run| run.progress.stored.stopped_by != StoppedBy::OneRecordForAll);
-        runs.sort_by_cached_key(|run| (run.progress.stored.cluster.clone(), run.key.start));
-        let are_near = |a: &Delivery, b: &Delivery| {
-            a.progress.stored.cluster == b.progress.stored.cluster
+    /// For runs whose stop is stored. It lists no metadata, which would be most of the answer.
+    pub fn examine(&mut self, mut runs: Vec<Outline>) -> Result<Vec<(Outline, Finding)>, Failure> {
+        runs.retain(|run| run.delivery.stored.stopped_by != StoppedBy::OneRecordForAll);
+        runs.sort_by_cached_key(|run| (run.delivery.stored.cluster.clone(), run.key.start));
+        let are_near = |a: &Outline, b: &Outline| {
+            a.delivery.stored.cluster == b.delivery.stored.cluster
                 && b.key.start - a.key.start <= NEAR
         };
-        let mut verdicts = Vec::new();
-        for neighbours in runs
-            .chunk_by(are_near)
-            .flat_map(|runs| runs.chunks(RUNS_IN_A_LISTING))
-        {
-            verdicts.extend(self.examine_neighbours(neighbours)?);
+        let mut findings = Vec::new();
+        for neighbours in runs.chunk_by(are_near) {
+            for some in neighbours.chunks(RUNS_IN_A_LISTING) {
+                findings.extend(self.examine_neighbours(some)?);
+            }
         }
-        Ok(runs.into_iter().zip(verdicts).collect())
+        Ok(runs.into_iter().zip(findings).collect())
     }
 
-    fn examine_neighbours(&mut self, runs: &[Delivery]) -> Result<Vec<Verdict>, Failure> {
-        let (Some(first), Some(last)) = (runs.first(), runs.last()) else {
-            return Ok(Vec::new());
+    fn examine_neighbours(&mut self, runs: &[Outline]) -> Result<Vec<Finding>, Failure> {
+        let cluster = runs[0].delivery.stored.cluster.clone();
+        let span = Span {
+            cluster: &cluster.unwrap_or(self.api.cluster().into()),
+            first: runs[0].key.start,
+            last: runs[runs.len() - 1].key.start,
         };
-        let cluster = first
-            .progress
-            .stored
-            .cluster
-            .as_deref()
-            .unwrap_or(self.api.cluster())
-            .to_owned();
-        let mut list = || {
-            self.api
-                .jobs_started_between(&cluster, first.key.start, last.key.start)
-        };
-        // Only a failure that comes again is taken for an unreadable archive entry.
-        let listed = match list().or_else(|failure| {
-            if matches!(failure, Failure::Later(..)) {
-                list()
-            } else {
-                Err(failure)
-            }
-        }) {
+        let listed = match self.api.jobs_in(span) {
             Err(Failure::Later(Setback::Unexplained, cause)) => {
+                let since = time::local(span.first);
                 log::warn!(
-                    "{} from {} cannot be verified: {cause}",
-                    counted(runs.len(), "run"),
-                    time::local(first.key.start)
+                    "{} from {since} cannot be verified: {cause}",
+                    counted(runs.len(), "run")
                 );
-                return Ok(vec![Verdict::Unknown; runs.len()]);
+                return Ok(runs.iter().map(|_| Finding::Unknown).collect());
             }
             listed => listed?,
         };
@@ -94,43 +70,21 @@ impl<T: Transport> Audit<'_, T> {
             .iter()
             .map(|job| ((job.job_id, job.start_time), job))
             .collect();
-        let mut verdicts = Vec::new();
-        for run in runs {
-            verdicts.push(match by_id.get(&(run.id, run.key.start)) {
-                None => Verdict::Missing,
-                Some(job) => self.examine_job(run, job)?,
-            });
-        }
-        Ok(verdicts)
+        let examine = |run: &Outline| match by_id.get(&(run.delivery.id, run.key.start)) {
+            None => Ok(Finding::Missing),
+            Some(job) => self.examine_job(run, job),
+        };
+        runs.iter().map(examine).collect()
     }
 
-    fn examine_job(&mut self, run: &Delivery, job: &ServerJob) -> Result<Verdict, Failure> {
-        let verdict = verdict(run, job);
+    fn examine_job(&mut self, run: &Outline, job: &ServerJob) -> Result<Finding, Failure> {
+        let verdict = comparison::of_record(job, run.end, &run.delivery);
         // Another source may have taken the id after the server lost our job.
-        if verdict.is_a_fault()
+        if matches!(verdict, Verdict::StillRunning | Verdict::Differs(_))
             && self.api.job(job.row)?.claim(self.binding, self.origin) == Claim::Foreign
         {
-            return Ok(Verdict::Missing);
+            return Ok(Finding::Missing);
         }
-        Ok(verdict)
-    }
-}
-
-fn verdict(run: &Delivery, job: &ServerJob) -> Verdict {
-    let stored = &run.progress.stored;
-    if job.is_running() {
-        Verdict::StillRunning
-    } else if let Some(conflict) = run
-        .end
-        .and_then(|end| job.conflict_with(end, stored.stopped_by))
-    {
-        Verdict::Differs(conflict)
-    } else if stored
-        .digest
-        .is_some_and(|digest| digest != job.content.digest())
-    {
-        Verdict::Differs("the server's record is not the one that it took from us".into())
-    } else {
-        Verdict::Agrees
+        Ok(Finding::Listed(verdict))
     }
 }

@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::record;
 use crate::{
     hardware::{Placement, Resource},
+    ledger::Delivery,
     model::{Gaps, Run},
 };
 
@@ -18,13 +20,6 @@ pub struct Content {
     pub resources: Vec<Resource>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Difference {
-    pub field: &'static str,
-    pub server: String,
-    pub ledger: String,
-}
-
 impl Content {
     pub fn new(run: &Run, placement: &Placement) -> Self {
         Self {
@@ -35,6 +30,40 @@ impl Content {
             num_acc: placement.num_acc,
             resources: placement.resources.clone(),
         }
+    }
+
+    /// With all that a replaced record had, and this one lacks.
+    pub fn merged(mut self, delivery: &Delivery) -> Self {
+        let Some(old) = record::old_record(delivery).map(|job| job.content) else {
+            return self;
+        };
+        if self.project.is_empty() {
+            self.project = old.project;
+        }
+        self.num_acc = self.num_acc.max(old.num_acc);
+        if old.resources.len() != self.resources.len() {
+            return self;
+        }
+        for (position, ours) in self.resources.iter_mut().enumerate() {
+            // Its host may have another spelling now.
+            let namesake = old
+                .resources
+                .iter()
+                .find(|node| node.hostname == ours.hostname);
+            let theirs = namesake.unwrap_or(&old.resources[position]);
+            if ours.hwthreads.is_empty() && !theirs.hwthreads.is_empty() {
+                ours.hwthreads = theirs.hwthreads.clone();
+                self.num_hwthreads = old.num_hwthreads;
+            }
+            if ours.accelerators.len() < theirs.accelerators.len() {
+                ours.accelerators = theirs.accelerators.clone();
+            }
+        }
+        self
+    }
+
+    pub fn first_host(&self) -> &str {
+        self.resources.first().map_or("", |node| &node.hostname)
     }
 
     /// The ledger stores it, so the JSON of this type is a format.

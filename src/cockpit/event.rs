@@ -16,7 +16,7 @@ pub enum Occasion {
 #[serde(rename_all = "camelCase")]
 struct WholeJob<'a> {
     #[serde(flatten)]
-    start: &'a Start<'a>,
+    start: &'a Start,
     sub_cluster: &'static str,
     job_state: &'static str,
     duration: u8,
@@ -91,7 +91,7 @@ pub fn of_start(start: &Start, occasion: Occasion) -> String {
 }
 
 pub fn of_stop(stop: &Stop, occasion: Occasion) -> String {
-    line("stop_job", stop.partition, stop, stop.stop_time, occasion)
+    line("stop_job", &stop.partition, stop, stop.stop_time, occasion)
 }
 
 #[cfg(test)]

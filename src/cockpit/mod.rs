@@ -1,36 +1,37 @@
 //! ClusterCockpit's REST API, versions 1.3 to 1.5, and its NATS messages. It knows nothing of schedulers.
 
-pub mod amender;
 pub mod announcer;
 mod answer;
 mod api;
 pub mod audit;
+pub mod comparison;
 mod connection;
 mod content;
 mod event;
 mod failure;
 mod http;
-mod info;
+mod index;
 pub mod link;
-mod lookup;
 mod nats;
-mod nats_mode;
 mod placer;
-mod request;
+mod record;
 pub mod sender;
 mod server_job;
 pub mod tls;
+pub mod transition;
 mod transport;
+mod writer;
 
 pub use self::{
     answer::Answer,
     api::{Api, Dialect, Way},
+    comparison::Difference,
     connection::Connection,
-    content::{Content, Difference},
+    content::Content,
     failure::{Failure, OutageCause, Setback},
-    lookup::Lookup,
+    index::{Index, Sighting},
     nats::Nats,
-    request::{Start, Stop},
-    server_job::{Claim, ServerJob},
+    record::{Start, Stop},
+    server_job::{Change, Claim, ServerJob},
     transport::{Broker, Method, Reply, Request, Transport},
 };

@@ -81,7 +81,7 @@ impl Placer {
             topology
                 .is_some_and(|topology| topology.of_host(self.hardware.host_name(node)).is_some())
         };
-        Some(if entry.replacing {
+        Some(if entry.delivery.is_replacing() {
             TOPOLOGY_LIFE_FOR_A_REPLACEMENT
         } else if needing.all(is_known) {
             TOPOLOGY_LIFE
@@ -107,15 +107,12 @@ impl Placer {
     }
 }
 
-/// Leaves out the script, and the ids of whole nodes, which show the same without. `None` if there is neither.
-pub fn slim_down(run: &mut Run, placement: &Placement, hardware: &Hardware) -> Option<Placement> {
-    let had_a_script = run.meta(meta::JOB_SCRIPT).is_some();
+/// Leaves out the script, and the ids of whole nodes, which show the same without.
+pub fn slim_down(run: &mut Run, placement: &mut Placement, hardware: &Hardware) {
     run.meta.retain(|(key, _)| key != meta::JOB_SCRIPT);
-    let mut smaller = placement.clone();
-    for resource in &mut smaller.resources {
+    for resource in &mut placement.resources {
         if hardware.is_whole_node(resource) {
             resource.hwthreads.clear();
         }
     }
-    (had_a_script || smaller != *placement).then_some(smaller)
 }

@@ -1,17 +1,17 @@
 //! A job as the server has it, and the evidence of whose it is.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Content;
+use super::{Content, record::MetaData};
 use crate::{
-    ledger::StoppedBy,
-    model::{Binding, Ending, Origin, Outcome, Run, RunKey, Tag, meta},
+    model::{Binding, Ending, Origin, Outcome, Run, RunKey, Sharing, Tag, meta},
     sys::time,
 };
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+/// The ledger stores one that is replaced, so the names are a format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServerJob {
     #[serde(rename = "id")]
@@ -23,14 +23,37 @@ pub struct ServerJob {
     pub job_state: String,
     #[serde(default)]
     pub duration: i64,
+    #[serde(default)]
+    pub array_job_id: i64,
+    #[serde(default)]
+    pub walltime: i64,
+    shared: Option<Sharing>,
+    exclusive: Option<usize>,
     #[serde(flatten)]
     pub content: Content,
     #[serde(default)]
     monitoring_status: u8,
-    #[serde(default)]
-    tags: Option<Vec<Tag>>,
-    #[serde(default)]
-    meta_data: Option<HashMap<String, String>>,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    pub tags: Vec<Tag>,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    pub meta_data: MetaData,
+    /// A listing has them for an archived job, for each metric with data.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing)]
+    pub statistics: BTreeMap<String, serde_json::Value>,
+}
+
+/// What can be done to a job that the server has.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    AddTags(Vec<Tag>),
+    RemoveTag(Tag),
+    Edit { key: &'static str, value: String },
+}
+
+fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    source: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(source)?.unwrap_or_default())
 }
 
 /// Before 1.5, some routes write a time as RFC 3339.
@@ -50,27 +73,57 @@ pub enum Claim {
     /// It has no source, and an id that this run of ours would have. The attempt is 0 for a job
     /// from cc-condor-sync or cc-slurm-adapter.
     Unsigned(RunKey),
+    /// The passing job of a resend of this run of ours.
+    Trial(RunKey),
     Foreign,
 }
 
 impl ServerJob {
     pub fn meta(&self, key: &str) -> Option<&str> {
-        self.meta_data.as_ref()?.get(key).map(String::as_str)
+        self.meta_data.get(key).map(String::as_str)
     }
 
     /// Keeps only the knowledge that it has one.
     pub fn shed_script(&mut self) {
-        if let Some(script) = self
-            .meta_data
-            .as_mut()
-            .and_then(|meta| meta.get_mut(meta::JOB_SCRIPT))
-        {
+        if let Some(script) = self.meta_data.get_mut(meta::JOB_SCRIPT) {
             *script = String::new();
         }
     }
 
-    pub fn tags(&self) -> &[Tag] {
-        self.tags.as_deref().unwrap_or_default()
+    pub fn is_signed(&self) -> bool {
+        self.meta(meta::SOURCE).is_some()
+    }
+
+    pub fn is_of_an_older_bridge(&self) -> bool {
+        self.meta(meta::SCHEDULER).is_none()
+    }
+
+    pub fn has_tag(&self, tag: &Tag) -> bool {
+        self.tags
+            .iter()
+            .any(|has| (&has.kind, &has.name) == (&tag.kind, &tag.name))
+    }
+
+    pub fn apply(&mut self, change: &Change) {
+        match change {
+            Change::AddTags(tags) => self.tags.extend(tags.iter().cloned()),
+            Change::RemoveTag(tag) => self
+                .tags
+                .retain(|has| (&has.kind, &has.name) != (&tag.kind, &tag.name)),
+            Change::Edit { key, value } => _ = self.meta_data.insert((*key).into(), value.clone()),
+        }
+    }
+
+    pub fn sharing(&self) -> Option<Sharing> {
+        let by_number = [Sharing::MultiUser, Sharing::Exclusive, Sharing::SingleUser];
+        self.shared.or(self
+            .exclusive
+            .and_then(|number| by_number.get(number).copied()))
+    }
+
+    pub fn ending(&self) -> Option<Ending> {
+        let outcome = Outcome::from_name(&self.job_state)?;
+        Some(Ending::known(self.start_time + self.duration, outcome))
     }
 
     pub fn is_running(&self) -> bool {
@@ -80,11 +133,6 @@ impl ServerJob {
     /// Whether it has ended, and only after this time.
     pub fn includes(&self, time: i64) -> bool {
         !self.is_running() && self.start_time + self.duration > time
-    }
-
-    pub fn has_archived_metrics(&self) -> bool {
-        const ARCHIVING_SUCCESSFUL: u8 = 3;
-        self.monitoring_status == ARCHIVING_SUCCESSFUL
     }
 
     pub fn archiving_has_failed(&self) -> bool {
@@ -107,6 +155,15 @@ impl ServerJob {
             start: self.start_time,
             attempt,
         };
+        let trial_of = self
+            .meta(meta::TRIAL_OF)
+            .and_then(|key| serde_json::from_str(key).ok());
+        if let Some(key) = trial_of.filter(|_| {
+            self.meta(meta::SOURCE)
+                .is_some_and(|name| binding.has_source(name))
+        }) {
+            return Claim::Trial(key);
+        }
         let origins = binding.origins(origin);
         let Some(job) = self.meta(meta::SCHEDULER_JOB_ID) else {
             let job = origins
@@ -141,16 +198,8 @@ impl ServerJob {
                 };
                 RunKey { attempt, ..key } == run.key && self.content.user == run.user
             }
-            Claim::Foreign => false,
+            Claim::Trial(_) | Claim::Foreign => false,
         }
-    }
-
-    /// In any version's words. An older one adds a second to a run of no length.
-    pub fn has_ending(&self, end: Ending) -> bool {
-        let length = end.time - self.start_time;
-        let states = [end.outcome, before_1_5(end.outcome)].map(Outcome::name);
-        states.contains(&self.job_state.as_str())
-            && [length, length.max(1)].contains(&self.duration)
     }
 
     pub fn describe_ending(&self) -> String {
@@ -159,22 +208,6 @@ impl ServerJob {
         } else {
             format!("{} after {}", self.job_state, time::length(self.duration))
         }
-    }
-
-    /// For a job that has ended. `None` if it agrees with us, or knows better.
-    pub fn conflict_with(&self, end: Ending, stopped_by: StoppedBy) -> Option<String> {
-        // So the server and other bridges close a job whose end they do not know.
-
-        let was_swept = self.job_state == "failed" && self.duration <= 1;
-        let knows_better = !was_swept && (end.inferred || stopped_by == StoppedBy::Predecessor);
-        if knows_better || self.has_ending(end) {
-            return None;
-        }
-        Some(format!(
-            "the server has it as {}, but it was {}",
-            self.describe_ending(),
-            describe_ending(end, self.start_time)
-        ))
     }
 }
 

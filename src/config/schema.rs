@@ -465,6 +465,13 @@ pub(super) static SCHEMA: &[Setting] = &[
         }),
     },
     Setting {
+        names: &[(Key, "commit_wait"), (Knob, "CCSYNC_COMMIT_WAIT")],
+        store: Store::Value(|settings, value| {
+            settings.commit_wait = value.seconds(0..=WEEK)?;
+            Ok(())
+        }),
+    },
+    Setting {
         names: &[(Key, "keep_days"), (Knob, "CCSYNC_KEEP_DAYS")],
         store: Store::Value(|settings, value| {
             settings.keep_days = value.whole(0..=36_500)?;

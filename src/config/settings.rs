@@ -38,6 +38,8 @@ pub struct Settings {
     /// For HTCondor, the command with its arguments.
     pub sends_scripts: bool,
     pub tag_runs: bool,
+    /// For how long the stop of a run waits for the server to list its start.
+    pub commit_wait: Duration,
     pub default_project: String,
     pub ignore: Ignore,
 
@@ -51,6 +53,8 @@ pub struct Settings {
 
     pub htcondor: HtcondorSettings,
     pub slurm: SlurmSettings,
+    /// How a command that a message advises begins, so that it finds these settings.
+    pub invocation: String,
     /// It tells whether a service has other settings.
     pub fingerprint: Fingerprint,
     /// What the file has that means nothing to us. A program says that once.
@@ -223,7 +227,9 @@ impl Settings {
             },
             job_name: JobName::default(),
             sends_scripts: true,
-            tag_runs: true,
+            tag_runs: false,
+            commit_wait: Duration::from_secs(300),
+            invocation: "ccsync".into(),
             default_project: String::new(),
             ignore: Ignore::default(),
             keep_days: 30,

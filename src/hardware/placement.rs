@@ -34,6 +34,19 @@ pub struct Placement {
     pub gaps: Gaps,
 }
 
+impl Placement {
+    /// Whether the two have a thread or a GPU in common.
+    pub fn meets(&self, other: &Self) -> bool {
+        let share = |a: &Resource, b: &Resource| {
+            a.hostname == b.hostname
+                && (a.hwthreads.iter().any(|id| b.hwthreads.contains(id))
+                    || a.accelerators.iter().any(|id| b.accelerators.contains(id)))
+        };
+        let has_a_part = |ours| other.resources.iter().any(|theirs| share(ours, theirs));
+        self.resources.iter().any(has_a_part)
+    }
+}
+
 #[derive(Default)]
 pub struct Hardware {
     map_file: Option<MapFile>,

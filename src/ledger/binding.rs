@@ -32,18 +32,12 @@ impl Ledger {
             "INSERT INTO binding VALUES (?1)",
             [serde_json::to_string(&after)?],
         )?;
-        match (before.cluster(), after.cluster()) {
+        if let (None, Some(cluster)) = (before.cluster(), after.cluster()) {
             // Format 1 did not note where a run went.
-            (None, Some(cluster)) => change.execute(
-                "UPDATE deliveries SET cluster = ?1 WHERE sent > 0 AND cluster IS NULL",
-                [cluster],
-            )?,
-            // A start whose answer was lost may be stored under the old name.
-            (old, new) if old != new => {
-                change.execute("UPDATE deliveries SET late = 1 WHERE sent = 0", [])?
-            }
-            _ => 0,
-        };
+            let complete = "UPDATE deliveries SET state = json_set(state, '$.stored.cluster', ?1)
+                            WHERE state ->> 'stage' IN ('seen', 'delivered') AND state ->> '$.stored.cluster' IS NULL";
+            change.execute(complete, [cluster])?;
+        }
         change.commit()?;
         for news in &after.changes()[before.changes().len()..] {
             log::warn!("{news}");

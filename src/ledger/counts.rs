@@ -1,6 +1,6 @@
 //! The figures of `ccsync status`. They come from indexes, so that runs that are well cost nothing.
 
-use super::{Entry, Ledger, Result, entry::DUE};
+use super::{Entry, LONGEST_DELAY, Ledger, Result};
 use crate::model::{Gap, Gaps};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,14 +20,34 @@ pub struct Incomplete {
     pub recent: u32,
 }
 
+/// The runs of which the server lacks something.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    pub due_now: u32,
+    /// For the server's commit, or for their turn after it.
+    pub waiting: u32,
+}
+
 impl Ledger {
+    /// Without those that a failure has put off.
+    pub fn backlog_up_to(&self, last_row: i64, now: i64) -> Result<Backlog> {
+        let mut query = self.db.prepare_cached(&format!(
+            "SELECT count(*) FILTER (WHERE is_due), count(*) FILTER (WHERE NOT is_due AND (duty = 2 OR state ->> 'tries' = 0))
+             FROM (SELECT *, duty = 1 AND not_before NOT BETWEEN ?2 + 1 AND ?2 + {LONGEST_DELAY} AS is_due
+                   FROM deliveries WHERE is_backlog AND row <= ?1)"
+        ))?;
+        Ok(query.query_row((last_row, now), |row| {
+            Ok(Backlog {
+                due_now: row.get(0)?,
+                waiting: row.get(1)?,
+            })
+        })?)
+    }
+
     pub fn counts(&self) -> Result<Counts> {
-        let query = format!(
-            "SELECT (SELECT count(*) FROM runs WHERE stop IS NULL), count(*), min(due_since),
-                    (SELECT count(*) FROM deliveries WHERE refused = 1),
-                    (SELECT count(*) FROM deliveries WHERE conflict IS NOT NULL)
-             FROM deliveries WHERE {DUE}"
-        );
+        let query = "SELECT (SELECT count(*) FROM runs WHERE stop IS NULL), count(*), min(due_since),
+                            (SELECT count(*) FROM deliveries WHERE duty = 3), (SELECT count(*) FROM deliveries WHERE has_conflict)
+                     FROM deliveries WHERE is_backlog";
         let counts = |row: &rusqlite::Row| {
             Ok(Counts {
                 running: row.get(0)?,
@@ -37,7 +57,7 @@ impl Ledger {
                 conflicts: row.get(4)?,
             })
         };
-        Ok(self.db.prepare_cached(&query)?.query_row([], counts)?)
+        Ok(self.db.prepare_cached(query)?.query_row([], counts)?)
     }
 
     /// One for each cause. A run is recent if it had not ended before `recent_since`.
@@ -63,23 +83,19 @@ impl Ledger {
     }
 
     pub fn first_refused(&self, limit: u32) -> Result<Vec<Entry>> {
-        self.collect("WHERE refused = 1 ORDER BY row LIMIT ?1", [limit])
+        self.collect("WHERE duty = 3 ORDER BY row LIMIT ?1", [limit])
     }
 
     pub fn first_conflict(&self) -> Result<Option<Entry>> {
         Ok(self
-            .collect("WHERE conflict IS NOT NULL ORDER BY row LIMIT 1", [])?
+            .collect("WHERE has_conflict ORDER BY row LIMIT 1", [])?
             .pop())
     }
 
     /// Why the most stubborn run has not been delivered.
     pub fn first_complaint(&self) -> Result<Option<String>> {
-        Ok(self
-            .collect(
-                &format!("WHERE {DUE} ORDER BY tries > 3 DESC, row LIMIT 1"),
-                [],
-            )?
-            .pop()
-            .and_then(|entry| entry.progress.message))
+        let clause = "WHERE duty = 1 AND not_before > 0 AND state ->> 'tries' > 0 ORDER BY is_stubborn DESC, row LIMIT 1";
+        let entry = self.collect(clause, [])?.pop();
+        Ok(entry.and_then(|entry| entry.delivery.message))
     }
 }

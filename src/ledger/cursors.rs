@@ -38,10 +38,16 @@ pub enum Cursor {
     Skipped,
     /// No time, but the number of runs that the server could not list, when there last were any.
     Unverified,
+    /// The latest start that consumers have heard.
+    Announced,
+    /// No time, but 1 while the server takes its jobs from the events' subject.
+    ServerHearsEvents,
+    /// No time, but 0 if the service was started without a server.
+    ServiceDelivers,
 }
 
 impl Cursor {
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::History => "history",
             Self::HistoryFloor => "history_floor",
@@ -55,6 +61,9 @@ impl Cursor {
             Self::Strays => "strays",
             Self::Skipped => "skipped",
             Self::Unverified => "unverified",
+            Self::Announced => "announced",
+            Self::ServerHearsEvents => "server_hears_events",
+            Self::ServiceDelivers => "service_delivers",
         }
     }
 }

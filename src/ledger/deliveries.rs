@@ -1,41 +1,196 @@
-//! The ledger as the sender and the audit see it: what is due, and what became of it.
+//! The ledger as the sender and the audit see it: what is due, and the one writer of what became of it.
 
-use rusqlite::{Params, params};
+use rusqlite::{Connection, OptionalExtension, Params, Row, named_params};
 
-use super::{
-    Cursor, Entry, Ledger, Progress, Result, Sent,
-    entry::{DUE, ending_in},
-    store::free_spare,
-};
-use crate::model::{Ending, RunKey, Tag};
+use super::{Cursor, Delivery, Duty, Entry, Ledger, Result, Stage, entry::ending_in};
+use crate::model::{Ending, RunKey};
 
 /// No run is put off for longer, so a later time means that the clock was set back.
 pub const LONGEST_DELAY: i64 = 300;
+/// Seconds for which a change goes before a backlog.
+const LIVE_FOR: i64 = 60;
+/// Failures in a row after which a run comes last, so that it blocks no other.
+const STUBBORN: u32 = 4;
+
+/// The values of the column `duty`, which the indexes and queries have as digits.
+const REST: u8 = 0;
+const SEND: u8 = 1;
+const WATCH: u8 = 2;
+const REFUSED: u8 = 3;
 
 /// A run without its record.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Delivery {
+pub struct Outline {
     pub row: i64,
-    pub id: i64,
     pub key: RunKey,
     pub end: Option<Ending>,
-    pub due_since: i64,
     /// Its place in the order of deliveries, once its stop is stored.
     pub sequence: Option<i64>,
-    pub progress: Progress,
+    pub delivery: Delivery,
 }
 
-/// The condition of the index `deliveries_live`, letter for letter.
-const LIVE: &str = "refused = 0 AND sent < goal AND replacing = 0 AND tries <= 3 AND NOT (late AND sent = 0 AND goal = 2)";
-/// In seconds.
-const LIVE_FOR: i64 = 60;
-const START_AFRESH: &str = "tries = 0, not_before = 0, refused = 0, message = NULL";
+pub(super) const COLUMNS: &str = "state, version, duty, not_before";
+
+pub(super) fn delivery_in(row: &Row) -> Result<Delivery> {
+    let time = row.get("not_before")?;
+    Ok(Delivery {
+        version: row.get("version")?,
+        duty: match row.get("duty")? {
+            SEND => Duty::SendAt(time),
+            WATCH => Duty::WatchUntil(time),
+            REFUSED => Duty::Refused,
+            _ => Duty::Rest,
+        },
+        ..serde_json::from_slice(row.get_ref("state")?.as_bytes()?)?
+    })
+}
+
+/// Without what is empty or has its default, which is most of it.
+fn compact(value: &mut serde_json::Value) -> bool {
+    use serde_json::Value;
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|name, value| {
+                let is_not_ours = ["old_record", "ending"].contains(&name.as_str());
+                (is_not_ours && !value.is_null()) || compact(value)
+            });
+            !fields.is_empty()
+        }
+        Value::Array(items) => !items.is_empty(),
+        Value::Bool(truth) => *truth,
+        other => !other.is_null(),
+    }
+}
+
+/// Stores a delivery, and the columns that follow from it. False if somebody else has changed it since it was read.
+pub(super) fn write(
+    db: &Connection,
+    row: i64,
+    delivery: &mut Delivery,
+    has_ended: bool,
+    now: i64,
+) -> Result<bool> {
+    let (duty, not_before) = match delivery.duty {
+        Duty::Rest => (REST, 0),
+        Duty::SendAt(time) => (SEND, time),
+        Duty::WatchUntil(time) => (WATCH, time),
+        Duty::Refused => (REFUSED, 0),
+    };
+    let is_stubborn = delivery.tries >= STUBBORN;
+    let is_history = delivery.is_late && has_ended && delivery.stage != Stage::Seen;
+    let mut state = serde_json::to_value(&*delivery)?;
+    compact(&mut state);
+    let update = "UPDATE deliveries SET state = :state, version = version + 1, id = :id, duty = :duty, not_before = :not_before,
+            due_since = iif(is_backlog, due_since, :now), is_backlog = :is_backlog, is_stubborn = :is_stubborn, is_urgent = :is_urgent,
+            gaps = :gaps, has_conflict = :has_conflict, sequence = iif(:is_delivered, coalesce(sequence, 1 + max(
+                (SELECT coalesce(max(sequence), 0) FROM deliveries WHERE sequence IS NOT NULL),
+                (SELECT coalesce(max(value), 0) FROM cursors WHERE name = :verified))), NULL)
+        WHERE row = :row AND version = :version";
+    let changed = db.prepare_cached(update)?.execute(named_params! {
+        ":row": row,
+        ":version": delivery.version,
+        ":state": state.to_string(),
+        ":id": delivery.id,
+        ":duty": duty,
+        ":not_before": not_before,
+        ":now": now,
+        ":is_backlog": delivery.is_backlog(has_ended),
+        ":is_stubborn": is_stubborn,
+        ":is_urgent": !is_stubborn && !is_history && !delivery.is_replacing(),
+        ":gaps": delivery.stored.gaps.0,
+        ":has_conflict": delivery.stored.conflict.is_some(),
+        ":is_delivered": delivery.stage == Stage::Delivered,
+        ":verified": Cursor::Verified.name(),
+    })?;
+    delivery.version += changed as i64;
+    Ok(changed > 0)
+}
+
+/// The run's end is news for the sender. Its state stays as it is.
+pub(super) fn call_for_the_stop(db: &Connection, row: i64, now: i64) -> Result<()> {
+    let update = "UPDATE deliveries SET not_before = iif(duty = 1, not_before, 0), duty = 1,
+                      due_since = iif(is_backlog, due_since, ?2), is_backlog = 1
+                  WHERE row = ?1 AND duty != 3";
+    db.prepare_cached(update)?.execute((row, now))?;
+    Ok(())
+}
+
+fn outlines(db: &Connection, condition: &str, values: impl Params) -> Result<Vec<Outline>> {
+    let mut query = db.prepare_cached(&format!(
+        "SELECT row, job, start, attempt, sequence, stop, outcome, inferred, {COLUMNS}
+         FROM deliveries CROSS JOIN runs USING (row) WHERE {condition}"
+    ))?;
+    let runs = query.query_and_then(values, |row| {
+        Ok(Outline {
+            row: row.get("row")?,
+            key: RunKey {
+                job: row.get("job")?,
+                start: row.get("start")?,
+                attempt: row.get("attempt")?,
+            },
+            sequence: row.get("sequence")?,
+            end: ending_in(row)?,
+            delivery: delivery_in(row)?,
+        })
+    })?;
+    runs.collect()
+}
+
+pub(super) fn outline(db: &Connection, row: i64) -> Result<Option<Outline>> {
+    Ok(outlines(db, "row = ?1", [row])?.pop())
+}
 
 impl Ledger {
-    /// The oldest runs with something to send. Those that keep failing come last, so that they block no other.
+    /// Stores the deliveries of these runs, and returns the rows of those that somebody else has changed meanwhile.
+    pub fn save<'a>(
+        &mut self,
+        entries: impl IntoIterator<Item = &'a mut Entry>,
+        now: i64,
+    ) -> Result<Vec<i64>> {
+        let change = self.change()?;
+        let mut stale = Vec::new();
+        for entry in entries {
+            let has_ended = entry.end.is_some();
+            if !write(&change, entry.row, &mut entry.delivery, has_ended, now)? {
+                stale.push(entry.row);
+            }
+            let has_ended_since = "SELECT 1 FROM runs WHERE row = ?1 AND stop IS NOT NULL";
+            if !has_ended
+                && change
+                    .prepare_cached(has_ended_since)?
+                    .exists([entry.row])?
+            {
+                call_for_the_stop(&change, entry.row, now)?;
+            }
+        }
+        change.commit()?;
+        Ok(stale)
+    }
+
+    /// Changes each delivery as it is now. `None` leaves one alone.
+    pub fn change_deliveries(
+        &mut self,
+        rows: &[i64],
+        now: i64,
+        mut next: impl FnMut(Outline) -> Option<Delivery>,
+    ) -> Result<()> {
+        let change = self.change()?;
+        for &row in rows {
+            let Some(run) = outline(&change, row)? else {
+                continue;
+            };
+            let has_ended = run.end.is_some();
+            if let Some(mut delivery) = next(run) {
+                write(&change, row, &mut delivery, has_ended, now)?;
+            }
+        }
+        Ok(change.commit()?)
+    }
+
+    /// The oldest runs with something to send.
     pub fn due(&self, now: i64, limit: u32) -> Result<Vec<Entry>> {
         let clause = format!(
-            "WHERE {DUE} AND not_before NOT BETWEEN ?1 + 1 AND ?1 + {LONGEST_DELAY} ORDER BY tries > 3, row LIMIT ?2"
+            "WHERE duty = 1 AND not_before NOT BETWEEN ?1 + 1 AND ?1 + {LONGEST_DELAY} ORDER BY is_stubborn, row LIMIT ?2"
         );
         self.collect(&clause, (now, limit))
     }
@@ -43,256 +198,85 @@ impl Ledger {
     /// The runs that have just started or ended, the latest first. No back-fill or resend is among them.
     pub fn live(&self, now: i64, limit: u32) -> Result<Vec<Entry>> {
         let clause = format!(
-            "WHERE {LIVE} AND due_since >= ?1 - {LIVE_FOR} AND not_before <= ?1 ORDER BY due_since DESC, deliveries.row DESC LIMIT ?2"
+            "WHERE duty = 1 AND is_urgent AND due_since >= ?1 - {LIVE_FOR} AND not_before <= ?1
+             ORDER BY due_since DESC, deliveries.row DESC LIMIT ?2"
         );
         self.collect(&clause, (now, limit))
     }
 
-    /// The highest row that has something to send.
-    pub fn last_due(&self) -> Result<Option<i64>> {
+    /// One of the runs that wait for the server's commit. Turn 0 gives the oldest, and the others take turns.
+    pub fn watched(&self, turn: u32) -> Result<Option<Outline>> {
+        let chosen = "row = (SELECT row FROM deliveries WHERE duty = 2 ORDER BY row
+                             LIMIT 1 OFFSET ?1 % max(1, (SELECT count(*) FROM deliveries WHERE duty = 2)))";
+        Ok(outlines(&self.db, chosen, [turn])?.pop())
+    }
+
+    /// Makes the watched runs due: after a commit all, and otherwise those whose time has come.
+    pub fn wake_watched(&self, has_committed: bool, now: i64) -> Result<usize> {
+        let chosen =
+            format!("duty = 2 AND (?1 OR not_before NOT BETWEEN ?2 + 1 AND ?2 + {LONGEST_DELAY})");
+        let any = format!("SELECT 1 FROM deliveries WHERE {chosen}");
+        if !self.db.prepare_cached(&any)?.exists((has_committed, now))? {
+            return Ok(0);
+        }
+        let update = format!("UPDATE deliveries SET duty = 1, not_before = 0 WHERE {chosen}");
         Ok(self
             .db
-            .prepare_cached(&format!("SELECT max(+row) FROM deliveries WHERE {DUE}"))?
-            .query_row([], |row| row.get(0))?)
+            .prepare_cached(&update)?
+            .execute((has_committed, now))?)
     }
 
-    pub fn save_progress(&mut self, changes: &[(i64, Progress)]) -> Result<()> {
-        let verified = self.cursor(Cursor::Verified)?.unwrap_or(0);
-        let change = self.change()?;
-        let highest =
-            "SELECT coalesce(max(sequence), 0) FROM deliveries WHERE sequence IS NOT NULL";
-        let last: i64 = change
-            .prepare_cached(highest)?
-            .query_row([], |row| row.get(0))?;
-        let mut update = change.prepare_cached(
-            "UPDATE deliveries
-             SET sent = ?2, late = ?3, tries = ?4, not_before = ?5, refused = ?6, message = ?7, cluster = ?8,
-                 digest = ?9, gaps = ?10, stopped_by = ?11, conflict = ?12, gpu_ids = ?14, sequence = iif(?2 = 2, ?13, NULL)
-             WHERE row = ?1",
-        )?;
-        for ((row, progress), sequence) in changes.iter().zip(last.max(verified) + 1..) {
-            let Progress {
-                sent,
-                late,
-                stored,
-                tries,
-                not_before,
-                refused,
-                message,
-            } = progress;
-            let gpu_ids = (!stored.gpu_ids.is_empty())
-                .then(|| serde_json::to_string(&stored.gpu_ids))
-                .transpose()?;
-            update.execute(params![
-                row,
-                *sent as u8,
-                late,
-                tries,
-                not_before,
-                refused,
-                message,
-                stored.cluster,
-                stored.digest,
-                stored.gaps.0,
-                stored.stopped_by as u8,
-                stored.conflict,
-                sequence,
-                gpu_ids
-            ])?;
-        }
-        drop(update);
-        Ok(change.commit()?)
-    }
-
-    /// Gives up an id that the server has for a different run.
-    pub fn move_to_spare_id(&mut self, entry: &mut Entry) -> Result<()> {
-        let change = self.change()?;
-        let used = change.query_row(
-            "SELECT spares_used FROM deliveries WHERE row = ?1",
-            [entry.row],
-            |row| row.get(0),
-        )?;
-        let (id, used) = free_spare(&change, entry.origin, &entry.run.key, used)?;
-        change.execute(
-            "UPDATE deliveries SET id = ?2, spares_used = ?3 WHERE row = ?1",
-            (entry.row, id, used),
-        )?;
-        change.commit()?;
-        entry.id = id;
-        Ok(())
-    }
-
-    /// Takes the id under which the server already has this run, unless that job is another run's.
-    pub fn adopt_id(&mut self, entry: &mut Entry, id: i64) -> Result<bool> {
-        let owner = self.find(id, entry.run.key.start)?;
-        if owner.is_none() {
-            self.db.execute(
-                "UPDATE deliveries SET id = ?2 WHERE row = ?1",
-                (entry.row, id),
-            )?;
-            entry.id = id;
-        }
-        Ok(owner.is_none_or(|owner| owner.row == entry.row))
-    }
-
-    /// For a run that was taken over from the server.
-    pub fn mark_started_as(&self, key: &RunKey, cluster: &str, id: i64) -> Result<()> {
-        let update = "UPDATE deliveries SET id = ?4, cluster = ?5, sent = 1
-                      WHERE sent = 0 AND row = (SELECT row FROM runs WHERE job = ?1 AND start = ?2 AND attempt = ?3)";
-        self.db
-            .prepare_cached(update)?
-            .execute((&key.job, key.start, key.attempt, id, cluster))?;
-        Ok(())
+    /// The highest row of which the server lacks something.
+    pub fn last_in_backlog(&self) -> Result<Option<i64>> {
+        let query = "SELECT row FROM deliveries WHERE is_backlog ORDER BY row DESC LIMIT 1";
+        Ok(self.db.query_row(query, [], |row| row.get(0)).optional()?)
     }
 
     /// The run that the server knows by this id and start.
-    pub fn find(&self, id: i64, start: i64) -> Result<Option<Delivery>> {
-        Ok(self
-            .deliveries("id = ?1 AND start = ?2", (id, start))?
-            .pop())
+    pub fn find(&self, id: i64, start: i64) -> Result<Option<Outline>> {
+        Ok(outlines(&self.db, "id = ?1 AND start = ?2", (id, start))?.pop())
     }
 
-    pub fn delivery_of(&self, key: &RunKey) -> Result<Option<Delivery>> {
+    pub fn outline_of(&self, key: &RunKey) -> Result<Option<Outline>> {
         let rows = "row IN (SELECT row FROM runs WHERE job = ?1 AND start = ?2 AND attempt = ?3)";
-        Ok(self
-            .deliveries(rows, (&key.job, key.start, key.attempt))?
-            .pop())
+        Ok(outlines(&self.db, rows, (&key.job, key.start, key.attempt))?.pop())
     }
 
-    /// The runs that have not ended, or that have something to send.
-    pub fn unfinished(&self) -> Result<Vec<Delivery>> {
-        let rows = format!(
-            "SELECT row FROM runs WHERE stop IS NULL UNION ALL SELECT row FROM deliveries WHERE {DUE}"
-        );
-        self.deliveries(&format!("row IN ({rows})"), [])
+    /// The runs that have not ended, or of which the server lacks something.
+    pub fn unfinished(&self) -> Result<Vec<Outline>> {
+        let rows = "row IN (SELECT row FROM runs WHERE stop IS NULL UNION ALL SELECT row FROM deliveries WHERE is_backlog)";
+        outlines(&self.db, rows, [])
     }
 
-    /// In the order of their delivery.
-    pub fn delivered_after(&self, sequence: i64, limit: u32) -> Result<Vec<Delivery>> {
-        self.deliveries(
-            "sequence > ?1 AND replacing = 0 ORDER BY sequence LIMIT ?2",
-            (sequence, limit),
-        )
-    }
-
-    /// The latest comes first.
-    pub fn delivered_up_to(&self, sequence: i64, limit: u32) -> Result<Vec<Delivery>> {
-        self.deliveries(
-            "sequence <= ?1 AND replacing = 0 ORDER BY sequence DESC LIMIT ?2",
-            (sequence, limit),
-        )
-    }
-
-    /// Some of those that ended at or after `time`, in the order of their rows.
-    pub fn delivered_since(&self, time: i64, after_row: i64, limit: u32) -> Result<Vec<Delivery>> {
-        self.deliveries(
-            "row > ?2 AND sent = 2 AND replacing = 0 AND stop >= ?1 ORDER BY row LIMIT ?3",
-            (time, after_row, limit),
-        )
-    }
-
-    fn deliveries(&self, condition: &str, values: impl Params) -> Result<Vec<Delivery>> {
-        let mut query = self.db.prepare_cached(&format!(
-            "SELECT row, id, job, start, attempt, due_since, sequence, stop, outcome, inferred, {}
-             FROM deliveries CROSS JOIN runs USING (row) WHERE {condition}",
-            Progress::COLUMNS
-        ))?;
-        let runs = query.query_map(values, |row| {
-            Ok(Delivery {
-                row: row.get(0)?,
-                id: row.get(1)?,
-                key: RunKey {
-                    job: row.get(2)?,
-                    start: row.get(3)?,
-                    attempt: row.get(4)?,
-                },
-                due_since: row.get(5)?,
-                sequence: row.get(6)?,
-                end: ending_in(row, 7)?,
-                progress: Progress::from_row(row, 10)?,
-            })
-        })?;
-        Ok(runs.collect::<rusqlite::Result<_>>()?)
-    }
-
-    /// Makes each run due again, from after the step that the server is known to have.
-    pub fn send_again(&mut self, runs: &[(i64, Sent)], now: i64) -> Result<()> {
-        let update = format!(
-            "UPDATE deliveries
-             SET sent = min(sent, ?2), late = late OR ?2 = 0, sequence = iif(?2 = 2, sequence, NULL), due_since = ?3, {START_AFRESH}
-             WHERE row = ?1"
-        );
-        let change = self.change()?;
-        for &(row, sent) in runs {
-            change
-                .prepare_cached(&update)?
-                .execute((row, sent as u8, now))?;
-        }
-        Ok(change.commit()?)
-    }
-
-    /// Makes all refused runs due again, and returns their rows.
-    pub fn retry_refused(&mut self, now: i64) -> Result<Vec<i64>> {
-        let change = self.change()?;
-        let rows = change
-            .prepare("SELECT row FROM deliveries WHERE refused = 1 ORDER BY row")?
-            .query_map([], |row| row.get(0))?
-            .collect::<rusqlite::Result<_>>()?;
-        change.execute(
-            &format!("UPDATE deliveries SET due_since = ?1, {START_AFRESH} WHERE refused = 1"),
-            [now],
-        )?;
-        change.commit()?;
-        Ok(rows)
-    }
-
-    pub fn has_due(&self) -> Result<bool> {
-        Ok(self
+    pub fn refused_rows(&self) -> Result<Vec<i64>> {
+        let mut query = self
             .db
-            .prepare_cached(&format!("SELECT 1 FROM deliveries WHERE {DUE}"))?
-            .exists([])?)
+            .prepare("SELECT row FROM deliveries WHERE duty = 3 ORDER BY row")?;
+        let rows = query.query_map([], |row| row.get(0))?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 
     /// Whether the server has all that there is to send of a run.
     pub fn is_settled(&self, row: i64) -> Result<bool> {
-        let open = format!("SELECT 1 FROM deliveries WHERE row = ?1 AND (refused = 1 OR {DUE})");
-        Ok(!self.db.prepare_cached(&open)?.exists([row])?)
+        let open = "SELECT 1 FROM deliveries WHERE row = ?1 AND (duty = 3 OR is_backlog)";
+        Ok(!self.db.prepare_cached(open)?.exists([row])?)
     }
 
-    /// `None` ends a conflict. Nothing happens to a run that has been sent again since it was read.
-    pub fn note_conflicts(&mut self, runs: &[(Delivery, Option<String>)]) -> Result<()> {
-        let change = self.change()?;
-        for (run, conflict) in runs {
-            let update = "UPDATE deliveries SET conflict = ?3 WHERE row = ?1 AND sequence = ?2";
-            change
-                .prepare_cached(update)?
-                .execute((run.row, run.sequence, conflict))?;
-        }
-        Ok(change.commit()?)
+    /// In the order of their delivery.
+    pub fn delivered_after(&self, sequence: i64, limit: u32) -> Result<Vec<Outline>> {
+        let condition = "sequence > ?1 ORDER BY sequence LIMIT ?2";
+        outlines(&self.db, condition, (sequence, limit))
     }
 
-    /// Has the sender delete the server's record of each run, and send it again with these tags.
-    pub fn replace(&mut self, runs: &[(i64, Vec<Tag>)], now: i64) -> Result<()> {
-        let update = format!(
-            "UPDATE deliveries SET replacing = 1, kept_tags = ?2, due_since = ?3, {START_AFRESH} WHERE row = ?1"
-        );
-        let change = self.change()?;
-        for (row, tags) in runs {
-            change
-                .prepare_cached(&update)?
-                .execute((row, serde_json::to_string(tags)?, now))?;
-        }
-        Ok(change.commit()?)
+    /// The latest comes first.
+    pub fn delivered_up_to(&self, sequence: i64, limit: u32) -> Result<Vec<Outline>> {
+        let condition = "sequence <= ?1 ORDER BY sequence DESC LIMIT ?2";
+        outlines(&self.db, condition, (sequence, limit))
     }
 
-    /// The server no longer has the record that is to be replaced.
-    pub fn note_deleted(&mut self, entry: &mut Entry) -> Result<()> {
-        let update = "UPDATE deliveries SET replacing = 0, sent = 0, late = 1, sequence = NULL, conflict = NULL WHERE row = ?1";
-        self.db.prepare_cached(update)?.execute([entry.row])?;
-        entry.replacing = false;
-        entry.progress.sent = Sent::Nothing;
-        entry.progress.late = true;
-        entry.progress.stored.conflict = None;
-        Ok(())
+    /// Some of those that ended at or after `time`, in the order of their rows.
+    pub fn delivered_since(&self, time: i64, after_row: i64, limit: u32) -> Result<Vec<Outline>> {
+        let condition = "row > ?2 AND +sequence IS NOT NULL AND stop >= ?1 ORDER BY row LIMIT ?3";
+        outlines(&self.db, condition, (time, after_row, limit))
     }
 }

@@ -2,11 +2,8 @@
 
 use rusqlite::{Connection, Params, Row};
 
-use super::{Ledger, Progress, Result, Sent};
-use crate::model::{Ending, Epilogue, Origin, Outcome, Run, RunKey, Tag, WrittenId, meta};
-
-/// The condition of the index `deliveries_due`, letter for letter.
-pub(super) const DUE: &str = "refused = 0 AND sent < goal + 2 * replacing";
+use super::{Delivery, Ledger, Result, Stage, deliveries};
+use crate::model::{Detail, Ending, Epilogue, Origin, Outcome, Run, RunKey, WrittenId, meta};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -14,62 +11,76 @@ pub struct Entry {
     pub origin: Origin,
     pub run: Run,
     pub number: u32,
-    /// The `jobId` in ClusterCockpit.
-    pub id: i64,
     pub end: Option<Ending>,
     pub epilogue: Epilogue,
     /// In seconds.
     pub suspended: i64,
-    /// The sums of usage have it already.
+    /// It counts for no usage, as a rule because the sums have it already.
     pub is_summed: bool,
-    pub progress: Progress,
-    /// The server's record is to be deleted and sent again.
-    pub replacing: bool,
-    /// Those that the deleted record had.
-    pub kept_tags: Vec<Tag>,
+    /// Its start has, or had, an event.
+    pub is_announced: bool,
+    pub delivery: Delivery,
 }
 
-/// From the columns `stop, outcome, inferred`, which begin at `first`.
-pub(super) fn ending_in(row: &Row, first: usize) -> rusqlite::Result<Option<Ending>> {
-    let outcome = row
-        .get_ref(first + 1)?
-        .as_str_or_null()?
-        .and_then(Outcome::from_name);
-    Ok(match (row.get(first)?, outcome) {
+/// A delivery in one word, for people.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Pending,
+    Started,
+    Delivered,
+    Refused,
+    Conflict,
+}
+
+impl Progress {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Started => "started",
+            Self::Delivered => "delivered",
+            Self::Refused => "refused",
+            Self::Conflict => "conflict",
+        }
+    }
+}
+
+pub(super) fn ending_in(row: &Row) -> Result<Option<Ending>> {
+    let outcome = row.get_ref("outcome")?.as_str_or_null()?;
+    let outcome = outcome.and_then(Outcome::from_name);
+    Ok(match (row.get("stop")?, outcome) {
         (Some(time), Some(outcome)) => Some(Ending {
             time,
             outcome,
-            inferred: row.get(first + 2)?,
+            inferred: row.get("inferred")?,
         }),
         _ => None,
     })
 }
 
 impl Entry {
-    const COLUMNS: &str = "row, submit_id, json, SCRIPT, number, id, replacing, kept_tags, stop, outcome, inferred, epilogue, suspended, is_summed";
+    const COLUMNS: &str = "row, submit_id, json, number, stop, outcome, inferred, epilogue, suspended, is_summed, is_announced";
 
     fn from_row(row: &Row) -> Result<Self> {
-        let origin = match row.get(1)? {
+        let origin = match row.get("submit_id")? {
             Some(submit_id) => Origin::Condor { submit_id },
             None => Origin::Slurm,
         };
-        let mut run: Run = serde_json::from_slice(row.get_ref(2)?.as_bytes()?)?;
-        if let Some(script) = row.get(3)? {
+        let mut run: Run = serde_json::from_slice(row.get_ref("json")?.as_bytes()?)?;
+        if let Some(script) = row.get("script_text")? {
             run.meta.push((meta::JOB_SCRIPT.into(), script));
         }
+        let epilogue = row.get_ref("epilogue")?.as_str_or_null()?;
         Ok(Self {
-            row: row.get(0)?,
+            row: row.get("row")?,
             origin,
             run,
-            number: row.get(4)?,
-            id: row.get(5)?,
-            replacing: row.get(6)?,
-            kept_tags: serde_json::from_str(row.get_ref(7)?.as_str_or_null()?.unwrap_or("[]"))?,
-            end: ending_in(row, 8)?,
-            epilogue: serde_json::from_str(row.get_ref(11)?.as_str_or_null()?.unwrap_or("{}"))?,
-            suspended: row.get(12)?,
-            is_summed: row.get(13)?,
-            progress: Progress::from_row(row, 14)?,
+            number: row.get("number")?,
+            end: ending_in(row)?,
+            epilogue: serde_json::from_str(epilogue.unwrap_or("{}"))?,
+            suspended: row.get("suspended")?,
+            is_summed: row.get("is_summed")?,
+            is_announced: row.get("is_announced")?,
+            delivery: deliveries::delivery_in(row)?,
         })
     }
 
@@ -77,20 +88,29 @@ impl Entry {
         self.end.map_or("running", |end| end.outcome.name())
     }
 
-    pub fn delivery(&self) -> &'static str {
-        match (self.progress.sent, self.end) {
-            _ if self.progress.refused => "refused",
-            _ if self.replacing => "pending",
-            (Sent::Nothing, _) | (Sent::Start, Some(_)) => "pending",
-            _ if self.progress.stored.conflict.is_some() => "conflict",
-            (Sent::Start, None) => "started",
-            (Sent::Stop, _) => "delivered",
+    /// What its ending tells.
+    pub fn details(&self) -> Vec<Detail> {
+        self.epilogue.details(self.end)
+    }
+
+    pub fn progress(&self) -> Progress {
+        let delivery = &self.delivery;
+        if delivery.is_refused() {
+            Progress::Refused
+        } else if delivery.is_backlog(self.end.is_some()) {
+            Progress::Pending
+        } else if delivery.stored.conflict.is_some() {
+            Progress::Conflict
+        } else if delivery.stage == Stage::Delivered {
+            Progress::Delivered
+        } else {
+            Progress::Started
         }
     }
 
     /// Whether the server has all that has happened so far, and agrees.
     pub fn is_up_to_date(&self) -> bool {
-        matches!(self.delivery(), "started" | "delivered")
+        matches!(self.progress(), Progress::Started | Progress::Delivered)
     }
 }
 
@@ -103,7 +123,9 @@ pub enum Selection {
     Undelivered,
     /// Still running at this time, or later.
     Since(i64),
-    /// The same by a scan, which is quicker where that is much of the ledger.
+    /// Started at this time, or later.
+    StartedSince(i64),
+    /// `Since` by a scan, which is quicker where that is much of the ledger.
     MostlySince(i64),
     /// It has the runs that the id names, and may have others of their array.
     Near(WrittenId),
@@ -136,10 +158,14 @@ impl Selection {
                 }
                 parts
             }
-            Self::Refused => vec![of_deliveries("refused = 1")],
-            Self::Undelivered => ["refused = 1", DUE, "conflict IS NOT NULL"]
+            Self::Refused => vec![of_deliveries("duty = 3")],
+            Self::Undelivered => ["duty = 3", "is_backlog", "has_conflict"]
                 .map(of_deliveries)
                 .into(),
+            Self::StartedSince(time) => vec![
+                of_runs(&format!("stop IS NULL AND start >= {time}")),
+                of_runs(&format!("stop >= {time} AND start >= {time}")),
+            ],
             Self::Since(time) => vec![of_runs("stop IS NULL"), of_runs(&format!("stop >= {time}"))],
         };
         format!("row IN ({})", parts.join(" UNION ALL "))
@@ -175,7 +201,7 @@ impl Ledger {
     /// For a message, so it does not fail.
     pub fn written_id(&self, key: &RunKey) -> String {
         let entry = self
-            .delivery_of(key)
+            .outline_of(key)
             .ok()
             .flatten()
             .and_then(|run| without_script(&self.db, run.row).ok()?);
@@ -236,7 +262,7 @@ fn select(
         Scripts::With => "(SELECT text FROM scripts WHERE script = records.script)",
         Scripts::Without => "NULL",
     };
-    let mut query = db.prepare_cached(&format!("SELECT {}, {} FROM deliveries CROSS JOIN runs USING (row) CROSS JOIN records USING (row) {clause}", Entry::COLUMNS.replace("SCRIPT", script), Progress::COLUMNS))?;
+    let mut query = db.prepare_cached(&format!("SELECT {}, {}, {script} AS script_text FROM deliveries CROSS JOIN runs USING (row) CROSS JOIN records USING (row) {clause}", Entry::COLUMNS, deliveries::COLUMNS))?;
     let mut rows = query.query(values)?;
     while let Some(row) = rows.next()? {
         visit(Entry::from_row(row)?);

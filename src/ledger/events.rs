@@ -12,31 +12,58 @@ pub enum Step {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event {
-    pub sequence: i64,
     pub row: i64,
     pub step: Step,
+    /// The consumers may have heard it.
+    pub was_tried: bool,
+}
+
+impl Event {
+    pub fn new(row: i64, step: Step) -> Self {
+        Self {
+            row,
+            step,
+            was_tried: false,
+        }
+    }
 }
 
 pub(super) fn add(db: &Connection, row: i64, step: Step) -> Result<()> {
-    db.prepare_cached("INSERT INTO events (row, is_stop) VALUES (?1, ?2)")?
+    let insert = "INSERT OR IGNORE INTO events (row, is_stop, time)
+                  SELECT row, ?2, iif(?2, stop, start) FROM runs WHERE row = ?1";
+    db.prepare_cached(insert)?
         .execute((row, step == Step::Stop))?;
+    if step == Step::Start {
+        db.prepare_cached("UPDATE deliveries SET is_announced = 1 WHERE row = ?1")?
+            .execute([row])?;
+    }
     Ok(())
 }
 
 impl Ledger {
-    /// In the order in which they were recorded.
-    pub fn waiting_events(&self, limit: u32) -> Result<Vec<Event>> {
+    /// In the order in which they happened, and within a second the run that ends first. The stops
+    /// that have waited for the sender only since `sender_has_since` are left to it.
+    pub fn waiting_events(&self, sender_has_since: i64, limit: u32) -> Result<Vec<Event>> {
         let mut query = self.db.prepare_cached(
-            "SELECT sequence, row, is_stop FROM events ORDER BY sequence LIMIT ?1",
+            "SELECT row, is_stop, was_tried FROM events CROSS JOIN runs USING (row) CROSS JOIN deliveries USING (row)
+             WHERE NOT (is_stop AND is_backlog AND due_since >= ?1)
+             ORDER BY time, stop IS NOT time, start, row, is_stop LIMIT ?2",
         )?;
-        let events = query.query_map([limit], |row| {
+        let events = query.query_map((sender_has_since, limit), |row| {
+            let is_stop = row.get("is_stop")?;
             Ok(Event {
-                sequence: row.get(0)?,
-                row: row.get(1)?,
-                step: if row.get(2)? { Step::Stop } else { Step::Start },
+                row: row.get("row")?,
+                step: if is_stop { Step::Stop } else { Step::Start },
+                was_tried: row.get("was_tried")?,
             })
         })?;
         Ok(events.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub fn has_waiting_event(&self, row: i64, step: Step) -> Result<bool> {
+        let query = "SELECT 1 FROM events WHERE row = ?1 AND is_stop = ?2";
+        let mut query = self.db.prepare_cached(query)?;
+        Ok(query.exists((row, step == Step::Stop))?)
     }
 
     pub fn count_waiting_events(&self) -> Result<u32> {
@@ -46,10 +73,25 @@ impl Ledger {
             .query_row([], |row| row.get(0))?)
     }
 
-    pub fn drop_events_up_to(&self, sequence: i64) -> Result<()> {
-        self.db
-            .prepare_cached("DELETE FROM events WHERE sequence <= ?1")?
-            .execute([sequence])?;
-        Ok(())
+    fn change_events(&mut self, statement: &str, events: &[Event]) -> Result<()> {
+        let change = self.change()?;
+        for event in events {
+            change
+                .prepare_cached(&format!("{statement} WHERE row = ?1 AND is_stop = ?2"))?
+                .execute((event.row, event.step == Step::Stop))?;
+        }
+        Ok(change.commit()?)
+    }
+
+    pub fn note_events_tried(&mut self, events: &[Event]) -> Result<()> {
+        self.change_events("UPDATE events SET was_tried = 1", events)
+    }
+
+    pub fn drop_events(&mut self, events: &[Event]) -> Result<()> {
+        self.change_events("DELETE FROM events", events)
+    }
+
+    pub fn drop_all_events(&self) -> Result<()> {
+        Ok(self.db.execute_batch("DELETE FROM events")?)
     }
 }

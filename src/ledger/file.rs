@@ -66,8 +66,8 @@ impl Ledger {
                 ledger.create_tables()?;
                 return ledger.begin(now, history_from);
             }
-            1 => {
-                ledger.migrate_format_1()?;
+            older @ ..FORMAT => {
+                ledger.migrate(older)?;
                 log::info!("the ledger now has format {FORMAT}");
             }
             _ => {}
@@ -103,7 +103,7 @@ impl Ledger {
         let ledger = Self::connect(path)?;
         match ledger.format()? {
             0 => return Ok(None),
-            1 => ledger.view_format_1()?,
+            older @ ..FORMAT => ledger.view_as_present_format(older)?,
             _ => {}
         }
         Ok(Some(ledger))

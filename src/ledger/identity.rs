@@ -77,7 +77,7 @@ impl KnownRun {
 /// The newest comes first.
 pub(super) fn runs_of(db: &Connection, job: &str) -> Result<Vec<KnownRun>> {
     let mut query = db.prepare_cached(
-        "SELECT row, start, attempt, submitted, number, stop, inferred, sent = 2
+        "SELECT row, start, attempt, submitted, number, stop, inferred, sequence IS NOT NULL
          FROM runs CROSS JOIN deliveries USING (row)
          WHERE job = ?1 ORDER BY start DESC, attempt DESC",
     )?;

@@ -1,11 +1,30 @@
-//! Ledgers of format 1. The holder of the lock migrates one. Everybody else reads it through views,
-//! because an older service may still be writing to it.
+//! Ledgers of formats 1 and 2. Views show them as the present format. The holder of the lock copies
+//! those into tables. Everybody else only reads them, because an older service may still be writing.
+
+use rusqlite::Connection;
 
 use super::{Ledger, Result};
 
-pub const FORMAT: i64 = 2;
+pub const FORMAT: i64 = 3;
 
-const VIEWS: &str = include_str!("format_1.sql");
+/// The tables that a migration makes anew. The others are too large for that, or the same in all formats.
+const REWRITTEN: [&str; 6] = ["runs", "deliveries", "events", "cursors", "binding", "sums"];
+
+/// The SQL says `OLD.` for wherever the old tables are.
+fn create_views(db: &Connection, format: i64, place: &str) -> Result<()> {
+    let as_format_2 = match format {
+        1 => include_str!("format_1.sql"),
+        _ => include_str!("format_2.sql"),
+    };
+    let sql = [as_format_2, include_str!("from_format_2.sql")].concat();
+    Ok(db.execute_batch(&sql.replace("OLD.", place))?)
+}
+
+fn names(db: &Connection, query: &str) -> Result<Vec<String>> {
+    let mut query = db.prepare(query)?;
+    let names = query.query_map([], |row| row.get(0))?;
+    Ok(names.collect::<rusqlite::Result<_>>()?)
+}
 
 impl Ledger {
     pub(super) fn create_tables(&mut self) -> Result<()> {
@@ -15,45 +34,42 @@ impl Ledger {
         Ok(change.commit()?)
     }
 
-    pub(super) fn view_format_1(&self) -> Result<()> {
-        Ok(self
-            .db
-            .execute_batch(&VIEWS.replace("OLD_RUNS", "main.runs"))?)
+    pub(super) fn view_as_present_format(&self, format: i64) -> Result<()> {
+        create_views(&self.db, format, "main.")
     }
 
     /// All or nothing.
-    pub(super) fn migrate_format_1(&mut self) -> Result<()> {
+    pub(super) fn migrate(&mut self, format: i64) -> Result<()> {
         let change = self.change()?;
-        change.execute_batch(
-            "DROP INDEX runs_by_key;
-             DROP INDEX runs_by_stop;
-             ALTER TABLE runs RENAME TO runs_1;
-             ALTER TABLE records ADD COLUMN script INTEGER",
+        let indexes = "SELECT name FROM sqlite_schema WHERE type = 'index' AND sql IS NOT NULL";
+        for index in names(&change, indexes)? {
+            change.execute_batch(&format!("DROP INDEX {index}"))?;
+        }
+        let mut old_tables = names(
+            &change,
+            "SELECT name FROM sqlite_schema WHERE type = 'table'",
         )?;
+        old_tables.retain(|table| REWRITTEN.contains(&table.as_str()) || table == "amendments");
+        for table in &old_tables {
+            change.execute_batch(&format!("ALTER TABLE {table} RENAME TO old_{table}"))?;
+        }
+        if format == 1 {
+            change.execute_batch("ALTER TABLE records ADD COLUMN script INTEGER")?;
+        }
         change.execute_batch(include_str!("schema.sql"))?;
-        change.execute_batch(&VIEWS.replace("OLD_RUNS", "main.runs_1"))?;
-        for table in ["runs", "deliveries", "cursors", "binding"] {
+        create_views(&change, format, "main.old_")?;
+        for table in REWRITTEN {
             change.execute_batch(&format!(
                 "INSERT INTO main.{table} SELECT * FROM temp.{table}"
             ))?;
         }
-        for view in [
-            "runs",
-            "records",
-            "deliveries",
-            "cursors",
-            "binding",
-            "scripts",
-            "forgotten",
-            "events",
-            "sums",
-            "summed",
-        ] {
+        for view in names(&change, "SELECT name FROM sqlite_temp_schema")? {
             change.execute_batch(&format!("DROP VIEW temp.{view}"))?;
         }
-        change.execute_batch(
-            "DROP TABLE runs_1; DELETE FROM notes WHERE topic IN ('history', 'horizon')",
-        )?;
+        for table in old_tables {
+            change.execute_batch(&format!("DROP TABLE old_{table}"))?;
+        }
+        change.execute_batch("DELETE FROM notes WHERE topic IN ('history', 'horizon')")?;
         change.pragma_update(None, "user_version", FORMAT)?;
         Ok(change.commit()?)
     }

@@ -1,10 +1,10 @@
 //! The ledger: every run, its id in ClusterCockpit, and how far it is delivered.
 
-mod amendments;
 mod binding;
 mod counts;
 mod cursors;
 mod deliveries;
+mod delivery;
 mod entry;
 mod error;
 mod events;
@@ -12,7 +12,6 @@ mod file;
 mod identity;
 mod migration;
 mod notes;
-mod progress;
 mod removal;
 mod store;
 #[cfg(test)]
@@ -22,15 +21,14 @@ mod usage;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 pub use self::{
-    amendments::Amendment,
-    counts::Incomplete,
+    counts::{Backlog, Incomplete},
     cursors::{Cursor, HistorySpan},
-    deliveries::{Delivery, LONGEST_DELAY},
-    entry::{Entry, Selection},
+    deliveries::{LONGEST_DELAY, Outline},
+    delivery::{Delivery, Duty, Replacement, Sending, Stage, StoppedBy, Stored},
+    entry::{Entry, Progress, Selection},
     error::{Error, Result},
-    events::Step,
+    events::{Event, Step},
     notes::Topic,
-    progress::{Progress, Sent, StoppedBy, Stored},
     store::Effect,
     usage::Usage,
 };

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::{Cursor, Ledger, Result, entry, usage};
+use super::{Cursor, Ledger, Result, deliveries, entry, usage};
 use crate::model::Fact;
 
 fn delete(db: &Connection, row: i64) -> Result<()> {
@@ -10,7 +10,7 @@ fn delete(db: &Connection, row: i64) -> Result<()> {
         .prepare_cached("DELETE FROM records WHERE row = ?1 RETURNING script")?
         .query_row([row], |row| row.get(0))
         .optional()?;
-    db.prepare_cached("DELETE FROM amendments WHERE row = ?1")?
+    db.prepare_cached("DELETE FROM events WHERE row = ?1")?
         .execute([row])?;
     db.prepare_cached("DELETE FROM deliveries WHERE row = ?1")?
         .execute([row])?;
@@ -27,7 +27,7 @@ impl Ledger {
     /// Deletes up to `limit` delivered runs that ended before `time`, and says how many.
     pub fn prune(&mut self, time: i64, limit: u32) -> Result<usize> {
         let old = "SELECT row FROM runs CROSS JOIN deliveries USING (row)
-                   WHERE stop < ?1 AND sent = 2 AND replacing = 0 AND conflict IS NULL
+                   WHERE stop < ?1 AND +sequence IS NOT NULL AND NOT has_conflict
                    AND row NOT IN (SELECT row FROM events) ORDER BY stop LIMIT ?2";
         let rows: Vec<i64> = self
             .db
@@ -59,9 +59,7 @@ impl Ledger {
         let change = self.change()?;
         for &row in rows {
             // The sender may have started it since it was chosen.
-            let is_open =
-                "SELECT 1 FROM deliveries WHERE row = ?1 AND sent = 1 AND conflict IS NULL";
-            if change.prepare_cached(is_open)?.exists([row])? {
+            if deliveries::outline(&change, row)?.is_some_and(|run| run.delivery.may_be_open()) {
                 continue;
             }
             let remember = "INSERT OR REPLACE INTO forgotten SELECT job, start, attempt, ?2 FROM runs WHERE row = ?1";

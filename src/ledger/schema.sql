@@ -1,4 +1,4 @@
--- Format 2. A change needs a new format number and a migration in migration.rs.
+-- Format 3. A change needs a new format number and a migration in migration.rs.
 
 -- What happened.
 CREATE TABLE runs (
@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS records (
 ) STRICT;
 
 -- One for all tasks of an array.
-CREATE TABLE scripts (
+CREATE TABLE IF NOT EXISTS scripts (
     script INTEGER PRIMARY KEY,
     digest BLOB NOT NULL UNIQUE,
     text   TEXT NOT NULL
@@ -34,45 +34,33 @@ CREATE TABLE scripts (
 
 -- How far ClusterCockpit has each run. Another destination gets a table of its own.
 CREATE TABLE deliveries (
-    row         INTEGER PRIMARY KEY,
-    id          INTEGER NOT NULL,           -- jobId in ClusterCockpit
-    spares_used INTEGER NOT NULL,
-    late        INTEGER NOT NULL,           -- ask the server before sending the start
-    due_since   INTEGER NOT NULL,
-    goal        INTEGER NOT NULL DEFAULT 1, -- what there is to send, counted as in sent
-    sent        INTEGER NOT NULL DEFAULT 0, -- 0 nothing, 1 the start, 2 the stop too
-    tries       INTEGER NOT NULL DEFAULT 0,
-    not_before  INTEGER NOT NULL DEFAULT 0,
-    refused     INTEGER NOT NULL DEFAULT 0,
-    message     TEXT,                       -- why it is refused or put off
-    cluster     TEXT,                       -- where the server has it
-    digest      INTEGER,                    -- of the user, project and resources that the server has
-    gaps        INTEGER NOT NULL DEFAULT 0, -- one bit for each cause of missing ids
-    stopped_by  INTEGER NOT NULL DEFAULT 0, -- 0 unknown, 1 our request, 2 somebody before this ledger, 3 the same in the record of an earlier run
-    sequence    INTEGER,                    -- the order in which runs were delivered
-    conflict    TEXT,                       -- how the server's record differs
-    replacing   INTEGER NOT NULL DEFAULT 0, -- the server's record is to be deleted and sent again
-    kept_tags   TEXT,                       -- the tags of the record that was deleted, as JSON
-    gpu_ids     TEXT                        -- those that the server has for each node, as JSON
-) STRICT;
-
--- Runs whose record on the server is still to get its epilogue.
-CREATE TABLE amendments (
-    row        INTEGER PRIMARY KEY,
-    server_row INTEGER,                     -- where the answer to the stop had the job
-    tries      INTEGER NOT NULL DEFAULT 0,
-    not_before INTEGER NOT NULL DEFAULT 0
+    row          INTEGER PRIMARY KEY,
+    state        TEXT    NOT NULL DEFAULT '{}', -- the type Delivery, as JSON; the next columns follow from it, for the indexes
+    version      INTEGER NOT NULL DEFAULT 0,
+    id           INTEGER NOT NULL DEFAULT 0,
+    duty         INTEGER NOT NULL DEFAULT 0,    -- 0 rest, 1 send, 2 watch for the server's commit, 3 refused
+    not_before   INTEGER NOT NULL DEFAULT 0,
+    due_since    INTEGER NOT NULL DEFAULT 0,
+    is_backlog   INTEGER NOT NULL DEFAULT 0,
+    is_stubborn  INTEGER NOT NULL DEFAULT 0,
+    is_urgent    INTEGER NOT NULL DEFAULT 0,
+    gaps         INTEGER NOT NULL DEFAULT 0,
+    has_conflict INTEGER NOT NULL DEFAULT 0,
+    sequence     INTEGER,                       -- the order in which runs were delivered
+    is_announced INTEGER NOT NULL DEFAULT 0     -- its start has, or had, an event
 ) STRICT;
 
 -- The starts and stops that are still to be published for other consumers.
 CREATE TABLE events (
-    sequence INTEGER PRIMARY KEY AUTOINCREMENT,
-    row      INTEGER NOT NULL,
-    is_stop  INTEGER NOT NULL
+    row       INTEGER NOT NULL,
+    is_stop   INTEGER NOT NULL,
+    time      INTEGER NOT NULL,
+    was_tried INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (row, is_stop)
 ) STRICT;
 
 -- Runs that the administrator has dropped, and that must not come back by themselves.
-CREATE TABLE forgotten (
+CREATE TABLE IF NOT EXISTS forgotten (
     job     TEXT    NOT NULL,
     start   INTEGER NOT NULL,
     attempt INTEGER NOT NULL,
@@ -95,7 +83,7 @@ CREATE TABLE sums (
 ) STRICT, WITHOUT ROWID;
 
 -- A hash of the key of each run in those sums, so that a back-fill counts none twice.
-CREATE TABLE summed (hash INTEGER PRIMARY KEY) STRICT;
+CREATE TABLE IF NOT EXISTS summed (hash INTEGER PRIMARY KEY) STRICT;
 
 -- One row: the source, the cluster and the submit id, and what they were before.
 CREATE TABLE binding (json TEXT NOT NULL) STRICT;
@@ -118,8 +106,11 @@ CREATE INDEX runs_by_family ON runs (family) WHERE family IS NOT NULL;
 CREATE INDEX records_by_script ON records (script) WHERE script IS NOT NULL;
 CREATE INDEX deliveries_by_id ON deliveries (id);
 CREATE INDEX deliveries_in_order ON deliveries (sequence) WHERE sequence IS NOT NULL;
-CREATE INDEX deliveries_due ON deliveries (tries > 3, row, not_before, due_since) WHERE refused = 0 AND sent < goal + 2 * replacing;
-CREATE INDEX deliveries_live ON deliveries (due_since) WHERE refused = 0 AND sent < goal AND replacing = 0 AND tries <= 3 AND NOT (late AND sent = 0 AND goal = 2);
-CREATE INDEX deliveries_refused ON deliveries (row) WHERE refused = 1;
-CREATE INDEX deliveries_in_conflict ON deliveries (row) WHERE conflict IS NOT NULL;
+CREATE INDEX deliveries_due ON deliveries (is_stubborn, row, not_before) WHERE duty = 1;
+CREATE INDEX deliveries_live ON deliveries (due_since) WHERE duty = 1 AND is_urgent;
+CREATE INDEX deliveries_watched ON deliveries (row, not_before) WHERE duty = 2;
+CREATE INDEX deliveries_refused ON deliveries (row) WHERE duty = 3;
+CREATE INDEX deliveries_in_backlog ON deliveries (row, duty, not_before, due_since) WHERE is_backlog;
+CREATE INDEX deliveries_in_conflict ON deliveries (row) WHERE has_conflict;
+CREATE INDEX events_in_order ON events (time);
 CREATE INDEX deliveries_with_gaps ON deliveries (gaps) WHERE gaps != 0;

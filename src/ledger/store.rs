@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::{
-    Cursor, Error, Ledger, Result, Step, events,
+    Cursor, Delivery, Duty, Entry, Error, Ledger, Result, Stage, Step, deliveries, events,
     identity::{KnownRun, runs_of, subject},
     usage,
 };
@@ -52,14 +52,23 @@ fn effect(
 enum Telling {
     Live,
     Past,
+    /// The server has a job that only we can end, so the run comes in even if it is ignored or forgotten.
+    LeftOpen,
 }
 
-/// For a fact that is news.
-fn steps_to_announce(subject: Option<&KnownRun>, fact: &Fact, telling: Telling) -> &'static [Step] {
+/// For a fact that is news. Consumers may have heard of a run that ended before the ledger was complete.
+fn steps_to_announce(
+    subject: Option<&KnownRun>,
+    fact: &Fact,
+    telling: Telling,
+    complete_since: i64,
+) -> &'static [Step] {
     match (subject, fact.end()) {
         (Some(known), _) if known.is_running() => &[Step::Stop],
         (None, None) => &[Step::Start],
-        (None, Some(_)) if telling == Telling::Live => &[Step::Start, Step::Stop],
+        (None, Some(end)) if telling == Telling::Live && end.time >= complete_since => {
+            &[Step::Start, Step::Stop]
+        }
         _ => &[],
     }
 }
@@ -71,12 +80,6 @@ fn is_forgotten(db: &Connection, key: &RunKey) -> Result<bool> {
         .exists((&key.job, key.start, key.attempt))?)
 }
 
-fn has_a_spare_id(db: &Connection, row: i64) -> Result<bool> {
-    Ok(db
-        .prepare_cached("SELECT 1 FROM deliveries WHERE row = ?1 AND spares_used > 0")?
-        .exists([row])?)
-}
-
 fn is_used_after(db: &Connection, id: i64, time: i64) -> Result<bool> {
     Ok(db
         .prepare_cached(
@@ -86,12 +89,7 @@ fn is_used_after(db: &Connection, id: i64, time: i64) -> Result<bool> {
 }
 
 /// The run's next spare id that no other run has, and how many spares are used up with it.
-pub(super) fn free_spare(
-    db: &Connection,
-    origin: Origin,
-    key: &RunKey,
-    used: u32,
-) -> Result<(i64, u32)> {
+fn free_spare(db: &Connection, origin: Origin, key: &RunKey, used: u32) -> Result<(i64, u32)> {
     for (id, used) in origin.spare_ids(key).zip(1..).skip(used as usize) {
         if !is_used_after(db, id, i64::MIN)? {
             return Ok((id, used));
@@ -120,10 +118,9 @@ fn add(
     db: &Connection,
     origin: Origin,
     run: &Run,
-    late: bool,
+    is_late: bool,
     others: &[KnownRun],
-    now: i64,
-) -> Result<i64> {
+) -> Result<(i64, Delivery)> {
     let key = &run.key;
     let number = number_of(run, others);
     let (id, spares_used) = match origin.first_id(&key.job) {
@@ -143,12 +140,22 @@ fn add(
         run.family(),
         usage::is_summed(db, key)?,
     ))?;
-    let insert =
-        "INSERT INTO deliveries (row, id, spares_used, late, due_since) VALUES (?, ?, ?, ?, ?)";
-    db.prepare_cached(insert)?
-        .execute((row, id, spares_used, late, now))?;
+    db.prepare_cached("INSERT INTO deliveries (row) VALUES (?)")?
+        .execute([row])?;
     add_record(db, row, run)?;
-    Ok(row)
+    let delivery = Delivery {
+        id,
+        spares_used,
+        stage: if is_late {
+            Stage::ToFind
+        } else {
+            Stage::ToStart
+        },
+        duty: Duty::SendAt(0),
+        is_late,
+        ..Delivery::default()
+    };
+    Ok((row, delivery))
 }
 
 fn add_record(db: &Connection, row: i64, run: &Run) -> Result<()> {
@@ -161,7 +168,7 @@ fn add_record(db: &Connection, row: i64, run: &Run) -> Result<()> {
             .meta
             .retain(|(key, _)| key != meta::JOB_SCRIPT);
     }
-    db.prepare_cached("INSERT INTO records VALUES (?1, ?2, ?3)")?
+    db.prepare_cached("INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3)")?
         .execute((row, serde_json::to_string(&record)?, script))?;
     Ok(())
 }
@@ -208,11 +215,7 @@ fn end(db: &Connection, row: i64, end: Ending, epilogue: &Epilogue, now: i64) ->
         Some(serde_json::to_string(epilogue)?)
     };
     db.prepare_cached("UPDATE runs SET stop = max(?2, start), outcome = ?3, inferred = ?4, epilogue = ?5, suspended = ?6 WHERE row = ?1")?.execute((row, end.time, end.outcome.name(), end.inferred, epilogue, suspended))?;
-    db.prepare_cached(
-        "UPDATE deliveries SET goal = 2, due_since = iif(sent = 0, due_since, ?2) WHERE row = ?1",
-    )?
-    .execute((row, now))?;
-    Ok(())
+    deliveries::call_for_the_stop(db, row, now)
 }
 
 impl Ledger {
@@ -224,6 +227,31 @@ impl Ledger {
     /// The same for facts from a history. A run that began and ended unseen gets no events.
     pub fn record_past(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
         self.store(settings, facts, Telling::Past, now)
+    }
+
+    /// For ended runs whose job is still running on the server.
+    pub fn record_left_open(
+        &mut self,
+        settings: &Settings,
+        facts: &[Fact],
+        now: i64,
+    ) -> Result<usize> {
+        self.store(settings, facts, Telling::LeftOpen, now)
+    }
+
+    /// Stores the entry's record in place of the one that the ledger has.
+    pub fn correct_record(&self, entry: &Entry) -> Result<()> {
+        add_record(&self.db, entry.row, &entry.run)
+    }
+
+    /// The run's next spare id that no other run has, and how many spares are used up with it.
+    pub fn next_spare_id(&self, entry: &Entry) -> Result<(i64, u32)> {
+        free_spare(
+            &self.db,
+            entry.origin,
+            &entry.run.key,
+            entry.delivery.spares_used,
+        )
     }
 
     fn store(
@@ -241,27 +269,32 @@ impl Ledger {
             let known = subject(&runs, fact);
             let effect = effect(&change, known, fact, &settings.ignore)?;
             log::debug!("fact: {fact}; {}", effect.describe());
-            let row = match (effect, known, fact) {
-                (Effect::Ends, Some(known), _) => known.row,
-                (Effect::Adds, _, Fact::Ran { run, late, .. }) => add(
-                    &change,
-                    settings.origin,
-                    run,
-                    *late || run.key.start <= complete_since,
-                    &runs,
-                    now,
-                )?,
+            let is_only_to_be_closed =
+                telling == Telling::LeftOpen && known.is_none() && effect == Effect::Nothing;
+            let mut may_be_told = false;
+            let row = match (known, fact) {
+                (Some(known), _) if effect == Effect::Ends => known.row,
+                (None, Fact::Ran { run, late, end, .. })
+                    if effect == Effect::Adds || is_only_to_be_closed =>
+                {
+                    let is_older = run.key.start <= complete_since;
+                    let (row, mut delivery) =
+                        add(&change, settings.origin, run, *late || is_older, &runs)?;
+                    deliveries::write(&change, row, &mut delivery, end.is_some(), now)?;
+                    // An older bridge may have told of it under its first id, and the server would take a second.
+                    may_be_told = is_older && delivery.spares_used > 0;
+                    row
+                }
                 _ => continue,
             };
+            if is_only_to_be_closed {
+                change.execute("UPDATE runs SET is_summed = 1 WHERE row = ?1", [row])?;
+            }
             if let Some(ending) = fact.end() {
                 end(&change, row, ending, fact.epilogue(), now)?;
             }
-            // An older bridge may have told of it under its first id, and the server would take a second.
-            let may_be_told = known.is_none()
-                && fact.key().start <= complete_since
-                && has_a_spare_id(&change, row)?;
             if settings.nats.is_on() && !may_be_told {
-                for &step in steps_to_announce(known, fact, telling) {
+                for &step in steps_to_announce(known, fact, telling, complete_since) {
                     events::add(&change, row, step)?;
                 }
             }

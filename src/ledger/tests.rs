@@ -42,12 +42,12 @@ fn later_runs_get_ids_of_their_own() {
         (1..=300).map(|n| Fact::ran(attempt(100, n), done(100), false)),
     ));
     assert!(entries.iter().map(|entry| entry.number).eq(1..=300));
-    assert_eq!(entries[0].id, 1 << 32);
-    assert!(entries[1..].iter().all(|entry| entry.id < 1 << 32));
+    assert_eq!(entries[0].delivery.id, 1 << 32);
+    assert!(entries[1..].iter().all(|entry| entry.delivery.id < 1 << 32));
     assert_eq!(
         entries
             .iter()
-            .map(|entry| entry.id)
+            .map(|entry| entry.delivery.id)
             .collect::<std::collections::HashSet<_>>()
             .len(),
         300
@@ -66,7 +66,7 @@ fn a_reused_job_id_starts_counting_again() {
             Fact::ran(reused, None, true),
         ]);
         assert_eq!(
-            (entries[1].number, entries[1].id == 1 << 32),
+            (entries[1].number, entries[1].delivery.id == 1 << 32),
             (1, has_first_id)
         );
     }
@@ -129,17 +129,7 @@ fn prunes_only_what_is_delivered_and_old() {
     let facts = [("1", 10), ("2", 10), ("3", 90)]
         .map(|(job, stop)| Fact::ran(run(job, 1), done(stop), false));
     ledger.record(&settings(Origin::Slurm), &facts, 0).unwrap();
-    ledger
-        .save_progress(&[1, 3].map(|row| {
-            (
-                row,
-                Progress {
-                    sent: Sent::Stop,
-                    ..Progress::default()
-                },
-            )
-        }))
-        .unwrap();
+    crate::testing::mark_delivered(&mut ledger, &[1, 3]);
     assert_eq!(ledger.prune(50, 100).unwrap(), 1);
     assert_eq!(
         Vec::from_iter(
@@ -147,7 +137,7 @@ fn prunes_only_what_is_delivered_and_old() {
                 .list(Selection::All)
                 .unwrap()
                 .iter()
-                .map(|entry| entry.id)
+                .map(|entry| entry.delivery.id)
         ),
         [2, 3]
     );
@@ -169,15 +159,9 @@ fn a_clock_that_is_set_back_delays_nothing() {
             0,
         )
         .unwrap();
-    ledger
-        .save_progress(&[(
-            1,
-            Progress {
-                not_before: 10_000,
-                ..Progress::default()
-            },
-        )])
-        .unwrap();
+    let mut entry = ledger.entry(1).unwrap().unwrap();
+    entry.delivery.duty = Duty::SendAt(10_000);
+    ledger.save([&mut entry], 0).unwrap();
     assert_eq!(
         [9_990, 10_000, 5_000].map(|now| ledger.due(now, 9).unwrap().len()),
         [0, 1, 1]
@@ -226,7 +210,7 @@ fn refuses_a_newer_ledger_and_leaves_it_alone() {
     let before = fs::read(directory.path().join(LEDGER)).unwrap();
     let error = Ledger::open_or_create(directory.path(), 6).err().unwrap();
     assert!(
-        format!("{error:#}").contains("ledger.sqlite: it has format 3, from a newer ccsync"),
+        format!("{error:#}").contains("ledger.sqlite: it has format 4, from a newer ccsync"),
         "{error:#}"
     );
     assert_eq!(fs::read(directory.path().join(LEDGER)).unwrap(), before);
@@ -244,7 +228,7 @@ fn reads_format_1() {
         panic!()
     };
     assert_eq!(
-        (ended.id, &*ended.run.user, ended.end),
+        (ended.delivery.id, &*ended.run.user, ended.end),
         (3, "bob", Some(Ending::known(1_798_175_864, Failed)))
     );
     let node = &running.run.nodes[0];
@@ -305,4 +289,24 @@ fn a_run_that_is_ignored_from_now_on_still_ends() {
         ),
         [done(9)]
     );
+}
+
+#[test]
+fn a_writer_overwrites_neither_a_newer_delivery_nor_the_news_of_an_end() {
+    let mut ledger = Ledger::in_memory().unwrap();
+    let settings = settings(SCHEDD);
+    ledger
+        .record(&settings, &[Fact::ran(run("1.0", 1), None, false)], 0)
+        .unwrap();
+    let mut read_first = ledger.entry(1).unwrap().unwrap();
+    let mut read_too = read_first.clone();
+    ledger
+        .record(&settings, &[Fact::ran(run("1.0", 1), done(5), false)], 0)
+        .unwrap();
+    (read_first.delivery.stage, read_first.delivery.duty) = (Stage::Seen, Duty::Rest);
+    assert_eq!(
+        ledger.save([&mut read_first, &mut read_too], 0).unwrap(),
+        [1]
+    );
+    assert_eq!(ledger.due(0, 9).unwrap()[0].delivery.stage, Stage::Seen);
 }

@@ -99,6 +99,7 @@ pub(super) fn add_to_sums(db: &Connection, entry: Entry) -> Result<()> {
         .prepare_cached("INSERT OR IGNORE INTO summed VALUES (?1)")?
         .execute([hash(&entry.run.key)])?
         == 0
+        || entry.is_summed
     {
         return Ok(());
     }

@@ -86,9 +86,9 @@ pub struct Suspension {
 /// One thing that an epilogue tells.
 pub struct Detail {
     /// In `metaData`.
-    pub key: &'static str,
+    pub key: Option<&'static str>,
     /// In the text that a job's page shows.
-    label: &'static str,
+    pub label: &'static str,
     pub value: String,
 }
 
@@ -121,7 +121,13 @@ impl Epilogue {
     /// None while the run goes on.
     pub fn details(&self, end: Option<Ending>) -> Vec<Detail> {
         let mut details = Vec::new();
-        let mut add = |key, label, value| details.push(Detail { key, label, value });
+        let mut add = |key, label, value| {
+            details.push(Detail {
+                key: Some(key),
+                label,
+                value,
+            })
+        };
         match self.exit {
             Some(Exit::Code(code)) => add("exitCode", "ExitCode", code.to_string()),
             Some(Exit::Signal(signal)) => add("exitSignal", "ExitSignal", signal.to_string()),
@@ -134,11 +140,5 @@ impl Epilogue {
             add("peakMemoryMB", "PeakMemoryMB", megabytes.to_string());
         }
         details
-    }
-
-    /// For the end of the info text. Each line begins with a line break.
-    pub fn lines(&self, end: Option<Ending>) -> String {
-        let line = |detail: &Detail| format!("\n{}={}", detail.label, detail.value);
-        self.details(end).iter().map(line).collect()
     }
 }

@@ -11,6 +11,8 @@ pub const JOB_SCRIPT: &str = "jobScript";
 pub const SLURM_INFO: &str = "slurmInfo";
 pub const SUBMIT_TIME: &str = "submitTime";
 pub const DAG_NODE: &str = "dagNode";
+/// Marks the passing job of a resend, and has the key of its run.
+pub const TRIAL_OF: &str = "ccsyncTrialOf";
 /// Most versions of ClusterCockpit show it as raw HTML, so nothing ever goes there.
 const MESSAGE: &str = "message";
 
@@ -25,6 +27,7 @@ pub fn is_reserved(key: &str) -> bool {
         JOB_NAME,
         JOB_SCRIPT,
         SLURM_INFO,
+        TRIAL_OF,
         MESSAGE,
     ];
     reserved.iter().any(|name| name.eq_ignore_ascii_case(key))

@@ -17,7 +17,7 @@ mod run;
 
 pub use self::{
     binding::{Binding, OtherSource, Source},
-    epilogue::{EndFields, Epilogue, Exit, Suspension},
+    epilogue::{Detail, EndFields, Epilogue, Exit, Suspension},
     fact::{Ending, Fact, Outcome},
     gap::{Gap, Gaps},
     ignore::{Ignore, OwnHosts},

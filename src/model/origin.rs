@@ -42,6 +42,11 @@ impl Origin {
         self != Self::Slurm
     }
 
+    /// Whether its queue and history show what a job's owner has made of the job since its start.
+    pub fn owners_can_edit_jobs(self) -> bool {
+        self != Self::Slurm
+    }
+
     pub fn submit_id(self) -> Option<u8> {
         match self {
             Self::Condor { submit_id } => Some(submit_id),

@@ -10,7 +10,7 @@ use super::{
     status::Status,
 };
 use crate::{
-    cockpit::{Api, Dialect, amender::Amender, announcer::Announcer},
+    cockpit::{Api, Dialect, announcer::Announcer},
     config::{Server, Settings},
     hardware::Hardware,
     ledger::Ledger,
@@ -32,11 +32,6 @@ pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
         thread::sleep(Duration::from_millis(100));
     }
     Ok(())
-}
-
-pub fn amend(server: &Server) -> impl Chore + use<> {
-    let mut amender = Amender::new(Api::connect(server));
-    move |ledger: &mut Ledger| Ok(amender.pass(ledger, time::now())?)
 }
 
 pub fn reconcile(settings: &Arc<Settings>, scheduler: &Arc<dyn Scheduler>) -> impl Chore + use<> {

@@ -1,7 +1,6 @@
-//! Drives the sender with the real clock.
+//! Drives the sender with the real clock: for the service, and for a command that ends afterwards.
 
 use std::{
-    ops::ControlFlow,
     sync::{
         atomic::{AtomicBool, Ordering},
         mpsc::Receiver,
@@ -10,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Error, Result, reporter::Reporter};
+use super::{Error, Result, chores, helpers::Chore, reporter::Reporter, status};
 use crate::{
     cockpit::{
         Api, Connection,
@@ -18,14 +17,20 @@ use crate::{
     },
     config::Settings,
     hardware::Hardware,
-    ledger::{Ledger, Topic},
-    sys::time,
+    ledger::{Backlog, Cursor, Ledger, Topic},
+    sys::{state_dir, text::counted, time},
 };
 
 /// How soon we notice what another process has put into the ledger.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// Failures in a row, which take some seconds. Fewer are not worth a question to the scheduler.
 const LONG_OUTAGE: u32 = 5;
+/// A problem from before may be over, and the service tries again within 16 s.
+const GRACE_FOR_THE_SERVICE: Duration = Duration::from_secs(20);
+/// Long enough for a starting service to take the lock.
+const PAUSE: Duration = Duration::from_millis(40);
+const FIRST_WORD: Duration = Duration::from_secs(3);
+const BETWEEN_WORDS: Duration = Duration::from_secs(15);
 
 /// `None` if no server is configured.
 pub fn sender(settings: &Settings) -> Result<Option<Sender<Connection>>> {
@@ -34,6 +39,12 @@ pub fn sender(settings: &Settings) -> Result<Option<Sender<Connection>>> {
     };
     let hardware = Hardware::with_lasting_map(settings).map_err(Error::Misconfigured)?;
     Ok(Some(Sender::new(Api::connect(server), hardware, settings)))
+}
+
+/// A slow server must not keep the ledger from showing progress.
+fn pass_for_a_second(sender: &mut Sender<Connection>, ledger: &mut Ledger) -> Result<Pass> {
+    let began = Instant::now();
+    Ok(sender.pass(ledger, time::now(), || began.elapsed() < LOOK_AGAIN)?)
 }
 
 pub fn run(
@@ -49,9 +60,7 @@ pub fn run(
     let mut outages = 0;
     let mut was_long = false;
     while !stopping.load(Ordering::Relaxed) {
-        // A slow server must not keep the ledger from showing progress.
-        let began = Instant::now();
-        let pass = sender.pass(&mut ledger, time::now(), || began.elapsed() < LOOK_AGAIN);
+        let pass = pass_for_a_second(&mut sender, &mut ledger);
         let map_health = sender.hardware().map_health().map_err(Error::Misconfigured);
         if map_health.is_err() || gpu_map.is_failing() {
             gpu_map.report(&ledger, &map_health)?;
@@ -78,7 +87,7 @@ pub fn run(
                 outages = if delivered > 0 { 0 } else { outages.min(1) };
                 Error::Server(message)
             }
-            Err(error) => Error::Ledger(error),
+            Err(error) => error,
         };
         delivery.report(&ledger, &Err(failure))?;
         thread::sleep(backoff(outages));
@@ -88,28 +97,122 @@ pub fn run(
     Ok(())
 }
 
-/// Delivery for a command that ends afterwards, and so cannot wait for an outage to pass.
-#[derive(Default)]
-pub struct OneOff {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lock {
+    /// The command has the state directory to itself.
+    Held,
+    /// It takes the lock for a second at a time, and leaves the work to a service that has it.
+    Shared,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    /// Some runs may still wait for the server's commit.
+    Sent,
+    Finished,
+}
+
+/// How a command gets its changes to the server. It cannot wait for an outage to pass.
+pub struct Handover<'a> {
+    settings: &'a Settings,
+    lock: Lock,
+    restart_command: &'a str,
+    /// Made when it is first needed.
+    sender: Option<Sender<Connection>>,
+    announce: Option<Box<dyn Chore>>,
     failures: u32,
 }
 
-impl OneOff {
-    /// Sends for about a second, and breaks when nothing is due.
-    pub fn step(
-        &mut self,
-        sender: &mut Sender<Connection>,
-        ledger: &mut Ledger,
-    ) -> Result<ControlFlow<()>> {
+fn waiting(problem: &str) -> Error {
+    Error::Server(format!("{problem}; the runs wait in the ledger"))
+}
+
+impl<'a> Handover<'a> {
+    pub fn new(settings: &'a Settings, lock: Lock, restart_command: &'a str) -> Result<Self> {
+        let announce = chores::announce(settings)?;
+        Ok(Self {
+            settings,
+            lock,
+            restart_command,
+            sender: None,
+            announce: announce.map(|chore| Box::new(chore) as Box<dyn Chore>),
+            failures: 0,
+        })
+    }
+
+    pub fn deliver(&mut self, ledger: &mut Ledger, until: Until) -> Result<()> {
+        // Runs that come later are not ours to wait for, or a busy site would keep us for ever.
+        let last_row = ledger.last_in_backlog()?.unwrap_or(0);
         let began = Instant::now();
-        match sender.pass(ledger, time::now(), || began.elapsed() < LOOK_AGAIN)? {
-            Pass::Idle => {
-                return match ledger.first_complaint()? {
+        let mut next_word = began + FIRST_WORD;
+        let mut unchanged_since = (began, Backlog::default());
+        loop {
+            let directory = &self.settings.state_dir;
+            let own_lock = match self.lock {
+                Lock::Held => None,
+                Lock::Shared => state_dir::lock(directory).map_err(Error::System)?,
+            };
+            let is_own_work = self.lock == Lock::Held || own_lock.is_some();
+            let announced = if is_own_work {
+                self.work(ledger)?
+            } else {
+                Ok(())
+            };
+            drop(own_lock);
+
+            let backlog = ledger.backlog_up_to(last_row, time::now())?;
+            let left = backlog.due_now
+                + if until == Until::Finished {
+                    backlog.waiting
+                } else {
+                    0
+                };
+            if left == 0 || self.settings.server().is_none() {
+                return match ledger.first_complaint()?.filter(|_| is_own_work) {
                     Some(problem) => Err(waiting(&problem)),
-                    None => Ok(ControlFlow::Break(())),
+                    None => announced,
                 };
             }
-            Pass::Delivered(0) => {}
+            if !is_own_work {
+                self.check_on_the_service(ledger, began)?;
+            }
+            if backlog != unchanged_since.1 {
+                unchanged_since = (Instant::now(), backlog);
+            }
+            let patience = self.settings.commit_wait.max(Duration::from_secs(120));
+            if unchanged_since.0.elapsed() > patience + GRACE_FOR_THE_SERVICE {
+                return Err(waiting("the server does not list what it was sent"));
+            }
+            if Instant::now() > next_word {
+                log::info!(
+                    "{} to be sent, and {} for the server's next commit",
+                    counted(backlog.due_now as usize, "run"),
+                    backlog.waiting
+                );
+                next_word = Instant::now() + BETWEEN_WORDS;
+            }
+            if self.lock == Lock::Shared || backlog.due_now == 0 {
+                thread::sleep(if backlog.due_now == 0 {
+                    5 * PAUSE
+                } else {
+                    PAUSE
+                });
+            }
+        }
+    }
+
+    /// For about a second. The inner error is the broker's, which holds up no delivery.
+    fn work(&mut self, ledger: &mut Ledger) -> Result<Result<()>> {
+        if self.sender.is_none() {
+            self.sender = sender(self.settings)?;
+        }
+        let pass = self
+            .sender
+            .as_mut()
+            .map(|sender| pass_for_a_second(sender, ledger));
+        let announced = self.announce.as_mut().map_or(Ok(()), |chore| chore(ledger));
+        match pass.transpose()?.unwrap_or(Pass::Idle) {
+            Pass::Idle | Pass::Delivered(0) => {}
             Pass::Delivered(_) => ledger.note(Topic::Delivery, time::now(), None)?,
             // A connection may have gone stale, or an answer been lost.
             Pass::Interrupted { delivered: 1.., .. } => self.failures = 0,
@@ -119,10 +222,36 @@ impl OneOff {
                 return Err(waiting(&message));
             }
         }
-        Ok(ControlFlow::Continue(()))
+        Ok(announced)
     }
-}
 
-pub fn waiting(problem: &str) -> Error {
-    Error::Server(format!("{problem}; the runs wait in the ledger"))
+    /// The service delivers under the settings that it was started with.
+    pub fn check_service_has_these_settings(&self) -> Result<()> {
+        let changed =
+            state_dir::changed_settings(&self.settings.state_dir, &self.settings.fingerprint);
+        if changed.is_empty() {
+            return Ok(());
+        }
+        Err(Error::NeedsRestart(format!(
+            "the service still has the old settings ({}); first run: {}",
+            changed.join(", "),
+            self.restart_command
+        )))
+    }
+
+    fn check_on_the_service(&self, ledger: &Ledger, began: Instant) -> Result<()> {
+        if ledger.cursor(Cursor::ServiceDelivers)? == Some(0) {
+            self.check_service_has_these_settings()?;
+        }
+        if began.elapsed() < GRACE_FOR_THE_SERVICE {
+            return Ok(());
+        }
+        let stalled = status::why_stalled(self.settings, None, time::now());
+        match stalled.or(ledger.problem(Topic::Delivery)?) {
+            Some(problem) => self
+                .check_service_has_these_settings()
+                .and(Err(waiting(&problem))),
+            None => Ok(()),
+        }
+    }
 }

@@ -20,6 +20,8 @@ pub enum Error {
     Server(String),
     #[error("{0:#}")]
     Misconfigured(anyhow::Error),
+    #[error("{0}")]
+    NeedsRestart(String),
     /// It needs a decision of the administrator's.
     #[error("{0}")]
     Unresolved(String),

@@ -29,7 +29,7 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use self::{
-    chores::{amend, announce, prune},
+    chores::prune,
     error::{Error, Result},
 };
 use self::{
@@ -39,14 +39,13 @@ use self::{
 use crate::{
     config::Settings,
     ledger,
-    ledger::{Ledger, Topic},
+    ledger::{Cursor, Ledger, Topic},
     model::{Fact, Source},
     scheduler,
     scheduler::Scheduler,
     sys::{state_dir, time},
 };
 
-const AMENDMENT_INTERVAL: Duration = Duration::from_secs(2);
 const EVENT_INTERVAL: Duration = Duration::from_secs(2);
 pub const METRICS_INTERVAL: Duration = Duration::from_secs(15);
 const PRUNING_INTERVAL: Duration = Duration::from_secs(3600);
@@ -179,6 +178,11 @@ impl Service {
     }
 
     fn start_delivery(&mut self) -> Result<()> {
+        let delivers = self.settings.server().is_some();
+        // On a full disk a command that waits for us has only its patience.
+        let _ = self
+            .ledger
+            .set_cursor(Cursor::ServiceDelivers, delivers.into());
         let (Some(server), Some(sender)) =
             (self.settings.server(), delivery::sender(&self.settings)?)
         else {
@@ -206,11 +210,6 @@ impl Service {
             chores::reconcile(settings, scheduler),
         )?;
         if let Some(server) = settings.server() {
-            self.helpers.repeat(
-                Topic::Amendments,
-                Schedule::every(AMENDMENT_INTERVAL),
-                chores::amend(&server),
-            )?;
             let schedule = Schedule::every(settings.node_state_interval());
             self.helpers.repeat(
                 Topic::NodeStates,
@@ -224,7 +223,7 @@ impl Service {
                     .repeat(Topic::Events, Schedule::every(EVENT_INTERVAL), chore)?
             }
             // Those of a broker that was given up would keep their runs from being pruned. A full disk can wait.
-            None => _ = self.ledger.drop_events_up_to(i64::MAX),
+            None => _ = self.ledger.drop_all_events(),
         }
         if let Some(file) = &settings.metrics_file {
             self.helpers.repeat(

@@ -120,8 +120,8 @@ impl Status {
         let refusal = |entry: Entry| Refusal {
             id: entry.run.written_id(),
             scheduler_job_id: entry.run.key.job,
-            job_id: entry.id,
-            reason: entry.progress.message.unwrap_or_default(),
+            job_id: entry.delivery.id,
+            reason: entry.delivery.message.unwrap_or_default(),
         };
         let mut status = Self {
             scheduler: settings.origin.name(),
@@ -152,7 +152,7 @@ impl Status {
             notes: Vec::new(),
         };
         status.examine_activities(ledger)?;
-        status.examine_records(ledger)?;
+        status.examine_records(ledger, &settings.invocation)?;
         status.take_notes(settings, ledger, &binding)?;
         Ok(status)
     }
@@ -223,10 +223,10 @@ impl Status {
         Ok(())
     }
 
-    fn examine_records(&mut self, ledger: &Ledger) -> Result<()> {
+    fn examine_records(&mut self, ledger: &Ledger, ccsync: &str) -> Result<()> {
         if let Some(entry) = ledger.first_conflict()? {
-            let conflict = entry.progress.stored.conflict.unwrap_or_default();
-            self.add_problem("conflict", format!("{} on the server must be wrong, first job {}: {conflict}; ccsync resend --undelivered replaces them", counted(self.conflicts as usize, "record"), entry.run.written_id()));
+            let conflict = entry.delivery.stored.conflict.unwrap_or_default();
+            self.add_problem("conflict", format!("{} on the server must be wrong, first job {}: {conflict}; to replace them, run: {ccsync} resend --undelivered --yes", counted(self.conflicts as usize, "record"), entry.run.written_id()));
         }
         for Incomplete { gap, runs, recent } in ledger.incomplete(self.time - DAY)? {
             self.incomplete.insert(gap.name(), runs);
@@ -237,7 +237,7 @@ impl Status {
             );
             // After a day the metrics may be gone, and then there is nothing left to do.
             if gap.can_be_mended() && recent > 0 {
-                self.add_problem("incomplete", format!("{message}; mend what ccsync check finds, then run: ccsync resend --incomplete"));
+                self.add_problem("incomplete", format!("{message}; mend what {ccsync} check finds, then run: {ccsync} resend --incomplete --yes"));
             } else if runs > 0 {
                 self.notes.push(message);
             }
@@ -262,14 +262,17 @@ impl Status {
         }
         if self.strays > 0 {
             self.notes.push(format!(
-                "the server has {} of no known owner; ccsync reconcile --dry-run lists them",
-                counted(self.strays as usize, "running job")
+                "the server has {} of no known owner; {} reconcile --dry-run lists them",
+                counted(self.strays as usize, "running job"),
+                settings.invocation
             ));
         }
         if let Some(runs @ 1..) = ledger.cursor(Cursor::Unverified)? {
             self.notes.push(format!(
-                "the server could not list {}; ccsync reconcile --since tries again",
-                counted(runs as usize, "delivered run")
+                "the server could not list {}; {} reconcile --since {}d tries again",
+                counted(runs as usize, "delivered run"),
+                settings.invocation,
+                settings.keep_days.max(1)
             ));
         }
         if let Some(skipped @ 1..) = ledger.cursor(Cursor::Skipped)? {

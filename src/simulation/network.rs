@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     cockpit::{Broker, Failure, Method, Reply, Request, Transport, Way},
     config::NatsSettings,
+    model::meta::TRIAL_OF,
     testing::{
         model::{self, Model, Version, error},
         no_answer,
@@ -40,6 +41,17 @@ struct State {
     is_healed: bool,
     lost_stops: Vec<usize>,
     late: Vec<Late>,
+    annotated: Vec<(&'static str, Value)>,
+    has_lost_jobs: bool,
+}
+
+fn identity(job: &Value) -> Value {
+    let meta = &job["metaData"];
+    json!([
+        meta["schedulerJobId"],
+        meta["schedulerAttempt"],
+        job["startTime"]
+    ])
 }
 
 /// One source's way to the server that all share.
@@ -53,10 +65,12 @@ pub struct Network {
 }
 
 impl State {
-    fn jobs_of_others(&self, source: &str) -> Vec<(Value, Value)> {
+    fn jobs_of_others(&self, source: &str) -> Vec<[Value; 4]> {
         let jobs = self.model.jobs.iter();
         jobs.filter(|job| !job.deleted && job.body["metaData"]["source"] != source)
-            .map(|job| (job.body["jobState"].clone(), job.body["duration"].clone()))
+            .map(|job| {
+                ["jobState", "duration", "metaData", "tags"].map(|field| job.body[field].clone())
+            })
             .collect()
     }
 
@@ -110,6 +124,8 @@ impl Network {
             is_healed: false,
             lost_stops: Vec::new(),
             late: Vec::new(),
+            annotated: Vec::new(),
+            has_lost_jobs: false,
         };
         Self {
             state: Rc::new(RefCell::new(state)),
@@ -167,6 +183,36 @@ impl Network {
             .handle_late(|late| late.method == Method::Delete);
     }
 
+    pub fn commit(&self) {
+        self.state.borrow_mut().model.commit_cache();
+    }
+
+    /// As a supporter does, on a job that has ended and that no resend is at work on.
+    pub fn annotate_a_job(&self, random: &mut Rng) {
+        let state = &mut *self.state.borrow_mut();
+        let jobs = &mut state.model.jobs;
+        let is_a_trial = |job: &model::Job| job.body["metaData"][TRIAL_OF].is_string();
+        let is_resending =
+            jobs.iter().any(|job| !job.deleted && is_a_trial(job)) || !state.late.is_empty();
+        if let Some(job) = random.choice(jobs.iter_mut())
+            && !(is_resending || job.deleted || job.cached)
+            && job.body["metaData"]["source"] == self.source
+        {
+            job.body["metaData"]["message"] = json!("look");
+            state.annotated.push((self.source, identity(&job.body)));
+        }
+    }
+
+    /// No resend has lost an annotation, unless the server itself has lost jobs.
+    pub fn check_annotations(&self) {
+        let state = self.state.borrow();
+        for job in self.jobs() {
+            if state.annotated.contains(&(self.source, identity(&job))) && !state.has_lost_jobs {
+                assert_eq!(job["metaData"]["message"], "look", "{job}");
+            }
+        }
+    }
+
     pub fn heal(&self) {
         self.settle();
         self.state.borrow_mut().is_healed = true;
@@ -197,15 +243,16 @@ impl Network {
     }
 
     pub fn lose_a_job(&self, random: &mut Rng) {
+        self.state.borrow_mut().has_lost_jobs = true;
         self.with_a_running_job(random, |job| job.deleted = true);
     }
 
     /// As another bridge does that takes the job for its own.
     pub fn close_a_job(&self, random: &mut Rng) {
+        self.commit();
         self.with_a_running_job(random, |job| {
             job.body["jobState"] = json!("failed");
             job.body["duration"] = json!(0);
-            job.cached = false;
         });
     }
 
@@ -218,6 +265,7 @@ impl Network {
     pub fn restore(&self) {
         let state = &mut *self.state.borrow_mut();
         state.late.clear();
+        state.has_lost_jobs = true;
         state.model = state.backup.clone();
     }
 }

@@ -1,6 +1,6 @@
 //! One source with its service, and what can befall it.
 
-use std::{panic, panic::AssertUnwindSafe};
+use std::{panic, panic::AssertUnwindSafe, time::Duration};
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -10,11 +10,12 @@ use crate::{
     cockpit::{
         Api,
         sender::{Pass, Sender},
+        transition::{self, Order},
     },
     config::Settings,
     hardware::Hardware,
-    ledger::{Entry, LONGEST_DELAY, Ledger, Selection, Sent},
-    model::{Outcome, Source},
+    ledger::{Entry, LONGEST_DELAY, Ledger, Progress, Selection, Stage},
+    model::{Outcome, RunKey, Source},
     scheduler::ServiceState,
     service,
     service::{
@@ -36,6 +37,8 @@ pub struct Site<W> {
     now: i64,
     /// By how much the service's clock is wrong.
     skew: i64,
+    /// The server need not have these.
+    forgotten: Vec<RunKey>,
 }
 
 fn new_ledger(world: &impl World, now: i64) -> Ledger {
@@ -55,7 +58,12 @@ fn new_sender(network: &Network, settings: &Settings) -> Sender<Network> {
 impl<W: World> Site<W> {
     pub fn new(world: W, network: Network, amnesia: Amnesia, random: &mut Rng) -> Self {
         let settings = Settings {
-            tag_runs: random.u8(0..4) > 0,
+            tag_runs: random.u8(0..4) == 0,
+            // As the manual tells sources whose ids can meet.
+            commit_wait: Duration::from_secs(match amnesia {
+                Amnesia::Neither => 100_000 * DAY as u64,
+                _ => random.choice([0, 300, 300]).unwrap(),
+            }),
             ..testing::settings(world.origin())
         };
         Self {
@@ -64,6 +72,7 @@ impl<W: World> Site<W> {
             memory: Memory::default(),
             now: BEGINNING,
             skew: 0,
+            forgotten: Vec::new(),
             world,
             amnesia,
             settings,
@@ -133,9 +142,27 @@ impl<W: World> Site<W> {
 
     fn resend(&mut self, mut chosen: impl FnMut(&Entry) -> bool) {
         let mut entries = self.ledger.list(Selection::All).unwrap();
-        entries.retain(|entry| entry.progress.sent > Sent::Nothing && chosen(entry));
-        let runs = Vec::from_iter(entries.iter().map(|entry| (entry.row, Vec::new())));
-        self.ledger.replace(&runs, self.clock()).unwrap();
+        entries.retain(|entry| entry.delivery.has_record() && chosen(entry));
+        let rows = Vec::from_iter(entries.iter().map(|entry| entry.row));
+        let now = self.clock();
+        transition::order(
+            &mut self.ledger,
+            &rows,
+            &Order::Replace { force: false },
+            now,
+        )
+        .unwrap();
+    }
+
+    /// `ccsync forget --undelivered --yes`
+    fn forget_undelivered(&mut self) {
+        let mut entries = self.ledger.list(Selection::Undelivered).unwrap();
+        entries.retain(|entry| entry.progress() != Progress::Conflict);
+        let rows = Vec::from_iter(entries.iter().map(|entry| entry.row));
+        self.ledger.forget(&rows, self.now).unwrap();
+        entries.retain(|entry| self.ledger.entry(entry.row).unwrap().is_none());
+        self.forgotten
+            .extend(entries.into_iter().map(|entry| entry.run.key));
     }
 
     fn forget_something(&mut self, random: &mut Rng) {
@@ -159,7 +186,7 @@ impl<W: World> Site<W> {
     }
 
     fn one_step(&mut self, random: &mut Rng) {
-        match random.u8(0..48) {
+        match random.u8(0..56) {
             0..12 => self.take_in(),
             12..28 => _ = self.deliver(),
             28..32 => self.reconcile(),
@@ -168,6 +195,11 @@ impl<W: World> Site<W> {
             39..41 => self.network.mishap(random),
             41..45 => self.forget_something(random),
             45 if self.amnesia != Amnesia::Neither => self.resend(|_| random.bool()),
+            48..53 => self.network.commit(),
+            53 | 54 => self.network.annotate_a_job(random),
+            55 if self.amnesia != Amnesia::Server && random.u8(0..4) == 0 => {
+                self.forget_undelivered()
+            }
             _ => self.skew = random.choice([0, 0, 0, 0, -200 * DAY, 365 * DAY]).unwrap(),
         }
     }
@@ -186,7 +218,7 @@ impl<W: World> Site<W> {
     }
 
     fn catch_up(&mut self) {
-        for _ in 0..4 {
+        for _ in 0..7 {
             self.now += LONGEST_DELAY + 1;
             self.take_in();
             self.reconcile();
@@ -201,23 +233,19 @@ impl<W: World> Site<W> {
         self.catch_up();
         if !self.is_clean() {
             if self.network.model().nats_only {
-                // Messages that are lost six times in a row look like a refusal.
-                let refused = self.ledger.list(Selection::Refused).unwrap();
-                self.ledger
-                    .send_again(
-                        &Vec::from_iter(refused.iter().map(|entry| (entry.row, Sent::Stop))),
-                        self.now,
-                    )
-                    .unwrap();
+                // Messages that are lost four times in a row look like a refusal.
+                let refused = self.ledger.refused_rows().unwrap();
+                transition::order(&mut self.ledger, &refused, &Order::Retry, self.now).unwrap();
                 self.catch_up();
             }
-            self.resend(|entry| entry.delivery() == "conflict");
+            self.resend(|entry| entry.progress() == Progress::Conflict);
             self.catch_up();
         }
         assert!(
             self.is_clean(),
-            "{:#?}",
-            self.ledger.list(Selection::Undelivered)
+            "{:?}\n{:?}",
+            self.ledger.list(Selection::Undelivered),
+            self.network.model().jobs
         );
     }
 
@@ -242,7 +270,7 @@ impl<W: World> Site<W> {
             let key = &entry.run.key;
             let job = jobs
                 .iter()
-                .find(|job| job["jobId"] == entry.id && job["startTime"] == key.start);
+                .find(|job| job["jobId"] == entry.delivery.id && job["startTime"] == key.start);
             let is_right = match (job, entry.end) {
                 (Some(job), Some(end)) => {
                     let run = Truth {
@@ -255,7 +283,7 @@ impl<W: World> Site<W> {
                     self.is_record_of(job, &run)
                 }
                 // No listing shows the job cache, so it is given some time.
-                (_, None) if !self.settings.tag_runs => true,
+                (_, None) if entry.delivery.stage == Stage::StartTaken => true,
                 // A ledger that was lost may have sent an end that this one has yet to learn.
                 (Some(job), None) => {
                     job["jobState"] == "running" || self.amnesia == Amnesia::Ledger
@@ -264,7 +292,7 @@ impl<W: World> Site<W> {
             };
             assert!(
                 is_right,
-                "the status is clean, but the server has {job:?} for {entry:#?}"
+                "the status is clean, but the server has {job:?} for {entry:?}"
             );
         }
     }
@@ -279,6 +307,13 @@ impl<W: World> Site<W> {
                 position.unwrap_or_else(|| panic!("wrong or doubled: {job}\nleft: {truth:?}")),
             );
         }
+        let is_forgotten = |run: &Truth| {
+            self.forgotten
+                .iter()
+                .any(|key| (&key.job, key.start) == (&run.job, run.start))
+        };
+        truth.retain(|run| !is_forgotten(run));
+        self.network.check_annotations();
         assert!(truth.is_empty(), "lost: {truth:?}");
         count
     }

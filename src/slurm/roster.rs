@@ -177,6 +177,7 @@ impl Roster<'_> {
             .apply(cluster, &mut settings)
             .map_err(Error::Misconfigured)?;
         settings.slurm.this_cluster = Some(cluster.into());
+        settings.invocation += &format!(" --cluster {cluster}");
         // So that the service can deliver while its controller is down.
         if settings.cluster.is_none() && settings.topology.is_none() && settings.url.is_some() {
             settings.cluster = Some(cluster.into());

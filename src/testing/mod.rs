@@ -13,7 +13,7 @@ use crate::{
     cockpit::{Api, Failure, OutageCause, Reply, Request, Transport, sender::Sender},
     config::Settings,
     hardware::Hardware,
-    ledger::Ledger,
+    ledger::{Delivery, Duty, Ledger, Stage},
     model::{Node, Origin, Run, RunKey, Source},
 };
 
@@ -52,6 +52,16 @@ pub fn ledger() -> Ledger {
         .edit_binding(|binding| binding.rename(Source::Told("ap".into()), 0))
         .unwrap();
     ledger
+}
+
+pub fn mark_delivered(ledger: &mut Ledger, rows: &[i64]) {
+    let delivered = |mut delivery: Delivery| {
+        (delivery.stage, delivery.duty) = (Stage::Delivered, Duty::Rest);
+        Some(delivery)
+    };
+    ledger
+        .change_deliveries(rows, 0, |run| delivered(run.delivery))
+        .unwrap();
 }
 
 pub fn run(job: &str, start: i64) -> Run {

@@ -204,13 +204,14 @@ fn slurm_warnings_and_a_user_who_is_not_the_services() {
     rig::inside(|| {
         cluster::start("plain", "MinJobAge=30");
         let receiver = Receiver::stand_in(V15, None);
-        cluster::configure(&receiver, "");
+        cluster::configure(&receiver, "tag_runs = true");
         sh("sed -i 's/^interval.*/interval = 20/' /etc/ccsync/slurm-sync.toml");
         let report = sh("ccsync check");
         for warning in [
             "forgets a job after 30 s",
             "every user may read /lab/token",
             "set up slurmdbd",
+            "a retention with omit-tagged user or all never removes",
         ] {
             assert!(report.contains(warning), "{report}");
         }

@@ -106,27 +106,15 @@ fn a_record_has_its_id_command_and_ending() {
 }
 
 #[test]
-fn no_stop_waits_for_the_details_and_a_site_can_keep_commands_out() {
+fn a_refused_ending_holds_no_stop_for_long_and_a_site_can_keep_commands_out() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
-        receiver.set_fault(Fault::HangsOn("PATCH"));
-        pool::start(&(pool::knobs(&receiver) + "CCSYNC_TIMEOUT = 3600\nCCSYNC_JOB_SCRIPT = false"));
+        receiver.set_fault(Fault::Forbids("exitCode"));
+        pool::start(&(pool::knobs(&receiver) + "CCSYNC_JOB_SCRIPT = false"));
         submit("arguments = 2");
-        wait_for("the edit", || {
-            receiver
-                .front()
-                .requests
-                .iter()
-                .any(|(_, request)| request.method == "PATCH")
-        });
-        submit("arguments = 2");
-        assert!(
-            !json!(receiver.ended_jobs(2))
-                .to_string()
-                .contains("/bin/sleep")
-        );
-        receiver.set_fault(Fault::None);
-        receiver.wait_for_table(&["exitCode"], json!([["0"], ["0"]]));
+        let jobs = json!(receiver.ended_jobs(1)).to_string();
+        assert!(!jobs.contains("/bin/sleep"), "{jobs}");
+        assert_eq!(receiver.table(&["exitCode"]), json!([[null]]));
     });
 }
 

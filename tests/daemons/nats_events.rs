@@ -9,9 +9,11 @@ use crate::support::{
     http,
     model::{Event, Version::V15},
     nats::{self, Broker, Consumer},
-    pause, pool,
+    now, pause, pool,
     receiver::{Fault, Receiver},
-    rig, sh, try_sh, wait_for,
+    rig,
+    saved::gpu_job,
+    sh, try_sh, wait_for,
 };
 
 /// Those of the body and of the objects in it.
@@ -119,7 +121,7 @@ fn a_backfill_and_a_resend_are_no_events() {
             &receiver,
             &format!("nats_url = '{}'\njob_name = 'new'", nats::URL),
         );
-        sh("ccsync resend --yes --force");
+        sh("ccsync resend --yes");
         wait_until(submit("", "600"), "RUNNING");
         sh("slurm-sync --once");
         consumer.wait_for(&["start_job 2"]);
@@ -284,5 +286,36 @@ fn each_way_to_log_in_works_and_a_refusal_loses_no_event() {
             publish_with("nats_url = 'tls://127.0.0.1'\nca_file = 'broker.pem'").0,
             69
         );
+    });
+}
+
+#[test]
+fn no_consumer_hears_a_start_after_its_successors_or_of_a_finished_job_again() {
+    rig::inside(|| {
+        let _broker = Broker::start("");
+        let consumer = Consumer::of("jobs");
+        let receiver = Receiver::start(V15);
+        cluster::configure(&receiver, &format!("nats_url = '{}'", nats::URL));
+        let record = |jobs: &[(u32, &str, i64)]| {
+            let text = jobs
+                .iter()
+                .map(|&(id, state, began)| gpu_job(id, state, began));
+            fs::write("/lab/jobs.txt", String::from_iter(text)).unwrap();
+            sh("slurm-sync --input /lab/jobs.txt");
+        };
+        let began = now() - 1500;
+        // Listed in the wrong order, and all on the same cores.
+        record(&[(3, "RUNNING", began + 1400), (1, "COMPLETED", began)]);
+        record(&[(3, "RUNNING", began + 1400), (2, "COMPLETED", began + 700)]);
+        let heard = ["start_job 1", "stop_job 1", "start_job 3", "stop_job 2"];
+        consumer.wait_for(&heard);
+
+        assert_eq!(
+            receiver.call("DELETE", "jobs/delete_job/1", &Value::Null).0,
+            200
+        );
+        sh("ccsync resend --yes");
+        record(&[(3, "RUNNING", began + 1400), (1, "COMPLETED", began)]);
+        assert_eq!(consumer.live(), heard);
     });
 }

@@ -1,12 +1,17 @@
 //! Delivery to a server that takes jobs only by NATS.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 use crate::support::{
     cluster::{self, submit},
     nats::{self, Broker, Consumer},
+    now,
     receiver::{Fault, Receiver},
-    rig, sh, try_sh, wait_for,
+    rig,
+    saved::gpu_job,
+    sh, try_sh, wait_for,
 };
 
 fn configure(receiver: &Receiver, lines: &str) {
@@ -47,7 +52,7 @@ fn runs_node_states_reconciliation_and_resend_work() {
             &receiver,
             &lines.replace("tag_runs = false", "job_name = 'new'"),
         );
-        sh("ccsync reconcile; ccsync resend --yes --force");
+        sh("ccsync reconcile; ccsync resend --yes");
         receiver.wait_for_table(fields, jobs);
         assert_eq!(receiver.table(&["jobName"]), json!([["new"], ["new"]]));
         assert_eq!(consumer.events().len(), 3);
@@ -73,7 +78,8 @@ fn on_one_subject_consumers_hear_each_live_event_once_whatever_the_server_loses(
         let receiver = Receiver::stand_in_by_nats("jobs");
         let consumer = Consumer::of("jobs");
         cluster::start("plain", "");
-        configure(&receiver, "");
+        configure(&receiver, "commit_wait = 4");
+        assert!(sh("ccsync check").contains("the server shares jobs with the consumers"));
         sh("sed -i 's/^interval.*/interval = 3/' /etc/ccsync/slurm-sync.toml");
         let sync = cluster::start_sync();
         let mut live = Vec::new();
@@ -94,6 +100,17 @@ fn on_one_subject_consumers_hear_each_live_event_once_whatever_the_server_loses(
         });
         assert_eq!(sh("ccsync reconcile --since 1h"), "Nothing to repair.");
         cluster::kill(sync);
+
+        receiver.set_fault(Fault::None);
+        configure(&receiver, "job_name = 'new'");
+        let (code, _, complaint) = try_sh("ccsync resend --yes </dev/null");
+        assert!(
+            code == 64 && complaint.contains("add --on-events-subject"),
+            "{complaint}"
+        );
+        sh("ccsync resend --yes --on-events-subject");
+        assert_eq!(receiver.table(&["jobName"]), json!(vec![["new"]; 3]));
+        assert_eq!(consumer.live(), live);
     });
 }
 
@@ -103,14 +120,14 @@ fn a_run_that_never_shows_is_set_aside_with_the_likely_cause() {
         let _broker = Broker::start("");
         let receiver = Receiver::stand_in_by_nats("cc");
         cluster::start("plain", "");
-        configure(&receiver, "nats_server_subject = 'cc'");
+        configure(&receiver, "nats_server_subject = 'cc'\ncommit_wait = 3");
         {
             let mut front = receiver.front();
             let model = front.model();
             model.hosts.retain(|host| host != "s01");
             model.cluster =
                 serde_json::from_str(&model.cluster.to_string().replace("s01", "s09")).unwrap();
-            let holder = json!({"jobId": 3, "cluster": "lab", "user": "old", "startTime": crate::support::now() - 999, "numNodes": 1,
+            let holder = json!({"jobId": 3, "cluster": "lab", "user": "old", "startTime": now() - 999, "numNodes": 1,
                 "resources": [{"hostname": "n01"}], "tags": [{"type": "a", "name": "b"}]});
             model.hear(&format!(
                 "job,function=start_job event={} 0",
@@ -126,7 +143,8 @@ fn a_run_that_never_shows_is_set_aside_with_the_likely_cause() {
         wait_for("two refusals", || status()["refused"] == 2);
         let reasons = status()["refusedRuns"].to_string();
         assert!(
-            reasons.contains("s01 is in no subcluster") && reasons.contains("it takes others"),
+            reasons.contains("s01 is in no subcluster")
+                && reasons.contains("does not show what was published"),
             "{reasons}"
         );
         assert_eq!(
@@ -152,5 +170,49 @@ fn an_unreadable_archive_entry_keeps_no_other_job_running() {
             sh("ccsync jobs --undelivered --json") == "[]"
         });
         cluster::kill(sync);
+    });
+}
+
+/// A record of Slurm's for each id, all running since one second.
+fn write_running_jobs(ids: std::ops::Range<u32>) {
+    let began = now() - 60;
+    let record = |id| gpu_job(id, "RUNNING", began);
+    fs::write("/lab/jobs.txt", String::from_iter(ids.map(record))).unwrap();
+}
+
+#[test]
+fn a_run_gets_its_application_tag_by_nats_however_short_it_is() {
+    rig::inside(|| {
+        let _broker = Broker::start("");
+        let receiver = Receiver::in_nats_mode("jobs");
+        cluster::start("plain", "");
+        configure(&receiver, "");
+        let sync = cluster::start_sync();
+        sh("runuser -u alice -- sbatch -o /dev/null --wrap ': gromacs'");
+        receiver.wait_for_table(
+            &["jobState", "tags"],
+            json!([["completed", [["app", "gromacs"]]]]),
+        );
+        cluster::kill(sync);
+    });
+}
+
+#[test]
+fn what_is_read_back_to_confirm_starts_grows_as_they_do() {
+    rig::inside(|| {
+        let _broker = Broker::start("");
+        let consumer = Consumer::of("cc");
+        let receiver = Receiver::stand_in_by_nats("cc");
+        configure(&receiver, "nats_server_subject = 'cc'");
+        write_running_jobs(1..3001);
+        sh("slurm-sync --input /lab/jobs.txt");
+        wait_for("all starts", || consumer.events().len() >= 3000);
+        let sent = consumer.events().into_iter();
+        let sent: usize = sent.map(|event| event.body.to_string().len()).sum();
+        let read = receiver.front().bytes_read;
+        println!("{sent} bytes sent, {read} read back");
+        assert!(read <= 3 * sent, "{sent} bytes sent, {read} read back");
+        assert_eq!(receiver.jobs().len(), 3000);
+        assert_eq!(sh("ccsync jobs --undelivered --json"), "[]");
     });
 }

@@ -152,3 +152,25 @@ fn the_service_starts_during_a_backfill() {
         cluster::kill(sync);
     });
 }
+
+#[test]
+fn commands_ask_for_a_restart_when_the_service_has_no_url_yet() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::start("accounting", "");
+        cluster::configure(&receiver, "");
+        sh("sed -i 's/^url/#url/' /etc/ccsync/slurm-sync.toml");
+        let sync = cluster::start_sync();
+        submit("", "0");
+        wait_for("its end", || try_sh("ccsync jobs").1.contains("completed"));
+        sh("sed -i 's/^#url/url/' /etc/ccsync/slurm-sync.toml");
+        for command in ["reconcile", "retry", "backfill --since 1h"] {
+            let (code, _, complaint) = try_sh(&format!("timeout 15 ccsync {command}"));
+            assert!(
+                code == 75 && complaint.contains("first run: systemctl restart"),
+                "{command}: {code} {complaint}"
+            );
+        }
+        cluster::kill(sync);
+    });
+}

@@ -3,7 +3,7 @@
 use std::{
     env, fs,
     net::{TcpListener, TcpStream},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command},
 };
 
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
-    model::{CLUSTER_JSON, SECOND_CLUSTER, Version, second_cluster},
+    model::{APPLICATION, CLUSTER_JSON, SECOND_CLUSTER, Version, second_cluster},
     token, wait_for,
 };
 
@@ -23,13 +23,30 @@ pub struct Backend {
     server: Option<Child>,
 }
 
+/// The same application and job class as the stand-in has.
+fn write_taggers(root: &Path) {
+    let class = json!({
+        "name": "Idle GPUs", "tag": "idlegpu", "parameters": [], "metrics": ["acc_utilization"], "requirements": [],
+        "variables": [], "rule": "acc_utilization.avg < 20", "hint": "The GPUs were idle.",
+    });
+    for (file, content) in [
+        (format!("apps/{APPLICATION}.txt"), APPLICATION.to_owned()),
+        ("jobclasses/parameters.json".into(), "{}".into()),
+        ("jobclasses/idlegpu.json".into(), class.to_string()),
+    ] {
+        let path = root.join("var/tagger").join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+}
+
 impl Backend {
     pub fn from_environment() -> Option<Self> {
-        Self::listening_on(None)
+        Self::with(None, "1s")
     }
 
     /// With a subject it is in NATS mode.
-    pub fn listening_on(subject: Option<&str>) -> Option<Self> {
+    pub fn with(subject: Option<&str>, commit_interval: &str) -> Option<Self> {
         let program = fs::canonicalize(env::var_os("CC_BACKEND").filter(|path| !path.is_empty())?)
             .expect("CC_BACKEND");
         let address = TcpListener::bind("127.0.0.1:0")
@@ -67,7 +84,8 @@ impl Backend {
         fs::create_dir(&second).unwrap();
         fs::write(second.join("cluster.json"), second_cluster().to_string()).unwrap();
         fs::write(root.join(".env"), token::server_environment()).unwrap();
-        let mut config = backend.config();
+        write_taggers(root);
+        let mut config = backend.config(commit_interval);
         if let Some(subject) = subject {
             config["main"]["api-subjects"] =
                 json!({"subject-job-event": subject, "subject-node-state": "cc.node.state"});
@@ -79,7 +97,7 @@ impl Backend {
         Some(backend)
     }
 
-    fn config(&self) -> Value {
+    fn config(&self, commit_interval: &str) -> Value {
         let (archive, jwts) = (
             json!({"kind": "file", "path": "./var/job-archive"}),
             json!({"max-age": "24h"}),
@@ -90,8 +108,8 @@ impl Backend {
         let store = json!({"kind": "cc-metric-store", "url": format!("http://{}/none", self.address), "token": ""});
         match self.version {
             Version::V15 => json!({
-                "main": {"addr": self.address}, "auth": {"jwts": jwts}, "archive": archive,
-                "cron": {"commit-job-worker": "1h"}, "metric-store": {"retention-in-memory": "1h", "memory-cap": 1},
+                "main": {"addr": self.address, "enable-job-taggers": true}, "auth": {"jwts": jwts}, "archive": archive,
+                "cron": {"commit-job-worker": commit_interval}, "metric-store": {"retention-in-memory": "1h", "memory-cap": 1},
             }),
             _ => json!({
                 "addr": self.address, "jwts": jwts, "archive": archive, "apiAllowedIPs": ["*"],

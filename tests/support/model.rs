@@ -3,6 +3,9 @@
 //! `tests/contract.rs` holds it to the behaviour of the real server.
 #![allow(dead_code)]
 
+#[path = "metrics.rs"]
+pub mod metrics;
+
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
@@ -10,6 +13,8 @@ use serde_json::{Value, json};
 pub const CLUSTER_JSON: &str = include_str!("../../examples/cluster.json");
 /// It has the same hosts as `lab`.
 pub const SECOND_CLUSTER: &str = "renamed";
+/// What the application tagger looks for in a script, here and on a real server under test.
+pub const APPLICATION: &str = "gromacs";
 const HOSTS: &str = "n01 n02 n03 n04 c01 s01 g01 g02 g03 g04 g05 g06 g07 g08 node01";
 
 /// 1.3.1, 1.4.4 and 1.5.4
@@ -29,9 +34,14 @@ pub struct Model {
     pub version: Version,
     pub cluster: Value,
     pub hosts: Vec<String>,
-    /// The index is the database id less one.
+    /// In the order of their starts' arrival.
     pub jobs: Vec<Job>,
     by_id: HashMap<i64, Vec<usize>>,
+    /// The positions in `jobs` by database row.
+    rows: BTreeMap<i64, usize>,
+    pub store: metrics::Store,
+    /// The jobs that wait for the archiver, each with the metadata that it had at its stop.
+    to_archive: Vec<(usize, Value)>,
     pub node_states: Vec<Value>,
     pub nats_only: bool,
 }
@@ -91,6 +101,10 @@ fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+fn is_same_tag(a: &Value, b: &Value) -> bool {
+    (&a["type"], &a["name"]) == (&b["type"], &b["name"])
+}
+
 /// A line of InfluxDB's protocol with the one field `event`.
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -138,19 +152,85 @@ impl Model {
             hosts,
             jobs: Vec::new(),
             by_id: HashMap::new(),
+            rows: BTreeMap::new(),
+            store: metrics::Store::default(),
+            to_archive: Vec::new(),
             node_states: Vec::new(),
             nats_only: false,
         }
     }
 
-    /// What the server's commit worker does every few minutes.
+    /// What the server's commit worker does every few minutes, with the application tagger. The archiver works meanwhile.
     pub fn commit_cache(&mut self) {
-        self.jobs.iter_mut().for_each(|job| job.cached = false);
+        for position in 0..self.jobs.len() {
+            if self.jobs[position].cached && !self.jobs[position].deleted {
+                self.insert(position);
+                let job = &mut self.jobs[position].body;
+                if job["metaData"]["jobScript"]
+                    .as_str()
+                    .is_some_and(|script| script.contains(APPLICATION))
+                {
+                    job["tags"] = json!([{"type": "app", "name": APPLICATION, "scope": "global"}]);
+                }
+            }
+        }
+        for (position, meta_data) in std::mem::take(&mut self.to_archive) {
+            self.archive(position, meta_data);
+        }
+    }
+
+    /// The job class tagger writes back the metadata that the archiver has read.
+    fn archive(&mut self, position: usize, meta_data: Value) {
+        let job = &mut self.jobs[position].body;
+        let Some(statistics) = self.store.statistics(job) else {
+            return job["monitoringStatus"] = json!(2);
+        };
+        if statistics["acc_utilization"]["avg"]
+            .as_f64()
+            .is_some_and(|load| load < 20.0)
+        {
+            let class = json!({"type": "jobClass", "name": "idlegpu", "scope": "global"});
+            job["tags"] = each(&job["tags"]).cloned().chain([class]).collect();
+            job["metaData"] = meta_data;
+            job["metaData"]["message"] = json!("The GPUs were idle.");
+        }
+        (job["statistics"], job["monitoringStatus"]) = (statistics, json!(3));
+    }
+
+    /// The row is one above the highest that is in use.
+    fn insert(&mut self, position: usize) {
+        while self
+            .rows
+            .last_key_value()
+            .is_some_and(|(_, &last)| self.jobs[last].deleted)
+        {
+            self.rows.pop_last();
+        }
+        let row = self.rows.last_key_value().map_or(1, |(row, _)| row + 1);
+        self.rows.insert(row, position);
+        self.jobs[position].cached = false;
+        self.jobs[position].body["id"] = json!(row);
+    }
+
+    fn job_at(&mut self, row: &str, status: u16) -> Result<&mut Value, Reply> {
+        let position = row.parse().ok().and_then(|row| self.rows.get(&row));
+        let job = position.map(|&position| &mut self.jobs[position]);
+        let missing = || {
+            error(
+                status,
+                "finding job with db id failed: sql: no rows in result set",
+            )
+        };
+        Ok(&mut job.filter(|job| !job.deleted).ok_or_else(missing)?.body)
     }
 
     /// `path` follows `/api/`.
     pub fn handle(&mut self, method: &str, path: &str, body: &[u8]) -> Reply {
         let (route, query) = path.split_once('?').unwrap_or((path, ""));
+        if route == "write" {
+            self.store.write(str::from_utf8(body).unwrap());
+            return (200, String::new());
+        }
         let body = || {
             serde_json::from_slice(body)
                 .map_err(|cause| error(400, format!("parsing request body failed: {cause}")))
@@ -172,6 +252,19 @@ impl Model {
             }
             ("POST", _) if route.starts_with("jobs/tag_job/") => {
                 body().and_then(|body| self.tag(&route[13..], &body))
+            }
+            ("DELETE", _) if route.starts_with("jobs/tag_job/") => {
+                body().and_then(|body| self.untag(&route[13..], &body))
+            }
+            ("DELETE", _) if route.starts_with("jobs/delete_job_before/") => {
+                self.retain(&route[23..], query)
+            }
+            ("POST", _)
+                if route
+                    .strip_prefix("jobs/")
+                    .is_some_and(|row| row.parse::<i64>().is_ok()) =>
+            {
+                body().and_then(|body| self.plots(&route[5..], &body))
             }
             ("GET", "clusters/") => Ok((
                 200,
@@ -213,7 +306,7 @@ impl Model {
     }
 
     /// The jobs with the cluster and id that a request names.
-    fn rows(&self, request: &Value) -> impl Iterator<Item = usize> {
+    fn namesakes(&self, request: &Value) -> impl Iterator<Item = usize> {
         self.by_id
             .get(&int(&request["jobId"]))
             .into_iter()
@@ -279,22 +372,28 @@ impl Model {
 
     fn start(&mut self, mut job: Value) -> Handled {
         self.check_start(&job)?;
-        for row in self.rows(&job) {
-            let gap = int(&job["startTime"]) - int(&self.jobs[row].body["startTime"]);
-            let exists = format!(
-                "a job with that jobId, cluster and startTime already exists: dbid: {}",
-                row + 1
-            );
-            if self.jobs[row].cached {
-                require(
-                    gap != 0,
-                    500,
-                    "insert into database failed: UNIQUE constraint failed: job_cache.job_id",
-                )?;
-            } else {
-                require(gap >= 86_400, 422, &exists)?;
-            }
+        let namesakes = Vec::from_iter(self.namesakes(&job).map(|position| &self.jobs[position]));
+        let gap = |other: &Job| int(&job["startTime"]) - int(&other.body["startTime"]);
+        if let Some(holder) = namesakes
+            .iter()
+            .find(|other| !other.cached && gap(other) < 86_400)
+        {
+            let row = &holder.body["id"];
+            return Err(error(
+                422,
+                format!("a job with that jobId, cluster and startTime already exists: dbid: {row}"),
+            ));
         }
+        let is_cached = self.version == V15 && each(&job["tags"]).count() == 0;
+        let twin = namesakes
+            .iter()
+            .find(|other| gap(other) == 0)
+            .map(|other| other.cached);
+        require(
+            !is_cached || twin.is_none(),
+            500,
+            "insert into database failed: UNIQUE constraint failed: job_cache.job_id",
+        )?;
         let shared = job["shared"].as_str().unwrap_or("none");
         let in_range = (0..=2).contains(&int(&job["exclusive"]))
             && ["none", "single_user", "multi_user"].contains(&shared);
@@ -303,19 +402,29 @@ impl Model {
             500,
             "insert into database failed: CHECK constraint failed",
         )?;
-        let row = self.jobs.len();
-        (job["id"], job["jobState"], job["duration"]) =
-            (json!(row + 1), json!("running"), json!(0));
-        self.by_id.entry(int(&job["jobId"])).or_default().push(row);
+        // The commit ignores a copy that has a twin in the table by then.
+        for position in Vec::from_iter(self.namesakes(&job)) {
+            self.jobs[position].deleted |=
+                self.jobs[position].body["startTime"] == job["startTime"];
+        }
+        let position = self.jobs.len();
+        (job["jobState"], job["duration"]) = (json!("running"), json!(0));
+        self.by_id
+            .entry(int(&job["jobId"]))
+            .or_default()
+            .push(position);
         self.jobs.push(Job {
-            cached: self.version == V15 && each(&job["tags"]).count() == 0,
+            cached: true,
             deleted: false,
             body: job,
         });
+        if !is_cached {
+            self.insert(position);
+        }
         Ok((
             201,
             if self.version == V13 {
-                json!({"id": row + 1})
+                json!({"id": self.jobs[position].body["id"]})
             } else {
                 json!({"msg": "success"})
             }
@@ -324,7 +433,7 @@ impl Model {
     }
 
     fn find(&self, request: &Value, status: u16) -> Result<usize, Reply> {
-        self.rows(request)
+        self.namesakes(request)
             .find(|&row| self.jobs[row].body["startTime"] == request["startTime"])
             .ok_or_else(|| error(status, "finding job failed: sql: no rows in result set"))
     }
@@ -367,10 +476,45 @@ impl Model {
                 "invalid requested job state"
             },
         )?;
-        let job = &mut self.jobs[row];
-        (job.body["jobState"], job.body["duration"], job.cached) =
-            (json!(state), json!(duration), false);
-        Ok((200, job.body.to_string()))
+        if self.jobs[row].cached {
+            self.insert(row);
+        }
+        let job = &mut self.jobs[row].body;
+        (job["jobState"], job["duration"]) = (json!(state), json!(duration));
+        self.to_archive.push((row, job["metaData"].clone()));
+        Ok((200, job.to_string()))
+    }
+
+    /// Deletes as the server's retention does.
+    fn retain(&mut self, time: &str, query: &str) -> Handled {
+        let is_a_users = |tag: &Value| tag["type"] != "app" && tag["type"] != "jobClass";
+        for job in self.jobs.iter_mut().filter(|job| !job.cached) {
+            let is_spared = query == "omit-tagged=user" && each(&job.body["tags"]).any(is_a_users);
+            job.deleted |= int(&job.body["startTime"]) < time.parse().unwrap() && !is_spared;
+        }
+        Ok((200, json!({"msg": "Successfully deleted"}).to_string()))
+    }
+
+    fn plots(&mut self, row: &str, metrics: &Value) -> Handled {
+        let job = self.job_at(row, 422)?.clone();
+        let stop = int(&job["startTime"]) + int(&job["duration"]);
+        let mut all = self.store.series(
+            &job,
+            if job["jobState"] == "running" {
+                i64::MAX
+            } else {
+                stop
+            },
+        );
+        all.retain(|name, _| each(metrics).any(|wanted| wanted == name));
+        let plot = |(name, series): (String, Vec<Vec<f64>>)| {
+            let series = Value::from_iter(series.iter().map(|data| json!({"data": data})));
+            json!({"name": name, "metric": {"timestep": metrics::TIMESTEP, "series": series}})
+        };
+        Ok((
+            200,
+            json!({"Meta": job, "Data": Value::from_iter(all.into_iter().map(plot))}).to_string(),
+        ))
     }
 
     fn delete(&mut self, request: &Value) -> Handled {
@@ -385,17 +529,25 @@ impl Model {
     }
 
     fn tag(&mut self, id: &str, tags: &Value) -> Handled {
-        self.show(id)?;
-        let job = &mut self.jobs[id.parse::<usize>().unwrap() - 1].body;
-        job["tags"] = each(&job["tags"]).chain(each(tags)).cloned().collect();
+        let job = self.job_at(id, 404)?;
+        for tag in each(tags) {
+            let is_new = !each(&job["tags"]).any(|has| is_same_tag(has, tag));
+            require(is_new, 500, "adding tag failed: UNIQUE constraint failed")?;
+            job["tags"] = each(&job["tags"]).chain([tag]).cloned().collect();
+        }
+        Ok((200, job.to_string()))
+    }
+
+    fn untag(&mut self, id: &str, tags: &Value) -> Handled {
+        let job = self.job_at(id, 404)?;
+        let stays = |has: &&Value| !each(tags).any(|tag| is_same_tag(has, tag));
+        job["tags"] = each(&job["tags"]).filter(stays).cloned().collect();
         Ok((200, job.to_string()))
     }
 
     fn edit_meta(&mut self, id: &str, request: &Value) -> Handled {
-        self.show(id)
-            .map_err(|_| error(404, "finding job failed: sql: no rows in result set"))?;
+        let job = self.job_at(id, 404)?;
         check_fields(request, "key:s value:s")?;
-        let job = &mut self.jobs[id.parse::<usize>().unwrap() - 1].body;
         job["metaData"][request["key"].as_str().unwrap_or_default()] = request["value"].clone();
         // The database has it by now. Without metrics a job that has ended has no archive.
         require(
@@ -406,21 +558,9 @@ impl Model {
         Ok((200, job.to_string()))
     }
 
-    fn show(&self, id: &str) -> Handled {
-        let job = id
-            .parse::<usize>()
-            .ok()
-            .and_then(|id| self.jobs.get(id.checked_sub(1)?))
-            .filter(|job| !job.cached && !job.deleted);
-        let mut job = job
-            .ok_or_else(|| {
-                error(
-                    422,
-                    "finding job with db id failed: sql: no rows in result set",
-                )
-            })?
-            .body
-            .clone();
+    fn show(&mut self, id: &str) -> Handled {
+        let mut job = self.job_at(id, 422)?.clone();
+        job.as_object_mut().unwrap().remove("statistics");
         if self.version < V15 {
             job["startTime"] = json!(
                 jiff::Timestamp::from_second(int(&job["startTime"]))

@@ -54,6 +54,10 @@ pub struct Front {
     pub fault: Fault,
     /// Every request that arrived, with the number of its connection.
     pub requests: Vec<(usize, Request)>,
+    /// The bytes of all answers that came through.
+    pub bytes_read: usize,
+    /// The stand-in commits its cache several times a second, unless this is set.
+    pub never_commits: bool,
     seen: HashSet<Request>,
     backup: Option<Box<Model>>,
     agent: ureq::Agent,
@@ -110,12 +114,56 @@ impl Receiver {
             .map(|backend| Self::serve(backend.version, Behind::Real(backend), None))
     }
 
+    /// A 1.5 that lists no start without a tag, unless it is stopped.
+    pub fn without_commits() -> Self {
+        match Backend::with(None, "24h").filter(|backend| backend.version == Version::V15) {
+            Some(backend) => Self::serve(Version::V15, Behind::Real(backend), None),
+            None => {
+                let receiver = Self::stand_in(Version::V15, None);
+                receiver.front().never_commits = true;
+                receiver
+            }
+        }
+    }
+
+    /// Gives a GPU a steady load.
+    pub fn feed(&self, host: &str, gpu: &str, load: u32, times: std::ops::Range<i64>) {
+        let line = |time| {
+            format!(
+                "acc_utilization,cluster=lab,hostname={host},type=accelerator,type-id={gpu} value={load} {time}\n"
+            )
+        };
+        let request = Request {
+            method: "POST".into(),
+            path: "/api/write?cluster=lab".into(),
+            token: token::good(),
+            body: String::from_iter(times.step_by(60).map(line)).into(),
+        };
+        let (status, body) = self.front().pass_on(&request).unwrap();
+        assert_eq!(status, 200, "{body}");
+    }
+
+    /// The jobs as the server lists them, the oldest row first.
+    pub fn listing(&self) -> Vec<Value> {
+        let (status, page) = self.call(
+            "GET",
+            "jobs/?items-per-page=1000000&with-metadata=true",
+            &Value::Null,
+        );
+        assert_eq!(status, 200, "{page}");
+        let mut jobs: Vec<Value> =
+            serde_json::from_value(serde_json::from_str::<Value>(&page).unwrap()["jobs"].take())
+                .unwrap();
+        jobs.sort_by_key(|job| job["id"].as_i64());
+        jobs
+    }
+
     /// The real server if it is a 1.5, else the stand-in. The broker must be running.
     pub fn in_nats_mode(subject: &str) -> Self {
-        match Backend::listening_on(None).filter(|backend| backend.version == Version::V15) {
+        match Backend::from_environment().filter(|backend| backend.version == Version::V15) {
             Some(_) => Self::serve(
                 Version::V15,
-                Behind::Real(Backend::listening_on(Some(subject)).unwrap()),
+                Behind::Real(Backend::with(Some(subject), "1s").unwrap()),
                 None,
             ),
             None => Self::stand_in_by_nats(subject),
@@ -158,11 +206,26 @@ impl Receiver {
             behind,
             fault: Fault::None,
             requests: Vec::new(),
+            bytes_read: 0,
+            never_commits: false,
             seen: HashSet::new(),
             backup: None,
             agent: http::agent(),
         };
         let front = Arc::new(Mutex::new(front));
+        let weak = Arc::downgrade(&front);
+        thread::spawn(move || {
+            while let Some(front) = weak.upgrade() {
+                if let Ok(mut front) = front.lock()
+                    && !front.never_commits
+                    && let Behind::StandIn(model) = &mut front.behind
+                {
+                    model.commit_cache();
+                }
+                drop(front);
+                super::pause(0.2);
+            }
+        });
         let weak = Arc::downgrade(&front);
         let url = http::serve(tls, move |connection, request| {
             weak.upgrade()?
@@ -204,7 +267,11 @@ impl Receiver {
                     front.fault = Fault::Down;
                     None
                 }
-                _ => front.pass_on(&request),
+                _ => {
+                    let reply = front.pass_on(&request)?;
+                    front.bytes_read += reply.1.len();
+                    Some(reply)
+                }
             }
         });
         Self {
@@ -289,18 +356,7 @@ impl Receiver {
 
     /// What the server lists, in one form for all versions, by source, scheduler's id and run.
     pub fn jobs(&self) -> Vec<Value> {
-        let (status, page) = self.call(
-            "GET",
-            "jobs/?items-per-page=1000000&with-metadata=true",
-            &Value::Null,
-        );
-        assert_eq!(status, 200, "{page}");
-        let mut jobs: Vec<Value> = serde_json::from_str::<Value>(&page).unwrap()["jobs"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(record)
-            .collect();
+        let mut jobs = Vec::from_iter(self.listing().iter().map(record));
         let numbers = |text: &Value| {
             Vec::from_iter(
                 text.as_str()
@@ -351,11 +407,7 @@ fn record(job: &Value) -> Value {
     let shared = job["shared"]
         .as_str()
         .unwrap_or(["multi_user", "none", "single_user"][number("exclusive") as usize]);
-    let tags = job["tags"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|tag| tag["type"] != "scheduler");
+    let tags = job["tags"].as_array().into_iter().flatten();
     json!({
         "jobId": job["jobId"], "arrayJobId": number("arrayJobId"), "cluster": job["cluster"], "user": job["user"],
         "project": job["project"].as_str().unwrap_or(""), "partition": job["partition"], "shared": shared,

@@ -9,6 +9,14 @@ use super::{json_list, outcome, token, wait_for};
 
 pub const SAMPLE: &str = "examples/scontrol.txt";
 
+/// A job of ten minutes on GPU 1 of g01.
+pub fn gpu_job(id: u32, state: &str, began: i64) -> String {
+    format!(
+        "JobId={id} JobName=train\n   UserId=ann(2001) GroupId=ann(2001) MCS_label=N/A\n   Priority=1 Nice=0 Account=bio QOS=normal\n   JobState={state} Reason=None Dependency=(null)\n   Requeue=1 Restarts=0 BatchFlag=1 Reboot=0 ExitCode=0:0\n   RunTime=00:10:00 TimeLimit=00:30:00 TimeMin=N/A\n   SubmitTime={began} EligibleTime={began}\n   StartTime={began} EndTime={} Deadline=N/A\n   Partition=gpu AllocNode:Sid=n01:1\n   NodeList=g01\n   NumNodes=1 NumCPUs=2 NumTasks=1 CPUs/Task=1 ReqB:S:C:T=0:0:*:*\n   AllocTRES=cpu=2,node=1,gres/gpu=1\n     Nodes=g01 CPU_IDs=0-1 Mem=100 GRES=gpu:1(IDX:1)\n   MinCPUsNode=1 MinMemoryNode=100M MinTmpDiskNode=0\n   OverSubscribe=OK Contiguous=0\n   WorkDir=/home/ann\n\n",
+        began + 600
+    )
+}
+
 pub struct Site(pub TempDir);
 
 impl Site {

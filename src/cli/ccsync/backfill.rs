@@ -8,12 +8,18 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::{dispatch::Dispatch, output, output::Format, site::Site};
+use super::{
+    dispatch::{Consent, Dispatch},
+    output,
+    output::Format,
+    site::Site,
+};
 use crate::{
     cli::exit::{Exit, OrExit, Result},
     model::Fact,
     scheduler,
     scheduler::ServiceState,
+    service::delivery::Until,
     sys::{text::counted, time, time::DAY},
 };
 
@@ -33,6 +39,8 @@ pub struct Arguments {
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
     #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
     pub format: Format,
 }
 
@@ -47,6 +55,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         }
         checked => checked?,
     }
+    arguments.consent.obtain(site)?;
     let mut dispatch = Dispatch::open(site)?;
     dispatch.prove_source()?;
     let binding = dispatch.ledger.binding()?;
@@ -74,7 +83,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
             let news = dispatch
                 .ledger
                 .record_past(&site.settings, facts, time::now())?;
-            dispatch.deliver()?;
+            dispatch.deliver(Until::Sent)?;
             found += facts.len();
             earliest = earliest.or(Some(facts[0].key().start));
             added += news;
@@ -89,6 +98,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         }
     }
     bar.finish_and_clear();
+    dispatch.deliver(Until::Finished)?;
     if let Some(earliest) = earliest {
         dispatch
             .ledger

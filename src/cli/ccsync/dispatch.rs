@@ -1,35 +1,61 @@
-//! How a command that changes the ledger gets its changes to the server.
-//!
-//! Whoever holds the state directory's lock may deliver. A command takes it for a second at a time,
-//! so that the service can start meanwhile, and leaves the work to a service that has.
+//! The ledger as a command that changes it has it, and the way of those changes to the server.
 
-use std::{
-    ops::ControlFlow,
-    thread,
-    time::{Duration, Instant},
-};
+use std::io::{self, IsTerminal};
 
 use super::site::Site;
 use crate::{
     cli::exit::{Exit, OrExit, Result},
-    cockpit::{Connection, sender::Sender},
-    ledger::{Ledger, Topic},
+    cockpit::Api,
+    ledger::Ledger,
     model::Source,
-    service,
-    service::{delivery, delivery::OneOff},
+    service::{
+        self,
+        delivery::{Handover, Lock, Until},
+    },
     sys::{state_dir, time},
 };
-
-/// A problem from before may be over, and the service tries again within 16 s.
-const GRACE_FOR_THE_SERVICE: Duration = Duration::from_secs(20);
-/// Long enough for a starting service to take the lock.
-const PAUSE: Duration = Duration::from_millis(40);
 
 pub struct Dispatch<'a> {
     site: &'a Site,
     pub ledger: Ledger,
-    /// Made when it is first needed.
-    sender: Option<Sender<Connection>>,
+    pub handover: Handover<'a>,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Consent {
+    /// Do not ask before old runs are published on the NATS subject that live events have too
+    #[arg(long)]
+    on_events_subject: bool,
+}
+
+impl Consent {
+    pub fn obtain(&self, site: &Site) -> Result<()> {
+        let Some(mut server) = site.settings.server().as_ref().map(Api::connect) else {
+            return Ok(());
+        };
+        if self.on_events_subject || !site.settings.nats.is_on() {
+            return Ok(());
+        }
+        let way = server.way().map_err(service::Error::from)?;
+        if !server.hears_the_events(way) {
+            return Ok(());
+        }
+        let danger = format!(
+            "the server listens on the events' subject {}, so consumers such as cc-energy-manager would take old runs for new jobs",
+            site.settings.nats.subject
+        );
+        if io::stdin().is_terminal() {
+            eprint!("Note that {danger}. Go on? [y/N] ");
+            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+            if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+                return Ok(());
+            }
+        }
+        Err(Exit::Usage.saying(format!(
+            "{danger}; add --on-events-subject to go on all the same"
+        )))
+    }
 }
 
 impl<'a> Dispatch<'a> {
@@ -40,8 +66,8 @@ impl<'a> Dispatch<'a> {
             Some(_lock) => Ledger::open_or_create(directory, time::now())?,
             None => site.ledger()?,
         };
+        let restart = site.scheduler.checks(false).restart_command();
         if ledger.has_an_older_format()? {
-            let restart = site.scheduler.checks(false).restart_command();
             return Err(Exit::TryLater.saying(format!(
                 "an older version of ccsync is still using the ledger; first run: {restart}"
             )));
@@ -49,7 +75,7 @@ impl<'a> Dispatch<'a> {
         Ok(Self {
             site,
             ledger,
-            sender: None,
+            handover: Handover::new(&site.settings, Lock::Shared, restart)?,
         })
     }
 
@@ -62,65 +88,13 @@ impl<'a> Dispatch<'a> {
     }
 
     /// Delivers what is due, or waits for the service to do so.
-    pub fn deliver(&mut self) -> Result<()> {
+    pub fn deliver(&mut self, until: Until) -> Result<()> {
         if self.site.settings.server().is_none() {
             return Ok(());
         }
         if self.ledger.binding()?.source().is_none() {
             self.prove_source()?;
         }
-        // Runs that come later are not ours to wait for, or a busy site would keep us for ever.
-        let Some(last) = self.ledger.last_due()? else {
-            return Ok(());
-        };
-        let began = Instant::now();
-        let mut own_delivery = OneOff::default();
-        loop {
-            let step = match state_dir::lock(&self.site.settings.state_dir).or_exit(Exit::Io)? {
-                Some(_lock) => self.send(&mut own_delivery)?,
-                None => self.watch_service(last, began)?,
-            };
-            if step.is_break() {
-                return self.amend();
-            }
-            if self.ledger.has_due()? {
-                thread::sleep(PAUSE);
-            }
-        }
-    }
-
-    /// A service does this by itself.
-    fn amend(&mut self) -> Result<()> {
-        if let (Some(server), Some(_)) = (self.site.settings.server(), &self.sender) {
-            service::amend(&server)(&mut self.ledger)?;
-        }
-        Ok(())
-    }
-
-    fn send(&mut self, own_delivery: &mut OneOff) -> Result<ControlFlow<()>> {
-        if self.sender.is_none() {
-            self.sender = delivery::sender(&self.site.settings)?;
-        }
-        match &mut self.sender {
-            Some(sender) => Ok(own_delivery.step(sender, &mut self.ledger)?),
-            None => Ok(ControlFlow::Break(())),
-        }
-    }
-
-    fn watch_service(&self, last_row: i64, began: Instant) -> Result<ControlFlow<()>> {
-        if self
-            .ledger
-            .due(time::now(), 1)?
-            .first()
-            .is_none_or(|entry| entry.row > last_row)
-        {
-            return Ok(ControlFlow::Break(()));
-        }
-        if began.elapsed() > GRACE_FOR_THE_SERVICE
-            && let Some(problem) = self.ledger.problem(Topic::Delivery)?
-        {
-            return Err(delivery::waiting(&problem).into());
-        }
-        Ok(ControlFlow::Continue(()))
+        Ok(self.handover.deliver(&mut self.ledger, until)?)
     }
 }

@@ -59,7 +59,7 @@ fn states() -> PossibleValuesParser {
 
 /// Whether `id` is the run's in ClusterCockpit, or names its job.
 pub fn has_id(entry: &Entry, id: WrittenId) -> bool {
-    id == WrittenId::Number(entry.id) || id.names(&entry.run)
+    id == WrittenId::Number(entry.delivery.id) || id.names(&entry.run)
 }
 
 fn hosts(list: &str) -> anyhow::Result<HashSet<String>> {
@@ -112,9 +112,9 @@ impl Filter {
                 .host
                 .as_ref()
                 .is_none_or(|hosts| entry.run.nodes.iter().any(|node| is_among(node, hosts)))
-            && (!self.refused || entry.progress.refused)
+            && (!self.refused || entry.delivery.is_refused())
             && (!self.undelivered || !entry.is_up_to_date())
-            && (!self.incomplete || entry.progress.stored.gaps != Gaps::default())
+            && (!self.incomplete || entry.delivery.stored.gaps != Gaps::default())
     }
 
     pub fn check(&self) -> Result<()> {

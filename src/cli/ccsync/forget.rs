@@ -3,7 +3,6 @@
 use super::{dispatch::Dispatch, filter::Filter, jobs, output, output::Format, site::Site};
 use crate::{
     cli::exit::{Exit, Result},
-    ledger::{Entry, Sent},
     sys::{text::counted, time},
 };
 
@@ -19,12 +18,6 @@ pub struct Arguments {
     pub format: Format,
 }
 
-/// Without the ledger, nobody would end it there or put it back.
-fn is_unfinished_on_the_server(entry: &Entry) -> bool {
-    let progress = &entry.progress;
-    entry.replacing || (progress.sent == Sent::Start && progress.stored.conflict.is_none())
-}
-
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     if arguments.filter.takes_everything() {
         return Err(
@@ -36,7 +29,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let mut lines = Vec::new();
     let mut kept = 0;
     arguments.filter.each(&site.ledger()?, |entry| {
-        if is_unfinished_on_the_server(&entry) {
+        if entry.delivery.may_be_open() {
             kept += 1;
         } else {
             rows.push(entry.row);
@@ -64,7 +57,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     }
     if kept > 0 {
         return Err(Exit::Unhealthy.saying(format!(
-            "the ledger keeps {} that the server still has as running",
+            "the ledger keeps {} that the server has, or may have, as running",
             counted(kept, "run")
         )));
     }

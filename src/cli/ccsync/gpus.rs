@@ -79,7 +79,7 @@ impl Gpu {
             since: entry.run.key.start,
             sent_id: sent_id.cloned(),
             scheduler_job_id: entry.run.key.job.clone(),
-            job_id: entry.id,
+            job_id: entry.delivery.id,
             user: entry.run.user.clone(),
         });
         self.is_held_whole |= !node.shares_gpus;
@@ -137,7 +137,7 @@ fn survey(machines: &[Machine], running: Vec<Entry>, hardware: &Hardware) -> Vec
         for (index, node) in entry.run.nodes.iter().enumerate() {
             let host = hardware.host_name(node);
             let sent = entry
-                .progress
+                .delivery
                 .stored
                 .gpu_ids
                 .get(index)

@@ -70,11 +70,11 @@ impl Line {
             ending: EndFields::new(entry.end, &entry.epilogue),
             suspended: entry.suspended,
             state: entry.state(),
-            delivery: entry.delivery(),
+            delivery: entry.progress().name(),
             name: entry.run.meta("jobName").unwrap_or_default().to_owned(),
             scheduler_job_id: entry.run.key.job,
             run_number: entry.number,
-            job_id: entry.id,
+            job_id: entry.delivery.id,
             user: entry.run.user,
             project: entry.run.project,
             partition: entry.run.partition,
@@ -89,8 +89,8 @@ impl Line {
             start_time: entry.run.key.start,
             stop_time: entry.end.map(|end| end.time),
             inferred: entry.end.is_some_and(|end| end.inferred),
-            incomplete: entry.progress.stored.gaps.iter().map(Gap::name).collect(),
-            message: entry.progress.message.or(entry.progress.stored.conflict),
+            incomplete: entry.delivery.stored.gaps.iter().map(Gap::name).collect(),
+            message: entry.delivery.message.or(entry.delivery.stored.conflict),
         }
     }
 }

@@ -7,10 +7,13 @@ use serde::Serialize;
 use super::{dispatch::Dispatch, output, output::Format, site::Site};
 use crate::{
     cli::exit::{Exit, Result},
-    cockpit::{Api, Lookup},
+    cockpit::{Api, Index},
     ledger::{Ledger, Topic},
     model::{Run, RunKey},
-    service::reconcile::{Memory, Options, Plan, Reconciler, Repair},
+    service::{
+        delivery::Until,
+        reconcile::{Memory, Options, Plan, Reconciler, Repair},
+    },
     sys::{
         text::{self, counted},
         time,
@@ -77,11 +80,11 @@ fn actions_on_known_jobs<'a>(site: &Site, plan: &'a Plan) -> HashMap<&'a RunKey,
     let Some(mut server) = site.settings.server().as_ref().map(Api::connect) else {
         return actions;
     };
-    let mut lookup = Lookup::default();
+    let mut index = Index::new(plan.binding.clone(), site.settings.origin);
     let mut runs = Vec::from_iter(plan.stated_runs());
     runs.sort_by_key(|(run, end)| (run.key.start, end.is_some()));
     for (run, end) in runs {
-        match lookup.find(&mut server, run, &plan.binding, site.settings.origin) {
+        match index.records(&mut server, run).map(|mut jobs| jobs.pop()) {
             Ok(Some(job)) if job.is_running() && end.is_some() => {
                 actions.insert(&run.key, Action::Close)
             }
@@ -110,9 +113,11 @@ fn lines<'a>(site: &Site, ledger: &Ledger, plan: &'a Plan) -> Vec<Line<'a>> {
         let server = match repair {
             Repair::Added => known.get(key).copied().unwrap_or(Action::Add),
             Repair::StartAgain | Repair::Missing => Action::Add,
-            Repair::Ended | Repair::Inferred | Repair::StopAgain | Repair::TakenOver => {
-                Action::Close
-            }
+            Repair::Ended
+            | Repair::Inferred
+            | Repair::StopAgain
+            | Repair::TakenOver
+            | Repair::Trial => Action::Close,
             Repair::Conflict | Repair::LeftAlone | Repair::Unowned => Action::Leave,
         };
         Line {
@@ -166,12 +171,13 @@ fn show(site: &Site, ledger: &Ledger, plan: &Plan, format: Format) -> Result<()>
 }
 
 /// Fails if something is left to do.
-fn verdict(plan: Plan, conflicts: usize) -> Result<()> {
+fn verdict(site: &Site, plan: Plan, conflicts: usize) -> Result<()> {
     plan.completeness()?;
     if conflicts > 0 {
         let records = counted(conflicts, "record");
         return Err(Exit::Unhealthy.saying(format!(
-            "{records} on the server must be wrong; see: ccsync resend --undelivered"
+            "{records} on the server must be wrong; see: {} resend --undelivered",
+            site.settings.invocation
         )));
     }
     Ok(())
@@ -185,19 +191,19 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         };
         let plan = plan(site, &ledger, arguments)?;
         show(site, &ledger, &plan, arguments.format)?;
-        return verdict(plan, 0);
+        return verdict(site, plan, 0);
     }
     let mut dispatch = Dispatch::open(site)?;
     let plan = plan(site, &dispatch.ledger, arguments)?;
     let shown = show(site, &dispatch.ledger, &plan, arguments.format);
     plan.apply(&mut dispatch.ledger, &site.settings, time::now())?;
     // What could be planned is delivered, whatever else is wrong.
-    let delivered = dispatch.deliver();
+    let delivered = dispatch.deliver(Until::Finished);
     let conflicts = dispatch.ledger.counts()?.conflicts as usize;
     if plan.is_complete() {
         dispatch
             .ledger
             .note(Topic::Reconciliation, time::now(), None)?;
     }
-    verdict(plan, conflicts).and(delivered).and(shown)
+    verdict(site, plan, conflicts).and(delivered).and(shown)
 }

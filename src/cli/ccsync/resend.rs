@@ -4,19 +4,23 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{dispatch::Dispatch, filter::Filter, output, output::Format, site::Site};
+use super::{
+    dispatch::{Consent, Dispatch},
+    filter::Filter,
+    output,
+    output::Format,
+    site::Site,
+};
 use crate::{
     cli::exit::{Exit, OrExit, Result},
     cockpit::{
         Difference,
-        sender::{Comparison, Loss},
+        transition::{self, Order, WOULD_LOSE_PLOTS},
     },
     hardware::topology::Topology,
-    ledger::{Ledger, Sent},
-    model::Tag,
-    service::{self, delivery},
+    ledger::{Ledger, StoppedBy},
+    service::{self, delivery, delivery::Until},
     sys::{
-        state_dir,
         text::{self, counted},
         time,
     },
@@ -30,9 +34,11 @@ pub struct Arguments {
     /// Replace the records; without it, only the differences are shown
     #[arg(long)]
     yes: bool,
-    /// Also replace records whose archived plots, or other details that the ledger lacks, could be lost
+    /// Also replace records whose archived plots would be lost
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     pub format: Format,
 }
@@ -50,10 +56,10 @@ impl Obstacle {
     fn explanation(self) -> &'static str {
         match self {
             Self::ArchivedPlots => {
-                "their plots are archived, and come back only if the metric store still has the data; --force replaces them"
+                "their plots are archived, and the metric store no longer has all that data for the new ids; --force replaces them"
             }
             Self::MoreDetails => {
-                "the server has ids, a script or an ending that the ledger lacks; --force replaces them"
+                "they are part of a record of cc-slurm-adapter's, and would count twice; --force sends them"
             }
             Self::UnknownHost => {
                 "the server would refuse the new host name; ccsync check says more"
@@ -74,17 +80,7 @@ struct Line {
     #[serde(skip)]
     row: i64,
     #[serde(skip)]
-    tags: Vec<Tag>,
-}
-
-fn obstacle(comparison: &Comparison, topology: &Topology, force: bool) -> Option<Obstacle> {
-    match comparison.loss {
-        _ if topology.of_host(&comparison.first_host).is_none() => Some(Obstacle::UnknownHost),
-        _ if force => None,
-        Some(Loss::ArchivedPlots) => Some(Obstacle::ArchivedPlots),
-        Some(Loss::Details) => Some(Obstacle::MoreDetails),
-        None => None,
-    }
+    has_plots: bool,
 }
 
 /// The chosen runs whose record on the server is not what would be sent today.
@@ -95,8 +91,8 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
     sender.hardware().map_health().or_exit(Exit::Config)?;
     let cluster = sender.api.own_cluster().map_err(service::Error::from)?;
     let topology = Topology::new(cluster).or_exit(Exit::Unavailable)?;
-    let mut binding = ledger.binding()?;
-    binding.follow(
+    sender.index.binding = ledger.binding()?;
+    sender.index.binding.follow(
         site.settings.origin,
         Some(sender.api.cluster()),
         time::now(),
@@ -105,7 +101,7 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
     let mut chosen = Vec::new();
     arguments.filter.each(ledger, |entry| {
         // One that has not been sent will go out under today's settings anyway.
-        if entry.progress.sent > Sent::Nothing {
+        if entry.delivery.has_record() {
             chosen.push((entry.run.key.start, entry.row));
         }
     })?;
@@ -115,19 +111,25 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
         let Some(entry) = ledger.entry(row)? else {
             continue;
         };
-        let comparison = sender
-            .compare(&entry, &binding, time::now())
+        let preview = sender
+            .preview(&entry, time::now())
             .map_err(service::Error::from)?;
-        if !comparison.differences.is_empty() {
+        let is_included = entry.delivery.stored.stopped_by == StoppedBy::OneRecordForAll;
+        let obstacle = if topology.of_host(&preview.first_host).is_none() {
+            Some(Obstacle::UnknownHost)
+        } else {
+            (is_included && !arguments.force).then_some(Obstacle::MoreDetails)
+        };
+        if !preview.differences.is_empty() {
             lines.push(Line {
-                obstacle: obstacle(&comparison, &topology, arguments.force),
+                obstacle,
                 id: entry.run.written_id(),
                 scheduler_job_id: entry.run.key.job,
-                job_id: entry.id,
+                job_id: entry.delivery.id,
                 start_time,
-                differences: comparison.differences,
+                differences: preview.differences,
                 row,
-                tags: comparison.tags,
+                has_plots: preview.record.is_some_and(|job| !job.statistics.is_empty()),
             });
         }
     }
@@ -150,10 +152,15 @@ fn show_differences(lines: &[Line]) -> Result<()> {
             ledger,
         } in &line.differences
         {
+            // Of a text that only grows, the new lines are shown.
+            let added = ledger
+                .strip_prefix(server.as_str())
+                .filter(|rest| rest.starts_with('\n'));
+            let (server, ledger) = added.map_or((&**server, &**ledger), |rest| ("", rest.trim()));
             rows.push([
                 line.id.clone(),
                 time::local(line.start_time),
-                (*field).into(),
+                field.clone(),
                 shown(server),
                 shown(ledger),
             ]);
@@ -180,72 +187,81 @@ fn count_obstacles(lines: &[Line]) -> Vec<String> {
     counts.into_iter().map(sentence).collect()
 }
 
-/// The service makes the replacement, under the settings that it was started with.
-fn check_service_has_these_settings(site: &Site) -> Result<()> {
-    let settings = &site.settings;
-    let changed = state_dir::changed_settings(&settings.state_dir, &settings.fingerprint);
-    if !changed.is_empty() {
-        let restart = site.scheduler.checks(false).restart_command();
-        return Err(Exit::TryLater.saying(format!(
-            "the service still has the old settings ({}); first run: {restart}",
-            changed.join(", ")
-        )));
+/// Gives its obstacle to each record that would have lost plots.
+fn replace(site: &Site, arguments: &Arguments, lines: &mut [Line]) -> Result<()> {
+    let free = lines.iter().filter(|line| line.obstacle.is_none());
+    let rows = Vec::from_iter(free.map(|line| line.row));
+    if rows.is_empty() {
+        return Ok(());
+    }
+    arguments.consent.obtain(site)?;
+    let mut dispatch = Dispatch::open(site)?;
+    dispatch.handover.check_service_has_these_settings()?;
+    let force = arguments.force;
+    transition::order(
+        &mut dispatch.ledger,
+        &rows,
+        &Order::Replace { force },
+        time::now(),
+    )?;
+    dispatch.deliver(Until::Finished)?;
+    for line in lines.iter_mut().filter(|line| line.obstacle.is_none()) {
+        let entry = dispatch.ledger.entry(line.row)?;
+        match entry.and_then(|entry| entry.delivery.message).as_deref() {
+            None => {}
+            Some(WOULD_LOSE_PLOTS) => line.obstacle = Some(Obstacle::ArchivedPlots),
+            Some(reason) => {
+                return Err(Exit::Unhealthy.saying(format!(
+                    "job {} is not delivered yet, and waits in the ledger: {reason}",
+                    line.id
+                )));
+            }
+        }
     }
     Ok(())
 }
 
-fn replace(dispatch: &mut Dispatch, runs: &[(i64, Vec<Tag>)]) -> Result<()> {
-    dispatch.ledger.replace(runs, time::now())?;
-    dispatch.deliver()?;
-    for (row, _) in runs {
-        if let Some(entry) = dispatch.ledger.entry(*row)?
-            && let Some(reason) = entry.progress.message
-        {
-            return Err(Exit::Unhealthy.saying(format!(
-                "job {} is not delivered yet, and waits in the ledger: {reason}",
-                entry.run.written_id()
-            )));
-        }
+fn sum_up(lines: &[Line], arguments: &Arguments) -> String {
+    let free = || lines.iter().filter(|line| line.obstacle.is_none());
+    let records = counted(free().count(), "record");
+    if arguments.yes {
+        return format!("\nReplaced {records}.");
     }
-    Ok(())
+    let mut text = format!(
+        "\n--yes would replace {records}. Each gets a new address, and keeps all that is not shown here."
+    );
+    if !arguments.force && free().any(|line| line.has_plots) {
+        text += "\nIt first asks the server for the data of the new ids, and leaves out any record that would lose plots.";
+    }
+    for obstacle in count_obstacles(lines) {
+        text += &format!("\n{obstacle}.");
+    }
+    text
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     arguments.filter.check()?;
-    let lines = compare(site, &site.ledger()?, arguments)?;
-    let say = |sentence: String| {
-        if arguments.format.json {
-            Ok(())
-        } else {
-            output::print(sentence)
+    let mut lines = compare(site, &site.ledger()?, arguments)?;
+    if !arguments.format.json {
+        if lines.is_empty() {
+            return output::print("The server has these runs as they would be sent today.");
         }
+        show_differences(&lines)?;
+    }
+    let replaced = if arguments.yes {
+        replace(site, arguments, &mut lines)
+    } else {
+        Ok(())
     };
     if arguments.format.json {
         output::json(&lines)?;
-    } else if lines.is_empty() {
-        return output::print("The server has these runs as they would be sent today.");
-    } else {
-        show_differences(&lines)?;
+    } else if replaced.is_ok() {
+        output::print(sum_up(&lines, arguments))?;
     }
+    replaced?;
     let obstacles = count_obstacles(&lines);
-    let free = lines.into_iter().filter(|line| line.obstacle.is_none());
-    let runs: Vec<(i64, Vec<Tag>)> = free.map(|line| (line.row, line.tags)).collect();
-    let records = counted(runs.len(), "record");
-    if !arguments.yes {
-        say(format!("\n--yes would replace {records}."))?;
-        return obstacles
-            .into_iter()
-            .try_for_each(|obstacle| say(format!("{obstacle}.")));
+    if arguments.yes && !obstacles.is_empty() {
+        return Err(Exit::Unhealthy.saying(obstacles.join("; ")));
     }
-    if !runs.is_empty() {
-        let mut dispatch = Dispatch::open(site)?;
-        check_service_has_these_settings(site)?;
-        replace(&mut dispatch, &runs)?;
-    }
-    say(format!("\nReplaced {records}."))?;
-    if obstacles.is_empty() {
-        Ok(())
-    } else {
-        Err(Exit::Unhealthy.saying(obstacles.join("; ")))
-    }
+    Ok(())
 }

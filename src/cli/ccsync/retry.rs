@@ -11,8 +11,10 @@ use super::{
 };
 use crate::{
     cli::exit::{Exit, Result},
-    ledger::{Ledger, Selection, Sent},
+    cockpit::transition::{self, Order},
+    ledger::{Ledger, Selection},
     model::WrittenId,
+    service::delivery::Until,
     sys::time,
 };
 
@@ -30,7 +32,7 @@ pub struct Arguments {
 fn refused_rows(ledger: &Ledger, id: WrittenId) -> Result<Vec<i64>> {
     let mut rows = Vec::new();
     ledger.each(Selection::Near(id), |entry| {
-        if entry.progress.refused && has_id(&entry, id) {
+        if entry.delivery.is_refused() && has_id(&entry, id) {
             rows.push(entry.row);
         }
     })?;
@@ -42,17 +44,11 @@ fn retry(site: &Site, arguments: &Arguments) -> Result<()> {
     let mut dispatch = Dispatch::open(site)?;
     let ledger = &mut dispatch.ledger;
     let rows = match arguments.id {
-        None => ledger.retry_refused(time::now())?,
-        Some(id) => {
-            let rows = refused_rows(ledger, id)?;
-            ledger.send_again(
-                &Vec::from_iter(rows.iter().map(|&row| (row, Sent::Stop))),
-                time::now(),
-            )?;
-            rows
-        }
+        None => ledger.refused_rows()?,
+        Some(id) => refused_rows(ledger, id)?,
     };
-    dispatch.deliver()?;
+    transition::order(ledger, &rows, &Order::Retry, time::now())?;
+    dispatch.deliver(Until::Finished)?;
 
     let retried = rows.len();
     let mut left = Vec::new();
@@ -76,7 +72,7 @@ fn retry(site: &Site, arguments: &Arguments) -> Result<()> {
         && let Some(entry) = dispatch.ledger.entry(row)?
     {
         let reason = entry
-            .progress
+            .delivery
             .message
             .as_deref()
             .unwrap_or("no server is configured");

@@ -134,7 +134,7 @@ impl Arguments {
 
     fn htcondor_site(&self, knobs: Knobs) -> Site {
         let mut reading = knobs::read(&knobs);
-        self.override_state_dir(&mut reading.settings);
+        self.apply_to(&mut reading.settings);
         Site {
             settings: reading.settings.clone(),
             scheduler: Rc::new(Schedd::new(knobs, reading)),
@@ -143,14 +143,37 @@ impl Arguments {
 
     fn slurm_site(&self) -> std::result::Result<Site, NotFound> {
         let mut settings = file::load(self.config.as_deref()).map_err(NotFound::Unreadable)?;
-        self.override_state_dir(&mut settings);
+        self.apply_to(&mut settings);
         Ok(Site {
             scheduler: Rc::new(Cluster::new(&settings)),
             settings,
         })
     }
 
-    fn override_state_dir(&self, settings: &mut Settings) {
+    /// With the flags that have led to the settings.
+    fn invocation(&self) -> String {
+        let path = |path: &PathBuf| path.display().to_string();
+        let flags = [
+            (
+                "scheduler",
+                self.scheduler
+                    .map(|kind| format!("{kind:?}").to_lowercase()),
+            ),
+            ("config", self.config.as_ref().map(path)),
+            ("local-name", self.local_name.clone()),
+            ("state-dir", self.state_dir.as_ref().map(path)),
+        ];
+        let mut words = String::from("ccsync");
+        for (flag, value) in flags {
+            words.extend(value.map(|value| {
+                format!(" --{flag} {}", shlex::try_quote(&value).unwrap_or_default())
+            }));
+        }
+        words
+    }
+
+    fn apply_to(&self, settings: &mut Settings) {
+        settings.invocation = self.invocation();
         if let Some(directory) = &self.state_dir {
             settings.state_dir = directory.clone();
         }

@@ -1,6 +1,6 @@
 //! `slurm-sync --dry-run`: the usual way of a run, to a ledger in memory and a server that prints.
 
-use std::{io, io::Write, thread};
+use std::{collections::HashSet, io, io::Write, thread};
 
 use crate::{
     cli::exit::{Exit, OrExit, Result},
@@ -27,7 +27,11 @@ pub enum Polls {
 }
 
 /// Prints the requests, and answers as an empty server of version 1.5 would.
-struct Printer;
+#[derive(Default)]
+struct Printer {
+    /// By id and start. The sender repeats a start that no listing shows.
+    started: HashSet<[Option<i64>; 2]>,
+}
 
 impl Transport for Printer {
     fn call(&mut self, request: Request) -> std::result::Result<Reply, Failure> {
@@ -42,12 +46,16 @@ impl Transport for Printer {
             .trim_start_matches("jobs/")
             .trim_end_matches('/');
         let body = String::from_utf8_lossy(request.body);
-        writeln!(
-            io::stdout(),
-            r#"{{"route":"{route}","body":{}}}"#,
-            text::printable_json(&body)
-        )
-        .map_err(|cause| Failure::Outage(OutageCause::NoAnswer, cause.to_string()))?;
+        let job: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
+        let run = [&job["jobId"], &job["startTime"]].map(serde_json::Value::as_i64);
+        if route == "stop_job" || self.started.insert(run) {
+            writeln!(
+                io::stdout(),
+                r#"{{"route":"{route}","body":{}}}"#,
+                text::printable_json(&body)
+            )
+            .map_err(|cause| Failure::Outage(OutageCause::NoAnswer, cause.to_string()))?;
+        }
         // A stop is answered with the job, of which its own body has enough.
         Ok(match route {
             "stop_job" => Reply {
@@ -77,7 +85,7 @@ pub fn run(
     hardware.map_health().or_exit(Exit::Config)?;
     let source = source.unwrap_or_else(|| Source::Assumed(cluster.clone()));
     let mut sender =
-        Sender::new(Api::new(Printer, cluster), hardware, settings).without_the_servers_topology();
+        Sender::new(Api::new(Printer::default(), cluster), hardware, settings).for_a_dry_run();
     let mut ledger = Ledger::in_memory()?;
     crate::service::admit(&mut ledger, source)?;
     let mut poller = Poller::new(RecordRules::new(settings), &ledger)?;

@@ -31,7 +31,7 @@ use crate::{
     scheduler::{self, Runs, Scheduler},
     service::{
         self, Service,
-        delivery::{self, OneOff},
+        delivery::{Handover, Lock, Until},
     },
     slurm::{
         Cluster,
@@ -275,21 +275,10 @@ fn poll_and_deliver(
         }
         Err(error) => Err(error),
     };
-    let announced = service::announce(&service.settings)?
-        .map_or(Ok(()), |mut chore| chore(&mut service.ledger));
-    match delivery::sender(&service.settings)? {
-        Some(mut sender) => {
-            let mut delivery = OneOff::default();
-            while delivery
-                .step(&mut sender, &mut service.ledger)?
-                .is_continue()
-            {}
-        }
-        None => log::warn!("no URL is set, so runs are recorded but not sent"),
+    if service.settings.server().is_none() {
+        log::warn!("no URL is set, so runs are recorded but not sent");
     }
-    if let Some(server) = service.settings.server() {
-        service::amend(&server)(&mut service.ledger)?;
-    }
-    polled?;
-    Ok(announced?)
+    Handover::new(&service.settings, Lock::Held, "")?
+        .deliver(&mut service.ledger, Until::Finished)?;
+    Ok(polled?)
 }

@@ -1,9 +1,9 @@
 //! The sender makes ClusterCockpit agree with the ledger. It reads no clock.
 
-mod replacement;
-mod steps;
+mod preview;
 #[cfg(test)]
 mod tests;
+mod watch;
 mod wave;
 
 use std::{
@@ -11,27 +11,32 @@ use std::{
     time::Duration,
 };
 
-pub use self::replacement::{Comparison, Loss};
-use self::wave::{Parcel, Stage, Wave};
-use super::{Api, Failure, Lookup, Transport, Way, placer::Placer, request::Envelope};
+use self::{
+    watch::Watch,
+    wave::{Flight, Wave},
+};
+use super::{
+    Api, Failure, Index, Transport,
+    placer::Placer,
+    record::Envelope,
+    transition::{Conditions, FAILURES_IN_AN_OUTAGE},
+};
 use crate::{
     config::Settings,
     hardware::Hardware,
-    ledger::{self, Entry, LONGEST_DELAY, Ledger, Progress},
+    ledger::{self, Cursor, Entry, Ledger, Stage},
     model::{Binding, JobName, Origin},
 };
 
 const BATCH: u32 = 256;
 /// Seconds for which a listing of the server is believed.
 const LISTING_LIFE: i64 = 60;
-/// This many failures in a row are the server's, not those of single runs.
-const FAILURES_IN_AN_OUTAGE: u32 = 5;
 
 /// What one pass over the due runs came to.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Pass {
     Idle,
-    /// The number of runs that are now up to date on the server.
+    /// The number of runs that have got a step further.
     Delivered(usize),
     /// The server does not answer at all, or not to this token.
     Unreachable(String),
@@ -48,9 +53,13 @@ pub struct Sender<T> {
     origin: Origin,
     job_name: JobName,
     tag_runs: bool,
-    lookup: Lookup,
-    /// When the listings in `lookup` were last dropped.
-    lookup_since: i64,
+    commit_wait: i64,
+    is_a_dry_run: bool,
+    server_hears_events: bool,
+    pub index: Index,
+    /// When the listings were last dropped for their age.
+    index_since: i64,
+    watch: Watch,
 }
 
 /// The pause after `failures` outages in a row. Jitter keeps a site's schedds out of step.
@@ -59,100 +68,69 @@ pub fn backoff(failures: u32) -> Duration {
     longest.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
-fn note_failure(entry: &mut Entry, failure: &Failure, now: i64) {
-    let job = entry.run.written_id();
-    let progress = &mut entry.progress;
-    progress.message = Some(failure.to_string());
-    let delay = match failure {
-        Failure::Refused(_) => {
-            log::warn!("the server refuses job {job}, which is set aside: {failure}");
-            progress.refused = true;
-            return;
-        }
-        Failure::Later(..) => {
-            if progress.tries == 0 {
-                log::warn!("job {job} is sent again later: {failure}");
-            }
-            LONGEST_DELAY.min(1 << progress.tries.min(20))
-        }
-        Failure::Outage(..) if progress.tries < FAILURES_IN_AN_OUTAGE => 0,
-        // It may be this run that breaks the connection, so it must not take every turn.
-        Failure::Outage(..) => 1 << (progress.tries - FAILURES_IN_AN_OUTAGE).min(4),
-    };
-    progress.tries = progress.tries.saturating_add(1);
-    progress.not_before = now + delay;
-}
-
 /// The oldest runs that are due. If there are more than a batch, the live ones go before them.
 fn most_urgent(ledger: &Ledger, now: i64) -> ledger::Result<VecDeque<Entry>> {
-    let oldest = ledger.due(now, BATCH)?;
+    let mut oldest = ledger.due(now, BATCH)?;
     if oldest.len() < BATCH as usize {
         return Ok(oldest.into());
     }
     let mut due = VecDeque::from(ledger.live(now, BATCH)?);
     let live: HashSet<i64> = due.iter().map(|entry| entry.row).collect();
-    due.extend(
-        oldest
-            .into_iter()
-            .filter(|entry| !live.contains(&entry.row)),
-    );
+    oldest.retain(|entry| !live.contains(&entry.row));
+    due.extend(oldest);
     Ok(due)
 }
 
 /// It ends before an id comes again, because the server takes the runs of one id only in their order.
-fn next_wave(due: &mut VecDeque<Entry>, length: usize) -> Vec<Parcel> {
+fn next_wave(due: &mut VecDeque<Entry>, length: usize) -> Vec<Entry> {
     let mut ids = HashSet::new();
-    let length = due
-        .iter()
-        .take(length)
-        .take_while(|entry| ids.insert(entry.id))
+    let entries = due.iter().take(length);
+    let length = entries
+        .take_while(|entry| ids.insert(entry.delivery.id))
         .count();
-    due.drain(..length).map(Parcel::new).collect()
+    due.drain(..length).collect()
 }
 
 /// What the waves of one pass have come to.
 #[derive(Default)]
 struct Tally {
-    changes: Vec<(i64, Progress)>,
     delivered: usize,
     setbacks_in_a_row: u32,
     outage: Option<Failure>,
 }
 
 impl Tally {
-    fn add(
-        &mut self,
-        Parcel {
-            mut entry,
-            sent_before,
-            stage,
-        }: Parcel,
-        now: i64,
-    ) {
-        match stage {
-            Stage::ToPrepare => return,
-            Stage::ToStart(_) | Stage::ToStop(..) => {}
-            Stage::Done => {
+    fn add(&mut self, flight: Flight) {
+        let job = || flight.entry.run.written_id();
+        let delivery = &flight.entry.delivery;
+        match &flight.failure {
+            // An outage has kept it from its turn.
+            None if flight.request.is_some() => {}
+            None => {
                 self.delivered += 1;
                 self.setbacks_in_a_row = 0;
-                entry.progress.forget_failures();
             }
-            Stage::Failed(failure) => {
-                let is_outage = matches!(failure, Failure::Outage(..));
-                if is_outage && entry.progress.sent > sent_before {
-                    entry.progress.tries = 0;
+            Some(failure @ Failure::Later(..)) => {
+                if delivery.tries == 1 {
+                    log::warn!("job {} is sent again later: {failure}", job());
                 }
-                note_failure(&mut entry, &failure, now);
-                self.setbacks_in_a_row = match failure {
-                    Failure::Later(..) => self.setbacks_in_a_row + 1,
-                    _ => 0,
-                };
-                if is_outage || self.setbacks_in_a_row == FAILURES_IN_AN_OUTAGE {
-                    self.outage = Some(failure);
+                self.setbacks_in_a_row += 1;
+                if self.setbacks_in_a_row == FAILURES_IN_AN_OUTAGE {
+                    self.outage = Some(failure.clone());
                 }
             }
+            Some(failure @ Failure::Outage(..)) => self.outage = Some(failure.clone()),
+            Some(Failure::Refused(_)) => self.setbacks_in_a_row = 0,
         }
-        self.changes.push((entry.row, entry.progress));
+        if let (true, Some(cause)) = (delivery.is_refused(), &delivery.message) {
+            log::warn!(
+                "the server refuses job {}, which is set aside: {cause}",
+                job()
+            );
+        }
+        if let (Stage::Delivered, Some(conflict)) = (delivery.stage, &delivery.stored.conflict) {
+            log::warn!("job {} is in conflict: {conflict}", job());
+        }
     }
 }
 
@@ -164,14 +142,20 @@ impl<T: Transport> Sender<T> {
             origin: settings.origin,
             job_name: settings.job_name.clone(),
             tag_runs: settings.tag_runs,
-            lookup: Lookup::default(),
-            lookup_since: 0,
+            commit_wait: settings.commit_wait.as_secs() as i64,
+            is_a_dry_run: false,
+            server_hears_events: false,
+            index: Index::new(Binding::default(), settings.origin),
+            index_since: 0,
+            watch: Watch::default(),
         }
     }
 
-    /// For a dry run, whose server knows nothing.
-    pub fn without_the_servers_topology(mut self) -> Self {
+    /// Its server knows nothing, and lists nothing.
+    pub fn for_a_dry_run(mut self) -> Self {
         self.placer.never_ask_the_server();
+        self.commit_wait = 0;
+        self.is_a_dry_run = true;
         self
     }
 
@@ -179,7 +163,7 @@ impl<T: Transport> Sender<T> {
         &self.placer.hardware
     }
 
-    /// Sends a batch, for as long as `go_on` allows. A crash at any point only repeats requests.
+    /// Sends a batch, for as long as `go_on` allows.
     pub fn pass(
         &mut self,
         ledger: &mut Ledger,
@@ -187,55 +171,64 @@ impl<T: Transport> Sender<T> {
         go_on: impl Fn() -> bool,
     ) -> ledger::Result<Pass> {
         self.placer.hardware.reload_map();
-        let binding = self.bind(ledger, now)?;
-        let mut due = most_urgent(ledger, now)?;
+        self.bind(ledger, now)?;
         // No record goes out without its owner, so a ledger of format 1 waits for the scheduler's name.
-        let (Some(source), false) = (binding.source(), due.is_empty()) else {
-            self.lookup.forget();
+        let Some(source) = self.index.binding.source().map(str::to_owned) else {
             return Ok(Pass::Idle);
         };
+        if !(0..LISTING_LIFE).contains(&(now - self.index_since)) {
+            self.index.forget();
+            self.index_since = now;
+        }
+        let mut due = most_urgent(ledger, now)?;
+        match self.look_for_a_commit(ledger, due.len() >= BATCH as usize, now)? {
+            Ok(0) => {}
+            Ok(_) => due = most_urgent(ledger, now)?,
+            Err(failure) => return Ok(Pass::Unreachable(failure.to_string())),
+        }
+        if due.is_empty() {
+            return Ok(Pass::Idle);
+        }
         // The probe shows that the server answers at all, before any run is blamed for a failure.
-        let way = match self.api.probe() {
-            Ok(way) => way,
+        let (dialect, way) = match self.api.probe() {
+            Ok(answer) => answer,
             Err(failure) => {
-                self.lookup.forget();
+                self.index.forget();
                 return Ok(Pass::Unreachable(failure.to_string()));
             }
         };
-        self.drop_stale_listings(&due, now);
+        self.server_hears_events = self.api.hears_the_events(way);
+        ledger.set_cursor(Cursor::ServerHearsEvents, self.server_hears_events.into())?;
 
         let cluster = self.api.cluster().to_owned();
-        let envelope = Envelope {
-            cluster: &cluster,
-            source,
-            job_name: &self.job_name,
-            // No listing shows a start without a tag.
-            tag_runs: self.tag_runs || way == Way::Nats,
+        let job_name = self.job_name.clone();
+        let mut wave = Wave {
+            envelope: Envelope {
+                cluster: &cluster,
+                source: &source,
+                job_name: &job_name,
+                dialect,
+            },
+            conditions: Conditions {
+                now,
+                way,
+                commit_wait: self.commit_wait,
+                committed_through: self.watch.committed_through,
+                commit_time: self.watch.commit_time,
+            },
+            sender: self,
+            ledger,
         };
-        let mut amendments = Vec::new();
         let mut tally = Tally::default();
         while !due.is_empty() {
-            let mut parcels = next_wave(&mut due, self.api.wave_length(way));
-            Wave {
-                api: &mut self.api,
-                placer: &mut self.placer,
-                lookup: &mut self.lookup,
-                ledger,
-                binding: &binding,
-                envelope,
-                amendments: &mut amendments,
-                now,
-            }
-            .deliver(&mut parcels)?;
-            for parcel in parcels {
-                tally.add(parcel, now);
+            let entries = next_wave(&mut due, wave.sender.api.wave_length(way));
+            for flight in wave.deliver(entries)? {
+                tally.add(flight);
             }
             if tally.outage.is_some() || !go_on() {
                 break;
             }
         }
-        ledger.queue_amendments(&amendments, now)?;
-        ledger.save_progress(&tally.changes)?;
         Ok(match tally.outage {
             None => Pass::Delivered(tally.delivered),
             Some(failure) => Pass::Interrupted {
@@ -245,19 +238,43 @@ impl<T: Transport> Sender<T> {
         })
     }
 
-    fn drop_stale_listings(&mut self, due: &VecDeque<Entry>, now: i64) {
-        if !(0..LISTING_LIFE).contains(&(now - self.lookup_since)) {
-            self.lookup.forget();
-            self.lookup_since = now;
+    /// Returns the number of waiting runs that are due again. The inner error is an outage.
+    fn look_for_a_commit(
+        &mut self,
+        ledger: &Ledger,
+        is_busy: bool,
+        now: i64,
+    ) -> ledger::Result<Result<usize, Failure>> {
+        let Some(oldest) = ledger.watched(0)? else {
+            self.watch.rest();
+            return Ok(Ok(0));
+        };
+        if !self.watch.is_time(&oldest, is_busy, now) {
+            return Ok(Ok(0));
         }
-        // Nothing is deleted on old evidence.
-        for entry in due.iter().filter(|entry| entry.replacing) {
-            self.lookup.forget_start(entry.run.key.start);
+        let other = ledger
+            .watched(self.watch.turn)?
+            .filter(|run| *run != oldest);
+        let mut has_committed = false;
+        for run in [oldest].into_iter().chain(other) {
+            match self.watch.sees(&run, &mut self.api, &mut self.index, now) {
+                Ok(is_listed) => has_committed = is_listed,
+                Err(outage @ Failure::Outage(..)) => return Ok(Err(outage)),
+                Err(_) => {}
+            }
+            if has_committed {
+                break;
+            }
         }
+        let woken = ledger.wake_watched(has_committed, now)?;
+        if woken > 0 && !has_committed {
+            self.watch.drop_listings(&mut self.index);
+        }
+        Ok(Ok(woken))
     }
 
     /// The ledger learns of a new cluster name or submit id before anything is sent under it.
-    fn bind(&self, ledger: &mut Ledger, now: i64) -> ledger::Result<Binding> {
+    fn bind(&mut self, ledger: &mut Ledger, now: i64) -> ledger::Result<()> {
         let follow =
             |binding: &mut Binding| binding.follow(self.origin, Some(self.api.cluster()), now);
         let known = ledger.binding()?;
@@ -266,6 +283,9 @@ impl<T: Transport> Sender<T> {
         if wanted != known {
             ledger.edit_binding(follow)?;
         }
-        Ok(wanted)
+        if wanted != self.index.binding {
+            self.index = Index::new(wanted, self.origin);
+        }
+        Ok(())
     }
 }

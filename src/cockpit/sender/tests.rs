@@ -1,15 +1,18 @@
-use std::{cell::Cell, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 
 use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    ledger::{Entry, LONGEST_DELAY, Ledger, Selection},
+    ledger::{LONGEST_DELAY, Ledger, Selection},
     model::{Ending, Fact, Outcome::*, Run},
     testing,
     testing::{
         SCHEDD, Server,
-        model::{Version, Version::*, error},
+        model::{APPLICATION, Version, Version::*, error},
         run, settings,
     },
 };
@@ -64,7 +67,7 @@ impl Bench {
             .list(Selection::All)
             .unwrap()
             .iter()
-            .map(Entry::delivery)
+            .map(|entry| entry.progress().name())
             .collect()
     }
 }
@@ -125,7 +128,7 @@ fn a_refused_run_blocks_no_other() {
         .list(Selection::Refused)
         .unwrap()
         .remove(0)
-        .progress
+        .delivery
         .message;
     assert_eq!(
         message.unwrap(),
@@ -215,7 +218,7 @@ fn after_a_lost_ledger_tells_a_duplicate_from_a_different_run() {
                 json!([1_i64 << 32, spare])
             );
             assert_eq!(
-                Some(bench.ledger.list(Selection::All).unwrap()[0].id),
+                Some(bench.ledger.list(Selection::All).unwrap()[0].delivery.id),
                 spare
             );
         }
@@ -263,7 +266,9 @@ fn late_runs_with_interleaved_starts_cost_one_listing_for_each_start() {
     for _ in 0..2 {
         bench.ledger = testing::ledger();
         bench.ledger.record(&settings(SCHEDD), &facts, 0).unwrap();
+        bench.sender = bench.server.sender(&settings(SCHEDD));
         while bench.sender.pass(&mut bench.ledger, 0, || true).unwrap() != Pass::Idle {}
+        bench.server.model.borrow_mut().commit_cache();
     }
     assert_eq!((listings.get(), bench.server.jobs().len()), (4, 800));
 }
@@ -292,4 +297,90 @@ fn a_live_run_goes_before_a_backlog_and_a_backfill() {
         .pass(&mut bench.ledger, 1000, || false)
         .unwrap();
     assert_eq!(bench.field("jobId"), json!([999_i64 << 32]));
+}
+
+#[test]
+fn a_short_run_gets_its_application_its_tags_and_its_ending_before_its_stop() {
+    let mut bench = Bench::new(V15);
+    bench.sender.tag_runs = true;
+    let mut short = run("1.0", 100);
+    short.meta.push(("jobScript".into(), APPLICATION.into()));
+    let paths = Rc::new(RefCell::new(Vec::new()));
+    let noted = Rc::clone(&paths);
+    bench
+        .server
+        .meddle(Some(Box::new(move |model, path, handle| {
+            if !path.contains('?') && path != "jobs/1" {
+                noted
+                    .borrow_mut()
+                    .push(path.split('/').nth(1).unwrap().to_owned());
+            }
+            Some(handle(model))
+        })));
+    bench
+        .ledger
+        .record(
+            &settings(SCHEDD),
+            &[Fact::ran(short.clone(), None, false)],
+            1000,
+        )
+        .unwrap();
+    bench.sender.pass(&mut bench.ledger, 1000, || true).unwrap();
+    bench.deliver(short, Some(Ending::known(101, Completed)), false);
+    assert_eq!(
+        *paths.borrow(),
+        ["start_job", "tag_job", "edit_meta", "edit_meta", "stop_job"]
+    );
+    let tags = bench.field("tags")[0].take();
+    assert_eq!(
+        [&tags[0]["name"], &tags[1]["name"]],
+        [APPLICATION, "htcondor"]
+    );
+}
+
+#[test]
+fn a_server_that_does_not_commit_delays_a_stop_by_the_commit_wait_and_no_more() {
+    let mut bench = Bench::new(V15);
+    let mut pass_at = |now, end| {
+        bench
+            .ledger
+            .record(
+                &settings(SCHEDD),
+                &[Fact::ran(run("1.0", 100), end, false)],
+                now,
+            )
+            .unwrap();
+        while bench.sender.pass(&mut bench.ledger, now, || true).unwrap() != Pass::Idle {}
+        bench.server.jobs().remove(0)
+    };
+    let end = Some(Ending::known(110, Timeout));
+    pass_at(1000, None);
+    assert_eq!(pass_at(1295, end)["jobState"], "running");
+    let job = pass_at(1300, end);
+    assert_eq!(
+        [&job["jobState"], &job["metaData"]["endReason"]],
+        ["timeout", "it reached its time limit"]
+    );
+}
+
+#[test]
+fn no_stop_goes_to_a_job_in_the_cache_that_may_be_anothers() {
+    let mut bench = Bench::new(V15);
+    let theirs = json!({"jobId": 1_i64 << 32, "cluster": "lab", "user": "bob", "startTime": 100, "numNodes": 1, "resources": [{"hostname": "n01"}]});
+    bench.server.model.borrow_mut().handle(
+        "POST",
+        "jobs/start_job/",
+        theirs.to_string().as_bytes(),
+    );
+    let ended = Fact::ran(run("1.0", 100), Some(Ending::known(110, Completed)), false);
+    bench.ledger.record(&settings(SCHEDD), &[ended], 0).unwrap();
+    for now in (0..3000).step_by(100) {
+        bench.sender.pass(&mut bench.ledger, now, || true).unwrap();
+    }
+    assert_eq!(bench.field("jobState"), json!(["running"]));
+    bench.now = 3000;
+    assert_eq!(
+        bench.finish("1.0").field("jobState"),
+        json!(["running", "completed"])
+    );
 }

@@ -1,180 +1,528 @@
-//! Brings several runs up to date together: first all their starts, then all their stops.
+//! Takes several runs through `transition` together. Each round makes the next request of each.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use super::steps::{Errand, Halt, Record};
+use super::Sender;
 use crate::{
-    cockpit::{Api, Failure, Lookup, Start, Stop, Transport, placer::Placer, request::Envelope},
+    cockpit::{
+        Answer, Claim, Content, Dialect, Failure, Setback, Sighting, Start, Stop, Transport, Way,
+        api::Answers,
+        comparison, placer,
+        record::{self, Envelope},
+        transition::{Conditions, Event, News, Request, Situation, transition},
+        writer::{ByNats, ByRest, Novelty, Writer},
+    },
     hardware::Placement,
-    ledger::{self, Amendment, Entry, Ledger, Sent},
-    model::{Binding, Ending},
+    ledger::{self, Entry, Ledger, Stage, Step},
+    model::Tag,
 };
 
-/// What a run needs next. One that an outage has kept from its turn stays where it is.
-pub enum Stage {
-    ToPrepare,
-    ToStart(Placement),
-    ToStop(Ending, Record),
-    Done,
-    Failed(Failure),
-}
+/// Pauses for a message to take effect. Each is twice the last, which makes three seconds.
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const MOST_PAUSES: u32 = 7;
+const LISTING_TRIES: u32 = 3;
+const MOST_REQUESTS: usize = 64;
 
-pub struct Parcel {
+/// A run on its way through a wave.
+pub struct Flight {
     pub entry: Entry,
-    pub sent_before: Sent,
-    pub stage: Stage,
-}
-
-impl Parcel {
-    pub fn new(entry: Entry) -> Self {
-        Self {
-            sent_before: entry.progress.sent,
-            entry,
-            stage: Stage::ToPrepare,
-        }
-    }
-
-    fn after_start(&self, record: Record) -> Stage {
-        match self.entry.end {
-            Some(end) if self.entry.progress.sent < Sent::Stop => Stage::ToStop(end, record),
-            _ => Stage::Done,
-        }
-    }
-
-    fn advance(&mut self, step: Result<Stage, Halt>) -> ledger::Result<()> {
-        self.stage = match step {
-            Ok(stage) => stage,
-            Err(Halt::Server(failure)) => Stage::Failed(failure),
-            Err(Halt::Ledger(error)) => return Err(error),
-        };
-        Ok(())
-    }
-
-    fn has_met_an_outage(&self) -> bool {
-        matches!(self.stage, Stage::Failed(Failure::Outage(..)))
-    }
+    placement: Option<Placement>,
+    sighting: Sighting,
+    pub request: Option<Request>,
+    /// The changes that it has asked for in this wave, with the id that it had.
+    asked: Vec<(i64, Request)>,
+    pauses: u32,
+    pub failure: Option<Failure>,
 }
 
 pub struct Wave<'a, T> {
-    pub api: &'a mut Api<T>,
-    pub placer: &'a mut Placer,
-    pub lookup: &'a mut Lookup,
+    pub sender: &'a mut Sender<T>,
     pub ledger: &'a mut Ledger,
-    pub binding: &'a Binding,
     pub envelope: Envelope<'a>,
-    pub amendments: &'a mut Vec<Amendment>,
-    pub now: i64,
+    pub conditions: Conditions,
+}
+
+fn is_a_look(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::Look | Request::LookAfresh | Request::LookAtHolder(_)
+    )
+}
+
+/// The runs whose next request `part` takes, each with that part of it.
+fn choose<Part>(
+    flights: &mut [Flight],
+    part: impl Fn(&Request) -> Option<Part>,
+) -> Vec<(&mut Flight, Part)> {
+    let with_part = |flight: &mut Flight| flight.request.as_ref().and_then(&part);
+    let chosen = flights.iter_mut().map(|flight| (with_part(flight), flight));
+    chosen
+        .filter_map(|(part, flight)| Some((flight, part?)))
+        .collect()
+}
+
+pub fn has_met_an_outage(flights: &[Flight]) -> bool {
+    let is_out = |flight: &Flight| matches!(flight.failure, Some(Failure::Outage(..)));
+    flights.iter().any(is_out)
 }
 
 impl<T: Transport> Wave<'_, T> {
-    /// No two of the runs may have one id. Each entry's progress shows how far it got.
-    pub fn deliver(&mut self, parcels: &mut [Parcel]) -> ledger::Result<()> {
-        self.look_up_late_runs(parcels);
-        for step in [Self::prepare, Self::start, Self::stop] {
-            if !parcels.iter().any(Parcel::has_met_an_outage) {
-                step(self, parcels)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn errand<'e>(&'e mut self, entry: &'e mut Entry) -> Errand<'e, T> {
-        Errand {
-            api: self.api,
-            placer: self.placer,
-            lookup: self.lookup,
-            ledger: self.ledger,
-            entry,
-            binding: self.binding,
-            envelope: self.envelope,
-            amendments: self.amendments,
-            now: self.now,
-        }
-    }
-
-    fn look_up_late_runs(&mut self, parcels: &[Parcel]) {
-        let entries = parcels.iter().map(|parcel| &parcel.entry);
-        let late = entries.filter(|entry| {
-            entry.replacing || (entry.progress.late && entry.progress.sent == Sent::Nothing)
-        });
-        let starts: BTreeSet<i64> = late.map(|entry| entry.run.key.start).collect();
-        if starts.len() > 1 {
-            // Each run that lacks its listing asks again, and so gets its own failure.
-            let _ = self
-                .lookup
-                .fetch(self.api, starts, self.binding, parcels[0].entry.origin);
-        }
-    }
-
-    fn prepare(&mut self, parcels: &mut [Parcel]) -> ledger::Result<()> {
-        for parcel in parcels {
-            let step = self
-                .errand(&mut parcel.entry)
-                .prepare()
-                .map(|placement| match placement {
-                    Some(placement) => Stage::ToStart(placement),
-                    None => parcel.after_start(Record::FromBefore),
-                });
-            parcel.advance(step)?;
-            if parcel.has_met_an_outage() {
+    /// No two of the runs may have one id. A crash at any point only repeats requests.
+    pub fn deliver(&mut self, entries: Vec<Entry>) -> ledger::Result<Vec<Flight>> {
+        let mut flights = Vec::from_iter(entries.into_iter().map(|entry| self.board(entry)));
+        let rounds = [
+            Self::look,
+            Self::change_singly,
+            Self::edit,
+            Self::start,
+            Self::stop,
+        ];
+        for round in rounds.into_iter().cycle() {
+            if has_met_an_outage(&flights) || flights.iter().all(|one| one.request.is_none()) {
                 break;
             }
+            round(self, &mut flights)?;
         }
+        let entries = flights.iter_mut().map(|flight| &mut flight.entry);
+        self.ledger.save(entries, self.conditions.now)?;
+        Ok(flights)
+    }
+
+    fn board(&mut self, entry: Entry) -> Flight {
+        let mut flight = Flight {
+            entry,
+            placement: None,
+            sighting: Sighting::default(),
+            request: Some(Request::Look),
+            asked: Vec::new(),
+            pauses: 0,
+            failure: None,
+        };
+        match self.place(&mut flight) {
+            Ok(()) => self.tell(&mut flight, News::Due),
+            Err(failure) => self.fail(&mut flight, failure),
+        }
+        flight
+    }
+
+    fn place(&mut self, flight: &mut Flight) -> Result<(), Failure> {
+        let entry = &mut flight.entry;
+        if matches!(entry.delivery.stage, Stage::Seen | Stage::StoppedUnseen) {
+            return Ok(());
+        }
+        let Sender { api, placer, .. } = &mut *self.sender;
+        let mut placement = placer.place(api, entry, self.conditions.now)?;
+        if entry.delivery.is_slim {
+            placer::slim_down(&mut entry.run, &mut placement, &placer.hardware);
+        }
+        flight.placement = Some(placement);
         Ok(())
     }
 
-    fn start(&mut self, parcels: &mut [Parcel]) -> ledger::Result<()> {
-        let mut chosen =
-            Vec::from_iter(parcels.iter_mut().filter_map(|parcel| match &parcel.stage {
-                Stage::ToStart(placement) => Some((placement.clone(), parcel)),
-                _ => None,
-            }));
+    /// A tag would take the start past the cache of 1.5, and so past the server's application tagger.
+    /// A replacement has its tags from before, and need not wait.
+    fn start_has_tags(&self, entry: &Entry) -> bool {
+        self.envelope.dialect == Dialect::Before15
+            || self.sender.is_a_dry_run
+            || entry.delivery.is_replacing()
+    }
+
+    /// A replacement learns of more on its way.
+    fn tags(&self, entry: &Entry) -> Vec<Tag> {
+        record::tags(entry, self.envelope.dialect, self.sender.tag_runs)
+    }
+
+    fn tell(&mut self, flight: &mut Flight, news: News) {
+        let situation = Situation {
+            entry: &flight.entry,
+            placement: flight.placement.as_ref(),
+            tags: &self.tags(&flight.entry),
+            // A server in NATS mode attaches none.
+            tags_are_in_the_start: self.start_has_tags(&flight.entry)
+                && self.conditions.way == Way::Rest,
+            cluster: self.envelope.cluster,
+            conditions: self.conditions,
+        };
+        let delivery = flight.entry.delivery.clone();
+        (flight.entry.delivery, flight.request) =
+            transition(delivery, Event::News(situation, news));
+        self.guard_against_repeats(flight);
+    }
+
+    /// No change is asked for twice in a wave. A message gets some time, and else the run is put off.
+    fn guard_against_repeats(&mut self, flight: &mut Flight) {
+        let Some(request) = flight.request.clone().filter(|request| !is_a_look(request)) else {
+            return;
+        };
+        let change = (flight.entry.delivery.id, request);
+        if !flight.asked.contains(&change) && flight.asked.len() < MOST_REQUESTS {
+            flight.asked.push(change);
+        } else if self.conditions.way == Way::Nats && flight.pauses < MOST_PAUSES {
+            flight.pauses += 1;
+            flight.request = Some(Request::LookAfresh);
+        } else {
+            self.fail(
+                flight,
+                Failure::later("the server does not show what it was sent"),
+            );
+        }
+    }
+
+    fn fail(&mut self, flight: &mut Flight, failure: Failure) {
+        if let Some(request) = flight.request.take() {
+            self.tell(flight, News::Failed(&request, failure.clone()));
+        }
+        flight.failure = Some(failure);
+    }
+
+    fn show_sighting(&mut self, flight: &mut Flight) {
+        let sighting = std::mem::take(&mut flight.sighting);
+        self.tell(flight, News::Saw(&sighting));
+        flight.sighting = sighting;
+    }
+
+    /// The ledger knows of a request before the server can. A run that a command has changed meanwhile drops out.
+    fn write_ahead<Part>(&mut self, chosen: &mut Vec<(&mut Flight, Part)>) -> ledger::Result<()> {
         if chosen.is_empty() {
             return Ok(());
         }
-        let answers = match self.api.dialect() {
-            Ok(dialect) => {
-                let starts = chosen.iter().map(|(placement, parcel)| {
-                    Start::new(&parcel.entry, placement, self.envelope, dialect)
-                });
-                self.api.start_jobs(&Vec::from_iter(starts))
-            }
-            Err(failure) => vec![Err(failure)],
+        let entries = chosen.iter_mut().map(|(flight, _)| &mut flight.entry);
+        let stale = self.ledger.save(entries, self.conditions.now)?;
+        for (flight, _) in chosen.iter_mut() {
+            flight
+                .request
+                .take_if(|_| stale.contains(&flight.entry.row));
+        }
+        chosen.retain(|(flight, _)| flight.request.is_some());
+        Ok(())
+    }
+
+    fn look(&mut self, flights: &mut [Flight]) -> ledger::Result<()> {
+        let mut chosen = choose(flights, |request| Some(request.clone()).filter(is_a_look));
+        let pauses = chosen.iter().map(|(flight, _)| flight.pauses).max();
+        if let (Some(pauses @ 1..), Some(broker)) = (pauses, self.sender.api.broker()) {
+            broker.pause(FIRST_PAUSE * (1 << (pauses - 1)));
+        }
+        // A job whose row is known needs no listing.
+        let row_of = |(flight, request): &(&mut Flight, Request)| match request {
+            Request::LookAtHolder(row) => Some(*row),
+            _ if flight.entry.delivery.is_replacing() => None,
+            _ => flight.entry.delivery.stored.row,
         };
-        for ((placement, parcel), answer) in chosen.iter_mut().zip(answers) {
-            let record = answer.map_err(Halt::Server).and_then(|answer| {
-                self.errand(&mut parcel.entry)
-                    .finish_start(placement, answer)
-            });
-            parcel.advance(record.map(|record| parcel.after_start(record)))?;
+        let rows = Vec::from_iter(chosen.iter().map(row_of));
+        let mut jobs = self
+            .sender
+            .api
+            .jobs_at(rows.iter().flatten().copied())
+            .into_iter();
+        let mut unlisted = Vec::new();
+        let mut seconds = BTreeSet::new();
+        for ((flight, request), row) in chosen.iter_mut().zip(rows) {
+            let job = row.and_then(|_| jobs.next());
+            let is_a_holder = matches!(request, Request::LookAtHolder(_));
+            let delivery = &flight.entry.delivery;
+            flight.sighting = Sighting::default();
+            match job {
+                Some(Err(failure)) if is_a_holder || matches!(failure, Failure::Outage(..)) => {
+                    self.fail(flight, failure);
+                }
+                Some(Ok(job))
+                    if self.sender.index.is_record_of(&job, &flight.entry.run)
+                        && !delivery.is_replacing() =>
+                {
+                    flight.sighting.records.push(job);
+                    self.see(flight)?;
+                }
+                job => {
+                    let holder = job.and_then(Result::ok).filter(|_| is_a_holder);
+                    flight.sighting.id_is_taken =
+                        holder.is_some_and(|job| job.job_id == delivery.id);
+                    let is_first_try = is_a_holder && !delivery.is_repeat;
+                    for second in seconds_of(&flight.entry) {
+                        if (*request != Request::Look && !is_first_try)
+                            || (row.is_some() && !is_a_holder)
+                        {
+                            self.sender.index.forget_start(second);
+                        }
+                        seconds.insert(second);
+                    }
+                    unlisted.push(flight);
+                }
+            }
+        }
+        let fetched = self.sender.index.fetch(&mut self.sender.api, seconds);
+        for flight in unlisted {
+            let start = flight.entry.run.key.start;
+            let listed = match &fetched {
+                Err(failure) if self.sender.index.ids_at(start).is_none() => Err(failure.clone()),
+                _ => self.fill_sighting(flight),
+            };
+            match listed {
+                Ok(()) => self.see(flight)?,
+                // A listing that fails for good must not hold a run for ever. The ids still catch a duplicate.
+                Err(Failure::Later(Setback::Unexplained, _))
+                    if flight.entry.delivery.tries >= LISTING_TRIES
+                        && !flight.entry.delivery.is_replacing() =>
+                {
+                    self.see(flight)?
+                }
+                Err(failure) => self.fail(flight, failure),
+            }
         }
         Ok(())
     }
 
-    fn stop(&mut self, parcels: &mut [Parcel]) -> ledger::Result<()> {
-        let chosen = Vec::from_iter(parcels.iter_mut().filter_map(|parcel| match parcel.stage {
-            Stage::ToStop(end, record) => Some((end, record, parcel)),
+    fn fill_sighting(&mut self, flight: &mut Flight) -> Result<(), Failure> {
+        let Sender {
+            api, index, watch, ..
+        } = &mut *self.sender;
+        let Entry { run, delivery, .. } = &flight.entry;
+        let sighting = &mut flight.sighting;
+        sighting.records = index.records(api, run)?;
+        watch.note_size(index, run.key.start);
+        for second in seconds_of(&flight.entry) {
+            sighting.trials.extend(index.trials(api, &run.key, second)?);
+        }
+        let ids = index.ids_at(run.key.start);
+        sighting.holder_started_with_us = ids.is_some_and(|ids| ids.contains(&delivery.id));
+        if delivery.stage == Stage::ToFind && flight.entry.end.is_some() {
+            sighting.is_part_of_an_earlier_record = index.is_part_of_an_earlier_record(api, run)?;
+        }
+        if delivery.stage == Stage::ToReplace {
+            for job in &mut sighting.records {
+                // The index has no scripts.
+                let whole = api.job(job.row)?;
+                if index.is_record_of(&whole, run) {
+                    job.meta_data = whole.meta_data;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn see(&mut self, flight: &mut Flight) -> ledger::Result<()> {
+        let entry = &mut flight.entry;
+        // An older bridge's job tells only the second of its start, which two runs can share.
+        let mut records = Vec::new();
+        for job in flight.sighting.records.drain(..) {
+            let is_signed_or_ours = job.is_signed() || job.job_id == entry.delivery.id;
+            if is_signed_or_ours || self.ledger.find(job.job_id, job.start_time)?.is_none() {
+                records.push(job);
+            }
+        }
+        flight.sighting.records = records;
+        if let Some(job) = flight.sighting.records.first() {
+            let delivery = &entry.delivery;
+            if let (Stage::StartSent | Stage::StartTaken, Some(start)) =
+                (delivery.stage, &delivery.sending)
+                && job.is_running()
+                && !delivery.is_replacing()
+            {
+                self.sender.watch.note_listed(start);
+            }
+            if let (None, Some(placement)) = (&delivery.stored.cluster, &mut flight.placement)
+                && entry.origin.owners_can_edit_jobs()
+                && matches!(
+                    job.claim(&self.sender.index.binding, entry.origin),
+                    Claim::Ours(_)
+                )
+            {
+                let placed = Content::new(&entry.run, placement);
+                if comparison::believe(&mut entry.run, &placed, &job.content) {
+                    self.ledger.correct_record(entry)?;
+                    *placement = self.sender.placer.hardware.place(&entry.run);
+                }
+            }
+        }
+        self.show_sighting(flight);
+        Ok(())
+    }
+
+    /// The rare requests.
+    fn change_singly(&mut self, flights: &mut [Flight]) -> ledger::Result<()> {
+        let mut chosen = choose(flights, |request| match request {
+            Request::NewId | Request::AskForData { .. } | Request::Delete(_) => {
+                Some(request.clone())
+            }
             _ => None,
-        }));
-        if chosen.is_empty() {
-            return Ok(());
-        }
-        let answers = match self.api.dialect() {
-            Ok(dialect) => {
-                let stops = chosen.iter().map(|(end, _, parcel)| {
-                    Stop::new(&parcel.entry, *end, self.envelope.cluster, dialect)
-                });
-                self.api.stop_jobs(&Vec::from_iter(stops))
+        });
+        self.write_ahead(&mut chosen)?;
+        for (flight, request) in chosen {
+            let done = match request {
+                Request::Delete(job) => self.sender.api.delete_job(&job).map(|()| {
+                    self.sender.index.forget_start(job.start_time);
+                    let sighting = &mut flight.sighting;
+                    sighting.holder_started_with_us = false;
+                    sighting.records.retain(|other| other.row != job.row);
+                    sighting.trials.retain(|other| other.row != job.row);
+                    self.show_sighting(flight);
+                }),
+                Request::AskForData {
+                    rows,
+                    seconds,
+                    metrics,
+                } => {
+                    let answer = self.sender.api.has_data_between(rows, seconds, &metrics);
+                    answer.map(|has_data| self.tell(flight, News::HasData(has_data)))
+                }
+                _ => {
+                    let (id, spares_used) = self.ledger.next_spare_id(&flight.entry)?;
+                    self.tell(flight, News::NewId { id, spares_used });
+                    Ok(())
+                }
+            };
+            if let Err(failure) = done {
+                self.fail(flight, failure);
             }
-            Err(failure) => vec![Err(failure)],
-        };
-        for ((end, record, parcel), answer) in chosen.into_iter().zip(answers) {
-            let stopped = answer.map_err(Halt::Server).and_then(|answer| {
-                self.errand(&mut parcel.entry)
-                    .finish_stop(end, record, answer)
-            });
-            parcel.advance(stopped.map(|()| Stage::Done))?;
         }
         Ok(())
     }
+
+    fn edit(&mut self, flights: &mut [Flight]) -> ledger::Result<()> {
+        let chosen = choose(flights, |request| match request {
+            Request::Change(row, change) => Some((*row, change.clone())),
+            _ => None,
+        });
+        let changes = Vec::from_iter(chosen.iter().map(|(_, change)| change));
+        let answers = self.sender.api.change_jobs(&changes);
+        for ((flight, (row, change)), answer) in chosen.into_iter().zip(answers) {
+            if let Err(failure) = answer {
+                self.fail(flight, failure);
+                continue;
+            }
+            for job in flight
+                .sighting
+                .records
+                .iter_mut()
+                .filter(|job| job.row == row)
+            {
+                job.apply(&change);
+            }
+            self.show_sighting(flight);
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, write: impl FnOnce(&mut dyn Writer) -> Answers) -> Answers {
+        match self.conditions.way {
+            Way::Rest => write(&mut ByRest(&mut self.sender.api)),
+            Way::Nats => write(&mut ByNats(&mut self.sender.api)),
+        }
+    }
+
+    fn hear<Part>(&mut self, chosen: Vec<(&mut Flight, Part)>, answers: Answers) {
+        for ((flight, _), answer) in chosen.into_iter().zip(answers) {
+            match answer {
+                Ok(Answer::OtherDialect(message)) => {
+                    // The server may have been upgraded.
+                    self.sender.api.forget_dialect();
+                    let failure = match self.sender.api.dialect() {
+                        Ok(dialect) if dialect == self.envelope.dialect => {
+                            Failure::Refused(message)
+                        }
+                        _ => Failure::later(message),
+                    };
+                    self.fail(flight, failure);
+                }
+                Ok(answer) => self.tell(flight, News::Answered(answer)),
+                Err(failure) => self.fail(flight, failure),
+            }
+        }
+    }
+
+    fn start_of(&self, flight: &Flight, trial_from: Option<i64>) -> (Start, Novelty) {
+        let entry = &flight.entry;
+        let placement = flight.placement.clone().unwrap_or_default();
+        let mut start = Start::new(entry, &placement, self.envelope);
+        if let Some(time) = trial_from {
+            return (
+                start.into_trial(entry, time, self.envelope.source),
+                Novelty::First,
+            );
+        }
+        start.cluster = entry
+            .delivery
+            .stored
+            .cluster
+            .clone()
+            .unwrap_or(start.cluster);
+        if self.start_has_tags(entry) {
+            start.tags = self.tags(entry);
+        }
+        let delivery = &entry.delivery;
+        if delivery.is_replacing()
+            && start.tags.is_empty()
+            && self.envelope.dialect == Dialect::From15
+        {
+            start.tags.push(record::scheduler_tag(entry));
+        }
+        let is_a_deletion = |(_, request): &(i64, Request)| matches!(request, Request::Delete(_));
+        let novelty = match (delivery.is_repeat, entry.is_announced) {
+            (true, _) if flight.asked.iter().any(is_a_deletion) => Novelty::First,
+            (true, _) => Novelty::Repeat,
+            (false, true) if flight.asked.len() == 1 => Novelty::Announced,
+            (false, _) => Novelty::First,
+        };
+        (start, novelty)
+    }
+
+    fn start(&mut self, flights: &mut [Flight]) -> ledger::Result<()> {
+        let mut chosen = choose(flights, |request| match request {
+            Request::Start => Some(None),
+            Request::StartTrial(time) => Some(Some(*time)),
+            _ => None,
+        });
+        self.write_ahead(&mut chosen)?;
+        if !chosen.is_empty() {
+            let starts = chosen
+                .iter()
+                .map(|(flight, time)| self.start_of(flight, *time));
+            let starts = Vec::from_iter(starts);
+            let answers = self.write(|writer| writer.start(&starts));
+            self.hear(chosen, answers);
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, flights: &mut [Flight]) -> ledger::Result<()> {
+        let chosen = choose(flights, |request| match request {
+            Request::Stop(end) => Some(*end),
+            _ => None,
+        });
+        if chosen.is_empty() {
+            return Ok(());
+        }
+        let mut stops = Vec::new();
+        let mut events = Vec::new();
+        for (flight, end) in &chosen {
+            let row = flight.entry.row;
+            let novelty = if self.sender.server_hears_events
+                && self.ledger.has_waiting_event(row, Step::Stop)?
+            {
+                events.push(ledger::Event::new(row, Step::Stop));
+                Novelty::Live
+            } else if flight.entry.delivery.tries > 0 {
+                Novelty::Repeat
+            } else {
+                Novelty::First
+            };
+            stops.push((Stop::new(&flight.entry, *end, self.envelope), novelty));
+        }
+        let answers = self.write(|writer| writer.stop(&stops));
+        if !events.is_empty() && answers.iter().all(Result::is_ok) {
+            self.ledger.drop_events(&events)?;
+        }
+        self.hear(chosen, answers);
+        Ok(())
+    }
+}
+
+/// Those in which the server may have a job for this run. A trial can also start at its end.
+fn seconds_of(entry: &Entry) -> BTreeSet<i64> {
+    let end = entry.end.filter(|_| entry.delivery.replacement.is_some());
+    BTreeSet::from_iter(
+        [entry.run.key.start]
+            .into_iter()
+            .chain(end.map(|end| end.time)),
+    )
 }

@@ -8,10 +8,11 @@ use super::{Plan, Repair};
 use crate::{
     cockpit::{
         Transport,
-        audit::{Audit, Verdict},
+        audit::{Audit, Finding},
+        comparison::Verdict,
     },
     config::schema::MOST_PARALLEL_REQUESTS,
-    ledger::{Cursor, Delivery, Ledger, StoppedBy},
+    ledger::{Cursor, Ledger, Outline, StoppedBy},
     service::Result,
 };
 
@@ -20,30 +21,32 @@ const MOST_NEW_RUNS: u32 = 50_000;
 const BATCH: u32 = 500;
 
 /// Returns whether the server has some of them as it should, and none otherwise.
-fn verify<T: Transport>(
-    audit: &mut Audit<T>,
-    runs: Vec<Delivery>,
-    plan: &mut Plan,
-) -> Result<bool> {
+fn verify<T: Transport>(audit: &mut Audit<T>, runs: Vec<Outline>, plan: &mut Plan) -> Result<bool> {
     let mut is_sound = true;
     let mut has_proof = false;
-    for (run, verdict) in audit.examine(runs)? {
-        is_sound &= !verdict.is_a_fault();
-        has_proof |= verdict == Verdict::Agrees;
-        match verdict {
-            Verdict::Missing => plan.send_again(&run, Repair::Missing),
-            Verdict::StillRunning => plan.send_again(&run, Repair::StopAgain),
-            Verdict::Differs(conflict) => plan.note_conflict(run, Some(conflict)),
-            Verdict::Agrees => plan.note_conflict(run, None),
-            Verdict::Unknown => *plan.unverified.get_or_insert(0) += 1,
+    for (run, finding) in audit.examine(runs)? {
+        match finding {
+            Finding::Unknown => {
+                *plan.unverified.get_or_insert(0) += 1;
+                continue;
+            }
+            Finding::Listed(Verdict::Agrees | Verdict::KnowsBetter) => {
+                has_proof = true;
+                plan.note_conflict(run, None);
+                continue;
+            }
+            Finding::Missing => plan.send_again(&run, Repair::Missing),
+            Finding::Listed(Verdict::StillRunning) => plan.send_again(&run, Repair::StopAgain),
+            Finding::Listed(Verdict::Differs(conflict)) => plan.note_conflict(run, Some(conflict)),
         }
+        is_sound = false;
     }
     Ok(is_sound && has_proof)
 }
 
-fn can_bear_witness(run: &Delivery) -> bool {
-    run.progress.stored.stopped_by == StoppedBy::OurRequest
-        && run.progress.stored.conflict.is_none()
+fn can_bear_witness(run: &Outline) -> bool {
+    run.delivery.stored.stopped_by == StoppedBy::OurRequest
+        && run.delivery.stored.conflict.is_none()
 }
 
 fn verify_backwards<T: Transport>(
@@ -58,7 +61,7 @@ fn verify_backwards<T: Transport>(
         runs.truncate(witness + MOST_PARALLEL_REQUESTS as usize);
     }
     while let Some(earliest) = runs.last().and_then(|run| run.sequence) {
-        runs.retain(|run| run.progress.stored.conflict.is_none());
+        runs.retain(|run| run.delivery.stored.conflict.is_none());
         if verify(audit, runs, plan)? {
             break;
         }

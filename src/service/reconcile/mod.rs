@@ -59,7 +59,7 @@ impl<T: Transport> Reconciler<'_, T> {
         );
 
         let mut strays = None;
-        match self.compare_with_server(ledger, now, &mut plan) {
+        match self.compare_with_server(ledger, &mut plan) {
             Ok(found) => strays = Some(found),
             Err(Error::Server(cause)) => plan.note_failure(Error::Server(format!(
                 "the server's jobs were not compared: {cause}"
@@ -87,12 +87,7 @@ impl<T: Transport> Reconciler<'_, T> {
         Ok(plan)
     }
 
-    fn compare_with_server(
-        &mut self,
-        ledger: &Ledger,
-        now: i64,
-        plan: &mut Plan,
-    ) -> Result<Vec<Stray>> {
+    fn compare_with_server(&mut self, ledger: &Ledger, plan: &mut Plan) -> Result<Vec<Stray>> {
         let Some(server) = self.server.as_deref_mut() else {
             return Ok(Vec::new());
         };
@@ -104,7 +99,7 @@ impl<T: Transport> Reconciler<'_, T> {
             binding: &binding,
             memory: self.memory,
         }
-        .make(now, plan)?;
+        .make(plan)?;
         let mut audit = Audit {
             api: server,
             binding: &binding,

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::{
-    cockpit::ServerJob,
+    cockpit::transition::{Event, Order, transition},
     config::Settings,
     ledger,
-    ledger::{Cursor, Delivery, HistorySpan, Ledger, Sent},
+    ledger::{Cursor, HistorySpan, Ledger, Outline},
     model::{Binding, Ending, Fact, Run, RunKey, Source},
     service::{Error, Result},
     sys::text::counted,
@@ -21,6 +21,7 @@ pub enum Repair {
     StopAgain,
     Missing,
     TakenOver,
+    Trial,
     Conflict,
     LeftAlone,
     Unowned,
@@ -36,6 +37,7 @@ impl Repair {
             Self::StartAgain => "start_again",
             Self::StopAgain => "stop_again",
             Self::TakenOver => "taken_over",
+            Self::Trial => "trial",
             Self::LeftAlone => "left_alone",
             Self::Missing => "missing",
             Self::Conflict => "conflict",
@@ -54,6 +56,7 @@ impl Repair {
             Self::TakenOver => {
                 "was left open on the server, and nothing tells how it ended: closed"
             }
+            Self::Trial => "has a trial job from a resend: removed",
             Self::LeftAlone => "is older than the scheduler's queue: left open",
             Self::Missing => "was delivered, but the server has lost it: sent again",
             Self::Conflict => "is wrong on the server: left to ccsync resend",
@@ -76,13 +79,12 @@ pub struct Plan {
     /// The name of the scheduler, if it has answered.
     pub(super) source: Option<String>,
     pub(super) facts: Vec<Fact>,
-    /// By row, what the server is known to have.
-    send_again: BTreeMap<i64, Sent>,
-    conflicts: Vec<(Delivery, Option<String>)>,
+    /// By row, each with the run as it was compared.
+    orders: BTreeMap<i64, (Outline, Order)>,
     /// The rows of runs that the server has twice.
     doubled: HashSet<i64>,
-    /// The server's jobs for runs in `facts`.
-    taken_over: Vec<(RunKey, ServerJob)>,
+    /// The endings of runs that only the server has, as running.
+    left_open: Vec<Fact>,
     pub(super) history: Option<HistorySpan>,
     pub(super) verified: Option<i64>,
     pub(super) strays: Option<usize>,
@@ -117,23 +119,19 @@ impl Plan {
         }
     }
 
-    pub(super) fn take_over(&mut self, fact: Fact, job: ServerJob) {
-        self.taken_over.push((fact.key().clone(), job));
-        self.close(Repair::TakenOver, fact);
+    pub(super) fn take_over(&mut self, repair: Repair, fact: Fact) {
+        self.repairs.push((fact.key().clone(), repair));
+        self.left_open.push(fact);
     }
 
-    pub(super) fn send_again(&mut self, run: &Delivery, repair: Repair) {
-        let stored = if repair == Repair::StopAgain {
-            Sent::Start
-        } else {
-            Sent::Nothing
-        };
-        if self.send_again.insert(run.row, stored).is_none() {
+    pub(super) fn send_again(&mut self, run: &Outline, repair: Repair) {
+        let earlier = self.orders.insert(run.row, (run.clone(), Order::FindAgain));
+        if earlier.is_none_or(|(_, order)| order != Order::FindAgain) {
             self.repairs.push((run.key.clone(), repair));
         }
     }
 
-    pub(super) fn note_double(&mut self, run: Delivery, other_id: i64) {
+    pub(super) fn note_double(&mut self, run: Outline, other_id: i64) {
         let row = run.row;
         self.note_conflict(
             run,
@@ -143,24 +141,29 @@ impl Plan {
     }
 
     /// `None` if the server's record is right.
-    pub(super) fn note_conflict(&mut self, run: Delivery, conflict: Option<String>) {
+    pub(super) fn note_conflict(&mut self, run: Outline, conflict: Option<String>) {
         if self.doubled.contains(&run.row) {
             return;
         }
         if conflict.is_some() {
             self.repairs.push((run.key.clone(), Repair::Conflict));
         }
-        if conflict != run.progress.stored.conflict {
-            self.conflicts.push((run, conflict));
+        if conflict != run.delivery.stored.conflict {
+            self.orders
+                .entry(run.row)
+                .or_insert((run, Order::NoteConflict(conflict)));
         }
     }
 
     /// The runs that it would state, some of them more than once.
     pub fn stated_runs(&self) -> impl Iterator<Item = (&Run, Option<Ending>)> {
-        self.facts.iter().filter_map(|fact| match fact {
-            Fact::Ran { run, end, .. } => Some((&**run, *end)),
-            Fact::Ended { .. } => None,
-        })
+        self.facts
+            .iter()
+            .chain(&self.left_open)
+            .filter_map(|fact| match fact {
+                Fact::Ran { run, end, .. } => Some((&**run, *end)),
+                Fact::Ended { .. } => None,
+            })
     }
 
     pub fn apply(&self, ledger: &mut Ledger, settings: &Settings, now: i64) -> Result<()> {
@@ -170,11 +173,16 @@ impl Plan {
         for facts in self.facts.chunks(1000) {
             ledger.record_past(settings, facts, now)?;
         }
-        for (key, job) in &self.taken_over {
-            ledger.mark_started_as(key, &job.cluster, job.job_id)?;
-        }
-        ledger.send_again(&Vec::from_iter(self.send_again.clone()), now)?;
-        ledger.note_conflicts(&self.conflicts)?;
+        ledger.record_left_open(settings, &self.left_open, now)?;
+        let rows = Vec::from_iter(self.orders.keys().copied());
+        ledger.change_deliveries(&rows, now, |run| {
+            // The sender or a command may have got further since.
+            let (_, order) = self
+                .orders
+                .get(&run.row)
+                .filter(|(compared, _)| compared.delivery == run.delivery)?;
+            Some(transition(run.delivery, Event::Order(order.clone())).0)
+        })?;
         if let Some(span) = self.history {
             ledger.note_history_read(span)?;
         }

@@ -1,8 +1,8 @@
 //! The ledger as it would be with a plan's facts, so that a dry run plans what a real one does.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::{Plan, Repair};
+use super::{Plan, Repair, running::Stray};
 use crate::{
     config::Settings,
     ledger::{Effect, Ledger, Topic},
@@ -17,16 +17,22 @@ pub struct PlannedLedger<'a> {
     added: HashSet<RunKey>,
     /// The jobs and start times of `added`.
     starts: HashSet<(String, i64)>,
+    /// For each stray, how it ended if it is a run that is ignored or forgotten.
+    unwanted: HashMap<RunKey, Option<Fact>>,
 }
 
 impl<'a> PlannedLedger<'a> {
-    pub fn new(settings: &'a Settings, ledger: &'a Ledger) -> Self {
+    pub fn new(settings: &'a Settings, ledger: &'a Ledger, strays: &[Stray]) -> Self {
         Self {
             settings,
             ledger,
             ended: HashSet::new(),
             added: HashSet::new(),
             starts: HashSet::new(),
+            unwanted: strays
+                .iter()
+                .map(|stray| (stray.key.clone(), None))
+                .collect(),
         }
     }
 
@@ -35,7 +41,14 @@ impl<'a> PlannedLedger<'a> {
         let (effect, known_as) = self.ledger.preview(self.settings, &fact)?;
         let key = known_as.unwrap_or_else(|| fact.key().clone());
         match effect {
-            Effect::Nothing if !self.added.contains(&key) => return Ok(()),
+            Effect::Nothing if !self.added.contains(&key) => {
+                if let (Some(ending @ None), Fact::Ran { end: Some(_), .. }) =
+                    (self.unwanted.get_mut(&key), &fact)
+                {
+                    *ending = Some(fact);
+                }
+                return Ok(());
+            }
             Effect::Adds if self.added.insert(key.clone()) => {
                 self.starts.insert((key.job.clone(), key.start));
                 plan.repairs.push((key, Repair::Added));
@@ -47,6 +60,10 @@ impl<'a> PlannedLedger<'a> {
         }
         plan.facts.push(fact);
         Ok(())
+    }
+
+    pub fn unwanted(&self, key: &RunKey) -> Option<&Fact> {
+        self.unwanted.get(key)?.as_ref()
     }
 
     /// By job and start time alone, which is all that an older bridge tells.

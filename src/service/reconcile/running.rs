@@ -7,13 +7,10 @@ use crate::{
     cockpit::{Api, Claim, Failure, ServerJob, Transport},
     config::Settings,
     hardware::Resource,
-    ledger::{Delivery, Ledger, Sent},
+    ledger::{Duty, Ledger, Outline, Stage},
     model::{Binding, Node, Run, RunKey},
     service::{Error, Result},
 };
-
-/// How long an untagged start may be in the job cache of 1.5, where no listing shows it.
-const CACHE_LIFE: i64 = 900;
 
 /// A running job that is no other source's, and that the ledger does not have.
 pub struct Stray {
@@ -43,6 +40,13 @@ impl Stray {
     }
 }
 
+fn should_be_listed(run: &Outline) -> bool {
+    let delivery = &run.delivery;
+    (delivery.stage, delivery.duty) == (Stage::Seen, Duty::Rest)
+        && run.end.is_none()
+        && delivery.stored.conflict.is_none()
+}
+
 pub struct Comparison<'a, T> {
     pub server: &'a mut Api<T>,
     pub ledger: &'a Ledger,
@@ -53,9 +57,9 @@ pub struct Comparison<'a, T> {
 
 impl<T: Transport> Comparison<'_, T> {
     /// Plans what has to be sent again.
-    pub fn make(mut self, now: i64, plan: &mut Plan) -> Result<Vec<Stray>> {
+    pub fn make(mut self, plan: &mut Plan) -> Result<Vec<Stray>> {
         // The sender goes on meanwhile. Only a run that stays as it is can be compared.
-        let before: HashMap<i64, Delivery> = self
+        let before: HashMap<i64, Outline> = self
             .ledger
             .unfinished()?
             .into_iter()
@@ -71,14 +75,14 @@ impl<T: Transport> Comparison<'_, T> {
             .collect();
         for run in self.ledger.unfinished()? {
             let cluster = run
-                .progress
+                .delivery
                 .stored
                 .cluster
                 .as_deref()
                 .unwrap_or(self.server.cluster());
             if before.get(&run.row) == Some(&run)
-                && self.should_be_listed(&run, now)
-                && !listed.contains(&(cluster, run.id, run.key.start))
+                && should_be_listed(&run)
+                && !listed.contains(&(cluster, run.delivery.id, run.key.start))
             {
                 plan.send_again(&run, Repair::StartAgain);
             }
@@ -86,18 +90,10 @@ impl<T: Transport> Comparison<'_, T> {
         self.find_strays(running, &before, plan)
     }
 
-    fn should_be_listed(&self, run: &Delivery, now: i64) -> bool {
-        let may_be_cached = !self.settings.tag_runs && (now - run.due_since).abs() < CACHE_LIFE;
-        run.progress.sent == Sent::Start
-            && run.end.is_none()
-            && run.progress.stored.conflict.is_none()
-            && !may_be_cached
-    }
-
     fn find_strays(
         &mut self,
         running: Vec<ServerJob>,
-        unfinished: &HashMap<i64, Delivery>,
+        unfinished: &HashMap<i64, Outline>,
         plan: &mut Plan,
     ) -> Result<Vec<Stray>> {
         let origins = self.binding.origins(self.settings.origin);
@@ -112,7 +108,7 @@ impl<T: Transport> Comparison<'_, T> {
             }
             let known = self.ledger.find(job.job_id, job.start_time)?;
             if known.as_ref().is_some_and(|run| {
-                run.progress.sent != Sent::Stop || unfinished.contains_key(&run.row)
+                run.delivery.stage != Stage::Delivered || unfinished.contains_key(&run.row)
             }) {
                 continue;
             }
@@ -128,12 +124,18 @@ impl<T: Transport> Comparison<'_, T> {
                 (Claim::Foreign, _) => {
                     foreign.insert(identity);
                 }
+                (Claim::Trial(key), _) => {
+                    let run = self.ledger.outline_of(&key)?;
+                    if let Some(run) = run.filter(|run| run.delivery.duty == Duty::Rest) {
+                        plan.send_again(&run, Repair::Trial);
+                    }
+                }
                 (_, Some(run)) => plan.send_again(&run, Repair::StopAgain),
-                (Claim::Ours(key), None) => match self.ledger.delivery_of(&key)? {
+                (Claim::Ours(key), None) => match self.ledger.outline_of(&key)? {
                     Some(run)
-                        if run.progress.sent == Sent::Stop
+                        if run.delivery.stage == Stage::Delivered
                             && !unfinished.contains_key(&run.row)
-                            && run.id != job.job_id =>
+                            && run.delivery.id != job.job_id =>
                     {
                         plan.note_double(run, job.job_id)
                     }

@@ -81,7 +81,7 @@ impl Comparison<'_> {
         let mut strays = strays.unwrap_or_default();
         strays.retain(|stray| !findings.queue.has(&stray.key));
 
-        let mut planned = PlannedLedger::new(self.settings, self.ledger);
+        let mut planned = PlannedLedger::new(self.settings, self.ledger, &strays);
         for fact in self.scheduler.unrecorded(self.ledger, self.service)? {
             planned.take(fact, plan)?;
         }
@@ -152,17 +152,23 @@ impl Comparison<'_> {
     ) -> Result<()> {
         let mut unowned = HashSet::new();
         for stray in strays {
-            let fact = Fact::ran(stray.run(), Some(Ending::vanished(stray.key.start)), true);
-            if planned.has_run(&stray.key)? || self.settings.ignore.covers(&fact) {
+            let vanished = Fact::ran(stray.run(), Some(Ending::vanished(stray.key.start)), true);
+            let is_anothers = !stray.has_our_source && self.settings.ignore.covers(&vanished);
+            if planned.has_run(&stray.key)? || is_anothers {
                 continue;
             }
-            if !stray.has_our_source && !self.options.force {
+            if let Some(fact) = planned
+                .unwanted(&stray.key)
+                .filter(|_| stray.has_our_source)
+            {
+                plan.take_over(Repair::Ended, fact.clone());
+            } else if !stray.has_our_source && !self.options.force {
                 unowned.insert(stray.key);
-                plan.close(Repair::Unowned, fact);
+                plan.close(Repair::Unowned, vanished);
             } else if self.is_in_view(&stray.key, queue) {
-                plan.take_over(fact, stray.job);
+                plan.take_over(Repair::TakenOver, vanished);
             } else {
-                plan.close(Repair::LeftAlone, fact);
+                plan.close(Repair::LeftAlone, vanished);
             }
         }
         plan.strays = Some(unowned.len());

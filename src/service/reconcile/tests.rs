@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    cockpit::sender::Pass,
+    cockpit::{
+        sender::Pass,
+        transition::{self, Order},
+    },
     config::Settings,
     ledger::{Cursor, Ledger, Topic},
     model::{Binding, Ending, Fact, Origin, Outcome::*, Run},
@@ -100,7 +103,10 @@ impl Site {
 
     fn deliver(&mut self) {
         let mut sender = self.server.sender(&self.settings);
-        while sender.pass(&mut self.ledger, 1000, || true).unwrap() != Pass::Idle {}
+        for now in [1000, 1005] {
+            while sender.pass(&mut self.ledger, now, || true).unwrap() != Pass::Idle {}
+            self.server.model.borrow_mut().commit_cache();
+        }
     }
 
     fn saw(mut self, job: &str, end: Option<Ending>) -> Self {
@@ -291,9 +297,14 @@ fn does_nothing_on_a_view_that_may_be_incomplete() {
 #[test]
 fn a_job_in_the_cache_is_not_missing() {
     let mut site = Site::new();
-    site.settings.tag_runs = false;
     site.schedd.on_nodes = vec![("1.0", 100)];
-    site.saw("1.0", None).expect(&[], json!([["running", 0]]));
+    let running = Fact::ran(run("1.0", 100), None, false);
+    site.ledger
+        .record(&site.settings, &[running], 1000)
+        .unwrap();
+    let mut sender = site.server.sender(&site.settings);
+    sender.pass(&mut site.ledger, 1000, || true).unwrap();
+    site.expect(&[], json!([["running", 0]]));
 }
 
 fn signed(job: &str, source: &str) -> Value {
@@ -398,7 +409,57 @@ fn a_run_that_the_server_has_twice_is_a_conflict_until_it_is_replaced() {
         &[Repair::Conflict],
         json!([["completed", 50], ["running", 0]]),
     );
-    site.ledger.replace(&[(1, Vec::new())], 1000).unwrap();
+    transition::order(
+        &mut site.ledger,
+        &[1],
+        &Order::Replace { force: false },
+        1000,
+    )
+    .unwrap();
     site.deliver();
     site.expect(&[], json!([["completed", 50]]));
+}
+
+#[test]
+fn our_own_job_gets_its_true_ending_whatever_is_ignored_or_forgotten() {
+    let ended = |job| Fact::ran(run(job, 100), Some(Ending::known(150, Timeout)), true);
+    let mut site = Site::new().saw("1.0", None).saw("2.0", None);
+    site.ledger = testing::ledger();
+    site.ledger
+        .record(&site.settings, &[ended("1.0")], 1000)
+        .unwrap();
+    site.ledger.forget(&[1], 1000).unwrap();
+    site.schedd.history = vec![ended("1.0"), ended("2.0")];
+    site.settings.ignore.users.push("ann".into());
+    let jobs = json!([["timeout", 50], ["timeout", 50]]);
+    site.expect(&[Repair::Ended; 2], jobs.clone());
+    site.expect(&[], jobs);
+    site.ledger
+        .each_usage(&(0..2000), 2000, |usage| panic!("{usage:?} counts"))
+        .unwrap();
+}
+
+#[test]
+fn a_rebuilt_ledger_believes_our_record_over_an_edited_ad() {
+    let mut site = Site::new();
+    let done = Some(Ending::known(150, Completed));
+    let in_project = |project: &str, cpus| Run {
+        project: project.into(),
+        cpus,
+        ..run("1.0", 100)
+    };
+    site.ledger
+        .record(
+            &site.settings,
+            &[Fact::ran(in_project("poor", 8), done, false)],
+            1000,
+        )
+        .unwrap();
+    site.deliver();
+    site.ledger = testing::ledger().begin(1000, 0).unwrap();
+    site.schedd.history = vec![Fact::ran(in_project("rich", 1), done, true)];
+    site.expect(&[Repair::Added], json!([["completed", 50]]));
+    let entry = site.ledger.entry(1).unwrap().unwrap();
+    assert_eq!((&*entry.run.project, entry.run.cpus), ("poor", 8));
+    assert!(entry.is_up_to_date());
 }

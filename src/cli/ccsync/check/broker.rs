@@ -57,6 +57,13 @@ pub fn server_subject(report: &mut Report, broker: &mut dyn Broker) {
         return;
     }
     let subject = broker.settings().server_subject().to_owned();
+    if broker.settings().server_hears_the_events() {
+        report.warn(
+            "nats",
+            format!("the server shares {subject} with the consumers of events, so they hear back-fills, resends and second tries as new jobs, and stops only after its commit"),
+            "give the server a subject-job-event of its own, and set nats_server_subject (CCSYNC_NATS_SERVER_SUBJECT) to it",
+        );
+    }
     match listeners(report, broker, &subject) {
         Some(true) => report.pass("routes", format!("jobs are taken by NATS, and somebody listens on {subject}")),
         Some(false) => report.fail(

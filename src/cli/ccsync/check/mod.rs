@@ -103,6 +103,7 @@ fn examine(report: &mut Report, site: Site, is_installed_service: bool) -> Optio
     broker::examine(report, &settings);
     let server = settings.server()?;
     let topology = server::examine(report, &server)?;
+    server::tags(report, &settings);
     ownership::shared_submit_id(report, &server, settings.origin, &binding);
 
     let mut machines = machines?;

@@ -5,7 +5,7 @@ use std::{fs::File, io::ErrorKind, os::unix::fs::MetadataExt};
 use super::broker;
 use crate::{
     cockpit::{Api, Dialect, Failure, OutageCause, Way},
-    config::{Server, Token},
+    config::{Server, Settings, Token},
     hardware::topology::Topology,
     scheduler::Report,
     sys::{
@@ -162,4 +162,16 @@ pub fn examine(report: &mut Report, settings: &Server) -> Option<Topology> {
     )?;
     report.pass("cluster", format!("the server knows {}", settings.cluster));
     Some(topology)
+}
+
+pub fn tags(report: &mut Report, settings: &Settings) {
+    let has_site_tags =
+        !settings.slurm.tag_fields.is_empty() || !settings.htcondor.tag_attributes.is_empty();
+    if settings.tag_runs || has_site_tags {
+        report.warn(
+            "tags",
+            "records get tags of ours, and a retention with omit-tagged user or all never removes a job that has one",
+            "if the server has such a retention, unset tag_runs and tag_fields (CCSYNC_TAG_RUNS and CCSYNC_TAG_ATTRS)",
+        );
+    }
 }

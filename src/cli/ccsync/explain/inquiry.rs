@@ -3,9 +3,9 @@
 use super::story::{RunStory, Stored, Verdict};
 use crate::{
     cli::{ccsync::site::Site, exit::Result},
-    cockpit::{Api, Connection, Content, Failure, Lookup, ServerJob, link},
+    cockpit::{Api, Connection, Failure, Index, ServerJob, comparison, link, sender::Sender},
     hardware::{Hardware, topology::Topology},
-    ledger::{Cursor, Entry, Ledger, Sent, StoppedBy, Topic},
+    ledger::{Cursor, Entry, Ledger, Progress, Stage, StoppedBy, Topic},
     model::{Binding, Ending, Fact, Run, Sharing},
     scheduler::ServiceState,
     sys::{text, time},
@@ -19,14 +19,10 @@ const TIME_TO_NOTICE: i64 = 90;
 pub struct Inquiry<'a> {
     site: &'a Site,
     ledger: &'a Ledger,
-    binding: &'a Binding,
-    /// `None` without a server, and once it has failed.
-    server: Option<Api<Connection>>,
+    /// It sends nothing. `None` without a server, and once that has failed.
+    server: Option<Sender<Connection>>,
     pub failure: Option<Failure>,
-    lookup: Lookup,
     topology: Option<Topology>,
-    /// As today's settings give it. `None` until it is needed, and if their files cannot be read.
-    hardware: Option<Hardware>,
 }
 
 /// What the server says of a run.
@@ -37,17 +33,22 @@ enum Record {
 }
 
 impl<'a> Inquiry<'a> {
-    pub fn new(site: &'a Site, ledger: &'a Ledger, binding: &'a Binding) -> Self {
-        let server = site.settings.server().as_ref().map(Api::connect);
+    pub fn new(site: &'a Site, ledger: &'a Ledger, binding: &Binding) -> Self {
+        let settings = &site.settings;
+        let server = settings.server().map(|server| {
+            let hardware = Hardware::new(settings)
+                .unwrap_or_default()
+                .without_warnings();
+            let mut sender = Sender::new(Api::connect(&server), hardware, settings);
+            sender.index = Index::new(binding.clone(), settings.origin);
+            sender
+        });
         Self {
             site,
             ledger,
-            binding,
             server,
             failure: None,
-            lookup: Lookup::default(),
             topology: None,
-            hardware: None,
         }
     }
 
@@ -55,14 +56,16 @@ impl<'a> Inquiry<'a> {
         let Some(server) = &mut self.server else {
             return Record::NotAsked;
         };
-        match self
-            .lookup
-            .find(server, run, self.binding, self.site.settings.origin)
+        match server
+            .index
+            .records(&mut server.api, run)
+            .map(|mut jobs| jobs.pop())
         {
             Ok(None) => Record::Missing,
             Ok(Some(job)) => {
                 if self.topology.is_none() {
                     self.topology = server
+                        .api
                         .own_cluster()
                         .ok()
                         .and_then(|cluster| Topology::new(cluster).ok());
@@ -79,10 +82,7 @@ impl<'a> Inquiry<'a> {
 
     /// The start of a command for this very cluster.
     fn command(&self, words: &str) -> String {
-        match &self.site.settings.slurm.this_cluster {
-            Some(cluster) => format!("ccsync --cluster {cluster} {words}"),
-            None => format!("ccsync {words}"),
-        }
+        format!("{} {words}", self.site.settings.invocation)
     }
 
     fn resend(&self, story: &RunStory) -> String {
@@ -91,25 +91,26 @@ impl<'a> Inquiry<'a> {
 
     fn mend_and_resend(&self, story: &RunStory) -> String {
         format!(
-            "mend what ccsync check finds, then run: {}",
+            "mend what {} finds, then run: {}",
+            self.command("check"),
             self.resend(story)
         )
     }
 
     pub fn of_entry(&mut self, entry: &Entry) -> Result<RunStory> {
-        let progress = &entry.progress;
-        let verdict = match entry.delivery() {
-            "refused" => Verdict::Refused,
-            "pending" => Verdict::Waiting,
+        let delivery = &entry.delivery;
+        let verdict = match entry.progress() {
+            Progress::Refused => Verdict::Refused,
+            Progress::Pending => Verdict::Waiting,
             _ if entry.end.is_none() => Verdict::Running,
             _ => Verdict::Delivered,
         };
         let mut story = RunStory::new(&entry.run, entry.end, &entry.epilogue, verdict);
         story.run_number = entry.number;
-        story.job_id = (progress.sent > Sent::Nothing).then_some(entry.id);
+        story.job_id = delivery.has_record().then_some(entry.delivery.id);
         match verdict {
             Verdict::Refused => {
-                let reason = progress.message.clone().unwrap_or_default();
+                let reason = delivery.message.clone().unwrap_or_default();
                 story.fault(
                     format!("the server has refused it: {reason}"),
                     format!(
@@ -118,16 +119,16 @@ impl<'a> Inquiry<'a> {
                     ),
                 );
             }
-            Verdict::Waiting => self.tell_why_it_waits(&mut story, progress.message.clone())?,
+            Verdict::Waiting => self.tell_why_it_waits(&mut story, delivery.message.clone())?,
             _ => {}
         }
-        if let Some(conflict) = &progress.stored.conflict {
+        if let Some(conflict) = &delivery.stored.conflict {
             story.fault(conflict, self.resend(&story));
         }
         if entry.end.is_some_and(|end| end.inferred) {
             story.note("nothing told how or when it ended, so its ending is inferred");
         }
-        for gap in progress.stored.gaps.iter() {
+        for gap in delivery.stored.gaps.iter() {
             let message = format!("it went out {}", gap.explanation());
             if gap.can_be_mended() {
                 story.fault(message, self.mend_and_resend(&story));
@@ -136,18 +137,18 @@ impl<'a> Inquiry<'a> {
             }
         }
 
-        if progress.stored.stopped_by == StoppedBy::OneRecordForAll {
+        if delivery.stored.stopped_by == StoppedBy::OneRecordForAll {
             story.job_id = None;
             story
                 .note("it is part of the record that cc-slurm-adapter made of the job's first run");
-        } else if progress.sent > Sent::Nothing {
+        } else if delivery.has_record() {
             match self.record_of(&entry.run) {
                 Record::Found(job) => {
                     self.compare(&mut story, entry, &job);
                     self.tell_of_record(&mut story, &entry.run, &job);
                 }
-                Record::Missing if entry.end.is_none() && !self.site.settings.tag_runs => story.note("the server does not list it yet, which is usual for some minutes without tag_runs"),
-                Record::Missing if !entry.replacing => {
+                Record::Missing if delivery.stage == Stage::StartTaken => story.note("the server has its start, and lists it after its next commit, as a rule within two minutes"),
+                Record::Missing if !delivery.is_replacing() => {
                     story.verdict = Verdict::NotRecorded;
                     story.fault("the server took it, and no longer has it", self.command(&format!("reconcile --since @{}", entry.run.key.start)));
                 }
@@ -172,50 +173,35 @@ impl<'a> Inquiry<'a> {
     }
 
     fn compare(&mut self, story: &mut RunStory, entry: &Entry, job: &ServerJob) {
-        if self.hardware.is_none() {
-            self.hardware = Hardware::new(&self.site.settings)
-                .ok()
-                .map(Hardware::without_warnings);
-        }
-        let Some(hardware) = &mut self.hardware else {
-            return;
-        };
-        if hardware.topology.is_none() {
-            hardware.topology = self.topology.clone();
-        }
-        let todays = Content::new(&entry.run, &hardware.place(&entry.run));
-        let has_no_less = todays.gpu_ids() >= job.content.gpu_ids()
-            && todays.nodes_with_cpu_ids() >= job.content.nodes_with_cpu_ids();
-        let fields = job.content.fields().into_iter().zip(todays.fields());
-        let differing = Vec::from_iter(
-            fields
-                .filter(|(theirs, ours)| theirs != ours)
-                .map(|((name, _), _)| name),
-        );
-        if has_no_less && !differing.is_empty() {
+        let preview = self
+            .server
+            .as_mut()
+            .and_then(|server| server.preview(entry, time::now()).ok());
+        let content_fields = job.content.fields().map(|(name, _)| name);
+        let differences = preview.iter().flat_map(|preview| &preview.differences);
+        let mut differing = Vec::from_iter(differences.map(|difference| difference.field.as_str()));
+        differing.retain(|field| content_fields.contains(field));
+        if !differing.is_empty() {
             story.fault(
                 format!("today's settings give other {}", differing.join(" and ")),
                 self.resend(story),
             );
         }
-
-        let stored = &entry.progress.stored;
-        match entry.end {
-            Some(_) if story.verdict != Verdict::Delivered || stored.conflict.is_some() => {}
-            Some(_) if job.is_running() => story.fault(
-                "the server still has it as running",
-                self.command("reconcile"),
-            ),
-            Some(end) => {
-                if let Some(conflict) = job.conflict_with(end, stored.stopped_by) {
-                    story.fault(conflict, self.resend(story));
-                }
+        if !entry.is_up_to_date() {
+            return;
+        }
+        match comparison::of_ending(job, entry.end, &entry.delivery) {
+            comparison::Verdict::Agrees | comparison::Verdict::KnowsBetter => {}
+            comparison::Verdict::StillRunning => {
+                story.fault(
+                    "the server still has it as running",
+                    self.command("reconcile"),
+                );
             }
-            None if !job.is_running() && stored.conflict.is_none() => story.fault(
-                format!("the server has it as {}", job.describe_ending()),
-                self.command("reconcile"),
-            ),
-            None => {}
+            comparison::Verdict::Differs(conflict) if entry.end.is_none() => {
+                story.fault(conflict, self.command("reconcile"))
+            }
+            comparison::Verdict::Differs(conflict) => story.fault(conflict, self.resend(story)),
         }
     }
 

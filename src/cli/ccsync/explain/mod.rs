@@ -43,7 +43,7 @@ fn entries(ledger: &Ledger, id: WrittenId, story: &mut Story) -> Result<Vec<Entr
         if has_id(&entry, id) {
             count += 1;
             let is_sound =
-                entry.is_up_to_date() && !entry.progress.stored.gaps.iter().any(Gap::can_be_mended);
+                entry.is_up_to_date() && !entry.delivery.stored.gaps.iter().any(Gap::can_be_mended);
             let list = if is_sound { &mut sound } else { &mut troubled };
             if list.len() < MOST_RUNS_TOLD {
                 list.push(entry);

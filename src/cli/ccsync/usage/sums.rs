@@ -147,7 +147,7 @@ impl Sums {
 mod tests {
     use super::*;
     use crate::{
-        ledger::{Ledger, Progress, Sent},
+        ledger::Ledger,
         model::{Ending, Epilogue, Fact, Origin, Run, Suspension},
         testing::{self, settings},
     };
@@ -227,16 +227,7 @@ mod tests {
                 4
             );
             check(&ledger);
-            let delivered = (1..=4).map(|row| {
-                (
-                    4 * round + row,
-                    Progress {
-                        sent: Sent::Stop,
-                        ..Progress::default()
-                    },
-                )
-            });
-            ledger.save_progress(&Vec::from_iter(delivered)).unwrap();
+            crate::testing::mark_delivered(&mut ledger, &[1, 2, 3, 4].map(|row| 4 * round + row));
             assert_eq!(ledger.prune(hour(99), 9).unwrap(), 4);
             check(&ledger);
         }

@@ -1,0 +1,65 @@
+//! What would change on the server if a run were sent again under today's settings.
+
+use super::Sender;
+use crate::{
+    cockpit::{
+        Difference, Failure, ServerJob, Start, Transport, comparison, record::Envelope,
+        transition::replacement_of,
+    },
+    ledger::{Entry, StoppedBy},
+};
+
+pub struct Preview {
+    /// Empty if there is nothing to replace.
+    pub differences: Vec<Difference>,
+    /// The server's, if it has one.
+    pub record: Option<ServerJob>,
+    /// The server picks the subcluster by it.
+    pub first_host: String,
+}
+
+impl<T: Transport> Sender<T> {
+    /// Changes nothing. It is quickest for runs in the order of their starts.
+    pub fn preview(&mut self, entry: &Entry, now: i64) -> Result<Preview, Failure> {
+        let placement = self.placer.place(&mut self.api, entry, now)?;
+        let records = self.index.records(&mut self.api, &entry.run)?;
+        let with_our_id = records.iter().find(|job| job.job_id == entry.delivery.id);
+        let record = with_our_id.or(records.first()).cloned();
+        let mut merged = entry.clone();
+        if let Some(job) = &record {
+            merged.delivery.replacement =
+                Some(replacement_of(job, &records, entry.end, &entry.delivery));
+        }
+        let envelope = Envelope {
+            dialect: self.api.dialect()?,
+            cluster: self.api.cluster(),
+            source: self.index.binding.source().unwrap_or_default(),
+            job_name: &self.job_name,
+        };
+        let start = Start::new(&merged, &placement, envelope);
+        let difference = |field: &str, server: &str, ledger: &str| Difference {
+            field: field.into(),
+            server: server.into(),
+            ledger: ledger.into(),
+        };
+        let mut differences = match (&record, entry.delivery.stored.stopped_by) {
+            (Some(job), _) => comparison::differences(job, &start, entry.end, &entry.delivery),
+            (None, StoppedBy::OneRecordForAll) => {
+                vec![difference(
+                    "record",
+                    "part of the first run's",
+                    entry.state(),
+                )]
+            }
+            (None, _) => vec![difference("record", "missing", entry.state())],
+        };
+        if records.len() > 1 {
+            differences.push(difference("records", &records.len().to_string(), "1"));
+        }
+        Ok(Preview {
+            differences,
+            record,
+            first_host: start.content.first_host().into(),
+        })
+    }
+}

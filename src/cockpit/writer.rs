@@ -1,0 +1,173 @@
+//! The two ways in which a start or a stop reaches the server. They try once, and keep no count.
+
+use super::{
+    Answer, Api, Broker, Failure, OutageCause, ServerJob, Start, Stop, Transport,
+    answer::Expected,
+    api::{Answers, START_ROUTE, STOP_ROUTE, Span},
+    event::{self, Occasion},
+};
+use crate::{hardware::topology::Topology, sys::time::DAY};
+
+/// What a broker's other consumers know of a request, if they share the server's subject.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Novelty {
+    /// Its event does the work.
+    Announced,
+    /// It stands in for its event.
+    Live,
+    First,
+    Repeat,
+}
+
+pub trait Writer {
+    fn start(&mut self, starts: &[(Start, Novelty)]) -> Answers;
+    fn stop(&mut self, stops: &[(Stop, Novelty)]) -> Answers;
+}
+
+pub struct ByRest<'a, T>(pub &'a mut Api<T>);
+
+impl<T: Transport> Writer for ByRest<'_, T> {
+    fn start(&mut self, starts: &[(Start, Novelty)]) -> Answers {
+        let bodies = starts.iter().map(|(start, _)| (start, Expected::Started));
+        self.0.post_all(START_ROUTE, bodies)
+    }
+
+    fn stop(&mut self, stops: &[(Stop, Novelty)]) -> Answers {
+        let bodies = stops.iter().map(|(stop, _)| {
+            let job_id = stop.job_id;
+            (stop, Expected::Stopped { job_id })
+        });
+        self.0.post_all(STOP_ROUTE, bodies)
+    }
+}
+
+/// The server answers no message, so its refusals are foreseen from what its other routes show.
+pub struct ByNats<'a, T>(pub &'a mut Api<T>);
+
+/// A line to publish, or the answer that it needs none for.
+type Letter = Result<String, Result<Answer, Failure>>;
+
+fn occasion(novelty: Novelty, broker: &dyn Broker) -> Option<Occasion> {
+    match novelty {
+        _ if !broker.settings().server_hears_the_events() => Some(Occasion::Live),
+        Novelty::Announced => None,
+        Novelty::Live => Some(Occasion::Live),
+        Novelty::First | Novelty::Repeat => Some(Occasion::Replay),
+    }
+}
+
+impl<T: Transport> ByNats<'_, T> {
+    fn broker(&mut self) -> Result<&mut dyn Broker, Failure> {
+        let missing = || Failure::Outage(OutageCause::BrokerDown, "no broker is set".into());
+        self.0.broker().ok_or_else(missing)
+    }
+
+    fn publish(&mut self, letters: Vec<Letter>) -> Result<Answers, Failure> {
+        let broker = self.broker()?;
+        let longest = broker.longest_message()?;
+        let mut lines = Vec::new();
+        let mut answers = Vec::new();
+        for letter in letters {
+            answers.push(match letter {
+                Ok(line) if line.len() > longest => Ok(Answer::TooLarge(format!(
+                    "it has {} bytes, and the NATS broker's max_payload is {longest}",
+                    line.len()
+                ))),
+                Ok(line) => {
+                    lines.push(line);
+                    Ok(Answer::Published)
+                }
+                Err(answer) => answer,
+            });
+        }
+        if !lines.is_empty() {
+            let subject = broker.settings().server_subject().to_owned();
+            broker.publish(&subject, lines)?;
+        }
+        Ok(answers)
+    }
+
+    /// Only worth asking once something has gone missing.
+    fn check_somebody_listens<Body>(&mut self, all: &[(Body, Novelty)]) -> Result<(), Failure> {
+        if all.iter().all(|(_, novelty)| *novelty != Novelty::Repeat) {
+            return Ok(());
+        }
+        // It may have left NATS mode.
+        self.0.forget_dialect();
+        let broker = self.broker()?;
+        let subject = broker.settings().server_subject().to_owned();
+        if broker.may_have_listeners(&subject)? {
+            return Ok(());
+        }
+        let words = format!(
+            "nobody listens on the NATS subject {subject}: the server has another, or was started while the broker was down"
+        );
+        Err(Failure::Outage(OutageCause::NobodyListens, words))
+    }
+
+    /// An id is taken by any job that has started less than a day earlier, or later. Without the
+    /// listing a start is published all the same.
+    fn rivals(&mut self, starts: &[(Start, Novelty)]) -> Vec<ServerJob> {
+        let repeats = starts
+            .iter()
+            .filter(|(_, novelty)| *novelty == Novelty::Repeat);
+        let Some((earliest, _)) = repeats.min_by_key(|(start, _)| start.start_time) else {
+            return Vec::new();
+        };
+        let span = Span {
+            cluster: &earliest.cluster,
+            first: (earliest.start_time - DAY).max(0),
+            last: u32::MAX.into(),
+        };
+        self.0.jobs_in(span).unwrap_or_default()
+    }
+
+    fn try_starts(&mut self, starts: &[(Start, Novelty)]) -> Result<Answers, Failure> {
+        self.check_somebody_listens(starts)?;
+        let topology = Topology::new(self.0.own_cluster()?).ok();
+        let rivals = self.rivals(starts);
+        let broker = self.broker()?;
+        let letter = |(start, novelty): &(Start, Novelty)| {
+            let host = start.content.first_host();
+            if topology
+                .as_ref()
+                .is_some_and(|all| all.of_host(host).is_none())
+            {
+                return Err(Err(Failure::Refused(format!("{host} is in no subcluster"))));
+            }
+            let has_the_id = |job: &&ServerJob| {
+                job.job_id == start.job_id && start.start_time - job.start_time < DAY
+            };
+            if let Some(rival) = rivals.iter().find(has_the_id) {
+                return Err(Ok(Answer::IdTaken(rival.row)));
+            }
+            let occasion = occasion(*novelty, broker).ok_or(Ok(Answer::Published))?;
+            Ok(event::of_start(start, occasion))
+        };
+        let letters = starts.iter().map(letter).collect();
+        self.publish(letters)
+    }
+
+    fn try_stops(&mut self, stops: &[(Stop, Novelty)]) -> Result<Answers, Failure> {
+        self.check_somebody_listens(stops)?;
+        let broker = self.broker()?;
+        let letter = |(stop, novelty): &(Stop, Novelty)| {
+            let occasion = occasion(*novelty, broker).ok_or(Ok(Answer::Published))?;
+            Ok(event::of_stop(stop, occasion))
+        };
+        let letters = stops.iter().map(letter).collect();
+        self.publish(letters)
+    }
+}
+
+impl<T: Transport> Writer for ByNats<'_, T> {
+    fn start(&mut self, starts: &[(Start, Novelty)]) -> Answers {
+        self.try_starts(starts)
+            .unwrap_or_else(|failure| vec![Err(failure); starts.len()])
+    }
+
+    fn stop(&mut self, stops: &[(Stop, Novelty)]) -> Answers {
+        self.try_stops(stops)
+            .unwrap_or_else(|failure| vec![Err(failure); stops.len()])
+    }
+}

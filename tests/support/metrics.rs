@@ -1,0 +1,89 @@
+//! The stand-in's metric store, and the cache in which the server keeps a job's data.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::{Value, json};
+
+pub const TIMESTEP: i64 = 60;
+
+#[derive(Clone, Default)]
+pub struct Store {
+    /// By metric, host and id.
+    samples: HashMap<[String; 3], BTreeMap<i64, f64>>,
+    /// By row and state, whichever job had them.
+    cached: HashMap<(i64, String), Value>,
+}
+
+impl Store {
+    /// Lines such as `cpu_user,hostname=H,type=hwthread,type-id=3 value=95 SECONDS`.
+    pub fn write(&mut self, lines: &str) {
+        for line in lines.lines() {
+            let [head, value, time] = Vec::from_iter(line.split(' '))[..] else {
+                panic!("{line}")
+            };
+            let tag = |name| {
+                let found = head.split(',').find_map(|tag| tag.strip_prefix(name));
+                found.unwrap_or_default().to_owned()
+            };
+            let metric = head.split(',').next().unwrap().to_owned();
+            let series = self
+                .samples
+                .entry([metric, tag("hostname="), tag("type-id=")]);
+            let value = value.trim_start_matches("value=").parse().unwrap();
+            series.or_default().insert(time.parse().unwrap(), value);
+        }
+    }
+
+    pub fn forget_before(&mut self, time: i64) {
+        for series in self.samples.values_mut() {
+            *series = series.split_off(&time);
+        }
+    }
+
+    /// For each metric with data, one series for each id. Nothing pads one that begins late.
+    pub fn series(&self, job: &Value, until: i64) -> BTreeMap<String, Vec<Vec<f64>>> {
+        let start = job["startTime"].as_i64().unwrap();
+        let mut all: BTreeMap<String, Vec<Vec<f64>>> = BTreeMap::new();
+        for ([metric, host, id], samples) in &self.samples {
+            let is_held = |node: &Value| {
+                let has = |ids: &Value| {
+                    let mut ids = ids.as_array().into_iter().flatten();
+                    ids.any(|held| held.to_string().trim_matches('"') == id)
+                };
+                let holds_it = match metric.as_str() {
+                    "acc_utilization" => has(&node["accelerators"]),
+                    _ => id.is_empty() || node["hwthreads"].is_null() || has(&node["hwthreads"]),
+                };
+                node["hostname"] == *host && holds_it
+            };
+            let values = Vec::from_iter(
+                samples
+                    .range(start..until.max(start))
+                    .map(|(_, value)| *value),
+            );
+            if job["resources"].as_array().unwrap().iter().any(is_held) && !values.is_empty() {
+                all.entry(metric.clone()).or_default().push(values);
+            }
+        }
+        all
+    }
+
+    /// For a job that has ended. `None` if no metric has data.
+    pub fn statistics(&mut self, job: &Value) -> Option<Value> {
+        let key = (job["id"].as_i64()?, job["jobState"].to_string());
+        if !self.cached.contains_key(&key) {
+            let stop = job["startTime"].as_i64()? + job["duration"].as_i64()?;
+            let mean = |(metric, series): (String, Vec<Vec<f64>>)| {
+                let values = series.concat();
+                let average = values.iter().sum::<f64>() / values.len() as f64;
+                (metric, json!({"avg": average}))
+            };
+            let all = serde_json::Map::from_iter(self.series(job, stop).into_iter().map(mean));
+            if all.is_empty() {
+                return None;
+            }
+            self.cached.insert(key.clone(), all.into());
+        }
+        self.cached.get(&key).cloned()
+    }
+}
