@@ -57,8 +57,10 @@ impl Announcer {
     pub fn pass(&mut self, ledger: &mut Ledger, now: i64) -> ledger::Result<Result<(), Failure>> {
         loop {
             // A server that heard a stop before its commit would give the job no application tag.
-            let sender_has_since = match ledger.cursor(Cursor::ServerHearsEvents)? {
-                Some(1) => now - self.commit_wait - TIME_FOR_THE_SENDER,
+            let may_hear =
+                self.server.is_some() && self.broker.settings().server_hears_the_events();
+            let sender_has_since = match (ledger.cursor(Cursor::ServerHearsEvents)?, may_hear) {
+                (Some(1), _) | (None, true) => now - self.commit_wait - TIME_FOR_THE_SENDER,
                 _ => i64::MAX,
             };
             let events = ledger.waiting_events(sender_has_since, BATCH)?;

@@ -54,6 +54,12 @@ pub fn of_ending(job: &ServerJob, end: Option<Ending>, delivery: &Delivery) -> V
     }
 }
 
+/// cc-slurm-adapter keeps a requeued job running until its last end. Slurm starts none again within seconds.
+pub fn includes_later_runs(job: &ServerJob, end: Option<Ending>) -> bool {
+    job.is_of_an_older_bridge()
+        && end.is_some_and(|end| !end.inferred && job.start_time + job.duration > end.time + 5)
+}
+
 /// Of the ending, and of the content that the server took.
 pub fn of_record(job: &ServerJob, end: Option<Ending>, delivery: &Delivery) -> Verdict {
     let digest = delivery.stored.digest;
@@ -89,7 +95,8 @@ pub fn differences(
     for ((field, server), (_, ledger)) in job.content.fields().iter().zip(start.content.fields()) {
         compare(field, server, &ledger);
     }
-    if let Verdict::Differs(_) = of_ending(job, end, delivery) {
+    if matches!(of_ending(job, end, delivery), Verdict::Differs(_)) || includes_later_runs(job, end)
+    {
         let ours = end.map_or("running".into(), |end| describe_ending(end, job.start_time));
         compare("ending", &job.describe_ending(), &ours);
     }

@@ -159,7 +159,8 @@ pub fn replacement_of(
     delivery: &Delivery,
 ) -> Replacement {
     let before = delivery.replacement.clone().unwrap_or_default();
-    let knows_better = comparison::of_ending(old, end, delivery) == Verdict::KnowsBetter;
+    let knows_better = comparison::of_ending(old, end, delivery) == Verdict::KnowsBetter
+        && !comparison::includes_later_runs(old, end);
     Replacement {
         tags: records.iter().flat_map(|job| job.tags.clone()).collect(),
         ending: old.ending().filter(|_| knows_better).or(before.ending),

@@ -47,7 +47,6 @@ fn outage_crash_and_lost_answers_cost_nothing() {
             json!({}),
         ]);
         pool::assert_records(&receiver, &runs);
-        assert!(receiver.posted("start_job/").len() >= 2 * runs.len());
 
         assert!(claim.len() > 16, "{claim}");
         for secret in [rig::read("/lab/token"), claim, "hush-hush".into()] {

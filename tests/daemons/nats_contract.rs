@@ -54,8 +54,8 @@ fn it_lists_what_it_hears_once_and_drops_the_rest_without_a_word() {
         stop("timeout");
         start(json!({"resources": [{"hostname": "x"}]}));
         start(json!({"exclusive": 1}));
-        start(json!({"jobId": 8, "tags": []}));
         start(json!({}));
+        server.wait_for_table(&["jobId"], json!([[7]]));
         start(json!({}));
         start(json!({"startTime": T + 86_399}));
         start(json!({"startTime": T - 999_999}));

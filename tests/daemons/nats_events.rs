@@ -125,7 +125,7 @@ fn a_backfill_and_a_resend_are_no_events() {
         wait_until(submit("", "600"), "RUNNING");
         sh("slurm-sync --once");
         consumer.wait_for(&["start_job 2"]);
-        assert_eq!(receiver.table(&["jobName"]), json!([["new"], ["new"]]));
+        receiver.wait_for_table(&["jobName"], json!([["new"], ["new"]]));
     });
 }
 
@@ -172,7 +172,7 @@ fn publish_with(lines: &str) -> (i32, String) {
         try_sh("slurm-sync -v --config /lab/nats.toml --input /project/examples/scontrol.txt");
     let waiting = try_sh("ccsync status --json --config /lab/nats.toml")
         .1
-        .contains("\"waitingEvents\": 3");
+        .contains("\"waitingEvents\": 1");
     assert_eq!(waiting, code == 69, "{log}");
     (code, log)
 }
@@ -301,7 +301,7 @@ fn no_consumer_hears_a_start_after_its_successors_or_of_a_finished_job_again() {
                 .iter()
                 .map(|&(id, state, began)| gpu_job(id, state, began));
             fs::write("/lab/jobs.txt", String::from_iter(text)).unwrap();
-            sh("slurm-sync --input /lab/jobs.txt");
+            sh("slurm-sync --cluster lab --input /lab/jobs.txt");
         };
         let began = now() - 1500;
         // Listed in the wrong order, and all on the same cores.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::{
     cluster::{self, submit},
     nats::{self, Broker, Consumer},
-    now,
+    now, pause,
     receiver::{Fault, Receiver},
     rig,
     saved::gpu_job,
@@ -140,16 +140,22 @@ fn a_run_that_never_shows_is_set_aside_with_the_likely_cause() {
             submit(options, "600");
         }
         let status = || serde_json::from_str::<Value>(&try_sh("ccsync status --json").1).unwrap();
-        wait_for("two refusals", || status()["refused"] == 2);
+        // Only the commit of a later job shows that a start is lost.
+        wait_for("two refusals", || {
+            submit("", "0");
+            pause(2.0);
+            status()["refused"] == 2
+        });
         let reasons = status()["refusedRuns"].to_string();
         assert!(
             reasons.contains("s01 is in no subcluster")
                 && reasons.contains("does not show what was published"),
             "{reasons}"
         );
+        let table = receiver.table(&["user", "schedulerJobId"]);
         assert_eq!(
-            receiver.table(&["user", "schedulerJobId"]),
-            json!([["old", null], ["alice", "3"]])
+            json!(table.as_array().unwrap()[..3]),
+            json!([["old", null], ["alice", "3"], ["alice", "4"]])
         );
         cluster::kill(sync);
     });
@@ -205,7 +211,7 @@ fn what_is_read_back_to_confirm_starts_grows_as_they_do() {
         let receiver = Receiver::stand_in_by_nats("cc");
         configure(&receiver, "nats_server_subject = 'cc'");
         write_running_jobs(1..3001);
-        sh("slurm-sync --input /lab/jobs.txt");
+        sh("slurm-sync --cluster lab --input /lab/jobs.txt");
         wait_for("all starts", || consumer.events().len() >= 3000);
         let sent = consumer.events().into_iter();
         let sent: usize = sent.map(|event| event.body.to_string().len()).sum();

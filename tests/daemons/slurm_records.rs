@@ -213,9 +213,9 @@ fn a_start_that_is_too_large_goes_without_script_and_whole_nodes() {
         wait_until(submit("-w n01 --exclusive", "600"), "RUNNING");
         wait_until(submit("-w n02", "600"), "RUNNING");
         sh("slurm-sync --once");
-        assert_eq!(
-            receiver.table(&["resources", "jobScript"]),
-            json!([[[{"hostname": "n01"}], null], [[cluster::node("n02", 0..1, &[])], null]])
+        receiver.wait_for_table(
+            &["resources", "jobScript"],
+            json!([[[{"hostname": "n01"}], null], [[cluster::node("n02", 0..1, &[])], null]]),
         );
     });
 }

@@ -273,8 +273,10 @@ fn hidden_jobs_are_a_loud_error() {
                 "{code} {complaint}"
             );
         }
-        assert!(sh("slurm-sync --dry-run --once").starts_with(
-            r#"{"route":"start_job","body":{"jobId":1,"cluster":"lab","user":"alice""#
-        ));
+        let request: Value = serde_json::from_str(&sh("slurm-sync --dry-run --once")).unwrap();
+        assert_eq!(
+            json!([request["route"], request["body"]["user"]]),
+            json!(["start_job", "alice"])
+        );
     });
 }

@@ -75,6 +75,12 @@ impl Front {
         }
     }
 
+    fn commit(&mut self) {
+        if let (Behind::StandIn(model), false) = (&mut self.behind, self.never_commits) {
+            model.commit_cache();
+        }
+    }
+
     pub fn model(&mut self) -> &mut Model {
         let Behind::StandIn(model) = &mut self.behind else {
             panic!("this test needs the stand-in")
@@ -145,6 +151,7 @@ impl Receiver {
 
     /// The jobs as the server lists them, the oldest row first.
     pub fn listing(&self) -> Vec<Value> {
+        self.front().commit();
         let (status, page) = self.call(
             "GET",
             "jobs/?items-per-page=1000000&with-metadata=true",
@@ -216,11 +223,8 @@ impl Receiver {
         let weak = Arc::downgrade(&front);
         thread::spawn(move || {
             while let Some(front) = weak.upgrade() {
-                if let Ok(mut front) = front.lock()
-                    && !front.never_commits
-                    && let Behind::StandIn(model) = &mut front.behind
-                {
-                    model.commit_cache();
+                if let Ok(mut front) = front.lock() {
+                    front.commit();
                 }
                 drop(front);
                 super::pause(0.2);

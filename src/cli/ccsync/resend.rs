@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cli::exit::{Exit, OrExit, Result},
     cockpit::{
-        Difference,
+        Difference, comparison,
         transition::{self, Order, WOULD_LOSE_PLOTS},
     },
     hardware::topology::Topology,
@@ -59,7 +59,7 @@ impl Obstacle {
                 "their plots are archived, and the metric store no longer has all that data for the new ids; --force replaces them"
             }
             Self::MoreDetails => {
-                "they are part of a record of cc-slurm-adapter's, and would count twice; --force sends them"
+                "cc-slurm-adapter has made one record of several runs, so that time would count twice or be lost; --force sends each run"
             }
             Self::UnknownHost => {
                 "the server would refuse the new host name; ccsync check says more"
@@ -114,7 +114,11 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
         let preview = sender
             .preview(&entry, time::now())
             .map_err(service::Error::from)?;
-        let is_included = entry.delivery.stored.stopped_by == StoppedBy::OneRecordForAll;
+        let is_included = entry.delivery.stored.stopped_by == StoppedBy::OneRecordForAll
+            || preview
+                .record
+                .as_ref()
+                .is_some_and(|job| comparison::includes_later_runs(job, entry.end));
         let obstacle = if topology.of_host(&preview.first_host).is_none() {
             Some(Obstacle::UnknownHost)
         } else {
