@@ -3,7 +3,7 @@
 use crate::{
     htcondor::ad::value::Value,
     model::{IndexSet, MAX_INDEX, hostlist, hostlist::MAX_HOSTS},
-    slurm::{parse::gres, record::RecordRules, saved::Saved},
+    slurm::{parse::gres, record::RecordRules, source::Saved},
 };
 
 pub fn hostlist(text: &str) {

@@ -10,11 +10,13 @@ use std::{
 };
 
 use crate::{
-    measure::{compare, median, quantile, seconds},
-    support::{cluster, model::Version, pause, receiver::Receiver, rig, sh, token, wait_for},
+    measure::{compare, cpu_seconds_with_children, median, quantile, seconds},
+    support::{
+        cluster, model::Version, pause, receiver::Receiver, rig, sh, token, try_sh, wait_for,
+    },
 };
 
-/// sdiag counts by user, so the bridge is the only thing that runs as bob.
+/// sdiag counts by user, so each bridge runs as one of its own.
 const BOB: u32 = 2002;
 
 fn configure(receiver: &Receiver) {
@@ -26,60 +28,112 @@ fn configure(receiver: &Receiver) {
     fs::write("/lab/ours.toml", lines).unwrap();
 }
 
-fn seconds_spent_on_bob() -> f64 {
-    let microseconds = sh("sdiag | sed -n 's/^\\s*bob .*total_time:\\([0-9]*\\).*/\\1/p'");
+fn seconds_spent_on(user: &str) -> f64 {
+    let microseconds = sh(&format!(
+        "sdiag | sed -n 's/^\\s*{user} .*total_time:\\([0-9]*\\).*/\\1/p'"
+    ));
     microseconds.parse::<f64>().unwrap() / 1e6
 }
 
 /// The controller's time for a bridge from its start on, and the time that has passed, with one job a second.
 fn cost_of(bridge: &mut Command) -> (f64, f64) {
-    sh("sdiag --reset");
     let log = fs::File::create("/lab/log/bridge.log").unwrap();
-    let mut bridge = bridge
+    let bridge = bridge
         .uid(BOB)
         .gid(BOB)
         .stdout(log.try_clone().unwrap())
-        .stderr(log)
-        .spawn()
-        .unwrap();
+        .stderr(log);
+    let time = with_a_start_each_second(vec![bridge]);
+    (seconds_spent_on("bob"), time)
+}
+
+/// Returns the time that has passed.
+fn with_a_start_each_second(bridges: Vec<&mut Command>) -> f64 {
+    sh("sdiag --reset");
+    let bridges = Vec::from_iter(bridges.into_iter().map(|bridge| bridge.spawn().unwrap()));
     let began = Instant::now();
     for second in 1..=600 {
         cluster::submit("", "10");
         pause((f64::from(second) - began.elapsed().as_secs_f64()).max(0.0));
     }
-    let cost = (seconds_spent_on_bob(), began.elapsed().as_secs_f64());
-    assert!(
-        bridge.try_wait().unwrap().is_none(),
-        "{}",
-        rig::read("/lab/log/bridge.log")
-    );
-    cluster::kill(bridge);
-    cost
+    let time = began.elapsed().as_secs_f64();
+    for mut bridge in bridges {
+        assert!(bridge.try_wait().unwrap().is_none(), "a bridge has ended");
+        cluster::kill(bridge);
+    }
+    time
+}
+
+/// A task that is changed by itself becomes a job of its own, which is quicker than submitting each.
+fn add_pending_jobs(thousands: u32, options: &str) {
+    sh(&format!(
+        "for _ in $(seq {thousands}); do
+            array=$(runuser -u alice -- sbatch --parsable {options} --array=1-1000 job.sh 0)
+            scontrol update job ${{array}}_[1-999] comment=split
+        done"
+    ));
 }
 
 pub fn long_queue() {
-    let receiver = Receiver::stand_in(Version::V15, None);
     cluster::start("accounting", "MaxJobCount=200000\nMaxArraySize=1001");
-    sh("sacctmgr -i modify user bob set AdminLevel=Operator");
-    // A task that is changed by itself becomes a job of its own, which is quicker than submitting each.
-    sh("for _ in $(seq 100); do
-            array=$(runuser -u alice -- sbatch --parsable --hold --array=1-1000 job.sh 0)
-            scontrol update job ${array}_[1-999] comment=split
-        done");
+    sh("/project/tests/rigs/second-slurm.sh beta >/lab/log/beta-start.log 2>&1");
+    add_pending_jobs(100, "--hold");
     assert_eq!(sh("squeue -h -t pending -o %A | sort -u | wc -l"), "100000");
 
-    configure(&receiver);
-    let (ours, time) = cost_of(Command::new("slurm-sync").args(["--config", "/lab/ours.toml"]));
-    compare(
-        "the controller's time for us",
-        ours,
-        time,
-        "s",
-        "at most 0.005x",
-    );
-    println!("  runs recorded: {}", receiver.jobs().len());
+    // From beta's machine, lab is a further cluster.
+    let further = "slurm_conf = '/etc/slurm/beta/slurm.conf'\nclusters = 'lab'\n[per_cluster.lab]";
+    let with_its_file = format!("{further}\nslurm_conf = '/etc/slurm/slurm.conf'");
+    let ways = [
+        ("own", "this machine's cluster", "", "at most 0.005x"),
+        (
+            "filed",
+            "a further cluster with its slurm_conf",
+            &with_its_file,
+            "at most 0.005x",
+        ),
+        (
+            "named",
+            "a further cluster without one",
+            further,
+            "under 0.02x",
+        ),
+    ];
+    let mut receivers = Vec::new();
+    let mut bridges = Vec::new();
+    fs::write("/lab/token", token::good()).unwrap();
+    for (uid, (user, _, lines, _)) in (3000..).zip(ways) {
+        sh(&format!(
+            "echo {user}:x:{uid}:{uid}::/:/bin/sh >>/etc/passwd; install -d -o {user} /lab/{user}
+             sacctmgr -i add user {user} account=physics cluster=lab AdminLevel=Operator"
+        ));
+        let receiver = Receiver::stand_in(Version::V15, None);
+        let config = format!(
+            "url = '{}'\ntoken_file = 'token'\nstate_dir = '{user}'\n{lines}",
+            receiver.url
+        );
+        fs::write(format!("/lab/{user}.toml"), config).unwrap();
+        let mut bridge = Command::new("slurm-sync");
+        bridge
+            .args(["--config", &format!("/lab/{user}.toml")])
+            .uid(uid)
+            .gid(uid);
+        bridges.push(bridge);
+        receivers.push(receiver);
+    }
+    let time = with_a_start_each_second(bridges.iter_mut().collect());
+    for ((user, what, _, target), receiver) in ways.into_iter().zip(receivers) {
+        compare(
+            &format!("the controller's time, as {what}"),
+            seconds_spent_on(user),
+            time,
+            "s",
+            target,
+        );
+        println!("  runs recorded: {}", receiver.jobs().len());
+    }
 
     if let Ok(program) = env::var("OTHER_PROGRAM") {
+        sh("sacctmgr -i modify user bob set AdminLevel=Operator");
         let receiver = Receiver::stand_in(Version::V15, None);
         let config = serde_json::json!({
             "ccRestUrl": receiver.url, "ccRestJwt": token::good(),
@@ -91,6 +145,74 @@ pub fn long_queue() {
         compare("the same for the other program", theirs, time, "s", "none");
         println!("  starts sent: {}", receiver.posted("start_job/").len());
     }
+}
+
+/// The controller's time for one call of the hook, in µs.
+fn cost_of_the_hook() -> f64 {
+    const CALLS: u32 = 300;
+    let job = cluster::submit("-p gpu --gres=gpu:1", "600");
+    cluster::wait_until(job, "RUNNING");
+    sh("sdiag --reset");
+    let environment = format!("SLURM_JOB_ID={job} SLURM_CLUSTER_NAME=lab SLURM_JOB_USER=alice");
+    sh(&format!(
+        "for _ in $(seq {CALLS}); do runuser -u bob -- env {environment} slurm-sync-prolog --config /lab/ours.toml; done"
+    ));
+    assert_eq!(rig::read("/lab/state/prolog/lab-last-result"), "");
+    seconds_spent_on("bob") * 1e6 / f64::from(CALLS)
+}
+
+pub fn many_nodes() {
+    cluster::start("plain", "");
+    fs::write("/lab/ours.toml", "state_dir = 'state'").unwrap();
+    let few = cost_of_the_hook();
+    sh(
+        "echo 'NodeName=x[0001-4986] NodeAddr=127.0.1.1 CPUs=64 State=DOWN' >>/etc/slurm/slurm.conf
+        echo 'PartitionName=far Nodes=x[0001-4986]' >>/etc/slurm/slurm.conf
+        scontrol reconfigure",
+    );
+    wait_for("the nodes", || {
+        try_sh("sinfo -hN -o %N | sort -u | wc -l").1 == "5000"
+    });
+    compare(
+        "a call of the hook with 5,000 nodes, against 14",
+        cost_of_the_hook(),
+        few,
+        "µs",
+        "at most 2x",
+    );
+}
+
+/// What slurmdbd and its database spend on one reconciliation, in ms.
+fn cost_of_a_reconciliation() -> f64 {
+    wait_for("accounting to catch up", || {
+        sh("sdiag").contains("DBD Agent queue size: 0")
+    });
+    let daemons = [cluster::pid("slurmdbd"), rig::processes("^mariadbd")[0]];
+    let cpu = || daemons.map(cpu_seconds_with_children).iter().sum::<f64>();
+    let before = cpu();
+    sh(
+        "for _ in $(seq 20); do ccsync reconcile --dry-run --since 1h --config /lab/ours.toml; done",
+    );
+    (cpu() - before) * 1000.0 / 20.0
+}
+
+pub fn accounting() {
+    cluster::start("accounting", "MaxJobCount=200000\nMaxArraySize=1001");
+    fs::write("/lab/ours.toml", "state_dir = 'state'").unwrap();
+    // They are eligible, and wait for a node.
+    sh("scontrol update NodeName=s01 State=drain Reason=bench");
+    add_pending_jobs(1, "-w s01");
+    let few = cost_of_a_reconciliation();
+    add_pending_jobs(19, "-w s01");
+    let pending = "sacct -aXn -S now-1hour -o state | grep -c PENDING";
+    wait_for("all jobs in accounting", || sh(pending) == "20000");
+    compare(
+        "a reconciliation with 20,000 pending jobs, against 1,000",
+        cost_of_a_reconciliation(),
+        few,
+        "ms",
+        "about 1x",
+    );
 }
 
 pub fn burst() {

@@ -20,7 +20,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 16] = [
+const PARTS: [(&str, fn()); 18] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("latency", delivery::latency),
@@ -33,6 +33,8 @@ const PARTS: [(&str, fn()); 16] = [
     ("controller", controller::long_queue),
     ("burst", controller::burst),
     ("hook", controller::hook),
+    ("nodes", controller::many_nodes),
+    ("accounting", controller::accounting),
     ("pinning", pinning::run),
     ("schedd", schedd::run),
     ("instructions", instructions::run),

@@ -8,7 +8,8 @@ use log::LevelFilter;
 
 use crate::{config::file, slurm::prolog::writer, sys::logging};
 
-const TIME_FOR_SCONTROL: Duration = Duration::from_secs(2);
+/// It may be asked twice.
+const TIME_FOR_SCONTROL: Duration = Duration::from_millis(1100);
 /// The rest is for a disk that hangs.
 const TIME_IN_ALL: Duration = Duration::from_millis(2500);
 

@@ -6,7 +6,7 @@ use super::supplement::Supplement;
 use crate::{
     config::Settings,
     ledger,
-    scheduler::{Error, FactSink, Intake, Result},
+    scheduler::{Book, Error, Intake, Result},
     spool::reader::{ReadError, Reader},
     sys::{command::Tools, files::DirectoryWatch, state_dir, text::counted},
 };
@@ -48,20 +48,20 @@ impl SpoolIntake {
         }
     }
 
-    fn read(&mut self, record: &mut FactSink) -> Result<()> {
+    fn read(&mut self, book: &mut Book) -> Result<()> {
         self.reader.take_in(|facts| {
             log::debug!("poll: the spool has {}", counted(facts.len(), "new fact"));
-            self.supplement.pass_on(facts, record)
+            self.supplement.record(facts, book)
         })?;
-        self.supplement.pass_on(Vec::new(), record)?;
+        self.supplement.complete_held_runs(book)?;
         // A disk that is full for the plugin leaves us nothing to fail on, but costs facts all the same.
         Ok(state_dir::check_room(&self.state_dir)?)
     }
 }
 
 impl Intake for SpoolIntake {
-    fn take_in(&mut self, record: &mut FactSink) -> Result<()> {
-        let taken = self.read(record);
+    fn take_in(&mut self, book: &mut Book) -> Result<()> {
+        let taken = self.read(book);
         self.has_failed = taken.is_err();
         taken
     }
@@ -74,9 +74,7 @@ impl Intake for SpoolIntake {
     }
 
     /// The schedd's last words.
-    fn finish(&mut self, record: &mut FactSink) -> Result<()> {
-        let read = self.read(record);
-        self.supplement.give_up(record)?;
-        read
+    fn finish(&mut self, book: &mut Book) -> Result<()> {
+        self.read(book)
     }
 }

@@ -1,12 +1,8 @@
 //! Adds to a run what the plugin cannot know: its arguments, and what a parallel job's slots hold.
 //!
-//! A start waits here for a little while if it must, and no other run waits with it. If the courier
-//! dies meanwhile, reconciliation or the run's end states it again.
+//! A run for which they are not to be had at once waits for them in the ledger.
 
-use std::{
-    collections::HashSet,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use super::{
     queue_log::QueueLog,
@@ -16,35 +12,34 @@ use super::{
 };
 use crate::{
     config::Settings,
-    ledger,
-    model::{Fact, Run, RunKey},
-    scheduler::FactSink,
+    ledger::{Entry, Held, Result},
+    model::{Fact, Lack, Run},
+    scheduler::Book,
     sys::command::Tools,
 };
 
 const UNKNOWN: &str = "[its arguments are not known]";
-const PATIENCE: Duration = Duration::from_secs(20);
 /// The least time between two questions to the collector, and the most that any command gets.
 const COMMAND_TIME: Duration = Duration::from_secs(3);
 
-#[derive(Clone)]
-struct Waiting {
-    fact: Fact,
-    since: Instant,
-    lacks_arguments: bool,
+fn lacks_slots(run: &Run) -> bool {
+    run.nodes.iter().any(|node| !node.slots.is_empty())
 }
 
-impl Waiting {
-    fn run(&mut self) -> Option<&mut Run> {
-        match &mut self.fact {
-            Fact::Ran { run, .. } => Some(run),
-            Fact::Ended { .. } => None,
-        }
-    }
+fn can_wait(held: &Held) -> bool {
+    !held.is_overdue && held.entry.end.is_none()
+}
 
-    fn lacks_slots(&self) -> bool {
-        matches!(&self.fact, Fact::Ran { run, end: None, .. } if run.nodes.iter().any(|node| !node.slots.is_empty()))
-    }
+/// False if the log does not have them yet. Without a log they never come.
+fn add_arguments(run: &mut Run, log: Option<&QueueLog>) -> bool {
+    let arguments = match log {
+        Some(log) => JobId::parse(&run.key.job).and_then(|id| log.arguments(id)),
+        None => Some(UNKNOWN.into()),
+    };
+    arguments.is_some_and(|arguments| {
+        record::add_arguments(run, &arguments);
+        true
+    })
 }
 
 pub struct Supplement {
@@ -54,7 +49,6 @@ pub struct Supplement {
     tools: Tools,
     asked_at: Option<Instant>,
     wrapper_nodes: WrapperNodes,
-    waiting: Vec<Waiting>,
 }
 
 impl Supplement {
@@ -68,77 +62,41 @@ impl Supplement {
             wrapper_nodes: WrapperNodes::new(tools.clone()),
             tools,
             asked_at: None,
-            waiting: Vec::new(),
         }
     }
 
-    /// Records what is complete. After a failure it is as it was, and `facts` must come again.
-    pub fn pass_on(&mut self, facts: Vec<Fact>, record: &mut FactSink) -> ledger::Result<()> {
-        let ended: HashSet<RunKey> = facts
-            .iter()
-            .filter(|fact| fact.end().is_some())
-            .map(|fact| fact.key().clone())
-            .collect();
-        let mut all = self.waiting.clone();
-        let since = Instant::now();
-        all.extend(facts.into_iter().map(|fact| Waiting {
-            fact,
-            since,
-            lacks_arguments: true,
-        }));
-        self.add_arguments(&mut all);
-        self.add_claims(&mut all);
-        let goes_on_waiting = |one: &Waiting| {
-            (one.lacks_arguments || one.lacks_slots())
-                && one.since.elapsed() < PATIENCE
-                && !ended.contains(one.fact.key())
+    pub fn record(&mut self, mut facts: Vec<Fact>, book: &mut Book) -> Result<()> {
+        let is_readable = self.catch_up();
+        let log = self.queue_log.as_ref().filter(|_| is_readable);
+        for fact in &mut facts {
+            let Fact::Ran { run, lacks, .. } = fact else {
+                continue;
+            };
+            if !add_arguments(run, log) {
+                lacks.push(Lack::Arguments);
+            }
+            if lacks_slots(run) {
+                lacks.push(Lack::Slots);
+            }
+            self.wrapper_nodes.drop_doubtful_ids(run);
+        }
+        book.record(&facts)
+    }
+
+    pub fn complete_held_runs(&mut self, book: &mut Book) -> Result<()> {
+        let entries = self.with_arguments(book.held(Lack::Arguments)?);
+        book.release(Lack::Arguments, &entries)?;
+        let entries = self.with_slots(book.held(Lack::Slots)?);
+        book.release(Lack::Slots, &entries)
+    }
+
+    /// False if there is no log to be read.
+    fn catch_up(&mut self) -> bool {
+        let Some(log) = &mut self.queue_log else {
+            return false;
         };
-        let (waiting, ready): (Vec<Waiting>, Vec<Waiting>) =
-            all.into_iter().partition(goes_on_waiting);
-        self.record(ready, record)?;
-        self.waiting = waiting;
-        Ok(())
-    }
-
-    pub fn give_up(&mut self, record: &mut FactSink) -> ledger::Result<()> {
-        let waiting = std::mem::take(&mut self.waiting);
-        self.record(waiting, record)
-    }
-
-    fn record(&mut self, mut ready: Vec<Waiting>, record: &mut FactSink) -> ledger::Result<()> {
-        if ready.is_empty() {
-            return Ok(());
-        }
-        self.add_arguments_from_history(&mut ready);
-        for one in &mut ready {
-            self.wrapper_nodes.drop_doubtful_ids(&mut one.fact);
-        }
-        record(&Vec::from_iter(ready.into_iter().map(|one| one.fact)))
-    }
-
-    /// For jobs that left the queue, and then its log, while no courier was running.
-    fn add_arguments_from_history(&self, ready: &mut [Waiting]) {
-        let mut runs: Vec<&mut Run> = ready
-            .iter_mut()
-            .filter(|one| one.lacks_arguments)
-            .filter_map(Waiting::run)
-            .collect();
-        if runs.is_empty() {
-            return;
-        }
-        let known =
-            history::arguments_of(&self.tools, &Vec::from_iter(runs.iter().map(|run| &**run)))
-                .unwrap_or_default();
-        for run in &mut runs {
-            let arguments = known.get(&(run.key.job.clone(), run.submitted));
-            record::add_arguments(run, arguments.map_or(UNKNOWN, String::as_str));
-        }
-    }
-
-    fn readable_log(&mut self) -> Option<&QueueLog> {
-        let log = self.queue_log.as_mut()?;
         let Err(cause) = log.catch_up() else {
-            return Some(log);
+            return true;
         };
         if !self.has_complained {
             log::warn!(
@@ -146,39 +104,59 @@ impl Supplement {
             );
             self.has_complained = true;
         }
-        None
+        false
     }
 
-    fn add_arguments(&mut self, all: &mut [Waiting]) {
-        let log = self.readable_log();
-        for one in all.iter_mut().filter(|one| one.lacks_arguments) {
-            one.lacks_arguments = false;
-            let Some(run) = one.run() else { continue };
-            let Some(log) = log else {
-                record::add_arguments(run, UNKNOWN);
-                continue;
-            };
-            match JobId::parse(&run.key.job).and_then(|id| log.arguments(id)) {
-                Some(arguments) => record::add_arguments(run, &arguments),
-                None => one.lacks_arguments = true,
+    /// Those that need wait no longer.
+    fn with_arguments(&mut self, all: Vec<Held>) -> Vec<Entry> {
+        let is_readable = self.catch_up();
+        let log = self.queue_log.as_ref().filter(|_| is_readable);
+        let mut ready = Vec::new();
+        let mut gone = Vec::new();
+        for mut held in all {
+            if add_arguments(&mut held.entry.run, log) {
+                ready.push(held.entry);
+            } else if !can_wait(&held) {
+                gone.push(held.entry);
             }
+        }
+        self.add_arguments_from_history(&mut gone);
+        ready.append(&mut gone);
+        ready
+    }
+
+    /// For jobs that left the queue, and then its log, while no courier was running.
+    fn add_arguments_from_history(&self, entries: &mut [Entry]) {
+        if entries.is_empty() {
+            return;
+        }
+        let runs = Vec::from_iter(entries.iter().map(|entry| &entry.run));
+        let known = history::arguments_of(&self.tools, &runs).unwrap_or_default();
+        for Entry { run, .. } in entries {
+            let arguments = known.get(&(run.key.job.clone(), run.submitted));
+            record::add_arguments(run, arguments.map_or(UNKNOWN, String::as_str));
         }
     }
 
-    fn add_claims(&mut self, all: &mut [Waiting]) {
+    /// Those that need wait no longer.
+    fn with_slots(&mut self, mut all: Vec<Held>) -> Vec<Entry> {
         let is_too_soon = self
             .asked_at
             .is_some_and(|time| time.elapsed() < COMMAND_TIME);
-        if is_too_soon || !all.iter().any(Waiting::lacks_slots) {
-            return;
+        if all.is_empty() || is_too_soon {
+            return Vec::new();
         }
         match Claims::ask(&self.tools) {
-            Ok(claims) => all
-                .iter_mut()
-                .filter_map(Waiting::run)
-                .for_each(|run| claims.fill_in(run)),
+            Ok(claims) => {
+                for held in &mut all {
+                    claims.fill_in(&mut held.entry.run);
+                    self.wrapper_nodes.drop_doubtful_ids(&mut held.entry.run);
+                }
+            }
             Err(cause) => log::warn!("cannot ask for the slots of parallel jobs: {cause:#}"),
         }
         self.asked_at = Some(Instant::now());
+        all.retain(|held| !lacks_slots(&held.entry.run) || !can_wait(held));
+        all.into_iter().map(|held| held.entry).collect()
     }
 }

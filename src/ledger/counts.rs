@@ -1,6 +1,6 @@
 //! The figures of `ccsync status`. They come from indexes, so that runs that are well cost nothing.
 
-use super::{Entry, LONGEST_DELAY, Ledger, Result};
+use super::{Entry, LONGEST_DELAY, Ledger, Result, holds::IS_FREE};
 use crate::model::{Gap, Gaps};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -10,6 +10,7 @@ pub struct Counts {
     pub due_since: Option<i64>,
     pub refused: u32,
     pub conflicts: u32,
+    pub held: u32,
 }
 
 /// The runs that were sent without some ids, for one cause.
@@ -34,7 +35,7 @@ impl Ledger {
         let mut query = self.db.prepare_cached(&format!(
             "SELECT count(*) FILTER (WHERE is_due), count(*) FILTER (WHERE NOT is_due AND (duty = 2 OR state ->> 'tries' = 0))
              FROM (SELECT *, duty = 1 AND not_before NOT BETWEEN ?2 + 1 AND ?2 + {LONGEST_DELAY} AS is_due
-                   FROM deliveries WHERE is_backlog AND row <= ?1)"
+                   FROM deliveries WHERE is_backlog AND row <= ?1 AND {IS_FREE})"
         ))?;
         Ok(query.query_row((last_row, now), |row| {
             Ok(Backlog {
@@ -45,9 +46,12 @@ impl Ledger {
     }
 
     pub fn counts(&self) -> Result<Counts> {
-        let query = "SELECT (SELECT count(*) FROM runs WHERE stop IS NULL), count(*), min(due_since),
-                            (SELECT count(*) FROM deliveries WHERE duty = 3), (SELECT count(*) FROM deliveries WHERE has_conflict)
-                     FROM deliveries WHERE is_backlog";
+        let query = format!(
+            "SELECT (SELECT count(*) FROM runs WHERE stop IS NULL), count(*), min(due_since),
+                    (SELECT count(*) FROM deliveries WHERE duty = 3), (SELECT count(*) FROM deliveries WHERE has_conflict),
+                    (SELECT count(DISTINCT row) FROM holds)
+             FROM deliveries WHERE is_backlog AND {IS_FREE}"
+        );
         let counts = |row: &rusqlite::Row| {
             Ok(Counts {
                 running: row.get(0)?,
@@ -55,9 +59,10 @@ impl Ledger {
                 due_since: row.get(2)?,
                 refused: row.get(3)?,
                 conflicts: row.get(4)?,
+                held: row.get(5)?,
             })
         };
-        Ok(self.db.prepare_cached(query)?.query_row([], counts)?)
+        Ok(self.db.prepare_cached(&query)?.query_row([], counts)?)
     }
 
     /// One for each cause. A run is recent if it had not ended before `recent_since`.

@@ -2,7 +2,9 @@
 
 use rusqlite::{Connection, OptionalExtension, Params, Row, named_params};
 
-use super::{Cursor, Delivery, Duty, Entry, Ledger, Result, Stage, entry::ending_in};
+use super::{
+    Cursor, Delivery, Duty, Entry, Ledger, Result, Stage, entry::ending_in, holds::IS_FREE,
+};
 use crate::model::{Ending, RunKey};
 
 /// No run is put off for longer, so a later time means that the clock was set back.
@@ -190,7 +192,7 @@ impl Ledger {
     /// The oldest runs with something to send.
     pub fn due(&self, now: i64, limit: u32) -> Result<Vec<Entry>> {
         let clause = format!(
-            "WHERE duty = 1 AND not_before NOT BETWEEN ?1 + 1 AND ?1 + {LONGEST_DELAY} ORDER BY is_stubborn, row LIMIT ?2"
+            "WHERE duty = 1 AND not_before NOT BETWEEN ?1 + 1 AND ?1 + {LONGEST_DELAY} AND {IS_FREE} ORDER BY is_stubborn, row LIMIT ?2"
         );
         self.collect(&clause, (now, limit))
     }
@@ -198,7 +200,7 @@ impl Ledger {
     /// The runs that have just started or ended, the latest first. No back-fill or resend is among them.
     pub fn live(&self, now: i64, limit: u32) -> Result<Vec<Entry>> {
         let clause = format!(
-            "WHERE duty = 1 AND is_urgent AND due_since >= ?1 - {LIVE_FOR} AND not_before <= ?1
+            "WHERE duty = 1 AND is_urgent AND due_since >= ?1 - {LIVE_FOR} AND not_before <= ?1 AND {IS_FREE}
              ORDER BY due_since DESC, deliveries.row DESC LIMIT ?2"
         );
         self.collect(&clause, (now, limit))

@@ -1,9 +1,11 @@
 //! Reading runs out of the ledger.
 
+use std::collections::HashMap;
+
 use rusqlite::{Connection, Params, Row};
 
 use super::{Delivery, Ledger, Result, Stage, deliveries};
-use crate::model::{Detail, Ending, Epilogue, Origin, Outcome, Run, RunKey, WrittenId, meta};
+use crate::model::{Detail, Ending, Epilogue, Fact, Origin, Outcome, Run, RunKey, WrittenId, meta};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -86,6 +88,10 @@ impl Entry {
 
     pub fn state(&self) -> &'static str {
         self.end.map_or("running", |end| end.outcome.name())
+    }
+
+    pub fn into_fact(self) -> Fact {
+        Fact::ran(self.run, self.end, true).with(self.epilogue)
     }
 
     /// What its ending tells.
@@ -227,6 +233,15 @@ impl Ledger {
             entries.push(entry)
         })?;
         Ok(entries)
+    }
+
+    /// In seconds, and 0 for none.
+    pub fn time_limits_of_the_running(&self) -> Result<HashMap<RunKey, i64>> {
+        let mut limits = HashMap::new();
+        self.each(Selection::Running, |Entry { run, .. }| {
+            limits.insert(run.key, run.walltime);
+        })?;
+        Ok(limits)
     }
 
     /// The keys of the runs that have not ended.

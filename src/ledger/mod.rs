@@ -9,6 +9,7 @@ mod entry;
 mod error;
 mod events;
 mod file;
+mod holds;
 mod identity;
 mod migration;
 mod notes;
@@ -28,6 +29,7 @@ pub use self::{
     entry::{Entry, Progress, Selection},
     error::{Error, Result},
     events::{Event, Step},
+    holds::Held,
     notes::Topic,
     store::Effect,
     usage::Usage,

@@ -5,17 +5,15 @@ use rusqlite::{Connection, OptionalExtension};
 use super::{Cursor, Ledger, Result, deliveries, entry, usage};
 use crate::model::Fact;
 
-fn delete(db: &Connection, row: i64) -> Result<()> {
+pub(super) fn delete(db: &Connection, row: i64) -> Result<()> {
     let script: Option<Option<i64>> = db
         .prepare_cached("DELETE FROM records WHERE row = ?1 RETURNING script")?
         .query_row([row], |row| row.get(0))
         .optional()?;
-    db.prepare_cached("DELETE FROM events WHERE row = ?1")?
-        .execute([row])?;
-    db.prepare_cached("DELETE FROM deliveries WHERE row = ?1")?
-        .execute([row])?;
-    db.prepare_cached("DELETE FROM runs WHERE row = ?1")?
-        .execute([row])?;
+    for table in ["events", "holds", "deliveries", "runs"] {
+        db.prepare_cached(&format!("DELETE FROM {table} WHERE row = ?1"))?
+            .execute([row])?;
+    }
     if let Some(Some(script)) = script {
         let unused = "DELETE FROM scripts WHERE script = ?1 AND NOT EXISTS (SELECT 1 FROM records WHERE script = ?1)";
         db.prepare_cached(unused)?.execute([script])?;

@@ -50,6 +50,14 @@ CREATE TABLE deliveries (
     is_announced INTEGER NOT NULL DEFAULT 0     -- its start has, or had, an event
 ) STRICT;
 
+-- What a run still lacks. Nothing is sent for it meanwhile.
+CREATE TABLE holds (
+    row   INTEGER NOT NULL,
+    lack  TEXT    NOT NULL,
+    until INTEGER NOT NULL,
+    PRIMARY KEY (row, lack)
+) STRICT, WITHOUT ROWID;
+
 -- The starts and stops that are still to be published for other consumers.
 CREATE TABLE events (
     row       INTEGER NOT NULL,

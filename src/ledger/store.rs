@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::{
-    Cursor, Delivery, Duty, Entry, Error, Ledger, Result, Stage, Step, deliveries, events,
+    Cursor, Delivery, Duty, Entry, Error, Ledger, Result, Stage, Step, deliveries, events, holds,
     identity::{KnownRun, runs_of, subject},
-    usage,
+    removal, usage,
 };
 use crate::{
     config::Settings,
-    model::{Ending, Epilogue, Fact, Ignore, Origin, Run, RunKey, Suspension, meta},
+    model::{Ending, Epilogue, Fact, Ignore, Lack, Origin, Run, RunKey, Suspension, meta},
     sys::time::DAY,
 };
 
@@ -21,6 +21,8 @@ pub enum Effect {
     Nothing,
     Adds,
     Ends,
+    /// It brings the details for which a run is held.
+    Completes,
 }
 
 impl Effect {
@@ -29,8 +31,35 @@ impl Effect {
             Self::Nothing => "it changes nothing",
             Self::Adds => "the run is new",
             Self::Ends => "it ends the run",
+            Self::Completes => "it has the run's details",
         }
     }
+}
+
+/// The fact's record and what that lacks in its turn, if the ledger waits for it.
+fn details_for<'a>(
+    db: &Connection,
+    known: &KnownRun,
+    fact: &'a Fact,
+) -> Result<Option<(&'a Run, &'a [Lack])>> {
+    Ok(match fact {
+        Fact::Ran { run, lacks, .. }
+            if !run.lacks_details
+                && run.key.start == known.start
+                && holds::exists(db, known.row, Lack::Details)? =>
+        {
+            Some((run, lacks))
+        }
+        _ => None,
+    })
+}
+
+fn complete(db: &Connection, row: i64, run: &Run, lacks: &[Lack], now: i64) -> Result<()> {
+    add_record(db, row, run)?;
+    db.prepare_cached("UPDATE runs SET family = ?2 WHERE row = ?1")?
+        .execute((row, run.family()))?;
+    holds::lift(db, row, Lack::Details, now)?;
+    holds::add(db, row, lacks, now)
 }
 
 fn effect(
@@ -44,6 +73,7 @@ fn effect(
             Effect::Adds
         }
         (Some(known), _) if fact.end().is_some_and(|end| known.takes(end)) => Effect::Ends,
+        (Some(known), _) if details_for(db, known, fact)?.is_some() => Effect::Completes,
         _ => Effect::Nothing,
     })
 }
@@ -158,7 +188,7 @@ fn add(
     Ok((row, delivery))
 }
 
-fn add_record(db: &Connection, row: i64, run: &Run) -> Result<()> {
+pub(super) fn add_record(db: &Connection, row: i64, run: &Run) -> Result<()> {
     let mut record = Cow::Borrowed(run);
     let mut script = None;
     if let Some(text) = run.meta(meta::JOB_SCRIPT) {
@@ -269,18 +299,37 @@ impl Ledger {
             let known = subject(&runs, fact);
             let effect = effect(&change, known, fact, &settings.ignore)?;
             log::debug!("fact: {fact}; {}", effect.describe());
+            if let Some(known) = known
+                && let Some((run, lacks)) = details_for(&change, known, fact)?
+            {
+                // Only its details tell its project.
+                if settings.ignore.covers(fact) {
+                    removal::delete(&change, known.row)?;
+                    continue;
+                }
+                complete(&change, known.row, run, lacks, now)?;
+                news += usize::from(effect == Effect::Completes);
+            }
             let is_only_to_be_closed =
                 telling == Telling::LeftOpen && known.is_none() && effect == Effect::Nothing;
             let mut may_be_told = false;
             let row = match (known, fact) {
                 (Some(known), _) if effect == Effect::Ends => known.row,
-                (None, Fact::Ran { run, late, end, .. })
-                    if effect == Effect::Adds || is_only_to_be_closed =>
-                {
+                (
+                    None,
+                    Fact::Ran {
+                        run,
+                        late,
+                        end,
+                        lacks,
+                        ..
+                    },
+                ) if effect == Effect::Adds || is_only_to_be_closed => {
                     let is_older = run.key.start <= complete_since;
                     let (row, mut delivery) =
                         add(&change, settings.origin, run, *late || is_older, &runs)?;
                     deliveries::write(&change, row, &mut delivery, end.is_some(), now)?;
+                    holds::add(&change, row, lacks, now)?;
                     // An older bridge may have told of it under its first id, and the server would take a second.
                     may_be_told = is_older && delivery.spares_used > 0;
                     row
@@ -290,7 +339,11 @@ impl Ledger {
             if is_only_to_be_closed {
                 change.execute("UPDATE runs SET is_summed = 1 WHERE row = ?1", [row])?;
             }
-            if let Some(ending) = fact.end() {
+            if let Some(mut ending) = fact.end() {
+                // The clock that dated a guess may have been ahead. One that is before the start is wrong itself.
+                if ending.inferred && now >= fact.key().start {
+                    ending.time = ending.time.min(now);
+                }
                 end(&change, row, ending, fact.epilogue(), now)?;
             }
             if settings.nats.is_on() && !may_be_told {

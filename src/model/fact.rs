@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Epilogue, Run, RunKey};
+use super::{Epilogue, Lack, Run, RunKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -98,6 +98,9 @@ pub enum Fact {
         late: bool,
         #[serde(default, skip_serializing_if = "Epilogue::is_empty")]
         epilogue: Epilogue,
+        /// The ledger holds a new run back until it has these.
+        #[serde(skip)]
+        lacks: Vec<Lack>,
     },
     /// Ends the run if the ledger has it, and invents none.
     Ended {
@@ -115,6 +118,7 @@ impl Fact {
             end,
             late,
             epilogue: Epilogue::default(),
+            lacks: Vec::new(),
         }
     }
 
@@ -131,6 +135,13 @@ impl Fact {
         // Not every output that tells how a run ended also tells that.
         let suspension = told.suspension.or(epilogue.suspension);
         *epilogue = Epilogue { suspension, ..told };
+        self
+    }
+
+    pub fn lacking(mut self, missing: impl IntoIterator<Item = Lack>) -> Self {
+        if let Self::Ran { lacks, .. } = &mut self {
+            lacks.extend(missing);
+        }
         self
     }
 

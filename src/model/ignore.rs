@@ -74,6 +74,7 @@ impl Ignore {
         ];
         if let Some((noun, name, _)) = lists
             .into_iter()
+            .filter(|(noun, ..)| *noun != "project" || !run.lacks_details)
             .find(|(_, name, ignored)| ignored.contains(name))
         {
             return Some(format!("the {noun} {name} is among those to ignore"));

@@ -9,6 +9,7 @@ mod ignore;
 mod index_set;
 mod job_id;
 mod job_name;
+mod lack;
 mod machine;
 pub mod meta;
 mod origin;
@@ -24,6 +25,7 @@ pub use self::{
     index_set::{IndexSet, MAX_INDEX},
     job_id::WrittenId,
     job_name::JobName,
+    lack::Lack,
     machine::{Amount, Condition, Machine, MachineState},
     origin::{MAX_SUBMIT_ID, Origin, cluster_and_proc},
     run::{Cores, Node, Run, RunKey, Shape, Sharing, Tag},

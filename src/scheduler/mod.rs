@@ -1,5 +1,6 @@
 //! All that differs between schedulers. The service and `ccsync` know no other way to one.
 
+mod book;
 mod checks;
 mod error;
 mod runs;
@@ -8,18 +9,24 @@ mod sighting;
 use std::collections::BTreeMap;
 
 pub use self::{
+    book::Book,
     checks::{Checks, Report, Verdict},
     error::{Error, Result},
     runs::{Portions, Queue, Runs, ServiceState, steps},
     sighting::{MOST_JOBS_SOUGHT, Sighting},
 };
 use crate::{
-    ledger::{self, Ledger},
-    model::{Binding, Fact, Machine, WrittenId},
+    ledger::Ledger,
+    model::{Binding, Machine, WrittenId},
 };
 
 /// By host and the scheduler's name for a GPU. `None` is a GPU whose id is not known.
 pub type GpuIds = BTreeMap<String, BTreeMap<String, Option<String>>>;
+
+pub struct Flaw {
+    pub message: &'static str,
+    pub remedy: &'static str,
+}
 
 pub trait Scheduler: Runs + Send + Sync {
     /// The service's feed of facts, which goes on from what the ledger has.
@@ -27,6 +34,11 @@ pub trait Scheduler: Runs + Send + Sync {
 
     /// Fails with the reason if there is no history to ask.
     fn check_history(&self) -> Result<()>;
+
+    /// What the runs from the history will lack, with the remedy.
+    fn flaw_of_history(&self) -> Option<Flaw> {
+        None
+    }
 
     /// In the queue and in the history.
     fn look_for(&self, binding: &Binding, id: WrittenId) -> Result<Vec<Sighting>>;
@@ -53,17 +65,14 @@ pub trait Scheduler: Runs + Send + Sync {
     fn checks(&self, is_installed_service: bool) -> Box<dyn Checks + '_>;
 }
 
-/// Puts facts into the ledger.
-pub type FactSink<'a> = dyn FnMut(&[Fact]) -> ledger::Result<()> + 'a;
-
 /// The live tracker, as the service's loop drives it.
 pub trait Intake {
-    /// Hands on what has happened since the last call.
-    fn take_in(&mut self, record: &mut FactSink) -> Result<()>;
+    /// Records what has happened since the last call, and looks for what the held runs lack.
+    fn take_in(&mut self, book: &mut Book) -> Result<()>;
 
     /// Returns when it is time for the next call, and soon after `is_stopping`.
     fn wait(&mut self, is_stopping: &dyn Fn() -> bool);
 
     /// The service is about to end.
-    fn finish(&mut self, record: &mut FactSink) -> Result<()>;
+    fn finish(&mut self, book: &mut Book) -> Result<()>;
 }

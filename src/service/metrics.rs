@@ -51,6 +51,11 @@ fn gauges(status: &Status) -> Vec<(&'static str, &'static str, Option<i64>)> {
             Some(status.backlog_age),
         ),
         (
+            "held_runs",
+            "Runs that wait for something that the scheduler has yet to tell.",
+            Some(status.held.into()),
+        ),
+        (
             "refused_runs",
             "Runs that the server has refused.",
             Some(status.refused.into()),

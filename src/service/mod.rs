@@ -40,9 +40,9 @@ use crate::{
     config::Settings,
     ledger,
     ledger::{Cursor, Ledger, Topic},
-    model::{Fact, Source},
+    model::Source,
     scheduler,
-    scheduler::Scheduler,
+    scheduler::{Book, Scheduler},
     sys::{state_dir, time},
 };
 
@@ -122,7 +122,7 @@ impl Service {
             self.check_ledger_is_there()?;
             let taken = self
                 .prove_source(&*scheduler, &mut trust)
-                .and_then(|()| Ok(intake.take_in(&mut |facts| self.record(facts))?));
+                .and_then(|()| Ok(self.with_book(|book| intake.take_in(book))?));
             // The signal may have ended the scheduler's command too.
             if self.is_stopping() {
                 break;
@@ -136,7 +136,7 @@ impl Service {
             intake.wait(&|| self.is_stopping());
         }
         if trust == Trust::Proven
-            && let Err(cause) = intake.finish(&mut |facts| self.record(facts))
+            && let Err(cause) = self.with_book(|book| intake.finish(book))
         {
             log::error!("intake: {cause}");
         }
@@ -165,12 +165,15 @@ impl Service {
         .into())
     }
 
-    pub fn record(&mut self, facts: &[Fact]) -> ledger::Result<()> {
-        if self.ledger.record(&self.settings, facts, time::now())? > 0 {
+    fn with_book<T>(&mut self, work: impl FnOnce(&mut Book) -> T) -> T {
+        let wake_the_helpers = || {
             self.helpers.wake(Topic::Events);
             self.helpers.wake(Topic::Delivery);
-        }
-        Ok(())
+        };
+        work(&mut Book {
+            on_news: &wake_the_helpers,
+            ..Book::new(&mut self.ledger, &self.settings)
+        })
     }
 
     fn is_stopping(&self) -> bool {

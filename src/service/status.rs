@@ -57,6 +57,8 @@ pub struct Status {
     pub running: u32,
     pub backlog: u32,
     pub backlog_age: i64,
+    /// The runs that wait for something that the scheduler has yet to tell.
+    pub held: u32,
     pub waiting_events: u32,
     pub refused: u32,
     /// The first few.
@@ -135,6 +137,7 @@ impl Status {
             running: counts.running,
             backlog: counts.due,
             backlog_age: counts.due_since.map_or(0, |since| (now - since).max(0)),
+            held: counts.held,
             waiting_events: ledger.count_waiting_events()?,
             cluster: settings.slurm.this_cluster.clone(),
             refused: counts.refused,

@@ -16,7 +16,7 @@ use crate::{
     config::Settings,
     ledger::{Ledger, Selection, Topic},
     model::{Binding, Fact, Machine, WrittenId},
-    scheduler::{Checks, FactSink, GpuIds, Intake, Queue, Runs, ServiceState, Sighting},
+    scheduler::{Checks, GpuIds, Intake, Queue, Runs, ServiceState, Sighting},
     testing::{SCHEDD, run},
 };
 
@@ -98,17 +98,17 @@ impl Scheduler for Scripted {
 }
 
 impl Intake for Scripted {
-    fn take_in(&mut self, record: &mut FactSink) -> scheduler::Result<()> {
+    fn take_in(&mut self, book: &mut Book) -> scheduler::Result<()> {
         let step = self.steps.lock().unwrap().pop_front();
-        Ok(record(&step.unwrap_or(Ok(Vec::new()))?)?)
+        Ok(book.record(&step.unwrap_or(Ok(Vec::new()))?)?)
     }
 
     fn wait(&mut self, _: &dyn Fn() -> bool) {
         thread::sleep(Duration::from_millis(2));
     }
 
-    fn finish(&mut self, record: &mut FactSink) -> scheduler::Result<()> {
-        Ok(record(&self.last_words)?)
+    fn finish(&mut self, book: &mut Book) -> scheduler::Result<()> {
+        Ok(book.record(&self.last_words)?)
     }
 }
 

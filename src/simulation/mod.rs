@@ -8,6 +8,8 @@ mod condor;
 mod network;
 mod site;
 mod slurm;
+mod slurm_commands;
+mod slurm_intake;
 
 use std::{panic, panic::AssertUnwindSafe};
 
@@ -119,14 +121,14 @@ fn history<W: World>(seed: u64, way: Way, new_world: fn(&'static str, &mut Rng) 
     sites.iter().map(Site::check).sum()
 }
 
-fn simulate<W: World>(way: Way, new_world: fn(&'static str, &mut Rng) -> W) {
+fn simulate(history: impl Fn(u64) -> usize) {
     let number =
         |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let first = number("SEED", 0);
-    let histories = number("HISTORIES", 800) / 4;
+    let histories = number("HISTORIES", 1000) / 5;
     let mut runs = 0;
     for seed in first..first + histories {
-        let checked = panic::catch_unwind(AssertUnwindSafe(|| history(seed, way, new_world)));
+        let checked = panic::catch_unwind(AssertUnwindSafe(|| history(seed)));
         runs += checked.unwrap_or_else(|_| panic!("SEED={seed} fails"));
     }
     println!("{histories} histories, {runs} runs");
@@ -135,20 +137,25 @@ fn simulate<W: World>(way: Way, new_world: fn(&'static str, &mut Rng) -> W) {
 
 #[test]
 fn htcondor_sites() {
-    simulate(Way::Rest, condor::Pool::new);
+    simulate(|seed| history(seed, Way::Rest, condor::Pool::new));
 }
 
 #[test]
 fn htcondor_sites_by_nats() {
-    simulate(Way::Nats, condor::Pool::new);
+    simulate(|seed| history(seed, Way::Nats, condor::Pool::new));
 }
 
 #[test]
 fn slurm_sites() {
-    simulate(Way::Rest, slurm::Cluster::new);
+    simulate(|seed| history(seed, Way::Rest, slurm::Cluster::new));
 }
 
 #[test]
 fn slurm_sites_by_nats() {
-    simulate(Way::Nats, slurm::Cluster::new);
+    simulate(|seed| history(seed, Way::Nats, slurm::Cluster::new));
+}
+
+#[test]
+fn a_slurm_run_that_a_poll_or_a_note_has_shown_survives_any_crash() {
+    simulate(slurm_intake::history);
 }

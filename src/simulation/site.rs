@@ -137,7 +137,7 @@ impl<W: World> Site<W> {
 
     fn is_clean(&self) -> bool {
         let status = Status::of_ledger(&self.settings, &self.ledger, self.clock()).unwrap();
-        status.is_healthy() && status.backlog == 0
+        status.is_healthy() && status.backlog == 0 && status.held == 0
     }
 
     fn resend(&mut self, mut chosen: impl FnMut(&Entry) -> bool) {

@@ -1,38 +1,58 @@
-//! A Slurm that requeues, forgets ended jobs, fails polls, and may have accounting.
+//! A Slurm that requeues, forgets ended jobs, fails polls, and may have accounting, a hook and a long queue.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-use anyhow::{Result, anyhow};
 use fastrand::Rng;
 
-use super::{Truth, World};
+use super::{Truth, World, slurm_commands::Commands};
 use crate::{
     config::Settings,
     ledger::{Ledger, Topic},
-    model::{Binding, Fact, Origin, Outcome, RunKey},
-    scheduler,
-    scheduler::{Queue, Runs, ServiceState},
+    model::{Binding, Fact, Origin, Outcome},
+    scheduler::{self, Book, Queue, Runs, ServiceState},
     slurm::{
+        intake::Poller,
         job::{Job, State},
-        poll::{Poller, QueueView},
+        prolog::Note,
         record::RecordRules,
     },
 };
 
 const MIN_JOB_AGE: i64 = 300;
 
-#[derive(Default)]
-pub struct Cluster {
-    name: &'static str,
-    has_accounting: bool,
-    jobs: Vec<Job>,
+/// What Slurm's commands answer from.
+#[derive(Clone, Default)]
+pub struct Controller {
+    pub has_accounting: bool,
+    pub has_hook: bool,
+    pub long_queue: usize,
+    pub lists_states: bool,
+    pub jobs: Vec<Job>,
     /// Every run that has ended.
-    past: Vec<Job>,
+    pub past: Vec<Job>,
+    pub notes: Vec<Note>,
     /// A job that took long to clean up stays listed until the next purge.
     just_cleaned: u32,
-    now: i64,
-    failing_calls: u8,
-    poller: Option<Poller>,
+    pub now: i64,
+    pub failing_calls: u8,
+}
+
+impl Controller {
+    pub fn listed(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.iter().filter(|job| {
+            job.ending()
+                .is_none_or(|end| self.now - end.time < MIN_JOB_AGE || self.just_cleaned == job.id)
+        })
+    }
+}
+
+pub struct Cluster {
+    name: &'static str,
+    pub slurm: Controller,
+    poller: Option<Poller<Commands>>,
+    random: Rng,
+    /// By job and start, the runs that a listing has shown.
+    pub shown: BTreeSet<(u32, i64)>,
 }
 
 impl Cluster {
@@ -40,37 +60,57 @@ impl Cluster {
         let job = |id| Job {
             id,
             user: "ann".into(),
+            account: "bio".into(),
+            is_batch: true,
+            array_id: Some(1).filter(|_| id < 3),
             time_limit: 10_000_000,
             ..Job::default()
         };
+        let slurm = Controller {
+            has_accounting: random.bool(),
+            has_hook: random.bool(),
+            long_queue: random.choice([1, 99]).unwrap(),
+            lists_states: random.bool(),
+            jobs: (1..random.u32(2..5)).map(job).collect(),
+            ..Controller::default()
+        };
         Self {
             name,
-            has_accounting: random.bool(),
-            jobs: (1..random.u32(2..5)).map(job).collect(),
-            ..Self::default()
+            slurm,
+            poller: None,
+            random: random.fork(),
+            shown: BTreeSet::new(),
         }
     }
 
-    fn listed(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.iter().filter(|job| {
-            job.ending()
-                .is_none_or(|end| self.now - end.time < MIN_JOB_AGE || self.just_cleaned == job.id)
-        })
-    }
-
-    fn call(&mut self) -> scheduler::Result<()> {
-        if self.failing_calls > 0 {
-            self.failing_calls -= 1;
-            return Err(anyhow!("{} more calls will fail", self.failing_calls).into());
+    /// One step of the intake, which may die at any command. False if it has.
+    pub fn poll(&mut self, ledger: &mut Ledger, settings: &Settings, now: i64) -> bool {
+        self.slurm.now = now;
+        let new_poller = || Poller::new(Commands::default(), settings, ledger).unwrap();
+        let mut poller = self.poller.take().unwrap_or_else(new_poller);
+        poller
+            .slurm
+            .begin(self.slurm.clone(), ledger, self.random.fork());
+        let mut book = Book {
+            clock: &|| now,
+            ..Book::new(ledger, settings)
+        };
+        let polled = Commands::surviving(|| poller.step(&mut book, Default::default()));
+        self.slurm = poller.slurm.controller.clone();
+        self.shown.extend(poller.slurm.shown());
+        if let Some(Ok(_)) = polled {
+            ledger.note(Topic::Intake, now, None).unwrap();
         }
-        Ok(())
+        self.poller = polled.map(|_| poller);
+        self.poller.is_some()
     }
 
     fn past_runs(&self, wanted: impl Fn(&Job) -> bool) -> Vec<Fact> {
         let jobs = self
+            .slurm
             .past
             .iter()
-            .filter(|job| self.has_accounting && wanted(job));
+            .filter(|job| self.slurm.has_accounting && wanted(job));
         jobs.map(|job| {
             Fact::ran(
                 job.run(&RecordRules::default()).unwrap(),
@@ -88,22 +128,32 @@ impl World for Cluster {
     }
 
     fn advance(&mut self, random: &mut Rng, now: i64) -> bool {
-        self.now = now;
+        self.slurm.now = now;
         let Some(job) = random.choice(Vec::from_iter(
-            self.jobs.iter_mut().filter(|job| job.ending().is_none()),
+            self.slurm
+                .jobs
+                .iter_mut()
+                .filter(|job| job.ending().is_none()),
         )) else {
             return false;
         };
-        let last = self.past.iter().rfind(|past| past.id == job.id);
+        let last = self.slurm.past.iter().rfind(|past| past.id == job.id);
         match job.state {
             // Slurm keeps a requeued job waiting for some seconds.
             State::Waiting if last.is_some_and(|last| last.end >= now) => {}
             State::Waiting => {
                 (job.state, job.start, job.end) = (State::Running, now, now + job.time_limit);
                 (job.node_list, job.cpus) = ("n01".into(), random.u32(1..100));
+                if self.slurm.has_hook {
+                    self.slurm.notes.push(Note {
+                        file: Default::default(),
+                        job: job.id,
+                        readings: vec![job.clone()],
+                    });
+                }
             }
             State::Completing if last.is_some_and(|last| last.restarts == job.restarts) => {
-                (self.just_cleaned, *job) = (job.id, last.unwrap().clone())
+                (self.slurm.just_cleaned, *job) = (job.id, last.unwrap().clone())
             }
             State::Completing => {
                 (job.state, job.completing, job.node_list) = (State::Waiting, false, String::new())
@@ -117,12 +167,12 @@ impl World for Cluster {
                     Outcome::Timeout,
                     Outcome::NodeFail,
                 ];
-                let outcome = if is_requeued && !self.has_accounting {
+                let outcome = if is_requeued && !self.slurm.has_accounting {
                     Outcome::Preempted
                 } else {
                     random.choice(outcomes).unwrap()
                 };
-                self.past.push(Job {
+                self.slurm.past.push(Job {
                     state: State::Ended(outcome),
                     end: now,
                     ..job.clone()
@@ -138,20 +188,7 @@ impl World for Cluster {
     }
 
     fn take_in(&mut self, ledger: &mut Ledger, settings: &Settings, now: i64) {
-        self.now = now;
-        let mut poller = self
-            .poller
-            .take()
-            .unwrap_or_else(|| Poller::new(RecordRules::default(), ledger).unwrap());
-        if poller
-            .poll(self, &mut |facts| {
-                ledger.record(settings, facts, now).map(drop)
-            })
-            .is_ok()
-        {
-            ledger.note(Topic::Intake, now, None).unwrap();
-        }
-        self.poller = Some(poller);
+        while !self.poll(ledger, settings, now) {}
     }
 
     fn restart_bridge(&mut self) {
@@ -159,7 +196,7 @@ impl World for Cluster {
     }
 
     fn mishap(&mut self, random: &mut Rng, _: i64) {
-        self.failing_calls = if self.has_accounting {
+        self.slurm.failing_calls = if self.slurm.has_accounting {
             random.u8(1..3)
         } else {
             0
@@ -167,7 +204,7 @@ impl World for Cluster {
     }
 
     fn has_history(&self) -> bool {
-        self.has_accounting
+        self.slurm.has_accounting
     }
 
     fn truth(&self) -> Vec<Truth> {
@@ -178,48 +215,7 @@ impl World for Cluster {
             cpus: job.cpus,
             outcome: job.ending().unwrap().outcome,
         };
-        self.past.iter().map(truth).collect()
-    }
-}
-
-impl QueueView for Cluster {
-    fn listing(&mut self) -> scheduler::Result<(Vec<Job>, i64)> {
-        self.call()
-            .map(|()| (self.listed().cloned().collect(), self.now))
-    }
-
-    fn details(&mut self, jobs: &[&Job]) -> HashMap<u32, Result<Option<Job>>> {
-        let fails = |job: &Job| self.has_accounting && (self.now + i64::from(job.id)) % 5 == 0;
-        jobs.iter()
-            .map(|&job| {
-                (
-                    job.id,
-                    if fails(job) {
-                        Err(anyhow!("timed out"))
-                    } else {
-                        Ok(Some(job.clone()))
-                    },
-                )
-            })
-            .collect()
-    }
-
-    fn outcomes(&mut self, _: &[&Job]) -> Vec<Job> {
-        Vec::new()
-    }
-
-    fn confirm_gone(&mut self, _: &[RunKey]) -> scheduler::Result<()> {
-        self.call()
-    }
-
-    fn accounted(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
-        self.has_accounting.then(|| {
-            Ok(self
-                .past
-                .iter()
-                .map(|job| (job.key(), job.clone()))
-                .collect())
-        })
+        self.slurm.past.iter().map(truth).collect()
     }
 }
 
@@ -230,6 +226,7 @@ impl Runs for Cluster {
 
     fn queue(&self) -> scheduler::Result<Queue> {
         let on_nodes = self
+            .slurm
             .listed()
             .filter(|job| !job.node_list.is_empty())
             .map(|job| (job.id.to_string(), Some(job.start)));

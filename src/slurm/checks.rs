@@ -8,7 +8,7 @@ use super::{
 use crate::{
     config::{HostNames, Settings, clusters::Clusters},
     model::Machine,
-    scheduler::{Checks, Report, Scheduler},
+    scheduler::{Checks, Flaw, Report, Scheduler},
     sys::{files, state_dir, text, users},
 };
 
@@ -71,12 +71,25 @@ impl Checks for ClusterChecks<'_> {
         if let Err(cause) = self.cluster.check_history() {
             report.warn("history", cause, "set up slurmdbd, or a run that ends while the service is down for long cannot be recovered");
         }
-        let settings = self.settings;
-        let interval = settings.slurm.poll_interval().as_secs();
-        if let Ok(Controller { min_job_age, .. }) = Controller::ask(&settings.tools)
-            && (1..2 * interval).contains(&min_job_age)
-        {
-            report.warn("scheduler", format!("Slurm forgets a job after {min_job_age} s, so a poll every {interval} s can miss it"), "set interval to well below MinJobAge");
+        if let Some(Flaw { message, remedy }) = self.cluster.flaw_of_history() {
+            report.warn("history", message, remedy);
+        }
+        let Ok(controller) = Controller::ask(&self.settings.tools) else {
+            return;
+        };
+        let interval = self.settings.slurm.poll_interval().as_secs();
+        if (1..2 * interval).contains(&controller.min_job_age) {
+            report.warn(
+                "scheduler",
+                format!(
+                    "Slurm forgets a job after {} s, so a poll every {interval} s can miss it",
+                    controller.min_job_age
+                ),
+                "set interval to well below MinJobAge",
+            );
+        }
+        if controller.limits_requests && !controller.trusts_us() {
+            report.warn("scheduler", format!("rl_enable limits the requests of {}, so a burst of jobs can lose GPU ids and scripts", users::own_name()), "run slurm-sync as SlurmUser, who is exempt");
         }
     }
 
@@ -197,7 +210,7 @@ impl ClusterChecks<'_> {
             .settings
             .state_dir
             .join(prolog::DIRECTORY)
-            .join(prolog::LAST_RESULT);
+            .join(prolog::last_result(&controller.cluster));
         match files::read_text(&path, 1 << 20) {
             Ok(cause) if cause.is_empty() => report.pass("prolog", "it has taken its note of the last job"),
             Ok(cause) => report.fail("prolog", format!("it has failed for the last job: {cause}"), "Slurm gives it no PATH, so it may need slurm_bin_dir and slurm_conf"),

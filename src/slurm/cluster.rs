@@ -9,20 +9,18 @@ use std::{
 use anyhow::anyhow;
 
 use super::{
-    bulletin::Bulletin,
     checks::ClusterChecks,
-    intake::PollIntake,
+    enrich::{node_facts::NodeFacts, notes::Notes},
+    intake::{Poller, Polling},
     job::{Job, State},
-    live::Live,
-    node_facts::NodeFacts,
-    poll::Poller,
-    prolog::Notes,
+    prolog::Folder,
+    queue::{Bulletin, Resizes},
     record::RecordRules,
-    resizes::Resizes,
+    source::Live,
     tools::{
         accounting,
         controller::Controller,
-        details::{Fetcher, Form},
+        details::{self, Fetcher, Form},
         listing::{self, Scope},
         nodes, search,
     },
@@ -31,11 +29,11 @@ use super::{
 use crate::{
     config::{HostNames, Settings},
     hardware::topology::Topology,
-    ledger::Ledger,
+    ledger::{Entry, Ledger, Selection},
     model::{Binding, Fact, Machine, WrittenId, hostlist},
     scheduler::{
-        Checks, Error, GpuIds, Intake, MOST_JOBS_SOUGHT, Queue, Result, Runs, Scheduler,
-        ServiceState, Sighting,
+        Book, Checks, Error, Flaw, GpuIds, Intake, MOST_JOBS_SOUGHT, Queue, Result, Runs,
+        Scheduler, ServiceState, Sighting,
     },
     sys::command::Tools,
 };
@@ -63,24 +61,27 @@ impl Cluster {
         Ok(Controller::ask(self.tools())?.has_accounting)
     }
 
-    fn jobs_of_the_poll_or(
-        &self,
-        list: fn(&Tools) -> anyhow::Result<Vec<Job>>,
-    ) -> Result<Arc<Vec<Job>>> {
+    fn list(&self, scope: Scope) -> Result<Vec<Job>> {
+        let mut jobs = listing::ask(self.tools(), scope)?;
+        Resizes::default().date(&mut jobs, |job| {
+            details::start_of_present_size(self.tools(), job)
+        });
+        Ok(jobs)
+    }
+
+    /// Those of the next poll, where the queue is long.
+    fn jobs(&self) -> Result<Arc<Vec<Job>>> {
         match self.bulletin.next() {
             Some(jobs) => Ok(jobs),
-            None => {
-                let mut jobs = list(self.tools())?;
-                Resizes::default().date(self.tools(), &mut jobs);
-                Ok(Arc::new(jobs))
-            }
+            None => self.list(Scope::All).map(Arc::new),
         }
     }
 
     fn ended_runs(&self, binding: &Binding, jobs: Vec<Job>) -> Vec<Fact> {
-        let mut notes = Notes::new(&self.settings.state_dir);
+        let mut notes = Notes::default();
         if !jobs.is_empty() {
-            notes.read_new(binding.source().unwrap_or_default());
+            let mut folder = Folder::new(&self.settings.state_dir);
+            notes.add(folder.read_new(binding.source().unwrap_or_default()), 0);
         }
         let mut nodes = NodeFacts::default();
         let mut facts = Vec::new();
@@ -97,13 +98,12 @@ impl Cluster {
     }
 
     fn run_in_the_queue(&self, id: u32) -> Result<Option<Fact>> {
-        let mut jobs = listing::ask(self.tools(), Scope::One(id))?;
-        Resizes::default().date(self.tools(), &mut jobs);
+        let jobs = self.list(Scope::One(id))?;
         let Some(listed) = jobs.into_iter().find(|job| job.id == id && job.has_run()) else {
             return Ok(None);
         };
         let job = Fetcher::new(Form::Text)
-            .fetch(self.tools(), &[&listed])
+            .fetch(self.tools(), &[&listed], None)
             .remove(&id)
             .and_then(|details| details.ok()?)
             .unwrap_or(listed);
@@ -126,7 +126,7 @@ impl Runs for Cluster {
 
     fn queue(&self) -> Result<Queue> {
         Controller::ask(self.tools())?;
-        let jobs = self.jobs_of_the_poll_or(listing::all_jobs)?;
+        let jobs = self.jobs()?;
         let on_nodes = jobs
             .iter()
             .filter(|job| !job.node_list.is_empty())
@@ -138,17 +138,19 @@ impl Runs for Cluster {
         })
     }
 
-    /// Makes the poll that `slurm-sync` would make.
+    /// Takes the step that `slurm-sync` would take, on a copy of the ledger's latest runs.
     fn unrecorded(&self, ledger: &Ledger, service: ServiceState) -> Result<Vec<Fact>> {
-        let mut unread = Vec::new();
-        if service == ServiceState::Stopped {
-            let mut poller = Poller::new(self.rules.clone(), ledger)?.for_one_poll();
-            poller.poll(&mut Live::new(&self.settings), &mut |facts| {
-                unread.extend_from_slice(facts);
-                Ok(())
-            })?;
+        if service == ServiceState::Running {
+            return Ok(Vec::new());
         }
-        Ok(unread)
+        let mut copy = ledger.copy_of_the_latest(&self.settings)?;
+        let slurm = Live::as_an_onlooker(&self.settings);
+        Poller::once(slurm, &mut Book::new(&mut copy, &self.settings))?;
+        Ok(copy
+            .list(Selection::All)?
+            .into_iter()
+            .map(Entry::into_fact)
+            .collect())
     }
 
     fn ended_between(&self, binding: &Binding, from: i64, until: i64) -> Result<Vec<Fact>> {
@@ -174,12 +176,17 @@ impl Runs for Cluster {
 
 impl Scheduler for Cluster {
     fn intake(&self, ledger: &Ledger) -> Result<Box<dyn Intake>> {
-        let poller = Poller::new(self.rules.clone(), ledger)?;
-        Ok(Box::new(PollIntake::new(
-            poller,
-            &self.settings,
-            Arc::clone(&self.bulletin),
-        )?))
+        let poller = Poller::new(Live::new(&self.settings), &self.settings, ledger)?;
+        let polling = Polling::new(poller, &self.settings);
+        Ok(Box::new(polling.posting_to(Arc::clone(&self.bulletin))))
+    }
+
+    fn flaw_of_history(&self) -> Option<Flaw> {
+        let controller = Controller::ask(self.tools()).ok()?;
+        (controller.has_accounting && controller.leaves_gpus_unaccounted).then_some(Flaw {
+            message: "Slurm's accounting counts no GPUs, so a run that comes from there has none",
+            remedy: "set AccountingStorageTRES=gres/gpu in slurm.conf, which helps the jobs from then on",
+        })
     }
 
     fn check_history(&self) -> Result<()> {
@@ -248,7 +255,7 @@ impl Scheduler for Cluster {
     fn machines(&self) -> Result<Vec<Machine>> {
         let mut machines = nodes::ask(self.tools(), &self.rules.gpu_gres)?;
         let mut jobs_on: HashMap<String, u32> = HashMap::new();
-        for job in self.jobs_of_the_poll_or(listing::started_jobs)?.iter() {
+        for job in self.jobs()?.iter() {
             if job.state == State::Running {
                 for host in hostlist::expand(&job.node_list)? {
                     *jobs_on.entry(host).or_default() += 1;

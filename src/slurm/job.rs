@@ -127,7 +127,6 @@ pub struct Job {
     pub exit: Option<Exit>,
     /// It is known once the run has ended.
     pub suspension: Option<Suspension>,
-    pub script: Option<String>,
     /// None is empty.
     pub fields: Vec<(Field, String)>,
 }

@@ -1,27 +1,21 @@
-//! Slurm: its jobs, the tracker that follows them from poll to poll, and the cluster as a `Scheduler`.
+//! Slurm. A run comes from a `source`, shows in the `queue`, is recorded by the `intake`, and gets
+//! the rest of its record from `enrich`.
 
-mod bulletin;
 mod checks;
 mod cluster;
+pub mod enrich;
 pub mod field;
-mod intake;
+pub mod intake;
 pub mod job;
-mod lister;
-pub mod live;
-mod mirror;
-mod node_facts;
 pub mod parse;
-pub mod poll;
 pub mod prolog;
+mod queue;
 pub mod record;
-mod resizes;
 pub mod roster;
-pub mod saved;
-mod scripts;
+pub mod source;
 #[cfg(test)]
 mod tests;
 pub mod tools;
-mod tracker;
 mod unit;
 
 pub use self::cluster::Cluster;

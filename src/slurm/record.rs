@@ -19,6 +19,7 @@ pub struct RecordRules {
     pub meta: Vec<SiteField>,
     pub tags: Vec<SiteField>,
     pub gpu_gres: Vec<String>,
+    pub has_scripts: bool,
 }
 
 impl RecordRules {
@@ -34,6 +35,7 @@ impl RecordRules {
             meta: settings.slurm.metadata_fields.clone(),
             tags: settings.slurm.tag_fields.clone(),
             gpu_gres: settings.slurm.gpu_gres.clone(),
+            has_scripts: settings.sends_scripts && settings.slurm.script_limit > 0,
         }
     }
 }
@@ -78,7 +80,7 @@ impl Job {
             .iter()
             .map(|node| node.gpus_of(kind).count())
             .fold(0, u32::saturating_add);
-        let in_tres = |name| gres::tres_count(self.field(name)?, &kind.in_tres());
+        let in_tres = |name| kind.count_in_tres(self.field(name)?, nodes);
         let asked = |name, times: u32| {
             Some(
                 gres::read(self.field(name)?, kind)
@@ -190,7 +192,6 @@ impl Job {
         let entries = [
             (meta::JOB_NAME, Some(self.name.clone())),
             (meta::SLURM_INFO, Some(self.info())),
-            (meta::JOB_SCRIPT, self.script.clone()),
             (
                 meta::SUBMIT_TIME,
                 (self.submit > 0).then(|| self.submit.to_string()),

@@ -77,6 +77,11 @@ impl Tools {
         self.options.push((command, option));
     }
 
+    pub fn has_option(&self, start: &str) -> bool {
+        let mut options = self.options.iter();
+        options.any(|(_, option)| option.starts_with(start))
+    }
+
     /// The standard output of a command that succeeded.
     pub fn run(&self, name: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
         let began = Instant::now();

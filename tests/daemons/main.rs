@@ -19,6 +19,7 @@ mod nats_mode;
 mod questions;
 mod slurm_clusters;
 mod slurm_ids;
+mod slurm_intake;
 mod slurm_load;
 mod slurm_prolog;
 mod slurm_records;

@@ -303,7 +303,8 @@ fn no_consumer_hears_a_start_after_its_successors_or_of_a_finished_job_again() {
             fs::write("/lab/jobs.txt", String::from_iter(text)).unwrap();
             sh("slurm-sync --cluster lab --input /lab/jobs.txt");
         };
-        let began = now() - 1500;
+        // A run that ended before the ledger began gets no events.
+        let began = now();
         // Listed in the wrong order, and all on the same cores.
         record(&[(3, "RUNNING", began + 1400), (1, "COMPLETED", began)]);
         record(&[(3, "RUNNING", began + 1400), (2, "COMPLETED", began + 700)]);

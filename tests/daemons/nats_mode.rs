@@ -120,7 +120,7 @@ fn a_run_that_never_shows_is_set_aside_with_the_likely_cause() {
         let _broker = Broker::start("");
         let receiver = Receiver::stand_in_by_nats("cc");
         cluster::start("plain", "");
-        configure(&receiver, "nats_server_subject = 'cc'\ncommit_wait = 3");
+        configure(&receiver, "nats_server_subject = 'cc'");
         {
             let mut front = receiver.front();
             let model = front.model();

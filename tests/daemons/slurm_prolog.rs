@@ -60,7 +60,7 @@ fn each_task_of_no_length_has_its_gpu_also_while_the_service_is_down() {
         let sync = cluster::start_sync();
         assert_true_gpus(&receiver, 100);
         wait_for("the notes to go", || {
-            sh("ls /var/lib/ccsync/prolog") == "last-result"
+            sh("ls /var/lib/ccsync/prolog") == "lab-last-result"
         });
         assert!(
             try_sh("ccsync check")

@@ -95,6 +95,10 @@ fn accounting_fills_gaps_and_tells_true_endings() {
             let [accounted, recorded] = both_views(&receiver);
             assert_eq!(recorded, accounted);
         }
+        assert!(
+            sh("ccsync backfill --since 1h")
+                .ends_with("It left out 5 runs that the ledger has already.")
+        );
         let jobs = receiver.jobs();
         assert_eq!(
             Vec::from_iter(jobs.iter().map(|job| &job["jobState"])),

@@ -1,11 +1,13 @@
 //! `ccsync backfill`
 
 use std::{
+    collections::BTreeMap,
     thread,
     time::{Duration, Instant},
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
 use serde_json::json;
 
 use super::{
@@ -16,9 +18,10 @@ use super::{
 };
 use crate::{
     cli::exit::{Exit, OrExit, Result},
-    model::Fact,
+    ledger::Effect,
+    model::{Fact, Ignore},
     scheduler,
-    scheduler::ServiceState,
+    scheduler::{Queue, ServiceState},
     service::delivery::Until,
     sys::{text::counted, time, time::DAY},
 };
@@ -44,6 +47,37 @@ pub struct Arguments {
     pub format: Format,
 }
 
+/// Why a run from the history is not imported.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Omission {
+    Recorded,
+    StillQueued,
+    Ignored,
+    Flocked,
+}
+
+impl Omission {
+    fn of(fact: &Fact, ignore: &Ignore) -> Self {
+        match fact {
+            _ if !ignore.covers(fact) => Self::Recorded,
+            Fact::Ran { run, .. } if run.flocked => Self::Flocked,
+            _ => Self::Ignored,
+        }
+    }
+
+    fn explanation(self) -> &'static str {
+        match self {
+            Self::Recorded => "the ledger has already",
+            Self::StillQueued => {
+                "the scheduler still shows, for the service to record in more detail"
+            }
+            Self::Ignored => "the site's settings ignore",
+            Self::Flocked => "flocked to another pool; CCSYNC_OWN_HOSTS names the hosts that count",
+        }
+    }
+}
+
 pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let since = arguments.since;
     let until = arguments.until.unwrap_or(i64::MAX).min(time::now() + 1);
@@ -55,6 +89,9 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         }
         checked => checked?,
     }
+    if let Some(flaw) = scheduler.flaw_of_history() {
+        log::warn!("{}; {}", flaw.message, flaw.remedy);
+    }
     arguments.consent.obtain(site)?;
     let mut dispatch = Dispatch::open(site)?;
     dispatch.prove_source()?;
@@ -65,21 +102,35 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
     let bar = ProgressBar::new((until - since) as u64).with_style(style);
     let mut found = 0;
     let mut added = 0;
+    let mut left_out: BTreeMap<Omission, usize> = BTreeMap::new();
     // The history may reach less far back than was asked for.
     let mut earliest: Option<i64> = None;
     for facts in scheduler.history(&binding, since, until)? {
         let mut facts = facts?;
         let is_recent = |fact: &Fact| fact.end().is_some_and(|end| end.time > time::now() - DAY);
-        if site.service_state() == ServiceState::Running && facts.iter().any(is_recent) {
-            // What the scheduler still shows, the service records in more detail.
-            let queue = scheduler.queue()?;
-            facts.retain(|fact| !queue.has(fact.key()));
-        }
+        let is_served =
+            site.service_state() == ServiceState::Running && facts.iter().any(is_recent);
+        let queue = if is_served {
+            scheduler.queue()?
+        } else {
+            Queue::default()
+        };
         facts.retain(|fact| matches!(fact, Fact::Ran { end: Some(end), .. } if end.time >= since));
         facts.dedup_by(|next, kept| next.key() == kept.key());
+        for _ in facts.extract_if(.., |fact| queue.has(fact.key())) {
+            *left_out.entry(Omission::StillQueued).or_default() += 1;
+            found += 1;
+        }
         for facts in facts.chunks(PORTION) {
             let began = Instant::now();
             dispatch.ledger.welcome_back(facts)?;
+            for fact in facts {
+                if dispatch.ledger.preview(&site.settings, fact)?.0 == Effect::Nothing {
+                    *left_out
+                        .entry(Omission::of(fact, &site.settings.ignore))
+                        .or_default() += 1;
+                }
+            }
             let news = dispatch
                 .ledger
                 .record_past(&site.settings, facts, time::now())?;
@@ -112,13 +163,20 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<()> {
         .saturating_sub(refused_before);
     if arguments.format.json {
         output::json(
-            &json!({"found": found, "imported": added, "refused": refused, "skipped": skipped}),
+            &json!({"found": found, "imported": added, "refused": refused, "skipped": skipped, "leftOut": left_out}),
         )?;
     } else {
         output::print(format!(
             "ccsync found {} in the history, and imported {added}.",
             counted(found, "run")
         ))?;
+        for (omission, count) in left_out {
+            output::print(format!(
+                "It left out {} that {}.",
+                counted(count, "run"),
+                omission.explanation()
+            ))?;
+        }
         if skipped > 0 {
             output::print(format!(
                 "ccsync skipped {} as damaged or incomplete; the warnings above say why.",

@@ -103,6 +103,7 @@ fn show(status: &Status) -> Result<()> {
         ("last reconciliation", ago(status.last_reconciliation)),
         ("running", status.running.to_string()),
         ("backlog", format!("{}{waiting}", status.backlog)),
+        ("held", status.held.to_string()),
         ("events waiting", status.waiting_events.to_string()),
         ("refused", status.refused.to_string()),
         ("in conflict", status.conflicts.to_string()),

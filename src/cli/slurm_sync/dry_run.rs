@@ -1,9 +1,9 @@
 //! `slurm-sync --dry-run`: the usual way of a run, to a ledger in memory and a server that prints.
 
-use std::{collections::HashSet, io, io::Write, thread};
+use std::{collections::HashSet, io, io::Write};
 
 use crate::{
-    cli::exit::{Exit, OrExit, Result},
+    cli::exit::{Abort, Exit, OrExit, Result},
     cockpit::{
         Api, Failure, Method, OutageCause, Reply, Request, Transport,
         sender::{Pass, Sender},
@@ -12,19 +12,10 @@ use crate::{
     hardware::Hardware,
     ledger::Ledger,
     model::Source,
-    slurm::{
-        Cluster,
-        poll::{Poller, QueueView},
-        record::RecordRules,
-    },
+    scheduler::{self, Book},
+    slurm::Cluster,
     sys::{text, time},
 };
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Polls {
-    One,
-    Endless,
-}
 
 /// Prints the requests, and answers as an empty server of version 1.5 would.
 #[derive(Default)]
@@ -70,45 +61,46 @@ impl Transport for Printer {
     }
 }
 
-/// Without `source`, the cluster's name stands in.
-pub fn run(
-    view: &mut impl QueueView,
-    settings: &Settings,
-    source: Option<Source>,
-    polls: Polls,
-) -> Result<()> {
-    let cluster = match &settings.cluster {
-        Some(name) => name.clone(),
-        None => Cluster::new(settings).default_name()?,
-    };
-    let hardware = Hardware::new(settings).or_exit(Exit::Config)?;
-    hardware.map_health().or_exit(Exit::Config)?;
-    let source = source.unwrap_or_else(|| Source::Assumed(cluster.clone()));
-    let mut sender =
-        Sender::new(Api::new(Printer::default(), cluster), hardware, settings).for_a_dry_run();
-    let mut ledger = Ledger::in_memory()?;
-    crate::service::admit(&mut ledger, source)?;
-    let mut poller = Poller::new(RecordRules::new(settings), &ledger)?;
-    loop {
-        let mut output_is_closed = false;
-        let polled = poller.poll(view, &mut |facts| {
-            ledger.record(settings, facts, time::now())?;
-            while !output_is_closed {
-                match sender.pass(&mut ledger, time::now(), || true)? {
-                    Pass::Idle => break,
-                    Pass::Delivered(_) => {}
-                    Pass::Interrupted { .. } | Pass::Unreachable(_) => output_is_closed = true,
-                }
+pub struct DryRun<'a> {
+    settings: &'a Settings,
+    pub ledger: Ledger,
+    sender: Sender<Printer>,
+}
+
+impl<'a> DryRun<'a> {
+    /// Without `source`, the cluster's name stands in.
+    pub fn new(settings: &'a Settings, source: Option<Source>) -> Result<Self> {
+        let cluster = match &settings.cluster {
+            Some(name) => name.clone(),
+            None => Cluster::new(settings).default_name()?,
+        };
+        let hardware = Hardware::new(settings).or_exit(Exit::Config)?;
+        hardware.map_health().or_exit(Exit::Config)?;
+        let mut ledger = Ledger::in_memory()?;
+        crate::service::admit(
+            &mut ledger,
+            source.unwrap_or_else(|| Source::Assumed(cluster.clone())),
+        )?;
+        let api = Api::new(Printer::default(), cluster);
+        Ok(Self {
+            settings,
+            ledger,
+            sender: Sender::new(api, hardware, settings).for_a_dry_run(),
+        })
+    }
+
+    /// Prints the requests for what `poll` records. The inner error is the poll's.
+    pub fn show<T>(
+        &mut self,
+        poll: impl FnOnce(&mut Book) -> scheduler::Result<T>,
+    ) -> Result<scheduler::Result<T>> {
+        let polled = poll(&mut Book::new(&mut self.ledger, self.settings));
+        loop {
+            match self.sender.pass(&mut self.ledger, time::now(), || true)? {
+                Pass::Idle => return Ok(polled),
+                Pass::Delivered(_) => {}
+                Pass::Interrupted { .. } | Pass::Unreachable(_) => return Err(Abort::OutputClosed),
             }
-            Ok(())
-        });
-        if polls == Polls::One || output_is_closed {
-            polled?;
-            return Ok(());
         }
-        if let Err(cause) = polled {
-            log::error!("{cause}");
-        }
-        thread::sleep(settings.slurm.poll_interval());
     }
 }

@@ -16,7 +16,7 @@ use log::LevelFilter;
 
 use self::{
     choice::{Choice, choose_cluster, settings_for_saved_output},
-    dry_run::Polls,
+    dry_run::DryRun,
 };
 use super::{
     exit::{Exit, OrExit, Result},
@@ -28,18 +28,16 @@ use crate::{
     hardware::Hardware,
     ledger::Topic,
     model::Source,
-    scheduler::{self, Runs, Scheduler},
+    scheduler::{self, Book, Intake, Runs, Scheduler},
     service::{
         self, Service,
         delivery::{Handover, Lock, Until},
     },
     slurm::{
         Cluster,
-        live::Live,
-        poll::{Poller, QueueView},
-        record::RecordRules,
+        intake::{Poller, Polling},
         roster::Roster,
-        saved::Saved,
+        source::{Live, Saved, Slurm},
     },
     sys::{logging, state_dir},
 };
@@ -165,22 +163,33 @@ fn serve_several(settings: &Settings, arguments: &Arguments) -> Result<()> {
     supervisor::each_once(&clusters, side_by_side)
 }
 
+fn show_polls(settings: &Settings, is_once: bool) -> Result<()> {
+    let source = Source::Told(Cluster::new(settings).source()?);
+    let mut dry_run = DryRun::new(settings, Some(source))?;
+    let slurm = Live::as_an_onlooker(settings);
+    if is_once {
+        dry_run.show(|book| Poller::once(slurm, book))??;
+        return Ok(());
+    }
+    let mut polling = Polling::new(Poller::new(slurm, settings, &dry_run.ledger)?, settings);
+    loop {
+        if let Err(cause) = dry_run.show(|book| polling.take_in(book))? {
+            log::error!("{cause}");
+        }
+        polling.wait(&|| false);
+    }
+}
+
 fn from_slurm(settings: Settings, arguments: &Arguments) -> Result<()> {
     if arguments.dry_run {
-        let polls = if arguments.once {
-            Polls::One
-        } else {
-            Polls::Endless
-        };
-        let source = Source::Told(Cluster::new(&settings).source()?);
-        return dry_run::run(&mut Live::new(&settings), &settings, Some(source), polls);
+        return show_polls(&settings, arguments.once);
     }
     let cluster = Cluster::new(&settings);
     let mut service = open_service(settings)?;
     if arguments.once {
-        let mut slurm = Live::new(&service.settings);
+        let slurm = Live::new(&service.settings);
         let source = cluster.source().map(Source::Told);
-        let polled = poll_and_deliver(&mut service, &mut slurm, source);
+        let polled = poll_and_deliver(&mut service, slurm, source);
         service::prune(&mut service.ledger, &service.settings)?;
         return polled;
     }
@@ -194,12 +203,13 @@ fn from_saved_output(path: &Path, mut settings: Settings, is_dry_run: bool) -> R
     let input = Saved::open(path)
         .with_context(unreadable)
         .or_exit(Exit::NoInput)?;
-    let mut saved = Saved::parse(input, &jiff::tz::TimeZone::system())
+    let saved = Saved::parse(input, &jiff::tz::TimeZone::system())
         .with_context(unreadable)
         .or_exit(Exit::BadData)?;
     for problem in &saved.problems {
         log::error!("{}, {problem}", path.display());
     }
+    let unread = saved.problems.len();
     if settings.cluster.is_none() && settings.topology.is_none() {
         if !is_dry_run && settings.url.is_some() {
             return Err(
@@ -209,7 +219,7 @@ fn from_saved_output(path: &Path, mut settings: Settings, is_dry_run: bool) -> R
         settings.cluster = Some(UNNAMED.into());
     }
     if is_dry_run {
-        dry_run::run(&mut saved, &settings, None, Polls::One)?;
+        DryRun::new(&settings, None)?.show(|book| Poller::once(saved, book))??;
     } else {
         let named = settings.cluster.clone();
         let mut service = open_service(settings)?;
@@ -219,9 +229,9 @@ fn from_saved_output(path: &Path, mut settings: Settings, is_dry_run: bool) -> R
             .clone()
             .or(named)
             .unwrap_or(UNNAMED.into());
-        poll_and_deliver(&mut service, &mut saved, Ok(Source::Assumed(assumed)))?;
+        poll_and_deliver(&mut service, saved, Ok(Source::Assumed(assumed)))?;
     }
-    match saved.problems.len() {
+    match unread {
         0 => Ok(()),
         count => Err(Exit::BadData.saying(format!(
             "{count} of the records in {} could not be read",
@@ -255,23 +265,24 @@ fn check_files(settings: &Settings) -> anyhow::Result<()> {
     }
 }
 
-fn poll(service: &mut Service, view: &mut impl QueueView) -> scheduler::Result<()> {
-    let mut poller =
-        Poller::new(RecordRules::new(&service.settings), &service.ledger)?.for_one_poll();
-    let time = poller.poll(view, &mut |facts| service.record(facts))?;
+fn poll(service: &mut Service, slurm: impl Slurm) -> scheduler::Result<()> {
+    let time = Poller::once(
+        slurm,
+        &mut Book::new(&mut service.ledger, &service.settings),
+    )?;
     Ok(service.ledger.note(Topic::Intake, time, None)?)
 }
 
 /// What the ledger has is delivered even if Slurm does not answer.
 fn poll_and_deliver(
     service: &mut Service,
-    view: &mut impl QueueView,
+    slurm: impl Slurm,
     source: scheduler::Result<Source>,
 ) -> Result<()> {
     let polled = match source {
         Ok(source) => {
             service::admit(&mut service.ledger, source)?;
-            poll(service, view)
+            poll(service, slurm)
         }
         Err(error) => Err(error),
     };

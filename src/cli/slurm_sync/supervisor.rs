@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     env, io,
     os::unix::process::CommandExt,
-    process::{Child, Command},
+    process::{self, Child, Command, Stdio},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -42,27 +42,39 @@ fn spawn(cluster: &str) -> io::Result<Child> {
         .args(arguments)
         .arg(format!("--serve={cluster}"))
         .env_remove("NOTIFY_SOCKET")
+        .stdin(Stdio::piped())
         .spawn()
 }
 
 /// For a child. The ledger survives any end, and the next supervisor must find the lock free.
+/// Its input is a pipe from the supervisor, because the kernel forgets a death signal when root is given up.
 pub fn end_with_the_supervisor() {
-    let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
+    thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        process::exit(Exit::Unavailable as i32);
+    });
+}
+
+/// `Child::wait` would close the pipe first.
+fn wait_for(mut child: Child) -> io::Result<process::ExitStatus> {
+    let _pipe = child.stdin.take();
+    child.wait()
 }
 
 pub fn each_once(clusters: &[String], side_by_side: usize) -> Result<()> {
     let mut failure = None;
     for some in clusters.chunks(side_by_side) {
-        let children = some
-            .iter()
-            .map(|cluster| spawn(cluster))
-            .collect::<io::Result<Vec<_>>>()?;
-        for (cluster, mut child) in some.iter().zip(children) {
-            let status = child.wait()?;
-            if !status.success() {
-                let code = status.code().and_then(Exit::from_code).unwrap_or(Exit::Io);
-                failure.get_or_insert(code.saying(format!("cluster {cluster} has failed")));
-            }
+        let children = Vec::from_iter(some.iter().map(|cluster| spawn(cluster)));
+        for (cluster, child) in some.iter().zip(children) {
+            let abort = match child.and_then(wait_for) {
+                Ok(status) if status.success() => continue,
+                Ok(status) => {
+                    let code = status.code().and_then(Exit::from_code).unwrap_or(Exit::Io);
+                    code.saying(format!("cluster {cluster} has failed"))
+                }
+                Err(cause) => Exit::Io.saying(format!("cannot serve cluster {cluster}: {cause}")),
+            };
+            failure.get_or_insert(abort);
         }
     }
     failure.map_or(Ok(()), Err)
@@ -74,20 +86,20 @@ enum Worker {
 }
 
 impl Worker {
-    fn keep_running(&mut self, cluster: &str) -> io::Result<()> {
-        match self {
-            Self::DueAt(time) if Instant::now() >= *time => *self = Self::Running(spawn(cluster)?),
-            Self::DueAt(_) => {}
-            Self::Running(child) => {
-                if let Some(status) = child.try_wait()? {
-                    log::warn!(
-                        "the process for cluster {cluster} has ended ({status}), and is started again"
-                    );
-                    *self = Self::DueAt(Instant::now() + PAUSE_AFTER_A_FAILURE);
-                }
-            }
-        }
-        Ok(())
+    fn keep_running(&mut self, cluster: &str) {
+        let trouble = match self {
+            Self::DueAt(time) if Instant::now() < *time => return,
+            Self::DueAt(_) => match spawn(cluster) {
+                Ok(child) => return *self = Self::Running(child),
+                Err(cause) => format!("cannot be made ({cause})"),
+            },
+            Self::Running(child) => match child.try_wait() {
+                Ok(Some(status)) => format!("has ended ({status})"),
+                Ok(None) | Err(_) => return,
+            },
+        };
+        log::warn!("the process for cluster {cluster} {trouble}, and is started again");
+        *self = Self::DueAt(Instant::now() + PAUSE_AFTER_A_FAILURE);
     }
 }
 
@@ -99,11 +111,12 @@ fn write_metrics(settings: &Settings) -> anyhow::Result<()> {
     let mut statuses = Vec::new();
     for cluster in roster.known() {
         if let Ok(settings) = roster.settings_of(&cluster) {
-            statuses.push(Status::of_directory(
+            // One that cannot be read is missing from the file, which hides no other.
+            statuses.extend(Status::of_directory(
                 &settings,
                 &Cluster::new(&settings),
                 time::now(),
-            )?);
+            ));
         }
     }
     metrics::write(file, &statuses)
@@ -175,7 +188,7 @@ pub fn supervise(settings: &Settings) -> Result<()> {
                 .or_insert(Worker::DueAt(Instant::now()));
         }
         for (cluster, worker) in &mut workers {
-            worker.keep_running(cluster)?;
+            worker.keep_running(cluster);
         }
         thread::sleep(TICK);
     }
@@ -187,8 +200,8 @@ pub fn supervise(settings: &Settings) -> Result<()> {
             children.push(child);
         }
     }
-    for mut child in children {
-        child.wait()?;
+    for child in children {
+        wait_for(child)?;
     }
     Ok(())
 }

@@ -250,7 +250,9 @@ impl History<'_> {
         };
         let mut wrapper_nodes = WrapperNodes::new(tools.clone());
         let visit_with_true_ids = |mut found: Found| {
-            wrapper_nodes.drop_doubtful_ids(&mut found.fact);
+            if let Fact::Ran { run, .. } = &mut found.fact {
+                wrapper_nodes.drop_doubtful_ids(run);
+            }
             visit(found)
         };
         let skipped = whole_ad::each(output, kind, self.rules, visit_with_true_ids)

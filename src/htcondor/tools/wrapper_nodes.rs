@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{model::Fact, sys::command::Tools};
+use crate::{model::Run, sys::command::Tools};
 
 const TIME_FOR_AN_ANSWER: Duration = Duration::from_secs(3);
 const ANSWER_HOLDS_FOR: Duration = Duration::from_secs(600);
@@ -74,8 +74,7 @@ impl WrapperNodes {
             .is_some_and(|answer| answer.has_default_container)
     }
 
-    pub fn drop_doubtful_ids(&mut self, fact: &mut Fact) {
-        let Fact::Ran { run, .. } = fact else { return };
+    pub fn drop_doubtful_ids(&mut self, run: &mut Run) {
         for node in &mut run.nodes {
             if node.pinned_by_wrapper && self.has_default_container(&node.host) {
                 node.cores = None;

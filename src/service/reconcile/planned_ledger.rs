@@ -10,6 +10,9 @@ use crate::{
     service::Result,
 };
 
+/// Seconds for which a run may outlast its time limit: HTCondor's usual time to vacate.
+const GRACE: i64 = 600;
+
 pub struct PlannedLedger<'a> {
     settings: &'a Settings,
     ledger: &'a Ledger,
@@ -74,7 +77,10 @@ impl<'a> PlannedLedger<'a> {
 
     /// For those of the runs that nothing has ended: they were last seen by the pass before this one.
     pub fn inferred_endings(&self, gone: Vec<RunKey>, now: i64) -> Result<Vec<Fact>> {
-        let still_open: HashSet<RunKey> = self.ledger.running()?.into_iter().collect();
+        if gone.is_empty() {
+            return Ok(Vec::new());
+        }
+        let limits = self.ledger.time_limits_of_the_running()?;
         let last_pass = self
             .ledger
             .last_success(Topic::Reconciliation)?
@@ -91,11 +97,15 @@ impl<'a> PlannedLedger<'a> {
             } else {
                 last_pass.min(now)
             };
-            let end = Ending::vanished(later_starts.fold(last_seen, i64::min));
+            let latest = match limits.get(&key) {
+                Some(limit @ 1..) => last_seen.min(key.start + limit + GRACE),
+                _ => last_seen,
+            };
+            let end = Ending::vanished(later_starts.fold(latest, i64::min));
             Ok(Fact::ended(key, end))
         };
         gone.into_iter()
-            .filter(|key| still_open.contains(key) && !self.ended.contains(key))
+            .filter(|key| limits.contains_key(key) && !self.ended.contains(key))
             .map(infer)
             .collect()
     }

@@ -95,10 +95,21 @@ impl Kind<'_> {
         }
     }
 
-    pub fn in_tres(self) -> String {
+    /// A site may count GPUs only by their types. Shards and MPS are parts of one GPU on each node.
+    pub fn count_in_tres(self, list: &str, nodes: u32) -> Option<u32> {
+        let count = |name: &str| {
+            let typed = list.split(',').filter_map(|item| {
+                let kind_and_count = item.strip_prefix(&format!("gres/{name}:"))?;
+                kind_and_count.rsplit_once('=')?.1.parse::<u32>().ok()
+            });
+            tres_count(list, &format!("gres/{name}")).or(typed.reduce(u32::saturating_add))
+        };
         match self {
-            Self::Usual | Self::Whole => "gres/gpu".into(),
-            Self::Further(name) => format!("gres/{name}"),
+            Self::Usual => {
+                count("gpu").or_else(|| Some(count("shard").or(count("mps"))?.min(nodes)))
+            }
+            Self::Whole => count("gpu"),
+            Self::Further(name) => count(name),
         }
     }
 
@@ -210,6 +221,19 @@ mod tests {
             read("gpu:t4:3,shard:t4:12", Kind::Whole).unwrap().count(),
             3
         );
+    }
+
+    #[test]
+    fn counts_what_accounting_has() {
+        for (list, count) in [
+            ("cpu=4,gres/gpu:t4=1,gres/gpu:l40=2", Some(3)),
+            ("gres/gpu:t4=1,gres/gpu=2", Some(2)),
+            ("gres/gpumem=5,gres/gpuutil=9", None),
+            ("gres/shard:t4=3,gres/shard=3", Some(1)),
+            ("gres/mps=50", Some(1)),
+        ] {
+            assert_eq!(Kind::Usual.count_in_tres(list, 1), count, "{list}");
+        }
     }
 
     #[test]

@@ -4,10 +4,16 @@ use std::{env, path::Path};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{DIRECTORY, EXTENSION, Heading, LAST_RESULT, MAX_NOTE};
+use super::{DIRECTORY, EXTENSION, Heading, MAX_NOTE, file_name, last_result};
 use crate::{
-    config::Settings,
-    slurm::{roster::Roster, tools::details},
+    config::{Details, Settings},
+    slurm::{
+        roster::Roster,
+        tools::{
+            controller::{self, Release},
+            details::{self, Name},
+        },
+    },
     sys::{files, state_dir},
 };
 
@@ -16,6 +22,19 @@ const JOB_NAMES: u32 = 16_384;
 const RUN_NAMES: u32 = 4;
 /// Bytes that are left for the ledger.
 const RESERVE: u64 = 64 << 20;
+
+/// From this release on the JSON spares the controller the packing of all its nodes, which the text needs.
+const CHEAP_JSON: Release = Release(24, 11, 0);
+
+/// The JSON lists every core of the job's nodes, and so can be too large.
+fn as_json(settings: &Settings, job: Name) -> Option<String> {
+    let release = controller::client_release(&settings.tools).ok()?;
+    if release < CHEAP_JSON || settings.slurm.details == Details::Text {
+        return None;
+    }
+    let record = details::show_as_json(&settings.tools, job, details::json_flag(release)).ok()?;
+    (record.contains("\"job_state\"") && record.len() as u64 <= MAX_NOTE / 2).then_some(record)
+}
 
 fn variable(name: &str) -> Result<String> {
     env::var(name)
@@ -35,15 +54,15 @@ fn write_note(settings: &Settings, directory: &Path) -> Result<()> {
         user: variable("SLURM_JOB_USER")?,
     };
     let task = variable("SLURM_ARRAY_TASK_ID").ok();
-    let id = details::id_for_scontrol(
+    let id = Name::new(
         heading.job,
         number("SLURM_ARRAY_JOB_ID").zip(task.as_deref()),
     );
-    let note = format!(
-        "{}\n{}",
-        serde_json::to_string(&heading)?,
-        details::show_job(&settings.tools, &id, &[])?
-    );
+    let record = match as_json(settings, id) {
+        Some(record) => record,
+        None => details::show_job(&settings.tools, id, &[])?,
+    };
+    let note = format!("{}\n{record}", serde_json::to_string(&heading)?);
     ensure!(
         note.len() as u64 <= MAX_NOTE,
         "the record of job {id} has more than {MAX_NOTE} bytes"
@@ -59,7 +78,7 @@ fn write_note(settings: &Settings, directory: &Path) -> Result<()> {
         run % RUN_NAMES
     );
     Ok(files::replace(
-        &directory.join(name),
+        &directory.join(file_name(&heading.cluster, &name)),
         note.as_bytes(),
         0o600,
     )?)
@@ -77,7 +96,7 @@ pub fn take_note(settings: &Settings) -> Result<()> {
         .err()
         .map(|cause| format!("{cause:#}"))
         .unwrap_or_default();
-    let path = directory.join(LAST_RESULT);
+    let path = directory.join(last_result(&cluster));
     if files::read_text(&path, MAX_NOTE).ok().as_ref() != Some(&result) {
         files::replace(&path, result.as_bytes(), 0o600)?;
     }

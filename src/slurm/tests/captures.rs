@@ -18,7 +18,7 @@ use crate::{
         field::Field,
         job::{Job, State},
         record::RecordRules,
-        saved::Saved,
+        source::Saved,
     },
     testing::{gunzip, sample, settings},
 };

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use super::read;
 use crate::{
     slurm::{
-        field::Field, job::Job, parse::text, record::RecordRules, saved::Saved, tools::details,
+        field::Field, job::Job, parse::text, record::RecordRules, source::Saved, tools::details,
     },
     testing::sample,
 };

@@ -1,77 +1,100 @@
 //! The tracker over whole polls.
 
-use std::collections::HashMap;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, anyhow};
 
 use crate::{
-    ledger::{Ledger, Selection},
-    model::{Ending, Origin, Outcome::*, RunKey},
-    scheduler,
+    ledger::{Ledger, Selection, Topic},
+    model::{Ending, Origin, Outcome::*},
+    scheduler::{self, Book},
     slurm::{
+        intake::Poller,
         job::{Job, State},
-        poll::{Poller, QueueView},
-        record::RecordRules,
-        tools::details,
+        source::{Setup, Slurm},
+        tools::{details, listing::Scope},
     },
+    sys::time::DAY,
     testing::settings,
 };
 
 /// A Slurm whose answers the test sets.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Scripted {
     queue: Option<Vec<Job>>,
     now: i64,
     fetches: usize,
     fetches_fail: bool,
-    accounting: Option<HashMap<RunKey, Job>>,
+    accounting: Option<Vec<Job>>,
 }
 
-impl QueueView for Scripted {
-    fn listing(&mut self) -> scheduler::Result<(Vec<Job>, i64)> {
-        Ok((self.queue.clone().ok_or(anyhow!("down"))?, self.now))
+impl Slurm for Scripted {
+    fn begin_poll(&mut self) -> scheduler::Result<Setup> {
+        Ok(Setup {
+            time: self.now,
+            has_accounting: self.accounting.is_some(),
+            long_queue: usize::MAX,
+            grace: 30,
+            ..Setup::default()
+        })
     }
 
-    fn details(&mut self, jobs: &[&Job]) -> details::Fetched {
-        self.fetches += jobs.len();
-        jobs.iter()
-            .map(|job| {
-                (
-                    job.id,
-                    if self.fetches_fail {
-                        Err(anyhow!("no"))
-                    } else {
-                        Ok(None)
-                    },
-                )
+    fn list(&mut self, _: Scope) -> Result<Vec<Job>> {
+        let jobs = self.queue.clone().ok_or(anyhow!("down"))?.into_iter();
+        Ok(jobs
+            .map(|job| Job {
+                lacks_details: true,
+                ..job
             })
-            .collect()
+            .collect())
     }
 
-    fn outcomes(&mut self, _: &[&Job]) -> Vec<Job> {
-        Vec::new()
+    fn look_again(&mut self) -> scheduler::Result<Vec<Job>> {
+        Ok(self.list(Scope::All)?)
     }
 
-    fn confirm_gone(&mut self, _: &[RunKey]) -> scheduler::Result<()> {
-        Ok(())
+    fn details(&mut self, jobs: &[&Job], _: Option<Duration>) -> details::Fetched {
+        self.fetches += jobs.len();
+        let details = |job: &Job| {
+            anyhow::ensure!(!self.fetches_fail, "no");
+            Ok(Some(Job {
+                lacks_details: false,
+                ..job.clone()
+            }))
+        };
+        jobs.iter().map(|job| (job.id, details(job))).collect()
     }
 
-    fn accounted(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
-        self.accounting.clone().map(Ok)
+    fn accounted(&mut self, _: &BTreeSet<u32>) -> Result<Vec<Job>> {
+        Ok(self.accounting.clone().unwrap())
     }
 }
+
+type Queues = Vec<Option<Vec<Job>>>;
 
 impl Scripted {
-    /// Polls once for each queue, ten seconds apart from 110 on. `None` is an outage.
     fn follow(&mut self, queues: impl IntoIterator<Item = Option<Vec<Job>>>) -> Vec<String> {
-        let mut ledger = Ledger::in_memory().unwrap();
-        let mut poller = Poller::new(RecordRules::default(), &ledger).unwrap();
-        for (queue, step) in queues.into_iter().zip(1..) {
-            (self.queue, self.now) = (queue, 100 + 10 * step);
-            let _ = poller.poll(self, &mut |facts| {
-                ledger.record(&settings(Origin::Slurm), facts, 0).map(drop)
-            });
+        self.now = 100;
+        self.go_on(
+            &mut Ledger::in_memory().unwrap(),
+            queues.into_iter().collect(),
+        )
+    }
+
+    /// A new service polls once for each queue, ten seconds apart. `None` is an outage.
+    fn go_on(&mut self, ledger: &mut Ledger, queues: Queues) -> Vec<String> {
+        let settings = settings(Origin::Slurm);
+        let mut poller = Poller::new(self.clone(), &settings, ledger).unwrap();
+        for queue in queues {
+            let now = poller.slurm.now + 10;
+            (poller.slurm.queue, poller.slurm.now) = (queue, now);
+            let mut book = Book {
+                clock: &|| now,
+                ..Book::new(ledger, &settings)
+            };
+            let _ = poller.step(&mut book, Duration::ZERO);
         }
+        *self = poller.slurm;
         let end = |end: Ending| {
             format!(
                 "{} {}{}",
@@ -84,11 +107,18 @@ impl Scripted {
         entries
             .map(|entry| {
                 format!(
-                    "{}#{} {} {}",
+                    "{}#{} {} {}{}",
                     entry.run.key.job,
                     entry.number,
                     entry.run.key.start,
-                    entry.end.map_or("running".into(), end)
+                    entry.end.map_or("running".into(), end),
+                    String::from_iter(
+                        ledger
+                            .holds_of(entry.row)
+                            .unwrap()
+                            .iter()
+                            .map(|hold| format!(", lacks {}", hold.lack.name()))
+                    )
                 )
             })
             .collect()
@@ -162,7 +192,7 @@ fn a_requeue_ends_a_run_and_its_clean_up_is_none() {
 fn accounting_is_given_time_to_tell_the_true_ending() {
     let requeued = || shows("PENDING", 1, [117, 0, 0]);
     let mut slurm = Scripted {
-        accounting: Some(HashMap::new()),
+        accounting: Some(Vec::new()),
         ..Scripted::default()
     };
     assert_eq!(slurm.follow([running(), requeued()]), ["7#1 100 running"]);
@@ -180,7 +210,7 @@ fn accounting_is_given_time_to_tell_the_true_ending() {
         end: 115,
         ..running().unwrap().remove(0)
     };
-    slurm.accounting = Some([(ended.key(), ended)].into());
+    slurm.accounting = Some(vec![ended]);
     assert_eq!(
         slurm.follow([running(), requeued()]),
         ["7#1 100 115 node_fail"]
@@ -200,15 +230,53 @@ fn only_a_good_poll_lets_a_job_vanish() {
 }
 
 #[test]
-fn failing_details_delay_a_record_until_the_job_has_gone_or_for_ten_minutes() {
+fn failing_details_hold_a_record_until_the_job_has_gone_or_for_ten_minutes() {
     let mut slurm = Scripted {
         fetches_fail: true,
         ..Scripted::default()
     };
-    assert_eq!(slurm.follow(vec![running(); 60]), [""; 0]);
+    assert_eq!(
+        slurm.follow(vec![running(); 60]),
+        ["7#1 100 running, lacks details"]
+    );
     assert_eq!(slurm.follow(vec![running(); 61]), ["7#1 100 running"]);
     assert_eq!(
         slurm.follow([running(), shows("TIMEOUT", 0, [90, 100, 115]), Some(vec![])]),
         ["7#1 100 115 timeout"]
     );
+}
+
+#[test]
+fn a_restart_asks_only_for_what_is_still_lacking() {
+    let mut ledger = Ledger::in_memory().unwrap();
+    let mut slurm = Scripted {
+        fetches_fail: true,
+        now: 100,
+        ..Scripted::default()
+    };
+    slurm.go_on(&mut ledger, vec![running()]);
+    slurm.fetches_fail = false;
+    let ended = shows("FAILED", 0, [90, 100, 115]);
+    for _ in 0..3 {
+        assert_eq!(
+            slurm.go_on(&mut ledger, vec![ended.clone()]),
+            ["7#1 100 115 failed"]
+        );
+    }
+    assert_eq!(slurm.fetches, 2);
+}
+
+#[test]
+fn an_inferred_end_is_neither_in_the_future_nor_beyond_the_limit() {
+    for (now, end) in [(200, "7#1 100 210 failed?"), (9000, "7#1 100 730 failed?")] {
+        let mut ledger = Ledger::in_memory().unwrap();
+        let mut slurm = Scripted {
+            now: 100,
+            ..Scripted::default()
+        };
+        slurm.go_on(&mut ledger, vec![running()]);
+        ledger.note(Topic::Intake, 400 * DAY, None).unwrap();
+        slurm.now = now;
+        assert_eq!(slurm.go_on(&mut ledger, vec![Some(vec![])]), [end]);
+    }
 }

@@ -15,6 +15,8 @@ use crate::{
 };
 
 const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,Timelimit,UID,User,Partition,NodeList,AllocTRES,QOS,WCKey,Reservation,Account,Submit,ExitCode,Group,ReqTRES,Eligible,Suspended,SubmitLine,WorkDir,JobName";
+/// Without them, slurmdbd lists every pending job too.
+const ENDED_STATES: &str = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO";
 const IDS_PER_CALL: usize = 2000;
 
 /// One row of accounting. A job that is resized gets a new row, and goes on.
@@ -240,7 +242,11 @@ pub fn ended_between(tools: &Tools, from: i64, until: i64) -> Result<Vec<Job>> {
     ];
     let listed = sacct(
         tools,
-        &[&["--parsable2", "--format", "JobIDRaw,End"], &span[..]].concat(),
+        &[
+            &["--parsable2", "--format", "JobIDRaw,End", ENDED_STATES],
+            &span[..],
+        ]
+        .concat(),
     )?;
     ensure!(
         listed.lines().all(|line| line.contains('|')),

@@ -15,6 +15,12 @@ pub struct Controller {
     pub min_job_age: u64,
     /// The lines of `PrologSlurmctld`.
     pub prologs: Vec<String>,
+    /// Seconds by which a job may outlast its time limit.
+    pub grace: i64,
+    /// It has GPUs, and its accounting does not count them.
+    pub leaves_gpus_unaccounted: bool,
+    /// For all users but root and `SlurmUser`.
+    pub limits_requests: bool,
     hides_jobs: bool,
     pub slurm_uid: Option<u32>,
 }
@@ -28,15 +34,24 @@ impl Controller {
                 .find(|(name, _)| name.trim() == key)
                 .map(|(_, value)| value.trim())
         };
+        let number = |key: &str| get(key)?.split(' ').next()?.parse::<u32>().ok();
+        let lists = |key: &str, item: &str| {
+            get(key).is_some_and(|list| list.split(',').any(|one| one.eq_ignore_ascii_case(item)))
+        };
+        // UNLIMITED is no number.
+        let overtime =
+            get("OverTimeLimit").map_or(0, |_| number("OverTimeLimit").unwrap_or(u32::MAX));
         Ok(Self {
+            grace: i64::from(overtime) * 60 + i64::from(number("KillWait").unwrap_or(30)),
+            leaves_gpus_unaccounted: lists("GresTypes", "gpu")
+                && !get("AccountingStorageTRES").is_some_and(|list| list.contains("gres/gpu")),
+            limits_requests: lists("SlurmctldParameters", "rl_enable"),
             cluster: get("ClusterName")
                 .context("scontrol show config printed no ClusterName")?
                 .into(),
             has_accounting: get("AccountingStorageType")
                 .is_some_and(|kind| kind.contains("slurmdbd")),
-            min_job_age: get("MinJobAge")
-                .and_then(|age| age.split(' ').next()?.parse().ok())
-                .unwrap_or(0),
+            min_job_age: number("MinJobAge").unwrap_or(0).into(),
             prologs: config
                 .lines()
                 .filter_map(|line| {
@@ -49,21 +64,23 @@ impl Controller {
                     )
                 })
                 .collect(),
-            hides_jobs: get("PrivateData")
-                .is_some_and(|list| list.split(',').any(|item| item == "jobs")),
+            hides_jobs: lists("PrivateData", "jobs"),
             slurm_uid: get("SlurmUser")
                 .and_then(|user| user.split(['(', ')']).nth(1)?.parse().ok()),
         })
     }
 
+    pub fn trusts_us(&self) -> bool {
+        [Some(users::ROOT), self.slurm_uid].contains(&Some(users::effective_uid()))
+    }
+
     /// Fails if `PrivateData` hides jobs from us. Slurm itself would just list fewer.
     pub fn ask(tools: &Tools) -> scheduler::Result<Self> {
         let controller = Self::parse(&tools.run("scontrol", &["show", "config"])?)?;
-        let uid = users::effective_uid();
-        if !controller.hides_jobs || uid == users::ROOT || Some(uid) == controller.slurm_uid {
+        if !controller.hides_jobs || controller.trusts_us() {
             return Ok(controller);
         }
-        let user = users::name_of(uid);
+        let user = users::own_name();
         if controller.has_accounting && is_operator(tools, &user)? {
             return Ok(controller);
         }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    fmt,
     ops::Range,
     time::{Duration, Instant},
 };
@@ -22,8 +23,8 @@ use crate::{
 
 /// Up to this many jobs are asked for one by one, which costs the controller next to nothing.
 const FEW: usize = 8;
-/// Where the queue is long, any other way costs it a listing of all jobs.
-pub const FEW_IN_A_LONG_QUEUE: usize = 100;
+/// About what one such question takes.
+const TIME_FOR_ONE: Duration = Duration::from_millis(10);
 /// These releases print wrong cores in JSON, and would print the whole queue if it were tried.
 const WITH_WRONG_JSON: Range<Release> = Release(23, 0, 0)..Release(24, 5, 2);
 
@@ -31,6 +32,7 @@ const WITH_WRONG_JSON: Range<Release> = Release(23, 0, 0)..Release(24, 5, 2);
 const WITHOUT_SHARING: Range<Release> = Release(26, 5, 0)..Release(27, 0, 0);
 const JSON: &str = "--json";
 
+/// By job id. A job that was not tried has no entry, and one that Slurm no longer has `Ok(None)`.
 pub type Fetched = HashMap<u32, Result<Option<Job>>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,14 @@ pub enum Form {
     /// With the flag that asks for it.
     Json(&'static str),
     Text,
+}
+
+pub fn json_flag(release: Release) -> &'static str {
+    if WITHOUT_SHARING.contains(&release) {
+        "--json=v0.0.44"
+    } else {
+        JSON
+    }
 }
 
 impl Form {
@@ -52,11 +62,7 @@ impl Form {
         let (form, works) = if release.0 == 22 {
             (Self::OldJson, queue_as_json(tools, &[JSON]).is_ok())
         } else {
-            let flag = if WITHOUT_SHARING.contains(&release) {
-                "--json=v0.0.44"
-            } else {
-                JSON
-            };
+            let flag = json_flag(release);
             (
                 Self::Json(flag),
                 tools
@@ -71,17 +77,10 @@ impl Form {
         listing::all_jobs(tools)?;
         Ok(Self::Text)
     }
-
-    /// Whether the details show the outcome behind COMPLETING.
-    pub fn shows_outcomes(self) -> bool {
-        matches!(self, Self::Json(_))
-    }
 }
 
 pub struct Fetcher {
     pub form: Form,
-    /// In a long queue: how long it is worth asking for jobs one by one.
-    pub patience: Option<Duration>,
     /// What a command that can only print the whole queue has printed during this poll.
     whole_queue: Option<HashMap<u32, Job>>,
 }
@@ -90,7 +89,6 @@ impl Fetcher {
     pub fn new(form: Form) -> Self {
         Self {
             form,
-            patience: None,
             whole_queue: None,
         }
     }
@@ -99,11 +97,11 @@ impl Fetcher {
         self.whole_queue = None;
     }
 
-    pub fn fetch(&mut self, tools: &Tools, jobs: &[&Job]) -> Fetched {
-        let few = match self.form {
-            Form::OldJson => 0,
-            _ if self.patience.is_some() => FEW_IN_A_LONG_QUEUE,
-            _ => FEW,
+    pub fn fetch(&mut self, tools: &Tools, jobs: &[&Job], patience: Option<Duration>) -> Fetched {
+        let few = match (self.form, patience) {
+            (Form::OldJson, _) => 0,
+            (_, Some(patience)) => patience.div_duration_f32(TIME_FOR_ONE) as usize,
+            (_, None) => FEW,
         };
         let mut together =
             (jobs.len() > few || self.whole_queue.is_some()).then(|| self.together(tools, jobs));
@@ -111,11 +109,7 @@ impl Fetcher {
         let mut fetched = Fetched::new();
         let mut failures = 0;
         for (done, job) in jobs.iter().enumerate() {
-            if together.is_none()
-                && self
-                    .patience
-                    .is_some_and(|patience| began.elapsed() > patience)
-            {
+            if together.is_none() && patience.is_some_and(|patience| began.elapsed() > patience) {
                 together = Some(self.together(tools, &jobs[done..]));
             }
             let details = match together
@@ -175,44 +169,71 @@ impl Fetcher {
     }
 }
 
-/// The id of an array's last task is also that of the array, for which Slurm prints all tasks.
-pub fn id_for_scontrol(id: u32, array_task: Option<(u32, &str)>) -> String {
-    match array_task {
-        Some((array, task)) if array == id => format!("{array}_{task}"),
-        _ => id.to_string(),
+/// How Slurm is asked for one job.
+#[derive(Clone, Copy)]
+pub enum Name<'a> {
+    Job(u32),
+    /// Its id is also that of its array, for which Slurm prints all tasks.
+    LastTask(u32, &'a str),
+}
+
+impl<'a> Name<'a> {
+    pub fn new(id: u32, array_task: Option<(u32, &'a str)>) -> Self {
+        match array_task {
+            Some((array, task)) if array == id => Self::LastTask(id, task),
+            _ => Self::Job(id),
+        }
+    }
+
+    fn of(listed: &'a Job) -> Self {
+        Self::new(
+            listed.id,
+            listed.array_id.zip(listed.field(Field::ArrayTask)),
+        )
     }
 }
 
-pub fn show_job(tools: &Tools, id: &str, format: &[&str]) -> Result<String> {
-    tools.run(
-        "scontrol",
-        &[
-            &["--all", "--local", "--details"],
-            format,
-            &["show", "job", id],
-        ]
-        .concat(),
-    )
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Job(id) => write!(out, "{id}"),
+            Self::LastTask(array, task) => write!(out, "{array}_{task}"),
+        }
+    }
 }
 
-fn id_of(listed: &Job) -> String {
-    id_for_scontrol(
-        listed.id,
-        listed.array_id.zip(listed.field(Field::ArrayTask)),
-    )
+pub fn show_job(tools: &Tools, job: Name, format: &[&str]) -> Result<String> {
+    let command = ["show", "job", &job.to_string()];
+    let arguments = [&["--all", "--local", "--details"], format, &command];
+    tools.run("scontrol", &arguments.concat())
+}
+
+/// For the last task, the JSON of scontrol has the whole array even by the task's name.
+pub fn show_as_json(tools: &Tools, job: Name, flag: &str) -> Result<String> {
+    match job {
+        Name::Job(_) => show_job(tools, job, &[flag]),
+        Name::LastTask(..) => squeue(tools, &[flag, &format!("--jobs={job}")]),
+    }
+}
+
+fn squeue(tools: &Tools, arguments: &[&str]) -> Result<String> {
+    let arguments = [&["--all", "--local", "--states=all"], arguments].concat();
+    let mut output = tools.run("squeue", &arguments)?;
+    output.drain(..output.len() - listing::without_cluster_line(&output).len());
+    Ok(output)
 }
 
 /// The leader of a heterogeneous job comes with its other parts, which have the same owner.
 fn one_as_text(tools: &Tools, listed: &Job) -> Result<Option<Job>> {
     Ok(checked(
         listed,
-        text::readings(&show_job(tools, &id_of(listed), &[])?),
+        text::readings(&show_job(tools, Name::of(listed), &[])?),
     ))
 }
 
 /// `None` if Slurm does not answer, or has only text in which the owner has forged another time.
 pub fn start_of_present_size(tools: &Tools, listed: &Job) -> Option<i64> {
-    let record = show_job(tools, &id_of(listed), &[]).ok()?;
+    let record = show_job(tools, Name::of(listed), &[]).ok()?;
     let is_it =
         |job: &Job| job.id == listed.id && job.first_start.unwrap_or(job.start) == listed.start;
     let mut times = text::readings(&record).filter(is_it).map(|job| job.start);
@@ -224,17 +245,13 @@ pub fn start_of_present_size(tools: &Tools, listed: &Job) -> Option<i64> {
 }
 
 fn one_as_json(tools: &Tools, listed: &Job, flag: &str) -> Result<Option<Job>> {
-    let output = show_job(tools, &id_of(listed), &[flag])?;
+    let output = show_as_json(tools, Name::of(listed), flag)?;
     let jobs = json::jobs(StrRead::new(&output)).context("cannot use the output of scontrol")?;
     Ok(jobs.into_iter().find(|job| job.id == listed.id))
 }
 
 fn queue_as_json(tools: &Tools, arguments: &[&str]) -> Result<HashMap<u32, Job>> {
-    let output = tools.run(
-        "squeue",
-        &[&["--all", "--local", "--states=all"], arguments].concat(),
-    )?;
-    let jobs = json::jobs(StrRead::new(listing::without_cluster_line(&output)))
+    let jobs = json::jobs(StrRead::new(&squeue(tools, arguments)?))
         .context("cannot use the output of squeue")?;
     Ok(jobs
         .into_iter()

@@ -14,36 +14,28 @@ use crate::{
 /// Slurm rewrites a dependency in its own words, so that is no free text either.
 const FORMAT: &str = "JobID:|,State:|,Dependency:|,RestartCnt:|,SubmitTime:|,StartTime:|,EndTime:|,TimeLimit:|,\
                       NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|,exit_code:|,ResizeTime:|,TimeUsed:|";
-const ALL_BUT_PENDING: &str = "running,suspended,completing,completed,cancelled,failed,timeout,node_fail,preempted,boot_fail,deadline,out_of_memory";
 
 pub fn all_jobs(tools: &Tools) -> Result<Vec<Job>> {
     ask(tools, Scope::All)
 }
 
-/// It spares squeue the printing of a long queue, but not the controller the sending.
-pub fn started_jobs(tools: &Tools) -> Result<Vec<Job>> {
-    ask(tools, Scope::Started)
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     All,
-    Started,
+    /// The same, without merging the waiting tasks of an array.
+    EveryTask,
     /// With one id, squeue asks the controller for that job alone.
     One(u32),
 }
 
 pub fn ask(tools: &Tools, scope: Scope) -> Result<Vec<Job>> {
-    let selection = match scope {
-        Scope::All => vec!["--states=all".into()],
-        Scope::Started => vec![format!("--states={ALL_BUT_PENDING}")],
-        Scope::One(id) => vec!["--states=all".into(), format!("--jobs={id}")],
-    };
-    let arguments = [
-        &["--all", "--local", "--Format", FORMAT].map(String::from)[..],
-        &selection,
-    ]
-    .concat();
+    let usual = ["--all", "--local", "--states=all", "--Format", FORMAT];
+    let mut arguments = Vec::from(usual.map(String::from));
+    match scope {
+        Scope::All => {}
+        Scope::EveryTask => arguments.push("--array".into()),
+        Scope::One(id) => arguments.push(format!("--jobs={id}")),
+    }
     parse(&tools.run("squeue", &arguments)?, row)
 }
 

@@ -119,7 +119,7 @@ impl<'a> Inquiry<'a> {
                     ),
                 );
             }
-            Verdict::Waiting => self.tell_why_it_waits(&mut story, delivery.message.clone())?,
+            Verdict::Waiting => self.tell_why_it_waits(&mut story, entry)?,
             _ => {}
         }
         if let Some(conflict) = &delivery.stored.conflict {
@@ -158,7 +158,15 @@ impl<'a> Inquiry<'a> {
         Ok(story)
     }
 
-    fn tell_why_it_waits(&self, story: &mut RunStory, own_cause: Option<String>) -> Result<()> {
+    fn tell_why_it_waits(&self, story: &mut RunStory, entry: &Entry) -> Result<()> {
+        for hold in self.ledger.holds_of(entry.row)? {
+            story.note(format!(
+                "it is held in the ledger while it waits for {}, and goes without at the first look after {}",
+                hold.lack.in_words(),
+                time::local(hold.until)
+            ));
+        }
+        let own_cause = entry.delivery.message.clone();
         if !self.site.scheduler.has_server() {
             story.fault("no server is configured", self.command("check"));
         } else if self.site.service_state() == ServiceState::Stopped {

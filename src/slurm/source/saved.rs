@@ -12,24 +12,23 @@ use anyhow::{Result, anyhow, ensure};
 use jiff::tz::TimeZone;
 use serde_json::de::IoRead;
 
-use super::{
-    job::{Job, State},
-    parse::{json, text},
-    poll::QueueView,
-};
+use super::{Setup, Slurm};
 use crate::{
-    model::RunKey,
     scheduler,
-    sys::{
-        command::MAX_OUTPUT,
-        text::{counted, decoder},
+    slurm::{
+        job::{Job, State},
+        parse::{json, text},
+        tools::listing::Scope,
     },
+    sys::{command::MAX_OUTPUT, text::decoder},
 };
 
 /// The bytes of text that are parsed at a time.
 const PORTION: usize = 128 << 10;
 /// The sum of `Job::size` in one output.
 const MAX_SIZE: u64 = 1 << 21;
+/// No output tells `OverTimeLimit`.
+const ASSUMED_GRACE: i64 = 3600;
 const GZIP_MARK: &[u8] = b"\x1f";
 
 #[derive(Debug, Default, PartialEq)]
@@ -170,7 +169,7 @@ impl Saved {
         self
     }
 
-    pub(super) fn parse_text(
+    pub(in crate::slurm) fn parse_text(
         mut input: impl BufRead,
         portion: usize,
         zone: &TimeZone,
@@ -226,36 +225,30 @@ impl Saved {
     }
 }
 
-impl QueueView for Saved {
+impl Slurm for Saved {
     /// The time is the latest that the output proves to have passed.
-    fn listing(&mut self) -> scheduler::Result<(Vec<Job>, i64)> {
+    fn begin_poll(&mut self) -> scheduler::Result<Setup> {
         let passed = |job: &Job| match job.state {
             _ if !job.has_run() => job.submit,
             State::Running => job.start,
             _ => job.end,
         };
-        let time = self.jobs.iter().map(passed).max().unwrap_or(0);
-        Ok((std::mem::take(&mut self.jobs), time))
+        Ok(Setup {
+            time: self.jobs.iter().map(passed).max().unwrap_or(0),
+            long_queue: usize::MAX,
+            grace: ASSUMED_GRACE,
+            ..Setup::default()
+        })
     }
 
-    /// The listing has them already.
-    fn details(&mut self, jobs: &[&Job]) -> HashMap<u32, Result<Option<Job>>> {
-        jobs.iter().map(|job| (job.id, Ok(None))).collect()
+    fn list(&mut self, _: Scope) -> Result<Vec<Job>> {
+        Ok(std::mem::take(&mut self.jobs))
     }
 
-    fn outcomes(&mut self, _: &[&Job]) -> Vec<Job> {
-        Vec::new()
-    }
-
-    fn confirm_gone(&mut self, runs: &[RunKey]) -> scheduler::Result<()> {
+    fn look_again(&mut self) -> scheduler::Result<Vec<Job>> {
         if !self.problems.is_empty() {
-            let open = counted(runs.len(), "running job");
-            return Err(anyhow!("records could not be read, which leaves {open} open").into());
+            return Err(anyhow!("records could not be read").into());
         }
-        Ok(())
-    }
-
-    fn accounted(&mut self, _: &[RunKey]) -> Option<Result<HashMap<RunKey, Job>>> {
-        None
+        Ok(Vec::new())
     }
 }

@@ -2,17 +2,24 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::{
-    field::Field,
-    job::{self, Job, State},
-    record::RecordRules,
+use anyhow::Result;
+
+use crate::{
+    model::{Ending, Fact, Lack, Outcome, RunKey},
+    slurm::{
+        field::Field,
+        job::{self, Job, State},
+        record::RecordRules,
+        source::Setup,
+    },
 };
-use crate::model::{Ending, Epilogue, Fact, Outcome, RunKey};
 
 #[derive(Clone, Copy)]
 enum Known {
     Running {
         last_seen: i64,
+        /// When its time is up, if it has a limit.
+        deadline: Option<i64>,
         asked_for_outcome: bool,
     },
     /// Gone from the listing without an end. The guess stands unless accounting knows better.
@@ -24,7 +31,7 @@ enum Known {
 #[derive(Default)]
 pub struct Changes<'a> {
     pub facts: Vec<Fact>,
-    /// Jobs whose details are needed.
+    /// Runs that are still to be learned.
     pub new: Vec<&'a Job>,
     /// Jobs whose outcome the listing hides, and their details might show.
     pub completing: Vec<&'a Job>,
@@ -50,26 +57,29 @@ fn id_and_start(key: &RunKey) -> Option<(u32, i64)> {
 }
 
 impl Tracker {
-    /// `running` are the runs that were open at the last good poll, at `last_seen`.
-    pub fn new(rules: RecordRules, running: &[RunKey], last_seen: i64) -> Self {
-        let known = |(id, start): (u32, i64)| {
-            (
-                (id, start),
-                Known::Running {
-                    last_seen: last_seen.max(start),
-                    asked_for_outcome: false,
-                },
-            )
+    /// `running` has the time limits of the runs that were open at the last good poll, at `last_seen`.
+    pub fn new(rules: RecordRules, running: &HashMap<RunKey, i64>, last_seen: i64) -> Self {
+        let known = |(key, &limit): (&RunKey, &i64)| {
+            let known = Known::Running {
+                last_seen: last_seen.max(key.start),
+                deadline: (limit > 0).then_some(key.start + limit),
+                asked_for_outcome: false,
+            };
+            Some((id_and_start(key)?, known))
         };
         Self {
             rules,
-            runs: running.iter().filter_map(id_and_start).map(known).collect(),
+            runs: running.iter().filter_map(known).collect(),
             ..Self::default()
         }
     }
 
-    /// `listing` is the whole queue at `now`.
-    pub fn compare<'a>(&mut self, listing: &'a [Job], now: i64) -> Changes<'a> {
+    pub fn knows(&self, job: &Job) -> bool {
+        self.runs.contains_key(&(job.id, job.start))
+    }
+
+    pub fn compare<'a>(&mut self, listing: &'a [Job], setup: Setup) -> Changes<'a> {
+        let now = setup.time;
         self.first_listing.get_or_insert(now);
         let by_id: HashMap<u32, &Job> = listing.iter().map(|job| (job.id, job)).collect();
         self.remember_dependencies(listing, &by_id);
@@ -86,16 +96,20 @@ impl Tracker {
             match (*known, same_run) {
                 (Known::Ended, _) => return same_run.is_some(),
                 (_, Some(job)) => *known = follow(*known, job, now, &mut changes),
-                (Known::Running { last_seen, .. }, None) => {
-                    *known = Known::Lost(match listed {
-                        Some(job) if job.was_resized_since(start) => {
-                            Ending::known(job.start, Outcome::Completed)
-                        }
-                        Some(job) => {
-                            guess_requeue(job, self.cron_jobs.contains(&id), last_seen, now)
-                        }
-                        None => Ending::vanished(last_seen),
-                    })
+                (
+                    Known::Running {
+                        last_seen,
+                        deadline,
+                        ..
+                    },
+                    None,
+                ) => {
+                    let is_cron = self.cron_jobs.contains(&id);
+                    let mut end = guess(start, listed, is_cron, last_seen, now);
+                    if let (Some(deadline), true) = (deadline, end.inferred) {
+                        end.time = end.time.min(deadline + setup.grace);
+                    }
+                    *known = Known::Lost(end);
                 }
                 (Known::Lost(_), None) => {}
             }
@@ -104,11 +118,8 @@ impl Tracker {
             }
             true
         });
-        changes.new.extend(
-            listing
-                .iter()
-                .filter(|job| job.has_run() && !self.runs.contains_key(&(job.id, job.start))),
-        );
+        let is_new = |job: &&Job| job.has_run() && !self.knows(job);
+        changes.new.extend(listing.iter().filter(is_new));
         changes
     }
 
@@ -124,37 +135,31 @@ impl Tracker {
         }
     }
 
-    /// The fact for a listed job. Without details of the same run, the listing has to do.
-    pub fn learn(&mut self, listed: &Job, details: Option<Job>, now: i64) -> anyhow::Result<Fact> {
-        let mut job = details
-            .filter(|job| job.start == listed.start && job.has_run())
-            .unwrap_or_else(|| listed.clone());
-        if let Some(dependency) = [Some(job.id), job.array_id]
-            .iter()
-            .flatten()
-            .find_map(|id| self.dependencies.get(id))
-        {
+    pub fn learn(&mut self, listed: &Job, now: i64) -> Result<Fact> {
+        self.runs
+            .insert((listed.id, listed.start), running(listed, now));
+        let late = self.first_listing.is_none_or(|first| listed.start <= first);
+        self.state(listed.clone(), late)
+    }
+
+    /// The fact for a job as any output shows it.
+    pub fn state(&mut self, mut job: Job, late: bool) -> Result<Fact> {
+        let mut ids = [Some(job.id), job.array_id].into_iter().flatten();
+        if let Some(dependency) = ids.find_map(|id| self.dependencies.get(&id)) {
             job.set_field(Field::Dependency, dependency);
         }
         if job.is_cron {
             self.cron_jobs.insert(job.id);
         }
-        let ended = if job.ending().is_some() { &job } else { listed };
-        let end = ended.ending();
-        let epilogue = Epilogue {
-            suspension: listed.suspension.or(ended.suspension),
-            ..ended.epilogue()
-        };
-        let running = Known::Running {
-            last_seen: now.max(job.start),
-            asked_for_outcome: job.completing,
-        };
-        self.runs.insert(
-            (job.id, job.start),
-            if end.is_some() { Known::Ended } else { running },
-        );
-        let late = self.first_listing.is_none_or(|first| job.start <= first);
-        Ok(Fact::ran(job.run(&self.rules)?, end, late).with(epilogue))
+        if job.ending().is_some() {
+            self.runs.insert((job.id, job.start), Known::Ended);
+        }
+        let fact = Fact::ran(job.run(&self.rules)?, job.ending(), late).with(job.epilogue());
+        Ok(fact.lacking(job.lacks_details.then_some(Lack::Details)))
+    }
+
+    pub fn is_cron(&self, id: u32) -> bool {
+        self.cron_jobs.contains(&id)
     }
 
     pub fn end(&mut self, key: RunKey, end: Ending) -> Fact {
@@ -183,6 +188,10 @@ fn follow<'a>(known: Known, job: &'a Job, now: i64, changes: &mut Changes<'a>) -
     {
         changes.completing.push(job);
     }
+    running(job, now)
+}
+
+fn running(job: &Job, now: i64) -> Known {
     let last_seen = if job.completing && job.end >= job.start {
         now.min(job.end)
     } else {
@@ -190,17 +199,23 @@ fn follow<'a>(known: Known, job: &'a Job, now: i64, changes: &mut Changes<'a>) -
     };
     Known::Running {
         last_seen: last_seen.max(job.start),
+        // Slurm moves the end on by the time of a suspension.
+        deadline: (job.time_limit > 0).then_some(job.end.max(job.start + job.time_limit)),
         asked_for_outcome: job.completing,
     }
 }
 
-/// A requeue erases the run, its cause and its end. Only the new submit time hints at when it was.
-fn guess_requeue(job: &Job, is_cron: bool, last_seen: i64, now: i64) -> Ending {
-    // Once the job runs again, the exit code is the new run's.
-    let exit = job.exit.filter(|_| !job.has_run());
-    Ending {
-        time: job.submit.min(now).max(last_seen),
-        outcome: job::outcome_before_requeue(exit, is_cron),
-        inferred: true,
+/// How the run from `start` has ended, to judge by what is now listed under its job's id.
+pub fn guess(start: i64, listed: Option<&Job>, is_cron: bool, last_seen: i64, now: i64) -> Ending {
+    match listed {
+        None => Ending::vanished(last_seen),
+        Some(job) if job.was_resized_since(start) => Ending::known(job.start, Outcome::Completed),
+        // A requeue erases the run, its cause and its end. Only the new submit time hints at when it was.
+        Some(job) => Ending {
+            time: job.submit.min(now).max(last_seen),
+            // Once the job runs again, the exit code is the new run's.
+            outcome: job::outcome_before_requeue(job.exit.filter(|_| !job.has_run()), is_cron),
+            inferred: true,
+        },
     }
 }

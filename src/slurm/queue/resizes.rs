@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{job::Job, tools::details};
-use crate::sys::command::Tools;
+use crate::slurm::job::Job;
 
 #[derive(PartialEq, Eq, Hash)]
 struct Size {
@@ -17,22 +16,18 @@ pub struct Resizes(HashMap<Size, i64>);
 
 impl Resizes {
     /// Moves each resized job's start to that time. Slurm is asked once for each size.
-    pub fn date(&mut self, tools: &Tools, listing: &mut [Job]) {
+    pub fn date(&mut self, listing: &mut [Job], mut ask: impl FnMut(&Job) -> Option<i64>) {
         let mut still_listed = HashMap::new();
         for job in listing
             .iter_mut()
-            .filter(|job| job.resizes > 0 && job.has_run())
+            .filter(|job| job.lacks_details && job.resizes > 0 && job.has_run())
         {
             let size = Size {
                 job: job.id,
                 start: job.start,
                 cpus: job.cpus,
             };
-            let time = self
-                .0
-                .get(&size)
-                .copied()
-                .or_else(|| details::start_of_present_size(tools, job));
+            let time = self.0.get(&size).copied().or_else(|| ask(job));
             job.resizes = 0;
             if let Some(time) = time {
                 job.note_resize(time);

@@ -6,9 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::job::Job;
+use crate::slurm::job::Job;
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 enum Notice {

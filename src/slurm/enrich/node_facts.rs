@@ -5,13 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{
-    job::{Allocation, Job},
-    parse::gres::Kind,
-    tools::nodes,
-};
 use crate::{
     model::{Cores, Machine, Sharing, hostlist},
+    slurm::{
+        job::{Allocation, Job},
+        parse::gres::Kind,
+        tools::nodes,
+    },
     sys::command::Tools,
 };
 

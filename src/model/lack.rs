@@ -1,0 +1,43 @@
+//! What a run can wait for in the ledger, before it is sent.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    Details,
+    Script,
+    Arguments,
+    Slots,
+}
+
+impl Lack {
+    pub const ALL: [Self; 4] = [Self::Details, Self::Script, Self::Arguments, Self::Slots];
+
+    /// The ledger stores it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Details => "details",
+            Self::Script => "script",
+            Self::Arguments => "arguments",
+            Self::Slots => "slots",
+        }
+    }
+
+    /// It follows "it waits for".
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Details => "its project, cores and GPUs",
+            Self::Script => "its script",
+            Self::Arguments => "its arguments",
+            Self::Slots => "the CPUs and GPUs of its slots",
+        }
+    }
+
+    /// The seconds after which a run goes out without it.
+    pub fn patience(self) -> i64 {
+        match self {
+            Self::Details => 600,
+            // By then Slurm has forgotten a job that has ended.
+            Self::Script => 300,
+            Self::Arguments | Self::Slots => 20,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The hook's notes, from when they are read until the ledger has all that they tell.
+
+use std::collections::HashMap;
+
+use crate::{
+    model::RunKey,
+    slurm::{job::Job, prolog::Note, tools::details},
+};
+
+/// In seconds. By then a reconciliation has had the run from accounting, or it never took place.
+const LIFE_OF_AN_UNUSED_NOTE: i64 = 2 * 3600;
+
+pub struct Kept {
+    pub note: Note,
+    read_at: i64,
+    /// No listing has been taken since it was read.
+    pub is_fresh: bool,
+    /// Its run is recorded.
+    pub is_used: bool,
+    /// How often accounting has answered, and not had its run.
+    pub misses: u32,
+}
+
+#[derive(Default)]
+pub struct Notes(HashMap<u32, Vec<Kept>>);
+
+impl Notes {
+    pub fn add(&mut self, notes: Vec<Note>, now: i64) {
+        for note in notes {
+            self.0.entry(note.job).or_default().push(Kept {
+                // That of another cluster has no readings.
+                is_used: note.readings.is_empty(),
+                note,
+                read_at: now,
+                is_fresh: true,
+                misses: 0,
+            });
+        }
+    }
+
+    fn of_job(&self, id: u32) -> impl Iterator<Item = &Note> {
+        self.0.get(&id).into_iter().flatten().map(|kept| &kept.note)
+    }
+
+    pub fn has(&self, id: u32) -> bool {
+        self.0.contains_key(&id)
+    }
+
+    pub fn has_fresh(&self, id: u32) -> bool {
+        self.0
+            .get(&id)
+            .into_iter()
+            .flatten()
+            .any(|kept| kept.is_fresh)
+    }
+
+    pub fn unused(&mut self) -> impl Iterator<Item = &mut Kept> {
+        self.0.values_mut().flatten().filter(|kept| !kept.is_used)
+    }
+
+    pub fn only_reading(&self, key: &RunKey) -> Option<Job> {
+        let mut readings = self
+            .of_job(key.job.parse().ok()?)
+            .filter_map(Note::only_reading);
+        readings.find(|job| job.start == key.start).cloned()
+    }
+
+    /// Gives a run the GPUs that Slurm has forgotten, and a run from accounting its cores too.
+    pub fn complete(&self, job: &mut Job) {
+        let note = self.of_job(job.id).find(|note| note.is_of(job));
+        let readings = note
+            .iter()
+            .flat_map(|note| &note.readings)
+            .map(|noted| Job {
+                start: job.start,
+                ..noted.clone()
+            });
+        let Some(noted) =
+            details::checked(job, readings).filter(|noted| !noted.allocations.is_empty())
+        else {
+            return;
+        };
+        if job.allocations.is_empty() {
+            job.allocations = noted.allocations;
+            job.sharing = noted.sharing;
+        } else if job
+            .allocations
+            .iter()
+            .all(|node| node.gpus.indices.count() == 0)
+        {
+            let gpus: HashMap<_, _> = noted
+                .allocations
+                .into_iter()
+                .map(|node| (node.host, (node.gpus, node.gres)))
+                .collect();
+            for node in &mut job.allocations {
+                (node.gpus, node.gres) = gpus.get(&node.host).cloned().unwrap_or_default();
+            }
+        }
+    }
+
+    /// Call it when all that the last poll has found is in the ledger.
+    pub fn take_spent(&mut self, now: i64, lacks_details: impl Fn(u32) -> bool) -> Vec<Note> {
+        let mut spent = Vec::new();
+        for (&id, notes) in &mut self.0 {
+            let is_spent = |kept: &mut Kept| {
+                !lacks_details(id) && (kept.is_used || now - kept.read_at > LIFE_OF_AN_UNUSED_NOTE)
+            };
+            spent.extend(notes.extract_if(.., is_spent).map(|kept| kept.note));
+        }
+        self.0.retain(|_, notes| !notes.is_empty());
+        spent
+    }
+}

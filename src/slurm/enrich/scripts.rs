@@ -1,0 +1,160 @@
+//! Jobs' scripts. Each takes a command, so threads fetch them beside the polls.
+
+use std::{
+    collections::{HashMap, HashSet},
+    mem,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use crate::{
+    config::Settings,
+    ledger::{self, Held},
+    model::{Lack, Run, meta},
+    scheduler::Book,
+    slurm::{source::Slurm, tools::accounting},
+    sys::{command::Tools, text::cut},
+};
+
+/// One that hangs leaves another.
+const WORKERS: usize = 2;
+const TIME_FOR_A_COMMAND: Duration = Duration::from_secs(15);
+const TRIES: u32 = 3;
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// A job, or an array for all of its tasks.
+type Owner = String;
+/// `None` for one that is not to be had.
+pub type Scripts = HashMap<Owner, Option<String>>;
+
+pub struct Wish {
+    pub owner: Owner,
+    pub job: String,
+}
+
+fn owner_of(run: &Run) -> Owner {
+    run.array_id
+        .map_or(run.key.job.clone(), |id| id.to_string())
+}
+
+/// Lets each held run go whose script has come, will not come, or is overdue.
+pub fn add_to_held_runs(
+    slurm: &mut impl Slurm,
+    book: &mut Book,
+    patience: Duration,
+) -> ledger::Result<()> {
+    let held = book.held(Lack::Script)?;
+    let mut owners = HashSet::new();
+    let runs = held.iter().map(|held| &held.entry.run);
+    let wishes = runs
+        .filter(|run| owners.insert(owner_of(run)))
+        .map(|run| Wish {
+            owner: owner_of(run),
+            job: run.key.job.clone(),
+        });
+    let scripts = slurm.scripts(wishes.collect(), patience);
+    let mut ready = Vec::new();
+    for Held {
+        mut entry,
+        is_overdue,
+    } in book.held(Lack::Script)?
+    {
+        let script = scripts.get(&owner_of(&entry.run));
+        if let Some(Some(script)) = script {
+            entry
+                .run
+                .meta
+                .push((meta::JOB_SCRIPT.into(), script.clone()));
+        }
+        if script.is_some() || is_overdue {
+            ready.push(entry);
+        }
+    }
+    book.release(Lack::Script, &ready)
+}
+
+#[derive(Default)]
+struct Board {
+    /// The newest is taken first, so that a slow controller still serves some runs in time.
+    wishes: Vec<Wish>,
+    under_way: HashSet<Owner>,
+    fetched: Scripts,
+    workers: usize,
+    /// A user who may read no scripts must not pay for the pauses with each job.
+    has_failed: bool,
+}
+
+#[derive(Clone)]
+pub struct Workers {
+    tools: Tools,
+    limit: usize,
+    board: Arc<Mutex<Board>>,
+    news: Arc<Condvar>,
+}
+
+impl Workers {
+    pub fn new(settings: &Settings) -> Self {
+        let mut tools = settings.tools.clone();
+        tools.timeout = tools.timeout.min(TIME_FOR_A_COMMAND);
+        Self {
+            tools,
+            limit: settings.slurm.script_limit,
+            board: Arc::default(),
+            news: Arc::default(),
+        }
+    }
+
+    fn board(&self) -> MutexGuard<'_, Board> {
+        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn fetch(&self, mut wishes: Vec<Wish>, patience: Duration) -> Scripts {
+        let mut board = self.board();
+        wishes.retain(|Wish { owner, .. }| {
+            !board.under_way.contains(owner) && !board.fetched.contains_key(owner)
+        });
+        board.wishes = wishes;
+        for _ in board.workers..WORKERS.min(board.workers + board.wishes.len()) {
+            let worker = self.clone();
+            let thread = thread::Builder::new().name("scripts".into());
+            board.workers += usize::from(thread.spawn(move || worker.work()).is_ok());
+        }
+        let waited = self
+            .news
+            .wait_timeout_while(board, patience, |board| board.workers > 0);
+        let (mut board, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        mem::take(&mut board.fetched)
+    }
+
+    fn work(&self) {
+        let mut board = self.board();
+        while let Some(Wish { owner, job }) = board.wishes.pop() {
+            board.under_way.insert(owner.clone());
+            let tries = if board.has_failed { 1 } else { TRIES };
+            drop(board);
+            let script = self
+                .ask_the_controller(&job, tries)
+                .or_else(|| accounting::script(&self.tools, &job));
+            board = self.board();
+            board.has_failed = script.is_none();
+            board.under_way.remove(&owner);
+            board
+                .fetched
+                .insert(owner, script.map(|script| cut(&script, self.limit).into()));
+        }
+        board.workers -= 1;
+        self.news.notify_all();
+    }
+
+    /// The command exits 0 and prints nothing if it fails, as it does if we may not read the script.
+    fn ask_the_controller(&self, job: &str, tries: u32) -> Option<String> {
+        (0..tries).find_map(|failures| {
+            thread::sleep(PAUSE * failures);
+            let script = self
+                .tools
+                .run("scontrol", &["write", "batch_script", job, "-"]);
+            script.ok().filter(|script| !script.is_empty())
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! A copy of a long queue, kept up to date from the jobs' states alone.
+//!
+//! Any listing with more than states makes the controller pack every job under its lock, whatever
+//! squeue then filters out. So only a job whose state has changed is asked for, by its id.
+//!
+//! What changes no state is seen late. A dependency is known only if a whole listing has shown it, and a
+//! resize shows at the job's end or in the next whole listing, with its true time.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use crate::slurm::{
+    enrich::notes::Notes,
+    field::Field,
+    job::{Job, State},
+    source::{Setup, Slurm},
+    tools::listing::Scope,
+};
+
+/// In seconds. Without a note, only a listing shows a job that was requeued and started again between two polls.
+const LIFE: i64 = 1800;
+const MOST_CHANGES: usize = 100;
+
+pub struct Mirror {
+    made_at: i64,
+    jobs: HashMap<u32, Job>,
+}
+
+fn worth_keeping(jobs: &[Job], notes: &Notes) -> HashMap<u32, Job> {
+    let kept = jobs.iter().filter(|job| {
+        job.state != State::Waiting || job.field(Field::Dependency).is_some() || notes.has(job.id)
+    });
+    kept.map(|job| (job.id, job.clone())).collect()
+}
+
+impl Mirror {
+    pub fn of(whole_queue: &[Job], notes: &Notes, now: i64) -> Self {
+        Self {
+            made_at: now,
+            jobs: worth_keeping(whole_queue, notes),
+        }
+    }
+
+    /// `None` if a whole listing is the better way, or the only one that works.
+    pub fn follow(
+        &mut self,
+        slurm: &mut impl Slurm,
+        setup: Setup,
+        notes: &Notes,
+        patience: Duration,
+    ) -> Option<Vec<Job>> {
+        if !(0..LIFE).contains(&(setup.time - self.made_at)) {
+            return None;
+        }
+        let states = slurm.states();
+        let states = states
+            .inspect_err(|cause| log::debug!("poll: {cause:#}"))
+            .ok()?;
+        let mut listing = Vec::new();
+        let mut changed = Vec::new();
+        for &(id, state) in &states {
+            match self.jobs.get(&id) {
+                _ if notes.has_fresh(id) => changed.push(id),
+                Some(job) if job.state == state => listing.push(job.clone()),
+                None if state == State::Waiting => {}
+                _ => changed.push(id),
+            }
+        }
+        if changed.len() > MOST_CHANGES || states.len() < setup.long_queue {
+            return None;
+        }
+        let began = Instant::now();
+        for id in changed {
+            if began.elapsed() > patience {
+                return None;
+            }
+            let jobs = slurm.list(Scope::One(id)).ok()?;
+            listing.push(jobs.into_iter().find(|job| job.id == id)?);
+        }
+        self.jobs = worth_keeping(&listing, notes);
+        Some(listing)
+    }
+}

@@ -1,0 +1,119 @@
+//! Lists the queue for each poll, in the way that costs the controller least.
+
+mod bulletin;
+mod mirror;
+mod resizes;
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use self::mirror::Mirror;
+pub use self::{bulletin::Bulletin, resizes::Resizes};
+use super::{
+    enrich::notes::Notes,
+    job::Job,
+    source::{Setup, Slurm},
+    tools::listing::Scope,
+};
+use crate::scheduler;
+
+/// Where each poll needs a long listing, the pause is this many times what that takes.
+const PAUSE_FOR_A_LISTING: u32 = 30;
+/// Well below the usual MinJobAge.
+const LONGEST_PAUSE: Duration = Duration::from_secs(90);
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+enum Strategy {
+    /// A short queue is listed whole.
+    #[default]
+    Whole,
+    /// A long one is followed by its jobs' states.
+    ByStates(Mirror),
+    /// Where Slurm cannot list those, it is listed whole, and less often.
+    Seldom,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    strategy: Strategy,
+    /// That of the last whole listing.
+    cost: Duration,
+    resizes: Resizes,
+    pub bulletin: Arc<Bulletin>,
+}
+
+impl Queue {
+    /// Every job, but for waiting ones that have neither a dependency nor a note.
+    pub fn list(
+        &mut self,
+        slurm: &mut impl Slurm,
+        setup: Setup,
+        notes: &Notes,
+    ) -> Result<Vec<Job>> {
+        let began = Instant::now();
+        let patience = self.cost.max(LEAST_PATIENCE);
+        let followed = match &mut self.strategy {
+            Strategy::ByStates(mirror) => mirror.follow(slurm, setup, notes, patience),
+            Strategy::Whole | Strategy::Seldom => None,
+        };
+        let mut jobs = match followed {
+            Some(jobs) => jobs,
+            None => self.list_whole(slurm, setup, notes)?,
+        };
+        self.resizes
+            .date(&mut jobs, |job| slurm.start_of_present_size(job));
+        match self.strategy {
+            Strategy::Whole => self.bulletin.withdraw(),
+            Strategy::ByStates(_) | Strategy::Seldom => self.bulletin.publish(&jobs, began),
+        }
+        Ok(jobs)
+    }
+
+    fn list_whole(
+        &mut self,
+        slurm: &mut impl Slurm,
+        setup: Setup,
+        notes: &Notes,
+    ) -> Result<Vec<Job>> {
+        let began = Instant::now();
+        let jobs = slurm.list(Scope::All)?;
+        self.cost = began.elapsed();
+        self.strategy = match setup.lists_states {
+            _ if jobs.len() < setup.long_queue => Strategy::Whole,
+            true => Strategy::ByStates(Mirror::of(&jobs, notes, setup.time)),
+            false => Strategy::Seldom,
+        };
+        Ok(jobs)
+    }
+
+    /// By id. Only this shows a requeued task, which a listing merges into its array's line.
+    pub fn look_again(&mut self, slurm: &mut impl Slurm) -> scheduler::Result<HashMap<u32, Job>> {
+        let mut jobs = slurm.look_again()?;
+        self.resizes
+            .date(&mut jobs, |job| slurm.start_of_present_size(job));
+        Ok(jobs.into_iter().map(|job| (job.id, job)).collect())
+    }
+
+    /// The least time between polls that keeps them cheap.
+    pub fn pause(&self) -> Duration {
+        match self.strategy {
+            Strategy::Whole | Strategy::ByStates(_) => Duration::ZERO,
+            Strategy::Seldom => LONGEST_PAUSE.min(self.cost * PAUSE_FOR_A_LISTING),
+        }
+    }
+
+    /// How long it is worth asking for jobs one by one, where asking for several costs a whole listing.
+    pub fn patience(&self) -> Option<Duration> {
+        match self.strategy {
+            Strategy::Whole => None,
+            Strategy::ByStates(_) => Some(self.cost.max(LEAST_PATIENCE)),
+            Strategy::Seldom => Some(LEAST_PATIENCE.max(self.pause() / 2)),
+        }
+    }
+}

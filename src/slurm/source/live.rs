@@ -1,0 +1,158 @@
+//! The running Slurm, as a source of polls.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::{Setup, Slurm};
+use crate::{
+    config::{Details, Settings},
+    scheduler,
+    slurm::{
+        enrich::{
+            node_facts::NodeFacts,
+            scripts::{Scripts, Wish, Workers},
+        },
+        job::{Job, State},
+        prolog::{Folder, Note},
+        tools::{
+            accounting,
+            controller::{self, Controller, Release},
+            details::{self, Fetched, Fetcher, Form},
+            listing::{self, Scope},
+        },
+    },
+    sys::{command::Tools, time},
+};
+
+/// How long we go by what we know of Slurm's configuration and its nodes.
+const KNOWLEDGE_LIFE: Duration = Duration::from_secs(600);
+/// A shorter queue costs the controller under 20 ms, and a listing also shows what states cannot.
+const LONG_QUEUE: usize = 2000;
+const FIRST_RELEASE_WITH_STATES: Release = Release(23, 11, 6);
+
+pub struct Live {
+    tools: Tools,
+    details: Details,
+    controller: Controller,
+    release: Option<Release>,
+    learned_at: Option<Instant>,
+    fetcher: Fetcher,
+    nodes: NodeFacts,
+    notes: Folder,
+    may_delete_notes: bool,
+    scripts: Workers,
+}
+
+impl Live {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            tools: settings.tools.clone(),
+            details: settings.slurm.details,
+            controller: Controller::default(),
+            release: None,
+            learned_at: None,
+            fetcher: Fetcher::new(Form::Text),
+            nodes: NodeFacts::default(),
+            notes: Folder::new(&settings.state_dir),
+            may_delete_notes: true,
+            scripts: Workers::new(settings),
+        }
+    }
+
+    /// For polls whose findings may never reach the site's ledger.
+    pub fn as_an_onlooker(settings: &Settings) -> Self {
+        Self {
+            may_delete_notes: false,
+            ..Self::new(settings)
+        }
+    }
+
+    fn learn(&mut self) -> scheduler::Result<()> {
+        self.controller = Controller::ask(&self.tools)?;
+        let release = controller::client_release(&self.tools)?;
+        // The test for JSON can cost a listing of the whole queue, so it is made once for each release.
+        if self.release != Some(release) {
+            let form = match self.details {
+                Details::Text => Form::Text,
+                Details::Auto => Form::detect(&self.tools, release)?,
+            };
+            log::info!(
+                "polling cluster {}, with details as {}",
+                self.controller.cluster,
+                if form == Form::Text { "text" } else { "JSON" }
+            );
+            self.fetcher = Fetcher::new(form);
+            self.release = Some(release);
+        }
+        self.nodes = NodeFacts::default();
+        self.learned_at = Some(Instant::now());
+        Ok(())
+    }
+}
+
+impl Slurm for Live {
+    fn begin_poll(&mut self) -> scheduler::Result<Setup> {
+        let age = self.learned_at.map(|time| time.elapsed());
+        if age.is_none_or(|age| age >= KNOWLEDGE_LIFE) {
+            self.learn()?;
+        }
+        self.fetcher.forget();
+        Ok(Setup {
+            time: time::now(),
+            has_accounting: self.controller.has_accounting,
+            long_queue: LONG_QUEUE,
+            // For states, squeue asks this machine's controller whichever cluster is named.
+            lists_states: self.release >= Some(FIRST_RELEASE_WITH_STATES)
+                && !self.tools.has_option("--clusters"),
+            shows_outcomes: matches!(self.fetcher.form, Form::Json(_)),
+            grace: self.controller.grace,
+        })
+    }
+
+    fn list(&mut self, scope: Scope) -> Result<Vec<Job>> {
+        listing::ask(&self.tools, scope)
+    }
+
+    fn look_again(&mut self) -> scheduler::Result<Vec<Job>> {
+        Controller::ask(&self.tools)?;
+        Ok(self.list(Scope::EveryTask)?)
+    }
+
+    fn states(&mut self) -> Result<Vec<(u32, State)>> {
+        listing::states(&self.tools)
+    }
+
+    fn start_of_present_size(&mut self, job: &Job) -> Option<i64> {
+        details::start_of_present_size(&self.tools, job)
+    }
+
+    fn details(&mut self, jobs: &[&Job], patience: Option<Duration>) -> Fetched {
+        self.fetcher.fetch(&self.tools, jobs, patience)
+    }
+
+    fn accounted(&mut self, ids: &BTreeSet<u32>) -> Result<Vec<Job>> {
+        accounting::runs_of(&self.tools, ids)
+    }
+
+    fn add_node_facts(&mut self, job: &mut Job) {
+        self.nodes.add_to(&self.tools, job);
+    }
+
+    fn new_notes(&mut self) -> Vec<Note> {
+        self.notes.read_new(&self.controller.cluster)
+    }
+
+    fn delete_note(&mut self, note: &Note) {
+        if self.may_delete_notes {
+            self.notes.delete(note);
+        }
+    }
+
+    fn scripts(&mut self, wishes: Vec<Wish>, patience: Duration) -> Scripts {
+        self.scripts.fetch(wishes, patience)
+    }
+}

@@ -1,0 +1,73 @@
+//! Where a poll gets its answers: from the running Slurm, from a saved output, or from a simulation.
+
+mod live;
+mod saved;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Result, bail};
+
+pub use self::{live::Live, saved::Saved};
+use super::{
+    enrich::scripts::{Scripts, Wish},
+    job::{Job, State},
+    prolog::Note,
+    tools::{details::Fetched, listing::Scope},
+};
+use crate::scheduler;
+
+/// What holds for one poll.
+#[derive(Clone, Copy, Default)]
+pub struct Setup {
+    pub time: i64,
+    pub has_accounting: bool,
+    /// From this many jobs on, a listing burdens the controller.
+    pub long_queue: usize,
+    pub lists_states: bool,
+    /// Whether the details show the outcome behind COMPLETING.
+    pub shows_outcomes: bool,
+    /// Seconds by which a job may outlast its time limit.
+    pub grace: i64,
+}
+
+/// A saved output has only a listing, and leaves the other questions unanswered.
+pub trait Slurm {
+    fn begin_poll(&mut self) -> scheduler::Result<Setup>;
+
+    fn list(&mut self, scope: Scope) -> Result<Vec<Job>>;
+
+    /// Every job, with a line for each waiting task of an array. It fails if some may be hidden from us.
+    fn look_again(&mut self) -> scheduler::Result<Vec<Job>>;
+
+    fn states(&mut self) -> Result<Vec<(u32, State)>> {
+        bail!("it lists no states")
+    }
+
+    fn start_of_present_size(&mut self, _: &Job) -> Option<i64> {
+        None
+    }
+
+    /// With `patience`, they are asked for one by one for that long.
+    fn details(&mut self, _: &[&Job], _patience: Option<Duration>) -> Fetched {
+        Fetched::new()
+    }
+
+    /// All runs that accounting has of these jobs.
+    fn accounted(&mut self, _: &BTreeSet<u32>) -> Result<Vec<Job>> {
+        bail!("it has no accounting")
+    }
+
+    fn add_node_facts(&mut self, _: &mut Job) {}
+
+    /// Each comes once.
+    fn new_notes(&mut self) -> Vec<Note> {
+        Vec::new()
+    }
+
+    fn delete_note(&mut self, _: &Note) {}
+
+    /// These wishes replace the earlier ones. Returns what has come since the last call, and within `patience`.
+    fn scripts(&mut self, _: Vec<Wish>, _patience: Duration) -> Scripts {
+        Scripts::new()
+    }
+}
