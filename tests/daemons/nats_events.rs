@@ -311,10 +311,8 @@ fn no_consumer_hears_a_start_after_its_successors_or_of_a_finished_job_again() {
         let heard = ["start_job 1", "stop_job 1", "start_job 3", "stop_job 2"];
         consumer.wait_for(&heard);
 
-        assert_eq!(
-            receiver.call("DELETE", "jobs/delete_job/1", &Value::Null).0,
-            200
-        );
+        let lost = json!({"jobId": 1, "cluster": "lab", "startTime": began});
+        assert_eq!(receiver.call("DELETE", "jobs/delete_job/", &lost).0, 200);
         sh("ccsync resend --yes");
         record(&[(3, "RUNNING", began + 1400), (1, "COMPLETED", began)]);
         assert_eq!(consumer.live(), heard);
