@@ -41,6 +41,7 @@ rootfs:
 
 demo: rootfs
 	$(CARGO) test --locked --quiet --test demo
+	@echo; echo "The page with charts of use and waste is target/tmp/demo/report.html"
 
 # The tests with real daemons mostly wait, so more of them run at once than there are cores.
 test: rootfs

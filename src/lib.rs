@@ -5,6 +5,7 @@
 
 mod cli;
 mod cockpit;
+mod commands;
 mod config;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
@@ -27,7 +28,7 @@ use std::process::ExitCode;
 
 #[doc(hidden)]
 pub fn ccsync_main() -> ExitCode {
-    cli::exit::run(cli::ccsync::main)
+    cli::run(cli::ccsync::main)
 }
 
 #[doc(hidden)]
@@ -37,7 +38,7 @@ pub fn ccsync_affinity_main() -> ExitCode {
 
 #[doc(hidden)]
 pub fn slurm_sync_main() -> ExitCode {
-    cli::exit::run(cli::slurm_sync::main)
+    cli::run(cli::slurm_sync::main)
 }
 
 #[doc(hidden)]

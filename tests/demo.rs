@@ -38,12 +38,15 @@ fn htcondor() {
 
 fn slurm() {
     let receiver = Receiver::start(Version::V15);
-    cluster::start("plain", "");
+    cluster::start(
+        "accounting",
+        "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherFrequency=1",
+    );
     println!(
         "\n== {}, with slurm-sync and 14 simulated nodes",
         sh("squeue --version")
     );
-    cluster::configure(&receiver, "job_name = '{id} {name}'");
+    cluster::configure(&receiver, "job_name = '{id} {name}'\nshort_run = 0");
     sh("chmod 640 /lab/token");
     let sync = cluster::start_sync();
     println!("One job takes GPUs on two nodes, one fails, and one is requeued and runs again.");
@@ -55,8 +58,11 @@ fn slurm() {
     let requeued = cluster::submit("-J requeued", "5");
     cluster::wait_until_recorded(requeued, 1);
     sh(&format!("scontrol requeue {requeued}"));
-    receiver.ended_jobs(4);
-    show(&["jobs", "usage --by project", "check", "explain 1"]);
+    println!("Bob's job asks for 16 cores and 12,000 MB, and sleeps.");
+    cluster::submit_as("bob", &["-J", "wasteful", "-c16", "--mem=12000"], "8");
+    receiver.ended_jobs(5);
+    show(&["jobs", "usage --by project", "check", "explain 4", "waste"]);
+    sh("ccsync waste --html /lab/report.html");
     cluster::kill(sync);
 }
 

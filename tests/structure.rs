@@ -8,7 +8,7 @@ use std::{
 };
 
 /// Each folder may use only those before it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 14] = [
     "sys",
     "model",
     "config",
@@ -21,6 +21,7 @@ const LAYERS: [&str; 13] = [
     "slurm",
     "service",
     "plugin",
+    "commands",
     "cli",
 ];
 
@@ -112,6 +113,7 @@ fn schedulers_and_the_server_know_nothing_of_each_other() {
                 "service",
             ],
         ),
+        ("commands", &["plugin"]),
         ("cli", &["plugin"]),
     ] {
         let imports = imports_of(folder);

@@ -57,6 +57,8 @@ pub fn run() {
         "jobs --json",
         "jobs --csv",
         "usage --by user,month --until 2100-01-01",
+        "waste --until 2100-01-01",
+        "waste --html /lab/page.html --until 2100-01-01",
         "retry",
     ] {
         let [tenth, whole] = best_of(3, [sizes[1], sizes[2]], |runs| {

@@ -12,6 +12,7 @@ mod measure;
 mod pinning;
 mod schedd;
 mod slurm;
+mod steps;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -20,7 +21,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 18] = [
+const PARTS: [(&str, fn()); 19] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("latency", delivery::latency),
@@ -35,6 +36,7 @@ const PARTS: [(&str, fn()); 18] = [
     ("hook", controller::hook),
     ("nodes", controller::many_nodes),
     ("accounting", controller::accounting),
+    ("steps", steps::run),
     ("pinning", pinning::run),
     ("schedd", schedd::run),
     ("instructions", instructions::run),

@@ -4,7 +4,7 @@ use std::{env, io, io::Write, path::Path, process::ExitCode};
 
 use log::LevelFilter;
 
-use super::exit::Exit;
+use crate::commands::exit::Exit;
 use crate::{
     htcondor::execute::affinity::{self, Places},
     sys::logging,

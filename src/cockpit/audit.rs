@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use super::{
     Api, Claim, Failure, ServerJob, Setback, Transport,
     api::Span,
+    archive,
     comparison::{self, Verdict},
 };
 use crate::{
+    hardware::topology::Metric,
     ledger::{Outline, StoppedBy},
     model::{Binding, Origin},
     sys::{text::counted, time},
@@ -17,8 +19,13 @@ use crate::{
 const NEAR: i64 = 60;
 const RUNS_IN_A_LISTING: usize = 500;
 
+/// What the archive has of a run.
+pub struct Archived {
+    pub gpu_load: Option<u32>,
+}
+
 pub enum Finding {
-    Listed(Verdict),
+    Listed(Verdict, Archived),
     Missing,
     /// One unreadable archive entry fails its listing for good.
     Unknown,
@@ -28,6 +35,8 @@ pub struct Audit<'a, T> {
     pub api: &'a mut Api<T>,
     pub binding: &'a Binding,
     pub origin: Origin,
+    /// The cluster's, once they were needed.
+    pub metrics: Option<Vec<Metric>>,
 }
 
 impl<T: Transport> Audit<'_, T> {
@@ -85,6 +94,15 @@ impl<T: Transport> Audit<'_, T> {
         {
             return Ok(Finding::Missing);
         }
-        Ok(Finding::Listed(verdict))
+        if self.metrics.is_none() && !job.statistics.is_empty() {
+            self.metrics = Some(self.api.own_cluster()?.metric_config);
+        }
+        let metrics = self.metrics.as_deref().unwrap_or_default();
+        Ok(Finding::Listed(
+            verdict,
+            Archived {
+                gpu_load: archive::gpu_load(job, metrics),
+            },
+        ))
     }
 }

@@ -3,6 +3,7 @@
 pub mod announcer;
 mod answer;
 mod api;
+pub mod archive;
 pub mod audit;
 pub mod comparison;
 mod connection;

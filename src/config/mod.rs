@@ -6,6 +6,7 @@ mod broker;
 pub mod clusters;
 pub mod file;
 pub mod knobs;
+pub mod public;
 pub mod schema;
 mod settings;
 mod token;
@@ -15,7 +16,10 @@ mod value;
 
 pub use self::{
     broker::{NatsSettings, Secret},
-    settings::{Details, HostNames, MachineAttributes, Server, Settings, SiteField, TlsFiles},
+    settings::{
+        Details, HostNames, MachineAttributes, SHORTEST_WASTE, Server, Settings, SiteField,
+        TlsFiles,
+    },
     token::Token,
     url::base_url,
     value::poll_interval,

@@ -327,6 +327,13 @@ pub(super) static SCHEMA: &[Setting] = &[
         }),
     },
     Setting {
+        names: &[(Key, "step_usage")],
+        store: Store::Value(|settings, value| {
+            settings.slurm.asks_for_steps = value.truth()?;
+            Ok(())
+        }),
+    },
+    Setting {
         names: &[(Key, "job_script"), (Knob, "CCSYNC_JOB_SCRIPT")],
         store: Store::Value(|settings, value| {
             settings.sends_scripts = value.truth()?;
@@ -475,6 +482,13 @@ pub(super) static SCHEMA: &[Setting] = &[
         names: &[(Key, "keep_days"), (Knob, "CCSYNC_KEEP_DAYS")],
         store: Store::Value(|settings, value| {
             settings.keep_days = value.whole(0..=36_500)?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "short_run"), (Knob, "CCSYNC_SHORT_RUN")],
+        store: Store::Value(|settings, value| {
+            settings.shortest_waste = value.whole(0..=WEEK)?.into();
             Ok(())
         }),
     },

@@ -14,6 +14,8 @@ use crate::{
     sys::{command::Tools, state_dir::Fingerprint},
 };
 
+pub const SHORTEST_WASTE: i64 = 300;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub origin: Origin,
@@ -44,6 +46,8 @@ pub struct Settings {
     pub ignore: Ignore,
 
     pub keep_days: u32,
+    /// In seconds. A shorter run wastes nothing that counts.
+    pub shortest_waste: i64,
     /// Zero switches it off.
     pub reconcile_interval: Duration,
     pub chosen_node_state_interval: Option<Duration>,
@@ -96,6 +100,7 @@ pub struct SlurmSettings {
     pub gpu_gres: Vec<String>,
     /// In bytes.
     pub script_limit: usize,
+    pub asks_for_steps: bool,
     pub metadata_fields: Vec<SiteField>,
     pub tag_fields: Vec<SiteField>,
 }
@@ -233,6 +238,7 @@ impl Settings {
             default_project: String::new(),
             ignore: Ignore::default(),
             keep_days: 30,
+            shortest_waste: SHORTEST_WASTE,
             reconcile_interval: Duration::from_secs(900),
             chosen_node_state_interval: None,
             metrics_file: None,
@@ -259,6 +265,7 @@ impl Settings {
                 details: Details::Auto,
                 gpu_gres: Vec::new(),
                 script_limit: 64 << 10,
+                asks_for_steps: true,
                 metadata_fields: Vec::new(),
                 tag_fields: Vec::new(),
             },

@@ -18,7 +18,21 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct ClusterDescription {
     pub name: String,
+    #[serde(default)]
+    pub metric_config: Vec<Metric>,
     sub_clusters: Vec<SubCluster>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Metric {
+    pub name: String,
+    /// `node`, `hwthread`, `accelerator` and more.
+    pub scope: String,
+    /// How a node's figure follows from those of its parts: `avg` or `sum`.
+    pub aggregation: String,
+    /// In seconds.
+    pub timestep: i64,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -4,7 +4,7 @@ use super::{
     ad::{Attr, Attributes},
     outcome::{JobStatus, code},
 };
-use crate::model::{Epilogue, Exit, Suspension};
+use crate::model::{Ending, Epilogue, Exit, Outcome, Run, Suspension};
 
 /// A job that HTCondor has killed reports a signal too, and an ad may have the exit of an earlier run.
 fn has_exited_by_itself(status: JobStatus, ad: &impl Attributes) -> bool {
@@ -66,8 +66,38 @@ fn suspension(ad: &impl Attributes) -> Option<Suspension> {
     })
 }
 
-/// `status` is the one that the job left its slot for.
-pub fn epilogue(status: JobStatus, ad: &impl Attributes) -> Epilogue {
+/// The node reports every five minutes, and once more when a run exits or is evicted. After any other
+/// end the figures are that old, which only a long run makes small.
+fn usage(status: JobStatus, ad: &impl Attributes, run: &Run, end: Ending) -> Epilogue {
+    const LONG_RUN: i64 = 50 * 300;
+    // Without cgroups the node looks at a job only so often, and has 0 for one that it never saw.
+    const SHORTEST_THAT_SHOWS: i64 = 60;
+    let seconds = end.time - run.key.start;
+    let was_evicted = status == JobStatus::Idle && end.outcome == Outcome::Preempted;
+    let is_fresh = has_exited_by_itself(status, ad) || was_evicted || seconds >= LONG_RUN;
+    let cpu = ad
+        .real(Attr::USER_CPU)
+        .map(|user| user + ad.real(Attr::SYSTEM_CPU).unwrap_or(0.0));
+    let cpu = cpu.filter(|&cpu| is_fresh && (cpu > 0.0 || seconds >= SHORTEST_THAT_SHOWS));
+    // A later run is sent those of the run before until it has its own.
+    let of_gpus = |attr| {
+        ad.real(attr)
+            .filter(|_| run.earlier_runs == 0 && run.gpus > 0)
+    };
+    Epilogue {
+        cpu_milliseconds: cpu.map(|seconds| (seconds * 1000.0) as u64),
+        gpu_load: of_gpus(Attr::GPU_LOAD).map(|gpus| (gpus * 1000.0).round() as u64),
+        gpu_memory_mb: of_gpus(Attr::GPU_MEMORY).map(|size| size as u64),
+        ..Epilogue::default()
+    }
+}
+
+/// `status` is the one that the job left its slot for. Only the first node of a parallel job reports what it uses.
+pub fn epilogue(
+    status: JobStatus,
+    ad: &impl Attributes,
+    single_run: Option<(&Run, Ending)>,
+) -> Epilogue {
     let reason = match status {
         JobStatus::Held => ad.text(Attr::HOLD_REASON),
         JobStatus::Idle => reason_for_eviction(ad),
@@ -80,5 +110,8 @@ pub fn epilogue(status: JobStatus, ad: &impl Attributes) -> Epilogue {
         reason,
         suspension: suspension(ad),
         peak_memory_mb: kilobytes.map(|size| size.unsigned_abs().div_ceil(1024)),
+        ..single_run.map_or(Epilogue::default(), |(run, end)| {
+            usage(status, ad, run, end)
+        })
     }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     config::{HostNames, Settings},
-    model::{Run, RunKey, Sharing, meta},
+    model::{Allotment, Run, RunKey, Sharing, meta},
     sys::text,
 };
 
@@ -175,6 +175,15 @@ impl RecordRules {
                 .into(),
             cpus,
             gpus,
+            allotment: Allotment {
+                memory_mb: ad
+                    .count(Attr::MEMORY)
+                    .filter(|_| !is_parallel(ad))
+                    .map(u64::from),
+                gpu_model: ad.text(Attr::GPU_MODEL).filter(|_| gpus > 0),
+                dag: ad.integer(Attr::DAG),
+                ..Allotment::default()
+            },
             nodes,
             lacks_details: false,
             flocked: ad.text(Attr::POOL).is_some(),

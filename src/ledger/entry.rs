@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use rusqlite::{Connection, Params, Row};
 
 use super::{Delivery, Ledger, Result, Stage, deliveries};
-use crate::model::{Detail, Ending, Epilogue, Fact, Origin, Outcome, Run, RunKey, WrittenId, meta};
+use crate::model::{
+    Consumption, Detail, Ending, Epilogue, Fact, Origin, Outcome, Run, RunKey, WrittenId, meta,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -96,7 +98,30 @@ impl Entry {
 
     /// What its ending tells.
     pub fn details(&self) -> Vec<Detail> {
-        self.epilogue.details(self.end)
+        let mut details = self.epilogue.details(self.end);
+        if self.end.is_some() {
+            let consumption = self.consumption();
+            let figures = consumption
+                .figures()
+                .into_iter()
+                .map(|figure| (figure.label, figure.value));
+            let hints = consumption.hints().into_iter().map(|hint| ("Hint", hint));
+            details.extend(figures.chain(hints).map(|(label, value)| Detail {
+                key: None,
+                label,
+                value,
+            }));
+        }
+        details
+    }
+
+    pub fn consumption(&self) -> Consumption<'_> {
+        Consumption::new(&self.run, self.end, &self.epilogue, self.suspended)
+    }
+
+    /// Without suspensions.
+    pub fn seconds(&self, now: i64) -> i64 {
+        (self.end.map_or(now, |end| end.time) - self.run.key.start - self.suspended).max(0)
     }
 
     pub fn progress(&self) -> Progress {

@@ -2,7 +2,7 @@
 
 use rusqlite::Connection;
 
-use super::{Ledger, Result, holds::IS_FREE};
+use super::{Ledger, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -44,11 +44,11 @@ impl Ledger {
     /// In the order in which they happened, and within a second the run that ends first. The stops
     /// that have waited for the sender only since `sender_has_since` are left to it.
     pub fn waiting_events(&self, sender_has_since: i64, limit: u32) -> Result<Vec<Event>> {
-        let mut query = self.db.prepare_cached(&format!(
+        let mut query = self.db.prepare_cached(
             "SELECT row, is_stop, was_tried FROM events CROSS JOIN runs USING (row) CROSS JOIN deliveries USING (row)
-             WHERE NOT (is_stop AND is_backlog AND due_since >= ?1) AND {IS_FREE}
+             WHERE NOT (is_stop AND is_backlog AND due_since >= ?1) AND row NOT IN (SELECT row FROM holds WHERE lack != 'usage')
              ORDER BY time, stop IS NOT time, start, row, is_stop LIMIT ?2"
-        ))?;
+        )?;
         let events = query.query_map((sender_has_since, limit), |row| {
             let is_stop = row.get("is_stop")?;
             Ok(Event {

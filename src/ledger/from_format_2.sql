@@ -28,5 +28,9 @@ FROM stages_2;
 CREATE TEMP VIEW events AS
 SELECT DISTINCT row, is_stop, iif(is_stop, stop, start) AS time, 0 AS was_tried FROM events_2 CROSS JOIN temp.runs USING (row);
 
-CREATE TEMP VIEW sums AS SELECT * FROM sums_2;
+CREATE TEMP VIEW sums AS
+SELECT day, user, project, partition, state, '', 0, '', '', begun, carried, core_seconds, gpu_seconds, 0.0,
+       core_seconds, 0.0, 0.0, gpu_seconds, 0.0, 0.0, 0.0, 0.0, 0.0
+FROM sums_2;
+
 CREATE TEMP VIEW holds (row, lack, until) AS SELECT NULL, NULL, NULL WHERE 0;

@@ -98,6 +98,11 @@ impl Ledger {
         for entry in entries {
             if lift(&change, entry.row, lack, now)? {
                 store::add_record(&change, entry.row, &entry.run)?;
+                if lack == Lack::Usage {
+                    change
+                        .prepare_cached("UPDATE runs SET epilogue = ?2 WHERE row = ?1")?
+                        .execute((entry.row, serde_json::to_string(&entry.epilogue)?))?;
+                }
             }
         }
         Ok(change.commit()?)

@@ -32,7 +32,7 @@ pub use self::{
     holds::Held,
     notes::Topic,
     store::Effect,
-    usage::Usage,
+    usage::{Amounts, Usage},
 };
 
 pub struct Ledger {

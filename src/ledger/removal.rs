@@ -23,7 +23,7 @@ pub(super) fn delete(db: &Connection, row: i64) -> Result<()> {
 
 impl Ledger {
     /// Deletes up to `limit` delivered runs that ended before `time`, and says how many.
-    pub fn prune(&mut self, time: i64, limit: u32) -> Result<usize> {
+    pub fn prune(&mut self, time: i64, limit: u32, shortest_waste: i64) -> Result<usize> {
         let old = "SELECT row FROM runs CROSS JOIN deliveries USING (row)
                    WHERE stop < ?1 AND +sequence IS NOT NULL AND NOT has_conflict
                    AND row NOT IN (SELECT row FROM events) ORDER BY stop LIMIT ?2";
@@ -38,7 +38,7 @@ impl Ledger {
         let change = self.change()?;
         for &row in &rows {
             if let Some(entry) = entry::without_script(&change, row)? {
-                usage::add_to_sums(&change, entry)?;
+                usage::add_to_sums(&change, &entry, shortest_waste)?;
             }
             delete(&change, row)?;
         }

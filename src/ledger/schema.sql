@@ -83,11 +83,20 @@ CREATE TABLE sums (
     project      TEXT    NOT NULL,
     partition    TEXT    NOT NULL,
     state        TEXT    NOT NULL,
+    host         TEXT    NOT NULL,
+    is_further_host INTEGER NOT NULL, -- these runs are counted under their first host too
+    gpu_model    TEXT    NOT NULL,
+    qos          TEXT    NOT NULL,
     begun        INTEGER NOT NULL, -- runs that started on that day
     carried      INTEGER NOT NULL, -- runs that had started before it
     core_seconds REAL    NOT NULL,
     gpu_seconds  REAL    NOT NULL,
-    PRIMARY KEY (day, user, project, partition, state)
+    billing_seconds REAL NOT NULL,
+    -- Of the runs that are not short: the type Shares, in seconds and MB-seconds.
+    cpu_allocated    REAL NOT NULL, cpu_measured    REAL NOT NULL, cpu_idle    REAL NOT NULL,
+    gpu_allocated    REAL NOT NULL, gpu_measured    REAL NOT NULL, gpu_idle    REAL NOT NULL,
+    memory_allocated REAL NOT NULL, memory_measured REAL NOT NULL, memory_idle REAL NOT NULL,
+    PRIMARY KEY (day, user, project, partition, state, host, is_further_host, gpu_model, qos)
 ) STRICT, WITHOUT ROWID;
 
 -- A hash of the key of each run in those sums, so that a back-fill counts none twice.

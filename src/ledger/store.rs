@@ -59,7 +59,9 @@ fn complete(db: &Connection, row: i64, run: &Run, lacks: &[Lack], now: i64) -> R
     db.prepare_cached("UPDATE runs SET family = ?2 WHERE row = ?1")?
         .execute((row, run.family()))?;
     holds::lift(db, row, Lack::Details, now)?;
-    holds::add(db, row, lacks, now)
+    // The hold for its usage comes with its end, and only once.
+    let lacks = Vec::from_iter(lacks.iter().copied().filter(|lack| *lack != Lack::Usage));
+    holds::add(db, row, &lacks, now)
 }
 
 fn effect(
@@ -345,6 +347,9 @@ impl Ledger {
                     ending.time = ending.time.min(now);
                 }
                 end(&change, row, ending, fact.epilogue(), now)?;
+                if fact.lacks().contains(&Lack::Usage) {
+                    holds::add(&change, row, &[Lack::Usage], now)?;
+                }
             }
             if settings.nats.is_on() && !may_be_told {
                 for &step in steps_to_announce(known, fact, telling, complete_since) {

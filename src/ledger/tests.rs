@@ -130,7 +130,7 @@ fn prunes_only_what_is_delivered_and_old() {
         .map(|(job, stop)| Fact::ran(run(job, 1), done(stop), false));
     ledger.record(&settings(Origin::Slurm), &facts, 0).unwrap();
     crate::testing::mark_delivered(&mut ledger, &[1, 3]);
-    assert_eq!(ledger.prune(50, 100).unwrap(), 1);
+    assert_eq!(ledger.prune(50, 100, 0).unwrap(), 1);
     assert_eq!(
         Vec::from_iter(
             ledger

@@ -1,46 +1,102 @@
 //! What runs have used: from the runs themselves, and for those that are pruned from sums by day.
 
-use std::ops::Range;
+use std::{ops::Range, rc::Rc};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
 
 use super::{Cursor, Entry, Ledger, Result, Selection};
-use crate::{model::RunKey, sys::time};
+use crate::{
+    model::{RunKey, Shares},
+    sys::time,
+};
 
-/// What some runs have used, spread evenly over a span of time.
+/// What reports can tell runs apart by.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Usage {
+pub struct Labels {
     pub user: String,
     pub project: String,
     pub partition: String,
     pub state: String,
-    pub span: Range<i64>,
+    pub gpu_model: String,
+    pub qos: String,
+}
+
+/// What some runs have used, spread evenly over a span of time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Amounts {
     /// The runs that started in the span.
     pub begun: u32,
     /// Those that had started before it.
     pub carried: u32,
     pub core_seconds: f64,
     pub gpu_seconds: f64,
+    pub billing_seconds: f64,
+    /// Of the runs that have ended, and were not short.
+    pub shares: Shares,
+}
+
+impl Amounts {
+    /// Multiplied first, so that whole seconds stay whole.
+    pub fn part(self, part: f64, whole: f64) -> Self {
+        let scale = |amount: f64| amount * part / whole;
+        Self {
+            core_seconds: scale(self.core_seconds),
+            gpu_seconds: scale(self.gpu_seconds),
+            billing_seconds: scale(self.billing_seconds),
+            shares: Shares::of_numbers(self.shares.numbers().map(scale)),
+            ..self
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Usage {
+    pub labels: Rc<Labels>,
+    /// Each has an equal part.
+    pub hosts: Rc<[String]>,
+    /// Another sum has these runs too, for their first host.
+    pub is_further_host: bool,
+    pub span: Range<i64>,
+    pub amounts: Amounts,
 }
 
 impl Usage {
     /// No scheduler tells when a run was suspended, only for how long.
-    fn of_run(entry: Entry, now: i64) -> Self {
-        let state = entry.state().into();
-        let run = entry.run;
-        let stop = entry.end.map_or(now, |end| end.time).max(run.key.start);
-        let seconds = (stop - run.key.start - entry.suspended) as f64;
+    fn of_run(entry: &Entry, shortest_waste: i64, now: i64) -> Self {
+        let run = &entry.run;
+        let seconds = entry.seconds(now) as f64;
+        let is_long = entry.seconds(now) >= shortest_waste;
         Self {
-            span: run.key.start..stop,
-            begun: 1,
-            carried: 0,
-            core_seconds: seconds * f64::from(run.accounted_cpus.unwrap_or(run.cpus)),
-            gpu_seconds: seconds * f64::from(run.gpus),
-            user: run.user,
-            project: run.project,
-            partition: run.partition,
-            state,
+            labels: Rc::new(Labels {
+                user: run.user.clone(),
+                project: run.project.clone(),
+                partition: run.partition.clone(),
+                state: entry.state().into(),
+                gpu_model: run.allotment.gpu_model.clone().unwrap_or_default(),
+                qos: run.allotment.qos.clone().unwrap_or_default(),
+            }),
+            hosts: run.nodes.iter().map(|node| node.host.clone()).collect(),
+            is_further_host: false,
+            span: run.key.start..entry.end.map_or(now, |end| end.time).max(run.key.start),
+            amounts: Amounts {
+                begun: 1,
+                carried: 0,
+                core_seconds: seconds * f64::from(run.counted_cpus()),
+                gpu_seconds: seconds * run.counted_gpus(),
+                billing_seconds: seconds * f64::from(run.allotment.billing.unwrap_or(0)),
+                shares: if is_long {
+                    entry.consumption().shares()
+                } else {
+                    Shares::default()
+                },
+            },
         }
+    }
+
+    pub fn by_host(&self) -> impl Iterator<Item = (&str, Amounts)> {
+        let count = self.hosts.len().max(1);
+        let each = self.amounts.part(1.0, count as f64);
+        (0..count).map(move |at| (self.hosts.get(at).map_or("", String::as_str), each))
     }
 
     /// `None` if no part of it lies in the period.
@@ -52,18 +108,16 @@ impl Usage {
         }
         let inside = (span.end - span.start) as f64;
         let whole = (self.span.end - self.span.start).max(1) as f64;
-        // Multiplied first, so that whole seconds stay whole.
-        let mut part = Self {
-            span,
-            core_seconds: self.core_seconds * inside / whole,
-            gpu_seconds: self.gpu_seconds * inside / whole,
-            ..self.clone()
-        };
+        let mut amounts = self.amounts.part(inside, whole);
         if !begins_inside {
-            part.carried += part.begun;
-            part.begun = 0;
+            amounts.carried += amounts.begun;
+            amounts.begun = 0;
         }
-        Some(part)
+        Some(Self {
+            span,
+            amounts,
+            ..self.clone()
+        })
     }
 
     /// Its parts in each of the days or months that `period_of` gives.
@@ -78,6 +132,23 @@ impl Usage {
         parts
     }
 }
+
+const AMOUNTS: [&str; 14] = [
+    "begun",
+    "carried",
+    "core_seconds",
+    "gpu_seconds",
+    "billing_seconds",
+    "cpu_allocated",
+    "cpu_measured",
+    "cpu_idle",
+    "gpu_allocated",
+    "gpu_measured",
+    "gpu_idle",
+    "memory_allocated",
+    "memory_measured",
+    "memory_idle",
+];
 
 fn hash(key: &RunKey) -> i64 {
     let text = format!("{}/{}/{}", key.job, key.start, key.attempt);
@@ -94,7 +165,7 @@ pub(super) fn is_summed(db: &Connection, key: &RunKey) -> Result<bool> {
 }
 
 /// For a run that is about to be pruned.
-pub(super) fn add_to_sums(db: &Connection, entry: Entry) -> Result<()> {
+pub(super) fn add_to_sums(db: &Connection, entry: &Entry, shortest_waste: i64) -> Result<()> {
     if db
         .prepare_cached("INSERT OR IGNORE INTO summed VALUES (?1)")?
         .execute([hash(&entry.run.key)])?
@@ -103,63 +174,97 @@ pub(super) fn add_to_sums(db: &Connection, entry: Entry) -> Result<()> {
     {
         return Ok(());
     }
-    let mut add = db.prepare_cached(
-        "INSERT INTO sums VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE SET
-         begun = begun + ?6, carried = carried + ?7, core_seconds = core_seconds + ?8, gpu_seconds = gpu_seconds + ?9",
-    )?;
-    for (day, part) in Usage::of_run(entry, 0).split(time::day_of) {
-        add.execute((
-            day.start,
-            part.user,
-            part.project,
-            part.partition,
-            part.state,
-            part.begun,
-            part.carried,
-            part.core_seconds,
-            part.gpu_seconds,
-        ))?;
+    let additions = AMOUNTS.map(|column| format!("{column} = {column} + excluded.{column}"));
+    let mut add = db.prepare_cached(&format!(
+        "INSERT INTO sums VALUES ({}) ON CONFLICT DO UPDATE SET {}",
+        ["?"; 23].join(", "),
+        additions.join(", ")
+    ))?;
+    for (day, part) in Usage::of_run(entry, shortest_waste, 0).split(time::day_of) {
+        let labels = &part.labels;
+        for (position, (host, amounts)) in part.by_host().enumerate() {
+            let first = params![
+                day.start,
+                labels.user,
+                labels.project,
+                labels.partition,
+                labels.state,
+                host,
+                position > 0,
+                labels.gpu_model,
+                labels.qos,
+                amounts.begun,
+                amounts.carried,
+                amounts.core_seconds,
+                amounts.gpu_seconds,
+                amounts.billing_seconds
+            ];
+            let shares = amounts.shares.numbers();
+            let rest = shares.iter().map(|number| number as &dyn ToSql);
+            add.execute(params_from_iter(first.iter().copied().chain(rest)))?;
+        }
     }
     Ok(())
 }
 
+/// In the order of the table's columns.
+fn sum_in(row: &Row) -> Result<Usage> {
+    let day: i64 = row.get(0)?;
+    let mut shares = [0.0; 9];
+    for (at, number) in shares.iter_mut().enumerate() {
+        *number = row.get(14 + at)?;
+    }
+    Ok(Usage {
+        // By its noon, so that a ledger from another time zone keeps its days.
+        span: time::day_of(day + time::DAY / 2),
+        labels: Rc::new(Labels {
+            user: row.get(1)?,
+            project: row.get(2)?,
+            partition: row.get(3)?,
+            state: row.get(4)?,
+            gpu_model: row.get(7)?,
+            qos: row.get(8)?,
+        }),
+        hosts: [row.get(5)?].into(),
+        is_further_host: row.get(6)?,
+        amounts: Amounts {
+            begun: row.get(9)?,
+            carried: row.get(10)?,
+            core_seconds: row.get(11)?,
+            gpu_seconds: row.get(12)?,
+            billing_seconds: row.get(13)?,
+            shares: Shares::of_numbers(shares),
+        },
+    })
+}
+
 impl Ledger {
-    /// Visits what lies in the period, cut to it. Returns whether a day's sum had to be cut, which is a guess.
+    /// Visits what lies in the period, cut to it, and with its run unless that is pruned.
+    /// Returns whether a day's sum had to be cut, which is a guess.
     pub fn each_usage(
         &self,
         period: &Range<i64>,
+        shortest_waste: i64,
         now: i64,
-        mut visit: impl FnMut(Usage),
+        mut visit: impl FnMut(Usage, Option<&Entry>),
     ) -> Result<bool> {
         // The service may move runs into the sums meanwhile.
         let _one_view = self.db.unchecked_transaction()?;
         self.each(Selection::MostlySince(period.start), |entry| {
             if !entry.is_summed
-                && let Some(usage) = Usage::of_run(entry, now).within(period)
+                && let Some(usage) = Usage::of_run(&entry, shortest_waste, now).within(period)
             {
-                visit(usage);
+                visit(usage, Some(&entry));
             }
         })?;
 
         let mut cuts_a_day = false;
-        let mut query = self.db.prepare_cached(
-            "SELECT day, user, project, partition, state, begun, carried, core_seconds, gpu_seconds FROM sums WHERE day >= ?1 AND day < ?2",
-        )?;
+        let mut query = self
+            .db
+            .prepare_cached("SELECT * FROM sums WHERE day >= ?1 AND day < ?2")?;
         let mut rows = query.query((period.start - 2 * time::DAY, period.end))?;
         while let Some(row) = rows.next()? {
-            let day: i64 = row.get(0)?;
-            let sum = Usage {
-                // By its noon, so that a ledger from another time zone keeps its days.
-                span: time::day_of(day + time::DAY / 2),
-                user: row.get(1)?,
-                project: row.get(2)?,
-                partition: row.get(3)?,
-                state: row.get(4)?,
-                begun: row.get(5)?,
-                carried: row.get(6)?,
-                core_seconds: row.get(7)?,
-                gpu_seconds: row.get(8)?,
-            };
+            let sum = sum_in(row)?;
             // The sum of today has nothing that is yet to come.
             let sum = Usage {
                 span: sum.span.start..sum.span.end.min(now + 1),
@@ -167,10 +272,20 @@ impl Ledger {
             };
             if let Some(part) = sum.within(period) {
                 cuts_a_day |= part.span != sum.span;
-                visit(part);
+                visit(part, None);
             }
         }
         Ok(cuts_a_day)
+    }
+
+    /// By row, in thousandths of a GPU. The scheduler's own figure stays.
+    pub fn note_gpu_loads(&mut self, loads: &[(i64, u32)]) -> Result<()> {
+        let update = "UPDATE runs SET epilogue = json_insert(coalesce(epilogue, '{}'), '$.gpu_load', ?2) WHERE row = ?1";
+        let change = self.change()?;
+        for &load in loads {
+            change.prepare_cached(update)?.execute(load)?;
+        }
+        Ok(change.commit()?)
     }
 
     pub fn has_pruned(&self, key: &RunKey) -> Result<bool> {
@@ -205,7 +320,9 @@ mod tests {
         for now in 9000..9200 {
             let mut seconds = 0.0;
             ledger
-                .each_usage(&(3600..7200), now, |usage| seconds += usage.core_seconds)
+                .each_usage(&(3600..7200), 0, now, |usage, _| {
+                    seconds += usage.amounts.core_seconds
+                })
                 .unwrap();
             assert_eq!(seconds, 3600.0, "at {now}");
         }

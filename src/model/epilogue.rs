@@ -70,6 +70,13 @@ pub struct Epilogue {
     pub peak_memory_mb: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspension: Option<Suspension>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_milliseconds: Option<u64>,
+    /// In thousandths of a busy GPU, as the mean over the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_load: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_memory_mb: Option<u64>,
 }
 
 /// For how long a job was suspended.
@@ -95,6 +102,17 @@ pub struct Detail {
 impl Epilogue {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// With the figures of what the run has used from `other`.
+    pub fn with_usage_of(self, other: &Self) -> Self {
+        Self {
+            peak_memory_mb: other.peak_memory_mb,
+            cpu_milliseconds: other.cpu_milliseconds,
+            gpu_load: other.gpu_load,
+            gpu_memory_mb: other.gpu_memory_mb,
+            ..self
+        }
     }
 
     /// Every ending has one.

@@ -108,6 +108,8 @@ pub enum Fact {
         end: Ending,
         #[serde(default, skip_serializing_if = "Epilogue::is_empty")]
         epilogue: Epilogue,
+        #[serde(skip)]
+        lacks: Vec<Lack>,
     },
 }
 
@@ -127,6 +129,7 @@ impl Fact {
             key,
             end,
             epilogue: Epilogue::default(),
+            lacks: Vec::new(),
         }
     }
 
@@ -139,10 +142,23 @@ impl Fact {
     }
 
     pub fn lacking(mut self, missing: impl IntoIterator<Item = Lack>) -> Self {
-        if let Self::Ran { lacks, .. } = &mut self {
-            lacks.extend(missing);
-        }
+        self.lacks_mut().extend(missing);
         self
+    }
+
+    pub fn lacks(&self) -> &[Lack] {
+        let (Self::Ran { lacks, .. } | Self::Ended { lacks, .. }) = self;
+        lacks
+    }
+
+    pub fn lacks_mut(&mut self) -> &mut Vec<Lack> {
+        let (Self::Ran { lacks, .. } | Self::Ended { lacks, .. }) = self;
+        lacks
+    }
+
+    pub fn epilogue_mut(&mut self) -> &mut Epilogue {
+        let (Self::Ran { epilogue, .. } | Self::Ended { epilogue, .. }) = self;
+        epilogue
     }
 
     pub fn epilogue(&self) -> &Epilogue {

@@ -116,7 +116,8 @@ impl Run {
     }
 
     pub fn family(&self) -> Option<i64> {
-        self.array_id.or_else(|| self.number_in_info("HetJobId"))
+        let known = self.array_id.or(self.allotment.dag);
+        known.or_else(|| self.number_in_info("HetJobId"))
     }
 
     pub fn written_id(&self) -> String {

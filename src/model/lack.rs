@@ -6,10 +6,17 @@ pub enum Lack {
     Script,
     Arguments,
     Slots,
+    Usage,
 }
 
 impl Lack {
-    pub const ALL: [Self; 4] = [Self::Details, Self::Script, Self::Arguments, Self::Slots];
+    pub const ALL: [Self; 5] = [
+        Self::Details,
+        Self::Script,
+        Self::Arguments,
+        Self::Slots,
+        Self::Usage,
+    ];
 
     /// The ledger stores it.
     pub fn name(self) -> &'static str {
@@ -18,6 +25,7 @@ impl Lack {
             Self::Script => "script",
             Self::Arguments => "arguments",
             Self::Slots => "slots",
+            Self::Usage => "usage",
         }
     }
 
@@ -28,6 +36,7 @@ impl Lack {
             Self::Script => "its script",
             Self::Arguments => "its arguments",
             Self::Slots => "the CPUs and GPUs of its slots",
+            Self::Usage => "what its steps have used",
         }
     }
 
@@ -38,6 +47,7 @@ impl Lack {
             // By then Slurm has forgotten a job that has ended.
             Self::Script => 300,
             Self::Arguments | Self::Slots => 20,
+            Self::Usage => 60,
         }
     }
 }

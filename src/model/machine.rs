@@ -50,6 +50,8 @@ pub struct Machine {
     pub gpus: Amount,
     /// The scheduler's names.
     pub gpu_names: Vec<String>,
+    /// A Slurm node's `Gres`.
+    pub gres: String,
     pub jobs: u32,
     pub shape: Option<Shape>,
 }

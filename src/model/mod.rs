@@ -1,6 +1,7 @@
 //! What all other parts speak of: runs, facts and machines. It does no I/O.
 
 mod binding;
+mod consumption;
 mod epilogue;
 mod fact;
 mod gap;
@@ -18,6 +19,7 @@ mod run;
 
 pub use self::{
     binding::{Binding, OtherSource, Source},
+    consumption::{Consumption, Efficiency, Share, Shares},
     epilogue::{Detail, EndFields, Epilogue, Exit, Suspension},
     fact::{Ending, Fact, Outcome},
     gap::{Gap, Gaps},
@@ -28,5 +30,5 @@ pub use self::{
     lack::Lack,
     machine::{Amount, Condition, Machine, MachineState},
     origin::{MAX_SUBMIT_ID, Origin, cluster_and_proc},
-    run::{Cores, Node, Run, RunKey, Shape, Sharing, Tag},
+    run::{Allotment, Cores, Node, Run, RunKey, Shape, Sharing, Tag},
 };

@@ -38,6 +38,8 @@ pub struct Run {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accounted_cpus: Option<u32>,
     pub gpus: u32,
+    #[serde(skip_serializing_if = "Allotment::is_empty")]
+    pub allotment: Allotment,
     pub nodes: Vec<Node>,
     /// It ran in another pool.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -49,7 +51,44 @@ pub struct Run {
     pub tags: Vec<(String, String)>,
 }
 
+/// What only reports need to know of what a run was given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Allotment {
+    /// Of all its nodes together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mb: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_model: Option<String>,
+    /// In cards, for shards and MPS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_share: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub qos: Option<String>,
+    /// Slurm's price of an hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub billing: Option<u32>,
+    /// The job of the DAGMan that has submitted it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dag: Option<i64>,
+}
+
+impl Allotment {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 impl Run {
+    /// As the scheduler's own reports count them.
+    pub fn counted_cpus(&self) -> u32 {
+        self.accounted_cpus.unwrap_or(self.cpus)
+    }
+
+    pub fn counted_gpus(&self) -> f64 {
+        self.allotment.gpu_share.unwrap_or(self.gpus.into())
+    }
+
     pub fn meta(&self, key: &str) -> Option<&str> {
         let (_, value) = self.meta.iter().find(|(name, _)| name == key)?;
         Some(value)

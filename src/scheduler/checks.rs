@@ -22,6 +22,9 @@ pub trait Checks {
     /// Whether the scheduler is set up to tell each run's CPUs and GPUs.
     fn ids(&self, _: &mut Report) {}
 
+    /// What must be switched on for each figure of what a run has used.
+    fn efficiency(&self, report: &mut Report);
+
     /// The command after which the service has new settings.
     fn restart_command(&self) -> &'static str;
 }

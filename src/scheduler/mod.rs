@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 pub use self::{
     book::Book,
-    checks::{Checks, Report, Verdict},
+    checks::{Checks, Finding, Report, Verdict},
     error::{Error, Result},
     runs::{Portions, Queue, Runs, ServiceState, steps},
     sighting::{MOST_JOBS_SOUGHT, Sighting},

@@ -59,6 +59,9 @@ pub trait Runs {
         })))
     }
 
+    /// Adds what the ended ones among these runs have used, where that takes further questions.
+    fn add_usage(&self, _: &mut [Fact]) {}
+
     /// How many records of the history could not be used, since this was last asked.
     fn take_skipped(&self) -> usize {
         0

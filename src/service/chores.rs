@@ -27,7 +27,7 @@ const REPAIRS_LOGGED: usize = 100;
 pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     const PORTION: u32 = 1000;
     let limit = ledger.trusted_time(time::now())? - i64::from(settings.keep_days) * DAY;
-    while ledger.prune(limit, PORTION)? == PORTION as usize {
+    while ledger.prune(limit, PORTION, settings.shortest_waste)? == PORTION as usize {
         // The other threads get to write in between.
         thread::sleep(Duration::from_millis(100));
     }

@@ -171,7 +171,7 @@ impl<W: World> Site<W> {
             (_, 0) => self.network.lose_a_job(random),
             (Amnesia::Ledger, 1..4) if self.world.has_history() => {
                 let time = self.ledger.trusted_time(self.clock()).unwrap();
-                self.ledger.prune(time.min(self.now), 100).unwrap();
+                self.ledger.prune(time.min(self.now), 100, 0).unwrap();
             }
             (Amnesia::Ledger, _) if self.world.has_history() => {
                 self.network.settle();

@@ -99,6 +99,20 @@ impl Checks for ClusterChecks<'_> {
         self.other_clusters(report);
     }
 
+    fn efficiency(&self, report: &mut Report) {
+        let Ok(controller) = Controller::ask(&self.settings.tools) else {
+            return;
+        };
+        let message = if !controller.has_accounting || !self.settings.slurm.asks_for_steps {
+            "runs have no CPU time and no peak memory; those need slurmdbd, JobAcctGatherType and step_usage"
+        } else if !controller.gathers_usage {
+            "runs have no peak memory; that needs JobAcctGatherType=jobacct_gather/cgroup in slurm.conf"
+        } else {
+            "runs have their CPU time and peak memory"
+        };
+        report.pass("efficiency", format!("{message}; their GPUs' load comes from the server's metrics, or from Slurm with AutoDetect in gres.conf"));
+    }
+
     fn restart_command(&self) -> &'static str {
         "systemctl restart slurm-sync"
     }

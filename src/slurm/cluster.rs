@@ -23,6 +23,7 @@ use super::{
         details::{self, Fetcher, Form},
         listing::{self, Scope},
         nodes, search,
+        steps::{self, Steps},
     },
     unit::Unit,
 };
@@ -107,7 +108,9 @@ impl Cluster {
             .remove(&id)
             .and_then(|details| details.ok()?)
             .unwrap_or(listed);
-        Ok(Some(Fact::ran(job.run(&self.rules)?, job.ending(), true)))
+        Ok(Some(
+            Fact::ran(job.run(&self.rules)?, job.ending(), true).with(job.epilogue()),
+        ))
     }
 
     /// The name for a cluster that was given none.
@@ -151,6 +154,35 @@ impl Runs for Cluster {
             .into_iter()
             .map(Entry::into_fact)
             .collect())
+    }
+
+    fn add_usage(&self, facts: &mut [Fact]) {
+        let is_wanted = |fact: &&mut Fact| {
+            fact.end().is_some_and(|end| !end.inferred)
+                && fact.epilogue().cpu_milliseconds.is_none()
+        };
+        let mut ended = Vec::from_iter(facts.iter_mut().filter(is_wanted));
+        if ended.is_empty()
+            || !self.settings.slurm.asks_for_steps
+            || !self.has_accounting().unwrap_or(false)
+        {
+            return;
+        }
+        for some in ended.chunks_mut(steps::JOBS_PER_CALL) {
+            let jobs = Vec::from_iter(some.iter().map(|fact| fact.key().job.as_str()));
+            let steps = match Steps::ask(self.tools(), &jobs) {
+                Ok(steps) => steps,
+                Err(cause) => return log::warn!("runs go without what they have used: {cause:#}"),
+            };
+            for fact in some {
+                if let Some(usage) = fact
+                    .end()
+                    .and_then(|end| steps.usage_of(fact.key(), end.time))
+                {
+                    *fact.epilogue_mut() = fact.epilogue().clone().with_usage_of(&usage);
+                }
+            }
+        }
     }
 
     fn ended_between(&self, binding: &Binding, from: i64, until: i64) -> Result<Vec<Fact>> {

@@ -63,6 +63,8 @@ pub struct Allocation {
     pub gpus: Gpus,
     /// As Slurm printed it, for the kinds of GPU that only the site knows.
     pub gres: Arc<str>,
+    /// All that the node has.
+    pub gres_of_node: Arc<str>,
     /// `NodeHostname`, where that is not the node's name.
     pub hostname: Option<String>,
 }

@@ -1,6 +1,7 @@
 //! Slurm. A run comes from a `source`, shows in the `queue`, is recorded by the `intake`, and gets
 //! the rest of its record from `enrich`.
 
+mod allotment;
 mod checks;
 mod cluster;
 pub mod enrich;

@@ -244,6 +244,7 @@ impl Job {
             accounted_cpus: Some(self.allocated_cpus())
                 .filter(|&cpus| cpus > 0 && cpus != self.cpu_count()),
             gpus,
+            allotment: self.allotment(gpus),
             nodes,
             flocked: false,
             lacks_details: self.lacks_details,

@@ -72,6 +72,10 @@ pub fn counted(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+pub fn percent(share: Option<f64>) -> String {
+    share.map_or("unknown".into(), |share| format!("{:.0}%", 100.0 * share))
+}
+
 /// The items of a list that is separated by commas or white space.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(|c: char| c == ',' || c.is_whitespace())

@@ -89,6 +89,10 @@ pub fn name_of_month(time: i64) -> String {
     local_date(time).strftime("%Y-%m").to_string()
 }
 
+pub fn name_of_day(time: i64) -> String {
+    local_date(time).to_string()
+}
+
 pub fn parse_month(text: &str) -> Result<Range<i64>> {
     let read = || {
         let (year, month) = text.trim().split_once(['-', '/'])?;

@@ -99,7 +99,7 @@ fn backfill_reads_a_torn_history_once_and_whole() {
             serde_json::from_str(&sh("ccsync backfill --since 100d --json")).unwrap();
         assert_eq!(
             counts,
-            json!({"found": 7, "imported": 7, "refused": 0, "skipped": 1})
+            json!({"found": 7, "imported": 7, "refused": 0, "skipped": 1, "leftOut": {}})
         );
         assert_eq!(
             (receiver.ended_jobs(7).len(), rig::read("/lab/log/reads")),

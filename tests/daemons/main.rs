@@ -12,6 +12,7 @@ mod condor_pools;
 mod condor_recovery;
 mod condor_runs;
 mod condor_sources;
+mod efficiency;
 mod manual;
 mod nats_contract;
 mod nats_events;

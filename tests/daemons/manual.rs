@@ -9,12 +9,13 @@ use crate::support::{
 };
 
 /// With what its output must have. `ID` is a job that has ended.
-const COMMANDS: [(&str, &str); 16] = [
+const COMMANDS: [(&str, &str); 17] = [
     ("check", "ok"),
     ("status", "running"),
     ("explain ID", "is delivered"),
     ("jobs", "delivered"),
     ("usage", "CORE"),
+    ("waste", "long enough to count"),
     ("gpus", "free"),
     ("nodes", "CPUS"),
     ("gpu-map", "00000000:40:00.0"),

@@ -295,7 +295,10 @@ fn no_consumer_hears_a_start_after_its_successors_or_of_a_finished_job_again() {
         let _broker = Broker::start("");
         let consumer = Consumer::of("jobs");
         let receiver = Receiver::start(V15);
-        cluster::configure(&receiver, &format!("nats_url = '{}'", nats::URL));
+        cluster::configure(
+            &receiver,
+            &format!("nats_url = '{}'\ncluster = 'lab'", nats::URL),
+        );
         let record = |jobs: &[(u32, &str, i64)]| {
             let text = jobs
                 .iter()

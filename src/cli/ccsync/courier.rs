@@ -5,8 +5,8 @@ use std::{env, os::unix::process::parent_id, sync::Arc};
 use anyhow::Context;
 
 use crate::{
-    cli::exit::{Exit, OrExit, Result},
     cockpit,
+    commands::exit::{Exit, OrExit, Result},
     config::{Settings, knobs, schema},
     hardware::gpu_map::GpuMap,
     htcondor::{Schedd, launch::Launch, supervisor, tools::config_val},

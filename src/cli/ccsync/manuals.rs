@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::cli::exit::Result;
+use crate::commands::exit::Result;
 
 /// Writes below `share`, in the usual layout.
 pub fn write(share: &Path) -> Result<()> {

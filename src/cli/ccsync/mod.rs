@@ -1,40 +1,30 @@
 //! The `ccsync` program.
 
-mod backfill;
-mod check;
 mod courier;
-mod dispatch;
-mod execute_config;
-mod explain;
-mod filter;
-mod forget;
-mod gpu_map;
-mod gpus;
-mod jobs;
-mod link;
 mod manuals;
-mod nodes;
-mod output;
-mod rebind;
-mod reconcile;
-mod resend;
-mod retry;
-mod site;
-mod sites;
-mod status;
-mod usage;
+mod page;
+mod render;
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use log::LevelFilter;
 
-use self::{
-    output::Format,
-    sites::{Reach, Sites},
+use self::render::Format;
+use super::verbosity::Verbosity;
+use crate::{
+    commands::{
+        Answer, Report, backfill, check, execute_config,
+        exit::Result,
+        explain,
+        filter::Filter,
+        forget, gpu_map, gpus, jobs, link, nodes, rebind, reconcile, resend, retry,
+        site::{self, Site},
+        sites::{Reach, Sites},
+        status, usage,
+    },
+    sys::logging,
 };
-use super::{exit::Result, verbosity::Verbosity};
-use crate::sys::logging;
 
 /// Shows and repairs what the bridge from HTCondor or Slurm to ClusterCockpit does
 #[derive(Parser)]
@@ -50,18 +40,71 @@ pub struct Arguments {
 
 const EXIT_CODES: &str = "Exit codes: 0 all is well, 1 something is wrong and the output says what, 64 to 78 as in sysexits.h.";
 
+#[derive(Args)]
+#[group(skip)]
+struct Formatted<T: Args> {
+    #[command(flatten)]
+    arguments: T,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Args)]
+#[group(skip)]
+struct ListFormat {
+    /// Print CSV instead of a table
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    other: Format,
+}
+
+#[derive(Args)]
+#[group(skip)]
+struct Summed {
+    #[command(flatten)]
+    arguments: usage::Arguments,
+    /// Also write a page with charts of use and waste, which needs no other file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    format: ListFormat,
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Test the whole way from the scheduler to ClusterCockpit, and say how to mend what is wrong
     Check(Format),
     /// Show whether the service is alive, what waits, and what the server has refused
-    Status(status::Arguments),
-    /// Say why a job is not in ClusterCockpit, or has no plots, and what mends that
-    Explain(explain::Arguments),
+    Status {
+        /// Print Prometheus metrics instead, and exit 0
+        #[arg(long, conflicts_with = "json")]
+        prometheus: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Say how a job ended and how well it ran, why it is not in ClusterCockpit or has no plots, and what mends that
+    Explain(Formatted<explain::Arguments>),
     /// List the recorded runs, with their ClusterCockpit id and how far they are delivered
-    Jobs(jobs::Arguments),
-    /// Report core-hours and GPU-hours by user, project, partition, cluster, state or month
-    Usage(usage::Arguments),
+    Jobs {
+        #[command(flatten)]
+        filter: Filter,
+        /// Sum the runs up, such as those of an array or a DAG that --id names
+        #[arg(long, conflicts_with = "csv")]
+        summary: bool,
+        #[command(flatten)]
+        format: ListFormat,
+    },
+    /// Report core-hours and GPU-hours by user, project, partition, host, GPU model, month and more
+    Usage(Summed),
+    /// Rank who has left how much of their GPUs, cores and memory idle
+    Waste {
+        /// What to rank by
+        #[arg(long, default_value = "gpu", ignore_case = true)]
+        of: usage::Resource,
+        #[command(flatten)]
+        summed: Summed,
+    },
     /// Show which run holds which GPU, and which GPUs are free
     Gpus(Format),
     /// Show free and total CPUs, GPUs and memory by partition and node
@@ -69,21 +112,21 @@ enum Command {
     /// Write the map from the scheduler's GPUs to the ids that the metrics have
     GpuMap(gpu_map::Arguments),
     /// Print a job's address in ClusterCockpit; for any user
-    Link(link::Arguments),
+    Link(Formatted<link::Arguments>),
     /// HTCondor only: write the configuration with which this execute node names each job's CPUs and GPUs
     ExecuteConfig(execute_config::Arguments),
     /// Compare the server, the ledger and the scheduler, and repair what differs
-    Reconcile(reconcile::Arguments),
+    Reconcile(Formatted<reconcile::Arguments>),
     /// Send refused runs again, once the cause is mended
-    Retry(retry::Arguments),
+    Retry(Formatted<retry::Arguments>),
     /// Replace records on the server with those that today's settings give
-    Resend(resend::Arguments),
+    Resend(Formatted<resend::Arguments>),
     /// Drop runs from the ledger
-    Forget(forget::Arguments),
+    Forget(Formatted<forget::Arguments>),
     /// Tell the ledger that its scheduler has a new name
-    Rebind(rebind::Arguments),
+    Rebind(Formatted<rebind::Arguments>),
     /// Import older runs from the scheduler's history; harmless to repeat
-    Backfill(backfill::Arguments),
+    Backfill(Formatted<backfill::Arguments>),
     /// The process that the schedd plugin starts
     #[command(hide = true)]
     Courier {
@@ -93,6 +136,64 @@ enum Command {
     /// Write man pages and shell completions, for a package
     #[command(hide = true)]
     Manuals { share: PathBuf },
+}
+
+impl<T: Args> Formatted<T> {
+    fn show_each<R: Report>(
+        &self,
+        sites: &Sites,
+        command: fn(&Site, &T) -> Result<Answer<R>>,
+    ) -> Result<()> {
+        self.format
+            .show_each(sites, |site| command(site, &self.arguments))
+    }
+
+    /// The same for a command that talks to the server.
+    fn show_each_with_server<R: Report>(
+        &self,
+        sites: &Sites,
+        command: fn(&Site, &T) -> Result<Answer<R>>,
+    ) -> Result<()> {
+        self.format.show_each(sites, |site| {
+            command(&site.clone().with_server()?, &self.arguments)
+        })
+    }
+}
+
+fn show_jobs(sites: &Sites, filter: &Filter, format: &ListFormat) -> Result<()> {
+    jobs::with_lines(sites, filter, |lines, has_clusters| {
+        if format.other.json {
+            render::json_list(lines)
+        } else if format.csv {
+            render::csv(jobs::CSV_HEADER, lines.map(jobs::Line::csv_cells))
+        } else {
+            render::table(
+                jobs::header(has_clusters),
+                lines.map(|line| line.cells(has_clusters)),
+            )
+        }
+    })
+}
+
+/// With `waste_of`, it shows the waste and otherwise the usage.
+fn show_sums(
+    site: &site::Arguments,
+    summed: &Summed,
+    waste_of: Option<usage::Resource>,
+) -> Result<()> {
+    // Root may have to open it, and becomes the ledger's user.
+    let page = summed.html.as_deref().map(page::create).transpose()?;
+    let survey = usage::survey(site, &summed.arguments, waste_of, page.is_some())?;
+    if let Some(file) = page {
+        page::write(file, &survey)?;
+    }
+    let format = summed.format.other;
+    match (waste_of, summed.format.csv) {
+        (None, false) => format.show(Answer::well(survey.usage())),
+        (None, true) => render::whole_csv(survey.usage().csv()),
+        (Some(_), false) => format.show(Answer::well(survey.waste())),
+        (Some(_), true) => render::whole_csv(survey.waste().csv()),
+    }
 }
 
 pub fn main(
@@ -105,38 +206,50 @@ pub fn main(
     logging::to_standard_error(verbosity.or(LevelFilter::Info));
     let recorded = || Sites::find(&site, Reach::Ledgers);
     let served = || Sites::find(&site, Reach::SlurmdbdToo);
+    let as_text = Format::default();
     match &command {
-        Command::Check(format) => check::run(&site, *format),
-        Command::Status(arguments) => status::run(&recorded()?, arguments),
-        Command::Explain(arguments) => explain::run(&served()?, arguments),
-        Command::Jobs(arguments) => jobs::run(&recorded()?, arguments),
-        Command::Usage(arguments) => usage::run(&site, arguments),
-        Command::Gpus(format) => served()?.each(*format, |site| gpus::run(site, *format)),
-        Command::Nodes(format) => served()?.each(*format, |site| nodes::run(site, *format)),
-        Command::GpuMap(arguments) => gpu_map::run(&site, arguments),
-        Command::Link(arguments) => link::run(&site, arguments),
-        Command::ExecuteConfig(arguments) => execute_config::run(arguments),
-        Command::Reconcile(arguments) => {
-            served()?.each_with_server(arguments.format, |site| reconcile::run(site, arguments))
-        }
-        Command::Retry(arguments) => retry::run(&recorded()?, arguments),
-        Command::Resend(arguments) => {
+        Command::Check(format) => match check::find_sites(&site)? {
+            Ok(sites) => format.show_each(&sites, |one| Ok(check::run(one, &site))),
+            Err(answer) => format.show(answer),
+        },
+        Command::Status {
+            prometheus: true, ..
+        } => as_text.show(status::for_prometheus(&recorded()?)?),
+        Command::Status { format, .. } => format.show_each(&recorded()?, status::run),
+        Command::Explain(explain) => explain
+            .format
+            .show(explain::run(&site, &explain.arguments)?),
+        Command::Jobs {
+            filter,
+            summary: true,
+            format,
+        } => format.other.show(jobs::summary(&recorded()?, filter)?),
+        Command::Jobs { filter, format, .. } => show_jobs(&recorded()?, filter, format),
+        Command::Usage(summed) => show_sums(&site, summed, None),
+        Command::Waste { of, summed } => show_sums(&site, summed, Some(*of)),
+        Command::Gpus(format) => format.show_each(&served()?, gpus::run),
+        Command::Nodes(format) => format.show_each(&served()?, nodes::run),
+        Command::GpuMap(arguments) => as_text.show(gpu_map::run(&site, arguments)?),
+        Command::Link(link) => link.format.show(link::run(&site, &link.arguments)?),
+        Command::ExecuteConfig(arguments) => as_text.show(execute_config::run(arguments)?),
+        Command::Reconcile(command) => command.show_each_with_server(&served()?, reconcile::run),
+        Command::Retry(command) => {
             let sites = recorded()?;
-            sites.each_with_server(arguments.format, |site| resend::run(site, arguments))?;
-            arguments.filter.check_id_is_known(&sites)
+            retry::check_id_is_refused(&sites, &command.arguments)?;
+            command.show_each_with_server(&sites, retry::run)
         }
-        Command::Forget(arguments) => {
+        Command::Resend(command) => {
             let sites = recorded()?;
-            let is_known = arguments.filter.check_id_is_known(&sites);
-            sites.each(arguments.format, |site| forget::run(site, arguments))?;
-            is_known
+            command.show_each_with_server(&sites, resend::run)?;
+            command.arguments.filter.check_id_is_known(&sites)
         }
-        Command::Rebind(arguments) => {
-            recorded()?.each(arguments.format, |site| rebind::run(site, arguments))
+        Command::Forget(command) => {
+            let sites = recorded()?;
+            let is_known = command.arguments.filter.check_id_is_known(&sites);
+            command.show_each(&sites, forget::run).and(is_known)
         }
-        Command::Backfill(arguments) => {
-            served()?.each_with_server(arguments.format, |site| backfill::run(site, arguments))
-        }
+        Command::Rebind(command) => command.show_each(&recorded()?, rebind::run),
+        Command::Backfill(command) => command.show_each_with_server(&served()?, backfill::run),
         Command::Courier { worker } => courier::main(*worker),
         Command::Manuals { share } => manuals::write(share),
     }

@@ -1,8 +1,11 @@
 //! Which of the configured clusters this process is for.
 
-use super::{Arguments, supervisor};
+use super::Arguments;
 use crate::{
-    cli::exit::{Exit, OrExit, Result},
+    commands::{
+        exit::{Exit, OrExit, Result},
+        supervisor,
+    },
     config::{self, Settings, clusters::Clusters, file},
     slurm::roster::Roster,
     sys::logging,

@@ -1,8 +1,6 @@
 //! The `slurm-sync` program.
 
 mod choice;
-mod dry_run;
-mod supervisor;
 
 use std::{
     path::{Path, PathBuf},
@@ -14,16 +12,15 @@ use anyhow::Context;
 use clap::Parser;
 use log::LevelFilter;
 
-use self::{
-    choice::{Choice, choose_cluster, settings_for_saved_output},
-    dry_run::DryRun,
-};
-use super::{
-    exit::{Exit, OrExit, Result},
-    verbosity::Verbosity,
-};
+use self::choice::{Choice, choose_cluster, settings_for_saved_output};
+use super::verbosity::Verbosity;
 use crate::{
     cockpit,
+    commands::{
+        dry_run::DryRun,
+        exit::{Exit, OrExit, Result},
+        supervisor,
+    },
     config::{self, Settings, file},
     hardware::Hardware,
     ledger::Topic,
@@ -127,6 +124,10 @@ pub fn main(arguments: Arguments) -> Result<()> {
     if arguments.serve.is_none() {
         for warning in &settings.warnings {
             log::warn!("{warning}");
+        }
+        let is_the_service = !arguments.once && !arguments.dry_run && arguments.input.is_none();
+        if is_the_service && settings.slurm.is_from_the_adapter {
+            config::public::write(&settings);
         }
     }
     match &arguments.input {

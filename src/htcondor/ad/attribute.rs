@@ -38,6 +38,11 @@ attributes! {
     GPUS = "GPUsProvisioned", Provision;
     ASSIGNED_GPUS = "AssignedGPUs", Provision;
     EXECUTING_SINCE = "JobCurrentStartExecutingDate", Provision;
+    MEMORY = "MemoryProvisioned", Provision;
+    USER_CPU = "RemoteUserCpu", Ending;
+    SYSTEM_CPU = "RemoteSysCpu", Ending;
+    GPU_LOAD = "GPUsAverageUsage", Ending;
+    GPU_MEMORY = "GPUsMemoryUsage", Ending;
     EXIT_SIGNAL = "ExitSignal", Ending;
     REMOVE_REASON = "RemoveReason", Ending;
     HOLD_REASON = "HoldReason", Ending;
@@ -63,6 +68,7 @@ attributes! {
     CPU_IDS = "MachineAttrAssignedCpuIds0", Slot;
     IS_PINNED = "MachineAttrCpuIdsArePinned0", Slot;
     GPU_ADDRESSES = "MachineAttrGpuPciIds0", Slot;
+    GPU_MODEL = "MachineAttrGPUs_DeviceName0", Slot;
     START = "JobCurrentStartDate", Match;
     MATCHES = "NumJobMatches", Match;
     STARTS = "NumJobStarts", Match;
@@ -90,15 +96,16 @@ attributes! {
     LAST_HOLD_REASON = "LastHoldReason", Inherited;
 }
 
-/// Marks those of the site's attributes that come with the activation.
-const PROVISION: u8 = 0x80;
+/// The site's attributes that come with the activation are numbered from here, and all others from 0.
+/// The limits of the knobs keep each kind in its range.
+const FIRST_PROVISION: u8 = 0xe0;
 
 impl Attr {
     pub fn class(self) -> Class {
         match CLASSES.get(usize::from(self.0)) {
             Some(class) => *class,
             // It is one of the site's.
-            None if self.0 & PROVISION != 0 => Class::Provision,
+            None if self.0 >= FIRST_PROVISION => Class::Provision,
             None => Class::Inherited,
         }
     }
@@ -153,22 +160,22 @@ impl Default for Names {
 
 impl Names {
     pub fn add(&mut self, name: &str) -> Attr {
-        self.add_marked(name, 0)
+        self.add_among(name, 0..FIRST_PROVISION)
     }
 
     pub fn add_provision(&mut self, name: &str) -> Attr {
-        self.add_marked(name, PROVISION)
+        self.add_among(name, FIRST_PROVISION..u8::MAX)
     }
 
-    /// The limits of the knobs keep the number of names below 127.
-    fn add_marked(&mut self, name: &str, mark: u8) -> Attr {
+    fn add_among(&mut self, name: &str, numbers: std::ops::Range<u8>) -> Attr {
         if let Some(known) = self.find(name.as_bytes()) {
             return known;
         }
         if let Some((letter, length)) = signature(name.as_bytes()) {
             self.lengths[letter] |= length;
         }
-        let attr = Attr(self.all.len() as u8 | mark);
+        let taken = self.attrs.iter().filter(|attr| numbers.contains(&attr.0));
+        let attr = Attr(numbers.start + taken.count() as u8);
         self.all.push(name.to_owned());
         self.attrs.push(attr);
         attr

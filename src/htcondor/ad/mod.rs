@@ -24,6 +24,14 @@ pub trait Attributes {
         self.integer(attr)?.try_into().ok()
     }
 
+    fn real(&self, attr: Attr) -> Option<f64> {
+        let number = match self.value(attr)? {
+            Value::Real(number) => number,
+            whole => whole.integer()? as f64,
+        };
+        (0.0..1e12).contains(&number).then_some(number)
+    }
+
     /// `None` for the empty string too.
     fn text(&self, attr: Attr) -> Option<String> {
         Some(self.value(attr)?.into_text()).filter(|text| !text.is_empty())

@@ -213,6 +213,19 @@ impl Checks for ScheddChecks<'_> {
         ids::examine(report, &self.reading.settings, self.knobs);
     }
 
+    fn efficiency(&self, report: &mut Report) {
+        let attributes =
+            knobs::value_of(self.knobs, "SYSTEM_JOB_MACHINE_ATTRS").unwrap_or_default();
+        let names_models =
+            text::items(attributes).any(|name| name.eq_ignore_ascii_case("GPUs_DeviceName"));
+        let for_models = if names_models {
+            ""
+        } else {
+            "; a GPU's model needs GPUs_DeviceName in SYSTEM_JOB_MACHINE_ATTRS"
+        };
+        report.pass("efficiency", format!("runs have their CPU time and memory, and their GPUs' load from the server's metrics or from nodes that use feature:GPUsMonitor{for_models}"));
+    }
+
     fn restart_command(&self) -> &'static str {
         RESTART
     }

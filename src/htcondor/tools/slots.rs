@@ -187,6 +187,7 @@ fn machine(host: &str, slots: &[&Slot], rules: &RecordRules) -> Machine {
 
     Machine {
         other_name: None,
+        gres: String::new(),
         host: host.into(),
         partitions: vec![rules.partition.clone()],
         state: state(slots, cpus),

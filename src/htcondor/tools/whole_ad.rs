@@ -352,6 +352,8 @@ impl WholeAd {
                 outcome(left_for, &self),
             )),
         };
+        let single_run = run.as_ref().filter(|_| !record::is_parallel(&self));
+        let told = end.map(|end| epilogue(left_for, &self, single_run.map(|run| (run, end))));
         // An ad that proves no run may still tell the end of one that we saw begin.
         let fact = match run {
             Some(mut run) => {
@@ -360,13 +362,8 @@ impl WholeAd {
             }
             None => Fact::ended(key, end?),
         };
-        let fact = if end.is_some() {
-            fact.with(epilogue(left_for, &self))
-        } else {
-            fact
-        };
         Some(Found {
-            fact,
+            fact: fact.with(told.unwrap_or_default()),
             witness,
             is_parallel: record::is_parallel(&self),
             schedd: self.schedd(),

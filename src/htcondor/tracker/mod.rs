@@ -145,7 +145,10 @@ impl Tracker {
         let Event::Set(Key::Job(id), attr, _) = event else {
             return false;
         };
-        self.changed == [id] && (attr.class() == Class::Provision || attr == Attr::STATUS_SINCE)
+        // The shadow writes in the order of the alphabet, so the lease comes amid what is provisioned.
+        let goes_on =
+            attr.class() == Class::Provision || [Attr::STATUS_SINCE, Attr::LEASE].contains(&attr);
+        self.changed == [id] && goes_on
     }
 
     fn apply(&mut self, event: Event, now: Option<i64>) {
@@ -333,7 +336,15 @@ impl Tracker {
             cluster: None,
         };
         let end = stay.ending(&view, now);
-        let told = epilogue(stay.last_status(), &view);
+        let is_parallel = record::is_parallel(&View {
+            cluster: self.clusters.get(&id.cluster),
+            ..view
+        });
+        let single_run = match &stay.phase {
+            Phase::Recorded(runs) if !is_parallel => runs.first().map(|run| (run, end)),
+            _ => None,
+        };
+        let told = epilogue(stay.last_status(), &view, single_run);
         let late = self.is_late(&stay);
         match (stay.phase, key) {
             (Phase::Recorded(runs), _) => {

@@ -30,14 +30,18 @@ fn verify<T: Transport>(audit: &mut Audit<T>, runs: Vec<Outline>, plan: &mut Pla
                 *plan.unverified.get_or_insert(0) += 1;
                 continue;
             }
-            Finding::Listed(Verdict::Agrees | Verdict::KnowsBetter) => {
+            Finding::Listed(Verdict::Agrees | Verdict::KnowsBetter, archived) => {
+                plan.gpu_loads
+                    .extend(archived.gpu_load.map(|load| (run.row, load)));
                 has_proof = true;
                 plan.note_conflict(run, None);
                 continue;
             }
             Finding::Missing => plan.send_again(&run, Repair::Missing),
-            Finding::Listed(Verdict::StillRunning) => plan.send_again(&run, Repair::StopAgain),
-            Finding::Listed(Verdict::Differs(conflict)) => plan.note_conflict(run, Some(conflict)),
+            Finding::Listed(Verdict::StillRunning, _) => plan.send_again(&run, Repair::StopAgain),
+            Finding::Listed(Verdict::Differs(conflict), _) => {
+                plan.note_conflict(run, Some(conflict))
+            }
         }
         is_sound = false;
     }

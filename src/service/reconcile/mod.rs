@@ -104,6 +104,7 @@ impl<T: Transport> Reconciler<'_, T> {
             api: server,
             binding: &binding,
             origin: self.settings.origin,
+            metrics: None,
         };
         match self.options.since {
             Some(since) => ended::verify_since(&mut audit, ledger, since, plan)?,

@@ -85,6 +85,8 @@ pub struct Plan {
     doubled: HashSet<i64>,
     /// The endings of runs that only the server has, as running.
     left_open: Vec<Fact>,
+    /// By row, from the server's archive.
+    pub(super) gpu_loads: Vec<(i64, u32)>,
     pub(super) history: Option<HistorySpan>,
     pub(super) verified: Option<i64>,
     pub(super) strays: Option<usize>,
@@ -183,6 +185,7 @@ impl Plan {
                 .filter(|(compared, _)| compared.delivery == run.delivery)?;
             Some(transition(run.delivery, Event::Order(order.clone())).0)
         })?;
+        ledger.note_gpu_loads(&self.gpu_loads)?;
         if let Some(span) = self.history {
             ledger.note_history_read(span)?;
         }

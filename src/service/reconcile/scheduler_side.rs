@@ -87,6 +87,8 @@ impl Comparison<'_> {
         }
         self.read_history(&findings, &strays, now, &mut planned, plan)?;
 
+        self.scheduler.add_usage(&mut plan.facts);
+
         for fact in planned.inferred_endings(findings.gone, now)? {
             let repair = if self.is_in_view(fact.key(), &findings.queue) {
                 Repair::Inferred

@@ -435,7 +435,7 @@ fn our_own_job_gets_its_true_ending_whatever_is_ignored_or_forgotten() {
     site.expect(&[Repair::Ended; 2], jobs.clone());
     site.expect(&[], jobs);
     site.ledger
-        .each_usage(&(0..2000), 2000, |usage| panic!("{usage:?} counts"))
+        .each_usage(&(0..2000), 0, 2000, |usage, _| panic!("{usage:?} counts"))
         .unwrap();
 }
 

@@ -4,3 +4,4 @@ pub mod details;
 pub mod node_facts;
 pub mod notes;
 pub mod scripts;
+pub mod usage;

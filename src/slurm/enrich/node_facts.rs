@@ -69,6 +69,7 @@ impl NodeFacts {
         for node in &mut job.allocations {
             if let Some(machine) = self.machines.get(&node.host) {
                 node.shape = machine.shape.or(node.shape);
+                node.gres_of_node = machine.gres.as_str().into();
                 node.hostname = machine.other_name.clone();
                 if holds_all_gpus {
                     node.gpus.unnamed += machine.gpus.total as u32;

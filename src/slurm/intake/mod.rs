@@ -7,6 +7,7 @@ mod tracker;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -19,6 +20,7 @@ use super::{
         details::{self, Wanted},
         notes::Notes,
         scripts,
+        usage::UsageInquiry,
     },
     job::Job,
     queue::Queue,
@@ -36,6 +38,8 @@ use crate::{
 /// Runs are recorded in portions, which bounds the memory.
 const PORTION: usize = 500;
 const MAX_UNRECORDED: usize = 100_000;
+/// slurmdbd hears of an end a few seconds late.
+const TRIES_FOR_USAGE: u32 = 10;
 
 pub struct Poller<S> {
     pub slurm: S,
@@ -43,6 +47,8 @@ pub struct Poller<S> {
     notes: Notes,
     tracker: Tracker,
     wants_scripts: bool,
+    wants_usage: bool,
+    usage: UsageInquiry,
     /// Facts wait here only while the ledger takes none, because Slurm will not show them again.
     unrecorded: Vec<Fact>,
     /// The runs whose details have failed come last, so that they block no other.
@@ -59,6 +65,8 @@ impl<S: Slurm> Poller<S> {
             queue: Queue::default(),
             notes: Notes::default(),
             wants_scripts: rules.has_scripts,
+            wants_usage: false,
+            usage: UsageInquiry::default(),
             tracker: Tracker::new(rules, &ledger.time_limits_of_the_running()?, last_poll),
             unrecorded: Vec::new(),
             failures: HashMap::new(),
@@ -66,11 +74,21 @@ impl<S: Slurm> Poller<S> {
         })
     }
 
-    /// One step for a process that ends afterwards. It waits for scripts, and not for accounting to catch up.
+    /// One step for a process that ends afterwards. It waits for scripts and usage, and not for accounting to find lost runs.
     pub fn once(slurm: S, book: &mut Book) -> Result<i64> {
         let mut poller = Self::new(slurm, book.settings, book.ledger)?;
         poller.wait = Wait::OVER;
-        poller.step(book, Duration::from_secs(Lack::Script.patience() as u64))
+        let polled = poller.step(book, Duration::from_secs(Lack::Script.patience() as u64));
+        for tries_left in (0..TRIES_FOR_USAGE).rev() {
+            if !poller
+                .usage
+                .add_to_held_runs(&mut poller.slurm, book, tries_left == 0)?
+            {
+                break;
+            }
+            thread::sleep(Duration::from_secs(1));
+        }
+        polled
     }
 
     /// Returns the time of the listing. A failure concludes nothing about any job.
@@ -81,6 +99,7 @@ impl<S: Slurm> Poller<S> {
         let polled = self.poll(book);
         self.flush(book)?;
         scripts::add_to_held_runs(&mut self.slurm, book, time_for_scripts)?;
+        self.usage.add_to_held_runs(&mut self.slurm, book, false)?;
         let held = book.held(Lack::Details)?;
         let jobs = HashSet::<&String>::from_iter(held.iter().map(|held| &held.entry.run.key.job));
         for note in self
@@ -110,6 +129,7 @@ impl<S: Slurm> Poller<S> {
         let (listing, setup) = self
             .look()
             .inspect_err(|_| self.queue.bulletin.withdraw())?;
+        self.wants_usage = setup.tells_usage;
         let mut changes = self.tracker.compare(&listing, setup);
         log::debug!(
             "poll: {} listed, {} new, {} ended, {} gone",
@@ -145,6 +165,12 @@ impl<S: Slurm> Poller<S> {
     }
 
     fn flush(&mut self, book: &mut Book) -> ledger::Result<()> {
+        for fact in &mut self.unrecorded {
+            let has_a_true_end = fact.end().is_some_and(|end| !end.inferred);
+            if self.wants_usage && has_a_true_end && !fact.lacks().contains(&Lack::Usage) {
+                fact.lacks_mut().push(Lack::Usage);
+            }
+        }
         book.record(&self.unrecorded)?;
         self.unrecorded.clear();
         Ok(())

@@ -170,6 +170,48 @@ pub fn tres_count(list: &str, name: &str) -> Option<u32> {
         .find_map(|item| item.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
 }
 
+/// A size from such a list. One without a unit is in bytes.
+pub fn tres_kilobytes(list: &str, name: &str) -> Option<u64> {
+    let size = list
+        .split(',')
+        .find_map(|item| item.strip_prefix(name)?.strip_prefix('='))?;
+    let digits = size.trim_end_matches(['K', 'M', 'G', 'T', 'P']);
+    let power = ["", "K", "M", "G", "T", "P"]
+        .iter()
+        .position(|unit| *unit == &size[digits.len()..])?;
+    Some((digits.parse::<f64>().ok()? * 1024f64.powi(power as i32 - 1)) as u64)
+}
+
+/// The heads of the entries with this name, in any of the lists of this file, each without its prefix.
+fn heads<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
+    let entries = separated_list0(char(','), entry)
+        .parse(text)
+        .unwrap_or_default()
+        .1;
+    let heads = entries
+        .into_iter()
+        .map(|(head, _)| head.trim_start_matches("gres/").trim_start_matches("gres:"));
+    heads.filter(move |head| name_and_count(head).0 == name)
+}
+
+/// How many a node has, or a job holds or asks for. A list of TRES has the sum beside the types.
+pub fn amount(text: &str, name: &str) -> u64 {
+    let each = heads(text, name).map(|head| name_and_count(head).1.unwrap_or(1));
+    tres_count(text, &format!("gres/{name}"))
+        .map_or_else(|| each.fold(0, u64::saturating_add), u64::from)
+}
+
+/// Those of GPUs and of their parts.
+pub fn types(text: &str) -> impl Iterator<Item = &str> {
+    let heads = ["gpu", "shard", "mps"]
+        .into_iter()
+        .flat_map(move |name| heads(text, name));
+    heads.filter_map(|head| match Vec::from_iter(head.split([':', '=']))[..] {
+        [_, kind, count] if count != "0" && kind != "(null)" => Some(kind),
+        _ => None,
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

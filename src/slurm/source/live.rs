@@ -23,6 +23,7 @@ use crate::{
             controller::{self, Controller, Release},
             details::{self, Fetched, Fetcher, Form},
             listing::{self, Scope},
+            steps::Steps,
         },
     },
     sys::{command::Tools, time},
@@ -37,6 +38,7 @@ const FIRST_RELEASE_WITH_STATES: Release = Release(23, 11, 6);
 pub struct Live {
     tools: Tools,
     details: Details,
+    asks_for_steps: bool,
     controller: Controller,
     release: Option<Release>,
     learned_at: Option<Instant>,
@@ -52,6 +54,7 @@ impl Live {
         Self {
             tools: settings.tools.clone(),
             details: settings.slurm.details,
+            asks_for_steps: settings.slurm.asks_for_steps,
             controller: Controller::default(),
             release: None,
             learned_at: None,
@@ -104,6 +107,7 @@ impl Slurm for Live {
         Ok(Setup {
             time: time::now(),
             has_accounting: self.controller.has_accounting,
+            tells_usage: self.controller.has_accounting && self.asks_for_steps,
             long_queue: LONG_QUEUE,
             // For states, squeue asks this machine's controller whichever cluster is named.
             lists_states: self.release >= Some(FIRST_RELEASE_WITH_STATES)
@@ -136,6 +140,10 @@ impl Slurm for Live {
 
     fn accounted(&mut self, ids: &BTreeSet<u32>) -> Result<Vec<Job>> {
         accounting::runs_of(&self.tools, ids)
+    }
+
+    fn steps(&mut self, jobs: &[&str]) -> Result<Steps> {
+        Steps::ask(&self.tools, jobs)
     }
 
     fn add_node_facts(&mut self, job: &mut Job) {

@@ -12,7 +12,7 @@ use super::{
     enrich::scripts::{Scripts, Wish},
     job::{Job, State},
     prolog::Note,
-    tools::{details::Fetched, listing::Scope},
+    tools::{details::Fetched, listing::Scope, steps::Steps},
 };
 use crate::scheduler;
 
@@ -21,6 +21,8 @@ use crate::scheduler;
 pub struct Setup {
     pub time: i64,
     pub has_accounting: bool,
+    /// Accounting is to be asked what each run has used.
+    pub tells_usage: bool,
     /// From this many jobs on, a listing burdens the controller.
     pub long_queue: usize,
     pub lists_states: bool,
@@ -54,6 +56,10 @@ pub trait Slurm {
 
     /// All runs that accounting has of these jobs.
     fn accounted(&mut self, _: &BTreeSet<u32>) -> Result<Vec<Job>> {
+        bail!("it has no accounting")
+    }
+
+    fn steps(&mut self, _: &[&str]) -> Result<Steps> {
         bail!("it has no accounting")
     }
 

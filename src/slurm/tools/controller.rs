@@ -21,6 +21,7 @@ pub struct Controller {
     pub leaves_gpus_unaccounted: bool,
     /// For all users but root and `SlurmUser`.
     pub limits_requests: bool,
+    pub gathers_usage: bool,
     hides_jobs: bool,
     pub slurm_uid: Option<u32>,
 }
@@ -45,6 +46,8 @@ impl Controller {
             grace: i64::from(overtime) * 60 + i64::from(number("KillWait").unwrap_or(30)),
             leaves_gpus_unaccounted: lists("GresTypes", "gpu")
                 && !get("AccountingStorageTRES").is_some_and(|list| list.contains("gres/gpu")),
+            gathers_usage: get("JobAcctGatherType")
+                .is_some_and(|kind| kind.contains("linux") || kind.contains("cgroup")),
             limits_requests: lists("SlurmctldParameters", "rl_enable"),
             cluster: get("ClusterName")
                 .context("scontrol show config printed no ClusterName")?

@@ -6,3 +6,4 @@ pub mod details;
 pub mod listing;
 pub mod nodes;
 pub mod search;
+pub mod steps;

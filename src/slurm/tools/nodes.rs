@@ -136,6 +136,7 @@ fn node(line: &str, gpu_gres: &[String]) -> Option<Machine> {
             used: gpus_used,
         },
         gpu_names,
+        gres: text("Gres").unwrap_or_default().into(),
         jobs: 0,
         shape: shape(),
     })

@@ -1,0 +1,168 @@
+//! The flags with which `jobs`, `resend` and `forget` choose runs.
+
+use std::collections::HashSet;
+
+use clap::builder::PossibleValuesParser;
+
+use super::sites::Sites;
+use crate::{
+    commands::exit::{Exit, OrExit, Result},
+    ledger::{self, Entry, Ledger, Selection},
+    model::{
+        Gaps, Node, Outcome, Run, WrittenId,
+        hostlist::{self, short_name},
+    },
+    sys::time,
+};
+
+#[derive(Default, PartialEq, clap::Args)]
+pub struct Filter {
+    /// Only this user's runs
+    #[arg(long)]
+    user: Option<String>,
+    /// Only this project's runs, with those of its subgroups: physics also takes physics.theory
+    #[arg(long)]
+    project: Option<String>,
+    /// Only runs on this host, or on one of a list such as g[01-04]
+    #[arg(long, value_name = "LIST", value_parser = hosts)]
+    host: Option<HashSet<String>>,
+    /// Only runs in this state; may be repeated
+    #[arg(long, ignore_case = true, value_parser = states())]
+    state: Vec<String>,
+    /// Only runs that were running at or after this time: a date, a date and time, or an age such as 2h
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    since: Option<i64>,
+    /// Only runs that started before this time
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    until: Option<i64>,
+    /// Only runs that are pending, refused or in conflict
+    #[arg(long)]
+    undelivered: bool,
+    /// Only runs that the server has refused
+    #[arg(long)]
+    refused: bool,
+    /// Only runs that were sent without some CPU or GPU ids
+    #[arg(long)]
+    incomplete: bool,
+    /// Only this job: 4711, 14_7 or 10+1 in Slurm, 12.3 in HTCondor, the first number alone for all its jobs, or ClusterCockpit's id
+    #[arg(long)]
+    id: Option<WrittenId>,
+}
+
+fn states() -> PossibleValuesParser {
+    PossibleValuesParser::new(
+        ["running"]
+            .into_iter()
+            .chain(Outcome::ALL.map(Outcome::name)),
+    )
+}
+
+/// Whether `id` is the run's in ClusterCockpit, or names its job.
+pub fn has_id(entry: &Entry, id: WrittenId) -> bool {
+    id == WrittenId::Number(entry.delivery.id) || id.names(&entry.run)
+}
+
+fn hosts(list: &str) -> anyhow::Result<HashSet<String>> {
+    Ok(hostlist::expand(&list.to_lowercase())?
+        .into_iter()
+        .collect())
+}
+
+/// With or without its domain, on either side.
+fn is_among(node: &Node, hosts: &HashSet<String>) -> bool {
+    let mut names = [Some(&node.host), node.hostname.as_ref()]
+        .into_iter()
+        .flatten()
+        .map(|name| name.to_lowercase());
+    names.any(|name| {
+        hosts.contains(&name)
+            || hosts.contains(short_name(&name))
+            || (!name.contains('.') && hosts.iter().any(|host| short_name(host) == name))
+    })
+}
+
+fn is_in_project(run: &Run, project: &str) -> bool {
+    run.project
+        .strip_prefix(project)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+impl Filter {
+    pub fn takes_everything(&self) -> bool {
+        *self == Self::default()
+    }
+
+    fn wants(&self, entry: &Entry) -> bool {
+        let is_in_state = |state: &String| state.eq_ignore_ascii_case(entry.state());
+        self.user
+            .as_ref()
+            .is_none_or(|user| *user == entry.run.user)
+            && (self.state.is_empty() || self.state.iter().any(is_in_state))
+            && self
+                .since
+                .zip(entry.end)
+                .is_none_or(|(since, end)| end.time >= since)
+            && self.until.is_none_or(|until| entry.run.key.start < until)
+            && self.id.is_none_or(|id| has_id(entry, id))
+            && self
+                .project
+                .as_ref()
+                .is_none_or(|project| is_in_project(&entry.run, project))
+            && self
+                .host
+                .as_ref()
+                .is_none_or(|hosts| entry.run.nodes.iter().any(|node| is_among(node, hosts)))
+            && (!self.refused || entry.delivery.is_refused())
+            && (!self.undelivered || !entry.is_up_to_date())
+            && (!self.incomplete || entry.delivery.stored.gaps != Gaps::default())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match (self.since, self.until) {
+            (Some(since), Some(until)) => time::check_period(since, until).or_exit(Exit::Usage),
+            _ => Ok(()),
+        }
+    }
+
+    fn selection(&self) -> Selection {
+        match (self.id, self.since) {
+            (Some(id), _) => Selection::Near(id),
+            _ if self.refused => Selection::Refused,
+            _ if self.undelivered => Selection::Undelivered,
+            (None, Some(time)) => Selection::Since(time),
+            (None, None) => Selection::All,
+        }
+    }
+
+    pub fn each(&self, ledger: &Ledger, mut visit: impl FnMut(Entry)) -> Result<()> {
+        Ok(ledger.each(self.selection(), |entry| {
+            if self.wants(&entry) {
+                visit(entry);
+            }
+        })?)
+    }
+
+    pub fn in_order<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+    ) -> Result<impl Iterator<Item = ledger::Result<Entry>>> {
+        Ok(ledger
+            .in_order(self.selection())?
+            .filter(|entry| !entry.as_ref().is_ok_and(|entry| !self.wants(entry))))
+    }
+
+    /// Fails if an id was given of which no ledger has a run.
+    pub fn check_id_is_known(&self, sites: &Sites) -> Result<()> {
+        let Some(id) = self.id else { return Ok(()) };
+        let mut is_known = false;
+        for (_, ledger) in sites.ledgers()? {
+            ledger.each(Selection::Near(id), |entry| is_known |= has_id(&entry, id))?;
+        }
+        if is_known {
+            return Ok(());
+        }
+        Err(Exit::Unhealthy.saying(format!(
+            "the ledger has no run of job {id}; ccsync explain {id} says why"
+        )))
+    }
+}

@@ -1,0 +1,28 @@
+//! What each command does. It prints nothing, and returns a typed report.
+
+pub mod backfill;
+pub mod check;
+mod dispatch;
+pub mod dry_run;
+pub mod execute_config;
+pub mod exit;
+pub mod explain;
+pub mod filter;
+pub mod forget;
+pub mod gpu_map;
+pub mod gpus;
+pub mod jobs;
+pub mod link;
+pub mod nodes;
+pub mod rebind;
+pub mod reconcile;
+mod report;
+pub mod resend;
+pub mod retry;
+pub mod site;
+pub mod sites;
+pub mod status;
+pub mod supervisor;
+pub mod usage;
+
+pub use self::report::{Answer, Block, Report, Table, Text};

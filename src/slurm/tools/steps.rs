@@ -1,0 +1,179 @@
+//! What the steps of ended runs have used, from `sacct`.
+
+use std::{collections::HashMap, ops::Range, time::Duration};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    model::{Epilogue, RunKey},
+    slurm::{job, parse::gres},
+    sys::command::Tools,
+};
+
+/// Each costs slurmdbd a query.
+pub const JOBS_PER_CALL: usize = 200;
+const TIME_FOR_A_CALL: Duration = Duration::from_secs(15);
+/// Seconds for which a step may outlast its run, while it is killed.
+const LONGEST_AFTERMATH: i64 = 120;
+
+#[derive(Clone, Debug, Default)]
+struct Step {
+    /// It ends at `i64::MAX` while it goes on.
+    span: Range<i64>,
+    cpu_milliseconds: u64,
+    /// The peaks of all its tasks together.
+    memory_kb: Option<u64>,
+    gpu_memory_kb: Option<u64>,
+    /// In percent of one GPU.
+    gpu_load: Option<u32>,
+}
+
+/// By job.
+#[derive(Default)]
+pub struct Steps {
+    steps: HashMap<String, Vec<Step>>,
+    ends: HashMap<String, Vec<i64>>,
+}
+
+/// `None` for a line that sacct would not print.
+fn row(line: &str) -> Option<(&str, bool, Step)> {
+    let [id, start, end, cpu, usage] = Vec::from_iter(line.split('|'))[..] else {
+        return None;
+    };
+    let (whole_seconds, thousandths) = cpu.split_once('.').unwrap_or((cpu, "0"));
+    let step = Step {
+        span: start.parse().unwrap_or(0)..end.parse().unwrap_or(i64::MAX),
+        cpu_milliseconds: job::duration(whole_seconds) as u64 * 1000
+            + thousandths.parse::<u64>().ok()?,
+        memory_kb: gres::tres_kilobytes(usage, "mem").filter(|&size| size > 0),
+        gpu_memory_kb: gres::tres_kilobytes(usage, "gres/gpumem").filter(|&size| size > 0),
+        gpu_load: gres::tres_count(usage, "gres/gpuutil"),
+    };
+    Some((id.split('.').next()?, id.contains('.'), step))
+}
+
+/// The most that the steps which ran together can have had.
+fn peak_megabytes(steps: &[&Step], size: fn(&Step) -> Option<u64>) -> Option<u64> {
+    let mut changes = Vec::new();
+    for (step, size) in steps
+        .iter()
+        .filter_map(|step| Some((step, size(step)? as i64)))
+    {
+        changes.extend([
+            (step.span.start, size),
+            (step.span.end.max(step.span.start + 1), -size),
+        ]);
+    }
+    changes.sort_unstable();
+    let levels = changes.iter().scan(0, |level, (_, change)| {
+        *level += change;
+        Some(*level)
+    });
+    Some(levels.max()?.unsigned_abs().div_ceil(1024))
+}
+
+impl Steps {
+    pub fn ask(tools: &Tools, jobs: &[&str]) -> Result<Self> {
+        let mut tools = tools.clone();
+        tools.timeout = tools.timeout.min(TIME_FOR_A_CALL);
+        let format = "--format=JobIDRaw,Start,End,TotalCPU,TRESUsageInTot";
+        let options = [
+            "--local",
+            "--allusers",
+            "--duplicates",
+            "--noheader",
+            "--parsable2",
+            format,
+        ];
+        Self::parse(&tools.run(
+            "sacct",
+            &[&options[..], &["--jobs", &jobs.join(",")]].concat(),
+        )?)
+    }
+
+    fn parse(output: &str) -> Result<Self> {
+        let mut all = Self::default();
+        for line in output.lines() {
+            match row(line).context("cannot read the output of sacct")? {
+                (job, true, step) => all.steps.entry(job.into()).or_default().push(step),
+                (job, false, whole) => all.ends.entry(job.into()).or_default().push(whole.span.end),
+            }
+        }
+        Ok(all)
+    }
+
+    /// `None` while accounting has not heard of the end of the run, or of one of its steps.
+    pub fn usage_of(&self, key: &RunKey, end: i64) -> Option<Epilogue> {
+        self.ends
+            .get(&key.job)?
+            .iter()
+            .find(|&&time| (end..i64::MAX).contains(&time))?;
+        let of_job = self.steps.get(&key.job).into_iter().flatten();
+        let steps = Vec::from_iter(
+            of_job.filter(|step| step.span.start <= end && step.span.end >= key.start),
+        );
+        if steps.iter().any(|step| step.span.end == i64::MAX) {
+            return None;
+        }
+        // A step that goes on through a resize cannot be divided.
+        let is_inside =
+            |step: &&Step| step.span.start >= key.start && step.span.end <= end + LONGEST_AFTERMATH;
+        if steps.is_empty() || !steps.iter().all(is_inside) {
+            return Some(Epilogue::default());
+        }
+        let gpu_memory_mb = peak_megabytes(&steps, |step| step.gpu_memory_kb);
+        let gpu_percent_seconds: i64 = steps
+            .iter()
+            .map(|step| i64::from(step.gpu_load.unwrap_or(0)) * (step.span.end - step.span.start))
+            .sum();
+        let cpu_milliseconds = steps.iter().map(|step| step.cpu_milliseconds).sum();
+        Some(Epilogue {
+            // Any process takes some, so 0 is that of a node that was lost, or of a site that gathers none.
+            cpu_milliseconds: Some(cpu_milliseconds).filter(|&time| time > 0),
+            peak_memory_mb: peak_megabytes(&steps, |step| step.memory_kb),
+            // Slurm has 0 for both also where it cannot see the GPUs.
+            gpu_load: gpu_memory_mb
+                .map(|_| (10 * gpu_percent_seconds / (end - key.start).max(1)).unsigned_abs()),
+            gpu_memory_mb,
+            ..Epilogue::default()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sums_the_steps_of_each_run_alone() {
+        let steps = Steps::parse(
+            "7|100|200|05:00.500|\n7.batch|100|200|00:00.500|mem=2048K,gres/gpumem=0,gres/gpuutil=0\n\
+             7.0|100|150|02:00|mem=10M,gres/gpumem=1.50G,gres/gpuutil=80\n7.1|150|200|03:00|mem=30M\n\
+             7|300|400|00:01|\n7.batch|300|400|00:01|gres/gpumem=0,gres/gpuutil=0\n8|100|Unknown|00:00:00|\n",
+        )
+        .unwrap();
+        let figures = |job: &str, start, end| {
+            let told = steps.usage_of(
+                &RunKey {
+                    job: job.into(),
+                    start,
+                    attempt: 0,
+                },
+                end,
+            )?;
+            Some([
+                told.cpu_milliseconds,
+                told.peak_memory_mb,
+                told.gpu_load,
+                told.gpu_memory_mb,
+            ])
+        };
+        assert_eq!(
+            figures("7", 100, 200),
+            Some([300_500, 32, 400, 1536].map(Some))
+        );
+        assert_eq!(figures("7", 300, 400), Some([Some(1000), None, None, None]));
+        assert_eq!(figures("7", 120, 200), Some([None; 4]));
+        assert_eq!(figures("8", 100, 200), None);
+    }
+}
