@@ -52,7 +52,7 @@ lint:
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test '*' -- -D warnings
-	shellcheck .ci/run packaging/ccsync-pin packaging/debian/* scripts/*.sh tests/rigs/*.sh
+	shellcheck .ci/run packaging/ccsync-pin packaging/debian/* scripts/*.sh src/commands/cockpit_config/probe.sh tests/rigs/*.sh
 
 campaign: rootfs
 	$(CARGO) test --locked --test campaign

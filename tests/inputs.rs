@@ -305,3 +305,92 @@ fn a_saved_output_goes_only_to_the_cluster_that_is_named() {
     assert_eq!(site.jobs("--cluster beta", "jobId"), json!([11]));
     assert!(!site.0.path().join("state/ledger.sqlite").exists());
 }
+
+#[test]
+fn padding_is_no_part_of_a_name() {
+    let text = support::saved::gpu_job(7, "RUNNING", 1_790_000_000).replace('\n', "      \n");
+    assert_eq!(dry_run(&text).1[0]["metaData"]["jobName"], "train");
+}
+
+#[test]
+fn what_to_ignore_may_have_a_domain_a_glob_or_a_pattern() {
+    for (line, runs) in [
+        ("ignore_hosts = 'g01.example.org'", 0),
+        ("ignore_hosts = 'x1, G*'", 0),
+        ("ignore_hosts = '^g0[0-9]$'", 0),
+        ("ignore_hosts = 'g0?1'", 1),
+        ("ignore_users = 'a*'", 0),
+        ("ignore_projects = '^(bio|chem)'", 0),
+        ("ignore_partitions = 'cpu*'", 1),
+    ] {
+        let site = Site::new("", line);
+        site.sync_text(&support::saved::gpu_job(7, "RUNNING", 1_790_000_000));
+        assert_eq!(
+            site.jobs("", "id").as_array().unwrap().len(),
+            runs,
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn filters_take_what_the_schedulers_tools_take() {
+    let site = Site::new("", "");
+    let job = |id, state| support::saved::gpu_job(id, state, 1_790_000_000);
+    site.sync_text(&(job(15, "COMPLETED") + &job(16, "OUT_OF_MEMORY").replace("ann", "bob")));
+    for (filter, ids) in [
+        ("--user ann,bob", json!(["15", "16"])),
+        ("--state CD", json!(["15"])),
+        ("--state oom,failed", json!(["16"])),
+        ("--id 15.0", json!(["15"])),
+        ("--id 15.batch", json!(["15"])),
+        ("--since 2026-09 --until 2026-09", json!(["15", "16"])),
+    ] {
+        let mut found = site.jobs(filter, "id");
+        found.as_array_mut().unwrap().sort_by_key(Value::to_string);
+        assert_eq!(found, ids, "{filter}");
+    }
+}
+
+#[test]
+fn a_gpu_tools_warning_is_no_host_and_a_partition_has_its_cards_address() {
+    let [first, second] = ["00000000:23:00.0", "00000000:43:00.0"];
+    let both = json!({"g01": {"0": first, "1": second}});
+    for (text, map) in [
+        (
+            "index, pci.bus_id\n0, 0000:23:00.0\n1, 0000:43:00.0\nWARNING: infoROM is corrupted at gpu 0000:43:00.0",
+            &both,
+        ),
+        (
+            "g01: 0, 0000:23:00.0\ng01: WARNING: infoROM is corrupted at gpu 0000:23:00.0\ng01: 1, 0000:43:00.0",
+            &both,
+        ),
+        (
+            "GPU: 0\n    BDF: 0000:23:00.0\n    KFD_ID: 4001\n\nGPU: 1\n    BDF: 0000:43:00.0\n    KFD_ID: 4002",
+            &both,
+        ),
+        (
+            "gpu,gpu_bdf,kfd_id\n0,0000:23:00.0,4001\n1,0000:43:00.0,4002",
+            &both,
+        ),
+        (
+            "HCU[0]\t\t: PCI Bus: 0000:23:00.0\nHCU[1]\t\t: PCI Bus: 0000:43:00.0",
+            &both,
+        ),
+        (
+            "gpu,gpu_bdf\n0,0000:23:00.0\n1,0000:23:00.0",
+            &json!({"g01": {"0": first, "1": first}}),
+        ),
+    ] {
+        let site = Site::new("", "");
+        let (code, output, complaint) = site.ccsync(&format!(
+            "gpu-map {}",
+            site.write("g01.txt", text).display()
+        ));
+        assert_eq!(
+            (code, serde_json::from_str(&output).ok().as_ref()),
+            (0, Some(map)),
+            "{complaint}"
+        );
+    }
+}

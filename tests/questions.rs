@@ -191,6 +191,10 @@ fn explain_follows_a_run_and_its_remedies_work() {
         "{story}"
     );
     site.write("map.json", include_str!("../examples/gpu-map.json"));
+    let series = "cpu_user,hostname=g01,type=hwthread,type-id=1";
+    let lately = support::now() - 300..support::now();
+    receiver.feed_series(series, 90, lately.clone());
+    receiver.feed("g01", "00000000:41:00.0", 90, lately);
     mend("10+1");
     assert_eq!(verdict("10+1"), json!([0, "running"]));
     assert_eq!(

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     config::{Server, Settings},
     hardware::{Hardware, Placement},
-    ledger::{self, Cursor, Entry, Event, Ledger, Selection, Step},
+    ledger::{self, Cursor, Entry, Event, Ledger, Selection, Step, StoppedBy},
     model::JobName,
 };
 
@@ -34,6 +34,17 @@ pub struct Announcer {
     cluster: Option<String>,
     job_name: JobName,
     commit_wait: i64,
+}
+
+/// Another bridge has published it, or the whole run lies in a trial.
+fn is_no_news(step: Step, entry: &Entry, trial_until: i64) -> bool {
+    let stored = &entry.delivery.stored;
+    let has_ended_in_the_trial = entry.end.is_some_and(|end| end.time <= trial_until);
+    match step {
+        Step::Start => stored.is_inherited || has_ended_in_the_trial,
+        Step::Stop if stored.is_inherited => stored.stopped_by == StoppedBy::Predecessor,
+        Step::Stop => has_ended_in_the_trial || stored.stopped_by == StoppedBy::OneRecordForAll,
+    }
 }
 
 impl Announcer {
@@ -63,7 +74,12 @@ impl Announcer {
                 (Some(1), _) | (None, true) => now - self.commit_wait - TIME_FOR_THE_SENDER,
                 _ => i64::MAX,
             };
-            let events = ledger.waiting_events(sender_has_since, BATCH)?;
+            let in_doubt_until = match self.server {
+                Some(_) => ledger.others_have_sent_until()?,
+                None => i64::MIN,
+            };
+            let trial_until = ledger.cursor(Cursor::TrialUntil)?.unwrap_or(i64::MIN);
+            let events = ledger.waiting_events(sender_has_since, in_doubt_until, BATCH)?;
             let binding = ledger.binding()?;
             let Some(source) = binding.source().filter(|_| !events.is_empty()) else {
                 return Ok(Ok(()));
@@ -80,6 +96,9 @@ impl Announcer {
                 let Some(entry) = ledger.entry(event.row)? else {
                     continue;
                 };
+                if is_no_news(event.step, &entry, trial_until) {
+                    continue;
+                }
                 if event.step == Step::Start {
                     if self.is_out_of_date(event, &entry, heard_through, ledger, now)? {
                         continue;

@@ -465,6 +465,11 @@ impl<T: Transport> Api<T> {
         }
     }
 
+    /// Without their metadata.
+    pub fn latest_outlines(&mut self, count: usize) -> Result<Vec<ServerJob>, Failure> {
+        Self::whole(self.get(&listing_path(&self.cluster, count, "page=1")))
+    }
+
     pub fn latest_jobs(&mut self, count: usize) -> Result<Vec<ServerJob>, Failure> {
         Self::whole(self.get(&listing_path(&self.cluster, count, "with-metadata=true")))
     }

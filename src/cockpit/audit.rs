@@ -5,23 +5,28 @@ use std::collections::HashMap;
 use super::{
     Api, Claim, Failure, ServerJob, Setback, Transport,
     api::Span,
-    archive,
+    archive::{self, Coverage},
     comparison::{self, Verdict},
 };
 use crate::{
     hardware::topology::Metric,
     ledger::{Outline, StoppedBy},
-    model::{Binding, Origin},
+    model::{Binding, Gap, Origin},
     sys::{text::counted, time},
 };
 
 /// Starts that are at most this many seconds apart share a listing.
 const NEAR: i64 = 60;
+/// Seconds for which any metric store keeps its data.
+const SURELY_IN_THE_STORE: i64 = 3600;
 const RUNS_IN_A_LISTING: usize = 500;
 
 /// What the archive has of a run.
 pub struct Archived {
+    /// The server's archiver has yet to come to it.
+    pub is_pending: bool,
     pub gpu_load: Option<u32>,
+    pub gap: Option<Gap>,
 }
 
 pub enum Finding {
@@ -35,6 +40,7 @@ pub struct Audit<'a, T> {
     pub api: &'a mut Api<T>,
     pub binding: &'a Binding,
     pub origin: Origin,
+    pub now: i64,
     /// The cluster's, once they were needed.
     pub metrics: Option<Vec<Metric>>,
 }
@@ -94,13 +100,22 @@ impl<T: Transport> Audit<'_, T> {
         {
             return Ok(Finding::Missing);
         }
-        if self.metrics.is_none() && !job.statistics.is_empty() {
+        if self.metrics.is_none() && job.has_been_archived() {
             self.metrics = Some(self.api.own_cluster()?.metric_config);
         }
         let metrics = self.metrics.as_deref().unwrap_or_default();
+        let gap = match archive::coverage_of_archive(job, metrics) {
+            // Its data may have been too old for the metric store.
+            _ if run.delivery.is_late && self.now - run.key.start > SURELY_IN_THE_STORE => None,
+            Some(Coverage::Nothing) => Some(Gap::NoMetrics),
+            Some(Coverage::NoGpus) => Some(Gap::NoGpuMetrics),
+            Some(Coverage::Whole | Coverage::NoCpus) | None => None,
+        };
         Ok(Finding::Listed(
             verdict,
             Archived {
+                is_pending: !job.has_been_archived(),
+                gap,
                 gpu_load: archive::gpu_load(job, metrics),
             },
         ))

@@ -9,7 +9,14 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'
 
 /// `None` if `job` is no id of this scheduler.
 fn filter(origin: Origin, name: &JobName, job: &str) -> Option<String> {
-    match job.parse().ok()? {
+    let id: WrittenId = job.parse().ok()?;
+    let id = if origin == Origin::Slurm {
+        id.in_slurm()
+    } else {
+        id
+    };
+    let job = &id.to_string();
+    match id {
         WrittenId::Task { array, .. } if origin == Origin::Slurm => {
             // The task's own number is not in its id.
             let by_name = name
@@ -78,7 +85,7 @@ mod tests {
             (condor(0), "{id}", "12", Some("arrayJobId=120")),
             (condor(0), "{id}", "12.x", None),
             (Origin::Slurm, "{id} {name}", "4711", Some("jobId=4711")),
-            (Origin::Slurm, "{name}", "12.3", None),
+            (Origin::Slurm, "{name}", "12.3", Some("jobId=12")),
             (
                 Origin::Slurm,
                 "{id} {name}",

@@ -135,9 +135,11 @@ impl ServerJob {
         !self.is_running() && self.start_time + self.duration > time
     }
 
-    pub fn archiving_has_failed(&self) -> bool {
-        const ARCHIVING_FAILED: u8 = 2;
-        self.monitoring_status == ARCHIVING_FAILED
+    /// Also in vain, as when the metric store has nothing for the job.
+    pub fn has_been_archived(&self) -> bool {
+        const FAILED: u8 = 2;
+        const SUCCEEDED: u8 = 3;
+        matches!(self.monitoring_status, FAILED | SUCCEEDED)
     }
 
     pub fn submit_id(&self) -> Option<u8> {

@@ -35,6 +35,7 @@ pub enum Order {
     FindAgain,
     /// `None` ends a conflict.
     NoteConflict(Option<String>),
+    NoteGap(Gap),
     Replace {
         force: bool,
     },
@@ -132,6 +133,10 @@ fn obey(mut delivery: Delivery, order: Order) -> Delivery {
     match order {
         Order::NoteConflict(conflict) => {
             delivery.stored.conflict = conflict;
+            return delivery;
+        }
+        Order::NoteGap(gap) => {
+            delivery.stored.gaps.add(gap);
             return delivery;
         }
         Order::Retry => {}
@@ -449,6 +454,7 @@ impl Turn<'_> {
                 stored.digest = Some(job.content.digest());
             }
         }
+        stored.is_inherited |= is_news;
         if is_news && !job.is_running() {
             stored.stopped_by = StoppedBy::Predecessor;
         }

@@ -34,8 +34,8 @@ pub struct Arguments {
     #[arg(long, value_name = "DATE", value_parser = time::parse)]
     since: i64,
     /// and before this time [default: now]
-    #[arg(long, value_name = "DATE", value_parser = time::parse)]
-    until: Option<i64>,
+    #[arg(long, value_name = "DATE")]
+    until: Option<time::TypedTime>,
     /// At most this many runs a second, so that the server's archiving keeps up
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
@@ -109,7 +109,11 @@ impl Report for Import {
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Import>> {
     let since = arguments.since;
-    let until = arguments.until.unwrap_or(i64::MAX).min(time::now() + 1);
+    let until = arguments
+        .until
+        .as_ref()
+        .map(|time| time.as_end(Some(since)));
+    let until = until.unwrap_or(i64::MAX).min(time::now() + 1);
     time::check_period(since, until).or_exit(Exit::Usage)?;
     let scheduler = &site.scheduler;
     match scheduler.check_history() {

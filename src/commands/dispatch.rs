@@ -34,7 +34,7 @@ impl Consent {
         let Some(mut server) = site.settings.server().as_ref().map(Api::connect) else {
             return Ok(());
         };
-        if self.on_events_subject || !site.settings.nats.is_on() {
+        if self.on_events_subject || site.settings.is_read_only || !site.settings.nats.is_on() {
             return Ok(());
         }
         let way = server.way().map_err(service::Error::from)?;

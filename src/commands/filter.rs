@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use clap::builder::PossibleValuesParser;
+use anyhow::Context;
 
 use super::sites::Sites;
 use crate::{
@@ -17,31 +17,31 @@ use crate::{
 
 #[derive(Default, PartialEq, clap::Args)]
 pub struct Filter {
-    /// Only this user's runs
-    #[arg(long)]
-    user: Option<String>,
-    /// Only this project's runs, with those of its subgroups: physics also takes physics.theory
-    #[arg(long)]
-    project: Option<String>,
+    /// Only these users' runs, such as ann,bob
+    #[arg(long, value_delimiter = ',')]
+    user: Vec<String>,
+    /// Only these projects' runs, with those of their subgroups: physics also takes physics.theory
+    #[arg(long, alias = "account", value_delimiter = ',')]
+    project: Vec<String>,
     /// Only runs on this host, or on one of a list such as g[01-04]
     #[arg(long, value_name = "LIST", value_parser = hosts)]
     host: Option<HashSet<String>>,
-    /// Only runs in this state; may be repeated
-    #[arg(long, ignore_case = true, value_parser = states())]
+    /// Only runs in these states, such as running,failed,out_of_memory or Slurm's R,F,OOM
+    #[arg(long, value_delimiter = ',', value_parser = state)]
     state: Vec<String>,
     /// Only runs that were running at or after this time: a date, a date and time, or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = time::parse)]
     since: Option<i64>,
     /// Only runs that started before this time
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
-    until: Option<i64>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<time::TypedTime>,
     /// Only runs that are pending, refused or in conflict
     #[arg(long)]
     undelivered: bool,
     /// Only runs that the server has refused
     #[arg(long)]
     refused: bool,
-    /// Only runs that were sent without some CPU or GPU ids
+    /// Only runs that were sent without some CPU or GPU ids, or archived without data
     #[arg(long)]
     incomplete: bool,
     /// Only this job: 4711, 14_7 or 10+1 in Slurm, 12.3 in HTCondor, the first number alone for all its jobs, or ClusterCockpit's id
@@ -49,12 +49,38 @@ pub struct Filter {
     id: Option<WrittenId>,
 }
 
-fn states() -> PossibleValuesParser {
-    PossibleValuesParser::new(
-        ["running"]
+fn slurm_code(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Completed => "cd",
+        Outcome::Failed => "f",
+        Outcome::Cancelled => "ca",
+        Outcome::Timeout => "to",
+        Outcome::OutOfMemory => "oom",
+        Outcome::Preempted => "pr",
+        Outcome::NodeFail => "nf",
+        Outcome::BootFail => "bf",
+        Outcome::Deadline => "dl",
+    }
+}
+
+fn state(word: &str) -> anyhow::Result<String> {
+    let word = word.trim().to_lowercase();
+    let name = match word.as_str() {
+        "running" | "r" => Some("running"),
+        "requeued" | "rq" => Some(Outcome::Preempted.name()),
+        word => Outcome::ALL
             .into_iter()
-            .chain(Outcome::ALL.map(Outcome::name)),
-    )
+            .find(|&outcome| [outcome.name(), slurm_code(outcome)].contains(&word))
+            .map(Outcome::name),
+    };
+    let names = Outcome::ALL.map(Outcome::name).join(", ");
+    Ok(name
+        .with_context(|| format!("the states are running, {names}"))?
+        .into())
+}
+
+fn is_empty_or_has(choices: &[String], fits: impl Fn(&str) -> bool) -> bool {
+    choices.is_empty() || choices.iter().any(|choice| fits(choice))
 }
 
 /// Whether `id` is the run's in ClusterCockpit, or names its job.
@@ -92,22 +118,22 @@ impl Filter {
         *self == Self::default()
     }
 
+    fn until(&self) -> Option<i64> {
+        Some(self.until.as_ref()?.as_end(self.since))
+    }
+
     fn wants(&self, entry: &Entry) -> bool {
-        let is_in_state = |state: &String| state.eq_ignore_ascii_case(entry.state());
-        self.user
-            .as_ref()
-            .is_none_or(|user| *user == entry.run.user)
-            && (self.state.is_empty() || self.state.iter().any(is_in_state))
+        is_empty_or_has(&self.user, |user| user.trim() == entry.run.user)
+            && is_empty_or_has(&self.state, |state| state == entry.state())
             && self
                 .since
                 .zip(entry.end)
                 .is_none_or(|(since, end)| end.time >= since)
-            && self.until.is_none_or(|until| entry.run.key.start < until)
+            && self.until().is_none_or(|until| entry.run.key.start < until)
             && self.id.is_none_or(|id| has_id(entry, id))
-            && self
-                .project
-                .as_ref()
-                .is_none_or(|project| is_in_project(&entry.run, project))
+            && is_empty_or_has(&self.project, |project| {
+                is_in_project(&entry.run, project.trim())
+            })
             && self
                 .host
                 .as_ref()
@@ -118,7 +144,7 @@ impl Filter {
     }
 
     pub fn check(&self) -> Result<()> {
-        match (self.since, self.until) {
+        match (self.since, self.until()) {
             (Some(since), Some(until)) => time::check_period(since, until).or_exit(Exit::Usage),
             _ => Ok(()),
         }

@@ -2,6 +2,7 @@
 
 pub mod backfill;
 pub mod check;
+pub mod cockpit_config;
 mod dispatch;
 pub mod dry_run;
 pub mod execute_config;
@@ -13,11 +14,14 @@ pub mod gpu_map;
 pub mod gpus;
 pub mod jobs;
 pub mod link;
+pub mod migrate;
 pub mod nodes;
+mod plots;
 pub mod rebind;
 pub mod reconcile;
 mod report;
 pub mod resend;
+pub mod retire;
 pub mod retry;
 pub mod site;
 pub mod sites;

@@ -56,17 +56,14 @@ struct Line {
     kind: Repair,
 }
 
-fn plan(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Plan> {
+pub fn plan(site: &Site, ledger: &Ledger, options: Options) -> Result<Plan> {
     let mut server = site.settings.server().as_ref().map(Api::connect);
     let mut reconciler = Reconciler {
         settings: &site.settings,
         scheduler: &*site.scheduler,
         server: server.as_mut(),
         service: site.service_state(),
-        options: Options {
-            force: arguments.force,
-            since: arguments.since,
-        },
+        options,
         memory: &mut Memory::default(),
     };
     Ok(reconciler.plan(ledger, time::now())?)
@@ -198,19 +195,23 @@ fn verdict(site: &Site, plan: Plan, conflicts: usize) -> Result<()> {
 }
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Repairs>> {
+    let options = Options {
+        force: arguments.force,
+        since: arguments.since,
+    };
     if arguments.dry_run {
         let ledger = match Ledger::open(&site.settings.state_dir)? {
             Some(ledger) => ledger,
             None => Ledger::in_memory()?,
         };
-        let plan = plan(site, &ledger, arguments)?;
+        let plan = plan(site, &ledger, options)?;
         return Ok(Answer {
             report: Repairs::new(site, &ledger, &plan),
             verdict: verdict(site, plan, 0),
         });
     }
     let mut dispatch = Dispatch::open(site)?;
-    let plan = plan(site, &dispatch.ledger, arguments)?;
+    let plan = plan(site, &dispatch.ledger, options)?;
     let report = Repairs::new(site, &dispatch.ledger, &plan);
     plan.apply(&mut dispatch.ledger, &site.settings, time::now())?;
     // What could be planned is delivered, whatever else is wrong.

@@ -98,7 +98,7 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
     let mut chosen = Vec::new();
     arguments.filter.each(ledger, |entry| {
         // One that has not been sent will go out under today's settings anyway.
-        if entry.delivery.has_record() {
+        if entry.delivery.has_record() || site.settings.is_read_only {
             chosen.push((entry.run.key.start, entry.row));
         }
     })?;
@@ -263,13 +263,22 @@ impl Report for Replacements {
 
 pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Replacements>> {
     arguments.filter.check()?;
+    if arguments.yes && site.settings.is_read_only {
+        return Err(Exit::Config.saying("read_only is on, so no record is replaced"));
+    }
     let mut lines = compare(site, &site.ledger()?, arguments)?;
     let mut verdict = if arguments.yes {
         replace(site, arguments, &mut lines)
     } else {
         Ok(())
     };
-    let summary = verdict.is_ok().then(|| sum_up(&lines, arguments));
+    let summary = verdict.is_ok().then(|| {
+        if site.settings.is_read_only {
+            format!("\nThe server has {} otherwise than ccsync would have sent. After the trial it gets the missing ones, and keeps the others.", counted(lines.len(), "run"))
+        } else {
+            sum_up(&lines, arguments)
+        }
+    });
     let obstacles = count_obstacles(&lines);
     if arguments.yes && !obstacles.is_empty() {
         verdict = verdict.and(Err(Exit::Unhealthy.saying(obstacles.join("; "))));

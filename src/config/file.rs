@@ -42,12 +42,9 @@ fn read(path: &Path) -> Result<Settings> {
     let content = files::read_text(path, MAX_SIZE)?;
     let name = || path.display().to_string();
     let mut settings = defaults();
+    settings.file = path.into();
     if is_json(&content) {
-        for key in adapter::read(&mut settings, &content).with_context(name)? {
-            settings
-                .warnings
-                .push(format!("{}: the key {key} is not used", name()));
-        }
+        settings.unused_keys = adapter::read(&mut settings, &content).with_context(name)?;
     } else {
         let directory = std::path::absolute(path)?.with_file_name("");
         toml_file::read(&mut settings, &content, &directory).with_context(name)?;

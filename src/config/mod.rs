@@ -4,6 +4,7 @@ mod adapter;
 mod attributes;
 mod broker;
 pub mod clusters;
+pub mod conversion;
 pub mod file;
 pub mod knobs;
 pub mod public;

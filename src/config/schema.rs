@@ -14,7 +14,7 @@ use super::{
     Details, HostNames, Secret, Settings, SiteField, Token, attributes, base_url, broker,
     clusters::Clusters, value::Value,
 };
-use crate::model::{JobName, MAX_SUBMIT_ID, Origin, OwnHosts, hostlist};
+use crate::model::{JobName, MAX_SUBMIT_ID, Names, Origin, OwnHosts, hostlist};
 
 pub const URL_KNOB: &str = "CCSYNC_URL";
 pub const CLUSTER_KNOB: &str = "CCSYNC_CLUSTER_NAME";
@@ -114,6 +114,13 @@ pub(super) static SCHEMA: &[Setting] = &[
         names: &[(Key, "cluster"), (Knob, CLUSTER_KNOB)],
         store: Store::Value(|settings, value| {
             settings.cluster = Some(value.text()?);
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "read_only"), (Knob, "CCSYNC_READ_ONLY")],
+        store: Store::Value(|settings, value| {
+            settings.is_read_only = value.truth()?;
             Ok(())
         }),
     },
@@ -402,8 +409,9 @@ pub(super) static SCHEMA: &[Setting] = &[
     Setting {
         names: &[(Key, "ignore_hosts"), (Knob, "CCSYNC_IGNORE_HOSTS")],
         store: Store::Value(|settings, value| {
-            let hosts = hostlist::expand(&value.text()?.to_lowercase())?;
-            settings.ignore.hosts = hosts.into_iter().collect();
+            settings
+                .ignore
+                .set_hosts(Names::parse_hosts(&value.text()?)?);
             Ok(())
         }),
     },
@@ -413,28 +421,28 @@ pub(super) static SCHEMA: &[Setting] = &[
             let Value::Text(text) = value else {
                 bail!("it must be a string")
             };
-            settings.ignore.host_pattern = Some(pattern(text.trim())?);
+            settings.ignore.set_hosts(Names::of_pattern(text.trim())?);
             Ok(())
         }),
     },
     Setting {
         names: &[(Key, "ignore_partitions")],
         store: Store::Value(|settings, value| {
-            settings.ignore.partitions = value.names()?;
+            settings.ignore.partitions = Names::parse(&value.text()?)?;
             Ok(())
         }),
     },
     Setting {
         names: &[(Key, "ignore_projects"), (Knob, "CCSYNC_IGNORE_PROJECTS")],
         store: Store::Value(|settings, value| {
-            settings.ignore.projects = value.names()?;
+            settings.ignore.projects = Names::parse(&value.text()?)?;
             Ok(())
         }),
     },
     Setting {
         names: &[(Key, "ignore_users"), (Knob, "CCSYNC_IGNORE_USERS")],
         store: Store::Value(|settings, value| {
-            settings.ignore.users = value.names()?;
+            settings.ignore.users = Names::parse(&value.text()?)?;
             Ok(())
         }),
     },

@@ -27,6 +27,8 @@ pub struct Settings {
     pub inline_token: Option<Token>,
     /// The cluster's name in ClusterCockpit.
     pub cluster: Option<String>,
+    /// Runs are recorded, and nothing is sent or published.
+    pub is_read_only: bool,
     pub tls: TlsFiles,
     pub timeout: Duration,
     pub parallel_requests: usize,
@@ -61,8 +63,10 @@ pub struct Settings {
     pub invocation: String,
     /// It tells whether a service has other settings.
     pub fingerprint: Fingerprint,
-    /// What the file has that means nothing to us. A program says that once.
-    pub warnings: Vec<String>,
+    /// The one that they were read from, for Slurm.
+    pub file: PathBuf,
+    /// Those in the adapter's file that mean nothing to us.
+    pub unused_keys: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -217,6 +221,7 @@ impl Settings {
             token_file: None,
             inline_token: None,
             cluster: None,
+            is_read_only: false,
             tls: TlsFiles::default(),
             parallel_requests: 8,
             nats: NatsSettings::default(),
@@ -270,8 +275,15 @@ impl Settings {
                 tag_fields: Vec::new(),
             },
             fingerprint: Fingerprint::new(),
-            warnings: Vec::new(),
+            file: PathBuf::new(),
+            unused_keys: Vec::new(),
         }
+    }
+
+    /// A program says them once.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let keys = self.unused_keys.iter();
+        keys.map(|key| format!("{}: the key {key} is not used", self.file.display()))
     }
 
     pub fn token(&self) -> Option<Token> {

@@ -109,8 +109,8 @@ mod tests {
             ("http://cc.test".into(), 2, false)
         );
         assert_eq!(
-            (config.gpu_map.unwrap(), config.ignore.hosts.len()),
-            ("/etc/x/m.json".into(), 3)
+            (config.gpu_map.unwrap(), config.ignore.covers_host("n2")),
+            ("/etc/x/m.json".into(), true)
         );
     }
 

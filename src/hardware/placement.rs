@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{map_file::MapFile, topology::Topology};
 use crate::{
     config::{HostNames, Settings},
-    model::{Gap, Gaps, Node, Run, Sharing},
+    model::{Gap, Gaps, Node, Run, Sharing, pci},
     sys::state_dir,
 };
 
@@ -210,10 +210,17 @@ impl Hardware {
         let mut ids = Vec::new();
         let mut listed = HashSet::new();
         for (position, gpu) in node.gpus.iter().enumerate() {
-            let by_address = || self.gpu_at(host, node.gpu_addresses.get(position)?);
-            match self
-                .gpu_id(host, gpu)
-                .or_else(by_address)
+            let address = node.gpu_addresses.get(position);
+            let mapped = self.gpu_id(host, gpu);
+            let both_addresses = mapped
+                .and_then(pci::canonical)
+                .zip(address.and_then(|address| pci::canonical(address)));
+            if both_addresses.is_some_and(|(of_map, of_slot)| of_map != of_slot) {
+                placement.gaps.add(Gap::GpuMapContradicted);
+                continue;
+            }
+            match mapped
+                .or_else(|| self.gpu_at(host, address?))
                 .map(str::to_owned)
             {
                 // It is a further slice of a card that is listed already.

@@ -18,7 +18,8 @@ pub struct Counts {
 pub struct Incomplete {
     pub gap: Gap,
     pub runs: u32,
-    pub recent: u32,
+    /// `i64::MAX` while one of them runs.
+    pub last_end: i64,
 }
 
 /// The runs of which the server lacks something.
@@ -65,23 +66,23 @@ impl Ledger {
         Ok(self.db.prepare_cached(&query)?.query_row([], counts)?)
     }
 
-    /// One for each cause. A run is recent if it had not ended before `recent_since`.
-    pub fn incomplete(&self, recent_since: i64) -> Result<Vec<Incomplete>> {
+    /// One for each cause.
+    pub fn incomplete(&self) -> Result<Vec<Incomplete>> {
         let mut all = Gap::ALL.map(|gap| Incomplete {
             gap,
             runs: 0,
-            recent: 0,
+            last_end: 0,
         });
         let mut query = self.db.prepare_cached(
-            "SELECT gaps, count(*), sum(stop IS NULL OR stop >= ?1)
+            "SELECT gaps, count(*), max(coalesce(stop, ?1))
              FROM deliveries CROSS JOIN runs USING (row) WHERE gaps != 0 GROUP BY gaps",
         )?;
-        let mut rows = query.query([recent_since])?;
+        let mut rows = query.query([i64::MAX])?;
         while let Some(row) = rows.next()? {
             let gaps = Gaps(row.get(0)?);
             for incomplete in all.iter_mut().filter(|incomplete| gaps.has(incomplete.gap)) {
                 incomplete.runs += row.get::<_, u32>(1)?;
-                incomplete.recent += row.get::<_, u32>(2)?;
+                incomplete.last_end = incomplete.last_end.max(row.get(2)?);
             }
         }
         Ok(all.into())

@@ -44,6 +44,8 @@ pub enum Cursor {
     ServerHearsEvents,
     /// No time, but 0 if the service was started without a server.
     ServiceDelivers,
+    /// When `read_only` was switched off, and `i64::MAX` until then. Another bridge was at work that long.
+    TrialUntil,
 }
 
 impl Cursor {
@@ -64,6 +66,7 @@ impl Cursor {
             Self::Announced => "announced",
             Self::ServerHearsEvents => "server_hears_events",
             Self::ServiceDelivers => "service_delivers",
+            Self::TrialUntil => "trial_until",
         }
     }
 }
@@ -94,6 +97,24 @@ impl Ledger {
         self.set_cursor(Cursor::HistoryFloor, history_from)?;
         self.trusted_time(now)?;
         Ok(self)
+    }
+
+    /// For a service that starts.
+    pub fn note_trial(&self, is_read_only: bool, now: i64) -> Result<()> {
+        match (is_read_only, self.cursor(Cursor::TrialUntil)?) {
+            (true, _) => self.set_cursor(Cursor::TrialUntil, i64::MAX),
+            (false, Some(i64::MAX)) => self.set_cursor(Cursor::TrialUntil, now),
+            (false, _) => Ok(()),
+        }
+    }
+
+    /// The server and the consumers of events may know of a run that started up to this time from elsewhere.
+    pub fn others_have_sent_until(&self) -> Result<i64> {
+        let times = [
+            self.cursor(Cursor::CompleteSince)?,
+            self.cursor(Cursor::TrialUntil)?,
+        ];
+        Ok(times.into_iter().flatten().max().unwrap_or(0))
     }
 
     pub fn cursor(&self, cursor: Cursor) -> Result<Option<i64>> {

@@ -179,6 +179,9 @@ impl Selection {
                     id.family()
                         .map(|family| of_runs(&format!("family = {family}"))),
                 );
+                if let WrittenId::Proc { cluster, .. } = id {
+                    parts.push(of_runs(&format!("job = '{cluster}'")));
+                }
                 if let WrittenId::Number(number) = id {
                     // The slash follows the dot, so these are the procs of an HTCondor cluster.
                     parts.push(of_runs(&format!("job > '{number}.' AND job < '{number}/'")));

@@ -42,14 +42,21 @@ pub(super) fn add(db: &Connection, row: i64, step: Step) -> Result<()> {
 
 impl Ledger {
     /// In the order in which they happened, and within a second the run that ends first. The stops
-    /// that have waited for the sender only since `sender_has_since` are left to it.
-    pub fn waiting_events(&self, sender_has_since: i64, limit: u32) -> Result<Vec<Event>> {
+    /// that have waited for the sender only since `sender_has_since` are left to it. A run that started
+    /// up to `in_doubt_until` waits until the server has shown whether another bridge has told of it.
+    pub fn waiting_events(
+        &self,
+        sender_has_since: i64,
+        in_doubt_until: i64,
+        limit: u32,
+    ) -> Result<Vec<Event>> {
         let mut query = self.db.prepare_cached(
             "SELECT row, is_stop, was_tried FROM events CROSS JOIN runs USING (row) CROSS JOIN deliveries USING (row)
              WHERE NOT (is_stop AND is_backlog AND due_since >= ?1) AND row NOT IN (SELECT row FROM holds WHERE lack != 'usage')
+               AND NOT (start <= ?3 AND state ->> 'stage' = 'to_find' AND duty != 3)
              ORDER BY time, stop IS NOT time, start, row, is_stop LIMIT ?2"
         )?;
-        let events = query.query_map((sender_has_since, limit), |row| {
+        let events = query.query_map((sender_has_since, limit, in_doubt_until), |row| {
             let is_stop = row.get("is_stop")?;
             Ok(Event {
                 row: row.get("row")?,

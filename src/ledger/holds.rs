@@ -92,6 +92,11 @@ impl Ledger {
         Ok(holds)
     }
 
+    /// For when no service will come to complete them.
+    pub fn lift_all_holds(&self) -> Result<()> {
+        Ok(self.db.execute_batch("DELETE FROM holds")?)
+    }
+
     /// Stores each record as its entry has it now, with or without what it lacked.
     pub fn lift_holds(&mut self, lack: Lack, entries: &[Entry], now: i64) -> Result<()> {
         let change = self.change()?;

@@ -294,6 +294,7 @@ impl Ledger {
         now: i64,
     ) -> Result<usize> {
         let complete_since = self.cursor(Cursor::CompleteSince)?.unwrap_or(0);
+        let others_have_sent_until = self.others_have_sent_until()?;
         let change = self.change()?;
         let mut news = 0;
         for fact in facts {
@@ -327,7 +328,7 @@ impl Ledger {
                         ..
                     },
                 ) if effect == Effect::Adds || is_only_to_be_closed => {
-                    let is_older = run.key.start <= complete_since;
+                    let is_older = settings.is_read_only || run.key.start <= others_have_sent_until;
                     let (row, mut delivery) =
                         add(&change, settings.origin, run, *late || is_older, &runs)?;
                     deliveries::write(&change, row, &mut delivery, end.is_some(), now)?;

@@ -271,7 +271,9 @@ fn a_run_that_is_ignored_from_now_on_still_ends() {
     ledger
         .record(&settings, &[Fact::ran(run("1.0", 1), None, false)], 0)
         .unwrap();
-    settings.ignore.hosts.insert("n01".into());
+    settings
+        .ignore
+        .set_hosts(crate::model::Names::parse_hosts("n01").unwrap());
     ledger
         .record(
             &settings,

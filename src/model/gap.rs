@@ -10,10 +10,13 @@ pub enum Gap {
     CpusNotTold = 4,
     EpilogueRefused = 5,
     NoDetails = 6,
+    GpuMapContradicted = 7,
+    NoMetrics = 8,
+    NoGpuMetrics = 9,
 }
 
 impl Gap {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::GpuNotInMap,
         Self::GpusNotTold,
         Self::NoTopology,
@@ -21,6 +24,9 @@ impl Gap {
         Self::CpusNotTold,
         Self::EpilogueRefused,
         Self::NoDetails,
+        Self::GpuMapContradicted,
+        Self::NoMetrics,
+        Self::NoGpuMetrics,
     ];
 
     pub fn name(self) -> &'static str {
@@ -32,6 +38,9 @@ impl Gap {
             Self::CpusNotTold => "cpus_not_told",
             Self::EpilogueRefused => "ending_not_added",
             Self::NoDetails => "no_details",
+            Self::GpuMapContradicted => "gpu_map_contradicted",
+            Self::NoMetrics => "no_metrics",
+            Self::NoGpuMetrics => "no_gpu_metrics",
         }
     }
 
@@ -40,6 +49,11 @@ impl Gap {
             Self::NoDetails => {
                 "without project, name and GPUs, because the scheduler did not tell them"
             }
+            Self::GpuMapContradicted => {
+                "without GPU ids, because the GPU map has other addresses than the slot"
+            }
+            Self::NoMetrics => "and got an archive without any metric",
+            Self::NoGpuMetrics => "and got an archive without GPU metrics",
             Self::GpuNotInMap => "without GPU ids, because the GPU map lacks them",
             Self::GpusNotTold => "without GPU ids, because the scheduler did not tell them",
             Self::NoTopology => "without CPU ids, because no topology has the host",
@@ -51,16 +65,33 @@ impl Gap {
         }
     }
 
-    /// Whether the ledger has the ids, so that a mended file and a resend complete the record.
+    /// What to do before a resend, where the ledger has the ids. `ccsync` is how a command begins.
+    pub fn remedy(self, ccsync: &str) -> Option<String> {
+        match self {
+            Self::GpuNotInMap | Self::GpuMapContradicted => Some(format!(
+                "write the GPU map with {ccsync} gpu-map --output FILE, and name it in the settings"
+            )),
+            Self::NoTopology | Self::TopologyDiffers => {
+                Some(format!("mend what {ccsync} check finds"))
+            }
+            _ => None,
+        }
+    }
+
     pub fn can_be_mended(self) -> bool {
-        matches!(
-            self,
-            Self::GpuNotInMap | Self::NoTopology | Self::TopologyDiffers
-        )
+        self.remedy("").is_some()
+    }
+
+    /// The record is whole, and the server had no data for it.
+    pub fn is_of_the_archive(self) -> bool {
+        matches!(self, Self::NoMetrics | Self::NoGpuMetrics)
     }
 
     pub fn concerns_gpus(self) -> bool {
-        matches!(self, Self::GpuNotInMap | Self::GpusNotTold)
+        matches!(
+            self,
+            Self::GpuNotInMap | Self::GpusNotTold | Self::GpuMapContradicted
+        )
     }
 }
 

@@ -2,19 +2,17 @@
 
 use std::collections::HashSet;
 
-use regex_lite::Regex;
-
-use super::{Fact, Machine, hostlist::short_name};
+use super::{Fact, Machine, Names, hostlist::short_name};
 
 /// What is left out of ClusterCockpit.
 #[derive(Clone, Debug, Default)]
 pub struct Ignore {
-    /// In lower case.
-    pub hosts: HashSet<String>,
-    pub host_pattern: Option<Regex>,
-    pub partitions: Vec<String>,
-    pub projects: Vec<String>,
-    pub users: Vec<String>,
+    hosts: Names,
+    /// Of the hosts that were written with a domain.
+    short_names: HashSet<String>,
+    pub partitions: Names,
+    pub projects: Names,
+    pub users: Names,
     /// If the site has named any, all other hosts are left out.
     pub own_hosts: OwnHosts,
 }
@@ -40,14 +38,26 @@ impl OwnHosts {
 }
 
 impl Ignore {
+    pub fn hosts(&self) -> &Names {
+        &self.hosts
+    }
+
+    pub fn set_hosts(&mut self, hosts: Names) {
+        self.short_names = hosts
+            .plain
+            .iter()
+            .map(|host| short_name(host).into())
+            .collect();
+        self.hosts = hosts;
+    }
+
+    /// Either side may lack the domain.
     pub fn covers_host(&self, host: &str) -> bool {
         let lower = host.to_lowercase();
-        self.hosts.contains(&lower)
-            || self.hosts.contains(short_name(&lower))
-            || self
-                .host_pattern
-                .as_ref()
-                .is_some_and(|pattern| pattern.is_match(host))
+        self.short_names.contains(&lower)
+            || [host, &lower, short_name(&lower)]
+                .iter()
+                .any(|name| self.hosts.has(name))
     }
 
     pub fn covers_machine(&self, machine: &Machine) -> bool {
@@ -75,7 +85,7 @@ impl Ignore {
         if let Some((noun, name, _)) = lists
             .into_iter()
             .filter(|(noun, ..)| *noun != "project" || !run.lacks_details)
-            .find(|(_, name, ignored)| ignored.contains(name))
+            .find(|(_, name, ignored)| ignored.has(name))
         {
             return Some(format!("the {noun} {name} is among those to ignore"));
         }

@@ -12,6 +12,7 @@ use crate::sys::text::excerpt;
 pub enum WrittenId {
     /// A job, all jobs of an HTCondor cluster, an array or a heterogeneous job, or ClusterCockpit's id.
     Number(i64),
+    /// In Slurm this is a step, which stands for its job.
     Proc {
         cluster: i64,
         proc: u32,
@@ -24,6 +25,20 @@ pub enum WrittenId {
         leader: i64,
         offset: u32,
     },
+}
+
+/// Without what the schedulers' tools print around an id: the schedd and time of a `GlobalJobId`,
+/// the brackets of a job log or of an array's task, and a step or subprocess.
+fn bare(text: &str) -> String {
+    let text = text.trim();
+    let text = text.split('#').nth(1).unwrap_or(text);
+    let text = text.replace(['(', ')', '[', ']'], "");
+    let Some((job, step)) = text.rsplit_once('.') else {
+        return text;
+    };
+    let is_a_step = ["batch", "extern", "interactive"].contains(&step)
+        || (job.contains(['.', '_', '+']) && step.parse::<u32>().is_ok());
+    if is_a_step { job.into() } else { text }
 }
 
 impl FromStr for WrittenId {
@@ -52,7 +67,7 @@ impl FromStr for WrittenId {
                 },
             })
         };
-        read(text.trim()).with_context(|| {
+        read(&bare(text)).with_context(|| {
             format!(
                 "{} is no job id such as 4711, 14_7, 10+1 or 12.3",
                 excerpt(text)
@@ -73,6 +88,13 @@ impl fmt::Display for WrittenId {
 }
 
 impl WrittenId {
+    pub fn in_slurm(self) -> Self {
+        match self {
+            Self::Proc { cluster, .. } => Self::Number(cluster),
+            other => other,
+        }
+    }
+
     /// The job's key, where the id alone tells it.
     pub fn job(self) -> Option<String> {
         match self {
@@ -96,6 +118,7 @@ impl WrittenId {
                 run.key.job.split('.').next() == Some(&number.to_string())
                     || run.family() == Some(number)
             }
+            Self::Proc { cluster, .. } if run.key.job == cluster.to_string() => true,
             _ => self.to_string() == run.written_id(),
         }
     }
@@ -176,8 +199,17 @@ mod tests {
                 "{written}"
             );
         }
-        for written in ["", "x", "1.", "1_[2-3]", "-1", "1.2.3"] {
+        for written in ["", "x", "1.", "1_[2-3]", "-1", "1.2.x"] {
             assert!(written.parse::<WrittenId>().is_err(), "{written}");
+        }
+        for (written, plain) in [
+            ("15.batch", "15"),
+            ("14_[7]", "14_7"),
+            ("14_7.0", "14_7"),
+            ("ap.example.org#12.3#1790000000", "12.3"),
+            ("(007.000.000)", "7.0"),
+        ] {
+            assert_eq!(written.parse::<WrittenId>().unwrap().to_string(), plain);
         }
     }
 }

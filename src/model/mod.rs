@@ -13,6 +13,7 @@ mod job_name;
 mod lack;
 mod machine;
 pub mod meta;
+mod names;
 mod origin;
 pub mod pci;
 mod run;
@@ -29,6 +30,7 @@ pub use self::{
     job_name::JobName,
     lack::Lack,
     machine::{Amount, Condition, Machine, MachineState},
+    names::Names,
     origin::{MAX_SUBMIT_ID, Origin, cluster_and_proc},
     run::{Allotment, Cores, Node, Run, RunKey, Shape, Sharing, Tag},
 };

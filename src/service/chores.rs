@@ -121,9 +121,9 @@ pub fn write_metrics(
     }
 }
 
-/// `None` if no broker is configured.
+/// `None` if no broker is configured, and in a trial.
 pub fn announce(settings: &Settings) -> Result<Option<impl Chore + use<>>> {
-    if !settings.nats.is_on() {
+    if !settings.nats.is_on() || settings.is_read_only {
         return Ok(None);
     }
     let hardware = Hardware::with_lasting_map(settings).map_err(Error::Misconfigured)?;

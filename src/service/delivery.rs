@@ -141,6 +141,9 @@ impl<'a> Handover<'a> {
     }
 
     pub fn deliver(&mut self, ledger: &mut Ledger, until: Until) -> Result<()> {
+        if self.settings.is_read_only {
+            return Ok(());
+        }
         // Runs that come later are not ours to wait for, or a busy site would keep us for ever.
         let last_row = ledger.last_in_backlog()?.unwrap_or(0);
         let began = Instant::now();

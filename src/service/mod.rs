@@ -79,6 +79,7 @@ impl Service {
         let _ = state_dir::sign(&lock, &settings.fingerprint);
         let ledger = Ledger::open_or_create(directory, time::now())?;
         let _ = ledger.forget_problems();
+        ledger.note_trial(settings.is_read_only, time::now())?;
         Ok(Self {
             helpers: Helpers::new(directory),
             ledger_inode: ledger_inode(directory),
@@ -181,11 +182,15 @@ impl Service {
     }
 
     fn start_delivery(&mut self) -> Result<()> {
-        let delivers = self.settings.server().is_some();
+        let delivers = self.settings.server().is_some() && !self.settings.is_read_only;
         // On a full disk a command that waits for us has only its patience.
         let _ = self
             .ledger
             .set_cursor(Cursor::ServiceDelivers, delivers.into());
+        if self.settings.is_read_only {
+            log::info!("read_only is on, so runs are recorded but not sent");
+            return Ok(());
+        }
         let (Some(server), Some(sender)) =
             (self.settings.server(), delivery::sender(&self.settings)?)
         else {
@@ -212,7 +217,7 @@ impl Service {
             schedule,
             chores::reconcile(settings, scheduler),
         )?;
-        if let Some(server) = settings.server() {
+        if let Some(server) = settings.server().filter(|_| !settings.is_read_only) {
             let schedule = Schedule::every(settings.node_state_interval());
             self.helpers.repeat(
                 Topic::NodeStates,
@@ -225,6 +230,7 @@ impl Service {
                 self.helpers
                     .repeat(Topic::Events, Schedule::every(EVENT_INTERVAL), chore)?
             }
+            None if settings.nats.is_on() => {}
             // Those of a broker that was given up would keep their runs from being pruned. A full disk can wait.
             None => _ = self.ledger.drop_all_events(),
         }

@@ -19,6 +19,8 @@ use crate::{
 
 /// The service takes in every few seconds, but one poll of a large cluster can take minutes.
 const STALE_AFTER: i64 = 600;
+/// In seconds. An archive cannot be mended, so it is a problem only while more may follow.
+const ARCHIVE_MATTERS: i64 = 3600;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const REFUSED_SHOWN: u32 = 20;
 
@@ -155,6 +157,7 @@ impl Status {
             notes: Vec::new(),
         };
         status.examine_activities(ledger)?;
+        status.examine_backlog(settings, ledger)?;
         status.examine_records(ledger, &settings.invocation)?;
         status.take_notes(settings, ledger, &binding)?;
         Ok(status)
@@ -211,7 +214,13 @@ impl Status {
                 self.add_problem(topic.name(), problem);
             }
         }
-        if self.backlog_age > STALE_AFTER {
+        Ok(())
+    }
+
+    fn examine_backlog(&mut self, settings: &Settings, ledger: &Ledger) -> Result<()> {
+        if settings.is_read_only {
+            self.notes.push(format!("read_only is on, so nothing is sent; {} resend shows where the server's records differ from ours", settings.invocation));
+        } else if self.backlog_age > STALE_AFTER {
             let reason = ledger
                 .first_complaint()?
                 .unwrap_or_else(|| "run ccsync check".into());
@@ -231,18 +240,25 @@ impl Status {
             let conflict = entry.delivery.stored.conflict.unwrap_or_default();
             self.add_problem("conflict", format!("{} on the server must be wrong, first job {}: {conflict}; to replace them, run: {ccsync} resend --undelivered --yes", counted(self.conflicts as usize, "record"), entry.run.written_id()));
         }
-        for Incomplete { gap, runs, recent } in ledger.incomplete(self.time - DAY)? {
+        for Incomplete {
+            gap,
+            runs,
+            last_end,
+        } in ledger.incomplete()?
+        {
             self.incomplete.insert(gap.name(), runs);
             let message = format!(
                 "{} went out {}",
                 counted(runs as usize, "run"),
                 gap.explanation()
             );
-            // After a day the metrics may be gone, and then there is nothing left to do.
-            if gap.can_be_mended() && recent > 0 {
-                self.add_problem("incomplete", format!("{message}; mend what {ccsync} check finds, then run: {ccsync} resend --incomplete --yes"));
-            } else if runs > 0 {
-                self.notes.push(message);
+            let age = self.time.saturating_sub(last_end);
+            match gap.remedy(ccsync) {
+                _ if runs == 0 => {}
+                // After a day the metrics may be gone, and then there is nothing left to do.
+                Some(remedy) if age <= DAY => self.add_problem("incomplete", format!("{message}; {remedy}, then run: {ccsync} resend --incomplete --yes")),
+                None if gap.is_of_the_archive() && age <= ARCHIVE_MATTERS => self.add_problem("metrics", format!("{message}; {ccsync} jobs --incomplete lists them, and {ccsync} explain ID names the cause; this passes an hour after the last such run")),
+                _ => self.notes.push(message),
             }
         }
         Ok(())

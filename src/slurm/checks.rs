@@ -20,7 +20,7 @@ pub struct ClusterChecks<'a> {
 
 impl Checks for ClusterChecks<'_> {
     fn configuration(&self, report: &mut Report) {
-        for warning in &self.settings.warnings {
+        for warning in self.settings.warnings() {
             report.warn(
                 "configuration",
                 warning,

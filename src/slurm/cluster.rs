@@ -232,10 +232,8 @@ impl Scheduler for Cluster {
 
     fn look_for(&self, binding: &Binding, id: WrittenId) -> Result<Vec<Sighting>> {
         let has_accounting = self.has_accounting()?;
-        if matches!(
-            id,
-            WrittenId::Proc { .. } | WrittenId::Number(0 | 0x1_0000_0000..)
-        ) {
+        let id = id.in_slurm();
+        if matches!(id, WrittenId::Number(0 | 0x1_0000_0000..)) {
             return Ok(Vec::new());
         }
         let id = id.to_string();

@@ -1,108 +1,92 @@
 //! Log lines, to standard error or a file. Every message is one printable line.
 
 use std::{
-    env, fs, io,
+    env,
+    fs::{self, OpenOptions},
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::Mutex,
 };
 
-use anyhow::{Result, ensure};
-use log::{Level, LevelFilter, Record};
-use log4rs::{
-    Config, Handle,
-    append::{
-        Append,
-        console::{ConsoleAppender, Target},
-        rolling_file::{
-            RollingFileAppender,
-            policy::compound::{CompoundPolicy, roll::Roll, trigger::size::SizeTrigger},
-        },
-    },
-    config::{Appender, Logger, Root},
-    encode,
-    encode::Encode,
-};
-use once_cell::sync::OnceCell;
+use log::{Level, LevelFilter, Log, Metadata, Record};
+use nix::fcntl::OFlag;
 
 use super::{text::printable, time};
 
 const ROTATE_AT: u64 = 10 << 20;
 
 static CLUSTER: Mutex<Option<String>> = Mutex::new(None);
-static LOGGER: OnceCell<Handle> = OnceCell::new();
+static LOGGER: Logger = Logger(Mutex::new(Destination::Terminal));
 
-#[derive(Clone, Copy, Debug)]
-enum LineFormat {
+enum Destination {
     Terminal,
     /// journald adds the time, and reads the priority from the start of the line.
     Journal,
-    File,
+    File(PathBuf),
 }
 
-impl Encode for LineFormat {
-    fn encode(&self, out: &mut dyn encode::Write, record: &Record) -> Result<()> {
+/// The file is opened for each line, because two processes write it. It rotates as HTCondor's own logs do.
+fn append(path: &Path, line: &str) -> io::Result<()> {
+    let mut file = OpenOptions::new()
+        .append(true)
+        .create(true)
+        .custom_flags(OFlag::O_NOFOLLOW.bits())
+        .open(path)?;
+    file.write_all(line.as_bytes())?;
+    if file.metadata()?.len() > ROTATE_AT {
+        fs::rename(path, path.with_extension("old"))?;
+    }
+    Ok(())
+}
+
+impl Destination {
+    fn write(&self, record: &Record) -> io::Result<()> {
         let (label, priority) = match record.level() {
             Level::Error => ("error: ", 3),
             Level::Warn => ("warning: ", 4),
             Level::Info => ("", 6),
             Level::Debug | Level::Trace => ("debug: ", 7),
         };
-        let start = match self {
-            Self::Terminal => label.to_owned(),
-            Self::Journal => format!("<{priority}>"),
-            Self::File => format!("{} {label}", time::local(time::now())),
-        };
         let cluster = CLUSTER.lock().ok().and_then(|cluster| cluster.clone());
         let cluster = cluster.map(|name| format!("[{name}] ")).unwrap_or_default();
-        let line = format!(
-            "{start}{cluster}{}\n",
-            printable(&record.args().to_string())
-        );
-        Ok(out.write_all(line.as_bytes())?)
+        let line = format!("{cluster}{}\n", printable(&record.args().to_string()));
+        match self {
+            Self::Terminal => io::stderr().write_all(format!("{label}{line}").as_bytes()),
+            Self::Journal => io::stderr().write_all(format!("<{priority}>{line}").as_bytes()),
+            Self::File(path) => {
+                append(path, &format!("{} {label}{line}", time::local(time::now())))
+            }
+        }
     }
 }
 
-/// Rotates as HTCondor's own logs do.
-#[derive(Debug)]
-struct MoveToOld;
+struct Logger(Mutex<Destination>);
 
-impl Roll for MoveToOld {
-    fn roll(&self, file: &Path) -> Result<()> {
-        Ok(fs::rename(file, file.with_extension("old"))?)
+impl Log for Logger {
+    /// Only our own lines, because the HTTP library would log the token.
+    fn enabled(&self, about: &Metadata) -> bool {
+        about.target().starts_with("ccsync")
     }
-}
 
-/// Opened for each line, because two processes write and rotate it.
-#[derive(Debug)]
-struct SharedFile(PathBuf);
-
-impl Append for SharedFile {
-    fn append(&self, record: &Record) -> Result<()> {
-        ensure!(!self.0.is_symlink(), "{} is a link", self.0.display());
-        let rotation =
-            CompoundPolicy::new(Box::new(SizeTrigger::new(ROTATE_AT)), Box::new(MoveToOld));
-        let builder = RollingFileAppender::builder().encoder(Box::new(LineFormat::File));
-        builder.build(&self.0, Box::new(rotation))?.append(record)
+    fn log(&self, record: &Record) {
+        if self.enabled(record.metadata())
+            && let Ok(destination) = self.0.lock()
+        {
+            // There is nowhere to tell of a failure.
+            let _ = destination.write(record);
+        }
     }
 
     fn flush(&self) {}
 }
 
-fn install(destination: Box<dyn Append>, level: LevelFilter) {
-    // Only our own lines, because the HTTP library would log the token.
-    let own_lines = Logger::builder()
-        .appender("log")
-        .build("ccsync", LevelFilter::Debug);
-    let (config, _) = Config::builder()
-        .appender(Appender::builder().build("log", destination))
-        .logger(own_lines)
-        .build_lossy(Root::builder().build(LevelFilter::Off));
-    match LOGGER.get() {
-        Some(logger) => logger.set_config(config),
-        None => {
-            let _ = LOGGER.get_or_try_init(|| log4rs::init_config(config));
-        }
+fn install(destination: Destination, level: LevelFilter) {
+    if let Ok(mut present) = LOGGER.0.lock() {
+        *present = destination;
     }
+    // It fails only the second time.
+    let _ = log::set_logger(&LOGGER);
     log::set_max_level(level);
 }
 
@@ -122,19 +106,16 @@ pub fn name_cluster(name: Option<&str>) {
 }
 
 pub fn to_standard_error(level: LevelFilter) {
-    let format = if standard_error_is_the_journal() {
-        LineFormat::Journal
+    let destination = if standard_error_is_the_journal() {
+        Destination::Journal
     } else {
-        LineFormat::Terminal
+        Destination::Terminal
     };
-    let console = ConsoleAppender::builder()
-        .target(Target::Stderr)
-        .encoder(Box::new(format));
-    install(Box::new(console.build()), level);
+    install(destination, level);
 }
 
 pub fn to_file(path: &Path, level: LevelFilter) {
-    install(Box::new(SharedFile(path.into())), level);
+    install(Destination::File(path.into()), level);
     std::panic::set_hook(Box::new(|panic| {
         log::error!("internal error, please report it: {panic}")
     }));
@@ -149,7 +130,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let [path, old] = ["Log", "Log.old"].map(|name| directory.path().join(name));
         let write = || {
-            SharedFile(path.clone()).append(
+            Destination::File(path.clone()).write(
                 &Record::builder()
                     .level(Level::Warn)
                     .args(format_args!("a\nb"))

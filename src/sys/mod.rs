@@ -8,4 +8,5 @@ pub mod process;
 pub mod state_dir;
 pub mod text;
 pub mod time;
+mod typed_time;
 pub mod users;

@@ -2,14 +2,11 @@
 
 use std::{ops::Range, time::SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use jiff::{
-    Span, Timestamp, ZonedDateTime,
-    civil::{Date, DateTime},
-    tz::TimeZone,
-};
+use anyhow::{Context, Result, ensure};
+use jiff::{Span, Timestamp, civil::Date, tz::TimeZone};
 
 use super::text::excerpt;
+pub use super::typed_time::{TypedTime, parse};
 
 pub const DAY: i64 = 86_400;
 
@@ -33,40 +30,13 @@ pub fn length(seconds: i64) -> String {
     }
 }
 
-/// A local date or time, a time with an offset, `@` and epoch seconds, or an age such as `7d`.
-pub fn parse(text: &str) -> Result<i64> {
-    let text = text.trim();
-    let epoch = || Timestamp::from_second(text.strip_prefix('@')?.parse().ok()?).ok();
-    let exact = || text.parse::<Timestamp>().ok();
-    let local = || {
-        TimeZone::system()
-            .to_timestamp(text.parse::<DateTime>().ok()?)
-            .ok()
-    };
-    let age = || {
-        Some(
-            ZonedDateTime::now()
-                .checked_sub(text.parse::<Span>().ok()?.abs())
-                .ok()?
-                .timestamp(),
-        )
-    };
-    let time = epoch().or_else(exact).or_else(local).or_else(age);
-    time.map(Timestamp::as_second).ok_or_else(|| {
-        anyhow!(
-            "{} is no time; write 2026-03-01, \"2026-03-01 14:00\" or an age such as 7d",
-            excerpt(text)
-        )
-    })
-}
-
-fn local_date(time: i64) -> Date {
+pub(super) fn local_date(time: i64) -> Date {
     Timestamp::from_second(time).map_or(Date::MAX, |time| {
         TimeZone::system().to_datetime(time).date()
     })
 }
 
-fn from_midnight(first: Date, length: Span) -> Range<i64> {
+pub(super) fn from_midnight(first: Date, length: Span) -> Range<i64> {
     let midnight = |date: Date| {
         TimeZone::system()
             .to_timestamp(date.into())
@@ -126,7 +96,6 @@ pub fn parse_quarter(text: &str) -> Result<Range<i64>> {
     Ok(from_midnight(first, Span::new().months(3)))
 }
 
-/// For the flags `--since` and `--until`.
 pub fn check_period(since: i64, until: i64) -> Result<()> {
     ensure!(
         since < until,

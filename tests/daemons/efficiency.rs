@@ -39,6 +39,10 @@ fn delivered_runs(count: usize) -> Vec<Value> {
     runs
 }
 
+fn seconds_of(run: &Value) -> i64 {
+    run["stopTime"].as_i64().unwrap() - run["startTime"].as_i64().unwrap()
+}
+
 #[track_caller]
 fn assert_near(ours: &Value, theirs: f64, run: &Value) {
     let ours = ours.as_f64().unwrap_or_else(|| panic!("no figure: {run}"));
@@ -140,10 +144,7 @@ fn a_shard_counts_as_its_part_of_a_card_and_an_array_has_one_summary() {
         let sync = cluster::start_sync();
         cluster::submit("-p gpu -w g05 --gres=shard:1 --array=1-2", "4");
         let runs = delivered_runs(2);
-        let seconds: i64 = runs
-            .iter()
-            .map(|run| run["duration"].as_i64().unwrap())
-            .sum();
+        let seconds: i64 = runs.iter().map(|run| seconds_of(run)).sum();
         let usage = json_of("ccsync usage --by host --json");
         assert_eq!(usage[0]["name"], "g05");
         let gpu_seconds = usage[0]["gpuHours"].as_f64().unwrap() * 3600.0;
@@ -172,7 +173,7 @@ fn htcondor_runs_have_the_efficiency_of_their_epochs() {
         for at in [0, 2, 3] {
             let number = |name: &str| epochs[at][name].as_f64().unwrap();
             let cpu = number("RemoteUserCpu") + number("RemoteSysCpu");
-            let seconds = runs[at]["duration"].as_f64().unwrap();
+            let seconds = seconds_of(&runs[at]) as f64;
             assert_near(&runs[at]["cpuEfficiency"], cpu / seconds, &runs[at]);
         }
         assert!(runs[0]["cpuEfficiency"].as_f64() > Some(0.05));

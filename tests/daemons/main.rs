@@ -29,4 +29,5 @@ mod slurm_runs;
 mod slurm_sources;
 #[path = "../support/mod.rs"]
 mod support;
+mod switch;
 mod views;

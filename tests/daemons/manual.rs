@@ -9,7 +9,7 @@ use crate::support::{
 };
 
 /// With what its output must have. `ID` is a job that has ended.
-const COMMANDS: [(&str, &str); 17] = [
+const COMMANDS: [(&str, &str); 20] = [
     ("check", "ok"),
     ("status", "running"),
     ("explain ID", "is delivered"),
@@ -21,6 +21,9 @@ const COMMANDS: [(&str, &str); 17] = [
     ("gpu-map", "00000000:40:00.0"),
     ("link ID", "/monitoring/jobs/"),
     ("execute-config", "MACHINE_RESOURCE_CpuIds = c000_"),
+    ("cockpit-config --probe", "ccsync-probe"),
+    ("migrate --output /lab/migrated", "Wrote"),
+    ("retire", "No record would be left running"),
     ("reconcile", "Nothing to repair"),
     ("retry", "refused"),
     ("resend --id ID", "as they would be sent today"),
@@ -35,6 +38,9 @@ fn install(group: &str) {
     sh("ccsync manuals /lab/share; mv /opt/ccsync /lab/built
         cd /project; BUILT=/lab/built SHARE=/lab/share scripts/install.sh '' /usr /etc");
     fs::write("/etc/ccsync/token", token::good()).unwrap();
+    sh(
+        "mkdir /etc/cc-slurm-adapter; echo '{\"ccRestUrl\": \"http://127.0.0.1\"}' >/etc/cc-slurm-adapter/config.json",
+    );
     sh(&format!(
         "chown root:{group} /etc/ccsync/token && chmod 640 /etc/ccsync/token"
     ));

@@ -134,11 +134,12 @@ impl Receiver {
 
     /// Gives a GPU a steady load.
     pub fn feed(&self, host: &str, gpu: &str, load: u32, times: std::ops::Range<i64>) {
-        let line = |time| {
-            format!(
-                "acc_utilization,cluster=lab,hostname={host},type=accelerator,type-id={gpu} value={load} {time}\n"
-            )
-        };
+        let series = format!("acc_utilization,hostname={host},type=accelerator,type-id={gpu}");
+        self.feed_series(&series, load, times);
+    }
+
+    pub fn feed_series(&self, series: &str, load: u32, times: std::ops::Range<i64>) {
+        let line = |time| format!("{series},cluster=lab value={load} {time}\n");
         let request = Request {
             method: "POST".into(),
             path: "/api/write?cluster=lab".into(),

@@ -14,11 +14,12 @@ use self::render::Format;
 use super::verbosity::Verbosity;
 use crate::{
     commands::{
-        Answer, Report, backfill, check, execute_config,
+        Answer, Report, backfill, check, cockpit_config, execute_config,
         exit::Result,
         explain,
         filter::Filter,
-        forget, gpu_map, gpus, jobs, link, nodes, rebind, reconcile, resend, retry,
+        forget, gpu_map, gpus, jobs, link, migrate, nodes, rebind, reconcile, resend, retire,
+        retry,
         site::{self, Site},
         sites::{Reach, Sites},
         status, usage,
@@ -111,6 +112,10 @@ enum Command {
     Nodes(Format),
     /// Write the map from the scheduler's GPUs to the ids that the metrics have
     GpuMap(gpu_map::Arguments),
+    /// Write ClusterCockpit's cluster.json, and the settings of its collector and its pages that match it
+    CockpitConfig(Formatted<cockpit_config::Arguments>),
+    /// Slurm only: convert the configuration of cc-slurm-adapter to ours
+    Migrate(Formatted<migrate::Arguments>),
     /// Print a job's address in ClusterCockpit; for any user
     Link(Formatted<link::Arguments>),
     /// HTCondor only: write the configuration with which this execute node names each job's CPUs and GPUs
@@ -127,6 +132,8 @@ enum Command {
     Rebind(Formatted<rebind::Arguments>),
     /// Import older runs from the scheduler's history; harmless to repeat
     Backfill(Formatted<backfill::Arguments>),
+    /// End the records that nobody would end once ccsync is gone
+    Retire(Formatted<retire::Arguments>),
     /// The process that the schedd plugin starts
     #[command(hide = true)]
     Courier {
@@ -230,6 +237,16 @@ pub fn main(
         Command::Gpus(format) => format.show_each(&served()?, gpus::run),
         Command::Nodes(format) => format.show_each(&served()?, nodes::run),
         Command::GpuMap(arguments) => as_text.show(gpu_map::run(&site, arguments)?),
+        Command::CockpitConfig(command) if command.arguments.probe => {
+            as_text.show(cockpit_config::probe_script())
+        }
+        Command::CockpitConfig(command) => command
+            .format
+            .show(cockpit_config::run(&site, &command.arguments)?),
+        Command::Migrate(command) => command
+            .format
+            .show(migrate::run(&site, &command.arguments)?),
+        Command::Retire(command) => command.show_each_with_server(&recorded()?, retire::run),
         Command::Link(link) => link.format.show(link::run(&site, &link.arguments)?),
         Command::ExecuteConfig(arguments) => as_text.show(execute_config::run(arguments)?),
         Command::Reconcile(command) => command.show_each_with_server(&served()?, reconcile::run),

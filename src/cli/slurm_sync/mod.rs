@@ -122,7 +122,7 @@ pub fn main(arguments: Arguments) -> Result<()> {
     let settings = arguments.settings().or_exit(Exit::Config)?;
     log::set_max_level(settings.log_level);
     if arguments.serve.is_none() {
-        for warning in &settings.warnings {
+        for warning in settings.warnings() {
             log::warn!("{warning}");
         }
         let is_the_service = !arguments.once && !arguments.dry_run && arguments.input.is_none();

@@ -42,16 +42,21 @@ impl<T: Transport> Sender<T> {
             server: server.into(),
             ledger: ledger.into(),
         };
-        let mut differences = match (&record, entry.delivery.stored.stopped_by) {
+        let is_included = entry.delivery.stored.stopped_by == StoppedBy::OneRecordForAll
+            || (!entry.delivery.has_record()
+                && self
+                    .index
+                    .is_part_of_an_earlier_record(&mut self.api, &entry.run)?);
+        let mut differences = match (&record, is_included) {
             (Some(job), _) => comparison::differences(job, &start, entry.end, &entry.delivery),
-            (None, StoppedBy::OneRecordForAll) => {
+            (None, true) => {
                 vec![difference(
                     "record",
                     "part of the first run's",
                     entry.state(),
                 )]
             }
-            (None, _) => vec![difference("record", "missing", entry.state())],
+            (None, false) => vec![difference("record", "missing", entry.state())],
         };
         if records.len() > 1 {
             differences.push(difference("records", &records.len().to_string(), "1"));

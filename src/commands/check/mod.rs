@@ -3,6 +3,7 @@
 //! A step that returns `None` has failed in a way that makes the later ones pointless.
 
 mod broker;
+mod data;
 mod matching;
 mod ownership;
 mod server;
@@ -101,6 +102,13 @@ fn examine(report: &mut Report, site: Site, is_installed_service: bool) -> Optio
         hardware.map_health(),
         "mend the file, or write a new one with ccsync gpu-map",
     );
+    if settings.is_read_only {
+        report.warn(
+            "configuration",
+            "read_only is on, so runs are recorded, and nothing is sent",
+            "when the trial is over, unset it and restart the service",
+        );
+    }
     broker::examine(report, &settings);
     let server = settings.server()?;
     let topology = server::examine(report, &server)?;
@@ -127,6 +135,7 @@ fn examine(report: &mut Report, site: Site, is_installed_service: bool) -> Optio
         &machines,
         hardware.topology.as_ref().unwrap_or(&topology),
     );
+    data::examine(report, &server);
     Some(())
 }
 

@@ -2,17 +2,23 @@
 
 use super::story::{RunStory, Stored, Verdict};
 use crate::{
-    cockpit::{Api, Connection, Failure, Index, ServerJob, comparison, link, sender::Sender},
-    commands::{exit::Result, site::Site},
-    hardware::{Hardware, topology::Topology},
+    cockpit::{
+        Api, Connection, Failure, Index, ServerJob,
+        archive::{self, Coverage},
+        comparison, link,
+        sender::Sender,
+    },
+    commands::{exit::Result, plots::Survey, site::Site},
+    hardware::{
+        Hardware,
+        topology::{Metric, Topology},
+    },
     ledger::{Cursor, Entry, Ledger, Progress, Stage, StoppedBy, Topic},
     model::{Binding, Ending, Fact, Run, Sharing},
     scheduler::ServiceState,
     sys::{text, time},
 };
 
-/// The server's jobs list hides shorter ones by default.
-const SHORT_JOB: i64 = 300;
 /// Seconds within which a running service has seen a run.
 const TIME_TO_NOTICE: i64 = 90;
 
@@ -23,6 +29,9 @@ pub struct Inquiry<'a> {
     server: Option<Sender<Connection>>,
     pub failure: Option<Failure>,
     topology: Option<Topology>,
+    metrics: Vec<Metric>,
+    /// Taken for the first run that lacks data.
+    survey: Option<Survey>,
 }
 
 /// What the server says of a run.
@@ -49,6 +58,8 @@ impl<'a> Inquiry<'a> {
             server,
             failure: None,
             topology: None,
+            metrics: Vec::new(),
+            survey: None,
         }
     }
 
@@ -63,12 +74,11 @@ impl<'a> Inquiry<'a> {
         {
             Ok(None) => Record::Missing,
             Ok(Some(job)) => {
-                if self.topology.is_none() {
-                    self.topology = server
-                        .api
-                        .own_cluster()
-                        .ok()
-                        .and_then(|cluster| Topology::new(cluster).ok());
+                if self.topology.is_none()
+                    && let Ok(cluster) = server.api.own_cluster()
+                {
+                    self.metrics = cluster.metric_config.clone();
+                    self.topology = Topology::new(cluster).ok();
                 }
                 Record::Found(Box::new(job))
             }
@@ -89,12 +99,8 @@ impl<'a> Inquiry<'a> {
         self.command(&format!("resend --id {} --yes", story.id))
     }
 
-    fn mend_and_resend(&self, story: &RunStory) -> String {
-        format!(
-            "mend what {} finds, then run: {}",
-            self.command("check"),
-            self.resend(story)
-        )
+    fn then_resend(&self, remedy: &str, story: &RunStory) -> String {
+        format!("{remedy}, then run: {}", self.resend(story))
     }
 
     pub fn of_entry(&mut self, entry: &Entry) -> Result<RunStory> {
@@ -134,12 +140,17 @@ impl<'a> Inquiry<'a> {
         if entry.end.is_some_and(|end| end.inferred) {
             story.note("nothing told how or when it ended, so its ending is inferred");
         }
-        for gap in delivery.stored.gaps.iter() {
+        // The server itself is asked about its archive.
+        for gap in delivery
+            .stored
+            .gaps
+            .iter()
+            .filter(|gap| !gap.is_of_the_archive())
+        {
             let message = format!("it went out {}", gap.explanation());
-            if gap.can_be_mended() {
-                story.fault(message, self.mend_and_resend(&story));
-            } else {
-                story.note(message);
+            match gap.remedy(&self.site.settings.invocation) {
+                Some(remedy) => story.fault(message, self.then_resend(&remedy, &story)),
+                None => story.note(message),
             }
         }
 
@@ -152,6 +163,7 @@ impl<'a> Inquiry<'a> {
                 Record::Found(job) => {
                     self.compare(&mut story, entry, &job);
                     self.tell_of_record(&mut story, &entry.run, &job);
+                    self.tell_of_data(&mut story, &job, delivery.is_late);
                 }
                 Record::Missing if delivery.stage == Stage::StartTaken => story.note("the server has its start, and lists it after its next commit, as a rule within two minutes"),
                 Record::Missing if !delivery.is_replacing() => {
@@ -173,7 +185,9 @@ impl<'a> Inquiry<'a> {
             ));
         }
         let own_cause = entry.delivery.message.clone();
-        if !self.site.scheduler.has_server() {
+        if self.site.settings.is_read_only {
+            story.note("nothing is sent while read_only is on");
+        } else if !self.site.scheduler.has_server() {
             story.fault("no server is configured", self.command("check"));
         } else if self.site.service_state() == ServiceState::Stopped {
             story.fault(
@@ -245,7 +259,7 @@ impl<'a> Inquiry<'a> {
                     "it has no GPU plots, because the server's topology lacks {}",
                     text::some_of(&unknown_gpus, 3)
                 ),
-                self.mend_and_resend(story),
+                self.then_resend(&format!("mend what {} finds", self.command("check")), story),
             );
         }
         if run.sharing != Sharing::Exclusive && job.content.nodes_with_cpu_ids() < resources.len() {
@@ -253,11 +267,6 @@ impl<'a> Inquiry<'a> {
         }
         if shares_a_core {
             story.note("it had only some threads of a core, so that core's plot includes the load of the others; its footprint does not");
-        }
-        if job.archiving_has_failed() {
-            story.note("the server could not archive its metrics: the metric store had none for these hosts and times");
-        } else if !job.is_running() && job.duration < SHORT_JOB {
-            story.note("it is so short that it may have no plots, and that ClusterCockpit's lists may hide it");
         }
 
         story.job_id = Some(job.job_id);
@@ -271,6 +280,44 @@ impl<'a> Inquiry<'a> {
                 job.row,
             ),
         });
+    }
+
+    fn tell_of_data(&mut self, story: &mut RunStory, job: &ServerJob, is_late: bool) {
+        let Some(Sender { api, .. }) = &mut self.server else {
+            return;
+        };
+        let coverage = match archive::ask_coverage(api, job, &self.metrics, time::now()) {
+            Ok(Some(Coverage::Whole)) => return,
+            Ok(Some(coverage)) => coverage,
+            Ok(None) if job.has_been_archived() && job.statistics.is_empty() => {
+                return story
+                    .note("it has no plots, which is usual for a run of so few measurements");
+            }
+            Ok(None) => return,
+            Err(failure) => {
+                return story.note(format!(
+                    "the server does not tell whether it has data: {failure}"
+                ));
+            }
+        };
+        if coverage == Coverage::Nothing && is_late && !job.is_running() {
+            story.note(
+                "it was found after its start, so the metric store may no longer have had its data",
+            );
+        }
+        if self.survey.is_none() {
+            self.survey = Some(Survey::take(api, &self.metrics).unwrap_or_default());
+        }
+        if let Some(diagnosis) = self
+            .survey
+            .as_ref()
+            .and_then(|survey| survey.diagnose(job, coverage))
+        {
+            story.fault(
+                format!("on {} {}", job.content.first_host(), diagnosis.cause),
+                diagnosis.remedy,
+            );
+        }
     }
 
     /// For a run that the scheduler has ended, and the ledger has not.
@@ -305,6 +352,7 @@ impl<'a> Inquiry<'a> {
                 Verdict::Delivered
             };
             self.tell_of_record(&mut story, run, &job);
+            self.tell_of_data(&mut story, &job, false);
             if job.is_running() && end.is_some() {
                 story.fault(
                     "the server still has it as running",

@@ -37,7 +37,7 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Saved output of nvidia-smi --query-gpu=index,pci.bus_id --format=csv or of rocm-smi --showbus, for the hosts that
+    /// Saved output of nvidia-smi --query-gpu=index,pci.bus_id --format=csv, rocm-smi --showbus or amd-smi list, for the hosts that
     /// the file is named after (g01.csv, g[01-08].csv) or that pdsh or clush has put into it. For HTCondor, saved output of
     /// condor_status -json. Without a file, HTCondor is asked for its slots, and for Slurm the server for its topology
     #[arg(value_name = "FILE")]

@@ -1,5 +1,5 @@
-//! Saved output of `nvidia-smi --query-gpu=... --format=csv` or `rocm-smi --showbus`: of one host, or
-//! of many through pdsh or clush.
+//! Saved output of `nvidia-smi --query-gpu=... --format=csv`, `rocm-smi --showbus` or `amd-smi list`: of
+//! one host, or of many through pdsh or clush.
 
 use std::collections::BTreeMap;
 
@@ -29,6 +29,10 @@ struct Rows {
     is_divided: bool,
     /// From the heading, where there is one. The inner `None` is a heading without an index.
     index_column: Option<Option<usize>>,
+    /// From `GPU: 0`, with which amd-smi begins the lines of a GPU.
+    index_of_block: Option<u32>,
+    /// amd-smi lists each partition of a card, under the card's address.
+    has_partitions: bool,
 }
 
 fn cells(line: &str) -> Vec<&str> {
@@ -56,7 +60,7 @@ fn whole_number(cell: &str) -> Option<u32> {
 fn labelled_index(line: &str) -> Option<u32> {
     let index = |cell: &str| {
         let cell = cell.to_lowercase();
-        let rest = ["gpu[", "card"]
+        let rest = ["gpu[", "hcu[", "dcu[", "card"]
             .iter()
             .find_map(|label| cell.strip_prefix(label))?;
         rest.split(|c: char| !c.is_ascii_digit())
@@ -67,11 +71,23 @@ fn labelled_index(line: &str) -> Option<u32> {
     cells(line).into_iter().find_map(index)
 }
 
+fn is_a_warning(line: &str) -> bool {
+    let label = line.split(':').next().unwrap_or_default();
+    ["warning", "error", "info"].contains(&label.trim().to_lowercase().as_str())
+}
+
+/// amd-smi's labels, such as `BDF`, are in capitals and have no digit, unlike a host's name.
+fn is_a_label(word: &str) -> bool {
+    word.chars().all(|c| c.is_ascii_uppercase() || c == '_')
+}
+
 /// Takes off the `HOST: ` of pdsh.
 fn split_host(line: &str) -> Option<(&str, &str)> {
     let (host, rest) = line.split_once(": ")?;
     let is_a_host = !host.bytes().all(|byte| byte.is_ascii_digit())
         && !host.contains([' ', ';', '"', '\t'])
+        && !is_a_label(host)
+        && !is_a_warning(line)
         && labelled_index(host).is_none()
         && pci::canonical(host).is_none()
         && !host.contains(':');
@@ -80,7 +96,7 @@ fn split_host(line: &str) -> Option<(&str, &str)> {
 
 impl Rows {
     fn index_in(&self, line: &str) -> Result<Option<u32>> {
-        if let Some(index) = labelled_index(line) {
+        if let Some(index) = labelled_index(line).or(self.index_of_block) {
             return Ok(Some(index));
         }
         let cells = cells(line);
@@ -105,6 +121,15 @@ impl Rows {
     }
 
     fn read(&mut self, line: &str, number: usize) -> Result<()> {
+        if let Some(index) = line.strip_prefix("GPU: ").and_then(whole_number) {
+            self.index_of_block = Some(index);
+            self.has_partitions = true;
+            return Ok(());
+        }
+        let is_another_detail = self.index_of_block.is_some() && !line.starts_with("BDF:");
+        if is_another_detail || (is_a_warning(line) && !line.contains("GPU is lost")) {
+            return Ok(());
+        }
         let words =
             line.split(|c: char| matches!(c, ',' | ';' | '"' | '\'' | '|') || c.is_whitespace());
         let mut addresses = Vec::from_iter(words.filter_map(pci::canonical));
@@ -122,7 +147,7 @@ impl Rows {
             }
             [address] => {
                 ensure!(
-                    self.gpus.iter().all(|(_, known)| known != address),
+                    self.has_partitions || self.gpus.iter().all(|(_, known)| known != address),
                     "{address} comes twice; put each host's name and a colon in front of its lines"
                 );
                 self.gpus.push((self.index_in(line)?, address.clone()));
@@ -140,6 +165,10 @@ impl Rows {
                 bail!(
                     "a column of hosts is not read; put each host's name, a colon and a space in front of its lines"
                 )
+            }
+            [] if titles.contains(&"gpu_bdf") => {
+                self.index_column = Some(titles.iter().position(|title| *title == "gpu"));
+                self.has_partitions = true;
             }
             [] if line.to_lowercase().contains("bus_id") => {
                 self.index_column = Some(

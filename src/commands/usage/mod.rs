@@ -50,8 +50,8 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME", value_parser = time::parse)]
     since: Option<i64>,
     /// The end of the period [default: now]
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
-    until: Option<i64>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<time::TypedTime>,
     /// Sum over these ledgers, or their state directories, in place of this machine's; may be repeated
     #[arg(long, value_name = "PATH", num_args = 1..)]
     ledger: Vec<PathBuf>,
@@ -63,7 +63,8 @@ pub struct Arguments {
 impl Arguments {
     fn period(&self, now: i64) -> Range<i64> {
         let chosen = self.month.clone().or(self.quarter.clone());
-        chosen.unwrap_or(self.since.unwrap_or(0)..self.until.unwrap_or(now + 1))
+        let until = self.until.as_ref().map(|time| time.as_end(self.since));
+        chosen.unwrap_or(self.since.unwrap_or(0)..until.unwrap_or(now + 1))
     }
 }
 

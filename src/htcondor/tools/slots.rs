@@ -213,10 +213,16 @@ fn by_startd<'a>(slots: &[&'a Slot]) -> Vec<Vec<&'a Slot>> {
     let mut startds: BTreeMap<&str, Vec<&Slot>> = BTreeMap::new();
     for slot in slots {
         let name = slot.text("Name");
-        startds
-            .entry(name.split_once('@').map_or(name, |(_, startd)| startd))
-            .or_default()
-            .push(slot);
+        // A startd with one slot may have no prefix for it, and then all before the @ is its own name.
+        let is_a_slot = |prefix: &str| {
+            let number = prefix.trim_start_matches(char::is_alphabetic);
+            number.split('_').count() <= 2 && number.starts_with(|c: char| c.is_ascii_digit())
+        };
+        let startd = match name.split_once('@') {
+            Some((prefix, startd)) if is_a_slot(prefix) || startd.contains('@') => startd,
+            _ => name,
+        };
+        startds.entry(startd).or_default().push(slot);
     }
     startds.into_values().collect()
 }

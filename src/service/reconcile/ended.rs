@@ -19,6 +19,8 @@ use crate::{
 /// The rest waits for the next reconciliation.
 const MOST_NEW_RUNS: u32 = 50_000;
 const BATCH: u32 = 500;
+/// Seconds after its end in which a run is seen again, if it has no archive yet.
+const TIME_TO_ARCHIVE: i64 = 600;
 
 /// Returns whether the server has some of them as it should, and none otherwise.
 fn verify<T: Transport>(audit: &mut Audit<T>, runs: Vec<Outline>, plan: &mut Plan) -> Result<bool> {
@@ -33,8 +35,14 @@ fn verify<T: Transport>(audit: &mut Audit<T>, runs: Vec<Outline>, plan: &mut Pla
             Finding::Listed(Verdict::Agrees | Verdict::KnowsBetter, archived) => {
                 plan.gpu_loads
                     .extend(archived.gpu_load.map(|load| (run.row, load)));
+                if archived.is_pending {
+                    plan.unarchived.extend(run.sequence.zip(run.end));
+                }
                 has_proof = true;
-                plan.note_conflict(run, None);
+                plan.note_conflict(run.clone(), None);
+                if let Some(gap) = archived.gap {
+                    plan.note_gap(run, gap);
+                }
                 continue;
             }
             Finding::Missing => plan.send_again(&run, Repair::Missing),
@@ -84,7 +92,14 @@ pub fn verify_the_latest<T: Transport>(
     let latest = new.last().and_then(|run| run.sequence);
     verify(audit, new, plan)?;
     verify_backwards(audit, ledger, verified, plan)?;
-    plan.verified = latest;
+    let to_see_again = plan
+        .unarchived
+        .iter()
+        .filter(|(sequence, end)| *sequence > verified && audit.now - end.time < TIME_TO_ARCHIVE);
+    plan.verified = to_see_again
+        .map(|(sequence, _)| sequence - 1)
+        .min()
+        .or(latest);
     Ok(())
 }
 

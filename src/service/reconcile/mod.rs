@@ -59,7 +59,7 @@ impl<T: Transport> Reconciler<'_, T> {
         );
 
         let mut strays = None;
-        match self.compare_with_server(ledger, &mut plan) {
+        match self.compare_with_server(ledger, now, &mut plan) {
             Ok(found) => strays = Some(found),
             Err(Error::Server(cause)) => plan.note_failure(Error::Server(format!(
                 "the server's jobs were not compared: {cause}"
@@ -87,8 +87,18 @@ impl<T: Transport> Reconciler<'_, T> {
         Ok(plan)
     }
 
-    fn compare_with_server(&mut self, ledger: &Ledger, plan: &mut Plan) -> Result<Vec<Stray>> {
-        let Some(server) = self.server.as_deref_mut() else {
+    fn compare_with_server(
+        &mut self,
+        ledger: &Ledger,
+        now: i64,
+        plan: &mut Plan,
+    ) -> Result<Vec<Stray>> {
+        // In a trial the server's jobs are another bridge's.
+        let Some(server) = self
+            .server
+            .as_deref_mut()
+            .filter(|_| !self.settings.is_read_only)
+        else {
             return Ok(Vec::new());
         };
         let binding = plan.binding.clone();
@@ -104,6 +114,7 @@ impl<T: Transport> Reconciler<'_, T> {
             api: server,
             binding: &binding,
             origin: self.settings.origin,
+            now,
             metrics: None,
         };
         match self.options.since {

@@ -7,7 +7,7 @@ use crate::{
     config::Settings,
     ledger,
     ledger::{Cursor, HistorySpan, Ledger, Outline},
-    model::{Binding, Ending, Fact, Run, RunKey, Source},
+    model::{Binding, Ending, Fact, Gap, Run, RunKey, Source},
     service::{Error, Result},
     sys::text::counted,
 };
@@ -87,6 +87,8 @@ pub struct Plan {
     left_open: Vec<Fact>,
     /// By row, from the server's archive.
     pub(super) gpu_loads: Vec<(i64, u32)>,
+    /// The places in the order of delivery, and the endings, of runs that the server has yet to archive.
+    pub(super) unarchived: Vec<(i64, Ending)>,
     pub(super) history: Option<HistorySpan>,
     pub(super) verified: Option<i64>,
     pub(super) strays: Option<usize>,
@@ -154,6 +156,14 @@ impl Plan {
             self.orders
                 .entry(run.row)
                 .or_insert((run, Order::NoteConflict(conflict)));
+        }
+    }
+
+    pub(super) fn note_gap(&mut self, run: Outline, gap: Gap) {
+        if !run.delivery.stored.gaps.has(gap) {
+            self.orders
+                .entry(run.row)
+                .or_insert((run, Order::NoteGap(gap)));
         }
     }
 

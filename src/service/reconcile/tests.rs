@@ -430,7 +430,7 @@ fn our_own_job_gets_its_true_ending_whatever_is_ignored_or_forgotten() {
         .unwrap();
     site.ledger.forget(&[1], 1000).unwrap();
     site.schedd.history = vec![ended("1.0"), ended("2.0")];
-    site.settings.ignore.users.push("ann".into());
+    site.settings.ignore.users.plain.insert("ann".into());
     let jobs = json!([["timeout", 50], ["timeout", 50]]);
     site.expect(&[Repair::Ended; 2], jobs.clone());
     site.expect(&[], jobs);

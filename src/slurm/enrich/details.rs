@@ -1,5 +1,9 @@
 //! Finds the details of the runs that are held for them: from the controller, else from accounting,
 //! else from the hook's note.
+//!
+//! They are read as JSON, because a job's name or comment can forge whole records in the text. Text is for
+//! where JSON cannot be had, or has wrong cores as from 23.02 to 24.05.1, and counts only where it agrees
+//! with the listing. When the hold is over or the job is gone, `sacct` or the hook's note stands in.
 
 use std::{collections::HashMap, time::Duration};
 

@@ -52,6 +52,13 @@ impl UsageInquiry {
                     .and_then(|(steps, end)| steps.usage_of(&entry.run.key, end.time));
                 if usage.is_some() || *is_overdue || is_last_try || self.failed_at.is_some() {
                     let mut entry = entry.clone();
+                    if let (Some(steps), 1..) = (&steps, entry.run.earlier_runs) {
+                        // By it we find a record that cc-slurm-adapter has made of all runs.
+                        let first = steps.first_start(&entry.run.key.job);
+                        entry.run.first_start = first
+                            .filter(|&time| time < entry.run.key.start)
+                            .or(entry.run.first_start);
+                    }
                     entry.epilogue = entry.epilogue.with_usage_of(&usage.unwrap_or_default());
                     ready.push(entry);
                 }

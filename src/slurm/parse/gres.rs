@@ -164,6 +164,13 @@ pub fn read(text: &str, kind: Kind) -> Result<Gpus> {
     })
 }
 
+/// Whether a list has any shard or MPS share, by its counts.
+pub fn has_shares(text: &str) -> bool {
+    let is_a_share = |head| matches!(name_and_count(head), ("shard" | "mps", Some(1..)));
+    let entries = separated_list0(char(','), entry).parse(text);
+    entries.is_ok_and(|(_, entries)| entries.into_iter().any(|(head, _)| is_a_share(head)))
+}
+
 /// One count from a list such as `cpu=2,mem=200M,gres/gpu=1`.
 pub fn tres_count(list: &str, name: &str) -> Option<u32> {
     list.split(',')

@@ -271,6 +271,11 @@ fn read_head(job: &mut Job, head: &str) -> Result<()> {
     let (account, rest) = after(after_owner, "Account=")
         .and_then(|rest| split_at_last(rest, " QOS="))
         .unwrap_or_default();
+    // A terminal that has padded the owner's line has padded the name's too.
+    let owners_line = after_owner.split_once('\n');
+    if owners_line.is_some_and(|(line, _)| line.ends_with("  ")) {
+        name = name.trim_end_matches(' ');
+    }
     job.name = name.into();
     job.user = user;
     let group = word(after_owner, "GroupId=");

@@ -1,4 +1,8 @@
 //! Lists the queue for each poll, in the way that costs the controller least.
+//!
+//! An ordinary listing takes the controller a second for 100,000 jobs, and one of states a hundredth of that.
+//! So a long queue is listed by states, and then each job that has changed is asked for. It is still listed
+//! whole every half hour, and whenever so many have changed that this is the quicker way.
 
 mod bulletin;
 mod mirror;

@@ -25,12 +25,13 @@ fn state(flags: &str) -> MachineState {
         "FUTURE",
         "POWERED_DOWN",
         "POWERING_DOWN",
+        "POWER_DRAIN",
         "UNKNOWN",
     ]) {
         MachineState::Down
     } else if any(&["ALLOCATED"]) {
         MachineState::Allocated
-    } else if any(&["RESERVED", "MAINT", "MAINTENANCE"]) {
+    } else if any(&["RESERVED", "MAINT", "MAINTENANCE", "BLOCKED"]) {
         MachineState::Reserved
     } else if any(&["MIXED"]) {
         MachineState::Mixed
@@ -95,7 +96,9 @@ fn node(line: &str, gpu_gres: &[String]) -> Option<Machine> {
     };
     let count =
         |key, kind| gres::read(text(key).unwrap_or_default(), kind).map_or(0, |gpus| gpus.count());
-    let mut gpus_used = u64::from(count("GresUsed", Kind::Usual));
+    // Slurm does not always tell on which card the shards are.
+    let has_shares_in_use = text("GresUsed").is_some_and(gres::has_shares);
+    let mut gpus_used = u64::from(count("GresUsed", Kind::Usual).max(has_shares_in_use.into()));
     let mut gpu_names =
         Vec::from_iter((0..count("Gres", Kind::Whole)).map(|index| index.to_string()));
     for kind in gpu_gres.iter().map(|name| Kind::Further(name)) {

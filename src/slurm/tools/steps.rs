@@ -32,7 +32,7 @@ struct Step {
 #[derive(Default)]
 pub struct Steps {
     steps: HashMap<String, Vec<Step>>,
-    ends: HashMap<String, Vec<i64>>,
+    runs: HashMap<String, Vec<Range<i64>>>,
 }
 
 /// `None` for a line that sacct would not print.
@@ -96,18 +96,22 @@ impl Steps {
         for line in output.lines() {
             match row(line).context("cannot read the output of sacct")? {
                 (job, true, step) => all.steps.entry(job.into()).or_default().push(step),
-                (job, false, whole) => all.ends.entry(job.into()).or_default().push(whole.span.end),
+                (job, false, whole) => all.runs.entry(job.into()).or_default().push(whole.span),
             }
         }
         Ok(all)
     }
 
+    /// The queue forgets it at a requeue.
+    pub fn first_start(&self, job: &str) -> Option<i64> {
+        let starts = self.runs.get(job)?.iter().map(|run| run.start);
+        starts.filter(|&start| start > 0).min()
+    }
+
     /// `None` while accounting has not heard of the end of the run, or of one of its steps.
     pub fn usage_of(&self, key: &RunKey, end: i64) -> Option<Epilogue> {
-        self.ends
-            .get(&key.job)?
-            .iter()
-            .find(|&&time| (end..i64::MAX).contains(&time))?;
+        let runs = self.runs.get(&key.job)?;
+        runs.iter().find(|run| (end..i64::MAX).contains(&run.end))?;
         let of_job = self.steps.get(&key.job).into_iter().flatten();
         let steps = Vec::from_iter(
             of_job.filter(|step| step.span.start <= end && step.span.end >= key.start),

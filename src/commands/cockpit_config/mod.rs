@@ -1,0 +1,270 @@
+//! `ccsync cockpit-config`
+
+mod kinds;
+mod metrics;
+mod probe;
+mod subclusters;
+
+use std::{
+    fs, io, mem,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::{
+    kinds::{Contradictions, Kinds},
+    metrics::{Collector, Metric},
+};
+use super::{Answer, Report, Text, site, sites::Sites};
+use crate::{
+    commands::exit::{Exit, OrExit, Result},
+    sys::{files, text},
+};
+
+const LARGEST_FILE: u64 = 256 << 20;
+const USUAL_TIMESTEP: u32 = 60;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Print the probe, a shell script to run on one node of each kind, or on all
+    #[arg(long, conflicts_with = "files")]
+    pub probe: bool,
+    /// What the probe has printed
+    #[arg(value_name = "FILE", required_unless_present = "probe")]
+    files: Vec<PathBuf>,
+    /// The directory for cluster.json, collector.json and uiConfig.json; what they have already is kept
+    #[arg(long, short, value_name = "DIR", default_value = ".")]
+    output: PathBuf,
+    /// The seconds between measurements [default: as in cluster.json, or 60]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(2..=3600))]
+    timestep: Option<u32>,
+    /// Take probes that contradict the scheduler
+    #[arg(long)]
+    force: bool,
+}
+
+/// How `cluster.json` and the collector name GPUs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum GpuIds {
+    Addresses,
+    /// Only where the site has them so.
+    Indices,
+}
+
+/// One of the three files, as it is to be.
+#[derive(Serialize)]
+pub struct Document {
+    path: PathBuf,
+    changes: Vec<String>,
+    #[serde(skip)]
+    json: Value,
+    #[serde(skip)]
+    mode: u32,
+}
+
+impl Report for Vec<Document> {
+    fn write(&self, text: &mut Text) {
+        let mut rows = Vec::new();
+        for Document { path, changes, .. } in self {
+            let unchanged = changes
+                .is_empty()
+                .then(|| "it has all of this already".into());
+            rows.extend(
+                changes
+                    .iter()
+                    .cloned()
+                    .chain(unchanged)
+                    .map(|change| [path.display().to_string(), change]),
+            );
+        }
+        text.table(["FILE", "CHANGE"], rows)
+    }
+}
+
+/// Adds `new` to `old`, whose other keys and list items stay. Values are not told, since one is the token.
+fn merge(old: &mut Value, new: Value, place: &str, changes: &mut Vec<String>) {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => {
+            for (key, value) in new {
+                let place = if place.is_empty() {
+                    key.clone()
+                } else {
+                    format!("{place}.{key}")
+                };
+                merge(
+                    old.entry(key).or_insert(Value::Null),
+                    value,
+                    &place,
+                    changes,
+                );
+            }
+        }
+        (Value::Array(old), Value::Array(mut new)) => {
+            new.retain(|item| !old.contains(item));
+            changes.extend(new.iter().map(|item| format!("{place} gains {item}")));
+            old.extend(new);
+        }
+        (old, new) if *old != new => {
+            changes.push(format!(
+                "{place} is {}",
+                if old.is_null() { "added" } else { "changed" }
+            ));
+            *old = new;
+        }
+        _ => {}
+    }
+}
+
+impl Document {
+    /// A file that is not there is an empty one.
+    fn read(path: PathBuf, mode: u32) -> anyhow::Result<Self> {
+        let mut json = json!({});
+        if path.metadata().is_ok_and(|about| about.len() > 0) {
+            json = text::parse_json(&files::read_text(&path, LARGEST_FILE)?)
+                .with_context(|| path.display().to_string())?;
+        }
+        ensure!(json.is_object(), "{} must be a JSON object", path.display());
+        Ok(Self {
+            path,
+            changes: Vec::new(),
+            json,
+            mode,
+        })
+    }
+
+    fn merge(mut self, new: Value) -> Self {
+        merge(&mut self.json, new, "", &mut self.changes);
+        self
+    }
+
+    fn take_list(&mut self, key: &str) -> anyhow::Result<Vec<Value>> {
+        match self.json[key].take() {
+            Value::Null => Ok(Vec::new()),
+            Value::Array(list) => Ok(list),
+            _ => anyhow::bail!("{key} must be a list"),
+        }
+    }
+
+    fn write(&self) -> io::Result<()> {
+        let content = serde_json::to_string_pretty(&self.json)? + "\n";
+        fs::create_dir_all(self.path.with_file_name(""))?;
+        files::replace(&self.path, content.as_bytes(), self.mode)
+    }
+}
+
+fn gpu_ids_of(cluster: &Value) -> GpuIds {
+    let mut subclusters = cluster["subClusters"].as_array().into_iter().flatten();
+    let has_indices = |subcluster: &Value| {
+        subcluster["topology"]["accelerators"][0]["id"]
+            .as_str()
+            .is_some_and(|id| id.parse::<u32>().is_ok())
+    };
+    if subclusters.any(has_indices) {
+        GpuIds::Indices
+    } else {
+        GpuIds::Addresses
+    }
+}
+
+/// The collector has one interval, and data at another than a metric's leave holes.
+fn timestep_of(cluster: &Value, chosen: Option<u32>) -> anyhow::Result<u32> {
+    let old = cluster["metricConfig"][0]["timestep"]
+        .as_u64()
+        .and_then(|step| u32::try_from(step).ok());
+    if let Some((old, chosen)) = old.zip(chosen) {
+        ensure!(
+            old == chosen,
+            "its metrics have a timestep of {old} s, and not of {chosen} s"
+        );
+    }
+    Ok(old.or(chosen).unwrap_or(USUAL_TIMESTEP))
+}
+
+fn describe_cluster(
+    document: &mut Document,
+    name: &str,
+    kinds: &Kinds,
+    metrics: &[Metric],
+    collector: &Collector,
+) -> anyhow::Result<()> {
+    let old_name = mem::replace(&mut document.json["name"], name.into());
+    ensure!(
+        old_name.is_null() || old_name == name,
+        "it is for the cluster {old_name}, and not for {name}"
+    );
+    let mut list = document.take_list("subClusters")?;
+    document.changes = subclusters::merge(&mut list, kinds, collector.gpu_ids)?;
+    document.json["subClusters"] = list.into();
+    let mut list = document.take_list("metricConfig")?;
+    for metric in metrics::add_to_cluster(&mut list, metrics, collector.timestep) {
+        document.changes.push(format!("the metric {metric} is new"));
+    }
+    document.json["metricConfig"] = list.into();
+    Ok(())
+}
+
+fn read_probes(path: &Path) -> Result<Vec<probe::Probe>> {
+    let text = files::read_text(path, LARGEST_FILE).or_exit(Exit::NoInput)?;
+    probe::read(&text)
+        .with_context(|| path.display().to_string())
+        .or_exit(Exit::BadData)
+}
+
+pub fn probe_script() -> Answer<Option<String>> {
+    Answer::well(Some(probe::SCRIPT.trim_end().into()))
+}
+
+pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<Document>>> {
+    let mut probes = Vec::new();
+    for path in &arguments.files {
+        probes.extend(read_probes(path)?);
+    }
+    let site = Sites::one(site)?.with_server()?;
+    let Some(server) = site.settings.server() else {
+        return Err(Exit::Config.saying("the collector needs the server's URL, a token and the cluster's name; put them into our settings first"));
+    };
+    let mut machines = site.scheduler.machines()?;
+    machines.retain(|machine| !site.settings.ignore.covers_machine(machine));
+    let contradictions = if arguments.force {
+        Contradictions::Allowed
+    } else {
+        Contradictions::Refused
+    };
+    let kinds = kinds::sort(&machines, &probes, contradictions).or_exit(Exit::BadData)?;
+    let metrics = metrics::for_kinds(&kinds);
+
+    let read =
+        |name: &str, mode| Document::read(arguments.output.join(name), mode).or_exit(Exit::BadData);
+    let mut cluster = read("cluster.json", 0o644)?;
+    let place = cluster.path.display().to_string();
+    let collector = Collector {
+        server: &server,
+        token: server.token.read().or_exit(Exit::Config)?,
+        timestep: timestep_of(&cluster.json, arguments.timestep)
+            .context(place.clone())
+            .or_exit(Exit::BadData)?,
+        gpu_ids: gpu_ids_of(&cluster.json),
+    };
+    describe_cluster(&mut cluster, &server.cluster, &kinds, &metrics, &collector)
+        .context(place)
+        .or_exit(Exit::BadData)?;
+    let documents = vec![
+        cluster,
+        read("collector.json", 0o600)?.merge(collector.settings(&kinds, &metrics)),
+        read("uiConfig.json", 0o644)?.merge(metrics::page_settings(&metrics)),
+    ];
+    for document in documents
+        .iter()
+        .filter(|document| !document.changes.is_empty())
+    {
+        document
+            .write()
+            .with_context(|| format!("cannot write {}", document.path.display()))
+            .or_exit(Exit::Io)?;
+    }
+    Ok(Answer::well(documents))
+}
