@@ -209,3 +209,50 @@ fn explain_follows_a_run_and_its_remedies_work() {
     );
     assert_eq!(verdict("2_7"), json!([1, "not_recorded"]));
 }
+
+#[test]
+fn the_page_needs_no_other_file_and_users_text_stays_text() {
+    let site = Site::new("", "");
+    let job = support::saved::gpu_job(7, "COMPLETED", support::now() - 900);
+    site.sync_text(&job.replace("Account=bio", "Account=<script>&"));
+    let path = site.0.path().join("page.html");
+    assert_eq!(
+        site.ccsync(&format!("waste --by project --html {}", path.display()))
+            .0,
+        0
+    );
+    let page = std::fs::read_to_string(path).unwrap();
+    assert!(
+        page.contains("<svg") && page.contains("&lt;script&gt;&amp;"),
+        "{page}"
+    );
+    assert!(
+        !page.contains("<script") && !page.contains("src="),
+        "{page}"
+    );
+}
+
+#[test]
+fn nothing_is_free_on_a_node_that_takes_no_job_nor_a_card_with_shards_in_use() {
+    let node = |host, rest| format!("NodeName={host} CPUTot=16 {rest}\n");
+    let nodes = [
+        node("n1", "State=IDLE+BLOCKED"),
+        node("n2", "State=IDLE+POWER_DRAIN"),
+        node(
+            "g1",
+            "State=MIXED Gres=gpu:t4:1(S:0),shard:t4:8(S:0) GresUsed=gpu:t4:0(IDX:N/A),shard:t4:4(0/8)",
+        ),
+    ];
+    let site = support::probes::site_with_nodes("", &nodes);
+    let report: Value = serde_json::from_str(&site.ccsync("nodes --json").1).unwrap();
+    let free = |at: usize, resource: &str| &report["nodes"][at][resource]["free"];
+    assert_eq!(
+        [
+            free(0, "cpus"),
+            free(1, "cpus"),
+            free(2, "gpus"),
+            free(2, "cpus")
+        ],
+        [0, 0, 0, 16]
+    );
+}

@@ -5,7 +5,7 @@ use std::fs;
 use crate::{
     delivery::build_backlog,
     measure::{Cost, best_of, compare, cost},
-    support::{cluster, model::Version, receiver::Receiver, sh, token},
+    support::{cluster, model::Version, probes, receiver::Receiver, sh, token},
 };
 
 fn change_ledger(statements: &str) {
@@ -99,4 +99,32 @@ pub fn run() {
         println!("  peak memory: {:.0} MB (target: under 100 MB)", whole[1]);
     }
     sh("rm -r /lab/1*");
+}
+
+/// Each node has a probe.
+pub fn cockpit_config() {
+    const KINDS: [(u32, u32); 5] = [(32, 0), (64, 0), (128, 0), (64, 4), (96, 8)];
+    let command_for = |count: usize| {
+        let lines = |line: fn(&str, u32, u32) -> String| {
+            let kinds = (0..count).zip(KINDS.into_iter().cycle());
+            Vec::from_iter(
+                kinds.map(|(number, (cores, gpus))| line(&format!("n{number:05}"), cores, gpus)),
+            )
+        };
+        let site = probes::site_with_nodes("http://cockpit.test", &lines(probes::node));
+        site.write("probes", &lines(probes::probe).concat());
+        let directory = site.0.keep();
+        format!(
+            "ccsync --config {0}/config.toml cockpit-config {0}/probes --output {0}",
+            directory.display()
+        )
+    };
+    let [tenth, whole] = [1_000, 10_000].map(|count| cost(1, &command_for(count)).seconds);
+    compare(
+        "10,000 nodes of five kinds, against 1,000",
+        whole,
+        tenth,
+        "s",
+        "under 10 s",
+    );
 }

@@ -21,13 +21,14 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 19] = [
+const PARTS: [(&str, fn()); 20] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("latency", delivery::latency),
     ("drain", delivery::drain),
     ("distant", delivery::distant_server),
     ("commands", commands::run),
+    ("cockpit-config", commands::cockpit_config),
     ("ledger", delivery::large_ledger),
     ("poll", slurm::idle_poll),
     ("large-poll", slurm::large_first_poll),

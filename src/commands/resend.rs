@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cockpit::{
-        Difference, comparison,
+        Content, Difference, comparison,
         transition::{self, Order, WOULD_LOSE_PLOTS},
     },
     commands::exit::{Exit, OrExit, Result},
@@ -80,6 +80,12 @@ struct Line {
     has_plots: bool,
 }
 
+/// Every record of another bridge lacks the same, which would bury what a trial is to show.
+fn is_further_metadata(difference: &Difference) -> bool {
+    let content_fields = Content::default().fields().map(|(name, _)| name);
+    difference.server.is_empty() && !content_fields.contains(&difference.field.as_str())
+}
+
 /// The chosen runs whose record on the server is not what would be sent today.
 fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Line>> {
     let Some(mut sender) = delivery::sender(&site.settings)? else {
@@ -108,9 +114,14 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
         let Some(entry) = ledger.entry(row)? else {
             continue;
         };
-        let preview = sender
+        let mut preview = sender
             .preview(&entry, time::now())
             .map_err(service::Error::from)?;
+        if site.settings.is_read_only {
+            preview
+                .differences
+                .retain(|difference| !is_further_metadata(difference));
+        }
         let is_included = entry.delivery.stored.stopped_by == StoppedBy::OneRecordForAll
             || preview
                 .record

@@ -305,6 +305,21 @@ mod tests {
     }
 
     #[test]
+    fn a_map_that_contradicts_the_slot_gives_a_gap_and_no_id() {
+        let addresses = ["00000000:40:00.0", "00000000:41:00.0"].map(String::from);
+        let mut hardware = Hardware {
+            patterns: vec![(Regex::new("n01").unwrap(), addresses.to_vec())],
+            ..Hardware::default()
+        };
+        let mut run = crate::testing::run("1", 1);
+        run.nodes[0].gpus = vec!["0".into(), "1".into()];
+        run.nodes[0].gpu_addresses = vec!["0000:40:00.0".into(), "0000:42:00.0".into()];
+        let placement = hardware.place(&run);
+        assert_eq!(placement.resources[0].accelerators, addresses[..1]);
+        assert!(placement.gaps.has(Gap::GpuMapContradicted));
+    }
+
+    #[test]
     fn follows_the_file_and_keeps_the_last_good_map() {
         let directory = tempfile::tempdir().unwrap();
         let file = directory.path().join("map.json");

@@ -315,7 +315,6 @@ impl Ledger {
             }
             let is_only_to_be_closed =
                 telling == Telling::LeftOpen && known.is_none() && effect == Effect::Nothing;
-            let mut may_be_told = false;
             let row = match (known, fact) {
                 (Some(known), _) if effect == Effect::Ends => known.row,
                 (
@@ -333,8 +332,6 @@ impl Ledger {
                         add(&change, settings.origin, run, *late || is_older, &runs)?;
                     deliveries::write(&change, row, &mut delivery, end.is_some(), now)?;
                     holds::add(&change, row, lacks, now)?;
-                    // An older bridge may have told of it under its first id, and the server would take a second.
-                    may_be_told = is_older && delivery.spares_used > 0;
                     row
                 }
                 _ => continue,
@@ -352,7 +349,7 @@ impl Ledger {
                     holds::add(&change, row, &[Lack::Usage], now)?;
                 }
             }
-            if settings.nats.is_on() && !may_be_told {
+            if settings.nats.is_on() {
                 for &step in steps_to_announce(known, fact, telling, complete_since) {
                     events::add(&change, row, step)?;
                 }

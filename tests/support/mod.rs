@@ -8,6 +8,7 @@ pub mod model;
 pub mod nats;
 pub mod node;
 pub mod pool;
+pub mod probes;
 pub mod receiver;
 pub mod rig;
 pub mod saved;

@@ -19,15 +19,9 @@ pub fn add_site(story: &mut Story, site: &Site, id: WrittenId) -> Result<()> {
     // The history comes after the queue, and knows more of an ending.
     let mut by_key = BTreeMap::new();
     for sighting in site.scheduler.look_for(&binding, id)? {
-        match sighting {
-            Sighting::NotOnNodes { job, why } => story.add_note(
-                Verdict::NotStarted,
-                format!("In {scheduler}, job {job} {why}."),
-            ),
-            Sighting::NotRecordable { job, why } => {
-                story.add_note(Verdict::NotRecorded, format!("Job {job} {why}."))
-            }
-            Sighting::Ran(fact) => _ = by_key.insert(fact.key().clone(), fact),
+        story.note_job_without_a_run(scheduler, &sighting);
+        if let Sighting::Ran(fact) = sighting {
+            by_key.insert(fact.key().clone(), fact);
         }
     }
     let user = users::own_name();

@@ -107,22 +107,13 @@ fn add_site(story: &mut Story, site: &Site, id: WrittenId) -> Result<()> {
     }
     let mut told = HashSet::new();
     for sighting in &sightings {
-        match sighting {
-            Sighting::NotOnNodes { job, why } => story.add_note(
-                Verdict::NotStarted,
-                format!("In {scheduler}, job {job} {why}."),
-            ),
-            Sighting::NotRecordable { job, why } => {
-                story.add_note(Verdict::NotRecorded, format!("Job {job} {why}."))
-            }
-            Sighting::Ran(fact @ Fact::Ran { run, .. })
-                if id.names(run)
-                    && told.insert(&run.key)
-                    && ledger.preview(&site.settings, fact)?.1.is_none() =>
-            {
-                runs.push(inquiry.of_unrecorded(fact, run)?);
-            }
-            Sighting::Ran(_) => {}
+        story.note_job_without_a_run(scheduler, sighting);
+        if let Sighting::Ran(fact @ Fact::Ran { run, .. }) = sighting
+            && id.names(run)
+            && told.insert(&run.key)
+            && ledger.preview(&site.settings, fact)?.1.is_none()
+        {
+            runs.push(inquiry.of_unrecorded(fact, run)?);
         }
     }
     if let Some(failure) = inquiry.failure {

@@ -6,6 +6,7 @@ use crate::{
     commands::{Report, Text},
     hardware::Resource,
     model::{Consumption, Efficiency, EndFields, Ending, Epilogue, Exit, IndexSet, Run},
+    scheduler::Sighting,
     sys::{
         text::{self, printable},
         time,
@@ -239,8 +240,17 @@ impl RunStory {
 }
 
 impl Story {
-    /// For a job without a run.
-    pub fn add_note(&mut self, verdict: Verdict, sentence: String) {
+    pub fn note_job_without_a_run(&mut self, scheduler: &str, sighting: &Sighting) {
+        let (verdict, sentence) = match sighting {
+            Sighting::NotOnNodes { job, why } => (
+                Verdict::NotStarted,
+                format!("In {scheduler}, job {job} {why}."),
+            ),
+            Sighting::NotRecordable { job, why } => {
+                (Verdict::NotRecorded, format!("Job {job} {why}."))
+            }
+            Sighting::Ran(_) => return,
+        };
         self.verdict = self.verdict.min(verdict);
         self.notes.push(sentence);
     }

@@ -337,6 +337,18 @@ mod tests {
     }
 
     #[test]
+    fn a_name_without_a_slot_is_a_startd_of_its_own() {
+        let cpus_of = |names: [&str; 2]| {
+            let slot = |name| json!({"Name": name, "Machine": "e01", "State": "Unclaimed", "Cpus": 2, "TotalCpus": 4});
+            let slots = parse(&json!(names.map(slot)).to_string()).unwrap();
+            let rules = RecordRules::new(&crate::testing::settings(crate::testing::SCHEDD));
+            machines(&slots, &rules)[0].cpus.total
+        };
+        assert_eq!(cpus_of(["glidein_11_111@e01", "glidein_22_222@e01"]), 8);
+        assert_eq!(cpus_of(["slot1@e01", "slot2_1@e01"]), 4);
+    }
+
+    #[test]
     fn finds_addresses_in_every_layout() {
         for (ad, expected) in [
             (

@@ -76,13 +76,14 @@ impl Steps {
     pub fn ask(tools: &Tools, jobs: &[&str]) -> Result<Self> {
         let mut tools = tools.clone();
         tools.timeout = tools.timeout.min(TIME_FOR_A_CALL);
-        let format = "--format=JobIDRaw,Start,End,TotalCPU,TRESUsageInTot";
+        let format = "JobIDRaw,Start,End,TotalCPU,TRESUsageInTot";
         let options = [
             "--local",
             "--allusers",
             "--duplicates",
             "--noheader",
             "--parsable2",
+            "--format",
             format,
         ];
         Self::parse(&tools.run(
