@@ -404,11 +404,8 @@ fn gives_its_highest_row_again_and_with_it_the_plots_that_it_has_cached() {
         let mut loads = Vec::new();
         for (gpu, load) in [("00000000:40:00.0", 10), ("00000000:41:00.0", 90)] {
             server.feed("g01", gpu, load, began..began + 600);
-            let job =
-                json!({"numAcc": 1, "resources": [{"hostname": "g01", "accelerators": [gpu]}]});
+            let job = json!({"numAcc": 1, "metaData": {"jobName": "x"}, "resources": [{"hostname": "g01", "accelerators": [gpu]}]});
             expect(start(&server, merged(job, &times)), 201, "");
-            let (_, plots) = server.call("POST", "jobs/1", &json!(["acc_utilization"]));
-            assert!(plots.contains(r#""timestep":60"#), "{plots}");
             expect(
                 stop(&server, merged(json!({"stopTime": began + 600}), &times)),
                 200,
@@ -426,6 +423,27 @@ fn gives_its_highest_row_again_and_with_it_the_plots_that_it_has_cached() {
             expect(server.call("DELETE", "jobs/delete_job/", &name), 200, "");
         }
         assert_eq!(loads, [10.0, 10.0]);
+    }
+}
+
+#[test]
+fn shows_a_running_jobs_gpu_data_only_with_several_nodes_and_archives_zeros_for_a_silent_time() {
+    for server in servers_of_1_5() {
+        let began = support::now() - 900;
+        server.feed("g01", "00000000:40:00.0", 90, began..began + 300);
+        let node = json!({"hostname": "g01", "accelerators": ["00000000:40:00.0"]});
+        for (row, time, has_plot) in [(1, began + 600, false), (2, began, true)] {
+            let job = json!({"jobId": row, "startTime": time, "numAcc": 1, "numNodes": row, "resources": vec![&node; row]});
+            expect(start(&server, job), 201, "");
+            let (_, plots) =
+                server.call("POST", &format!("jobs/{row}"), &json!(["acc_utilization"]));
+            assert_eq!(plots.contains(r#""timestep":60"#), has_plot, "{plots}");
+        }
+        let end = json!({"jobId": 1, "startTime": began + 600, "stopTime": began + 900});
+        expect(stop(&server, end), 200, "");
+        support::wait_for("zeros", || {
+            server.listing()[0]["statistics"]["acc_utilization"]["max"].as_f64() == Some(0.0)
+        });
     }
 }
 

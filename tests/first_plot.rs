@@ -238,3 +238,34 @@ fn a_recent_run_that_is_archived_without_data_is_a_gap() {
     );
     assert_eq!(site.jobs("--incomplete", "id"), json!(["1"]));
 }
+
+#[test]
+fn a_running_jobs_gpus_are_not_blamed_for_what_the_api_hides() {
+    let receiver = Receiver::exactly(V15);
+    let site = site_with_nodes(&receiver.url, &[node("g01", 8, 4)]);
+    let began = now() - 600;
+    feed(&receiver, "g01", GPU, began);
+    site.sync_text(&gpu_job(1, "RUNNING", began));
+    support::wait_for("its data", || {
+        site.ccsync("check").1.contains("last jobs have data")
+    });
+    assert_eq!(site.ccsync("explain 1").0, 0);
+}
+
+#[test]
+fn an_idle_gpu_has_no_load_and_a_silent_one_no_figure() {
+    let receiver = Receiver::exactly(V15);
+    let site = site_with_nodes(&receiver.url, &[node("g01", 8, 4)]);
+    let began = now() - 2400;
+    receiver.feed("g01", GPU, 0, began..began + 660);
+    site.sync_text(&(gpu_job(1, "COMPLETED", began) + &gpu_job(2, "COMPLETED", began + 1700)));
+    support::wait_for("both archives", || {
+        receiver
+            .listing()
+            .iter()
+            .all(|job| job["monitoringStatus"] == 3)
+    });
+    site.ccsync("reconcile");
+    let efficiency = |job| site.jobs(&format!("--id {job}"), "gpuEfficiency");
+    assert_eq!([1, 2].map(efficiency), [json!([0.0]), json!([null])]);
+}

@@ -1,13 +1,21 @@
 //! What the server's metrics of a job tell: its GPU load, and for what it has no data.
 
+use std::collections::HashMap;
+
 use super::{Api, Failure, ServerJob, Transport};
 use crate::hardware::topology::Metric;
 
 /// The names that sites and cc-metric-collector give to a GPU's load in percent.
 const GPU_LOADS: [&str; 3] = ["acc_utilization", "nv_util", "rocm_gfx_util"];
 
+/// The statistics are 0 for what was idle, and also for what the metric store has only from other times.
+fn is_above_zero(job: &ServerJob, metric: &Metric) -> bool {
+    let figures = job.statistics.get(&metric.name);
+    figures.is_some_and(|figures| figures["max"].as_f64().is_some_and(|max| max != 0.0))
+}
+
 /// In thousandths of a busy GPU. The statistics are means over the job's nodes, so each must have as many GPUs.
-pub fn gpu_load(job: &ServerJob, metrics: &[Metric]) -> Option<u32> {
+pub fn gpu_load(job: &ServerJob, metrics: &[Metric], coverage: Option<Coverage>) -> Option<u32> {
     let nodes = &job.content.resources;
     let on_each = nodes.first()?.accelerators.len();
     if on_each == 0 || nodes.iter().any(|node| node.accelerators.len() != on_each) {
@@ -15,7 +23,11 @@ pub fn gpu_load(job: &ServerJob, metrics: &[Metric]) -> Option<u32> {
     }
     let mut loads = metrics
         .iter()
-        .filter(|metric| GPU_LOADS.contains(&metric.name.as_str()));
+        .filter(|metric| GPU_LOADS.contains(&metric.name.as_str()))
+        .filter(|metric| {
+            is_above_zero(job, metric)
+                || matches!(coverage, Some(Coverage::Whole | Coverage::NoCpus))
+        });
     let (metric, percent) = loads
         .find_map(|metric| Some((metric, job.statistics.get(&metric.name)?["avg"].as_f64()?)))?;
     let gpus_in_the_figure = if metric.aggregation == "sum" {
@@ -37,52 +49,76 @@ pub enum Coverage {
     Nothing,
 }
 
-fn is_long_enough(seconds: i64, metrics: &[Metric]) -> bool {
-    let longest_step = metrics.iter().map(|metric| metric.timestep).max();
-    longest_step.is_some_and(|step| seconds >= FEWEST_STEPS * step)
+fn is_of_gpus(metric: &Metric) -> bool {
+    metric.scope == "accelerator"
 }
 
-fn coverage(job: &ServerJob, metrics: &[Metric], has_data: impl Fn(&str) -> bool) -> Coverage {
-    let lacks = |scope: &str| {
-        let mut of_scope = metrics
-            .iter()
-            .filter(|metric| metric.scope == scope)
-            .peekable();
-        of_scope.peek().is_some() && !of_scope.any(|metric| has_data(&metric.name))
-    };
-    if !metrics.iter().any(|metric| has_data(&metric.name)) {
-        Coverage::Nothing
-    } else if job.content.gpu_ids() > 0 && lacks("accelerator") {
-        Coverage::NoGpus
-    } else if lacks("hwthread") {
-        Coverage::NoCpus
+pub fn shows_gpu_data(job: &ServerJob) -> bool {
+    job.content.gpu_ids() > 0 && !(job.is_running() && job.content.hides_gpu_data_while_running())
+}
+
+/// It is long enough, and is running or has been archived.
+fn can_tell(job: &ServerJob, metrics: &[Metric], now: i64) -> bool {
+    let seconds = if job.is_running() {
+        now - job.start_time
     } else {
-        Coverage::Whole
+        job.duration
+    };
+    let longest_step = metrics.iter().map(|metric| metric.timestep).max();
+    (job.is_running() || job.has_been_archived())
+        && longest_step.is_some_and(|step| seconds >= FEWEST_STEPS * step)
+}
+
+/// The metrics of which a listing does not tell whether the job has data.
+pub fn in_doubt(job: &ServerJob, metrics: &[Metric], now: i64) -> Vec<String> {
+    let has_gpu_load = metrics
+        .iter()
+        .any(|metric| is_of_gpus(metric) && is_above_zero(job, metric));
+    let is_in_doubt = |metric: &&Metric| {
+        job.is_running()
+            || (is_of_gpus(metric) && !has_gpu_load && job.statistics.contains_key(&metric.name))
+    };
+    let names = metrics
+        .iter()
+        .filter(is_in_doubt)
+        .map(|metric| metric.name.clone());
+    if can_tell(job, metrics, now) {
+        names.collect()
+    } else {
+        Vec::new()
     }
 }
 
-/// For a job from a listing. `None` if it is too short to tell, or has not been archived.
-pub fn coverage_of_archive(job: &ServerJob, metrics: &[Metric]) -> Option<Coverage> {
-    (job.has_been_archived() && is_long_enough(job.duration, metrics))
-        .then(|| coverage(job, metrics, |name| job.statistics.contains_key(name)))
-}
-
-pub fn runs_long_enough(job: &ServerJob, metrics: &[Metric], now: i64) -> bool {
-    job.is_running() && is_long_enough(now - job.start_time, metrics)
-}
-
-/// The same for any job. It takes a request for one that runs.
+/// For a job from a listing. It takes a request if any metric is in doubt. `None` if it cannot be told.
 pub fn ask_coverage<T: Transport>(
     api: &mut Api<T>,
     job: &ServerJob,
     metrics: &[Metric],
     now: i64,
 ) -> Result<Option<Coverage>, Failure> {
-    if !runs_long_enough(job, metrics, now) {
-        return Ok(coverage_of_archive(job, metrics));
+    if !can_tell(job, metrics, now) {
+        return Ok(None);
     }
-    let names = Vec::from_iter(metrics.iter().map(|metric| metric.name.clone()));
-    let series = api.series(job.row, &names)?;
-    let has_data = |name: &str| series.get(name).is_some_and(|(points, _)| *points > 0);
-    Ok(Some(coverage(job, metrics, has_data)))
+    let series = match &in_doubt(job, metrics, now)[..] {
+        [] => HashMap::new(),
+        names => api.series(job.row, names)?,
+    };
+    let has_data = |metric: &Metric| {
+        is_above_zero(job, metric)
+            || series
+                .get(&metric.name)
+                .is_some_and(|(points, _)| *points > 0)
+    };
+    let is_listed = |metric: &Metric| has_data(metric) || job.statistics.contains_key(&metric.name);
+    let gpus = Vec::from_iter(metrics.iter().filter(|metric| is_of_gpus(metric)));
+    let cpus = Vec::from_iter(metrics.iter().filter(|metric| metric.scope == "hwthread"));
+    Ok(Some(if !metrics.iter().any(has_data) {
+        Coverage::Nothing
+    } else if shows_gpu_data(job) && !gpus.is_empty() && !gpus.into_iter().any(has_data) {
+        Coverage::NoGpus
+    } else if !cpus.is_empty() && !cpus.into_iter().any(is_listed) {
+        Coverage::NoCpus
+    } else {
+        Coverage::Whole
+    }))
 }

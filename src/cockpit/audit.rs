@@ -104,7 +104,11 @@ impl<T: Transport> Audit<'_, T> {
             self.metrics = Some(self.api.own_cluster()?.metric_config);
         }
         let metrics = self.metrics.as_deref().unwrap_or_default();
-        let gap = match archive::coverage_of_archive(job, metrics) {
+        let coverage = match archive::ask_coverage(self.api, job, metrics, self.now) {
+            Err(outage @ Failure::Outage(..)) => return Err(outage),
+            answer => answer.unwrap_or(None),
+        };
+        let gap = match coverage {
             // Its data may have been too old for the metric store.
             _ if run.delivery.is_late && self.now - run.key.start > SURELY_IN_THE_STORE => None,
             Some(Coverage::Nothing) => Some(Gap::NoMetrics),
@@ -116,7 +120,7 @@ impl<T: Transport> Audit<'_, T> {
             Archived {
                 is_pending: !job.has_been_archived(),
                 gap,
-                gpu_load: archive::gpu_load(job, metrics),
+                gpu_load: archive::gpu_load(job, metrics, coverage),
             },
         ))
     }

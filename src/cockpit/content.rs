@@ -111,6 +111,11 @@ impl Content {
             .collect()
     }
 
+    /// For a running job on one node the API asks its metric store by core, and so finds no GPU.
+    pub fn hides_gpu_data_while_running(&self) -> bool {
+        self.resources.len() == 1 && self.gpu_ids() > 0
+    }
+
     /// By their names in the API.
     pub fn fields(&self) -> [(&'static str, String); 8] {
         let by_node = |part: fn(&Resource) -> String| {

@@ -207,7 +207,11 @@ impl Start {
     }
 
     /// A passing job on the same resources from `time` on, which no listing takes for the run's record.
-    pub fn into_trial(self, entry: &Entry, time: i64, source: &str) -> Self {
+    pub fn into_trial(mut self, entry: &Entry, time: i64, source: &str) -> Self {
+        if self.content.hides_gpu_data_while_running() {
+            self.content.resources.extend_from_within(..);
+            self.num_nodes = self.content.resources.len();
+        }
         let key = RunKey {
             job: format!("trial of {}", entry.run.key.job),
             start: time,

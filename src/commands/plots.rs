@@ -13,8 +13,8 @@ use crate::{
 };
 
 const JOBS_LISTED: usize = 500;
-/// Each costs the metric store a query.
-const RUNNING_JOBS_ASKED: usize = 20;
+/// Each costs the server a query of its metrics.
+const JOBS_ASKED: usize = 20;
 
 pub struct Sample {
     pub job: ServerJob,
@@ -40,14 +40,16 @@ impl Survey {
         let now = time::now();
         let mut jobs = api.latest_outlines(JOBS_LISTED)?;
         // Jobs with GPUs are the rarer ones, and tell more.
-        jobs.sort_by_key(|job| (Reverse(end_of(job)), job.content.gpu_ids() == 0));
+        jobs.sort_by_key(|job| (Reverse(end_of(job)), !archive::shows_gpu_data(job)));
         let mut samples: Vec<Sample> = Vec::new();
         let mut asked = 0;
         for job in jobs {
-            if archive::runs_long_enough(&job, metrics, now) {
-                let has_its_host =
-                    |sample: &Sample| sample.job.content.first_host() == job.content.first_host();
-                if asked == RUNNING_JOBS_ASKED || samples.iter().any(has_its_host) {
+            if !archive::in_doubt(&job, metrics, now).is_empty() {
+                let is_alike = |other: &ServerJob| {
+                    other.content.first_host() == job.content.first_host()
+                        && archive::shows_gpu_data(other) >= archive::shows_gpu_data(&job)
+                };
+                if asked == JOBS_ASKED || samples.iter().any(|sample| is_alike(&sample.job)) {
                     continue;
                 }
                 asked += 1;
@@ -67,7 +69,7 @@ impl Survey {
             let of_host = last.entry((host, false)).or_insert(sample);
             if of_host.coverage != Coverage::Nothing
                 && sample.coverage != Coverage::Nothing
-                && sample.job.content.gpu_ids() > 0
+                && archive::shows_gpu_data(&sample.job)
             {
                 last.entry((host, true)).or_insert(sample);
             }

@@ -40,7 +40,7 @@ impl Store {
         }
     }
 
-    /// For each metric with data, one series for each id. Nothing pads one that begins late.
+    /// One series for each id that the store knows, even from other times. Nothing pads one that begins late.
     pub fn series(&self, job: &Value, until: i64) -> BTreeMap<String, Vec<Vec<f64>>> {
         let start = job["startTime"].as_i64().unwrap();
         let mut all: BTreeMap<String, Vec<Vec<f64>>> = BTreeMap::new();
@@ -61,7 +61,7 @@ impl Store {
                     .range(start..until.max(start))
                     .map(|(_, value)| *value),
             );
-            if job["resources"].as_array().unwrap().iter().any(is_held) && !values.is_empty() {
+            if job["resources"].as_array().unwrap().iter().any(is_held) && !samples.is_empty() {
                 all.entry(metric.clone()).or_default().push(values);
             }
         }
@@ -75,8 +75,11 @@ impl Store {
             let stop = job["startTime"].as_i64()? + job["duration"].as_i64()?;
             let mean = |(metric, series): (String, Vec<Vec<f64>>)| {
                 let values = series.concat();
-                let average = values.iter().sum::<f64>() / values.len() as f64;
-                (metric, json!({"avg": average}))
+                let average = values.iter().sum::<f64>() / values.len().max(1) as f64;
+                (
+                    metric,
+                    json!({"avg": average, "max": values.into_iter().fold(0.0, f64::max)}),
+                )
             };
             let all = serde_json::Map::from_iter(self.series(job, stop).into_iter().map(mean));
             if all.is_empty() {

@@ -507,6 +507,9 @@ impl Model {
             },
         );
         all.retain(|name, _| each(metrics).any(|wanted| wanted == name));
+        if job["jobState"] == "running" && job["numNodes"] == 1 {
+            all.remove("acc_utilization");
+        }
         let plot = |(name, series): (String, Vec<Vec<f64>>)| {
             let series = Value::from_iter(series.iter().map(|data| json!({"data": data})));
             json!({"name": name, "metric": {"timestep": metrics::TIMESTEP, "series": series}})

@@ -153,11 +153,20 @@ impl Receiver {
     /// The jobs as the server lists them, the oldest row first.
     pub fn listing(&self) -> Vec<Value> {
         self.front().commit();
-        let (status, page) = self.call(
-            "GET",
-            "jobs/?items-per-page=1000000&with-metadata=true",
-            &Value::Null,
-        );
+        let list = || {
+            self.call(
+                "GET",
+                "jobs/?items-per-page=1000000&with-metadata=true",
+                &Value::Null,
+            )
+        };
+        // The real server fails while it writes a job's file in the archive.
+        let (status, page) = Some(list())
+            .filter(|(status, _)| *status == 200)
+            .unwrap_or_else(|| {
+                super::pause(0.5);
+                list()
+            });
         assert_eq!(status, 200, "{page}");
         let mut jobs: Vec<Value> =
             serde_json::from_value(serde_json::from_str::<Value>(&page).unwrap()["jobs"].take())

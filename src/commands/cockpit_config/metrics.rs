@@ -120,7 +120,14 @@ impl Collector<'_> {
     }
 }
 
-pub fn page_settings(metrics: &[Metric]) -> Value {
+pub fn page_settings(metrics: &[Metric], cluster: &Value) -> Value {
     let names = Vec::from_iter(metrics.iter().map(|metric| metric.name));
-    json!({"metric-config": {"job-list-metrics": names, "job-view-plot-metrics": names, "job-view-table-metrics": names}})
+    let mut settings = json!({"metric-config": {"job-list-metrics": names, "job-view-plot-metrics": names, "job-view-table-metrics": names}});
+    let mut all = cluster["metricConfig"].as_array().into_iter().flatten();
+    // These two plots would be empty without LIKWID's metrics.
+    if !all.any(|metric| metric["name"] == "flops_any") {
+        settings["job-view"] =
+            json!({"show-roofline": false, "show-polar-plot": false, "show-footprint": true});
+    }
+    settings
 }

@@ -252,10 +252,11 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<D
     describe_cluster(&mut cluster, &server.cluster, &kinds, &metrics, &collector)
         .context(place)
         .or_exit(Exit::BadData)?;
+    let page_settings = metrics::page_settings(&metrics, &cluster.json);
     let documents = vec![
         cluster,
         read("collector.json", 0o600)?.merge(collector.settings(&kinds, &metrics)),
-        read("uiConfig.json", 0o644)?.merge(metrics::page_settings(&metrics)),
+        read("uiConfig.json", 0o644)?.merge(page_settings),
     ];
     for document in documents
         .iter()
