@@ -43,6 +43,8 @@ fn main() {
         run_a_job();
         let running = submit("arguments = 600");
         wait_for_deliveries(&["delivered", "started"]);
+        // The first release gave its records none.
+        let old_source = receiver.table(&["source"])[0][0].take();
         receiver.set_fault(Fault::AnswersChanges((413, String::new())));
         run_a_job();
         wait_for_deliveries(&["delivered", "started", "refused"]);
@@ -72,13 +74,18 @@ fn main() {
         wait_for_deliveries(&["delivered"; 5]);
         sh("ccsync reconcile --since 1h; ccsync status");
         let source = "node01.pool.test";
+        let mut records = receiver.table(&["schedulerJobId", "jobState", "source"]);
+        records
+            .as_array_mut()
+            .unwrap()
+            .sort_by_key(|record| record.to_string());
         assert_eq!(
-            receiver.table(&["schedulerJobId", "jobState", "source"]),
+            records,
             json!([
-                ["1.0", "completed", null],
-                ["2.0", "cancelled", null],
-                ["4.0", "completed", null],
+                ["1.0", "completed", old_source],
+                ["2.0", "cancelled", old_source],
                 ["3.0", "completed", source],
+                ["4.0", "completed", old_source],
                 ["5.0", "completed", source]
             ])
         );

@@ -23,8 +23,8 @@ pub fn fill_ledger(runs: usize) {
     change_ledger(&format!(
         "UPDATE runs SET job = '2.0'; UPDATE deliveries SET state = json_set(state, '$.stage', 'delivered', '$.id', 1), duty = 0, is_backlog = 0, id = 1;
          WITH RECURSIVE n(n) AS (SELECT 2 WHERE {runs} > 1 UNION ALL SELECT n + 1 FROM n WHERE n < {runs})
-         INSERT INTO runs (row, submit_id, job, start, attempt, submitted, number, stop, outcome)
-         SELECT n, 0, (n + 1) || '.0', start, 1, 1, 1, stop + n % 1000, outcome FROM n, runs WHERE row = 1;
+         INSERT INTO runs (row, submit_id, job, start, attempt, submitted, number, stop, outcome, epilogue)
+         SELECT n, 0, (n + 1) || '.0', start, 1, 1, 1, stop + n % 1000, outcome, json_object('cpu_milliseconds', n % 9973) FROM n, runs WHERE row = 1;
          INSERT INTO deliveries (row, id, state, sequence)
          SELECT row, (row + 1) << 32, json_object('id', (row + 1) << 32, 'stage', 'delivered'), row FROM runs WHERE row > 1;
          INSERT INTO records SELECT runs.row, json, NULL FROM runs, records WHERE runs.row > 1 AND records.row = 1;

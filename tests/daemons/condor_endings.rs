@@ -58,7 +58,7 @@ fn every_ending_has_its_reason_in_words() {
             let story = sh(&format!("ccsync explain {id}"));
             assert!(story.contains(reason), "{story}");
         }
-        assert!(sh("ccsync jobs --csv --id 4").ends_with(",1,,it exited with code 1"));
+        assert!(sh("ccsync jobs --csv --id 4").contains(",1,,it exited with code 1,"));
     });
 }
 
