@@ -41,7 +41,7 @@ fn cost_of_a_backfill(step_usage: bool) -> f64 {
     let daemons = [cluster::pid("slurmdbd"), rig::processes("^mariadbd")[0]];
     let cpu = || daemons.map(cpu_seconds_with_children).iter().sum::<f64>();
     let before = cpu();
-    sh("ccsync backfill --since 1h --config /lab/ours.toml");
+    sh("ccsync backfill --since 1h --rate 100000 --config /lab/ours.toml");
     cpu() - before
 }
 
