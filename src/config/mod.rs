@@ -17,10 +17,7 @@ mod value;
 
 pub use self::{
     broker::{NatsSettings, Secret},
-    settings::{
-        Details, HostNames, MachineAttributes, SHORTEST_WASTE, Server, Settings, SiteField,
-        TlsFiles,
-    },
+    settings::{Details, HostNames, MachineAttributes, SHORTEST_WASTE, Server, Settings, TlsFiles},
     token::Token,
     url::base_url,
     value::poll_interval,

@@ -11,10 +11,10 @@ use log::LevelFilter;
 use regex_lite::Regex;
 
 use super::{
-    Details, HostNames, Secret, Settings, SiteField, Token, attributes, base_url, broker,
-    clusters::Clusters, value::Value,
+    Details, HostNames, Secret, Settings, Token, attributes, base_url, broker, clusters::Clusters,
+    value::Value,
 };
-use crate::model::{JobName, MAX_SUBMIT_ID, Names, Origin, OwnHosts, hostlist};
+use crate::model::{Field, JobName, MAX_SUBMIT_ID, Names, Origin, OwnHosts, hostlist};
 
 pub const URL_KNOB: &str = "CCSYNC_URL";
 pub const CLUSTER_KNOB: &str = "CCSYNC_CLUSTER_NAME";
@@ -589,8 +589,8 @@ fn gpu_patterns(value: &Value) -> Result<Vec<(Regex, Vec<String>)>> {
     Ok(patterns)
 }
 
-fn site_fields(value: &Value) -> Result<Vec<SiteField>> {
-    let choices = SiteField::ALL.map(|field| (field.name(), field));
+fn site_fields(value: &Value) -> Result<Vec<Field>> {
+    let choices = Field::FOR_SITES.map(|field| (field.into_str(), field));
     value
         .names()?
         .into_iter()

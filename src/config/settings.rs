@@ -10,7 +10,7 @@ use super::{
     clusters::{Clusters, Sections},
 };
 use crate::{
-    model::{Ignore, JobName, Node, Origin, hostlist::short_name},
+    model::{Field, Ignore, JobName, Node, Origin, hostlist::short_name},
     sys::{command::Tools, state_dir::Fingerprint},
 };
 
@@ -105,8 +105,8 @@ pub struct SlurmSettings {
     /// In bytes.
     pub script_limit: usize,
     pub asks_for_steps: bool,
-    pub metadata_fields: Vec<SiteField>,
-    pub tag_fields: Vec<SiteField>,
+    pub metadata_fields: Vec<Field>,
+    pub tag_fields: Vec<Field>,
 }
 
 impl SlurmSettings {
@@ -147,46 +147,6 @@ pub enum Details {
     /// JSON where Slurm has it.
     Auto,
     Text,
-}
-
-/// A part of a Slurm job that a site can put into `metaData` or tags.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SiteField {
-    Qos,
-    Wckey,
-    Reservation,
-    Features,
-    Comment,
-    Container,
-    WorkDir,
-    Command,
-}
-
-impl SiteField {
-    pub const ALL: [Self; 8] = [
-        Self::Qos,
-        Self::Wckey,
-        Self::Reservation,
-        Self::Features,
-        Self::Comment,
-        Self::Container,
-        Self::WorkDir,
-        Self::Command,
-    ];
-
-    /// In the configuration, and in the record.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Qos => "qos",
-            Self::Wckey => "wckey",
-            Self::Reservation => "reservation",
-            Self::Features => "features",
-            Self::Comment => "comment",
-            Self::Container => "container",
-            Self::WorkDir => "work_dir",
-            Self::Command => "command",
-        }
-    }
 }
 
 /// PEM files, for the server and the broker alike.

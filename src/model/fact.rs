@@ -179,6 +179,11 @@ impl Fact {
             Self::Ended { end, .. } => Some(*end),
         }
     }
+
+    /// Its ending, unless that is a guess.
+    pub fn true_end(&self) -> Option<Ending> {
+        self.end().filter(|end| !end.inferred)
+    }
 }
 
 /// For the log.

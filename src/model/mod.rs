@@ -17,6 +17,7 @@ mod names;
 mod origin;
 pub mod pci;
 mod run;
+mod slurm_field;
 
 pub use self::{
     binding::{Binding, OtherSource, Source},
@@ -33,4 +34,5 @@ pub use self::{
     names::Names,
     origin::{MAX_SUBMIT_ID, Origin, cluster_and_proc},
     run::{Allotment, Cores, Node, Run, RunKey, Shape, Sharing, Tag},
+    slurm_field::Field,
 };

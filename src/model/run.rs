@@ -79,6 +79,27 @@ impl Allotment {
     }
 }
 
+impl RunKey {
+    /// For Slurm, which counts no attempts.
+    pub fn of_slurm(job: u32, start: i64) -> Self {
+        Self {
+            job: job.to_string(),
+            start,
+            attempt: 0,
+        }
+    }
+}
+
+impl Node {
+    /// One of which nothing else is known.
+    pub fn named(host: String) -> Self {
+        Self {
+            host,
+            ..Self::default()
+        }
+    }
+}
+
 impl Run {
     /// As the scheduler's own reports count them.
     pub fn counted_cpus(&self) -> u32 {

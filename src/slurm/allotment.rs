@@ -2,12 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    field::Field,
-    job::{Allocation, Job},
-    parse::gres,
-};
-use crate::model::Allotment;
+use super::{Allocation, Job, parse::gres};
+use crate::model::{Allotment, Field};
 
 const PARTS: [&str; 2] = ["shard", "mps"];
 
@@ -40,42 +36,27 @@ impl Job {
     }
 
     fn gpu_model(&self) -> Option<String> {
-        let held = self
-            .allocations
-            .iter()
-            .flat_map(|node| gres::types(&node.gres));
-        let mut types = BTreeSet::from_iter(held);
-        for field in [
-            Field::Tres,
-            Field::HeldGres,
-            Field::GresPerNode,
-            Field::GresPerJob,
-        ] {
+        let nodes = || self.allocations.iter();
+        let mut types = BTreeSet::from_iter(nodes().flat_map(|node| gres::types(&node.gres)));
+        let held = [Field::Tres, Field::HeldGres];
+        for field in [held, [Field::GresPerNode, Field::GresPerJob]].concat() {
             if types.is_empty() {
                 types.extend(gres::types(self.field(field).unwrap_or_default()));
             }
         }
         if types.is_empty() {
-            types.extend(
-                self.allocations
-                    .iter()
-                    .flat_map(|node| gres::types(&node.gres_of_node)),
-            );
+            types.extend(nodes().flat_map(|node| gres::types(&node.gres_of_node)));
             // Of nodes with several, nothing tells which the job had.
-            return types
-                .pop_first()
-                .filter(|_| types.is_empty())
-                .map(str::to_owned);
+            return (types.len() == 1).then(|| String::from_iter(types));
         }
         Some(Vec::from_iter(types).join("+"))
     }
 
     pub(super) fn allotment(&self, gpus: u32) -> Allotment {
         let tres = self.field(Field::Tres).unwrap_or_default();
+        let memory_mb = gres::tres_kilobytes(tres, "mem").map(|size| size / 1024);
         Allotment {
-            memory_mb: gres::tres_kilobytes(tres, "mem")
-                .map(|size| size / 1024)
-                .filter(|&size| size > 0),
+            memory_mb: memory_mb.filter(|&size| size > 0),
             gpu_model: (gpus > 0).then(|| self.gpu_model()).flatten(),
             gpu_share: (gpus > 0).then(|| self.gpu_share()).flatten(),
             qos: self.field(Field::Qos).map(str::to_owned),

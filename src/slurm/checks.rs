@@ -1,10 +1,6 @@
 //! What `ccsync check` tests for Slurm alone.
 
-use super::{
-    prolog, roster,
-    tools::{controller::Controller, nodes},
-    unit::Unit,
-};
+use super::{Controller, prolog, roster, tools::nodes, unit::Unit};
 use crate::{
     config::{HostNames, Settings, clusters::Clusters},
     model::Machine,
@@ -21,18 +17,13 @@ pub struct ClusterChecks<'a> {
 impl Checks for ClusterChecks<'_> {
     fn configuration(&self, report: &mut Report) {
         for warning in self.settings.warnings() {
-            report.warn(
-                "configuration",
-                warning,
-                "remove it once the adapter is gone for good",
-            );
+            let remedy = "remove it once the adapter is gone for good";
+            report.warn("configuration", warning, remedy);
         }
         if !self.cluster.has_server() {
-            report.fail(
-                "configuration",
-                "no url is set, so runs are recorded but not sent",
-                "set url and token_file, then restart slurm-sync",
-            );
+            let problem = "no url is set, so runs are recorded but not sent";
+            let remedy = "set url and token_file, then restart slurm-sync";
+            report.fail("configuration", problem, remedy);
         }
     }
 
@@ -49,21 +40,16 @@ impl Checks for ClusterChecks<'_> {
     }
 
     fn service(&self, report: &mut Report, is_running: bool) {
-        let has_run = self.settings.state_dir.join(state_dir::LEDGER).exists();
-        match (is_running, has_run) {
+        let start = "systemctl enable --now slurm-sync";
+        match (is_running, self.has_run()) {
             (true, _) => report.pass("service", "slurm-sync is running"),
             _ if report.has_failed("service") => {}
             // Before the first start that is as it should be.
-            (false, false) => report.warn(
-                "service",
-                "slurm-sync has not run yet",
-                "systemctl enable --now slurm-sync",
-            ),
-            (false, true) => report.fail(
-                "service",
-                "slurm-sync is not running",
-                "systemctl enable --now slurm-sync; journalctl -u slurm-sync says why it ended",
-            ),
+            (false, false) => report.warn("service", "slurm-sync has not run yet", start),
+            (false, true) => {
+                let remedy = format!("{start}; journalctl -u slurm-sync says why it ended");
+                report.fail("service", "slurm-sync is not running", remedy);
+            }
         }
     }
 
@@ -78,15 +64,12 @@ impl Checks for ClusterChecks<'_> {
             return;
         };
         let interval = self.settings.slurm.poll_interval().as_secs();
-        if (1..2 * interval).contains(&controller.min_job_age) {
-            report.warn(
-                "scheduler",
-                format!(
-                    "Slurm forgets a job after {} s, so a poll every {interval} s can miss it",
-                    controller.min_job_age
-                ),
-                "set interval to well below MinJobAge",
+        let age = controller.min_job_age;
+        if (1..2 * interval).contains(&age) {
+            let risk = format!(
+                "Slurm forgets a job after {age} s, so a poll every {interval} s can miss it"
             );
+            report.warn("scheduler", risk, "set interval to well below MinJobAge");
         }
         if controller.limits_requests && !controller.trusts_us() {
             report.warn("scheduler", format!("rl_enable limits the requests of {}, so a burst of jobs can lose GPU ids and scripts", users::own_name()), "run slurm-sync as SlurmUser, who is exempt");
@@ -119,11 +102,13 @@ impl Checks for ClusterChecks<'_> {
 }
 
 impl ClusterChecks<'_> {
+    fn has_run(&self) -> bool {
+        self.settings.state_dir.join(state_dir::LEDGER).exists()
+    }
+
     /// Before the first start nothing tells who will run the service, and root can read any file.
     fn without_a_unit(&self, report: &mut Report) -> Option<()> {
-        if users::effective_uid() != users::ROOT
-            || self.settings.state_dir.join(state_dir::LEDGER).exists()
-        {
+        if users::effective_uid() != users::ROOT || self.has_run() {
             return Some(());
         }
         let controller = Controller::ask(&self.settings.tools).ok();
@@ -137,16 +122,11 @@ impl ClusterChecks<'_> {
             );
             return Some(());
         };
-        report.attempt(
-            "service",
-            users::give_up_root(uid),
-            "run this as Slurm's SlurmUser",
-        )?;
+        let given_up = users::give_up_root(uid);
+        report.attempt("service", given_up, "run this as Slurm's SlurmUser")?;
         let user = users::name_of(uid);
-        report.pass(
-            "service",
-            format!("the checks below are made as {user}, who is Slurm's SlurmUser"),
-        );
+        let message = format!("the checks below are made as {user}, who is Slurm's SlurmUser");
+        report.pass("service", message);
         Some(())
     }
 
@@ -155,13 +135,7 @@ impl ClusterChecks<'_> {
             return;
         }
         let machines = nodes::ask(&self.settings.tools, &[]).unwrap_or_default();
-        let case = |machine: &Machine| {
-            Some(format!(
-                "{} is {}",
-                machine.host,
-                machine.other_name.as_ref()?
-            ))
-        };
+        let case = |node: &Machine| Some(format!("{} is {}", node.host, node.other_name.as_ref()?));
         let cases = Vec::from_iter(machines.iter().filter_map(case));
         if !cases.is_empty() {
             let cases = text::some_of(&cases, 3);
@@ -178,11 +152,9 @@ impl ClusterChecks<'_> {
             return;
         };
         let slurm = &self.settings.slurm;
-        if let Some(name) = slurm
-            .sections
-            .clusters()
-            .find(|name| slurm.clusters == Clusters::All && !others.contains(*name))
-        {
+        let is_unlisted =
+            |name: &&String| slurm.clusters == Clusters::All && !others.contains(*name);
+        if let Some(name) = slurm.sections.clusters().find(is_unlisted) {
             report.warn(
                 "clusters",
                 format!("the configuration has a section for {name}, which slurmdbd does not list as running"),
@@ -209,22 +181,16 @@ impl ClusterChecks<'_> {
         let Ok(controller) = Controller::ask(&self.settings.tools) else {
             return;
         };
-        if !controller
-            .prologs
-            .iter()
-            .any(|line| line.ends_with(prolog::PROGRAM))
-        {
+        let is_ours = |line: &String| line.ends_with(prolog::PROGRAM);
+        if !controller.prologs.iter().any(is_ours) {
             let interval = self.settings.slurm.poll_interval().as_secs();
             if self.settings.slurm.is_from_the_adapter && interval > 5 {
                 return report.warn("prolog", format!("slurmPollInterval is {interval} s, so a job that is shorter than that can lose its GPU ids"), format!("remove that key to get 5 s, or set PrologSlurmctld to {}", prolog::PROGRAM));
             }
             return report.pass("prolog", format!("PrologSlurmctld does not name {}, which a job needs for its GPU ids if it is shorter than a poll", prolog::PROGRAM));
         }
-        let path = self
-            .settings
-            .state_dir
-            .join(prolog::DIRECTORY)
-            .join(prolog::last_result(&controller.cluster));
+        let directory = self.settings.state_dir.join(prolog::DIRECTORY);
+        let path = directory.join(prolog::last_result(&controller.cluster));
         match files::read_text(&path, 1 << 20) {
             Ok(cause) if cause.is_empty() => report.pass("prolog", "it has taken its note of the last job"),
             Ok(cause) => report.fail("prolog", format!("it has failed for the last job: {cause}"), "Slurm gives it no PATH, so it may need slurm_bin_dir and slurm_conf"),

@@ -9,22 +9,14 @@ use std::{
 use anyhow::anyhow;
 
 use super::{
+    Controller, Job, Notes, RecordRules, Scope, State,
     checks::ClusterChecks,
-    enrich::{node_facts::NodeFacts, notes::Notes},
+    enrich::node_facts::NodeFacts,
     intake::{Poller, Polling},
-    job::{Job, State},
     prolog::Folder,
     queue::{Bulletin, Resizes},
-    record::RecordRules,
     source::Live,
-    tools::{
-        accounting,
-        controller::Controller,
-        details::{self, Fetcher, Form},
-        listing::{self, Scope},
-        nodes, search,
-        steps::{self, Steps},
-    },
+    tools::{accounting, details, listing, nodes, search, steps},
     unit::Unit,
 };
 use crate::{
@@ -58,15 +50,18 @@ impl Cluster {
         &self.settings.tools
     }
 
+    fn controller(&self) -> Result<Controller> {
+        Controller::ask(self.tools())
+    }
+
     fn has_accounting(&self) -> Result<bool> {
-        Ok(Controller::ask(self.tools())?.has_accounting)
+        Ok(self.controller()?.has_accounting)
     }
 
     fn list(&self, scope: Scope) -> Result<Vec<Job>> {
         let mut jobs = listing::ask(self.tools(), scope)?;
-        Resizes::default().date(&mut jobs, |job| {
-            details::start_of_present_size(self.tools(), job)
-        });
+        let ask = |job: &Job| details::start_of_present_size(self.tools(), job);
+        Resizes::default().date(&mut jobs, ask);
         Ok(jobs)
     }
 
@@ -86,56 +81,51 @@ impl Cluster {
         }
         let mut nodes = NodeFacts::default();
         let mut facts = Vec::new();
-        for mut job in jobs {
-            let Some(end) = job.ending() else { continue };
+        for mut job in jobs.into_iter().filter(|job| job.ending().is_some()) {
             notes.complete(&mut job);
             nodes.add_to(self.tools(), &mut job);
-            match job.run(&self.rules) {
-                Ok(run) => facts.push(Fact::ran(run, Some(end), true).with(job.epilogue())),
-                Err(cause) => log::error!("job {} cannot be recorded: {cause:#}", job.id),
-            }
+            let fact = job.fact(&self.rules, true);
+            facts.extend(fact.inspect_err(|cause| log::error!("{cause:#}")));
         }
         facts
     }
 
-    fn run_in_the_queue(&self, id: u32) -> Result<Option<Fact>> {
-        let jobs = self.list(Scope::One(id))?;
-        let Some(listed) = jobs.into_iter().find(|job| job.id == id && job.has_run()) else {
-            return Ok(None);
+    fn sight(&self, found: search::Found) -> Result<Sighting> {
+        let jobs = self.list(Scope::One(found.id))?;
+        let Some(listed) = jobs.iter().find(|job| job.id == found.id && job.has_run()) else {
+            let why = match found.state {
+                State::Waiting => format!("is pending, for the reason {}", found.reason),
+                _ => "has ended while it was pending".into(),
+            };
+            let job = found.written_id;
+            return Ok(Sighting::NotOnNodes { job, why });
         };
-        let job = Fetcher::new(Form::Text)
-            .fetch(self.tools(), &[&listed], None)
-            .remove(&id)
-            .and_then(|details| details.ok()?)
-            .unwrap_or(listed);
-        Ok(Some(
-            Fact::ran(job.run(&self.rules)?, job.ending(), true).with(job.epilogue()),
-        ))
+        let whole = details::one_as_text(self.tools(), listed).unwrap_or(None);
+        let job = whole.as_ref().unwrap_or(listed);
+        Ok(Sighting::Ran(job.fact(&self.rules, true)?))
     }
 
     /// The name for a cluster that was given none.
     pub fn default_name(&self) -> Result<String> {
         match &self.settings.topology {
             Some(path) => Ok(Topology::read(path).map_err(Error::Misconfigured)?.cluster),
-            None => Ok(Controller::ask(self.tools())?.cluster),
+            None => self.source(),
         }
     }
 }
 
 impl Runs for Cluster {
     fn source(&self) -> Result<String> {
-        Ok(Controller::ask(self.tools())?.cluster)
+        Ok(self.controller()?.cluster)
     }
 
     fn queue(&self) -> Result<Queue> {
-        Controller::ask(self.tools())?;
+        self.controller()?;
         let jobs = self.jobs()?;
-        let on_nodes = jobs
-            .iter()
-            .filter(|job| !job.node_list.is_empty())
-            .map(|job| (job.id.to_string(), Some(job.start)));
+        let on_nodes = jobs.iter().filter(|job| !job.node_list.is_empty());
+        let starts = on_nodes.map(|job| (job.id.to_string(), Some(job.start)));
         Ok(Queue {
-            on_nodes: on_nodes.collect(),
+            on_nodes: starts.collect(),
             created: 0,
             heals_itself: true,
         })
@@ -149,36 +139,27 @@ impl Runs for Cluster {
         let mut copy = ledger.copy_of_the_latest(&self.settings)?;
         let slurm = Live::as_an_onlooker(&self.settings);
         Poller::once(slurm, &mut Book::new(&mut copy, &self.settings))?;
-        Ok(copy
-            .list(Selection::All)?
-            .into_iter()
-            .map(Entry::into_fact)
-            .collect())
+        let entries = copy.list(Selection::All)?;
+        Ok(entries.into_iter().map(Entry::into_fact).collect())
     }
 
     fn add_usage(&self, facts: &mut [Fact]) {
-        let is_wanted = |fact: &&mut Fact| {
-            fact.end().is_some_and(|end| !end.inferred)
-                && fact.epilogue().cpu_milliseconds.is_none()
-        };
-        let mut ended = Vec::from_iter(facts.iter_mut().filter(is_wanted));
-        if ended.is_empty()
-            || !self.settings.slurm.asks_for_steps
-            || !self.has_accounting().unwrap_or(false)
-        {
+        let mut ended = Vec::from_iter(facts);
+        ended
+            .retain(|fact| fact.true_end().is_some() && fact.epilogue().cpu_milliseconds.is_none());
+        let is_wanted = self.settings.slurm.asks_for_steps && !ended.is_empty();
+        if !is_wanted || !self.has_accounting().unwrap_or(false) {
             return;
         }
         for some in ended.chunks_mut(steps::JOBS_PER_CALL) {
             let jobs = Vec::from_iter(some.iter().map(|fact| fact.key().job.as_str()));
-            let steps = match Steps::ask(self.tools(), &jobs) {
+            let steps = match steps::Steps::ask(self.tools(), &jobs) {
                 Ok(steps) => steps,
                 Err(cause) => return log::warn!("runs go without what they have used: {cause:#}"),
             };
             for fact in some {
-                if let Some(usage) = fact
-                    .end()
-                    .and_then(|end| steps.usage_of(fact.key(), end.time))
-                {
+                let end = fact.end().map_or(0, |end| end.time);
+                if let Some(usage) = steps.usage_of(fact.key(), end) {
                     *fact.epilogue_mut() = fact.epilogue().clone().with_usage_of(&usage);
                 }
             }
@@ -189,10 +170,8 @@ impl Runs for Cluster {
         if !self.has_accounting()? {
             return Ok(Vec::new());
         }
-        Ok(self.ended_runs(
-            binding,
-            accounting::ended_between(self.tools(), from, until)?,
-        ))
+        let runs = accounting::ended_between(self.tools(), from, until)?;
+        Ok(self.ended_runs(binding, runs))
     }
 
     fn runs_of(&self, binding: &Binding, jobs: &BTreeSet<String>, since: i64) -> Result<Vec<Fact>> {
@@ -208,13 +187,14 @@ impl Runs for Cluster {
 
 impl Scheduler for Cluster {
     fn intake(&self, ledger: &Ledger) -> Result<Box<dyn Intake>> {
-        let poller = Poller::new(Live::new(&self.settings), &self.settings, ledger)?;
-        let polling = Polling::new(poller, &self.settings);
-        Ok(Box::new(polling.posting_to(Arc::clone(&self.bulletin))))
+        let mut poller = Poller::new(Live::new(&self.settings), &self.settings, ledger)?;
+        self.bulletin.announce();
+        poller.queue.bulletin = Arc::clone(&self.bulletin);
+        Ok(Box::new(Polling::new(poller, &self.settings)))
     }
 
     fn flaw_of_history(&self) -> Option<Flaw> {
-        let controller = Controller::ask(self.tools()).ok()?;
+        let controller = self.controller().ok()?;
         (controller.has_accounting && controller.leaves_gpus_unaccounted).then_some(Flaw {
             message: "Slurm's accounting counts no GPUs, so a run that comes from there has none",
             remedy: "set AccountingStorageTRES=gres/gpu in slurm.conf, which helps the jobs from then on",
@@ -223,62 +203,39 @@ impl Scheduler for Cluster {
 
     fn check_history(&self) -> Result<()> {
         if !self.has_accounting()? {
-            return Err(
-                anyhow!("Slurm has no slurmdbd here, and forgets a job after MinJobAge").into(),
-            );
+            let cause = anyhow!("Slurm has no slurmdbd here, and forgets a job after MinJobAge");
+            return Err(cause.into());
         }
         Ok(())
     }
 
     fn look_for(&self, binding: &Binding, id: WrittenId) -> Result<Vec<Sighting>> {
         let has_accounting = self.has_accounting()?;
-        let id = id.in_slurm();
-        if matches!(id, WrittenId::Number(0 | 0x1_0000_0000..)) {
-            return Ok(Vec::new());
-        }
-        let id = id.to_string();
-        let mut sightings = Vec::new();
-        let mut listed = BTreeSet::new();
-        for found in search::in_the_queue(self.tools(), &id)
-            .into_iter()
-            .take(MOST_JOBS_SOUGHT)
-        {
-            listed.insert(found.id);
-            sightings.push(match self.run_in_the_queue(found.id)? {
-                Some(fact) => Sighting::Ran(fact),
-                None if found.state == State::Waiting => Sighting::NotOnNodes {
-                    job: found.written_id,
-                    why: format!("is pending, for the reason {}", found.reason),
-                },
-                None => Sighting::NotOnNodes {
-                    job: found.written_id,
-                    why: "has ended while it was pending".into(),
-                },
-            });
-        }
+        let id = match id.in_slurm() {
+            WrittenId::Number(0 | 0x1_0000_0000..) => return Ok(Vec::new()),
+            id => id.to_string(),
+        };
+        let mut found = search::in_the_queue(self.tools(), &id);
+        found.truncate(MOST_JOBS_SOUGHT);
+        let listed = BTreeSet::from_iter(found.iter().map(|found| found.id));
+        let sightings = found.into_iter().map(|found| self.sight(found));
+        let mut sightings = sightings.collect::<Result<Vec<Sighting>>>()?;
         if !has_accounting {
             return Ok(sightings);
         }
 
-        let accounted: BTreeMap<u32, String> = accounting::jobs_named(self.tools(), &id)?
-            .into_iter()
-            .collect();
-        let jobs: BTreeSet<u32> = accounted.keys().copied().take(MOST_JOBS_SOUGHT).collect();
+        let states = BTreeMap::from_iter(accounting::jobs_named(self.tools(), &id)?);
+        let jobs: BTreeSet<u32> = states.keys().copied().take(MOST_JOBS_SOUGHT).collect();
         let runs = accounting::runs_of(self.tools(), &jobs)?;
-        for job in jobs
-            .difference(&listed)
-            .filter(|job| runs.iter().all(|run| run.id != **job))
-        {
+        let has_not_run = |job: &&u32| runs.iter().all(|run| run.id != **job);
+        for job in jobs.difference(&listed).filter(has_not_run) {
             sightings.push(Sighting::NotOnNodes {
                 job: job.to_string(),
-                why: format!("has not run, and accounting has it as {}", accounted[job]),
+                why: format!("has not run, and accounting has it as {}", states[job]),
             });
         }
-        sightings.extend(
-            self.ended_runs(binding, runs)
-                .into_iter()
-                .map(Sighting::Ran),
-        );
+        let facts = self.ended_runs(binding, runs);
+        sightings.extend(facts.into_iter().map(Sighting::Ran));
         Ok(sightings)
     }
 
@@ -336,16 +293,11 @@ impl Scheduler for Cluster {
     }
 
     fn checks(&self, is_installed_service: bool) -> Box<dyn Checks + '_> {
-        // Without D-Bus, systemd answers only root.
-        let unit = if is_installed_service {
-            Unit::find()
-        } else {
-            None
-        };
         Box::new(ClusterChecks {
             cluster: self,
             settings: &self.settings,
-            unit,
+            // Without D-Bus, systemd answers only root.
+            unit: is_installed_service.then(Unit::find).flatten(),
         })
     }
 }

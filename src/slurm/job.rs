@@ -1,14 +1,14 @@
 //! A Slurm job as any of its outputs shows it.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::ensure;
 
-use super::{field::Field, parse::gres::Gpus};
+use super::parse::gres::Gpus;
 use crate::{
     model::{
-        Cores, Ending, Epilogue, Exit, IndexSet, Outcome, RunKey, Shape, Sharing, Suspension,
-        hostlist,
+        Cores, Ending, Epilogue, Exit, Field, IndexSet, Outcome, RunKey, Shape, Sharing,
+        Suspension, hostlist,
     },
     sys::text::cut,
 };
@@ -70,6 +70,12 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    pub fn on(host: String) -> Self {
+        Self {
+            host,
+            ..Self::default()
+        }
+    }
     pub fn size(&self) -> u64 {
         let ranges = match &self.cores {
             Some(Cores::Threads(ids) | Cores::Processors(ids)) => ids.ranges(),
@@ -133,6 +139,10 @@ pub struct Job {
     pub fields: Vec<(Field, String)>,
 }
 
+pub fn by_id(jobs: impl IntoIterator<Item = Job>) -> HashMap<u32, Job> {
+    jobs.into_iter().map(|job| (job.id, job)).collect()
+}
+
 /// Slurm has several spellings for a uid without a name.
 pub fn user_name(name: &str, uid: u32) -> String {
     if name.is_empty() || (name == "nobody" && uid != 65_534) {
@@ -146,10 +156,8 @@ pub fn user_name(name: &str, uid: u32) -> String {
 pub fn duration(text: &str) -> i64 {
     let (days, clock) = text.split_once('-').unwrap_or(("0", text));
     let parts = clock.rsplit(':').zip([1, 60, 3600]).chain([(days, 86_400)]);
-    parts
-        .map(|(count, unit)| Some(i64::from(count.parse::<u32>().ok()?) * unit))
-        .sum::<Option<i64>>()
-        .unwrap_or(0)
+    let seconds = parts.map(|(count, unit)| Some(i64::from(count.parse::<u32>().ok()?) * unit));
+    seconds.sum::<Option<i64>>().unwrap_or(0)
 }
 
 /// From a status as `wait` gives it.
@@ -180,11 +188,7 @@ pub fn outcome_before_requeue(exit: Option<Exit>, is_cron: bool) -> Outcome {
 
 impl Job {
     pub fn key(&self) -> RunKey {
-        RunKey {
-            job: self.id.to_string(),
-            start: self.start,
-            attempt: 0,
-        }
+        RunKey::of_slurm(self.id, self.start)
     }
 
     /// How much its record has to name. Fails above the limit.
@@ -206,10 +210,12 @@ impl Job {
 
     /// Whether a resize, and no requeue, has ended the run that began at `start`.
     pub fn was_resized_since(&self, start: i64) -> bool {
-        self.has_run()
-            && self
-                .first_start
-                .is_some_and(|first| (first..self.start).contains(&start))
+        let first = self.first_start.unwrap_or(self.start);
+        self.has_run() && (first..self.start).contains(&start)
+    }
+
+    pub fn shows_the_run_from(&self, start: i64) -> bool {
+        self.has_run() && self.start == start
     }
 
     pub fn set_field(&mut self, name: Field, value: &str) {
@@ -219,10 +225,8 @@ impl Job {
     }
 
     pub fn field(&self, name: Field) -> Option<&str> {
-        self.fields
-            .iter()
-            .find(|(other, _)| *other == name)
-            .map(|(_, value)| value.as_str())
+        let (_, value) = self.fields.iter().find(|(other, _)| *other == name)?;
+        Some(value)
     }
 
     /// Whether the start time and the nodes are those of a real run.

@@ -5,7 +5,7 @@ mod allotment;
 mod checks;
 mod cluster;
 pub mod enrich;
-pub mod field;
+
 pub mod intake;
 pub mod job;
 pub mod parse;
@@ -20,3 +20,10 @@ pub mod tools;
 mod unit;
 
 pub use self::cluster::Cluster;
+use self::{
+    enrich::notes::Notes,
+    job::{Allocation, Job, State},
+    record::RecordRules,
+    source::{Setup, Slurm},
+    tools::{controller::Controller, listing::Scope},
+};

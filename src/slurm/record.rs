@@ -1,32 +1,30 @@
 //! From a job to the record of its run.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{
-    field::Field,
-    job::{self, Allocation, Job},
+    Allocation, Job, job,
     parse::gres::{self, Gpus, Kind},
 };
 use crate::{
-    config::{Settings, SiteField},
-    model::{Cores, Node, Run, hostlist, meta},
+    config::Settings,
+    model::{Cores, Fact, Field, IndexSet, Node, Run, hostlist, meta},
 };
 
 /// The site's choices for what goes into a record.
 #[derive(Clone, Debug, Default)]
 pub struct RecordRules {
     pub default_project: String,
-    pub meta: Vec<SiteField>,
-    pub tags: Vec<SiteField>,
+    pub meta: Vec<Field>,
+    pub tags: Vec<Field>,
     pub gpu_gres: Vec<String>,
     pub has_scripts: bool,
 }
 
 impl RecordRules {
     fn gpu_kinds(&self) -> impl Iterator<Item = Kind<'_>> {
-        [Kind::Usual]
-            .into_iter()
-            .chain(self.gpu_gres.iter().map(|name| Kind::Further(name)))
+        let further = self.gpu_gres.iter().map(|name| Kind::Further(name));
+        [Kind::Usual].into_iter().chain(further)
     }
 
     pub fn new(settings: &Settings) -> Self {
@@ -51,12 +49,8 @@ impl Allocation {
     fn gpu_names(&self, rules: &RecordRules) -> Vec<String> {
         let mut names = Vec::new();
         for kind in rules.gpu_kinds() {
-            names.extend(
-                self.gpus_of(kind)
-                    .indices
-                    .iter()
-                    .map(|index| kind.name_of(index)),
-            );
+            let indices = self.gpus_of(kind).indices;
+            names.extend(indices.iter().map(|index| kind.name_of(index)));
         }
         names
     }
@@ -64,10 +58,10 @@ impl Allocation {
     fn threads(&self) -> Option<u32> {
         match self.cores.as_ref()? {
             Cores::Threads(ids) | Cores::Processors(ids) => Some(ids.count()),
-            Cores::BySocket(sockets) => self
-                .shape?
-                .threads_per_core?
-                .checked_mul(sockets.iter().map(|cores| cores.count()).sum()),
+            Cores::BySocket(sockets) => {
+                let cores = sockets.iter().map(IndexSet::count).sum();
+                self.shape?.threads_per_core?.checked_mul(cores)
+            }
         }
     }
 }
@@ -78,34 +72,27 @@ impl Job {
         let held = self
             .allocations
             .iter()
-            .map(|node| node.gpus_of(kind).count())
-            .fold(0, u32::saturating_add);
+            .map(|node| node.gpus_of(kind).count());
+        let held = held.fold(0, u32::saturating_add);
+        if held > 0 || self.shows_gres {
+            return held;
+        }
         let in_tres = |name| kind.count_in_tres(self.field(name)?, nodes);
         let asked = |name, times: u32| {
-            Some(
-                gres::read(self.field(name)?, kind)
-                    .ok()?
-                    .count()
-                    .saturating_mul(times),
-            )
+            let each = gres::read(self.field(name)?, kind).ok()?;
+            Some(each.count().saturating_mul(times))
         };
+        let sockets = nodes.saturating_mul(self.sockets_per_node.max(1));
         let requests = [
             asked(Field::GresPerJob, 1),
             asked(Field::GresPerNode, nodes),
             asked(Field::GresPerTask, self.tasks),
-            asked(
-                Field::GresPerSocket,
-                nodes.saturating_mul(self.sockets_per_node.max(1)),
-            ),
+            asked(Field::GresPerSocket, sockets),
             in_tres(Field::AskedTres),
         ];
-        if held > 0 || self.shows_gres {
-            return held;
-        }
-        in_tres(Field::Tres)
-            .or(asked(Field::HeldGres, 1))
-            .or(requests.into_iter().max().flatten())
-            .unwrap_or(0)
+        let allocated = in_tres(Field::Tres).or(asked(Field::HeldGres, 1));
+        let most_asked = requests.into_iter().max().flatten();
+        allocated.or(most_asked).unwrap_or(0)
     }
 
     fn info(&self) -> String {
@@ -138,13 +125,7 @@ impl Job {
     fn nodes(&self, rules: &RecordRules) -> Result<Vec<Node>> {
         if self.allocations.is_empty() {
             let hosts = hostlist::expand(&self.node_list)?;
-            return Ok(hosts
-                .into_iter()
-                .map(|host| Node {
-                    host,
-                    ..Node::default()
-                })
-                .collect());
+            return Ok(hosts.into_iter().map(Node::named).collect());
         }
         let node = |held: &Allocation| Node {
             host: held.host.clone(),
@@ -160,68 +141,50 @@ impl Job {
 
     /// All threads of the allocated cores, where those are known.
     fn cpu_count(&self) -> u32 {
-        let threads = self
-            .allocations
-            .iter()
-            .try_fold(0u32, |sum, node| sum.checked_add(node.threads()?));
-        if let Some(threads @ 1..) = threads {
-            return threads;
+        let mut nodes = self.allocations.iter();
+        match nodes.try_fold(0u32, |sum, node| sum.checked_add(node.threads()?)) {
+            Some(threads @ 1..) => threads,
+            _ => self.allocated_cpus(),
         }
-        self.allocated_cpus()
     }
 
     /// As Slurm counts them, which on some nodes is in cores.
     pub fn allocated_cpus(&self) -> u32 {
-        let in_tres = self
-            .field(Field::Tres)
-            .and_then(|tres| gres::tres_count(tres, "cpu"));
-        in_tres.unwrap_or(self.cpus)
+        let tres = self.field(Field::Tres).unwrap_or_default();
+        gres::tres_count(tres, "cpu").unwrap_or(self.cpus)
     }
 
-    fn chosen(&self, fields: &[SiteField]) -> Vec<(String, String)> {
-        let entry = |&field: &SiteField| {
-            Some((
-                field.name().to_owned(),
-                self.field(field.into())?.to_owned(),
-            ))
-        };
+    fn chosen(&self, fields: &[Field]) -> Vec<(String, String)> {
+        let entry = |&field: &Field| Some((field.into_str().into(), self.field(field)?.into()));
         fields.iter().filter_map(entry).collect()
     }
 
     fn standard_meta(&self) -> Vec<(String, String)> {
+        let (info, submit) = (self.info(), self.submit.to_string());
         let entries = [
-            (meta::JOB_NAME, Some(self.name.clone())),
-            (meta::SLURM_INFO, Some(self.info())),
-            (
-                meta::SUBMIT_TIME,
-                (self.submit > 0).then(|| self.submit.to_string()),
-            ),
-            (
-                "dependency",
-                self.field(Field::Dependency).map(str::to_owned),
-            ),
-            (
-                "containerImage",
-                self.field(Field::Container).map(str::to_owned),
-            ),
+            (meta::JOB_NAME, Some(&*self.name)),
+            (meta::SLURM_INFO, Some(&info)),
+            (meta::SUBMIT_TIME, (self.submit > 0).then_some(&submit)),
+            ("dependency", self.field(Field::Dependency)),
+            ("containerImage", self.field(Field::Container)),
         ];
-        entries
-            .into_iter()
-            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
-            .collect()
+        let present = |(key, value): (&str, Option<&str>)| Some((key.into(), value?.into()));
+        entries.into_iter().filter_map(present).collect()
+    }
+
+    pub fn fact(&self, rules: &RecordRules, late: bool) -> Result<Fact> {
+        let run = self.run(rules);
+        let run = run.with_context(|| format!("job {} cannot be recorded", self.id))?;
+        Ok(Fact::ran(run, self.ending(), late).with(self.epilogue()))
     }
 
     pub fn run(&self, rules: &RecordRules) -> Result<Run> {
-        let further_gpus = rules
-            .gpu_kinds()
-            .skip(1)
-            .map(|kind| u64::from(self.gpu_count(kind, 1)));
+        let further_kinds = rules.gpu_kinds().skip(1);
+        let further_gpus = further_kinds.map(|kind| u64::from(self.gpu_count(kind, 1)));
         job::check_size(self.size()? + further_gpus.sum::<u64>())?;
         let nodes = self.nodes(rules)?;
-        let gpus = rules
-            .gpu_kinds()
-            .map(|kind| self.gpu_count(kind, nodes.len() as u32))
-            .fold(0, u32::saturating_add);
+        let count = |kind| self.gpu_count(kind, nodes.len() as u32);
+        let gpus = rules.gpu_kinds().map(count).fold(0, u32::saturating_add);
         let project = if self.account.is_empty() {
             &rules.default_project
         } else {

@@ -7,12 +7,9 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Context;
 
-use super::tools::controller::Controller;
+use super::Controller;
 use crate::{
-    config::{
-        Settings,
-        clusters::{self, Clusters},
-    },
+    config::{Settings, clusters, clusters::Clusters},
     ledger::Ledger,
     model::Binding,
     scheduler::{Error, Result},
@@ -23,10 +20,8 @@ pub struct Roster<'a>(pub &'a Settings);
 
 /// Each name, and whether its controller has reported.
 fn rows_of_slurmdbd(tools: &Tools) -> anyhow::Result<Vec<(String, bool)>> {
-    let output = tools.run(
-        "sacctmgr",
-        &["-nP", "list", "clusters", "format=Cluster,ControlHost"],
-    )?;
+    let arguments = ["-nP", "list", "clusters", "format=Cluster,ControlHost"];
+    let output = tools.run("sacctmgr", &arguments)?;
     let rows = output.lines().filter_map(|line| line.split_once('|'));
     rows.map(|(name, host)| Ok((clusters::name(name)?, !host.is_empty())))
         .collect()
@@ -35,10 +30,8 @@ fn rows_of_slurmdbd(tools: &Tools) -> anyhow::Result<Vec<(String, bool)>> {
 /// Those whose controller has reported to it.
 pub fn of_slurmdbd(tools: &Tools) -> anyhow::Result<BTreeSet<String>> {
     let rows = rows_of_slurmdbd(tools)?.into_iter();
-    Ok(rows
-        .filter(|(_, has_reported)| *has_reported)
-        .map(|(name, _)| name)
-        .collect())
+    let running = rows.filter_map(|(name, has_reported)| has_reported.then_some(name));
+    Ok(running.collect())
 }
 
 impl Roster<'_> {
@@ -62,17 +55,13 @@ impl Roster<'_> {
     }
 
     fn owner_of_the_state_dir(&self) -> Option<String> {
-        Some(
-            self.binding_of_the_state_dir()?
-                .told_source()?
-                .to_lowercase(),
-        )
+        let binding = self.binding_of_the_state_dir()?;
+        binding.told_source().map(str::to_lowercase)
     }
 
     pub fn has_further_ledgers(&self) -> bool {
-        self.known()
-            .iter()
-            .any(|cluster| self.directory_of(cluster).is_dir())
+        let has_one = |cluster: &String| self.directory_of(cluster).is_dir();
+        self.known().iter().any(has_one)
     }
 
     /// Whether `name` is one of Slurm's clusters, and not just ClusterCockpit's name for this machine's.
@@ -82,10 +71,8 @@ impl Roster<'_> {
         if self.known().contains(&lower) {
             return Ok(true);
         }
-        let is_in_use = self
-            .binding_of_the_state_dir()
-            .is_some_and(|binding| binding.cluster() == Some(name));
-        if is_in_use {
+        let binding = self.binding_of_the_state_dir().unwrap_or_default();
+        if binding.cluster() == Some(name) {
             return Ok(false);
         }
         match rows_of_slurmdbd(&self.0.tools) {
@@ -108,9 +95,8 @@ impl Roster<'_> {
             return names.iter().cloned().collect();
         }
         let directories = state_dir::of_further_clusters(&self.0.state_dir);
-        let names = directories
-            .iter()
-            .filter_map(|path| clusters::name(path.file_name()?.to_str()?).ok());
+        let name_of = |path: &PathBuf| clusters::name(path.file_name()?.to_str()?).ok();
+        let names = directories.iter().filter_map(name_of);
         names.chain(self.owner_of_the_state_dir()).collect()
     }
 
@@ -118,14 +104,8 @@ impl Roster<'_> {
     pub fn present(&self) -> BTreeSet<String> {
         let mut names = self.known();
         if self.0.slurm.clusters == Clusters::All {
-            names.extend(
-                self.0
-                    .slurm
-                    .sections
-                    .clusters()
-                    .filter(|name| self.has_own_slurm_conf(name))
-                    .cloned(),
-            );
+            let sections = self.0.slurm.sections.clusters().cloned();
+            names.extend(sections.filter(|name| self.has_own_slurm_conf(name)));
             match of_slurmdbd(&self.0.tools) {
                 Ok(listed) if !listed.is_empty() => names.extend(listed),
                 _ => names.extend(self.own_cluster()),
@@ -161,21 +141,17 @@ impl Roster<'_> {
             ..self.0.clone()
         };
         if !self.has_own_slurm_conf(cluster) {
+            let option = format!("--clusters={cluster}");
             for command in ["squeue", "scontrol", "sacct"] {
-                settings
-                    .tools
-                    .add_option(command, format!("--clusters={cluster}"));
+                settings.tools.add_option(command, option.clone());
             }
         }
         self.with_section(cluster, settings)
     }
 
     fn with_section(&self, cluster: &str, mut settings: Settings) -> Result<Settings> {
-        self.0
-            .slurm
-            .sections
-            .apply(cluster, &mut settings)
-            .map_err(Error::Misconfigured)?;
+        let applied = self.0.slurm.sections.apply(cluster, &mut settings);
+        applied.map_err(Error::Misconfigured)?;
         settings.slurm.this_cluster = Some(cluster.into());
         settings.invocation += &format!(" --cluster {cluster}");
         // So that the service can deliver while its controller is down.
@@ -187,26 +163,19 @@ impl Roster<'_> {
 
     /// The served cluster that has this name in Slurm or in ClusterCockpit.
     pub fn find(&self, name: &str) -> anyhow::Result<String> {
+        let name_on_the_server = |cluster: &str| self.as_a_further_cluster(cluster).ok()?.cluster;
         let is_it = |cluster: &String| {
             cluster.eq_ignore_ascii_case(name.trim())
-                || self
-                    .as_a_further_cluster(cluster)
-                    .is_ok_and(|settings| settings.cluster.as_deref() == Some(name))
+                || name_on_the_server(cluster).as_deref() == Some(name)
         };
         if let Some(known) = self.known().into_iter().find(is_it) {
             return Ok(known);
         }
         let present = Vec::from_iter(self.present());
-        present
-            .iter()
-            .find(|cluster| is_it(cluster))
-            .cloned()
-            .with_context(|| {
-                format!(
-                    "{} is none of the clusters that are served here ({})",
-                    excerpt(name),
-                    present.join(", ")
-                )
-            })
+        let (name, served) = (excerpt(name), present.join(", "));
+        let found = present.into_iter().find(is_it);
+        found.with_context(|| {
+            format!("{name} is none of the clusters that are served here ({served})")
+        })
     }
 }

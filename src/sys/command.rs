@@ -77,6 +77,14 @@ impl Tools {
         self.options.push((command, option));
     }
 
+    /// The same commands, with no more than this time.
+    pub fn within(&self, timeout: Duration) -> Self {
+        Self {
+            timeout: self.timeout.min(timeout),
+            ..self.clone()
+        }
+    }
+
     pub fn has_option(&self, start: &str) -> bool {
         let mut options = self.options.iter();
         options.any(|(_, option)| option.starts_with(start))

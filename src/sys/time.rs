@@ -1,6 +1,9 @@
 //! The clock, and times as people read and type them. Everywhere else a time is seconds since 1970.
 
-use std::{ops::Range, time::SystemTime};
+use std::{
+    ops::Range,
+    time::{Duration, Instant, SystemTime},
+};
 
 use anyhow::{Context, Result, ensure};
 use jiff::{Span, Timestamp, civil::Date, tz::TimeZone};
@@ -104,6 +107,20 @@ pub fn check_period(since: i64, until: i64) -> Result<()> {
         local(until)
     );
     Ok(())
+}
+
+/// When something last happened, by a clock that nobody can set. By default it never has.
+#[derive(Clone, Copy, Default)]
+pub struct Lately(Option<Instant>);
+
+impl Lately {
+    pub fn now() -> Self {
+        Self(Some(Instant::now()))
+    }
+
+    pub fn is_within(self, span: Duration) -> bool {
+        self.0.is_some_and(|time| time.elapsed() < span)
+    }
 }
 
 pub fn now() -> i64 {

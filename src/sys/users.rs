@@ -48,6 +48,14 @@ pub fn name_of(uid: u32) -> String {
     }
 }
 
+/// Asks the name service.
+pub fn uid_of(name: &str) -> io::Result<u32> {
+    let account = User::from_name(name)?.map(|account| account.uid.as_raw());
+    account
+        .or(name.parse().ok())
+        .ok_or(io::Error::other("there is no such user"))
+}
+
 pub fn own_name() -> String {
     name_of(effective_uid())
 }

@@ -7,13 +7,9 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::notes::Notes;
 use crate::{
     model::RunKey,
-    slurm::{
-        job::Job,
-        source::{Setup, Slurm},
-    },
+    slurm::{Job, Notes, Setup, Slurm},
 };
 
 pub struct Wanted<'a> {
@@ -51,11 +47,9 @@ pub fn find(
             continue;
         };
         match fetched.remove(&listed.id) {
-            Some(Ok(Some(job))) if job.start == listed.start && job.has_run() => {
-                finds.jobs.push(Job {
-                    suspension: listed.suspension.or(job.suspension),
-                    ..job
-                })
+            Some(Ok(Some(mut job))) if job.shows_the_run_from(listed.start) => {
+                job.suspension = listed.suspension.or(job.suspension);
+                finds.jobs.push(job);
             }
             Some(Ok(_)) => lost.push(run),
             _ if run.is_overdue => lost.push(run),
@@ -91,13 +85,11 @@ fn find_elsewhere(
     let may_answer_later = accounted.is_err();
     let accounted = accounted.into_iter().flatten();
     let mut accounted: HashMap<RunKey, Job> = accounted.map(|job| (job.key(), job)).collect();
-    for Wanted {
-        key, is_overdue, ..
-    } in lost
-    {
+    for run in lost {
+        let key = &run.key;
         match accounted.remove(key).or_else(|| notes.only_reading(key)) {
             Some(job) => finds.jobs.push(job),
-            None if may_answer_later && !is_overdue => {}
+            None if may_answer_later && !run.is_overdue => {}
             None => finds.hopeless.push(key.clone()),
         }
     }

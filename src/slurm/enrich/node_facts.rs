@@ -1,18 +1,11 @@
 //! What a run's record needs to know of its nodes.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, time::Duration};
 
 use crate::{
     model::{Cores, Machine, Sharing, hostlist},
-    slurm::{
-        job::{Allocation, Job},
-        parse::gres::Kind,
-        tools::nodes,
-    },
-    sys::command::Tools,
+    slurm::{Allocation, Job, parse::gres::Kind, tools::nodes},
+    sys::{command::Tools, time::Lately},
 };
 
 /// A question that has failed, or a node that Slurm does not show, must not hold up each poll.
@@ -21,45 +14,29 @@ const LEAST_PAUSE: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct NodeFacts {
     machines: HashMap<String, Machine>,
-    asked_at: Option<Instant>,
+    asked: Lately,
 }
 
 impl NodeFacts {
     fn learn(&mut self, tools: &Tools) {
-        if self
-            .asked_at
-            .is_some_and(|time| time.elapsed() < LEAST_PAUSE)
-        {
+        if self.asked.is_within(LEAST_PAUSE) {
             return;
         }
+        let by_host = |machine: Machine| (machine.host.clone(), machine);
         match nodes::ask(tools, &[]) {
-            Ok(machines) => {
-                self.machines = machines
-                    .into_iter()
-                    .map(|machine| (machine.host.clone(), machine))
-                    .collect()
-            }
+            Ok(machines) => self.machines = machines.into_iter().map(by_host).collect(),
             Err(cause) => log::warn!("cannot read the nodes' processors: {cause:#}"),
         }
-        self.asked_at = Some(Instant::now());
+        self.asked = Lately::now();
     }
 
     pub fn add_to(&mut self, tools: &Tools, job: &mut Job) {
         if job.allocations.is_empty() {
             let hosts = hostlist::expand(&job.node_list).unwrap_or_default();
-            job.allocations = hosts
-                .into_iter()
-                .map(|host| Allocation {
-                    host,
-                    ..Allocation::default()
-                })
-                .collect();
+            job.allocations = hosts.into_iter().map(Allocation::on).collect();
         }
-        if job
-            .allocations
-            .iter()
-            .any(|node| !self.machines.contains_key(&node.host))
-        {
+        let is_unknown = |node: &Allocation| !self.machines.contains_key(&node.host);
+        if job.allocations.iter().any(is_unknown) {
             self.learn(tools);
         }
         // A job with --exclusive holds all GPUs of its nodes, which its record no longer shows once it has ended.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::{
     model::RunKey,
-    slurm::{job::Job, prolog::Note, tools::details},
+    slurm::{Allocation, Job, prolog::Note, tools::details},
 };
 
 /// In seconds. By then a reconciliation has had the run from accounting, or it never took place.
@@ -38,8 +38,8 @@ impl Notes {
         }
     }
 
-    fn of_job(&self, id: u32) -> impl Iterator<Item = &Note> {
-        self.0.get(&id).into_iter().flatten().map(|kept| &kept.note)
+    fn of_job(&self, id: u32) -> impl Iterator<Item = &Kept> {
+        self.0.get(&id).into_iter().flatten()
     }
 
     pub fn has(&self, id: u32) -> bool {
@@ -47,11 +47,7 @@ impl Notes {
     }
 
     pub fn has_fresh(&self, id: u32) -> bool {
-        self.0
-            .get(&id)
-            .into_iter()
-            .flatten()
-            .any(|kept| kept.is_fresh)
+        self.of_job(id).any(|kept| kept.is_fresh)
     }
 
     pub fn unused(&mut self) -> impl Iterator<Item = &mut Kept> {
@@ -59,40 +55,29 @@ impl Notes {
     }
 
     pub fn only_reading(&self, key: &RunKey) -> Option<Job> {
-        let mut readings = self
-            .of_job(key.job.parse().ok()?)
-            .filter_map(Note::only_reading);
+        let notes = self.of_job(key.job.parse().ok()?);
+        let mut readings = notes.filter_map(|kept| kept.note.only_reading());
         readings.find(|job| job.start == key.start).cloned()
+    }
+
+    /// What the note of this run tells of its nodes, if that agrees with the run.
+    fn noted(&self, job: &Job) -> Option<Job> {
+        let kept = self.of_job(job.id).find(|kept| kept.note.is_of(job))?;
+        let mut readings = kept.note.readings.clone();
+        readings.iter_mut().for_each(|one| one.start = job.start);
+        details::checked(job, readings).filter(|noted| !noted.allocations.is_empty())
     }
 
     /// Gives a run the GPUs that Slurm has forgotten, and a run from accounting its cores too.
     pub fn complete(&self, job: &mut Job) {
-        let note = self.of_job(job.id).find(|note| note.is_of(job));
-        let readings = note
-            .iter()
-            .flat_map(|note| &note.readings)
-            .map(|noted| Job {
-                start: job.start,
-                ..noted.clone()
-            });
-        let Some(noted) =
-            details::checked(job, readings).filter(|noted| !noted.allocations.is_empty())
-        else {
-            return;
-        };
+        let Some(noted) = self.noted(job) else { return };
+        let lacks_ids = |node: &Allocation| node.gpus.indices.count() == 0;
         if job.allocations.is_empty() {
             job.allocations = noted.allocations;
             job.sharing = noted.sharing;
-        } else if job
-            .allocations
-            .iter()
-            .all(|node| node.gpus.indices.count() == 0)
-        {
-            let gpus: HashMap<_, _> = noted
-                .allocations
-                .into_iter()
-                .map(|node| (node.host, (node.gpus, node.gres)))
-                .collect();
+        } else if job.allocations.iter().all(lacks_ids) {
+            let by_host = |node: Allocation| (node.host, (node.gpus, node.gres));
+            let gpus: HashMap<_, _> = noted.allocations.into_iter().map(by_host).collect();
             for node in &mut job.allocations {
                 (node.gpus, node.gres) = gpus.get(&node.host).cloned().unwrap_or_default();
             }

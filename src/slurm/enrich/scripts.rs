@@ -10,10 +10,10 @@ use std::{
 
 use crate::{
     config::Settings,
-    ledger::{self, Held},
+    ledger,
     model::{Lack, Run, meta},
     scheduler::Book,
-    slurm::{source::Slurm, tools::accounting},
+    slurm::{Slurm, tools::accounting},
     sys::{command::Tools, text::cut},
 };
 
@@ -44,31 +44,24 @@ pub fn add_to_held_runs(
     book: &mut Book,
     patience: Duration,
 ) -> ledger::Result<()> {
-    let held = book.held(Lack::Script)?;
+    let all_held = book.held(Lack::Script)?;
     let mut owners = HashSet::new();
-    let runs = held.iter().map(|held| &held.entry.run);
-    let wishes = runs
-        .filter(|run| owners.insert(owner_of(run)))
-        .map(|run| Wish {
-            owner: owner_of(run),
-            job: run.key.job.clone(),
-        });
+    let runs = all_held.iter().map(|held| &held.entry.run);
+    let firsts = runs.filter(|run| owners.insert(owner_of(run)));
+    let wishes = firsts.map(|run| Wish {
+        owner: owner_of(run),
+        job: run.key.job.clone(),
+    });
     let scripts = slurm.scripts(wishes.collect(), patience);
     let mut ready = Vec::new();
-    for Held {
-        mut entry,
-        is_overdue,
-    } in book.held(Lack::Script)?
-    {
-        let script = scripts.get(&owner_of(&entry.run));
+    for mut held in book.held(Lack::Script)? {
+        let run = &mut held.entry.run;
+        let script = scripts.get(&owner_of(run));
         if let Some(Some(script)) = script {
-            entry
-                .run
-                .meta
-                .push((meta::JOB_SCRIPT.into(), script.clone()));
+            run.meta.push((meta::JOB_SCRIPT.into(), script.clone()));
         }
-        if script.is_some() || is_overdue {
-            ready.push(entry);
+        if script.is_some() || held.is_overdue {
+            ready.push(held.entry);
         }
     }
     book.release(Lack::Script, &ready)
@@ -95,10 +88,8 @@ pub struct Workers {
 
 impl Workers {
     pub fn new(settings: &Settings) -> Self {
-        let mut tools = settings.tools.clone();
-        tools.timeout = tools.timeout.min(TIME_FOR_A_COMMAND);
         Self {
-            tools,
+            tools: settings.tools.within(TIME_FOR_A_COMMAND),
             limit: settings.slurm.script_limit,
             board: Arc::default(),
             news: Arc::default(),
@@ -120,9 +111,8 @@ impl Workers {
             let thread = thread::Builder::new().name("scripts".into());
             board.workers += usize::from(thread.spawn(move || worker.work()).is_ok());
         }
-        let waited = self
-            .news
-            .wait_timeout_while(board, patience, |board| board.workers > 0);
+        let is_busy = |board: &mut Board| board.workers > 0;
+        let waited = self.news.wait_timeout_while(board, patience, is_busy);
         let (mut board, _) = waited.unwrap_or_else(PoisonError::into_inner);
         mem::take(&mut board.fetched)
     }
@@ -133,15 +123,13 @@ impl Workers {
             board.under_way.insert(owner.clone());
             let tries = if board.has_failed { 1 } else { TRIES };
             drop(board);
-            let script = self
-                .ask_the_controller(&job, tries)
-                .or_else(|| accounting::script(&self.tools, &job));
+            let script = self.ask_the_controller(&job, tries);
+            let script = script.or_else(|| accounting::script(&self.tools, &job));
+            let script = script.map(|script| cut(&script, self.limit).into());
             board = self.board();
             board.has_failed = script.is_none();
             board.under_way.remove(&owner);
-            board
-                .fetched
-                .insert(owner, script.map(|script| cut(&script, self.limit).into()));
+            board.fetched.insert(owner, script);
         }
         board.workers -= 1;
         self.news.notify_all();
@@ -149,12 +137,11 @@ impl Workers {
 
     /// The command exits 0 and prints nothing if it fails, as it does if we may not read the script.
     fn ask_the_controller(&self, job: &str, tries: u32) -> Option<String> {
+        let arguments = ["write", "batch_script", job, "-"];
         (0..tries).find_map(|failures| {
             thread::sleep(PAUSE * failures);
-            let script = self
-                .tools
-                .run("scontrol", &["write", "batch_script", job, "-"]);
-            script.ok().filter(|script| !script.is_empty())
+            let script = self.tools.run("scontrol", &arguments).ok();
+            script.filter(|script| !script.is_empty())
         })
     }
 }

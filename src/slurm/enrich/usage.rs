@@ -6,7 +6,8 @@ use crate::{
     ledger::{self, Held},
     model::Lack,
     scheduler::Book,
-    slurm::{source::Slurm, tools::steps::JOBS_PER_CALL},
+    slurm::{Slurm, tools::steps::JOBS_PER_CALL},
+    sys::time::Lately,
 };
 
 /// No further call begins after this, so that the next poll is not late.
@@ -16,7 +17,7 @@ const PAUSE_AFTER_A_FAILURE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct UsageInquiry {
-    failed_at: Option<Instant>,
+    failed: Lately,
 }
 
 impl UsageInquiry {
@@ -31,34 +32,30 @@ impl UsageInquiry {
         let held = book.held(Lack::Usage)?;
         let mut ready = Vec::new();
         for some in held.chunks(JOBS_PER_CALL) {
-            let is_resting = self
-                .failed_at
-                .is_some_and(|time| time.elapsed() < PAUSE_AFTER_A_FAILURE);
             let mut steps = None;
-            if !is_resting && (is_last_try || began.elapsed() < TIME_IN_A_POLL) {
+            let has_time = is_last_try || began.elapsed() < TIME_IN_A_POLL;
+            if has_time && !self.failed.is_within(PAUSE_AFTER_A_FAILURE) {
                 let jobs = Vec::from_iter(some.iter().map(|held| held.entry.run.key.job.as_str()));
-                let answer = slurm.steps(&jobs);
-                self.failed_at = answer.is_err().then(Instant::now);
-                steps = answer
-                    .inspect_err(|cause| {
-                        log::warn!("runs go without what they have used: {cause:#}")
-                    })
-                    .ok();
-            }
-            for Held { entry, is_overdue } in some {
-                let usage = steps
-                    .as_ref()
-                    .zip(entry.end)
-                    .and_then(|(steps, end)| steps.usage_of(&entry.run.key, end.time));
-                if usage.is_some() || *is_overdue || is_last_try || self.failed_at.is_some() {
-                    let mut entry = entry.clone();
-                    if let (Some(steps), 1..) = (&steps, entry.run.earlier_runs) {
-                        // By it we find a record that cc-slurm-adapter has made of all runs.
-                        let first = steps.first_start(&entry.run.key.job);
-                        entry.run.first_start = first
-                            .filter(|&time| time < entry.run.key.start)
-                            .or(entry.run.first_start);
+                match slurm.steps(&jobs) {
+                    Ok(answer) => steps = Some(answer),
+                    Err(cause) => {
+                        log::warn!("runs go without what they have used: {cause:#}");
+                        self.failed = Lately::now();
                     }
+                }
+            }
+            let gives_up = is_last_try || self.failed.is_within(PAUSE_AFTER_A_FAILURE);
+            let steps = steps.unwrap_or_default();
+            for Held { entry, is_overdue } in some {
+                let key = &entry.run.key;
+                let usage = entry.end.and_then(|end| steps.usage_of(key, end.time));
+                if usage.is_some() || *is_overdue || gives_up {
+                    let mut entry = entry.clone();
+                    // By it we find a record that cc-slurm-adapter has made of all runs.
+                    let first = steps.first_start(&key.job);
+                    let first =
+                        first.filter(|&time| entry.run.earlier_runs > 0 && time < key.start);
+                    entry.run.first_start = first.or(entry.run.first_start);
                     entry.epilogue = entry.epilogue.with_usage_of(&usage.unwrap_or_default());
                     ready.push(entry);
                 }

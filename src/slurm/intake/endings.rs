@@ -7,14 +7,11 @@ use std::{
 
 use anyhow::anyhow;
 
-use super::{PORTION, Poller, tracker};
+use super::{Listing, PORTION, Poller, tracker};
 use crate::{
     model::{Ending, RunKey},
     scheduler::{Error, Result},
-    slurm::{
-        job::Job,
-        source::{Setup, Slurm},
-    },
+    slurm::{Job, Setup, Slurm},
     sys::text::counted,
 };
 
@@ -26,14 +23,15 @@ const TIME_FOR_OUTCOMES: Duration = Duration::from_secs(1);
 const PATIENCE_IF_IT_ANSWERS: i64 = 60;
 const PATIENCE_IF_IT_IS_DOWN: i64 = 3600;
 
+/// For accounting to tell how the lost runs have ended.
 #[derive(Clone, Copy)]
-pub enum Wait {
-    NoRunIsLost,
-    ForAccounting { patience: i64, since: i64 },
+pub struct Wait {
+    patience: i64,
+    since: i64,
 }
 
 impl Wait {
-    pub const OVER: Self = Self::ForAccounting {
+    pub const OVER: Self = Self {
         patience: PATIENCE_IF_IT_ANSWERS,
         since: 0,
     };
@@ -41,19 +39,15 @@ impl Wait {
 
 impl<S: Slurm> Poller<S> {
     fn end_as_told(&mut self, job: &Job) {
-        let fact = job.ending().map(|end| self.tracker.end(job.key(), end));
-        self.unrecorded
-            .extend(fact.map(|fact| fact.with(job.epilogue())));
+        if let Some(end) = job.ending() {
+            let fact = self.tracker.end(job.key(), end);
+            self.unrecorded.push(fact.with(job.epilogue()));
+        }
     }
 
-    pub(super) fn ask_for_outcomes(
-        &mut self,
-        completing: &[&Job],
-        setup: Setup,
-        poll_began: Instant,
-    ) {
+    pub(super) fn ask_for_outcomes(&mut self, completing: &[&Job], setup: Setup, began: Instant) {
         for jobs in completing.chunks(PORTION) {
-            if !setup.shows_outcomes || poll_began.elapsed() > TIME_FOR_OUTCOMES {
+            if !setup.shows_outcomes || began.elapsed() > TIME_FOR_OUTCOMES {
                 return;
             }
             let mut fetched = self.slurm.details(jobs, self.queue.patience());
@@ -72,11 +66,11 @@ impl<S: Slurm> Poller<S> {
     pub(super) fn settle(
         &mut self,
         lost: Vec<(RunKey, Ending)>,
-        listing: &HashMap<u32, &Job>,
+        listing: &Listing,
         setup: Setup,
     ) -> Result<()> {
         if lost.is_empty() {
-            self.wait = Wait::NoRunIsLost;
+            self.wait = None;
             return Ok(());
         }
         let id_of = |key: &RunKey| key.job.parse().unwrap_or(0);
@@ -89,14 +83,9 @@ impl<S: Slurm> Poller<S> {
         let accounted: HashMap<RunKey, Job> =
             accounted.into_iter().map(|job| (job.key(), job)).collect();
         // After an outage accounting has to catch up, however long ago a run was last seen.
-        let since = match self.wait {
-            Wait::ForAccounting {
-                patience: before,
-                since,
-            } if before == patience => since,
-            _ => setup.time,
-        };
-        self.wait = Wait::ForAccounting { patience, since };
+        let going_on = self.wait.filter(|wait| wait.patience == patience);
+        let since = going_on.map_or(setup.time, |wait| wait.since);
+        self.wait = Some(Wait { patience, since });
         let mut unlisted = Vec::new();
         for (key, guess) in lost {
             let waited = setup.time - guess.time.max(since);
@@ -114,27 +103,23 @@ impl<S: Slurm> Poller<S> {
         }
 
         let open = counted(unlisted.len(), "running job");
-        let jobs = self
-            .queue
-            .look_again(&mut self.slurm)
-            .map_err(|error| match error {
-                Error::Unavailable(cause) => anyhow!("{cause:#}, which leaves {open} open").into(),
-                other => other,
-            })?;
+        let with_its_effect = |error| match error {
+            Error::Unavailable(cause) => anyhow!("{cause:#}, which leaves {open} open").into(),
+            other => other,
+        };
+        let jobs = self.queue.look_again(&mut self.slurm);
+        let jobs = jobs.map_err(with_its_effect)?;
         for (key, guess) in unlisted {
             let id = id_of(&key);
             let job = jobs.get(&id);
-            if job.is_some_and(|job| job.has_run() && job.start == key.start) {
+            if job.is_some_and(|job| job.shows_the_run_from(key.start)) {
                 return Err(anyhow!("two listings of the queue disagree").into());
             }
+            let is_cron = self.tracker.is_cron(id);
             let end = match job {
-                Some(_) if guess.inferred => tracker::guess(
-                    key.start,
-                    job,
-                    self.tracker.is_cron(id),
-                    guess.time,
-                    setup.time,
-                ),
+                Some(_) if guess.inferred => {
+                    tracker::guess(key.start, job, is_cron, guess.time, setup.time)
+                }
                 _ => guess,
             };
             self.unrecorded.push(self.tracker.end(key, end));

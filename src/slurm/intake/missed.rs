@@ -2,14 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Poller;
+use super::{Listing, Poller};
 use crate::{
     model::{Fact, Outcome},
     scheduler::Result,
-    slurm::{
-        job::{self, Job, State},
-        source::{Setup, Slurm},
-    },
+    slurm::{Job, Setup, Slurm, State, job},
 };
 
 /// Then a run that accounting does not have is left to reconciliation.
@@ -23,10 +20,8 @@ fn ended_unseen(noted: &Job, listed: Option<&Job>) -> Option<Job> {
         Some(job) if job.restarts > noted.restarts => {
             let is_the_last = !job.has_run() && job.restarts == noted.restarts + 1;
             let exit = job.exit.filter(|_| is_the_last);
-            (
-                noted.start,
-                job::outcome_before_requeue(exit, noted.is_cron),
-            )
+            let outcome = job::outcome_before_requeue(exit, noted.is_cron);
+            (noted.start, outcome)
         }
         Some(_) => return None,
     };
@@ -38,28 +33,16 @@ fn ended_unseen(noted: &Job, listed: Option<&Job>) -> Option<Job> {
     })
 }
 
-fn inferred(mut fact: Fact) -> Fact {
-    if let Fact::Ran { end: Some(end), .. } = &mut fact {
-        end.inferred = true;
-    }
-    fact
-}
-
 impl<S: Slurm> Poller<S> {
-    pub(super) fn take_missed_runs(
-        &mut self,
-        listing: &HashMap<u32, &Job>,
-        setup: Setup,
-    ) -> Result<()> {
+    pub(super) fn take_missed_runs(&mut self, listing: &Listing, setup: Setup) -> Result<()> {
         let mut missed = BTreeSet::new();
         for kept in self.notes.unused() {
             let note = &kept.note;
             let listed = listing.get(&note.job).copied();
             kept.is_fresh = false;
+            let is_known = |noted| self.tracker.knows(noted);
             kept.is_used = listed.is_some_and(|job| job.has_run() && note.is_of(job))
-                || note
-                    .only_reading()
-                    .is_some_and(|noted| self.tracker.knows(noted));
+                || note.only_reading().is_some_and(is_known);
             let can_be_found = if setup.has_accounting {
                 kept.misses < MOST_MISSES
             } else {
@@ -73,23 +56,19 @@ impl<S: Slurm> Poller<S> {
         if missed.is_empty() {
             return Ok(());
         }
-        let runs = if setup.has_accounting {
+        let mut runs = if setup.has_accounting {
             self.accounted_runs(&missed)
         } else {
             self.guessed_runs(&missed, listing)?
         };
+        runs.sort_by_key(|job| (job.start, job.id));
         for mut job in runs {
             self.slurm.add_node_facts(&mut job);
-            let id = job.id;
-            let fact = self.tracker.state(job, true);
-            self.keep(
-                id,
-                if setup.has_accounting {
-                    fact
-                } else {
-                    fact.map(inferred)
-                },
-            );
+            let mut fact = self.tracker.state(job, true);
+            if let Ok(Fact::Ran { end: Some(end), .. }) = &mut fact {
+                end.inferred = !setup.has_accounting;
+            }
+            self.keep(fact);
         }
         Ok(())
     }
@@ -103,27 +82,19 @@ impl<S: Slurm> Poller<S> {
             ended.entry(job.id).or_default().push(job);
         }
         let mut runs = Vec::new();
-        for kept in self
-            .notes
-            .unused()
-            .filter(|kept| missed.contains(&kept.note.job))
-        {
+        let unused = self.notes.unused();
+        for kept in unused.filter(|kept| missed.contains(&kept.note.job)) {
             let mut of_job = ended.get(&kept.note.job).into_iter().flatten();
             let run = of_job.find(|job| kept.note.is_of(job));
             kept.is_used = run.is_some();
             kept.misses += 1;
             runs.extend(run.cloned());
         }
-        runs.sort_by_key(|job| (job.start, job.id));
         runs.iter_mut().for_each(|job| self.notes.complete(job));
         runs
     }
 
-    fn guessed_runs(
-        &mut self,
-        missed: &BTreeSet<u32>,
-        listing: &HashMap<u32, &Job>,
-    ) -> Result<Vec<Job>> {
+    fn guessed_runs(&mut self, missed: &BTreeSet<u32>, listing: &Listing) -> Result<Vec<Job>> {
         let mut unmerged = HashMap::new();
         if missed.iter().any(|id| !listing.contains_key(id)) {
             unmerged = self.queue.look_again(&mut self.slurm)?;
@@ -132,14 +103,11 @@ impl<S: Slurm> Poller<S> {
         for kept in self.notes.unused() {
             let id = &kept.note.job;
             let listed = listing.get(id).copied().or(unmerged.get(id));
-            let run = kept
-                .note
-                .only_reading()
-                .and_then(|noted| ended_unseen(noted, listed));
+            let noted = kept.note.only_reading();
+            let run = noted.and_then(|noted| ended_unseen(noted, listed));
             kept.is_used = run.is_some();
             runs.extend(run);
         }
-        runs.sort_by_key(|job| (job.start, job.id));
         Ok(runs)
     }
 }

@@ -16,24 +16,19 @@ use anyhow::anyhow;
 pub use self::pace::Polling;
 use self::{endings::Wait, tracker::Tracker};
 use super::{
-    enrich::{
-        details::{self, Wanted},
-        notes::Notes,
-        scripts,
-        usage::UsageInquiry,
-    },
-    job::Job,
+    Job, Notes, RecordRules, Setup, Slurm,
+    enrich::{details, details::Wanted, scripts, usage::UsageInquiry},
     queue::Queue,
-    record::RecordRules,
-    source::{Setup, Slurm},
 };
 use crate::{
     config::Settings,
-    ledger::{self, Ledger, Topic},
+    ledger::{self, Held, Ledger, Topic},
     model::{Fact, Lack, RunKey},
     scheduler::{Book, Result},
     sys::text::counted,
 };
+
+type Listing<'a> = HashMap<u32, &'a Job>;
 
 /// Runs are recorded in portions, which bounds the memory.
 const PORTION: usize = 500;
@@ -43,7 +38,7 @@ const TRIES_FOR_USAGE: u32 = 10;
 
 pub struct Poller<S> {
     pub slurm: S,
-    queue: Queue,
+    pub(super) queue: Queue,
     notes: Notes,
     tracker: Tracker,
     wants_scripts: bool,
@@ -53,7 +48,7 @@ pub struct Poller<S> {
     unrecorded: Vec<Fact>,
     /// The runs whose details have failed come last, so that they block no other.
     failures: HashMap<RunKey, u32>,
-    wait: Wait,
+    wait: Option<Wait>,
 }
 
 impl<S: Slurm> Poller<S> {
@@ -70,20 +65,18 @@ impl<S: Slurm> Poller<S> {
             tracker: Tracker::new(rules, &ledger.time_limits_of_the_running()?, last_poll),
             unrecorded: Vec::new(),
             failures: HashMap::new(),
-            wait: Wait::NoRunIsLost,
+            wait: None,
         })
     }
 
     /// One step for a process that ends afterwards. It waits for scripts and usage, and not for accounting to find lost runs.
     pub fn once(slurm: S, book: &mut Book) -> Result<i64> {
         let mut poller = Self::new(slurm, book.settings, book.ledger)?;
-        poller.wait = Wait::OVER;
+        poller.wait = Some(Wait::OVER);
         let polled = poller.step(book, Duration::from_secs(Lack::Script.patience() as u64));
         for tries_left in (0..TRIES_FOR_USAGE).rev() {
-            if !poller
-                .usage
-                .add_to_held_runs(&mut poller.slurm, book, tries_left == 0)?
-            {
+            let Self { usage, slurm, .. } = &mut poller;
+            if !usage.add_to_held_runs(slurm, book, tries_left == 0)? {
                 break;
             }
             thread::sleep(Duration::from_secs(1));
@@ -102,17 +95,14 @@ impl<S: Slurm> Poller<S> {
         self.usage.add_to_held_runs(&mut self.slurm, book, false)?;
         let held = book.held(Lack::Details)?;
         let jobs = HashSet::<&String>::from_iter(held.iter().map(|held| &held.entry.run.key.job));
-        for note in self
-            .notes
-            .take_spent((book.clock)(), |id| jobs.contains(&id.to_string()))
-        {
+        let lacks_details = |id: u32| jobs.contains(&id.to_string());
+        for note in self.notes.take_spent((book.clock)(), lacks_details) {
             self.slurm.delete_note(&note);
         }
         if polled.is_ok() && !held.is_empty() {
             let jobs = counted(held.len(), "new job");
-            return Err(
-                anyhow!("cannot fetch the details of {jobs}; the next poll tries again").into(),
-            );
+            let cause = anyhow!("cannot fetch the details of {jobs}; the next poll tries again");
+            return Err(cause.into());
         }
         polled
     }
@@ -126,9 +116,8 @@ impl<S: Slurm> Poller<S> {
 
     fn poll(&mut self, book: &mut Book) -> Result<i64> {
         let began = Instant::now();
-        let (listing, setup) = self
-            .look()
-            .inspect_err(|_| self.queue.bulletin.withdraw())?;
+        let looked = self.look();
+        let (listing, setup) = looked.inspect_err(|_| self.queue.bulletin.withdraw())?;
         self.wants_usage = setup.tells_usage;
         let mut changes = self.tracker.compare(&listing, setup);
         log::debug!(
@@ -143,13 +132,13 @@ impl<S: Slurm> Poller<S> {
         for jobs in changes.new.chunks(PORTION) {
             for job in jobs {
                 let fact = self.tracker.learn(job, setup.time);
-                self.keep(job.id, fact);
+                self.keep(fact);
             }
             let _ = self.flush(book);
         }
         let _ = self.flush(book);
 
-        let by_id: HashMap<u32, &Job> = listing.iter().map(|job| (job.id, job)).collect();
+        let by_id: Listing = listing.iter().map(|job| (job.id, job)).collect();
         let missed = self.take_missed_runs(&by_id, setup);
         self.add_details(&by_id, setup, book)?;
         self.ask_for_outcomes(&changes.completing, setup, began);
@@ -157,16 +146,14 @@ impl<S: Slurm> Poller<S> {
         missed.map(|()| setup.time)
     }
 
-    fn keep(&mut self, id: u32, fact: anyhow::Result<Fact>) {
-        match fact {
-            Ok(fact) => self.unrecorded.push(fact),
-            Err(cause) => log::error!("job {id} cannot be recorded: {cause:#}"),
-        }
+    fn keep(&mut self, fact: anyhow::Result<Fact>) {
+        let fact = fact.inspect_err(|cause| log::error!("{cause:#}"));
+        self.unrecorded.extend(fact);
     }
 
     fn flush(&mut self, book: &mut Book) -> ledger::Result<()> {
         for fact in &mut self.unrecorded {
-            let has_a_true_end = fact.end().is_some_and(|end| !end.inferred);
+            let has_a_true_end = fact.true_end().is_some();
             if self.wants_usage && has_a_true_end && !fact.lacks().contains(&Lack::Usage) {
                 fact.lacks_mut().push(Lack::Usage);
             }
@@ -178,15 +165,13 @@ impl<S: Slurm> Poller<S> {
 
     fn add_details(
         &mut self,
-        listing: &HashMap<u32, &Job>,
+        listing: &Listing,
         setup: Setup,
         book: &mut Book,
     ) -> ledger::Result<()> {
         let held = book.held(Lack::Details)?;
-        let mut overdue = BTreeMap::from_iter(
-            held.iter()
-                .map(|held| (held.entry.run.key.clone(), held.is_overdue)),
-        );
+        let lateness = |held: &Held| (held.entry.run.key.clone(), held.is_overdue);
+        let mut overdue = BTreeMap::from_iter(held.iter().map(lateness));
         for fact in &self.unrecorded {
             match fact {
                 Fact::Ran { run, .. } if run.lacks_details => {
@@ -198,12 +183,8 @@ impl<S: Slurm> Poller<S> {
         }
         self.failures.retain(|key, _| overdue.contains_key(key));
         let mut wanted = Vec::from_iter(overdue.into_iter().map(|(key, is_overdue)| {
-            let job = key
-                .job
-                .parse()
-                .ok()
-                .and_then(|id| listing.get(&id).copied());
-            let listed = job.filter(|job| job.has_run() && job.start == key.start);
+            let job = listing.get(&key.job.parse().unwrap_or(0)).copied();
+            let listed = job.filter(|job| job.shows_the_run_from(key.start));
             Wanted {
                 key,
                 listed,
@@ -214,18 +195,12 @@ impl<S: Slurm> Poller<S> {
 
         let mut hopeless = HashSet::new();
         for some in wanted.chunks(PORTION) {
-            let finds = details::find(
-                some,
-                &mut self.slurm,
-                &mut self.notes,
-                setup,
-                self.queue.patience(),
-            );
+            let patience = self.queue.patience();
+            let finds = details::find(some, &mut self.slurm, &mut self.notes, setup, patience);
             for job in finds.jobs {
                 let script = (job.is_batch && self.wants_scripts).then_some(Lack::Script);
-                let id = job.id;
                 let fact = self.tracker.state(job, true);
-                self.keep(id, fact.map(|fact| fact.lacking(script)));
+                self.keep(fact.map(|fact| fact.lacking(script)));
             }
             for key in finds.failed {
                 *self.failures.entry(key).or_default() += 1;
@@ -233,15 +208,11 @@ impl<S: Slurm> Poller<S> {
             hopeless.extend(finds.hopeless);
             let _ = self.flush(book);
         }
-        let held = held
-            .into_iter()
-            .filter(|held| held.is_overdue || hopeless.contains(&held.entry.run.key));
-        let mut entries = Vec::from_iter(held.map(|held| held.entry));
-        entries.retain(|entry| {
-            self.unrecorded
-                .iter()
-                .all(|fact| *fact.key() != entry.run.key)
-        });
+        let is_given_up = |held: &Held| held.is_overdue || hopeless.contains(&held.entry.run.key);
+        let mut entries =
+            Vec::from_iter(held.into_iter().filter(is_given_up).map(|held| held.entry));
+        let unrecorded = HashSet::<&RunKey>::from_iter(self.unrecorded.iter().map(Fact::key));
+        entries.retain(|entry| !unrecorded.contains(&entry.run.key));
         for key in hopeless {
             log::warn!("job {} is recorded without its details", key.job);
         }

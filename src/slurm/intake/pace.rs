@@ -1,7 +1,6 @@
 //! The intake as the service drives it: a step, and a pause.
 
 use std::{
-    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -10,7 +9,7 @@ use super::Poller;
 use crate::{
     config::Settings,
     scheduler::{Book, Intake, Result},
-    slurm::{queue::Bulletin, source::Live},
+    slurm::source::Live,
 };
 
 /// How soon a wait notices that the service is to stop.
@@ -31,12 +30,6 @@ impl Polling {
             adapts_interval: settings.slurm.chosen_poll_interval.is_none(),
             next_poll: Instant::now(),
         }
-    }
-
-    pub(in crate::slurm) fn posting_to(mut self, bulletin: Arc<Bulletin>) -> Self {
-        bulletin.announce();
-        self.poller.queue.bulletin = bulletin;
-        self
     }
 
     fn interval(&self) -> Duration {

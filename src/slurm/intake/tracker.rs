@@ -5,23 +5,21 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use anyhow::Result;
 
 use crate::{
-    model::{Ending, Fact, Lack, Outcome, RunKey},
-    slurm::{
-        field::Field,
-        job::{self, Job, State},
-        record::RecordRules,
-        source::Setup,
-    },
+    model::{Ending, Fact, Field, Lack, Outcome, RunKey},
+    slurm::{Job, RecordRules, Setup, State, job},
 };
 
 #[derive(Clone, Copy)]
+struct Running {
+    last_seen: i64,
+    /// When its time is up, if it has a limit.
+    deadline: Option<i64>,
+    asked_for_outcome: bool,
+}
+
+#[derive(Clone, Copy)]
 enum Known {
-    Running {
-        last_seen: i64,
-        /// When its time is up, if it has a limit.
-        deadline: Option<i64>,
-        asked_for_outcome: bool,
-    },
+    Running(Running),
     /// Gone from the listing without an end. The guess stands unless accounting knows better.
     Lost(Ending),
     /// Kept while Slurm still lists it, so that it is not taken for new.
@@ -60,12 +58,12 @@ impl Tracker {
     /// `running` has the time limits of the runs that were open at the last good poll, at `last_seen`.
     pub fn new(rules: RecordRules, running: &HashMap<RunKey, i64>, last_seen: i64) -> Self {
         let known = |(key, &limit): (&RunKey, &i64)| {
-            let known = Known::Running {
+            let running = Running {
                 last_seen: last_seen.max(key.start),
                 deadline: (limit > 0).then_some(key.start + limit),
                 asked_for_outcome: false,
             };
-            Some((id_and_start(key)?, known))
+            Some((id_and_start(key)?, Known::Running(running)))
         };
         Self {
             rules,
@@ -88,25 +86,13 @@ impl Tracker {
         self.runs.retain(|&(id, start), known| {
             let listed = by_id.get(&id).copied();
             let same_run = listed.filter(|job| job.start == start && job.state != State::Waiting);
-            let key = || RunKey {
-                job: id.to_string(),
-                start,
-                attempt: 0,
-            };
             match (*known, same_run) {
                 (Known::Ended, _) => return same_run.is_some(),
                 (_, Some(job)) => *known = follow(*known, job, now, &mut changes),
-                (
-                    Known::Running {
-                        last_seen,
-                        deadline,
-                        ..
-                    },
-                    None,
-                ) => {
+                (Known::Running(run), None) => {
                     let is_cron = self.cron_jobs.contains(&id);
-                    let mut end = guess(start, listed, is_cron, last_seen, now);
-                    if let (Some(deadline), true) = (deadline, end.inferred) {
+                    let mut end = guess(start, listed, is_cron, run.last_seen, now);
+                    if let (Some(deadline), true) = (run.deadline, end.inferred) {
                         end.time = end.time.min(deadline + setup.grace);
                     }
                     *known = Known::Lost(end);
@@ -114,7 +100,7 @@ impl Tracker {
                 (Known::Lost(_), None) => {}
             }
             if let Known::Lost(guess) = *known {
-                changes.lost.push((key(), guess));
+                changes.lost.push((RunKey::of_slurm(id, start), guess));
             }
             true
         });
@@ -125,19 +111,17 @@ impl Tracker {
 
     fn remember_dependencies(&mut self, listing: &[Job], by_id: &HashMap<u32, &Job>) {
         self.dependencies.retain(|id, _| by_id.contains_key(id));
-        for (job, dependency) in listing
-            .iter()
-            .filter_map(|job| Some((job, job.field(Field::Dependency)?)))
-        {
-            self.dependencies
-                .entry(job.id)
-                .or_insert_with(|| dependency.replace("(unfulfilled)", ""));
+        for job in listing {
+            if let Some(dependency) = job.field(Field::Dependency) {
+                let kept = self.dependencies.entry(job.id);
+                kept.or_insert_with(|| dependency.replace("(unfulfilled)", ""));
+            }
         }
     }
 
     pub fn learn(&mut self, listed: &Job, now: i64) -> Result<Fact> {
-        self.runs
-            .insert((listed.id, listed.start), running(listed, now));
+        let known = running(listed, now);
+        self.runs.insert((listed.id, listed.start), known);
         let late = self.first_listing.is_none_or(|first| listed.start <= first);
         self.state(listed.clone(), late)
     }
@@ -154,8 +138,8 @@ impl Tracker {
         if job.ending().is_some() {
             self.runs.insert((job.id, job.start), Known::Ended);
         }
-        let fact = Fact::ran(job.run(&self.rules)?, job.ending(), late).with(job.epilogue());
-        Ok(fact.lacking(job.lacks_details.then_some(Lack::Details)))
+        let lack = job.lacks_details.then_some(Lack::Details);
+        Ok(job.fact(&self.rules, late)?.lacking(lack))
     }
 
     pub fn is_cron(&self, id: u32) -> bool {
@@ -172,20 +156,11 @@ impl Tracker {
 
 fn follow<'a>(known: Known, job: &'a Job, now: i64, changes: &mut Changes<'a>) -> Known {
     if let Some(end) = job.ending() {
-        changes
-            .facts
-            .push(Fact::ended(job.key(), end).with(job.epilogue()));
+        let fact = Fact::ended(job.key(), end).with(job.epilogue());
+        changes.facts.push(fact);
         return Known::Ended;
     }
-    if job.completing
-        && !matches!(
-            known,
-            Known::Running {
-                asked_for_outcome: true,
-                ..
-            }
-        )
-    {
+    if job.completing && !matches!(known, Known::Running(run) if run.asked_for_outcome) {
         changes.completing.push(job);
     }
     running(job, now)
@@ -197,12 +172,12 @@ fn running(job: &Job, now: i64) -> Known {
     } else {
         now
     };
-    Known::Running {
+    Known::Running(Running {
         last_seen: last_seen.max(job.start),
         // Slurm moves the end on by the time of a suspension.
         deadline: (job.time_limit > 0).then_some(job.end.max(job.start + job.time_limit)),
         asked_for_outcome: job.completing,
-    }
+    })
 }
 
 /// How the run from `start` has ended, to judge by what is now listed under its job's id.

@@ -55,25 +55,39 @@ fn note(input: &str) -> IResult<&str, Note<'_>> {
     delimited(char('('), forms, char(')')).parse(input)
 }
 
-fn entry(input: &str) -> IResult<&str, (&str, Option<Note<'_>>)> {
-    (
-        recognize(many1_count(alt((tag("(null)"), is_not("(),"))))),
-        opt(note),
-    )
-        .parse(input)
+/// Such as `gpu:a100:2(IDX:1,3)`, or `gres/gpu=2` in a list of TRES.
+struct Entry<'a> {
+    name: &'a str,
+    /// What follows the name: a type, a count, or both.
+    rest: Vec<&'a str>,
+    note: Option<Note<'a>>,
 }
 
-/// The name, and the count if the entry ends in one.
-fn name_and_count(head: &str) -> (&str, Option<u64>) {
-    let head = ["gres/", "gres:"]
-        .iter()
-        .find_map(|prefix| head.strip_prefix(prefix))
-        .unwrap_or(head);
-    let mut parts = head.split([':', '=']);
-    (
-        parts.next().unwrap_or(head),
-        parts.next_back().and_then(|count| count.parse().ok()),
-    )
+impl<'a> Entry<'a> {
+    fn new((head, note): (&'a str, Option<Note<'a>>)) -> Self {
+        let bare = head.strip_prefix("gres/").or(head.strip_prefix("gres:"));
+        let mut rest = Vec::from_iter(bare.unwrap_or(head).split([':', '=']));
+        let name = rest.remove(0);
+        Self { name, rest, note }
+    }
+
+    fn count(&self) -> Option<u64> {
+        self.rest.last()?.parse().ok()
+    }
+
+    fn is_a_share(&self) -> bool {
+        matches!(self.name, "shard" | "mps")
+    }
+}
+
+fn entries(input: &str) -> IResult<&str, Vec<Entry<'_>>> {
+    let head = recognize(many1_count(alt((tag("(null)"), is_not("(),")))));
+    separated_list0(char(','), (head, opt(note)).map(Entry::new)).parse(input)
+}
+
+/// As far as they can be read.
+fn entries_in(text: &str) -> impl Iterator<Item = Entry<'_>> {
+    entries(text).unwrap_or_default().1.into_iter()
 }
 
 /// The entries that count as GPUs.
@@ -128,93 +142,69 @@ pub fn parse(text: &str) -> Result<Gpus> {
 }
 
 pub fn read(text: &str, kind: Kind) -> Result<Gpus> {
-    let (_, entries) = all_consuming(separated_list0(char(','), entry))
+    let (_, all) = all_consuming(entries)
         .parse(text)
         .map_err(|_| anyhow!("{} is no GRES string such as gpu:2(IDX:0-1)", excerpt(text)))?;
     let mut gpus = Gpus::default();
     let mut ranges = Vec::new();
-    for (head, note) in entries {
-        let (name, count) = name_and_count(head);
-        let shared = name == "shard" || name == "mps";
-        if !kind.includes(name) {
-            continue;
-        }
+    for entry in all.iter().filter(|entry| kind.includes(entry.name)) {
+        let shared = entry.is_a_share();
         // Before 20.02 a type of digits stands where the count is now, so indices outrank counts.
-        let (indices, count) = match note {
+        let (indices, count) = match &entry.note {
             Some(Note::Indices(list)) => (IndexSet::parse(list)?, 0),
-            Some(Note::Shares(held)) => (
-                (0..=MAX_INDEX)
-                    .zip(held)
-                    .filter(|(_, held)| *held > 0)
-                    .map(|(index, _)| index)
-                    .collect(),
-                0,
-            ),
-            Some(Note::Count(count)) => (IndexSet::default(), count),
-            Some(Note::Other) | None => (IndexSet::default(), count.unwrap_or(1)),
+            Some(Note::Shares(shares)) => {
+                let held = (0..=MAX_INDEX).zip(shares).filter(|(_, share)| **share > 0);
+                (held.map(|(index, _)| index).collect(), 0)
+            }
+            Some(Note::Count(count)) => (IndexSet::default(), *count),
+            Some(Note::Other) | None => (IndexSet::default(), entry.count().unwrap_or(1)),
         };
         let count = count.min(if shared { 1 } else { MAX_INDEX.into() }) as u32;
         gpus.shared |= shared && count + indices.count() > 0;
         gpus.unnamed = gpus.unnamed.saturating_add(count);
         ranges.push(indices);
     }
-    Ok(Gpus {
-        indices: IndexSet::union(ranges),
-        ..gpus
-    })
+    gpus.indices = IndexSet::union(ranges);
+    Ok(gpus)
 }
 
 /// Whether a list has any shard or MPS share, by its counts.
 pub fn has_shares(text: &str) -> bool {
-    let is_a_share = |head| matches!(name_and_count(head), ("shard" | "mps", Some(1..)));
-    let entries = separated_list0(char(','), entry).parse(text);
-    entries.is_ok_and(|(_, entries)| entries.into_iter().any(|(head, _)| is_a_share(head)))
+    entries_in(text).any(|entry| entry.is_a_share() && entry.count() > Some(0))
 }
 
-/// One count from a list such as `cpu=2,mem=200M,gres/gpu=1`.
+/// One value from a list such as `cpu=2,mem=200M,gres/gpu=1`.
+fn tres<'a>(list: &'a str, name: &str) -> Option<&'a str> {
+    let mut items = list.split(',');
+    items.find_map(|item| item.strip_prefix(name)?.strip_prefix('='))
+}
+
 pub fn tres_count(list: &str, name: &str) -> Option<u32> {
-    list.split(',')
-        .find_map(|item| item.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+    tres(list, name)?.parse().ok()
 }
 
 /// A size from such a list. One without a unit is in bytes.
 pub fn tres_kilobytes(list: &str, name: &str) -> Option<u64> {
-    let size = list
-        .split(',')
-        .find_map(|item| item.strip_prefix(name)?.strip_prefix('='))?;
+    let size = tres(list, name)?;
     let digits = size.trim_end_matches(['K', 'M', 'G', 'T', 'P']);
-    let power = ["", "K", "M", "G", "T", "P"]
-        .iter()
-        .position(|unit| *unit == &size[digits.len()..])?;
+    let mut units = ["", "K", "M", "G", "T", "P"].into_iter();
+    let power = units.position(|unit| unit == &size[digits.len()..])?;
     Some((digits.parse::<f64>().ok()? * 1024f64.powi(power as i32 - 1)) as u64)
-}
-
-/// The heads of the entries with this name, in any of the lists of this file, each without its prefix.
-fn heads<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
-    let entries = separated_list0(char(','), entry)
-        .parse(text)
-        .unwrap_or_default()
-        .1;
-    let heads = entries
-        .into_iter()
-        .map(|(head, _)| head.trim_start_matches("gres/").trim_start_matches("gres:"));
-    heads.filter(move |head| name_and_count(head).0 == name)
 }
 
 /// How many a node has, or a job holds or asks for. A list of TRES has the sum beside the types.
 pub fn amount(text: &str, name: &str) -> u64 {
-    let each = heads(text, name).map(|head| name_and_count(head).1.unwrap_or(1));
-    tres_count(text, &format!("gres/{name}"))
-        .map_or_else(|| each.fold(0, u64::saturating_add), u64::from)
+    let named = entries_in(text).filter(|entry| entry.name == name);
+    let each = named.map(|entry| entry.count().unwrap_or(1));
+    let sum = tres_count(text, &format!("gres/{name}"));
+    sum.map_or_else(|| each.fold(0, u64::saturating_add), u64::from)
 }
 
 /// Those of GPUs and of their parts.
 pub fn types(text: &str) -> impl Iterator<Item = &str> {
-    let heads = ["gpu", "shard", "mps"]
-        .into_iter()
-        .flat_map(move |name| heads(text, name));
-    heads.filter_map(|head| match Vec::from_iter(head.split([':', '=']))[..] {
-        [_, kind, count] if count != "0" && kind != "(null)" => Some(kind),
+    let of_gpus = entries_in(text).filter(|entry| Kind::Usual.includes(entry.name));
+    of_gpus.filter_map(|entry| match entry.rest[..] {
+        [kind, count] if count != "0" && kind != "(null)" => Some(kind),
         _ => None,
     })
 }
@@ -228,48 +218,32 @@ mod tests {
     #[test]
     fn reads_every_form() {
         for (text, indices, unnamed, shared) in [
-            ("", &[][..], 0, false),
-            ("(null)", &[], 0, false),
-            ("gpu(IDX:1,4-5)", &[1, 4, 5], 0, false),
-            ("gpu:3090(IDX:6)", &[6], 0, false),
-            (
-                "gpu:l40s:2(IDX:2,0),nic:1(IDX:1),gpu:1(IDX:7)",
-                &[0, 2, 7],
-                0,
-                false,
-            ),
-            (
-                "gpu:2g.10gb+me:0(IDX:),gpu:h100_3g.40gb:1(IDX:11)",
-                &[11],
-                0,
-                false,
-            ),
-            ("gpu:(null):1(IDX:3)", &[3], 0, false),
-            ("tmp(CNT:10G),gpu:t4(CNT:2)", &[], 2, false),
-            ("gpu:t4:3(IDX:N/A)", &[], 3, false),
-            ("gpu:t4:4(S:0-1),gpuish:9", &[], 4, false),
-            ("shard:5(IDX:2)", &[2], 0, true),
-            ("mps:t4:60(0/100,60/100),tmp(CNT:1)", &[1], 0, true),
-            ("shard:7(-/4,4/4,3/4)", &[1, 2], 0, true),
-            ("gres/gpu:t4:2", &[], 2, false),
-            ("gres:gpu", &[], 1, false),
-            ("cpu=4,gres/gpu=3", &[], 3, false),
-            ("gres/mps:50", &[], 1, true),
+            ("", "", 0, false),
+            ("(null)", "", 0, false),
+            ("gpu(IDX:1,4-5)", "1,4-5", 0, false),
+            ("gpu:3090(IDX:6)", "6", 0, false),
+            ("gpu:l40s:2(IDX:2,0),gpu:1(IDX:7)", "0,2,7", 0, false),
+            ("gpu:1(IDX:0),nic:1(IDX:1)", "0", 0, false),
+            ("gpu:2g.10gb+me:0(IDX:)", "", 0, false),
+            ("gpu:h100_3g.40gb:1(IDX:11)", "11", 0, false),
+            ("gpu:(null):1(IDX:3)", "3", 0, false),
+            ("tmp(CNT:10G),gpu:t4(CNT:2)", "", 2, false),
+            ("gpu:t4:3(IDX:N/A)", "", 3, false),
+            ("gpu:t4:4(S:0-1),gpuish:9", "", 4, false),
+            ("shard:5(IDX:2)", "2", 0, true),
+            ("mps:t4:60(0/100,60/100),tmp(CNT:1)", "1", 0, true),
+            ("shard:7(-/4,4/4,3/4)", "1-2", 0, true),
+            ("gres/gpu:t4:2", "", 2, false),
+            ("gres:gpu", "", 1, false),
+            ("cpu=4,gres/gpu=3", "", 3, false),
+            ("gres/mps:50", "", 1, true),
         ] {
-            assert_eq!(
-                parse(text).unwrap(),
-                Gpus {
-                    indices: indices.iter().copied().collect(),
-                    unnamed,
-                    shared
-                },
-                "{text}"
-            );
+            let gpus = parse(text).unwrap();
+            assert_eq!(gpus.indices.to_string(), indices, "{text}");
+            assert_eq!((gpus.unnamed, gpus.shared), (unnamed, shared), "{text}");
         }
-        assert_eq!(
-            read("gpu:t4:3,shard:t4:12", Kind::Whole).unwrap().count(),
-            3
-        );
+        let whole = read("gpu:t4:3,shard:t4:12", Kind::Whole).unwrap();
+        assert_eq!(whole.count(), 3);
     }
 
     #[test]

@@ -20,12 +20,9 @@ use nom::{
 
 use super::node_lines::{self, Line};
 use crate::{
-    model::Sharing,
-    slurm::{
-        field::Field,
-        job::{self, Job, State},
-    },
-    sys::text::excerpt,
+    model::{Field, Sharing},
+    slurm::{Job, State, job},
+    sys::text::{cut, excerpt},
 };
 
 pub const EMPTY_QUEUE: &str = "No jobs in the system";
@@ -55,21 +52,16 @@ struct Header<'a> {
 /// From `JobId=` up to and including `JobName=`.
 fn header(input: &str) -> IResult<&str, Header<'_>> {
     let other = preceded((space1, not(tag("JobName="))), field);
-    (
-        preceded(tag("JobId="), number),
-        terminated(many0(other), (space1, tag("JobName="))),
-    )
-        .map(|(id, fields)| Header { id, fields })
-        .parse(input)
+    let id = preceded(tag("JobId="), number);
+    let fields = terminated(many0(other), (space1, tag("JobName=")));
+    let (rest, (id, fields)) = (id, fields).parse(input)?;
+    Ok((rest, Header { id, fields }))
 }
 
 fn owner(input: &str) -> IResult<&str, String> {
-    (
-        preceded(tag("UserId="), take_till(|c| c == '(')),
-        delimited(char('('), number, char(')')),
-    )
-        .map(|(name, uid)| job::user_name(name, uid))
-        .parse(input)
+    let name = preceded(tag("UserId="), take_till(|c| c == '('));
+    let (rest, (name, uid)) = (name, delimited(char('('), number, char(')'))).parse(input)?;
+    Ok((rest, job::user_name(name, uid)))
 }
 
 /// The offsets and ids of all lines that begin like a record.
@@ -98,12 +90,8 @@ struct Core<'a> {
 fn waiting_core<'a>(text: &'a str, at: usize, rest: &'a str) -> Option<Core<'a>> {
     static END: LazyLock<Finder> = LazyLock::new(|| Finder::new("MinCPUsNode="));
     // The search ends at the next record or core, or a run of forged ones would each scan all the rest.
-    let next = places(rest, "Job").find(|&at| {
-        ["JobId=", "JobState="]
-            .iter()
-            .any(|key| rest[at..].starts_with(key))
-            && begins_word(rest, at)
-    });
+    let is_a_key = |rest: &str| rest.starts_with("JobId=") || rest.starts_with("JobState=");
+    let next = places(rest, "Job").find(|&at| is_a_key(&rest[at..]) && begins_word(rest, at));
     let mut ends = END.find_iter(&rest.as_bytes()[..next.unwrap_or(rest.len())]);
     let fields = &rest[..ends.find(|&at| begins_word(rest, at))?];
     let mut job = Job {
@@ -191,47 +179,38 @@ fn time(text: &str, not_before: i64, zone: &TimeZone) -> Result<i64> {
     };
     let epoch = text.parse::<u32>().ok().map(i64::from);
     let with_offset = || Some(text.parse::<Timestamp>().ok()?.as_second());
-    epoch.or_else(with_offset).or_else(local).with_context(|| {
-        format!(
-            "{} is no time; save the output with SLURM_TIME_FORMAT=%s",
-            excerpt(text)
-        )
-    })
+    let advice = "save the output with SLURM_TIME_FORMAT=%s";
+    let time = epoch.or_else(with_offset).or_else(local);
+    time.with_context(|| format!("{} is no time; {advice}", excerpt(text)))
 }
 
 /// The text after `key`, where that begins a word.
 fn after<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    places(text, key)
-        .find(|&at| begins_word(text, at))
-        .map(|at| &text[at + key.len()..])
+    let at = places(text, key).find(|&at| begins_word(text, at))?;
+    Some(&text[at + key.len()..])
 }
 
 fn split_at_last<'a>(text: &'a str, key: &str) -> Option<(&'a str, &'a str)> {
-    places(text, key)
-        .next_back()
-        .map(|at| (&text[..at], &text[at + key.len()..]))
+    let at = places(text, key).next_back()?;
+    Some((&text[..at], &text[at + key.len()..]))
 }
 
 fn word<'a>(text: &'a str, key: &str) -> &'a str {
-    after(text, key)
-        .and_then(|rest| rest.split(char::is_whitespace).next())
-        .unwrap_or_default()
+    let rest = after(text, key).unwrap_or_default();
+    rest.split(char::is_whitespace).next().unwrap_or_default()
 }
 
 /// A value that may hold spaces: up to the end of the line, or the next word that looks like a key.
 fn phrase<'a>(text: &'a str, key: &str) -> &'a str {
-    let line = after(text, key)
-        .and_then(|rest| rest.lines().next())
-        .unwrap_or_default();
+    let rest = after(text, key).unwrap_or_default();
+    let line = rest.lines().next().unwrap_or_default();
     let is_key = |rest: &str| {
         let name = rest.split_once('=').map_or("", |(name, _)| name);
         name.starts_with(|c: char| c.is_ascii_uppercase())
             && name.chars().all(|c| c.is_ascii_alphabetic())
     };
-    let end = line
-        .match_indices(' ')
-        .find(|(at, _)| is_key(crate::sys::text::cut(&line[at + 1..], 32)));
-    line[..end.map_or(line.len(), |(at, _)| at)].trim_end()
+    let end = places(line, " ").find(|at| is_key(cut(&line[at + 1..], 32)));
+    line[..end.unwrap_or(line.len())].trim_end()
 }
 
 /// Takes off the line break or space that scontrol put after a value.
@@ -256,9 +235,8 @@ fn read_head(job: &mut Job, head: &str) -> Result<()> {
         return Ok(());
     }
     // The name comes before the real owner, so the last one is the real one.
-    let found = places(rest, "UserId=")
-        .rev()
-        .find_map(|at| Some((at, owner(&rest[at..]).ok()?)));
+    let mut from_the_last = places(rest, "UserId=").rev();
+    let found = from_the_last.find_map(|at| Some((at, owner(&rest[at..]).ok()?)));
     let (name_end, (after_owner, user)) = found.context("it has no UserId")?;
     let mut name = without_separator(&rest[..name_end]);
     for key in ["HetJobIdSet=", "PackJobIdSet=", "SLUID="] {
@@ -281,60 +259,40 @@ fn read_head(job: &mut Job, head: &str) -> Result<()> {
     let group = word(after_owner, "GroupId=");
     job.set_field(Field::Group, group.split('(').next().unwrap_or_default());
     job.account = if account == "(null)" { "" } else { account }.into();
-    job.set_field(
-        Field::Qos,
-        rest.split_whitespace().next().unwrap_or_default(),
-    );
+    let qos = rest.split_whitespace().next();
+    job.set_field(Field::Qos, qos.unwrap_or_default());
     job.set_field(Field::Wckey, word(rest, "WCKey="));
     Ok(())
 }
 
 fn read_tail(job: &mut Job, tail: &str) {
     // From 26.05, OverSubscribe=NO says nothing about other jobs on the node, and Exclusive follows it.
-    let mut words = after(tail, "OverSubscribe=")
-        .unwrap_or_default()
-        .split_whitespace();
-    job.sharing = match (
-        words.next(),
-        words
-            .next()
-            .and_then(|word| word.strip_prefix("Exclusive=")),
-    ) {
+    let rest = after(tail, "OverSubscribe=").unwrap_or_default();
+    let mut words = rest.split_whitespace();
+    let (sharing, next) = (words.next(), words.next().unwrap_or_default());
+    job.sharing = match (sharing, next.strip_prefix("Exclusive=")) {
         (Some("NO" | "TOPO"), None) | (_, Some("NODE" | "TOPO")) => Sharing::Exclusive,
         (Some("USER"), None) | (_, Some("USER")) => Sharing::SingleUser,
         _ => Sharing::MultiUser,
     };
-    let words = [
-        (Field::Features, "Features="),
-        (Field::Reservation, "Reservation="),
-        (Field::GresPerJob, "TresPerJob="),
-        (Field::GresPerNode, "TresPerNode="),
-        (Field::GresPerNode, "Gres="),
-        (Field::GresPerTask, "TresPerTask="),
-        (Field::GresPerSocket, "TresPerSocket="),
-    ];
-    for (name, key) in words {
-        job.set_field(name, word(tail, key));
-    }
-    let phrases = [
-        (Field::Command, "Command="),
-        (Field::WorkDir, "WorkDir="),
-        (Field::Comment, "Comment="),
-        (Field::StdOut, "StdOut="),
-        (Field::StdErr, "StdErr="),
-        (Field::Container, "Container="),
-    ];
-    for (name, key) in phrases {
-        job.set_field(name, phrase(tail, key));
-    }
+    job.set_field(Field::Features, word(tail, "Features="));
+    job.set_field(Field::Reservation, word(tail, "Reservation="));
+    job.set_field(Field::GresPerJob, word(tail, "TresPerJob="));
+    job.set_field(Field::GresPerNode, word(tail, "TresPerNode="));
+    job.set_field(Field::GresPerNode, word(tail, "Gres="));
+    job.set_field(Field::GresPerTask, word(tail, "TresPerTask="));
+    job.set_field(Field::GresPerSocket, word(tail, "TresPerSocket="));
+    job.set_field(Field::Command, phrase(tail, "Command="));
+    job.set_field(Field::WorkDir, phrase(tail, "WorkDir="));
+    job.set_field(Field::Comment, phrase(tail, "Comment="));
+    job.set_field(Field::StdOut, phrase(tail, "StdOut="));
+    job.set_field(Field::StdErr, phrase(tail, "StdErr="));
+    job.set_field(Field::Container, phrase(tail, "Container="));
 }
 
 fn assemble(text: &str, span: Range<usize>, core: Core, zone: &TimeZone) -> Result<Job> {
-    let Core {
-        mut job,
-        times: [submit, start, end],
-        ..
-    } = core;
+    let mut job = core.job;
+    let [submit, start, end] = core.times;
     read_head(&mut job, &text[span.start..core.span.start])?;
     job.submit = time(submit, 0, zone)?;
     if job.state != State::Waiting {
@@ -373,24 +331,16 @@ pub fn records<'a>(
             Some(rest) if after_batch_job => Some(gap.end - rest.len()),
             _ => None,
         };
-        let first_from = |from: usize| {
-            headers(&text[from..gap.end])
-                .next()
-                .map(|(at, _)| from + at)
-        };
+        let first_from = |from: usize| Some(from + headers(&text[from..gap.end]).next()?.0);
         paths.and_then(first_from).or_else(|| first_from(gap.start))
     };
     let mut cores = cores(text).peekable();
-    let mut start = next_header(
-        0..cores.peek().map_or(text.len(), |core| core.span.start),
-        false,
-    );
+    let first_core = cores.peek().map_or(text.len(), |core| core.span.start);
+    let mut start = next_header(0..first_core, false);
     std::iter::from_fn(move || {
         let Some(core) = cores.next() else {
-            let cause = || {
-                anyhow!("the record is cut short: it has no JobState, or no MinCPUsNode after it")
-            };
-            return start.take().map(|at| (at, Err(cause())));
+            let cause = "the record is cut short: it has no JobState, or no MinCPUsNode after it";
+            return start.take().map(|at| (at, Err(anyhow!(cause))));
         };
         let gap = core.span.end..cores.peek().map_or(text.len(), |next| next.span.start);
         let at = start.unwrap_or(core.span.start);

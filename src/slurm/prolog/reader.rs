@@ -11,10 +11,7 @@ use serde_json::de::StrRead;
 
 use super::{DIRECTORY, EXTENSION, Heading, MAX_NOTE};
 use crate::{
-    slurm::{
-        job::{Job, State},
-        parse::{json, text},
-    },
+    slurm::{Job, State, parse::json, parse::text},
     sys::files,
 };
 
@@ -88,24 +85,20 @@ impl Folder {
 
     /// Most sites have no hook, and so no directory.
     pub fn read_new(&mut self, cluster: &str) -> Vec<Note> {
-        let entries = fs::read_dir(&self.directory)
+        let mut notes = Vec::new();
+        for entry in fs::read_dir(&self.directory)
             .into_iter()
             .flatten()
-            .flatten();
-        let files = entries.map(|entry| NoteFile {
-            path: entry.path(),
-            inode: entry.ino(),
-        });
-        let is_new = |file: &NoteFile| {
-            file.path.extension() == Some(EXTENSION.as_ref()) && !self.known.contains(file)
-        };
-        let notes = Vec::from_iter(
-            files
-                .filter(is_new)
-                .filter_map(|file| Note::read(file, cluster)),
-        );
-        self.known
-            .extend(notes.iter().map(|note| note.file.clone()));
+            .flatten()
+        {
+            let (path, inode) = (entry.path(), entry.ino());
+            let file = NoteFile { path, inode };
+            if file.path.extension() == Some(EXTENSION.as_ref()) && !self.known.contains(&file) {
+                notes.extend(Note::read(file, cluster));
+            }
+        }
+        let files = notes.iter().map(|note| note.file.clone());
+        self.known.extend(files);
         notes
     }
 

@@ -9,10 +9,7 @@ use crate::{
     config::{Details, Settings},
     slurm::{
         roster::Roster,
-        tools::{
-            controller::{self, Release},
-            details::{self, Name},
-        },
+        tools::{controller, controller::Release, details, details::Name},
     },
     sys::{files, state_dir},
 };
@@ -46,39 +43,31 @@ fn number(name: &str) -> Option<u32> {
 }
 
 fn write_note(settings: &Settings, directory: &Path) -> Result<()> {
+    let job = variable("SLURM_JOB_ID")?;
     let heading = Heading {
-        job: variable("SLURM_JOB_ID")?
-            .parse()
-            .context("SLURM_JOB_ID is no number")?,
+        job: job.parse().context("SLURM_JOB_ID is no number")?,
         cluster: variable("SLURM_CLUSTER_NAME")?,
         user: variable("SLURM_JOB_USER")?,
     };
     let task = variable("SLURM_ARRAY_TASK_ID").ok();
-    let id = Name::new(
-        heading.job,
-        number("SLURM_ARRAY_JOB_ID").zip(task.as_deref()),
-    );
+    let array = number("SLURM_ARRAY_JOB_ID");
+    let id = Name::new(heading.job, array.zip(task.as_deref()));
     let record = match as_json(settings, id) {
         Some(record) => record,
-        None => details::show_job(&settings.tools, id, &[])?,
+        None => details::show_as_text(&settings.tools, id)?,
     };
     let note = format!("{}\n{record}", serde_json::to_string(&heading)?);
     ensure!(
         note.len() as u64 <= MAX_NOTE,
         "the record of job {id} has more than {MAX_NOTE} bytes"
     );
-    ensure!(
-        files::free_bytes(directory)? > RESERVE,
-        "the disk is nearly full"
-    );
-    let run = number("SLURM_JOB_RESTART_COUNT").unwrap_or(0);
-    let name = format!(
-        "{}-{}.{EXTENSION}",
-        heading.job % JOB_NAMES,
-        run % RUN_NAMES
-    );
+    let has_room = files::free_bytes(directory)? > RESERVE;
+    ensure!(has_room, "the disk is nearly full");
+    let job = heading.job % JOB_NAMES;
+    let run = number("SLURM_JOB_RESTART_COUNT").unwrap_or(0) % RUN_NAMES;
+    let name = file_name(&heading.cluster, &format!("{job}-{run}.{EXTENSION}"));
     Ok(files::replace(
-        &directory.join(file_name(&heading.cluster, &name)),
+        &directory.join(name),
         note.as_bytes(),
         0o600,
     )?)
@@ -91,11 +80,8 @@ pub fn take_note(settings: &Settings) -> Result<()> {
     let directory = settings.state_dir.join(DIRECTORY);
     state_dir::create_directory(&directory)?;
     let written = write_note(settings, &directory);
-    let result = written
-        .as_ref()
-        .err()
-        .map(|cause| format!("{cause:#}"))
-        .unwrap_or_default();
+    let cause = written.as_ref().err();
+    let result = cause.map_or(String::new(), |cause| format!("{cause:#}"));
     let path = directory.join(last_result(&cluster));
     if files::read_text(&path, MAX_NOTE).ok().as_ref() != Some(&result) {
         files::replace(&path, result.as_bytes(), 0o600)?;

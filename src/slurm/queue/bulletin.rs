@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::slurm::job::Job;
+use crate::slurm::Job;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -43,15 +43,9 @@ impl Bulletin {
     }
 
     pub fn publish(&self, jobs: &[Job], taken_from: Instant) {
-        let jobs = jobs
-            .iter()
-            .filter(|job| !job.node_list.is_empty())
-            .cloned()
-            .collect();
-        self.post(Notice::Queue {
-            jobs: Arc::new(jobs),
-            taken_from,
-        });
+        let on_nodes = jobs.iter().filter(|job| !job.node_list.is_empty());
+        let jobs = Arc::new(on_nodes.cloned().collect());
+        self.post(Notice::Queue { jobs, taken_from });
     }
 
     /// The jobs on nodes, from a look that began after this call. An older one could lack a job that
@@ -63,10 +57,9 @@ impl Bulletin {
             Notice::FirstPollIsComing => true,
             Notice::Queue { taken_from, .. } => *taken_from < asked_at,
         };
-        let (notice, wait) = self
-            .news
-            .wait_timeout_while(self.notice.lock().ok()?, PATIENCE, is_to_come)
-            .ok()?;
+        let notice = self.notice.lock().ok()?;
+        let waited = self.news.wait_timeout_while(notice, PATIENCE, is_to_come);
+        let (notice, wait) = waited.ok()?;
         match &*notice {
             Notice::Queue { jobs, .. } if !wait.timed_out() => Some(Arc::clone(jobs)),
             _ => None,

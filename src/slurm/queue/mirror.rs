@@ -11,12 +11,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::slurm::{
-    enrich::notes::Notes,
-    field::Field,
-    job::{Job, State},
-    source::{Setup, Slurm},
-    tools::listing::Scope,
+use crate::{
+    model::Field,
+    slurm::{Job, Notes, Scope, Setup, Slurm, State, job},
 };
 
 /// In seconds. Without a note, only a listing shows a job that was requeued and started again between two polls.
@@ -32,7 +29,7 @@ fn worth_keeping(jobs: &[Job], notes: &Notes) -> HashMap<u32, Job> {
     let kept = jobs.iter().filter(|job| {
         job.state != State::Waiting || job.field(Field::Dependency).is_some() || notes.has(job.id)
     });
-    kept.map(|job| (job.id, job.clone())).collect()
+    job::by_id(kept.cloned())
 }
 
 impl Mirror {
@@ -54,10 +51,8 @@ impl Mirror {
         if !(0..LIFE).contains(&(setup.time - self.made_at)) {
             return None;
         }
-        let states = slurm.states();
-        let states = states
-            .inspect_err(|cause| log::debug!("poll: {cause:#}"))
-            .ok()?;
+        let log = |cause: &anyhow::Error| log::debug!("poll: {cause:#}");
+        let states = slurm.states().inspect_err(log).ok()?;
         let mut listing = Vec::new();
         let mut changed = Vec::new();
         for &(id, state) in &states {

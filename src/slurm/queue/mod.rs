@@ -18,12 +18,7 @@ use anyhow::Result;
 
 use self::mirror::Mirror;
 pub use self::{bulletin::Bulletin, resizes::Resizes};
-use super::{
-    enrich::notes::Notes,
-    job::Job,
-    source::{Setup, Slurm},
-    tools::listing::Scope,
-};
+use super::{Job, Notes, Scope, Setup, Slurm, job};
 use crate::scheduler;
 
 /// Where each poll needs a long listing, the pause is this many times what that takes.
@@ -101,7 +96,7 @@ impl Queue {
         let mut jobs = slurm.look_again()?;
         self.resizes
             .date(&mut jobs, |job| slurm.start_of_present_size(job));
-        Ok(jobs.into_iter().map(|job| (job.id, job)).collect())
+        Ok(job::by_id(jobs))
     }
 
     /// The least time between polls that keeps them cheap.

@@ -1,32 +1,24 @@
 //! The running Slurm, as a source of polls.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 
-use super::{Setup, Slurm};
+use super::{Fetched, Job, Note, Scope, Scripts, Setup, Slurm, State, Steps, Wish};
 use crate::{
     config::{Details, Settings},
     scheduler,
     slurm::{
-        enrich::{
-            node_facts::NodeFacts,
-            scripts::{Scripts, Wish, Workers},
-        },
-        job::{Job, State},
-        prolog::{Folder, Note},
+        enrich::{node_facts::NodeFacts, scripts::Workers},
+        prolog::Folder,
         tools::{
             accounting,
             controller::{self, Controller, Release},
-            details::{self, Fetched, Fetcher, Form},
-            listing::{self, Scope},
-            steps::Steps,
+            details::{self, Fetcher, Form},
+            listing,
         },
     },
-    sys::{command::Tools, time},
+    sys::{command::Tools, time, time::Lately},
 };
 
 /// How long we go by what we know of Slurm's configuration and its nodes.
@@ -41,7 +33,7 @@ pub struct Live {
     asks_for_steps: bool,
     controller: Controller,
     release: Option<Release>,
-    learned_at: Option<Instant>,
+    learned: Lately,
     fetcher: Fetcher,
     nodes: NodeFacts,
     notes: Folder,
@@ -57,8 +49,8 @@ impl Live {
             asks_for_steps: settings.slurm.asks_for_steps,
             controller: Controller::default(),
             release: None,
-            learned_at: None,
-            fetcher: Fetcher::new(Form::Text),
+            learned: Lately::default(),
+            fetcher: Fetcher::default(),
             nodes: NodeFacts::default(),
             notes: Folder::new(&settings.state_dir),
             may_delete_notes: true,
@@ -83,24 +75,21 @@ impl Live {
                 Details::Text => Form::Text,
                 Details::Auto => Form::detect(&self.tools, release)?,
             };
-            log::info!(
-                "polling cluster {}, with details as {}",
-                self.controller.cluster,
-                if form == Form::Text { "text" } else { "JSON" }
-            );
-            self.fetcher = Fetcher::new(form);
+            let cluster = &self.controller.cluster;
+            let name = if form == Form::Text { "text" } else { "JSON" };
+            log::info!("polling cluster {cluster}, with details as {name}");
+            self.fetcher.form = form;
             self.release = Some(release);
         }
         self.nodes = NodeFacts::default();
-        self.learned_at = Some(Instant::now());
+        self.learned = Lately::now();
         Ok(())
     }
 }
 
 impl Slurm for Live {
     fn begin_poll(&mut self) -> scheduler::Result<Setup> {
-        let age = self.learned_at.map(|time| time.elapsed());
-        if age.is_none_or(|age| age >= KNOWLEDGE_LIFE) {
+        if !self.learned.is_within(KNOWLEDGE_LIFE) {
             self.learn()?;
         }
         self.fetcher.forget();

@@ -9,10 +9,10 @@ use anyhow::{Result, bail};
 
 pub use self::{live::Live, saved::Saved};
 use super::{
+    Job, Scope, State,
     enrich::scripts::{Scripts, Wish},
-    job::{Job, State},
     prolog::Note,
-    tools::{details::Fetched, listing::Scope, steps::Steps},
+    tools::{details::Fetched, steps::Steps},
 };
 use crate::scheduler;
 

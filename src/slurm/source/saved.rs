@@ -12,14 +12,10 @@ use anyhow::{Result, anyhow, ensure};
 use jiff::tz::TimeZone;
 use serde_json::de::IoRead;
 
-use super::{Setup, Slurm};
+use super::{Job, Scope, Setup, Slurm, State};
 use crate::{
     scheduler,
-    slurm::{
-        job::{Job, State},
-        parse::{json, text},
-        tools::listing::Scope,
-    },
+    slurm::parse::{json, text},
     sys::{command::MAX_OUTPUT, text::decoder},
 };
 
@@ -63,14 +59,17 @@ fn foreign_line_end(start: &[u8]) -> Option<&'static str> {
 
 /// Other JSON with an empty list of jobs would end every running one.
 fn is_of_the_queue(start: &[u8]) -> bool {
-    let marks = [
-        "\"job_state\"",
-        "\"last_update\"",
-        "\"openapi/v0.",
-        "\"openapi\\/v0.",
-    ];
     let has = |mark: &str| memchr::memmem::find(start, mark.as_bytes()).is_some();
-    marks.into_iter().any(has) || !has("\"jobs\"")
+    let has_an_old_plugin = has("\"openapi/v0.") || has("\"openapi\\/v0.");
+    has("\"job_state\"") || has("\"last_update\"") || has_an_old_plugin || !has("\"jobs\"")
+}
+
+fn check_bytes(bytes: u64) -> Result<()> {
+    ensure!(
+        bytes <= MAX_OUTPUT,
+        "it is larger than the limit of {MAX_OUTPUT} bytes"
+    );
+    Ok(())
 }
 
 impl Saved {
@@ -80,31 +79,21 @@ impl Saved {
             return Ok(Box::new(io::stdin()));
         }
         let file = File::open(path)?;
-        ensure!(
-            file.metadata()?.len() <= MAX_OUTPUT,
-            "it is larger than the limit of {MAX_OUTPUT} bytes"
-        );
+        check_bytes(file.metadata()?.len())?;
         Ok(Box::new(file))
     }
 
     /// An output can have hundreds of megabytes, so it is not held in memory as Slurm wrote it.
     pub fn parse(input: impl Read, zone: &TimeZone) -> Result<Self> {
         let mut limited = input.take(MAX_OUTPUT + 1);
-        let saved =
-            Self::parse_either_form(decoder(&mut limited), zone).map(Self::with_each_job_once);
-        ensure!(
-            limited.limit() > 0,
-            "it is larger than the limit of {MAX_OUTPUT} bytes"
-        );
-        saved
+        let saved = Self::parse_either_form(decoder(&mut limited), zone);
+        check_bytes(MAX_OUTPUT + 1 - limited.limit())?;
+        saved.map(Self::with_each_job_once)
     }
 
     fn parse_either_form(mut input: impl Read, zone: &TimeZone) -> Result<Self> {
         let mut start = Vec::new();
-        input
-            .by_ref()
-            .take(PORTION as u64)
-            .read_to_end(&mut start)?;
+        (&mut input).take(PORTION as u64).read_to_end(&mut start)?;
         ensure!(
             !start.starts_with(GZIP_MARK),
             "it is compressed; unpack it first"
@@ -149,20 +138,13 @@ impl Saved {
         if self.jobs.is_sorted_by(|a, b| a.id < b.id) {
             return self;
         }
-        let last: HashMap<u32, (usize, i64)> = self
-            .jobs
-            .iter()
-            .enumerate()
-            .map(|(position, job)| (job.id, (position, job.start)))
-            .collect();
+        let place = |(position, job): (usize, &Job)| (job.id, (position, job.start));
+        let last: HashMap<u32, _> = self.jobs.iter().enumerate().map(place).collect();
         let mut positions = 0..;
-        self.jobs.retain(|job| {
-            let (position, start) = last[&job.id];
+        self.jobs.retain(|job @ Job { id, .. }| {
+            let (position, start) = last[id];
             if job.has_run() && job.start != start {
-                log::warn!(
-                    "job {} comes again with another run, and only that counts",
-                    job.id
-                );
+                log::warn!("job {id} comes again with another run, and only that counts");
             }
             positions.next() == Some(position)
         });

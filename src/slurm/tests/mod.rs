@@ -6,7 +6,7 @@ mod polls;
 
 use jiff::tz::TimeZone;
 
-use super::{job::Job, source::Saved};
+use super::{Job, RecordRules, State, job, source::Saved};
 
 fn read(bytes: &[u8]) -> Vec<Job> {
     let saved = Saved::parse(bytes, &TimeZone::UTC).unwrap();

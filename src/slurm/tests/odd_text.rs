@@ -2,14 +2,12 @@
 
 use std::collections::HashSet;
 
-use jiff::tz::TimeZone;
 use proptest::prelude::*;
 
-use super::read;
+use super::*;
 use crate::{
-    slurm::{
-        field::Field, job::Job, parse::text, record::RecordRules, source::Saved, tools::details,
-    },
+    model::Field,
+    slurm::{parse::text, tools::details},
     testing::sample,
 };
 
@@ -26,14 +24,19 @@ const RECORD: &str = "JobId=7 JobName=NAME
 
 ";
 
+fn only(record: &str) -> Job {
+    let [job] = read(record.as_bytes()).try_into().unwrap();
+    job
+}
+
 #[test]
 fn takes_an_editors_line_ends_but_not_those_in_a_name() {
     for line_end in ["\r\n", "\r"] {
         let edited = format!("\u{feff}{}", RECORD.replace('\n', line_end));
-        assert_eq!(read(edited.as_bytes()), read(RECORD.as_bytes()));
+        assert_eq!(only(&edited), only(RECORD));
     }
     let record = RECORD.replace("NAME", "a\nname\r\nb");
-    assert_eq!(read(record.as_bytes())[0].name, "a\nname\r\nb");
+    assert_eq!(only(&record).name, "a\nname\r\nb");
 }
 
 #[test]
@@ -46,9 +49,7 @@ fn reads_old_releases() {
         let record = RECORD
             .replace(" GRES=gpu(IDX:1)", detail)
             .replace("OverSubscribe=OK", tail);
-        let run = read(record.as_bytes())[0]
-            .run(&RecordRules::default())
-            .unwrap();
+        let run = only(&record).run(&RecordRules::default()).unwrap();
         assert_eq!((run.nodes[0].gpus.len(), run.gpus), gpus);
     }
 }
@@ -65,31 +66,13 @@ fn reads_of_a_waiting_job_what_the_tracker_needs() {
         fields: vec![(Field::Dependency, "afterok:3".into())],
         ..Job::default()
     };
-    for form in [
-        waiting.clone(),
-        waiting.replace("\n   ", " "),
-        waiting.replace("\n   ", "\n"),
-    ] {
-        assert_eq!(
-            read(
-                [&form, &*RECORD.replace("JobId=7", "JobId=8")]
-                    .concat()
-                    .as_bytes()
-            ),
-            [
-                expected.clone(),
-                Job {
-                    id: 8,
-                    ..read(RECORD.as_bytes()).remove(0)
-                }
-            ]
-        );
+    let next = RECORD.replace("JobId=7", "JobId=8");
+    for separator in ["\n   ", " ", "\n"] {
+        let both = waiting.replace("\n   ", separator) + &next;
+        assert_eq!(read(both.as_bytes()), [expected.clone(), only(&next)]);
     }
     let named_like_one = RECORD.replace("NAME", "x JobState=PENDING");
-    assert_eq!(
-        Vec::from_iter(read(named_like_one.as_bytes()).iter().map(|job| job.start)),
-        [100]
-    );
+    assert_eq!(only(&named_like_one).start, 100);
 }
 
 #[test]
@@ -99,10 +82,7 @@ fn reads_a_run_across_the_autumn_clock_change() {
         "StartTime=2025-10-26T02:50:00 EndTime=2025-10-26T02:10:00",
     );
     let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-    let job = Saved::parse(record.as_bytes(), &zone)
-        .unwrap()
-        .jobs
-        .remove(0);
+    let job = &Saved::parse(record.as_bytes(), &zone).unwrap().jobs[0];
     assert_eq!((job.start, job.end - job.start), (1_761_439_800, 1200));
 }
 
@@ -117,11 +97,7 @@ fn a_bad_record_is_named_and_blocks_no_other() {
     .concat();
     let saved = Saved::parse(text.as_bytes(), &TimeZone::UTC).unwrap();
     assert_eq!(Vec::from_iter(saved.jobs.iter().map(|job| job.id)), [7, 9]);
-    assert!(
-        saved.problems[0].starts_with("record at line 12: job 7: bad host list"),
-        "{:?}",
-        saved.problems
-    );
+    assert!(saved.problems[0].starts_with("record at line 12: job 7: bad host list"));
     assert!(saved.problems[1].starts_with("record at line 34: the record is cut short"));
 }
 
@@ -132,27 +108,18 @@ fn a_whole_forged_record_changes_no_other_job() {
         .replace("ann(1001)", "bob(1002)");
     let forgery = honest.replace("IDX:1", "IDX:0-3");
     let listed = HashSet::from([7, 8, 9]);
-    for forger in [
-        RECORD.replace("NAME", &format!("x\n\n{forgery}")),
-        RECORD.replace("/out", &format!("x\n\n{forgery}")),
-    ] {
+    for free_text in ["NAME", "/out"] {
+        let forger = RECORD.replace(free_text, &format!("x\n\n{forgery}"));
         let bystander = RECORD.replace("JobId=7", "JobId=9");
         let sure = details::beyond_doubt(&[&*forger, &honest, &bystander].concat(), &listed);
-        assert_eq!(
-            Vec::from_iter(sure.into_values()),
-            read(bystander.as_bytes()),
-            "the others are asked for one by one"
-        );
+        // The others are asked for one by one.
+        assert_eq!(Vec::from_iter(sure.into_values()), [only(&bystander)]);
 
-        let listing = Job {
-            allocations: vec![],
-            ..read(RECORD.as_bytes()).remove(0)
-        };
+        let mut listing = only(RECORD);
+        listing.allocations.clear();
         let own = details::checked(&listing, text::readings(&forger)).unwrap();
-        assert_eq!(
-            (own.id, &*own.user, &*own.node_list, own.allocations.len()),
-            (7, "ann", "n01", 0)
-        );
+        assert_eq!((own.id, &*own.user, &*own.node_list), (7, "ann", "n01"));
+        assert_eq!(own.allocations, []);
     }
 }
 
@@ -170,7 +137,7 @@ proptest! {
 
     #[test]
     fn a_name_round_trips(name in "(x| |\n|   |é|UserId=bob\\(2\\) |JobState=FAILED|\nJobId=9 JobName=|Account=z QOS=){0,8}") {
-        let expected = Job { name: name.clone(), ..read(RECORD.as_bytes()).remove(0) };
+        let expected = Job { name: name.clone(), ..only(RECORD) };
         prop_assert_eq!(Vec::from_iter(text::readings(&RECORD.replace("NAME", &name))), [expected]);
     }
 

@@ -5,15 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Result, anyhow};
 
 use crate::{
-    ledger::{Ledger, Selection, Topic},
-    model::{Ending, Origin, Outcome::*},
+    ledger::{Entry, Ledger, Selection, Topic},
+    model::Origin,
     scheduler::{self, Book},
-    slurm::{
-        intake::Poller,
-        job::{Job, State},
-        source::{Setup, Slurm},
-        tools::{details, listing::Scope},
-    },
+    slurm::{Job, Scope, Setup, Slurm, State, intake::Poller, tools::details},
     sys::time::DAY,
     testing::settings,
 };
@@ -40,13 +35,9 @@ impl Slurm for Scripted {
     }
 
     fn list(&mut self, _: Scope) -> Result<Vec<Job>> {
-        let jobs = self.queue.clone().ok_or(anyhow!("down"))?.into_iter();
-        Ok(jobs
-            .map(|job| Job {
-                lacks_details: true,
-                ..job
-            })
-            .collect())
+        let mut jobs = self.queue.clone().ok_or(anyhow!("down"))?;
+        jobs.iter_mut().for_each(|job| job.lacks_details = true);
+        Ok(jobs)
     }
 
     fn look_again(&mut self) -> scheduler::Result<Vec<Job>> {
@@ -70,19 +61,35 @@ impl Slurm for Scripted {
     }
 }
 
+/// `None` is an outage.
 type Queues = Vec<Option<Vec<Job>>>;
 
+fn describe(entry: &Entry, ledger: &Ledger) -> String {
+    let key = &entry.run.key;
+    let end = entry.end.map(|end| format!("{} ", end.time));
+    let end = end.unwrap_or_default() + entry.state();
+    let mut words = format!("{}#{} {} {end}", key.job, entry.number, key.start);
+    if entry.end.is_some_and(|end| end.inferred) {
+        words += "?";
+    }
+    for hold in ledger.holds_of(entry.row).unwrap() {
+        words += &format!(", lacks {}", hold.lack.name());
+    }
+    words
+}
+
+fn follow(queues: Queues) -> String {
+    Scripted::default().follow(queues)
+}
+
 impl Scripted {
-    fn follow(&mut self, queues: impl IntoIterator<Item = Option<Vec<Job>>>) -> Vec<String> {
+    fn follow(&mut self, queues: Queues) -> String {
         self.now = 100;
-        self.go_on(
-            &mut Ledger::in_memory().unwrap(),
-            queues.into_iter().collect(),
-        )
+        self.go_on(&mut Ledger::in_memory().unwrap(), queues)
     }
 
-    /// A new service polls once for each queue, ten seconds apart. `None` is an outage.
-    fn go_on(&mut self, ledger: &mut Ledger, queues: Queues) -> Vec<String> {
+    /// A new service polls once for each queue, ten seconds apart. Returns the ledger's runs.
+    fn go_on(&mut self, ledger: &mut Ledger, queues: Queues) -> String {
         let settings = settings(Origin::Slurm);
         let mut poller = Poller::new(self.clone(), &settings, ledger).unwrap();
         for queue in queues {
@@ -95,41 +102,16 @@ impl Scripted {
             let _ = poller.step(&mut book, Duration::ZERO);
         }
         *self = poller.slurm;
-        let end = |end: Ending| {
-            format!(
-                "{} {}{}",
-                end.time,
-                end.outcome.name(),
-                if end.inferred { "?" } else { "" }
-            )
-        };
-        let entries = ledger.list(Selection::All).unwrap().into_iter();
-        entries
-            .map(|entry| {
-                format!(
-                    "{}#{} {} {}{}",
-                    entry.run.key.job,
-                    entry.number,
-                    entry.run.key.start,
-                    entry.end.map_or("running".into(), end),
-                    String::from_iter(
-                        ledger
-                            .holds_of(entry.row)
-                            .unwrap()
-                            .iter()
-                            .map(|hold| format!(", lacks {}", hold.lack.name()))
-                    )
-                )
-            })
-            .collect()
+        let entries = ledger.list(Selection::All).unwrap();
+        Vec::from_iter(entries.iter().map(|entry| describe(entry, ledger))).join("; ")
     }
 }
 
 fn shows(state: &str, restarts: u32, [submit, start, end]: [i64; 3]) -> Option<Vec<Job>> {
-    let state = State::from_word(state);
-    let job = Job {
+    Some(vec![Job {
         id: 7,
-        state,
+        state: State::from_word(state),
+        completing: state == "COMPLETING",
         restarts,
         submit,
         start,
@@ -137,10 +119,6 @@ fn shows(state: &str, restarts: u32, [submit, start, end]: [i64; 3]) -> Option<V
         time_limit: 600,
         node_list: "n01".into(),
         ..Job::default()
-    };
-    Some(vec![Job {
-        completing: state == State::Completing,
-        ..job
     }])
 }
 
@@ -152,7 +130,7 @@ fn running() -> Option<Vec<Job>> {
 fn suspension_and_clean_up_are_part_of_one_run() {
     let mut slurm = Scripted::default();
     let ends = [90, 100, 135];
-    let queues = [
+    let queues = vec![
         running(),
         shows("SUSPENDED", 0, [90, 100, 0]),
         shows("NEW_WORD", 0, ends),
@@ -160,73 +138,53 @@ fn suspension_and_clean_up_are_part_of_one_run() {
         shows("TIMEOUT", 0, ends),
         shows("TIMEOUT", 0, ends),
     ];
-    assert_eq!(
-        (slurm.follow(queues), slurm.fetches),
-        (vec!["7#1 100 135 timeout".into()], 1)
-    );
+    assert_eq!(slurm.follow(queues), "7#1 100 135 timeout");
+    assert_eq!(slurm.fetches, 1);
 }
 
 #[test]
 fn a_job_starts_when_its_nodes_are_up() {
-    assert_eq!(
-        Scripted::default().follow([shows("CONFIGURING", 0, [90, 95, 695]), running()]),
-        ["7#1 100 running"]
-    );
+    let booting = shows("CONFIGURING", 0, [90, 95, 695]);
+    assert_eq!(follow(vec![booting, running()]), "7#1 100 running");
 }
 
 #[test]
 fn a_requeue_ends_a_run_and_its_clean_up_is_none() {
-    let queues = [
+    let queues = vec![
         running(),
         shows("COMPLETING", 1, [90, 125, 725]),
         shows("PENDING", 1, [122, 125, 725]),
         shows("FAILED", 1, [122, 133, 133]),
     ];
-    assert_eq!(
-        Scripted::default().follow(queues),
-        ["7#1 100 110 preempted?", "7#2 133 133 failed"]
-    );
+    assert_eq!(follow(queues), "7#1 100 110 preempted?; 7#2 133 133 failed");
 }
 
 #[test]
 fn accounting_is_given_time_to_tell_the_true_ending() {
-    let requeued = || shows("PENDING", 1, [117, 0, 0]);
+    let requeued_for = |polls| {
+        [
+            vec![running()],
+            vec![shows("PENDING", 1, [117, 0, 0]); polls],
+        ]
+        .concat()
+    };
     let mut slurm = Scripted {
         accounting: Some(Vec::new()),
         ..Scripted::default()
     };
-    assert_eq!(slurm.follow([running(), requeued()]), ["7#1 100 running"]);
-    assert_eq!(
-        slurm.follow([running()].into_iter().chain(vec![requeued(); 7])),
-        ["7#1 100 117 preempted?"]
-    );
-    let after_an_outage = [running()]
-        .into_iter()
-        .chain(vec![None; 20])
-        .chain([Some(vec![])]);
-    assert_eq!(slurm.follow(after_an_outage), ["7#1 100 running"]);
-    let ended = Job {
-        state: State::Ended(NodeFail),
-        end: 115,
-        ..running().unwrap().remove(0)
-    };
-    slurm.accounting = Some(vec![ended]);
-    assert_eq!(
-        slurm.follow([running(), requeued()]),
-        ["7#1 100 115 node_fail"]
-    );
+    assert_eq!(slurm.follow(requeued_for(1)), "7#1 100 running");
+    assert_eq!(slurm.follow(requeued_for(7)), "7#1 100 117 preempted?");
+    let after_an_outage = [vec![running()], vec![None; 20], vec![Some(vec![])]].concat();
+    assert_eq!(slurm.follow(after_an_outage), "7#1 100 running");
+    slurm.accounting = shows("NODE_FAIL", 0, [90, 100, 115]);
+    assert_eq!(slurm.follow(requeued_for(1)), "7#1 100 115 node_fail");
 }
 
 #[test]
 fn only_a_good_poll_lets_a_job_vanish() {
-    assert_eq!(
-        Scripted::default().follow([running(), running(), None, None]),
-        ["7#1 100 running"]
-    );
-    assert_eq!(
-        Scripted::default().follow([running(), running(), None, Some(vec![])]),
-        ["7#1 100 120 failed?"]
-    );
+    let after_an_outage = |queue| follow(vec![running(), running(), None, queue]);
+    assert_eq!(after_an_outage(None), "7#1 100 running");
+    assert_eq!(after_an_outage(Some(vec![])), "7#1 100 120 failed?");
 }
 
 #[test]
@@ -235,33 +193,26 @@ fn failing_details_hold_a_record_until_the_job_has_gone_or_for_ten_minutes() {
         fetches_fail: true,
         ..Scripted::default()
     };
-    assert_eq!(
-        slurm.follow(vec![running(); 60]),
-        ["7#1 100 running, lacks details"]
-    );
-    assert_eq!(slurm.follow(vec![running(); 61]), ["7#1 100 running"]);
-    assert_eq!(
-        slurm.follow([running(), shows("TIMEOUT", 0, [90, 100, 115]), Some(vec![])]),
-        ["7#1 100 115 timeout"]
-    );
+    let held = "7#1 100 running, lacks details";
+    assert_eq!(slurm.follow(vec![running(); 60]), held);
+    assert_eq!(slurm.follow(vec![running(); 61]), "7#1 100 running");
+    let queues = vec![running(), shows("TIMEOUT", 0, [90, 100, 115]), Some(vec![])];
+    assert_eq!(slurm.follow(queues), "7#1 100 115 timeout");
 }
 
 #[test]
 fn a_restart_asks_only_for_what_is_still_lacking() {
-    let mut ledger = Ledger::in_memory().unwrap();
+    let ledger = &mut Ledger::in_memory().unwrap();
     let mut slurm = Scripted {
         fetches_fail: true,
         now: 100,
         ..Scripted::default()
     };
-    slurm.go_on(&mut ledger, vec![running()]);
+    slurm.go_on(ledger, vec![running()]);
     slurm.fetches_fail = false;
-    let ended = shows("FAILED", 0, [90, 100, 115]);
     for _ in 0..3 {
-        assert_eq!(
-            slurm.go_on(&mut ledger, vec![ended.clone()]),
-            ["7#1 100 115 failed"]
-        );
+        let ended = shows("FAILED", 0, [90, 100, 115]);
+        assert_eq!(slurm.go_on(ledger, vec![ended]), "7#1 100 115 failed");
     }
     assert_eq!(slurm.fetches, 2);
 }
@@ -269,14 +220,14 @@ fn a_restart_asks_only_for_what_is_still_lacking() {
 #[test]
 fn an_inferred_end_is_neither_in_the_future_nor_beyond_the_limit() {
     for (now, end) in [(200, "7#1 100 210 failed?"), (9000, "7#1 100 730 failed?")] {
-        let mut ledger = Ledger::in_memory().unwrap();
+        let ledger = &mut Ledger::in_memory().unwrap();
         let mut slurm = Scripted {
             now: 100,
             ..Scripted::default()
         };
-        slurm.go_on(&mut ledger, vec![running()]);
+        slurm.go_on(ledger, vec![running()]);
         ledger.note(Topic::Intake, 400 * DAY, None).unwrap();
         slurm.now = now;
-        assert_eq!(slurm.go_on(&mut ledger, vec![Some(vec![])]), [end]);
+        assert_eq!(slurm.go_on(ledger, vec![Some(vec![])]), end);
     }
 }

@@ -4,7 +4,11 @@ use anyhow::{Context, Result};
 
 use crate::{
     scheduler,
-    sys::{command::Tools, text::excerpt, users},
+    sys::{
+        command::Tools,
+        text::{excerpt, items},
+        users,
+    },
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,48 +32,31 @@ pub struct Controller {
 
 impl Controller {
     fn parse(config: &str) -> Result<Self> {
-        let get = |key: &str| {
-            config
-                .lines()
-                .filter_map(|line| line.split_once('='))
-                .find(|(name, _)| name.trim() == key)
-                .map(|(_, value)| value.trim())
-        };
+        let pairs = config.lines().filter_map(|line| line.split_once('='));
+        let pairs = Vec::from_iter(pairs.map(|(key, value)| (key.trim(), value.trim())));
+        let get = |key: &str| Some(pairs.iter().find(|pair| pair.0 == key)?.1);
+        let text = |key: &str| get(key).unwrap_or_default();
         let number = |key: &str| get(key)?.split(' ').next()?.parse::<u32>().ok();
-        let lists = |key: &str, item: &str| {
-            get(key).is_some_and(|list| list.split(',').any(|one| one.eq_ignore_ascii_case(item)))
-        };
+        let lists = |key, item| items(text(key)).any(|one| one.eq_ignore_ascii_case(item));
         // UNLIMITED is no number.
         let overtime =
             get("OverTimeLimit").map_or(0, |_| number("OverTimeLimit").unwrap_or(u32::MAX));
+        let cluster = get("ClusterName").context("scontrol show config printed no ClusterName")?;
+        let gatherer = text("JobAcctGatherType");
+        let is_a_prolog = |(key, _): &&(&str, &str)| key.starts_with("PrologSlurmctld");
+        let slurm_uid = text("SlurmUser").split(['(', ')']).nth(1);
         Ok(Self {
+            cluster: cluster.into(),
             grace: i64::from(overtime) * 60 + i64::from(number("KillWait").unwrap_or(30)),
             leaves_gpus_unaccounted: lists("GresTypes", "gpu")
-                && !get("AccountingStorageTRES").is_some_and(|list| list.contains("gres/gpu")),
-            gathers_usage: get("JobAcctGatherType")
-                .is_some_and(|kind| kind.contains("linux") || kind.contains("cgroup")),
+                && !text("AccountingStorageTRES").contains("gres/gpu"),
+            gathers_usage: gatherer.contains("linux") || gatherer.contains("cgroup"),
             limits_requests: lists("SlurmctldParameters", "rl_enable"),
-            cluster: get("ClusterName")
-                .context("scontrol show config printed no ClusterName")?
-                .into(),
-            has_accounting: get("AccountingStorageType")
-                .is_some_and(|kind| kind.contains("slurmdbd")),
+            has_accounting: text("AccountingStorageType").contains("slurmdbd"),
             min_job_age: number("MinJobAge").unwrap_or(0).into(),
-            prologs: config
-                .lines()
-                .filter_map(|line| {
-                    Some(
-                        line.strip_prefix("PrologSlurmctld")?
-                            .split_once('=')?
-                            .1
-                            .trim()
-                            .to_owned(),
-                    )
-                })
-                .collect(),
+            prologs: Vec::from_iter(pairs.iter().filter(is_a_prolog).map(|pair| pair.1.into())),
             hides_jobs: lists("PrivateData", "jobs"),
-            slurm_uid: get("SlurmUser")
-                .and_then(|user| user.split(['(', ')']).nth(1)?.parse().ok()),
+            slurm_uid: slurm_uid.and_then(|uid| uid.parse().ok()),
         })
     }
 
@@ -100,29 +87,22 @@ pub struct Release(pub u32, pub u32, pub u32);
 /// That of the commands.
 pub fn client_release(tools: &Tools) -> Result<Release> {
     let version = tools.run("squeue", &["--version"])?;
-    let numbers = version
-        .split_whitespace()
-        .last()
-        .unwrap_or_default()
-        .split(['.', '-']);
+    let last_word = version.split_whitespace().last().unwrap_or_default();
+    let numbers = last_word.split(['.', '-']);
     match Vec::from_iter(numbers.map_while(|part| part.parse().ok()))[..] {
         [year, month] => Ok(Release(year, month, 0)),
         [year, month, patch, ..] => Ok(Release(year, month, patch)),
         // A site's wrapper may print anything. What works with the oldest release works with all.
         _ => {
-            log::debug!(
-                "squeue --version printed {}, so only text is used",
-                excerpt(&version)
-            );
+            let printed = excerpt(&version);
+            log::debug!("squeue --version printed {printed}, so only text is used");
             Ok(Release(0, 0, 0))
         }
     }
 }
 
 fn is_operator(tools: &Tools, user: &str) -> Result<bool> {
-    let level = tools.run(
-        "sacctmgr",
-        &["-nP", "show", "user", user, "format=AdminLevel"],
-    )?;
+    let arguments = ["-nP", "show", "user", user, "format=AdminLevel"];
+    let level = tools.run("sacctmgr", &arguments)?;
     Ok(matches!(level.trim(), "Operator" | "Administrator"))
 }

@@ -10,12 +10,11 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::de::StrRead;
 
-use super::{controller::Release, listing};
+use super::{controller::Release, listing, squeue};
 use crate::{
-    model::hostlist,
+    model::{Field, hostlist},
     slurm::{
-        field::Field,
-        job::Job,
+        Job, Scope, job,
         parse::{json, text},
     },
     sys::command::Tools,
@@ -35,12 +34,13 @@ const JSON: &str = "--json";
 /// By job id. A job that was not tried has no entry, and one that Slurm no longer has `Ok(None)`.
 pub type Fetched = HashMap<u32, Result<Option<Job>>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Form {
     /// Of 22.05, which can only print the whole queue.
     OldJson,
     /// With the flag that asks for it.
     Json(&'static str),
+    #[default]
     Text,
 }
 
@@ -59,26 +59,21 @@ impl Form {
             return Ok(Self::Text);
         }
         // It needs a plugin that a site may not have built.
-        let (form, works) = if release.0 == 22 {
-            (Self::OldJson, queue_as_json(tools, &[JSON]).is_ok())
-        } else {
-            let flag = json_flag(release);
-            (
-                Self::Json(flag),
-                tools
-                    .run("scontrol", &[flag, "ping"])
-                    .is_ok_and(|output| output.contains("\"pings\"")),
-            )
-        };
-        if works {
-            return Ok(form);
+        let flag = json_flag(release);
+        let has_pings = |output: String| output.contains("\"pings\"");
+        if release.0 == 22 && queue_as_json(tools, &[JSON]).is_ok() {
+            return Ok(Self::OldJson);
+        }
+        if release.0 > 22 && tools.run("scontrol", &[flag, "ping"]).is_ok_and(has_pings) {
+            return Ok(Self::Json(flag));
         }
         // It must have been the option that failed, not the controller.
-        listing::all_jobs(tools)?;
+        listing::ask(tools, Scope::All)?;
         Ok(Self::Text)
     }
 }
 
+#[derive(Default)]
 pub struct Fetcher {
     pub form: Form,
     /// What a command that can only print the whole queue has printed during this poll.
@@ -86,13 +81,6 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(form: Form) -> Self {
-        Self {
-            form,
-            whole_queue: None,
-        }
-    }
-
     pub fn forget(&mut self) {
         self.whole_queue = None;
     }
@@ -112,10 +100,8 @@ impl Fetcher {
             if together.is_none() && patience.is_some_and(|patience| began.elapsed() > patience) {
                 together = Some(self.together(tools, &jobs[done..]));
             }
-            let details = match together
-                .as_mut()
-                .and_then(|together| together.remove(&job.id))
-            {
+            let known = together.as_mut().and_then(|all| all.remove(&job.id));
+            let details = match known {
                 Some(details) if self.form == Form::Text => Ok(checked(job, [details])),
                 Some(details) => Ok(Some(details)),
                 // Each failure can take as long as the controller's timeout.
@@ -141,9 +127,8 @@ impl Fetcher {
         } else {
             self.take_from_whole_queue(tools, jobs)
         };
-        fetched
-            .inspect_err(|cause| log::warn!("{cause:#}"))
-            .unwrap_or_default()
+        let fetched = fetched.inspect_err(|cause| log::warn!("{cause:#}"));
+        fetched.unwrap_or_default()
     }
 
     fn take_from_whole_queue(&mut self, tools: &Tools, jobs: &[&Job]) -> Result<HashMap<u32, Job>> {
@@ -151,21 +136,14 @@ impl Fetcher {
             (Some(queue), _) => queue,
             (None, Form::OldJson | Form::Json(_)) => queue_as_json(tools, &[JSON])?,
             (None, Form::Text) => {
-                let listed = listing::all_jobs(tools)?.iter().map(|job| job.id).collect();
-                beyond_doubt(
-                    &tools.run(
-                        "scontrol",
-                        &["--all", "--local", "--details", "show", "job"],
-                    )?,
-                    &listed,
-                )
+                let listed = listing::ask(tools, Scope::All)?;
+                let listed = listed.iter().map(|job| job.id).collect();
+                beyond_doubt(&scontrol(tools, &["show", "job"])?, &listed)
             }
         };
         let queue = self.whole_queue.insert(queue);
-        Ok(jobs
-            .iter()
-            .filter_map(|job| queue.remove_entry(&job.id))
-            .collect())
+        let taken = jobs.iter().filter_map(|job| queue.remove_entry(&job.id));
+        Ok(taken.collect())
     }
 }
 
@@ -186,10 +164,8 @@ impl<'a> Name<'a> {
     }
 
     fn of(listed: &'a Job) -> Self {
-        Self::new(
-            listed.id,
-            listed.array_id.zip(listed.field(Field::ArrayTask)),
-        )
+        let task = listed.field(Field::ArrayTask);
+        Self::new(listed.id, listed.array_id.zip(task))
     }
 }
 
@@ -202,38 +178,32 @@ impl fmt::Display for Name<'_> {
     }
 }
 
-pub fn show_job(tools: &Tools, job: Name, format: &[&str]) -> Result<String> {
-    let command = ["show", "job", &job.to_string()];
-    let arguments = [&["--all", "--local", "--details"], format, &command];
-    tools.run("scontrol", &arguments.concat())
+fn scontrol(tools: &Tools, arguments: &[&str]) -> Result<String> {
+    let scope = ["--all", "--local", "--details"];
+    tools.run("scontrol", &[&scope, arguments].concat())
+}
+
+pub fn show_as_text(tools: &Tools, job: Name) -> Result<String> {
+    scontrol(tools, &["show", "job", &job.to_string()])
 }
 
 /// For the last task, the JSON of scontrol has the whole array even by the task's name.
 pub fn show_as_json(tools: &Tools, job: Name, flag: &str) -> Result<String> {
     match job {
-        Name::Job(_) => show_job(tools, job, &[flag]),
+        Name::Job(_) => scontrol(tools, &[flag, "show", "job", &job.to_string()]),
         Name::LastTask(..) => squeue(tools, &[flag, &format!("--jobs={job}")]),
     }
 }
 
-fn squeue(tools: &Tools, arguments: &[&str]) -> Result<String> {
-    let arguments = [&["--all", "--local", "--states=all"], arguments].concat();
-    let mut output = tools.run("squeue", &arguments)?;
-    output.drain(..output.len() - listing::without_cluster_line(&output).len());
-    Ok(output)
-}
-
 /// The leader of a heterogeneous job comes with its other parts, which have the same owner.
-fn one_as_text(tools: &Tools, listed: &Job) -> Result<Option<Job>> {
-    Ok(checked(
-        listed,
-        text::readings(&show_job(tools, Name::of(listed), &[])?),
-    ))
+pub fn one_as_text(tools: &Tools, listed: &Job) -> Result<Option<Job>> {
+    let record = show_as_text(tools, Name::of(listed))?;
+    Ok(checked(listed, text::readings(&record)))
 }
 
 /// `None` if Slurm does not answer, or has only text in which the owner has forged another time.
 pub fn start_of_present_size(tools: &Tools, listed: &Job) -> Option<i64> {
-    let record = show_job(tools, Name::of(listed), &[]).ok()?;
+    let record = show_as_text(tools, Name::of(listed)).ok()?;
     let is_it =
         |job: &Job| job.id == listed.id && job.first_start.unwrap_or(job.start) == listed.start;
     let mut times = text::readings(&record).filter(is_it).map(|job| job.start);
@@ -251,13 +221,9 @@ fn one_as_json(tools: &Tools, listed: &Job, flag: &str) -> Result<Option<Job>> {
 }
 
 fn queue_as_json(tools: &Tools, arguments: &[&str]) -> Result<HashMap<u32, Job>> {
-    let jobs = json::jobs(StrRead::new(&squeue(tools, arguments)?))
-        .context("cannot use the output of squeue")?;
-    Ok(jobs
-        .into_iter()
-        .filter(Job::has_run)
-        .map(|job| (job.id, job))
-        .collect())
+    let output = squeue(tools, arguments)?;
+    let jobs = json::jobs(StrRead::new(&output)).context("cannot use the output of squeue")?;
+    Ok(job::by_id(jobs.into_iter().filter(Job::has_run)))
 }
 
 /// The records in the text of the whole queue that no user can have forged or touched.
@@ -267,26 +233,14 @@ fn queue_as_json(tools: &Tools, arguments: &[&str]) -> Result<HashMap<u32, Job>>
 pub fn beyond_doubt(output: &str, listed: &HashSet<u32>) -> HashMap<u32, Job> {
     let mut places: HashMap<u32, Option<usize>> = HashMap::new();
     for (at, id) in text::headers(output).filter(|(_, id)| listed.contains(id)) {
-        places
-            .entry(id)
-            .and_modify(|place| *place = None)
-            .or_insert(Some(at));
+        let is_the_first = !places.contains_key(&id);
+        places.insert(id, is_the_first.then_some(at));
     }
-    let mut starts: Vec<usize> = places
-        .into_values()
-        .flatten()
-        .chain([output.len()])
-        .collect();
+    let mut starts = Vec::from_iter(places.into_values().flatten().chain([output.len()]));
     starts.sort_unstable();
-    let records = starts
-        .windows(2)
-        .map(|span| &output[span[0]..span[1]])
-        .filter(|record| text::count_cores(record) == 1);
-    records
-        .flat_map(text::readings)
-        .filter(Job::has_run)
-        .map(|job| (job.id, job))
-        .collect()
+    let records = starts.windows(2).map(|span| &output[span[0]..span[1]]);
+    let sure = records.filter(|record| text::count_cores(record) == 1);
+    job::by_id(sure.flat_map(text::readings).filter(Job::has_run))
 }
 
 /// The listing's job with the details of the readings that agree with it. If those differ among
@@ -298,9 +252,9 @@ pub fn checked(listed: &Job, readings: impl IntoIterator<Item = Job>) -> Option<
         hosts.iter().all(|host| held.contains(host))
             && (listed.completing || held.len() == hosts.len())
     };
-    let mut agreeing = readings
-        .into_iter()
-        .filter(|job| (job.id, job.start) == (listed.id, listed.start) && on_listed_hosts(job));
+    let agrees =
+        |job: &Job| (job.id, job.start) == (listed.id, listed.start) && on_listed_hosts(job);
+    let mut agreeing = readings.into_iter().filter(agrees);
     let mut job = agreeing.next()?;
     for other in agreeing {
         // The later one has the whole name before it.

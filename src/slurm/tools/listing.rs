@@ -2,22 +2,16 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::{squeue, without_cluster_line};
 use crate::{
-    model::Suspension,
-    slurm::{
-        field::Field,
-        job::{self, Job, State},
-    },
+    model::{Field, Suspension},
+    slurm::{Job, State, job},
     sys::{command::Tools, text::excerpt},
 };
 
 /// Slurm rewrites a dependency in its own words, so that is no free text either.
 const FORMAT: &str = "JobID:|,State:|,Dependency:|,RestartCnt:|,SubmitTime:|,StartTime:|,EndTime:|,TimeLimit:|,\
                       NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|,exit_code:|,ResizeTime:|,TimeUsed:|";
-
-pub fn all_jobs(tools: &Tools) -> Result<Vec<Job>> {
-    ask(tools, Scope::All)
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -29,32 +23,24 @@ pub enum Scope {
 }
 
 pub fn ask(tools: &Tools, scope: Scope) -> Result<Vec<Job>> {
-    let usual = ["--all", "--local", "--states=all", "--Format", FORMAT];
-    let mut arguments = Vec::from(usual.map(String::from));
-    match scope {
-        Scope::All => {}
-        Scope::EveryTask => arguments.push("--array".into()),
-        Scope::One(id) => arguments.push(format!("--jobs={id}")),
-    }
-    parse(&tools.run("squeue", &arguments)?, row)
+    let output = match scope {
+        Scope::All => squeue(tools, &["--Format", FORMAT]),
+        Scope::EveryTask => squeue(tools, &["--Format", FORMAT, "--array"]),
+        Scope::One(id) => squeue(tools, &["--Format", FORMAT, &format!("--jobs={id}")]),
+    };
+    parse(&output?, row)
 }
 
 /// Each job's id and state. It costs the controller a hundredth of any other listing.
 /// It has hidden partitions without `--all`, which 26.05 refuses here.
 pub fn states(tools: &Tools) -> Result<Vec<(u32, State)>> {
-    let arguments = [
-        "--only-job-state",
-        "--local",
-        "--states=all",
-        "--Format",
-        "JobID:|,State:|",
-    ];
-    parse(&tools.run("squeue", &arguments)?, |line| {
+    let scope = ["--only-job-state", "--local", "--states=all"];
+    let arguments = [&scope[..], &["--Format", "JobID:|,State:|"]].concat();
+    let output = without_cluster_line(tools.run("squeue", &arguments)?);
+    parse(&output, |line| {
         let mut fields = line.split('|');
-        Some((
-            fields.next()?.parse().ok()?,
-            State::from_word(fields.next()?),
-        ))
+        let id = fields.next()?.parse().ok()?;
+        Some((id, State::from_word(fields.next()?)))
     })
 }
 
@@ -97,9 +83,7 @@ fn row(line: &str) -> Option<Job> {
         job.node_list = next()?.into();
         job.exit = next().and_then(job::exit);
         // squeue prints that time as a length, and so only tells whether there is one.
-        job.resizes = next()
-            .is_some_and(|time| !matches!(time, "N/A" | ""))
-            .into();
+        job.resizes = u32::from(!matches!(next(), None | Some("N/A" | "")));
         if job.completing || job.ending().is_some() {
             job.suspension = next().and_then(|used| suspension(&job, used));
         }
@@ -110,27 +94,13 @@ fn row(line: &str) -> Option<Job> {
     Some(job)
 }
 
-/// squeue begins with that when it is asked for a cluster by name.
-pub fn without_cluster_line(output: &str) -> &str {
-    match output.split_once('\n') {
-        Some((first, rest)) if first.starts_with("CLUSTER: ") => rest,
-        _ => output,
-    }
-}
-
 fn parse<T>(output: &str, row: fn(&str) -> Option<T>) -> Result<Vec<T>> {
-    let mut lines = without_cluster_line(output).lines();
     // The heading tells an empty queue from a command that printed nothing.
-    ensure!(
-        lines.next().is_some_and(|line| line.starts_with("JOBID|")),
-        "squeue printed no heading"
-    );
+    ensure!(output.starts_with("JOBID|"), "squeue printed no heading");
     ensure!(output.ends_with('\n'), "the output of squeue is cut short");
-    lines
-        .map(|line| {
-            row(line).with_context(|| format!("cannot read this line of squeue: {}", excerpt(line)))
-        })
-        .collect()
+    let unreadable = |line| format!("cannot read this line of squeue: {}", excerpt(line));
+    let read = |line| row(line).with_context(|| unreadable(line));
+    output.lines().skip(1).map(read).collect()
 }
 
 #[cfg(test)]

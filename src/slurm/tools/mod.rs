@@ -7,3 +7,31 @@ pub mod listing;
 pub mod nodes;
 pub mod search;
 pub mod steps;
+
+use anyhow::Result;
+
+use crate::sys::command::Tools;
+
+/// Of all jobs of this cluster, without the line with which squeue begins when it is asked for a cluster by name.
+fn squeue(tools: &Tools, arguments: &[&str]) -> Result<String> {
+    let scope = ["--all", "--local", "--states=all"];
+    tools
+        .run("squeue", &[&scope, arguments].concat())
+        .map(without_cluster_line)
+}
+
+fn without_cluster_line(mut output: String) -> String {
+    if output.starts_with("CLUSTER: ") {
+        output.drain(..output.find('\n').map_or(0, |end| end + 1));
+    }
+    output
+}
+
+/// In a federation, sacct can list the jobs of all clusters unless it is told not to.
+fn sacct(tools: &Tools, format: &str, arguments: &[&str]) -> Result<String> {
+    let scope = ["--local", "--allusers", "--duplicates", "--noheader"];
+    tools.run(
+        "sacct",
+        &[&scope[..], &["--format", format], arguments].concat(),
+    )
+}

@@ -1,5 +1,7 @@
 //! The nodes in `scontrol show node`.
 
+use std::collections::HashMap;
+
 use anyhow::{Result, ensure};
 
 use crate::{
@@ -9,31 +11,17 @@ use crate::{
 };
 
 fn state(flags: &str) -> MachineState {
-    let flags: Vec<&str> = flags
-        .split('+')
-        .map(|flag| flag.trim_end_matches(|c: char| !c.is_ascii_alphabetic()))
-        .collect();
-    let any = |names: &[&str]| flags.iter().any(|flag| names.contains(flag));
-    if any(&[
-        "DOWN",
-        "DRAIN",
-        "DRAINED",
-        "DRAINING",
-        "FAIL",
-        "NOT_RESPONDING",
-        "INVALID_REG",
-        "FUTURE",
-        "POWERED_DOWN",
-        "POWERING_DOWN",
-        "POWER_DRAIN",
-        "UNKNOWN",
-    ]) {
+    let flags = Vec::from_iter(flags.split(|c: char| c != '_' && !c.is_ascii_alphabetic()));
+    let any = |names: &str| names.split(' ').any(|name| flags.contains(&name));
+    let is_drained = any("DRAIN DRAINED DRAINING FAIL POWER_DRAIN");
+    let is_off = any("FUTURE POWERED_DOWN POWERING_DOWN");
+    if is_drained || is_off || any("DOWN NOT_RESPONDING INVALID_REG UNKNOWN") {
         MachineState::Down
-    } else if any(&["ALLOCATED"]) {
+    } else if any("ALLOCATED") {
         MachineState::Allocated
-    } else if any(&["RESERVED", "MAINT", "MAINTENANCE", "BLOCKED"]) {
+    } else if any("RESERVED MAINT MAINTENANCE BLOCKED") {
         MachineState::Reserved
-    } else if any(&["MIXED"]) {
+    } else if any("MIXED") {
         MachineState::Mixed
     } else {
         MachineState::Idle
@@ -57,31 +45,19 @@ fn condition(flags: &str, cpus: Amount) -> Option<Condition> {
 /// It ends with who gave it and when, in brackets.
 fn reason(line: &str) -> Option<String> {
     let (_, rest) = line.split_once(" Reason=")?;
-    let signature = rest.match_indices(" [").find(|(at, _)| {
-        rest[at + 2..]
-            .split([' ', ']'])
-            .next()
-            .is_some_and(|word| word.contains('@'))
-    });
-    Some(
-        rest[..signature.map_or(rest.len(), |(at, _)| at)]
-            .trim()
-            .to_owned(),
-    )
+    let is_signed = |at: &usize| {
+        let first_word = rest[at + 2..].split([' ', ']']).next();
+        first_word.is_some_and(|word| word.contains('@'))
+    };
+    let end = rest.match_indices(" [").map(|(at, _)| at).find(is_signed);
+    Some(rest[..end.unwrap_or(rest.len())].trim().to_owned())
 }
 
 fn node(line: &str, gpu_gres: &[String]) -> Option<Machine> {
     // An administrator's reason or comment comes last, so the first of each key is the real one.
-    let fields: Vec<(&str, &str)> = line
-        .split(' ')
-        .filter_map(|word| word.split_once('='))
-        .collect();
-    let text = |key: &str| {
-        fields
-            .iter()
-            .find(|(name, _)| *name == key)
-            .map(|(_, value)| *value)
-    };
+    let pairs = line.rsplit(' ').filter_map(|word| word.split_once('='));
+    let fields: HashMap<&str, &str> = pairs.collect();
+    let text = |key: &str| fields.get(key).copied();
     let number = |key: &str| text(key)?.parse::<u32>().ok();
     let amount = |total, used| Amount {
         total: number(total).unwrap_or(0).into(),
@@ -107,28 +83,22 @@ fn node(line: &str, gpu_gres: &[String]) -> Option<Machine> {
     }
     // Jobs cannot have the cores and the memory that are kept for the system.
     let cpus = amount(
-        if text("CPUEfctv").is_some() {
-            "CPUEfctv"
-        } else {
-            "CPUTot"
-        },
+        text("CPUEfctv").map_or("CPUTot", |_| "CPUEfctv"),
         "CPUAlloc",
     );
     let mut memory_mb = amount("RealMemory", "AllocMem");
-    memory_mb.total = memory_mb
-        .total
-        .saturating_sub(number("MemSpecLimit").unwrap_or(0).into());
+    let kept_memory = number("MemSpecLimit").unwrap_or(0);
+    memory_mb.total = memory_mb.total.saturating_sub(kept_memory.into());
     let host = line.strip_prefix("NodeName=")?.split(' ').next()?;
     // The metric collector drops the domain.
     let hostname = text("NodeHostName")
         .filter(|name| *name != host)
         .map(short_name);
+    let partitions = items(text("Partitions").unwrap_or_default());
     Some(Machine {
         host: host.into(),
         other_name: hostname.filter(|name| *name != host).map(str::to_owned),
-        partitions: items(text("Partitions").unwrap_or_default())
-            .map(str::to_owned)
-            .collect(),
+        partitions: partitions.map(str::to_owned).collect(),
         state: state(text("State")?),
         condition: condition(text("State")?, cpus),
         reason: reason(line),
@@ -146,21 +116,13 @@ fn node(line: &str, gpu_gres: &[String]) -> Option<Machine> {
 }
 
 pub fn parse(output: &str, gpu_gres: &[String]) -> Vec<Machine> {
-    output
-        .lines()
-        .filter_map(|line| node(line, gpu_gres))
-        .collect()
+    Vec::from_iter(output.lines().filter_map(|line| node(line, gpu_gres)))
 }
 
 /// Without their counts of jobs.
 pub fn ask(tools: &Tools, gpu_gres: &[String]) -> Result<Vec<Machine>> {
-    let nodes = parse(
-        &tools.run(
-            "scontrol",
-            &["--all", "--details", "--oneliner", "show", "node"],
-        )?,
-        gpu_gres,
-    );
+    let arguments = ["--all", "--details", "--oneliner", "show", "node"];
+    let nodes = parse(&tools.run("scontrol", &arguments)?, gpu_gres);
     ensure!(!nodes.is_empty(), "scontrol shows no node");
     Ok(nodes)
 }
@@ -172,45 +134,30 @@ mod tests {
     #[test]
     fn reads_the_nodes_of_each_release() {
         for release in ["22.05.8", "26.05.3"] {
-            let nodes = parse(
-                &String::from_utf8(crate::testing::sample(&format!(
-                    "slurm/{release}/nodes.txt"
-                )))
-                .unwrap(),
-                &[],
-            );
+            let output = crate::testing::sample(&format!("slurm/{release}/nodes.txt"));
+            let nodes = parse(str::from_utf8(&output).unwrap(), &[]);
             let mps = nodes.iter().find(|node| node.host == "g06").unwrap();
-            assert_eq!(
-                (nodes.len(), mps.state, &mps.partitions[..]),
-                (14, MachineState::Mixed, &["gpu".to_owned()][..])
-            );
-            assert_eq!(
-                [mps.cpus, mps.memory_mb, mps.gpus].map(|amount| (amount.used, amount.total)),
-                [(2, 16), (200, 16_000), (1, 2)]
-            );
-            assert_eq!(
-                mps.shape,
-                Some(Shape {
-                    sockets: 2,
-                    cores_per_socket: 4,
-                    threads_per_core: Some(2)
-                })
-            );
+            assert_eq!((nodes.len(), mps.state), (14, MachineState::Mixed));
+            assert_eq!(mps.partitions, ["gpu"]);
+            let amounts = [mps.cpus, mps.memory_mb, mps.gpus].map(|all| (all.used, all.total));
+            assert_eq!(amounts, [(2, 16), (200, 16_000), (1, 2)]);
+            let shape = mps.shape.unwrap();
+            assert_eq!((shape.sockets, shape.cores_per_socket), (2, 4));
+            assert_eq!(shape.threads_per_core, Some(2));
         }
     }
 
     #[test]
     fn drained_nodes_are_down() {
-        use MachineState::*;
-        let states = [
+        for flags in [
             "IDLE+DRAIN",
             "ALLOCATED+DRAIN",
             "DOWN*",
-            "ALLOCATED",
-            "IDLE+RESERVED",
             "IDLE+CLOUD+POWERED_DOWN",
-        ]
-        .map(state);
-        assert_eq!(states, [Down, Down, Down, Allocated, Reserved, Down]);
+        ] {
+            assert_eq!(state(flags), MachineState::Down);
+        }
+        assert_eq!(state("ALLOCATED"), MachineState::Allocated);
+        assert_eq!(state("IDLE+RESERVED"), MachineState::Reserved);
     }
 }

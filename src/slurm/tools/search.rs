@@ -1,7 +1,7 @@
 //! The jobs that an id names, as a user would look for them.
 
-use super::listing;
-use crate::{slurm::job::State, sys::command::Tools};
+use super::squeue;
+use crate::{slurm::State, sys::command::Tools};
 
 pub struct Found {
     pub id: u32,
@@ -26,19 +26,7 @@ fn row(line: &str) -> Option<Found> {
 
 /// The controller must have answered just now, because squeue also fails for an id that it does not know.
 pub fn in_the_queue(tools: &Tools, id: &str) -> Vec<Found> {
-    let arguments = [
-        "--all",
-        "--local",
-        "--noheader",
-        "--states=all",
-        "--format",
-        "%A|%i|%T|%r",
-        "--jobs",
-        id,
-    ];
-    let output = tools.run("squeue", &arguments).unwrap_or_default();
-    listing::without_cluster_line(&output)
-        .lines()
-        .filter_map(row)
-        .collect()
+    let arguments = ["--noheader", "--format", "%A|%i|%T|%r", "--jobs", id];
+    let output = squeue(tools, &arguments).unwrap_or_default();
+    output.lines().filter_map(row).collect()
 }

@@ -4,6 +4,7 @@ use std::{collections::HashMap, ops::Range, time::Duration};
 
 use anyhow::{Context, Result};
 
+use super::sacct;
 use crate::{
     model::{Epilogue, RunKey},
     slurm::{job, parse::gres},
@@ -55,14 +56,10 @@ fn row(line: &str) -> Option<(&str, bool, Step)> {
 /// The most that the steps which ran together can have had.
 fn peak_megabytes(steps: &[&Step], size: fn(&Step) -> Option<u64>) -> Option<u64> {
     let mut changes = Vec::new();
-    for (step, size) in steps
-        .iter()
-        .filter_map(|step| Some((step, size(step)? as i64)))
-    {
-        changes.extend([
-            (step.span.start, size),
-            (step.span.end.max(step.span.start + 1), -size),
-        ]);
+    for step in steps {
+        let Some(size) = size(step) else { continue };
+        changes.push((step.span.start, size as i64));
+        changes.push((step.span.end.max(step.span.start + 1), -(size as i64)));
     }
     changes.sort_unstable();
     let levels = changes.iter().scan(0, |level, (_, change)| {
@@ -74,22 +71,9 @@ fn peak_megabytes(steps: &[&Step], size: fn(&Step) -> Option<u64>) -> Option<u64
 
 impl Steps {
     pub fn ask(tools: &Tools, jobs: &[&str]) -> Result<Self> {
-        let mut tools = tools.clone();
-        tools.timeout = tools.timeout.min(TIME_FOR_A_CALL);
         let format = "JobIDRaw,Start,End,TotalCPU,TRESUsageInTot";
-        let options = [
-            "--local",
-            "--allusers",
-            "--duplicates",
-            "--noheader",
-            "--parsable2",
-            "--format",
-            format,
-        ];
-        Self::parse(&tools.run(
-            "sacct",
-            &[&options[..], &["--jobs", &jobs.join(",")]].concat(),
-        )?)
+        let choice = ["--parsable2", "--jobs", &jobs.join(",")];
+        Self::parse(&sacct(&tools.within(TIME_FOR_A_CALL), format, &choice)?)
     }
 
     fn parse(output: &str) -> Result<Self> {
@@ -114,9 +98,8 @@ impl Steps {
         let runs = self.runs.get(&key.job)?;
         runs.iter().find(|run| (end..i64::MAX).contains(&run.end))?;
         let of_job = self.steps.get(&key.job).into_iter().flatten();
-        let steps = Vec::from_iter(
-            of_job.filter(|step| step.span.start <= end && step.span.end >= key.start),
-        );
+        let overlaps = |step: &&Step| step.span.start <= end && step.span.end >= key.start;
+        let steps = Vec::from_iter(of_job.filter(overlaps));
         if steps.iter().any(|step| step.span.end == i64::MAX) {
             return None;
         }
@@ -127,18 +110,17 @@ impl Steps {
             return Some(Epilogue::default());
         }
         let gpu_memory_mb = peak_megabytes(&steps, |step| step.gpu_memory_kb);
-        let gpu_percent_seconds: i64 = steps
-            .iter()
-            .map(|step| i64::from(step.gpu_load.unwrap_or(0)) * (step.span.end - step.span.start))
-            .sum();
+        let load = |step: &&Step| {
+            i64::from(step.gpu_load.unwrap_or(0)) * (step.span.end - step.span.start)
+        };
+        let gpu_load = 10 * steps.iter().map(load).sum::<i64>() / (end - key.start).max(1);
         let cpu_milliseconds = steps.iter().map(|step| step.cpu_milliseconds).sum();
         Some(Epilogue {
             // Any process takes some, so 0 is that of a node that was lost, or of a site that gathers none.
             cpu_milliseconds: Some(cpu_milliseconds).filter(|&time| time > 0),
             peak_memory_mb: peak_megabytes(&steps, |step| step.memory_kb),
             // Slurm has 0 for both also where it cannot see the GPUs.
-            gpu_load: gpu_memory_mb
-                .map(|_| (10 * gpu_percent_seconds / (end - key.start).max(1)).unsigned_abs()),
+            gpu_load: gpu_memory_mb.map(|_| gpu_load.unsigned_abs()),
             gpu_memory_mb,
             ..Epilogue::default()
         })
@@ -157,28 +139,15 @@ mod tests {
              7|300|400|00:01|\n7.batch|300|400|00:01|gres/gpumem=0,gres/gpuutil=0\n8|100|Unknown|00:00:00|\n",
         )
         .unwrap();
-        let figures = |job: &str, start, end| {
-            let told = steps.usage_of(
-                &RunKey {
-                    job: job.into(),
-                    start,
-                    attempt: 0,
-                },
-                end,
-            )?;
-            Some([
-                told.cpu_milliseconds,
-                told.peak_memory_mb,
-                told.gpu_load,
-                told.gpu_memory_mb,
-            ])
+        let figures = |job, start, end| {
+            let told = steps.usage_of(&RunKey::of_slurm(job, start), end)?;
+            let of_cpus = [told.cpu_milliseconds, told.peak_memory_mb];
+            Some((of_cpus, [told.gpu_load, told.gpu_memory_mb]))
         };
-        assert_eq!(
-            figures("7", 100, 200),
-            Some([300_500, 32, 400, 1536].map(Some))
-        );
-        assert_eq!(figures("7", 300, 400), Some([Some(1000), None, None, None]));
-        assert_eq!(figures("7", 120, 200), Some([None; 4]));
-        assert_eq!(figures("8", 100, 200), None);
+        let all = ([Some(300_500), Some(32)], [Some(400), Some(1536)]);
+        assert_eq!(figures(7, 100, 200), Some(all));
+        assert_eq!(figures(7, 300, 400), Some(([Some(1000), None], [None; 2])));
+        assert_eq!(figures(7, 120, 200), Some(([None; 2], [None; 2])));
+        assert_eq!(figures(8, 100, 200), None);
     }
 }

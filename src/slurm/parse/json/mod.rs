@@ -3,16 +3,17 @@
 mod resources;
 mod values;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use self::{
     resources::Resources,
     values::{ExitCode, Number, Text, Words},
 };
-use crate::slurm::{
-    field::Field,
-    job::{self, Job, State},
+use crate::{
+    model::Field,
+    slurm::{Job, State, job},
+    sys::text::cut,
 };
 
 #[derive(Default, Deserialize)]
@@ -73,27 +74,22 @@ impl TryFrom<RawJob> for Converted {
     type Error = String;
 
     fn try_from(raw: RawJob) -> Result<Self, String> {
+        let id = raw.job_id.or_zero();
         if raw.job_state.is_none() {
-            return Err(format!(
-                "job {} has no job_state",
-                raw.job_id.or_zero::<u32>()
-            ));
+            return Err(format!("job {id} has no job_state"));
         }
-        let (allocations, sharing) = raw
-            .job_resources
-            .unwrap_or_default()
-            .allocations(&raw.gres_detail, Words::list(&raw.shared));
-        let states: Vec<State> = Words::list(&raw.job_state)
-            .iter()
-            .map(|word| State::from_word(word))
-            .collect();
+        let resources = raw.job_resources.unwrap_or_default();
+        let (allocations, sharing) =
+            resources.allocations(&raw.gres_detail, Words::list(&raw.shared));
+        let words = Words::list(&raw.job_state).iter();
+        let states = Vec::from_iter(words.map(|word| State::from_word(word)));
         let state = match states[..] {
             [State::Running, ..] if states.contains(&State::Waiting) => State::Waiting,
             [base, ..] => base,
             [] => State::Unknown,
         };
         let mut job = Job {
-            id: raw.job_id.or_zero(),
+            id,
             array_id: raw.array_job_id.get().filter(|&id| id > 0),
             state,
             completing: states.contains(&State::Completing),
@@ -122,12 +118,10 @@ impl TryFrom<RawJob> for Converted {
         job.note_resize(raw.resize_time.or_zero());
         let digits =
             |number: Option<u32>| Text(number.map(|number| number.to_string()).unwrap_or_default());
+        let leader = raw.het_job_id.get().filter(|&id| id > 0);
         let fields = [
             (Field::ArrayTask, digits(raw.array_task_id.get())),
-            (
-                Field::HetJob,
-                digits(raw.het_job_id.get().filter(|&id| id > 0)),
-            ),
+            (Field::HetJob, digits(leader)),
             (Field::Dependency, raw.dependency),
             (Field::Qos, raw.qos),
             (Field::Wckey, raw.wckey),
@@ -164,25 +158,16 @@ struct Document {
 
 pub fn jobs<'de>(source: impl serde_json::de::Read<'de>) -> Result<Vec<Job>> {
     let mut reader = serde_json::Deserializer::new(source);
-    let Document {
-        jobs,
-        errors,
-        last_update,
-    } = Document::deserialize(&mut reader)?;
+    let document = Document::deserialize(&mut reader)?;
     reader.end()?;
-    match (jobs, errors.first()) {
-        (_, Some(error)) => bail!(
-            "Slurm reports an error: {}",
-            crate::sys::text::cut(&error.to_string(), 300)
-        ),
-        (None, _) => bail!("it has no list of jobs"),
-        // Slurm exits 0 and reports no error in this case.
-        (Some(jobs), _)
-            if jobs.is_empty() && last_update.is_some_and(|time| time.get() == Some(0)) =>
-        {
-            bail!("its last_update is 0: slurmctld did not answer, or does not know the job")
-        }
-        (Some(jobs), _) if jobs.iter().any(|job| job.0.id == 0) => bail!("a job has no job_id"),
-        (Some(jobs), _) => Ok(jobs.into_iter().map(|job| job.0).collect()),
+    if let Some(error) = document.errors.first() {
+        bail!("Slurm reports an error: {}", cut(&error.to_string(), 300));
     }
+    let jobs = document.jobs.context("it has no list of jobs")?;
+    // Slurm exits 0 and reports no error in this case.
+    if jobs.is_empty() && document.last_update.and_then(|time| time.get()) == Some(0) {
+        bail!("its last_update is 0: slurmctld did not answer, or does not know the job");
+    }
+    ensure!(jobs.iter().all(|job| job.0.id > 0), "a job has no job_id");
+    Ok(jobs.into_iter().map(|job| job.0).collect())
 }

@@ -10,19 +10,15 @@ use serde::{
 use super::values::Text;
 use crate::{
     model::{Cores, IndexSet, Shape, Sharing},
-    slurm::{job::Allocation, parse::gres},
+    slurm::{Allocation, parse::gres},
 };
 
 const MAX_SOCKETS: u32 = 1024;
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 enum CoreStatus {
-    #[serde(
-        rename = "ALLOCATED",
-        alias = "allocated",
-        alias = "ALLOCATED_AND_IN_USE",
-        alias = "allocated_and_in_use"
-    )]
+    #[serde(rename = "ALLOCATED", alias = "ALLOCATED_AND_IN_USE")]
+    #[serde(alias = "allocated", alias = "allocated_and_in_use")]
     Allocated,
     #[serde(other)]
     Other,
@@ -102,70 +98,47 @@ pub struct Resources {
     allocated_nodes: Option<OldNodes>,
 }
 
+impl NewSocket {
+    fn held(&self) -> IndexSet {
+        let is_held = |core: &&NewCore| core.status.contains(&CoreStatus::Allocated);
+        let held = self.cores.iter().filter(is_held);
+        held.map(|core| u32::from(core.index)).collect()
+    }
+}
+
 impl From<NewNode> for Allocation {
-    fn from(node: NewNode) -> Self {
-        let is_held = |core: &&NewCore| {
-            core.status
-                .iter()
-                .any(|status| matches!(status, CoreStatus::Allocated))
-        };
-        let held = |socket: &NewSocket| {
-            socket
-                .cores
-                .iter()
-                .filter(is_held)
-                .map(|core| u32::from(core.index))
-                .collect()
-        };
-        let cores_per_socket = node
-            .sockets
-            .first()
-            .map_or(0, |socket| socket.cores.len() as u32);
-        let shape = Shape {
-            sockets: node.sockets.len() as u32,
-            cores_per_socket,
-            threads_per_core: None,
-        };
+    fn from(NewNode { name, sockets }: NewNode) -> Self {
+        let held = sockets.iter().map(NewSocket::held).collect();
         Self {
-            cores: Some(Cores::BySocket(node.sockets.iter().map(held).collect())),
-            shape: Some(shape),
-            host: node.name,
-            ..Self::default()
+            cores: Some(Cores::BySocket(held)),
+            shape: Some(Shape {
+                sockets: sockets.len() as u32,
+                cores_per_socket: sockets.first().map_or(0, |one| one.cores.len() as u32),
+                threads_per_core: None,
+            }),
+            ..Self::on(name)
         }
     }
 }
 
+impl OldSocket {
+    fn held(&self) -> IndexSet {
+        let is_held = |(_, status): &(_, &CoreStatus)| **status == CoreStatus::Allocated;
+        let held = self.cores.iter().filter(is_held);
+        let indices = held.filter_map(|(index, _)| index.parse::<u16>().ok());
+        indices.map(u32::from).collect()
+    }
+}
+
 impl From<OldNode> for Allocation {
-    fn from(node: OldNode) -> Self {
-        let held = |socket: &OldSocket| -> IndexSet {
-            let held = socket
-                .cores
-                .iter()
-                .filter(|(_, status)| matches!(status, CoreStatus::Allocated));
-            held.filter_map(|(index, _)| index.parse::<u16>().ok())
-                .map(u32::from)
-                .collect()
-        };
-        let last = node
-            .sockets
-            .keys()
-            .filter_map(|index| index.parse().ok())
-            .filter(|&index| index < MAX_SOCKETS)
-            .max();
-        let sockets = |last: u32| {
-            (0..=last)
-                .map(|index| {
-                    node.sockets
-                        .get(&index.to_string())
-                        .map(held)
-                        .unwrap_or_default()
-                })
-                .collect()
-        };
+    fn from(OldNode { nodename, sockets }: OldNode) -> Self {
+        let indices = sockets.keys().filter_map(|index| index.parse().ok());
+        let last = indices.filter(|&index| index < MAX_SOCKETS).max();
+        let held = |index: u32| sockets.get(&index.to_string()).map(OldSocket::held);
+        let up_to = |last| Vec::from_iter((0..=last).map(|index| held(index).unwrap_or_default()));
         Self {
-            cores: last.map(sockets).map(Cores::BySocket),
-            host: node.nodename.clone(),
-            ..Self::default()
+            cores: last.map(up_to).map(Cores::BySocket),
+            ..Self::on(nodename)
         }
     }
 }
@@ -182,11 +155,8 @@ impl Resources {
         gres_detail: &[Text],
         shared: &[String],
     ) -> (Vec<Allocation>, Sharing) {
-        let Self {
-            nodes,
-            allocated_nodes,
-        } = self;
-        let mut all: Vec<Allocation> = match allocated_nodes {
+        let nodes = self.nodes;
+        let mut all: Vec<Allocation> = match self.allocated_nodes {
             Some(OldNodes::Named(nodes)) => nodes.into_iter().map(Allocation::from).collect(),
             _ => nodes.allocation.into_iter().map(Allocation::from).collect(),
         };
