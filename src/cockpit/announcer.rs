@@ -18,7 +18,6 @@ use crate::{
     model::JobName,
 };
 
-const BATCH: u32 = 256;
 /// The topology is all that an event needs of the server, and one that hangs must not hold it up.
 const TIME_FOR_THE_SERVER: Duration = Duration::from_secs(2);
 /// Seconds for which the server is left alone after a failure.
@@ -79,7 +78,7 @@ impl Announcer {
                 None => i64::MIN,
             };
             let trial_until = ledger.cursor(Cursor::TrialUntil)?.unwrap_or(i64::MIN);
-            let events = ledger.waiting_events(sender_has_since, in_doubt_until, BATCH)?;
+            let events = ledger.waiting_events(sender_has_since, in_doubt_until)?;
             let binding = ledger.binding()?;
             let Some(source) = binding.source().filter(|_| !events.is_empty()) else {
                 return Ok(Ok(()));
@@ -108,6 +107,7 @@ impl Announcer {
                 lines.extend(self.line(entry, event.step, source, longest, now));
             }
             ledger.set_cursor(Cursor::Announced, latest_start)?;
+            let events = Vec::from_iter(events.iter().map(|event| (event.row, event.step)));
             ledger.note_events_tried(&events)?;
             let subject = self.broker.settings().subject.clone();
             if let Err(failure) = self.broker.publish(&subject, lines) {

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     commands::exit::{Exit, OrExit, Result},
-    ledger::Effect,
+    ledger::{Effect, Telling},
     model::{Fact, Ignore},
     scheduler,
     scheduler::{Queue, ServiceState},
@@ -169,9 +169,10 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Import>> {
                 }
             }
             scheduler.add_usage(&mut wanted);
-            let news = dispatch
-                .ledger
-                .record_past(&site.settings, &wanted, time::now())?;
+            let news =
+                dispatch
+                    .ledger
+                    .record_as(Telling::Past, &site.settings, &wanted, time::now())?;
             dispatch.deliver(Until::Sent)?;
             found += facts.len();
             earliest = earliest.or(Some(facts[0].key().start));

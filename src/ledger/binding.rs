@@ -1,15 +1,12 @@
 //! The ledger's memory of its source and its destination.
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
-use super::{Ledger, Result};
+use super::{Ledger, Result, Sql};
 use crate::model::Binding;
 
 fn read(db: &Connection) -> Result<Binding> {
-    let json: Option<String> = db
-        .prepare_cached("SELECT json FROM binding")?
-        .query_row([], |row| row.get(0))
-        .optional()?;
+    let json: Option<String> = db.value("SELECT json FROM binding", [])?;
     Ok(serde_json::from_str(json.as_deref().unwrap_or("{}"))?)
 }
 
@@ -28,10 +25,8 @@ impl Ledger {
             return Ok(result);
         }
         change.execute("DELETE FROM binding", [])?;
-        change.execute(
-            "INSERT INTO binding VALUES (?1)",
-            [serde_json::to_string(&after)?],
-        )?;
+        let json = serde_json::to_string(&after)?;
+        change.execute("INSERT INTO binding VALUES (?1)", [json])?;
         if let (None, Some(cluster)) = (before.cluster(), after.cluster()) {
             // Format 1 did not note where a run went.
             let complete = "UPDATE deliveries SET state = json_set(state, '$.stored.cluster', ?1)

@@ -1,6 +1,6 @@
 //! The figures of `ccsync status`. They come from indexes, so that runs that are well cost nothing.
 
-use super::{Entry, LONGEST_DELAY, Ledger, Result, holds::IS_FREE};
+use super::{Entry, LONGEST_DELAY, Ledger, Result, Sql, holds::IS_FREE};
 use crate::model::{Gap, Gaps};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -11,6 +11,7 @@ pub struct Counts {
     pub refused: u32,
     pub conflicts: u32,
     pub held: u32,
+    pub events: u32,
 }
 
 /// The runs that were sent without some ids, for one cause.
@@ -33,24 +34,21 @@ pub struct Backlog {
 impl Ledger {
     /// Without those that a failure has put off.
     pub fn backlog_up_to(&self, last_row: i64, now: i64) -> Result<Backlog> {
-        let mut query = self.db.prepare_cached(&format!(
-            "SELECT count(*) FILTER (WHERE is_due), count(*) FILTER (WHERE NOT is_due AND (duty = 2 OR state ->> 'tries' = 0))
+        let query = format!(
+"SELECT count(*) FILTER (WHERE is_due), count(*) FILTER (WHERE NOT is_due AND (duty = 2 OR state ->> 'tries' = 0))
              FROM (SELECT *, duty = 1 AND not_before NOT BETWEEN ?2 + 1 AND ?2 + {LONGEST_DELAY} AS is_due
                    FROM deliveries WHERE is_backlog AND row <= ?1 AND {IS_FREE})"
-        ))?;
-        Ok(query.query_row((last_row, now), |row| {
-            Ok(Backlog {
-                due_now: row.get(0)?,
-                waiting: row.get(1)?,
-            })
-        })?)
+        );
+        let mut query = self.db.prepare_cached(&query)?;
+        let (due_now, waiting) = query.query_row((last_row, now), |row| row.try_into())?;
+        Ok(Backlog { due_now, waiting })
     }
 
     pub fn counts(&self) -> Result<Counts> {
         let query = format!(
             "SELECT (SELECT count(*) FROM runs WHERE stop IS NULL), count(*), min(due_since),
                     (SELECT count(*) FROM deliveries WHERE duty = 3), (SELECT count(*) FROM deliveries WHERE has_conflict),
-                    (SELECT count(DISTINCT row) FROM holds)
+                    (SELECT count(DISTINCT row) FROM holds), (SELECT count(*) FROM events)
              FROM deliveries WHERE is_backlog AND {IS_FREE}"
         );
         let counts = |row: &rusqlite::Row| {
@@ -61,6 +59,7 @@ impl Ledger {
                 refused: row.get(3)?,
                 conflicts: row.get(4)?,
                 held: row.get(5)?,
+                events: row.get(6)?,
             })
         };
         Ok(self.db.prepare_cached(&query)?.query_row([], counts)?)
@@ -68,24 +67,19 @@ impl Ledger {
 
     /// One for each cause.
     pub fn incomplete(&self) -> Result<Vec<Incomplete>> {
-        let mut all = Gap::ALL.map(|gap| Incomplete {
-            gap,
-            runs: 0,
-            last_end: 0,
-        });
-        let mut query = self.db.prepare_cached(
-            "SELECT gaps, count(*), max(coalesce(stop, ?1))
-             FROM deliveries CROSS JOIN runs USING (row) WHERE gaps != 0 GROUP BY gaps",
-        )?;
-        let mut rows = query.query([i64::MAX])?;
-        while let Some(row) = rows.next()? {
-            let gaps = Gaps(row.get(0)?);
-            for incomplete in all.iter_mut().filter(|incomplete| gaps.has(incomplete.gap)) {
-                incomplete.runs += row.get::<_, u32>(1)?;
-                incomplete.last_end = incomplete.last_end.max(row.get(2)?);
+        let query = "SELECT gaps, count(*), max(coalesce(stop, ?1))
+                     FROM deliveries CROSS JOIN runs USING (row) WHERE gaps != 0 GROUP BY gaps";
+        let groups: Vec<(_, u32, i64)> =
+            self.db.rows(query, [i64::MAX], |row| Ok(row.try_into()?))?;
+        let of_gap = |gap| {
+            let having = || groups.iter().filter(|(gaps, ..)| Gaps(*gaps).has(gap));
+            Incomplete {
+                gap,
+                runs: having().map(|(_, runs, _)| runs).sum(),
+                last_end: having().map(|(.., end)| *end).max().unwrap_or(0),
             }
-        }
-        Ok(all.into())
+        };
+        Ok(Gap::ALL.map(of_gap).into())
     }
 
     pub fn first_refused(&self, limit: u32) -> Result<Vec<Entry>> {
@@ -93,9 +87,8 @@ impl Ledger {
     }
 
     pub fn first_conflict(&self) -> Result<Option<Entry>> {
-        Ok(self
-            .collect("WHERE has_conflict ORDER BY row LIMIT 1", [])?
-            .pop())
+        let clause = "WHERE has_conflict ORDER BY row LIMIT 1";
+        Ok(self.collect(clause, [])?.pop())
     }
 
     /// Why the most stubborn run has not been delivered.

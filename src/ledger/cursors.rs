@@ -5,16 +5,18 @@
 
 use std::ops::Range;
 
-use rusqlite::OptionalExtension;
+use strum::IntoStaticStr;
 
-use super::{Ledger, Result};
+use super::{Ledger, Result, Sql};
 
 /// History lags behind, so each pass reads this much of it again.
 const OVERLAP: i64 = 3600;
 /// The most by which one look at the clock can age the runs.
 const LONGEST_STEP: i64 = 4 * 3600;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The ledger stores the names, so they are a format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Cursor {
     /// The time up to which the scheduler's history has been compared with the ledger.
     History,
@@ -46,29 +48,6 @@ pub enum Cursor {
     ServiceDelivers,
     /// When `read_only` was switched off, and `i64::MAX` until then. Another bridge was at work that long.
     TrialUntil,
-}
-
-impl Cursor {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::History => "history",
-            Self::HistoryFloor => "history_floor",
-            Self::LeapFrom => "leap_from",
-            Self::LeapTo => "leap_to",
-            Self::CompleteSince => "complete_since",
-            Self::UsageFrom => "usage_from",
-            Self::Verified => "verified",
-            Self::ClockSeen => "clock_seen",
-            Self::ClockTrusted => "clock_trusted",
-            Self::Strays => "strays",
-            Self::Skipped => "skipped",
-            Self::Unverified => "unverified",
-            Self::Announced => "announced",
-            Self::ServerHearsEvents => "server_hears_events",
-            Self::ServiceDelivers => "service_delivers",
-            Self::TrialUntil => "trial_until",
-        }
-    }
 }
 
 /// The part of the scheduler's history that is to be read now.
@@ -110,27 +89,21 @@ impl Ledger {
 
     /// The server and the consumers of events may know of a run that started up to this time from elsewhere.
     pub fn others_have_sent_until(&self) -> Result<i64> {
-        let times = [
-            self.cursor(Cursor::CompleteSince)?,
-            self.cursor(Cursor::TrialUntil)?,
-        ];
-        Ok(times.into_iter().flatten().max().unwrap_or(0))
+        let complete_since = self.cursor(Cursor::CompleteSince)?;
+        Ok(complete_since
+            .max(self.cursor(Cursor::TrialUntil)?)
+            .unwrap_or(0))
     }
 
     pub fn cursor(&self, cursor: Cursor) -> Result<Option<i64>> {
-        let mut query = self
-            .db
-            .prepare_cached("SELECT value FROM cursors WHERE name = ?1")?;
-        Ok(query
-            .query_row([cursor.name()], |row| row.get(0))
-            .optional()?)
+        let query = "SELECT value FROM cursors WHERE name = ?1";
+        self.db.value(query, [cursor.into_str()])
     }
 
     pub fn set_cursor(&self, cursor: Cursor, value: i64) -> Result<()> {
         if self.cursor(cursor)? != Some(value) {
-            self.db
-                .prepare_cached("INSERT OR REPLACE INTO cursors VALUES (?1, ?2)")?
-                .execute((cursor.name(), value))?;
+            let insert = "INSERT OR REPLACE INTO cursors VALUES (?1, ?2)";
+            self.db.run(insert, (cursor.into_str(), value))?;
         }
         Ok(())
     }
@@ -162,23 +135,17 @@ impl Ledger {
     /// A stretch that the history cursor has leapt, and that has not yet passed for certain.
     fn doubtful_leap(&self) -> Result<Option<Range<i64>>> {
         let trusted = self.cursor(Cursor::ClockTrusted)?.unwrap_or(0);
-        let leap = self
-            .cursor(Cursor::LeapFrom)?
-            .zip(self.cursor(Cursor::LeapTo)?);
-        Ok(leap
-            .map(|(from, to)| from..to)
-            .filter(|leap| leap.end > trusted))
+        let from = self.cursor(Cursor::LeapFrom)?;
+        let to = self.cursor(Cursor::LeapTo)?.filter(|&to| to > trusted);
+        Ok(from.zip(to).map(|(from, to)| from..to))
     }
 
     pub fn note_history_read(&self, span: HistorySpan) -> Result<()> {
         let Some(next) = span.next else { return Ok(()) };
-        let went_back = self
-            .cursor(Cursor::History)?
-            .is_some_and(|cursor| next < cursor);
+        let went_back = Some(next) < self.cursor(Cursor::History)?;
         if next - span.from > OVERLAP || went_back {
-            let from = self
-                .doubtful_leap()?
-                .map_or(span.from, |earlier| earlier.start.min(span.from));
+            let earlier = self.doubtful_leap()?;
+            let from = earlier.map_or(span.from, |earlier| earlier.start.min(span.from));
             self.set_cursor(Cursor::LeapFrom, from)?;
             self.set_cursor(Cursor::LeapTo, next)?;
         }

@@ -1,10 +1,8 @@
 //! The ledger as the sender and the audit see it: what is due, and the one writer of what became of it.
 
-use rusqlite::{Connection, OptionalExtension, Params, Row, named_params};
+use rusqlite::{Connection, Params, Row, named_params};
 
-use super::{
-    Cursor, Delivery, Duty, Entry, Ledger, Result, Stage, entry::ending_in, holds::IS_FREE,
-};
+use super::{Cursor, Delivery, Duty, Entry, Ledger, Result, Sql, Stage, entry, holds::IS_FREE};
 use crate::model::{Ending, RunKey};
 
 /// No run is put off for longer, so a later time means that the clock was set back.
@@ -102,7 +100,7 @@ pub(super) fn write(
         ":gaps": delivery.stored.gaps.0,
         ":has_conflict": delivery.stored.conflict.is_some(),
         ":is_delivered": delivery.stage == Stage::Delivered,
-        ":verified": Cursor::Verified.name(),
+        ":verified": Cursor::Verified.into_str(),
     })?;
     delivery.version += changed as i64;
     Ok(changed > 0)
@@ -113,29 +111,24 @@ pub(super) fn call_for_the_stop(db: &Connection, row: i64, now: i64) -> Result<(
     let update = "UPDATE deliveries SET not_before = iif(duty = 1, not_before, 0), duty = 1,
                       due_since = iif(is_backlog, due_since, ?2), is_backlog = 1
                   WHERE row = ?1 AND duty != 3";
-    db.prepare_cached(update)?.execute((row, now))?;
+    db.run(update, (row, now))?;
     Ok(())
 }
 
 fn outlines(db: &Connection, condition: &str, values: impl Params) -> Result<Vec<Outline>> {
-    let mut query = db.prepare_cached(&format!(
+    let query = format!(
         "SELECT row, job, start, attempt, sequence, stop, outcome, inferred, {COLUMNS}
          FROM deliveries CROSS JOIN runs USING (row) WHERE {condition}"
-    ))?;
-    let runs = query.query_and_then(values, |row| {
+    );
+    db.rows(&query, values, |row| {
         Ok(Outline {
             row: row.get("row")?,
-            key: RunKey {
-                job: row.get("job")?,
-                start: row.get("start")?,
-                attempt: row.get("attempt")?,
-            },
+            key: entry::key_in(row)?,
             sequence: row.get("sequence")?,
-            end: ending_in(row)?,
+            end: entry::ending_in(row)?,
             delivery: delivery_in(row)?,
         })
-    })?;
-    runs.collect()
+    })
 }
 
 pub(super) fn outline(db: &Connection, row: i64) -> Result<Option<Outline>> {
@@ -157,11 +150,7 @@ impl Ledger {
                 stale.push(entry.row);
             }
             let has_ended_since = "SELECT 1 FROM runs WHERE row = ?1 AND stop IS NOT NULL";
-            if !has_ended
-                && change
-                    .prepare_cached(has_ended_since)?
-                    .exists([entry.row])?
-            {
+            if !has_ended && change.finds(has_ended_since, [entry.row])? {
                 call_for_the_stop(&change, entry.row, now)?;
             }
         }
@@ -218,20 +207,17 @@ impl Ledger {
         let chosen =
             format!("duty = 2 AND (?1 OR not_before NOT BETWEEN ?2 + 1 AND ?2 + {LONGEST_DELAY})");
         let any = format!("SELECT 1 FROM deliveries WHERE {chosen}");
-        if !self.db.prepare_cached(&any)?.exists((has_committed, now))? {
+        if !self.db.finds(&any, (has_committed, now))? {
             return Ok(0);
         }
         let update = format!("UPDATE deliveries SET duty = 1, not_before = 0 WHERE {chosen}");
-        Ok(self
-            .db
-            .prepare_cached(&update)?
-            .execute((has_committed, now))?)
+        self.db.run(&update, (has_committed, now))
     }
 
     /// The highest row of which the server lacks something.
     pub fn last_in_backlog(&self) -> Result<Option<i64>> {
         let query = "SELECT row FROM deliveries WHERE is_backlog ORDER BY row DESC LIMIT 1";
-        Ok(self.db.query_row(query, [], |row| row.get(0)).optional()?)
+        self.db.value(query, [])
     }
 
     /// The run that the server knows by this id and start.
@@ -251,17 +237,14 @@ impl Ledger {
     }
 
     pub fn refused_rows(&self) -> Result<Vec<i64>> {
-        let mut query = self
-            .db
-            .prepare("SELECT row FROM deliveries WHERE duty = 3 ORDER BY row")?;
-        let rows = query.query_map([], |row| row.get(0))?;
-        Ok(rows.collect::<rusqlite::Result<_>>()?)
+        let query = "SELECT row FROM deliveries WHERE duty = 3 ORDER BY row";
+        self.db.column(query, [])
     }
 
     /// Whether the server has all that there is to send of a run.
     pub fn is_settled(&self, row: i64) -> Result<bool> {
         let open = "SELECT 1 FROM deliveries WHERE row = ?1 AND (duty = 3 OR is_backlog)";
-        Ok(!self.db.prepare_cached(open)?.exists([row])?)
+        Ok(!self.db.finds(open, [row])?)
     }
 
     /// In the order of their delivery.

@@ -142,9 +142,7 @@ impl Delivery {
     }
 
     pub fn is_replacing(&self) -> bool {
-        self.replacement
-            .as_ref()
-            .is_some_and(|replacement| replacement.is_under_way)
+        matches!(&self.replacement, Some(replacement) if replacement.is_under_way)
     }
 
     /// The one that the server is to have, for a run that has this one in the ledger.

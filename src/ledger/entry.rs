@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use rusqlite::{Connection, Params, Row};
+use strum::IntoStaticStr;
 
-use super::{Delivery, Ledger, Result, Stage, deliveries};
+use super::{Delivery, Ledger, Result, Sql, Stage, deliveries};
 use crate::model::{
     Consumption, Detail, Ending, Epilogue, Fact, Origin, Outcome, Run, RunKey, WrittenId, meta,
 };
@@ -27,7 +28,8 @@ pub struct Entry {
 }
 
 /// A delivery in one word, for people.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Progress {
     Pending,
     Started,
@@ -36,16 +38,12 @@ pub enum Progress {
     Conflict,
 }
 
-impl Progress {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Started => "started",
-            Self::Delivered => "delivered",
-            Self::Refused => "refused",
-            Self::Conflict => "conflict",
-        }
-    }
+pub(super) fn key_in(row: &Row) -> Result<RunKey> {
+    Ok(RunKey {
+        job: row.get("job")?,
+        start: row.get("start")?,
+        attempt: row.get("attempt")?,
+    })
 }
 
 pub(super) fn ending_in(row: &Row) -> Result<Option<Ending>> {
@@ -101,16 +99,13 @@ impl Entry {
         let mut details = self.epilogue.details(self.end);
         if self.end.is_some() {
             let consumption = self.consumption();
-            let figures = consumption
-                .figures()
-                .into_iter()
-                .map(|figure| (figure.label, figure.value));
+            let figures = consumption.figures().into_iter();
+            let figures = figures.map(|figure| (figure.label, figure.value));
             let hints = consumption.hints().into_iter().map(|hint| ("Hint", hint));
-            details.extend(figures.chain(hints).map(|(label, value)| Detail {
-                key: None,
-                label,
-                value,
-            }));
+            for (label, value) in figures.chain(hints) {
+                let key = None;
+                details.push(Detail { key, label, value });
+            }
         }
         details
     }
@@ -173,12 +168,9 @@ impl Selection {
             Self::MostlySince(time) => return format!("coalesce(stop >= {time}, 1)"),
             Self::Running => vec![of_runs("stop IS NULL")],
             Self::Near(id) => {
-                let mut parts =
-                    Vec::from_iter(id.job().map(|job| of_runs(&format!("job = '{job}'"))));
-                parts.extend(
-                    id.family()
-                        .map(|family| of_runs(&format!("family = {family}"))),
-                );
+                let of_job = id.job().map(|job| of_runs(&format!("job = '{job}'")));
+                let of_family = id.family().map(|id| of_runs(&format!("family = {id}")));
+                let mut parts = Vec::from_iter(of_job.into_iter().chain(of_family));
                 if let WrittenId::Proc { cluster, .. } = id {
                     parts.push(of_runs(&format!("job = '{cluster}'")));
                 }
@@ -209,36 +201,22 @@ impl Selection {
 impl Ledger {
     /// Visits runs one at a time, so that a large ledger needs no memory. They lack their scripts.
     pub fn each(&self, selection: Selection, visit: impl FnMut(Entry)) -> Result<()> {
-        select(
-            &self.db,
-            Scripts::Without,
-            &format!("WHERE {} ORDER BY row", selection.rows()),
-            [],
-            visit,
-        )
+        let clause = format!("WHERE {} ORDER BY row", selection.rows());
+        select(&self.db, NO_SCRIPT, &clause, [], visit)
     }
 
     /// The same by their start.
     pub fn in_order(&self, selection: Selection) -> Result<impl Iterator<Item = Result<Entry>>> {
-        let mut query = self.db.prepare(&format!(
-            "SELECT row FROM runs WHERE {} ORDER BY start, row",
-            selection.rows()
-        ))?;
-        let rows: Vec<i64> = query
-            .query_map([], |row| row.get(0))?
-            .collect::<rusqlite::Result<_>>()?;
-        Ok(rows
-            .into_iter()
-            .filter_map(|row| without_script(&self.db, row).transpose()))
+        let chosen = selection.rows();
+        let query = format!("SELECT row FROM runs WHERE {chosen} ORDER BY start, row");
+        let rows = self.db.column(&query, [])?.into_iter();
+        Ok(rows.filter_map(|row| without_script(&self.db, row).transpose()))
     }
 
     /// For a message, so it does not fail.
     pub fn written_id(&self, key: &RunKey) -> String {
-        let entry = self
-            .outline_of(key)
-            .ok()
-            .flatten()
-            .and_then(|run| without_script(&self.db, run.row).ok()?);
+        let run = self.outline_of(key).unwrap_or(None);
+        let entry = run.and_then(|run| without_script(&self.db, run.row).ok()?);
         entry.map_or(key.job.clone(), |entry| entry.run.written_id())
     }
 
@@ -257,9 +235,8 @@ impl Ledger {
 
     pub(super) fn collect(&self, clause: &str, values: impl Params) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        select(&self.db, Scripts::With, clause, values, |entry| {
-            entries.push(entry)
-        })?;
+        let keep = |entry| entries.push(entry);
+        select(&self.db, SCRIPT, clause, values, keep)?;
         Ok(entries)
     }
 
@@ -274,49 +251,31 @@ impl Ledger {
 
     /// The keys of the runs that have not ended.
     pub fn running(&self) -> Result<Vec<RunKey>> {
-        let mut query = self
-            .db
-            .prepare_cached("SELECT job, start, attempt FROM runs WHERE stop IS NULL")?;
-        let keys = query.query_map([], |row| {
-            Ok(RunKey {
-                job: row.get(0)?,
-                start: row.get(1)?,
-                attempt: row.get(2)?,
-            })
-        })?;
-        Ok(keys.collect::<rusqlite::Result<_>>()?)
+        let query = "SELECT job, start, attempt FROM runs WHERE stop IS NULL";
+        self.db.rows(query, [], key_in)
     }
 }
 
-#[derive(Clone, Copy)]
-enum Scripts {
-    With,
-    Without,
-}
+const SCRIPT: &str = "(SELECT text FROM scripts WHERE script = records.script)";
+const NO_SCRIPT: &str = "NULL";
 
 fn select(
     db: &Connection,
-    scripts: Scripts,
+    script: &str,
     clause: &str,
     values: impl Params,
     mut visit: impl FnMut(Entry),
 ) -> Result<()> {
-    let script = match scripts {
-        Scripts::With => "(SELECT text FROM scripts WHERE script = records.script)",
-        Scripts::Without => "NULL",
-    };
-    let mut query = db.prepare_cached(&format!("SELECT {}, {}, {script} AS script_text FROM deliveries CROSS JOIN runs USING (row) CROSS JOIN records USING (row) {clause}", Entry::COLUMNS, deliveries::COLUMNS))?;
-    let mut rows = query.query(values)?;
-    while let Some(row) = rows.next()? {
-        visit(Entry::from_row(row)?);
-    }
+    let columns = [Entry::COLUMNS, deliveries::COLUMNS, script].join(", ");
+    let tables = "deliveries CROSS JOIN runs USING (row) CROSS JOIN records USING (row)";
+    let query = format!("SELECT {columns} AS script_text FROM {tables} {clause}");
+    db.rows(&query, values, |row| Entry::from_row(row).map(&mut visit))?;
     Ok(())
 }
 
 pub(super) fn without_script(db: &Connection, row: i64) -> Result<Option<Entry>> {
     let mut found = None;
-    select(db, Scripts::Without, "WHERE row = ?1", [row], |entry| {
-        found = Some(entry)
-    })?;
+    let keep = |entry| found = Some(entry);
+    select(db, NO_SCRIPT, "WHERE row = ?1", [row], keep)?;
     Ok(found)
 }

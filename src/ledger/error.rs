@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use rusqlite::{ErrorCode, types::FromSqlError};
+use rusqlite::{ErrorCode::*, types::FromSqlError};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -40,9 +40,7 @@ impl Error {
 impl From<rusqlite::Error> for Error {
     fn from(cause: rusqlite::Error) -> Self {
         match cause.sqlite_error_code() {
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                Self::Damaged(cause.to_string())
-            }
+            Some(DatabaseCorrupt | NotADatabase) => Self::Damaged(cause.to_string()),
             _ => Self::Unusable(cause.to_string()),
         }
     }

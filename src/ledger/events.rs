@@ -2,7 +2,9 @@
 
 use rusqlite::Connection;
 
-use super::{Ledger, Result};
+use super::{Ledger, Result, Sql};
+
+const BATCH: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -18,24 +20,15 @@ pub struct Event {
     pub was_tried: bool,
 }
 
-impl Event {
-    pub fn new(row: i64, step: Step) -> Self {
-        Self {
-            row,
-            step,
-            was_tried: false,
-        }
-    }
-}
-
 pub(super) fn add(db: &Connection, row: i64, step: Step) -> Result<()> {
     let insert = "INSERT OR IGNORE INTO events (row, is_stop, time)
                   SELECT row, ?2, iif(?2, stop, start) FROM runs WHERE row = ?1";
-    db.prepare_cached(insert)?
-        .execute((row, step == Step::Stop))?;
+    db.run(insert, (row, step == Step::Stop))?;
     if step == Step::Start {
-        db.prepare_cached("UPDATE deliveries SET is_announced = 1 WHERE row = ?1")?
-            .execute([row])?;
+        db.run(
+            "UPDATE deliveries SET is_announced = 1 WHERE row = ?",
+            [row],
+        )?;
     }
     Ok(())
 }
@@ -44,57 +37,41 @@ impl Ledger {
     /// In the order in which they happened, and within a second the run that ends first. The stops
     /// that have waited for the sender only since `sender_has_since` are left to it. A run that started
     /// up to `in_doubt_until` waits until the server has shown whether another bridge has told of it.
-    pub fn waiting_events(
-        &self,
-        sender_has_since: i64,
-        in_doubt_until: i64,
-        limit: u32,
-    ) -> Result<Vec<Event>> {
-        let mut query = self.db.prepare_cached(
-            "SELECT row, is_stop, was_tried FROM events CROSS JOIN runs USING (row) CROSS JOIN deliveries USING (row)
+    pub fn waiting_events(&self, sender_has_since: i64, in_doubt_until: i64) -> Result<Vec<Event>> {
+        let query = "SELECT row, is_stop, was_tried FROM events CROSS JOIN runs USING (row) CROSS JOIN deliveries USING (row)
              WHERE NOT (is_stop AND is_backlog AND due_since >= ?1) AND row NOT IN (SELECT row FROM holds WHERE lack != 'usage')
-               AND NOT (start <= ?3 AND state ->> 'stage' = 'to_find' AND duty != 3)
-             ORDER BY time, stop IS NOT time, start, row, is_stop LIMIT ?2"
-        )?;
-        let events = query.query_map((sender_has_since, limit, in_doubt_until), |row| {
+               AND NOT (start <= ?2 AND state ->> 'stage' = 'to_find' AND duty != 3)
+             ORDER BY time, stop IS NOT time, start, row, is_stop LIMIT ?3";
+        let values = (sender_has_since, in_doubt_until, BATCH);
+        self.db.rows(query, values, |row| {
             let is_stop = row.get("is_stop")?;
             Ok(Event {
                 row: row.get("row")?,
                 step: if is_stop { Step::Stop } else { Step::Start },
                 was_tried: row.get("was_tried")?,
             })
-        })?;
-        Ok(events.collect::<rusqlite::Result<_>>()?)
+        })
     }
 
     pub fn has_waiting_event(&self, row: i64, step: Step) -> Result<bool> {
         let query = "SELECT 1 FROM events WHERE row = ?1 AND is_stop = ?2";
-        let mut query = self.db.prepare_cached(query)?;
-        Ok(query.exists((row, step == Step::Stop))?)
+        self.db.finds(query, (row, step == Step::Stop))
     }
 
-    pub fn count_waiting_events(&self) -> Result<u32> {
-        Ok(self
-            .db
-            .prepare_cached("SELECT count(*) FROM events")?
-            .query_row([], |row| row.get(0))?)
-    }
-
-    fn change_events(&mut self, statement: &str, events: &[Event]) -> Result<()> {
+    fn change_events(&mut self, statement: &str, events: &[(i64, Step)]) -> Result<()> {
+        let statement = format!("{statement} WHERE row = ?1 AND is_stop = ?2");
         let change = self.change()?;
-        for event in events {
-            change
-                .prepare_cached(&format!("{statement} WHERE row = ?1 AND is_stop = ?2"))?
-                .execute((event.row, event.step == Step::Stop))?;
+        for &(row, step) in events {
+            change.run(&statement, (row, step == Step::Stop))?;
         }
         Ok(change.commit()?)
     }
 
-    pub fn note_events_tried(&mut self, events: &[Event]) -> Result<()> {
+    pub fn note_events_tried(&mut self, events: &[(i64, Step)]) -> Result<()> {
         self.change_events("UPDATE events SET was_tried = 1", events)
     }
 
-    pub fn drop_events(&mut self, events: &[Event]) -> Result<()> {
+    pub fn drop_events(&mut self, events: &[(i64, Step)]) -> Result<()> {
         self.change_events("DELETE FROM events", events)
     }
 

@@ -1,18 +1,15 @@
 //! The ledger's file: opening it, creating it, and replacing a damaged one.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs, io, path::Path, time::Duration};
 
 use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
-use super::{Error, Ledger, Result, Selection, migration::FORMAT};
+use super::{Error, Ledger, Result, Selection, Sql, migration::FORMAT};
 use crate::sys::{state_dir, state_dir::LEDGER, time::DAY};
 
 /// Undelivered runs went with a ledger that is lost. This much of the scheduler's history is read for them.
 const REFILL: i64 = 7 * DAY;
+const NO_CHECKPOINT: DbConfig = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
 impl Ledger {
     /// For the holder of the state directory's lock. Creates the ledger, and replaces a damaged one.
@@ -25,28 +22,19 @@ impl Ledger {
         } else {
             now
         };
+        let name = path.display();
         if mark.exists() && !path.exists() {
             log::error!(
-                "{} is gone, so a new ledger is begun and filled from a week of history",
-                path.display()
+                "{name} is gone, so a new ledger is begun and filled from a week of history"
             );
         }
-        let opened = match Self::prepare(&path, now, history_from) {
-            Err(Error::Damaged(cause)) => {
-                let aside = set_aside(&path, now).map_err(|cause| {
-                    Error::Unusable(format!(
-                        "cannot move the damaged {}: {cause}",
-                        path.display()
-                    ))
-                })?;
-                log::error!(
-                    "the ledger is set aside as {}, and a new one is begun: {cause}",
-                    aside.display()
-                );
-                Self::prepare(&path, now, now - REFILL)
-            }
-            opened => opened,
-        };
+        let mut opened = Self::prepare(&path, now, history_from);
+        if let Err(Error::Damaged(cause)) = &opened {
+            let stuck = |cause| Error::Unusable(format!("cannot move the damaged {name}: {cause}"));
+            let aside = set_aside(&path, now).map_err(stuck)?;
+            log::error!("the ledger is set aside as {aside}, and a new one is begun: {cause}");
+            opened = Self::prepare(&path, now, now - REFILL);
+        }
         let ledger = opened.map_err(|error| error.on_opening(&path))?;
         // If the disk is full, the next start makes it.
         let _ = state_dir::private_file(&mark);
@@ -92,12 +80,12 @@ impl Ledger {
     }
 
     fn open_existing(path: &Path) -> Result<Option<Self>> {
-        let exists = path.try_exists().map_err(|cause| {
+        let denied = |cause| {
             Error::Denied(format!(
                 "{cause}; run this as root or as the service's user"
             ))
-        })?;
-        if !exists {
+        };
+        if !path.try_exists().map_err(denied)? {
             return Ok(None);
         }
         let ledger = Self::connect(path)?;
@@ -110,39 +98,34 @@ impl Ledger {
     }
 
     pub fn in_memory() -> Result<Self> {
-        let mut ledger = Self {
-            db: Connection::open_in_memory()?,
-        };
+        let db = Connection::open_in_memory()?;
+        let mut ledger = Self { db };
         ledger.create_tables()?;
         Ok(ledger)
     }
 
     fn connect(path: &Path) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let ledger = Self {
-            db: Connection::open_with_flags(path, flags)?,
-        };
+        let db = Connection::open_with_flags(path, flags)?;
+        let ledger = Self { db };
         ledger.db.busy_timeout(Duration::from_secs(30))?;
         ledger.db.set_prepared_statement_cache_capacity(64);
         ledger.leave_untouched_on_close(true)?;
         let format = ledger.format()?;
         if format > FORMAT {
-            return Err(Error::Newer(format!(
-                "it has format {format}, from a newer ccsync; this one knows {FORMAT}"
-            )));
+            let cause =
+                format!("it has format {format}, from a newer ccsync; this one knows {FORMAT}");
+            return Err(Error::Newer(cause));
         }
         ledger.leave_untouched_on_close(false)?;
-        ledger
-            .db
-            .execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000")?;
+        let pragmas = "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000";
+        ledger.db.execute_batch(pragmas)?;
         Ok(ledger)
     }
 
     /// Closing must not write to a ledger that turns out to be damaged or newer.
-    fn leave_untouched_on_close(&self, untouched: bool) -> Result<()> {
-        self.db
-            .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, untouched)?;
-        Ok(())
+    fn leave_untouched_on_close(&self, untouched: bool) -> Result<bool> {
+        Ok(self.db.set_db_config(NO_CHECKPOINT, untouched)?)
     }
 
     /// For writes that may be lost in a power cut, because doing the work again is harmless.
@@ -153,9 +136,7 @@ impl Ledger {
 
     /// 0 for a file without tables.
     fn format(&self) -> Result<i64> {
-        Ok(self
-            .db
-            .pragma_query_value(None, "user_version", |row| row.get(0))?)
+        Ok(self.db.value("PRAGMA user_version", [])?.unwrap_or(0))
     }
 
     /// Such a ledger can only be read, until a service or command of this version takes the lock.
@@ -164,13 +145,9 @@ impl Ledger {
     }
 
     fn check_pages(&self) -> Result<()> {
-        let verdict: String = self
-            .db
-            .query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        if verdict == "ok" {
-            Ok(())
-        } else {
-            Err(Error::damaged(verdict))
+        match self.db.value::<String>("PRAGMA quick_check(1)", [])? {
+            Some(verdict) if verdict != "ok" => Err(Error::damaged(verdict)),
+            _ => Ok(()),
         }
     }
 
@@ -182,19 +159,16 @@ impl Ledger {
     }
 }
 
-fn set_aside(path: &Path, now: i64) -> io::Result<PathBuf> {
-    let mut names =
-        (now..).map(|stamp| path.with_file_name(format!("ledger.damaged-{stamp}.sqlite")));
-    let aside = names
-        .find(|name| !name.exists())
-        .ok_or(io::ErrorKind::AlreadyExists)?;
+/// Returns where it is now.
+fn set_aside(path: &Path, now: i64) -> io::Result<String> {
+    let name = |stamp| path.with_file_name(format!("ledger.damaged-{stamp}.sqlite"));
+    let aside = (now..).map(name).find(|name| !name.exists());
+    let aside = aside.ok_or(io::ErrorKind::AlreadyExists)?;
     for extension in ["sqlite-wal", "sqlite-shm", "sqlite"] {
-        if path.with_extension(extension).exists() {
-            fs::rename(
-                path.with_extension(extension),
-                aside.with_extension(extension),
-            )?;
+        let part = path.with_extension(extension);
+        if part.exists() {
+            fs::rename(part, aside.with_extension(extension))?;
         }
     }
-    Ok(aside)
+    Ok(aside.display().to_string())
 }

@@ -2,7 +2,7 @@
 
 use rusqlite::Connection;
 
-use super::{Entry, Ledger, Result, Selection, Topic, store};
+use super::{Entry, Ledger, Result, Selection, Sql, Topic, store};
 use crate::{config::Settings, model::Lack, sys::time};
 
 /// For a query of the table `deliveries`.
@@ -28,39 +28,35 @@ pub struct Held {
 
 pub(super) fn add(db: &Connection, row: i64, lacks: &[Lack], now: i64) -> Result<()> {
     for lack in lacks {
-        db.prepare_cached("INSERT OR IGNORE INTO holds VALUES (?, ?, ?)")?
-            .execute((row, lack.name(), now + lack.patience()))?;
+        let values = (row, lack.name(), now + lack.patience());
+        db.run("INSERT OR IGNORE INTO holds VALUES (?, ?, ?)", values)?;
     }
     Ok(())
 }
 
 pub(super) fn exists(db: &Connection, row: i64, lack: Lack) -> Result<bool> {
     let query = "SELECT 1 FROM holds WHERE row = ? AND lack = ?";
-    Ok(db.prepare_cached(query)?.exists((row, lack.name()))?)
+    db.finds(query, (row, lack.name()))
 }
 
 /// False if there was no such hold.
 pub(super) fn lift(db: &Connection, row: i64, lack: Lack, now: i64) -> Result<bool> {
-    db.prepare_cached("UPDATE deliveries SET due_since = ?2 WHERE row = ?1")?
-        .execute((row, now))?;
+    let update = "UPDATE deliveries SET due_since = ?2 WHERE row = ?1";
+    db.run(update, (row, now))?;
     let delete = "DELETE FROM holds WHERE row = ? AND lack = ?";
-    Ok(db.prepare_cached(delete)?.execute((row, lack.name()))? > 0)
+    Ok(db.run(delete, (row, lack.name()))? > 0)
 }
 
 impl Ledger {
     /// The oldest comes first.
     pub fn held(&self, lack: Lack, now: i64) -> Result<Vec<Held>> {
         let query = "SELECT row, until FROM holds WHERE lack = ? ORDER BY row";
-        let mut query = self.db.prepare_cached(query)?;
-        let mut rows = query.query([lack.name()])?;
-        let mut held = Vec::new();
-        while let Some(row) = rows.next()? {
-            let until = row.get("until")?;
+        let held = self.db.rows(query, [lack.name()], |row| {
+            let (row, until) = row.try_into()?;
             let is_overdue = Hold { lack, until }.is_overdue(now);
-            let entry = self.entry(row.get("row")?)?;
-            held.extend(entry.map(|entry| Held { entry, is_overdue }));
-        }
-        Ok(held)
+            Ok(self.entry(row)?.map(|entry| Held { entry, is_overdue }))
+        })?;
+        Ok(held.into_iter().flatten().collect())
     }
 
     /// A ledger in memory with the runs that a scheduler's queue may still show, for a poll that is to change nothing.
@@ -79,15 +75,11 @@ impl Ledger {
     }
 
     pub fn holds_of(&self, row: i64) -> Result<Vec<Hold>> {
-        let query = "SELECT lack, until FROM holds WHERE row = ?";
-        let mut query = self.db.prepare_cached(query)?;
-        let mut rows = query.query([row])?;
+        let query = "SELECT until FROM holds WHERE row = ? AND lack = ?";
         let mut holds = Vec::new();
-        while let Some(row) = rows.next()? {
-            let name: String = row.get("lack")?;
-            let until = row.get("until")?;
-            let lack = Lack::ALL.into_iter().find(|lack| lack.name() == name);
-            holds.extend(lack.map(|lack| Hold { lack, until }));
+        for lack in Lack::ALL {
+            let until = self.db.value(query, (row, lack.name()))?;
+            holds.extend(until.map(|until| Hold { lack, until }));
         }
         Ok(holds)
     }
@@ -104,9 +96,8 @@ impl Ledger {
             if lift(&change, entry.row, lack, now)? {
                 store::add_record(&change, entry.row, &entry.run)?;
                 if lack == Lack::Usage {
-                    change
-                        .prepare_cached("UPDATE runs SET epilogue = ?2 WHERE row = ?1")?
-                        .execute((entry.row, serde_json::to_string(&entry.epilogue)?))?;
+                    let update = "UPDATE runs SET epilogue = ?2 WHERE row = ?1";
+                    change.run(update, (entry.row, serde_json::to_string(&entry.epilogue)?))?;
                 }
             }
         }

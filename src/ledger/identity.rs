@@ -9,7 +9,7 @@
 
 use rusqlite::Connection;
 
-use super::Result;
+use super::{Result, Sql};
 use crate::model::{Ending, Fact, Run};
 
 /// Seconds by which two runs may seem to overlap, because clocks were read a moment apart.
@@ -76,12 +76,9 @@ impl KnownRun {
 
 /// The newest comes first.
 pub(super) fn runs_of(db: &Connection, job: &str) -> Result<Vec<KnownRun>> {
-    let mut query = db.prepare_cached(
-        "SELECT row, start, attempt, submitted, number, stop, inferred, sequence IS NOT NULL
-         FROM runs CROSS JOIN deliveries USING (row)
-         WHERE job = ?1 ORDER BY start DESC, attempt DESC",
-    )?;
-    let runs = query.query_map([job], |row| {
+    let query = "SELECT row, start, attempt, submitted, number, stop, inferred, sequence IS NOT NULL
+                 FROM runs CROSS JOIN deliveries USING (row) WHERE job = ?1 ORDER BY start DESC, attempt DESC";
+    db.rows(query, [job], |row| {
         Ok(KnownRun {
             row: row.get(0)?,
             start: row.get(1)?,
@@ -92,26 +89,17 @@ pub(super) fn runs_of(db: &Connection, job: &str) -> Result<Vec<KnownRun>> {
             inferred: row.get(6)?,
             stop_is_sent: row.get(7)?,
         })
-    })?;
-    Ok(runs.collect::<rusqlite::Result<_>>()?)
+    })
 }
 
 /// The one among a job's runs that the fact is about.
 pub(super) fn subject<'a>(runs: &'a [KnownRun], fact: &Fact) -> Option<&'a KnownRun> {
     let key = fact.key();
-    let exact = runs
-        .iter()
-        .find(|known| known.start == key.start && known.attempt == key.attempt);
-    match (exact, fact) {
-        (
-            None,
-            Fact::Ran {
-                run,
-                end,
-                late: true,
-                ..
-            },
-        ) => runs.iter().find(|known| known.is_edited_into(run, *end)),
-        _ => exact,
-    }
+    let has_the_key = |known: &&KnownRun| (known.start, known.attempt) == (key.start, key.attempt);
+    let is_edited = |known: &&KnownRun| match fact {
+        Fact::Ran { run, end, late, .. } => *late && known.is_edited_into(run, *end),
+        Fact::Ended { .. } => false,
+    };
+    let exact = runs.iter().find(has_the_key);
+    exact.or_else(|| runs.iter().find(is_edited))
 }

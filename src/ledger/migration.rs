@@ -3,7 +3,7 @@
 
 use rusqlite::Connection;
 
-use super::{Ledger, Result};
+use super::{Ledger, Result, Sql};
 
 pub const FORMAT: i64 = 3;
 
@@ -18,12 +18,6 @@ fn create_views(db: &Connection, format: i64, place: &str) -> Result<()> {
     };
     let sql = [as_format_2, include_str!("from_format_2.sql")].concat();
     Ok(db.execute_batch(&sql.replace("OLD.", place))?)
-}
-
-fn names(db: &Connection, query: &str) -> Result<Vec<String>> {
-    let mut query = db.prepare(query)?;
-    let names = query.query_map([], |row| row.get(0))?;
-    Ok(names.collect::<rusqlite::Result<_>>()?)
 }
 
 impl Ledger {
@@ -42,13 +36,11 @@ impl Ledger {
     pub(super) fn migrate(&mut self, format: i64) -> Result<()> {
         let change = self.change()?;
         let indexes = "SELECT name FROM sqlite_schema WHERE type = 'index' AND sql IS NOT NULL";
-        for index in names(&change, indexes)? {
+        for index in change.column::<String>(indexes, [])? {
             change.execute_batch(&format!("DROP INDEX {index}"))?;
         }
-        let mut old_tables = names(
-            &change,
-            "SELECT name FROM sqlite_schema WHERE type = 'table'",
-        )?;
+        let tables = "SELECT name FROM sqlite_schema WHERE type = 'table'";
+        let mut old_tables: Vec<String> = change.column(tables, [])?;
         old_tables.retain(|table| REWRITTEN.contains(&table.as_str()) || table == "amendments");
         for table in &old_tables {
             change.execute_batch(&format!("ALTER TABLE {table} RENAME TO old_{table}"))?;
@@ -59,11 +51,10 @@ impl Ledger {
         change.execute_batch(include_str!("schema.sql"))?;
         create_views(&change, format, "main.old_")?;
         for table in REWRITTEN {
-            change.execute_batch(&format!(
-                "INSERT INTO main.{table} SELECT * FROM temp.{table}"
-            ))?;
+            let copy = format!("INSERT INTO main.{table} SELECT * FROM temp.{table}");
+            change.execute_batch(&copy)?;
         }
-        for view in names(&change, "SELECT name FROM sqlite_temp_schema")? {
+        for view in change.column::<String>("SELECT name FROM sqlite_temp_schema", [])? {
             change.execute_batch(&format!("DROP VIEW temp.{view}"))?;
         }
         for table in old_tables {

@@ -14,12 +14,15 @@ mod identity;
 mod migration;
 mod notes;
 mod removal;
+mod sql;
 mod store;
 #[cfg(test)]
 mod tests;
 mod usage;
 
-use rusqlite::{Connection, Transaction, TransactionBehavior};
+use rusqlite::{Connection, Transaction, TransactionBehavior::Immediate};
+
+use self::sql::Sql;
 
 pub use self::{
     counts::{Backlog, Incomplete},
@@ -31,7 +34,7 @@ pub use self::{
     events::{Event, Step},
     holds::Held,
     notes::Topic,
-    store::Effect,
+    store::{Effect, Telling},
     usage::{Amounts, Usage},
 };
 
@@ -42,8 +45,6 @@ pub struct Ledger {
 impl Ledger {
     /// Takes the write lock at once, so that no other writer can make the change fail halfway.
     fn change(&mut self) -> Result<Transaction<'_>> {
-        Ok(self
-            .db
-            .transaction_with_behavior(TransactionBehavior::Immediate)?)
+        Ok(self.db.transaction_with_behavior(Immediate)?)
     }
 }

@@ -1,10 +1,12 @@
 //! What the service leaves for `ccsync status`: how each of its activities is going.
 
-use rusqlite::OptionalExtension;
+use strum::{IntoStaticStr, VariantArray};
 
-use super::{Ledger, Result};
+use super::{Ledger, Result, Sql};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The ledger stores the names, so they are a format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Topic {
     /// Reading the spool, or polling Slurm.
     Intake,
@@ -18,18 +20,6 @@ pub enum Topic {
 }
 
 impl Topic {
-    /// Those whose failure is a problem of its own.
-    pub const ACTIVITIES: [Self; 8] = [
-        Self::Intake,
-        Self::Delivery,
-        Self::Events,
-        Self::GpuMap,
-        Self::Reconciliation,
-        Self::NodeStates,
-        Self::Metrics,
-        Self::Housekeeping,
-    ];
-
     /// For a sentence.
     pub fn activity(self) -> &'static str {
         match self {
@@ -43,19 +33,6 @@ impl Topic {
             Self::Housekeeping => "pruning the ledger",
         }
     }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Intake => "intake",
-            Self::Delivery => "delivery",
-            Self::Events => "events",
-            Self::GpuMap => "gpu_map",
-            Self::Reconciliation => "reconciliation",
-            Self::NodeStates => "node_states",
-            Self::Metrics => "metrics",
-            Self::Housekeeping => "housekeeping",
-        }
-    }
 }
 
 impl Ledger {
@@ -63,37 +40,23 @@ impl Ledger {
     pub fn note(&self, topic: Topic, time: i64, problem: Option<&str>) -> Result<()> {
         let upsert = "INSERT INTO notes VALUES (?1, iif(?3 IS NULL, ?2, 0), ?3)
                       ON CONFLICT DO UPDATE SET time = iif(?3 IS NULL, ?2, time), problem = ?3";
-        self.db
-            .prepare_cached(upsert)?
-            .execute((topic.name(), time, problem))?;
+        self.db.run(upsert, (topic.into_str(), time, problem))?;
         Ok(())
     }
 
     /// For a new service, whose settings may be different.
     pub fn forget_problems(&self) -> Result<()> {
-        self.db.execute(
-            "UPDATE notes SET problem = NULL WHERE problem IS NOT NULL",
-            [],
-        )?;
-        Ok(())
+        let update = "UPDATE notes SET problem = NULL WHERE problem IS NOT NULL";
+        Ok(self.db.execute_batch(update)?)
     }
 
     pub fn last_success(&self, topic: Topic) -> Result<Option<i64>> {
-        let mut query = self
-            .db
-            .prepare_cached("SELECT time FROM notes WHERE topic = ?1 AND time > 0")?;
-        Ok(query
-            .query_row([topic.name()], |row| row.get(0))
-            .optional()?)
+        let query = "SELECT time FROM notes WHERE topic = ?1 AND time > 0";
+        self.db.value(query, [topic.into_str()])
     }
 
     pub fn problem(&self, topic: Topic) -> Result<Option<String>> {
-        let mut query = self
-            .db
-            .prepare_cached("SELECT problem FROM notes WHERE topic = ?1")?;
-        Ok(query
-            .query_row([topic.name()], |row| row.get(0))
-            .optional()?
-            .flatten())
+        let query = "SELECT problem FROM notes WHERE topic = ?1";
+        self.db.value(query, [topic.into_str()])
     }
 }

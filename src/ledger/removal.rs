@@ -1,24 +1,18 @@
 //! Taking runs out of the ledger: those that are old, and those that the administrator drops.
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
-use super::{Cursor, Ledger, Result, deliveries, entry, usage};
+use super::{Cursor, Ledger, Result, Sql, deliveries, entry, usage};
 use crate::model::Fact;
 
 pub(super) fn delete(db: &Connection, row: i64) -> Result<()> {
-    let script: Option<Option<i64>> = db
-        .prepare_cached("DELETE FROM records WHERE row = ?1 RETURNING script")?
-        .query_row([row], |row| row.get(0))
-        .optional()?;
+    let delete = "DELETE FROM records WHERE row = ?1 RETURNING script";
+    let script: Option<i64> = db.value(delete, [row])?;
     for table in ["events", "holds", "deliveries", "runs"] {
-        db.prepare_cached(&format!("DELETE FROM {table} WHERE row = ?1"))?
-            .execute([row])?;
+        db.run(&format!("DELETE FROM {table} WHERE row = ?1"), [row])?;
     }
-    if let Some(Some(script)) = script {
-        let unused = "DELETE FROM scripts WHERE script = ?1 AND NOT EXISTS (SELECT 1 FROM records WHERE script = ?1)";
-        db.prepare_cached(unused)?.execute([script])?;
-    }
-    Ok(())
+    let unused = "DELETE FROM scripts WHERE script = ?1 AND NOT EXISTS (SELECT 1 FROM records WHERE script = ?1)";
+    db.run(unused, [script]).map(drop)
 }
 
 impl Ledger {
@@ -27,11 +21,7 @@ impl Ledger {
         let old = "SELECT row FROM runs CROSS JOIN deliveries USING (row)
                    WHERE stop < ?1 AND +sequence IS NOT NULL AND NOT has_conflict
                    AND row NOT IN (SELECT row FROM events) ORDER BY stop LIMIT ?2";
-        let rows: Vec<i64> = self
-            .db
-            .prepare_cached(old)?
-            .query_map((time, limit), |row| row.get(0))?
-            .collect::<rusqlite::Result<_>>()?;
+        let rows: Vec<i64> = self.db.column(old, (time, limit))?;
         if !rows.is_empty() {
             self.note_incomplete_up_to(time)?;
         }
@@ -61,7 +51,7 @@ impl Ledger {
                 continue;
             }
             let remember = "INSERT OR REPLACE INTO forgotten SELECT job, start, attempt, ?2 FROM runs WHERE row = ?1";
-            change.prepare_cached(remember)?.execute((row, now))?;
+            change.run(remember, (row, now))?;
             delete(&change, row)?;
         }
         Ok(change.commit()?)
@@ -72,9 +62,7 @@ impl Ledger {
         let change = self.change()?;
         for key in facts.iter().map(Fact::key) {
             let delete = "DELETE FROM forgotten WHERE job = ?1 AND start = ?2 AND attempt = ?3";
-            change
-                .prepare_cached(delete)?
-                .execute((&key.job, key.start, key.attempt))?;
+            change.run(delete, (&key.job, key.start, key.attempt))?;
         }
         Ok(change.commit()?)
     }

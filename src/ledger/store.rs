@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
 use super::{
-    Cursor, Delivery, Duty, Entry, Error, Ledger, Result, Stage, Step, deliveries, events, holds,
+    Cursor, Delivery, Duty, Entry, Error, Ledger, Result, Sql, Stage, Step, deliveries, events,
+    holds,
     identity::{KnownRun, runs_of, subject},
     removal, usage,
 };
@@ -42,22 +43,18 @@ fn details_for<'a>(
     known: &KnownRun,
     fact: &'a Fact,
 ) -> Result<Option<(&'a Run, &'a [Lack])>> {
-    Ok(match fact {
-        Fact::Ran { run, lacks, .. }
-            if !run.lacks_details
-                && run.key.start == known.start
-                && holds::exists(db, known.row, Lack::Details)? =>
-        {
-            Some((run, lacks))
-        }
-        _ => None,
-    })
+    let Fact::Ran { run, lacks, .. } = fact else {
+        return Ok(None);
+    };
+    let has_them = !run.lacks_details && run.key.start == known.start;
+    let is_awaited = has_them && holds::exists(db, known.row, Lack::Details)?;
+    Ok(is_awaited.then_some((run, lacks)))
 }
 
 fn complete(db: &Connection, row: i64, run: &Run, lacks: &[Lack], now: i64) -> Result<()> {
     add_record(db, row, run)?;
-    db.prepare_cached("UPDATE runs SET family = ?2 WHERE row = ?1")?
-        .execute((row, run.family()))?;
+    let update = "UPDATE runs SET family = ?2 WHERE row = ?1";
+    db.run(update, (row, run.family()))?;
     holds::lift(db, row, Lack::Details, now)?;
     // The hold for its usage comes with its end, and only once.
     let lacks = Vec::from_iter(lacks.iter().copied().filter(|lack| *lack != Lack::Usage));
@@ -81,8 +78,9 @@ fn effect(
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Telling {
+pub enum Telling {
     Live,
+    /// From a history. A run that began and ended unseen gets no events.
     Past,
     /// The server has a job that only we can end, so the run comes in even if it is ignored or forgotten.
     LeftOpen,
@@ -107,17 +105,12 @@ fn steps_to_announce(
 
 fn is_forgotten(db: &Connection, key: &RunKey) -> Result<bool> {
     let query = "SELECT 1 FROM forgotten WHERE job = ?1 AND start = ?2 AND attempt = ?3";
-    Ok(db
-        .prepare_cached(query)?
-        .exists((&key.job, key.start, key.attempt))?)
+    db.finds(query, (&key.job, key.start, key.attempt))
 }
 
 fn is_used_after(db: &Connection, id: i64, time: i64) -> Result<bool> {
-    Ok(db
-        .prepare_cached(
-            "SELECT 1 FROM deliveries CROSS JOIN runs USING (row) WHERE id = ?1 AND start > ?2",
-        )?
-        .exists((id, time))?)
+    let query = "SELECT 1 FROM deliveries CROSS JOIN runs USING (row) WHERE id = ?1 AND start > ?2";
+    db.finds(query, (id, time))
 }
 
 /// The run's next spare id that no other run has, and how many spares are used up with it.
@@ -172,17 +165,17 @@ fn add(
         run.family(),
         usage::is_summed(db, key)?,
     ))?;
-    db.prepare_cached("INSERT INTO deliveries (row) VALUES (?)")?
-        .execute([row])?;
+    db.run("INSERT INTO deliveries (row) VALUES (?)", [row])?;
     add_record(db, row, run)?;
+    let stage = if is_late {
+        Stage::ToFind
+    } else {
+        Stage::ToStart
+    };
     let delivery = Delivery {
         id,
         spares_used,
-        stage: if is_late {
-            Stage::ToFind
-        } else {
-            Stage::ToStart
-        },
+        stage,
         duty: Duty::SendAt(0),
         is_late,
         ..Delivery::default()
@@ -195,28 +188,22 @@ pub(super) fn add_record(db: &Connection, row: i64, run: &Run) -> Result<()> {
     let mut script = None;
     if let Some(text) = run.meta(meta::JOB_SCRIPT) {
         script = Some(script_row(db, text)?);
-        record
-            .to_mut()
-            .meta
-            .retain(|(key, _)| key != meta::JOB_SCRIPT);
+        let meta = &mut record.to_mut().meta;
+        meta.retain(|(key, _)| key != meta::JOB_SCRIPT);
     }
-    db.prepare_cached("INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3)")?
-        .execute((row, serde_json::to_string(&record)?, script))?;
+    let insert = "INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3)";
+    db.run(insert, (row, serde_json::to_string(&record)?, script))?;
     Ok(())
 }
 
 fn script_row(db: &Connection, text: &str) -> Result<i64> {
     let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    let known = db
-        .prepare_cached("SELECT script FROM scripts WHERE digest = ?1")?
-        .query_row([digest.as_ref()], |row| row.get(0))
-        .optional()?;
-    match known {
-        Some(row) => Ok(row),
-        None => Ok(db
-            .prepare_cached("INSERT INTO scripts (digest, text) VALUES (?1, ?2)")?
-            .insert((digest.as_ref(), text))?),
+    let known = "SELECT script FROM scripts WHERE digest = ?1";
+    if let Some(row) = db.value(known, [digest.as_ref()])? {
+        return Ok(row);
     }
+    let insert = "INSERT INTO scripts (digest, text) VALUES (?1, ?2)";
+    Ok(db.prepare_cached(insert)?.insert((digest.as_ref(), text))?)
 }
 
 /// Those of this run alone.
@@ -224,51 +211,31 @@ fn seconds_suspended(db: &Connection, row: i64, stop: i64, suspension: Suspensio
     let query = "SELECT start, (SELECT coalesce(sum(suspended), 0) FROM runs AS earlier
                                WHERE job = runs.job AND start BETWEEN ?2 AND runs.start AND row != ?1)
                  FROM runs WHERE row = ?1";
-    let (start, of_earlier_runs): (i64, i64) = db
-        .prepare_cached(query)?
-        .query_row((row, suspension.counted_from), |row| {
-            Ok((row.get(0)?, row.get(1)?))
-        })?;
+    let mut query = db.prepare_cached(query)?;
+    let (start, of_earlier_runs): (i64, i64) =
+        query.query_row((row, suspension.counted_from), |row| row.try_into())?;
     let closed = suspension.seconds.saturating_sub(of_earlier_runs).max(0);
-    let open = suspension
-        .open_since
-        .filter(|since| (start..stop).contains(since))
-        .map_or(0, |since| stop - since);
+    let is_in_this_run = |since: &i64| (start..stop).contains(since);
+    let open = stop - suspension.open_since.filter(is_in_this_run).unwrap_or(stop);
     Ok(closed.saturating_add(open).min(stop - start).max(0))
 }
 
 fn end(db: &Connection, row: i64, end: Ending, epilogue: &Epilogue, now: i64) -> Result<()> {
-    let suspended = epilogue.suspension.map_or(Ok(0), |suspension| {
-        seconds_suspended(db, row, end.time, suspension)
-    })?;
-    let epilogue = if epilogue.is_empty() {
-        None
-    } else {
-        Some(serde_json::to_string(epilogue)?)
+    let suspended = match epilogue.suspension {
+        Some(suspension) => seconds_suspended(db, row, end.time, suspension)?,
+        None => 0,
     };
-    db.prepare_cached("UPDATE runs SET stop = max(?2, start), outcome = ?3, inferred = ?4, epilogue = ?5, suspended = ?6 WHERE row = ?1")?.execute((row, end.time, end.outcome.name(), end.inferred, epilogue, suspended))?;
+    let json = Some(serde_json::to_string(epilogue)?).filter(|_| !epilogue.is_empty());
+    let update = "UPDATE runs SET stop = max(?2, start), outcome = ?3, inferred = ?4, epilogue = ?5, suspended = ?6 WHERE row = ?1";
+    let outcome = end.outcome.name();
+    let values = (row, end.time, outcome, end.inferred, json, suspended);
+    db.run(update, values)?;
     deliveries::call_for_the_stop(db, row, now)
 }
 
 impl Ledger {
-    /// Stores all facts or none, less new runs that the site ignores, and says how many were news.
     pub fn record(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
-        self.store(settings, facts, Telling::Live, now)
-    }
-
-    /// The same for facts from a history. A run that began and ended unseen gets no events.
-    pub fn record_past(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
-        self.store(settings, facts, Telling::Past, now)
-    }
-
-    /// For ended runs whose job is still running on the server.
-    pub fn record_left_open(
-        &mut self,
-        settings: &Settings,
-        facts: &[Fact],
-        now: i64,
-    ) -> Result<usize> {
-        self.store(settings, facts, Telling::LeftOpen, now)
+        self.record_as(Telling::Live, settings, facts, now)
     }
 
     /// Stores the entry's record in place of the one that the ledger has.
@@ -278,19 +245,16 @@ impl Ledger {
 
     /// The run's next spare id that no other run has, and how many spares are used up with it.
     pub fn next_spare_id(&self, entry: &Entry) -> Result<(i64, u32)> {
-        free_spare(
-            &self.db,
-            entry.origin,
-            &entry.run.key,
-            entry.delivery.spares_used,
-        )
+        let used = entry.delivery.spares_used;
+        free_spare(&self.db, entry.origin, &entry.run.key, used)
     }
 
-    fn store(
+    /// Stores all facts or none, less new runs that the site ignores, and says how many were news.
+    pub fn record_as(
         &mut self,
+        telling: Telling,
         settings: &Settings,
         facts: &[Fact],
-        telling: Telling,
         now: i64,
     ) -> Result<usize> {
         let complete_since = self.cursor(Cursor::CompleteSince)?.unwrap_or(0);
@@ -317,21 +281,14 @@ impl Ledger {
                 telling == Telling::LeftOpen && known.is_none() && effect == Effect::Nothing;
             let row = match (known, fact) {
                 (Some(known), _) if effect == Effect::Ends => known.row,
-                (
-                    None,
-                    Fact::Ran {
-                        run,
-                        late,
-                        end,
-                        lacks,
-                        ..
-                    },
-                ) if effect == Effect::Adds || is_only_to_be_closed => {
+                (None, Fact::Ran { run, late, .. })
+                    if effect == Effect::Adds || is_only_to_be_closed =>
+                {
                     let is_older = settings.is_read_only || run.key.start <= others_have_sent_until;
                     let (row, mut delivery) =
                         add(&change, settings.origin, run, *late || is_older, &runs)?;
-                    deliveries::write(&change, row, &mut delivery, end.is_some(), now)?;
-                    holds::add(&change, row, lacks, now)?;
+                    deliveries::write(&change, row, &mut delivery, fact.end().is_some(), now)?;
+                    holds::add(&change, row, fact.lacks(), now)?;
                     row
                 }
                 _ => continue,
@@ -365,16 +322,13 @@ impl Ledger {
     }
 
     pub fn starts_of(&self, job: &str) -> Result<Vec<i64>> {
-        Ok(runs_of(&self.db, job)?
-            .iter()
-            .map(|run| run.start)
-            .collect())
+        let query = "SELECT start FROM runs WHERE job = ?1";
+        self.db.column(query, [job])
     }
 
     pub fn has_run_after(&self, key: &RunKey) -> Result<bool> {
-        Ok(runs_of(&self.db, &key.job)?
-            .iter()
-            .any(|run| run.start >= key.start && run.attempt > key.attempt))
+        let query = "SELECT 1 FROM runs WHERE job = ?1 AND start >= ?2 AND attempt > ?3";
+        self.db.finds(query, (&key.job, key.start, key.attempt))
     }
 
     /// What recording a fact would do, and the key under which the ledger has its run.

@@ -4,11 +4,8 @@ use std::{ops::Range, rc::Rc};
 
 use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
 
-use super::{Cursor, Entry, Ledger, Result, Selection};
-use crate::{
-    model::{RunKey, Shares},
-    sys::time,
-};
+use super::{Cursor, Entry, Ledger, Result, Selection, Sql};
+use crate::{model::RunKey, model::Shares, sys::time};
 
 /// What reports can tell runs apart by.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,7 +62,7 @@ impl Usage {
     fn of_run(entry: &Entry, shortest_waste: i64, now: i64) -> Self {
         let run = &entry.run;
         let seconds = entry.seconds(now) as f64;
-        let is_long = entry.seconds(now) >= shortest_waste;
+        let shares = (entry.seconds(now) >= shortest_waste).then(|| entry.consumption().shares());
         Self {
             labels: Rc::new(Labels {
                 user: run.user.clone(),
@@ -84,11 +81,7 @@ impl Usage {
                 core_seconds: seconds * f64::from(run.counted_cpus()),
                 gpu_seconds: seconds * run.counted_gpus(),
                 billing_seconds: seconds * f64::from(run.allotment.billing.unwrap_or(0)),
-                shares: if is_long {
-                    entry.consumption().shares()
-                } else {
-                    Shares::default()
-                },
+                shares: shares.unwrap_or_default(),
             },
         }
     }
@@ -133,53 +126,30 @@ impl Usage {
     }
 }
 
-const AMOUNTS: [&str; 14] = [
-    "begun",
-    "carried",
-    "core_seconds",
-    "gpu_seconds",
-    "billing_seconds",
-    "cpu_allocated",
-    "cpu_measured",
-    "cpu_idle",
-    "gpu_allocated",
-    "gpu_measured",
-    "gpu_idle",
-    "memory_allocated",
-    "memory_measured",
-    "memory_idle",
-];
+const AMOUNTS: &str = "begun carried core_seconds gpu_seconds billing_seconds \
+    cpu_allocated cpu_measured cpu_idle gpu_allocated gpu_measured gpu_idle memory_allocated memory_measured memory_idle";
 
 fn hash(key: &RunKey) -> i64 {
     let text = format!("{}/{}/{}", key.job, key.start, key.attempt);
     let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    digest.as_ref()[..8]
-        .iter()
-        .fold(0, |hash, &byte| hash << 8 | i64::from(byte))
+    let first = digest.as_ref().first_chunk().copied();
+    i64::from_be_bytes(first.unwrap_or_default())
 }
 
 pub(super) fn is_summed(db: &Connection, key: &RunKey) -> Result<bool> {
-    Ok(db
-        .prepare_cached("SELECT 1 FROM summed WHERE hash = ?1")?
-        .exists([hash(key)])?)
+    db.finds("SELECT 1 FROM summed WHERE hash = ?1", [hash(key)])
 }
 
 /// For a run that is about to be pruned.
 pub(super) fn add_to_sums(db: &Connection, entry: &Entry, shortest_waste: i64) -> Result<()> {
-    if db
-        .prepare_cached("INSERT OR IGNORE INTO summed VALUES (?1)")?
-        .execute([hash(&entry.run.key)])?
-        == 0
-        || entry.is_summed
-    {
+    let remember = "INSERT OR IGNORE INTO summed VALUES (?1)";
+    if db.run(remember, [hash(&entry.run.key)])? == 0 || entry.is_summed {
         return Ok(());
     }
-    let additions = AMOUNTS.map(|column| format!("{column} = {column} + excluded.{column}"));
-    let mut add = db.prepare_cached(&format!(
-        "INSERT INTO sums VALUES ({}) ON CONFLICT DO UPDATE SET {}",
-        ["?"; 23].join(", "),
-        additions.join(", ")
-    ))?;
+    let addition = |column| format!("{column} = {column} + excluded.{column}");
+    let additions = Vec::from_iter(AMOUNTS.split(' ').map(addition)).join(", ");
+    let places = ["?"; 23].join(", ");
+    let add = format!("INSERT INTO sums VALUES ({places}) ON CONFLICT DO UPDATE SET {additions}");
     for (day, part) in Usage::of_run(entry, shortest_waste, 0).split(time::day_of) {
         let labels = &part.labels;
         for (position, (host, amounts)) in part.by_host().enumerate() {
@@ -201,7 +171,7 @@ pub(super) fn add_to_sums(db: &Connection, entry: &Entry, shortest_waste: i64) -
             ];
             let shares = amounts.shares.numbers();
             let rest = shares.iter().map(|number| number as &dyn ToSql);
-            add.execute(params_from_iter(first.iter().copied().chain(rest)))?;
+            db.run(&add, params_from_iter(first.iter().copied().chain(rest)))?;
         }
     }
     Ok(())
@@ -259,22 +229,18 @@ impl Ledger {
         })?;
 
         let mut cuts_a_day = false;
-        let mut query = self
-            .db
-            .prepare_cached("SELECT * FROM sums WHERE day >= ?1 AND day < ?2")?;
-        let mut rows = query.query((period.start - 2 * time::DAY, period.end))?;
-        while let Some(row) = rows.next()? {
-            let sum = sum_in(row)?;
+        let query = "SELECT * FROM sums WHERE day >= ?1 AND day < ?2";
+        let days = (period.start - 2 * time::DAY, period.end);
+        self.db.rows(query, days, |row| {
+            let mut sum = sum_in(row)?;
             // The sum of today has nothing that is yet to come.
-            let sum = Usage {
-                span: sum.span.start..sum.span.end.min(now + 1),
-                ..sum
-            };
+            sum.span.end = sum.span.end.min(now + 1);
             if let Some(part) = sum.within(period) {
                 cuts_a_day |= part.span != sum.span;
                 visit(part, None);
             }
-        }
+            Ok(())
+        })?;
         Ok(cuts_a_day)
     }
 
@@ -283,7 +249,7 @@ impl Ledger {
         let update = "UPDATE runs SET epilogue = json_insert(coalesce(epilogue, '{}'), '$.gpu_load', ?2) WHERE row = ?1";
         let change = self.change()?;
         for &load in loads {
-            change.prepare_cached(update)?.execute(load)?;
+            change.run(update, load)?;
         }
         Ok(change.commit()?)
     }
@@ -299,32 +265,6 @@ impl Ledger {
                 self.set_cursor(Cursor::UsageFrom, span.start)
             }
             _ => Ok(()),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::{
-        model::{Fact, Origin},
-        testing::{self, settings},
-    };
-
-    #[test]
-    fn a_past_hour_of_a_running_job_is_the_same_whenever_it_is_asked_for() {
-        let mut ledger = testing::ledger();
-        let running = Fact::ran(testing::run("1", 100), None, false);
-        ledger
-            .record(&settings(Origin::Slurm), &[running], 0)
-            .unwrap();
-        for now in 9000..9200 {
-            let mut seconds = 0.0;
-            ledger
-                .each_usage(&(3600..7200), 0, now, |usage, _| {
-                    seconds += usage.amounts.core_seconds
-                })
-                .unwrap();
-            assert_eq!(seconds, 3600.0, "at {now}");
         }
     }
 }

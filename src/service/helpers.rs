@@ -86,7 +86,7 @@ impl Helpers {
             .map_err(Error::System)?;
         let (wake_up, wake_ups) = mpsc::sync_channel(1);
         let thread = thread::Builder::new()
-            .name(topic.name().into())
+            .name(topic.into_str().into())
             .spawn(move || work(ledger, wake_ups))
             .map_err(|cause| Error::System(cause.into()))?;
         self.all.push(Helper {
@@ -145,7 +145,7 @@ impl Helpers {
             Ok(result) => result,
             Err(_) => Err(Error::System(anyhow!(
                 "internal error in {}",
-                helper.topic.name()
+                helper.topic.into_str()
             ))),
         }
     }

@@ -41,7 +41,7 @@ impl Reporter {
         let problem = result.as_ref().err().map(Error::to_string);
         if problem != self.problem {
             match &problem {
-                Some(problem) => log::error!("{}: {problem}", self.topic.name()),
+                Some(problem) => log::error!("{}: {problem}", self.topic.into_str()),
                 None => log::info!("{} works again", self.topic.activity()),
             }
             self.problem = problem;

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, mem};
 
 use serde::Serialize;
+use strum::VariantArray;
 
 use crate::{
     config::{Settings, Token},
@@ -140,7 +141,7 @@ impl Status {
             backlog: counts.due,
             backlog_age: counts.due_since.map_or(0, |since| (now - since).max(0)),
             held: counts.held,
-            waiting_events: ledger.count_waiting_events()?,
+            waiting_events: counts.events,
             cluster: settings.slurm.this_cluster.clone(),
             refused: counts.refused,
             refused_runs: ledger
@@ -209,9 +210,9 @@ impl Status {
     }
 
     fn examine_activities(&mut self, ledger: &Ledger) -> Result<()> {
-        for topic in Topic::ACTIVITIES {
+        for &topic in Topic::VARIANTS {
             if let Some(problem) = ledger.problem(topic)? {
-                self.add_problem(topic.name(), problem);
+                self.add_problem(topic.into_str(), problem);
             }
         }
         Ok(())

@@ -14,7 +14,7 @@ use crate::{
     config::Settings,
     hardware::Hardware,
     ledger::{Delivery, Duty, Ledger, Stage},
-    model::{Node, Origin, Run, RunKey, Source},
+    model::{Ending, Fact, Node, Origin, Outcome, Run, RunKey, Source},
 };
 
 pub const SCHEDD: Origin = Origin::Condor { submit_id: 0 };
@@ -80,6 +80,23 @@ pub fn run(job: &str, start: i64) -> Run {
         }],
         ..Run::default()
     }
+}
+
+pub fn done(time: i64) -> Option<Ending> {
+    Some(Ending::known(time, Outcome::Completed))
+}
+
+pub fn running(job: &str, start: i64) -> Fact {
+    Fact::ran(run(job, start), None, false)
+}
+
+pub fn ended(job: &str, start: i64, end: i64) -> Fact {
+    Fact::ran(run(job, start), done(end), false)
+}
+
+/// As a schedd with the default settings. Returns how many were news.
+pub fn record(ledger: &mut Ledger, facts: &[Fact], now: i64) -> usize {
+    ledger.record(&settings(SCHEDD), facts, now).unwrap()
 }
 
 /// Decides the fate of a request: gets the server, the path and a way to really handle it.

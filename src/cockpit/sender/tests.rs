@@ -67,7 +67,7 @@ impl Bench {
             .list(Selection::All)
             .unwrap()
             .iter()
-            .map(|entry| entry.progress().name())
+            .map(|entry| entry.progress().into_str())
             .collect()
     }
 }

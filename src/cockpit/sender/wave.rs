@@ -499,7 +499,7 @@ impl<T: Transport> Wave<'_, T> {
             let novelty = if self.sender.server_hears_events
                 && self.ledger.has_waiting_event(row, Step::Stop)?
             {
-                events.push(ledger::Event::new(row, Step::Stop));
+                events.push((row, Step::Stop));
                 Novelty::Live
             } else if flight.entry.delivery.tries > 0 {
                 Novelty::Repeat

@@ -2,6 +2,8 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
+use strum::VariantArray;
+
 use crate::{
     config::Settings,
     ledger::{Ledger, Topic},
@@ -109,7 +111,7 @@ pub fn is_working(report: &mut Report, settings: &Settings, checks: &dyn Checks)
         );
     }
     let mut problems = Vec::new();
-    for topic in Topic::ACTIVITIES {
+    for &topic in Topic::VARIANTS {
         if is_alive && let Ok(Some(problem)) = ledger.problem(topic) {
             problems.push(format!("{} fails: {problem}", topic.activity()));
         }

@@ -59,7 +59,7 @@ impl Line {
             efficiency: entry.consumption().efficiency(),
             suspended: entry.suspended,
             state: entry.state(),
-            delivery: entry.progress().name(),
+            delivery: entry.progress().into_str(),
             name: entry.run.meta("jobName").unwrap_or_default().to_owned(),
             scheduler_job_id: entry.run.key.job,
             run_number: entry.number,

@@ -6,7 +6,7 @@ use crate::{
     cockpit::transition::{Event, Order, transition},
     config::Settings,
     ledger,
-    ledger::{Cursor, HistorySpan, Ledger, Outline},
+    ledger::{Cursor, HistorySpan, Ledger, Outline, Telling},
     model::{Binding, Ending, Fact, Gap, Run, RunKey, Source},
     service::{Error, Result},
     sys::text::counted,
@@ -183,9 +183,9 @@ impl Plan {
             ledger.edit_binding(|binding| binding.admit(Source::Told(name.clone()), now))??;
         }
         for facts in self.facts.chunks(1000) {
-            ledger.record_past(settings, facts, now)?;
+            ledger.record_as(Telling::Past, settings, facts, now)?;
         }
-        ledger.record_left_open(settings, &self.left_open, now)?;
+        ledger.record_as(Telling::LeftOpen, settings, &self.left_open, now)?;
         let rows = Vec::from_iter(self.orders.keys().copied());
         ledger.change_deliveries(&rows, now, |run| {
             // The sender or a command may have got further since.
