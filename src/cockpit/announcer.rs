@@ -16,6 +16,7 @@ use crate::{
     hardware::{Hardware, Placement},
     ledger::{self, Cursor, Entry, Event, Ledger, Selection, Step, StoppedBy},
     model::JobName,
+    sys::time,
 };
 
 /// The topology is all that an event needs of the server, and one that hangs must not hold it up.
@@ -136,10 +137,8 @@ impl Announcer {
         let mut successors = Vec::new();
         ledger.each(Selection::StartedSince(end.time), |other| {
             let lasts_longer = other.end.is_none_or(|other| other.time > end.time);
-            if other.is_announced
-                && lasts_longer
-                && self.placer.hardware.place(&other.run).meets(&ours)
-            {
+            let mut meets = || self.placer.hardware.place(&other.run).meets(&ours);
+            if other.is_announced && lasts_longer && meets() {
                 successors.push(other.row);
             }
         })?;
@@ -152,9 +151,7 @@ impl Announcer {
     }
 
     fn place(&mut self, entry: &Entry, now: i64) -> Placement {
-        let is_resting = self
-            .server_failed_at
-            .is_some_and(|time| (0..REST_FOR_THE_SERVER).contains(&(now - time)));
+        let is_resting = time::is_recent(self.server_failed_at, REST_FOR_THE_SERVER, now);
         if let (Some(server), false) = (&mut self.server, is_resting) {
             match self.placer.place(server, entry, now) {
                 Ok(placement) => return placement,
@@ -176,12 +173,8 @@ impl Announcer {
             Step::Start => self.place(&entry, now),
             Step::Stop => Placement::default(),
         };
-        let cluster = entry
-            .delivery
-            .stored
-            .cluster
-            .clone()
-            .or(self.cluster.clone());
+        let sent_to = entry.delivery.stored.cluster.clone();
+        let cluster = sent_to.or(self.cluster.clone());
         let envelope = Envelope {
             cluster: cluster.as_deref().unwrap_or(source),
             source,

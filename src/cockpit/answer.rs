@@ -36,104 +36,77 @@ pub fn server_error(reply: &Reply) -> Option<String> {
 
 pub fn summary(reply: &Reply) -> String {
     let said = server_error(reply).unwrap_or_else(|| reply.body.clone());
-    format!(
-        "HTTP {}: {}",
-        reply.status,
-        cut(&said, 300)
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ")
-    )
+    let words = Vec::from_iter(cut(&said, 300).split_whitespace());
+    format!("HTTP {}: {}", reply.status, words.join(" "))
 }
 
 /// Sorts an answer that is not the success that was hoped for.
 pub fn failure(reply: &Reply) -> Failure {
+    use OutageCause::*;
     let error = server_error(reply);
+    let text = error.as_deref().unwrap_or_default();
     let message = summary(reply);
-    let says = |phrase| error.as_ref().is_some_and(|error| error.contains(phrase));
-    let setback = if says("database is locked") {
-        Setback::DatabaseBusy
-    } else {
-        Setback::Unexplained
+    let outage = |cause, words: &str| Failure::Outage(cause, format!("{words} ({message})"));
+    let not_admitted = |cause| outage(cause, "the server does not accept the token");
+    let setback = match text.contains("database is locked") {
+        true => Setback::DatabaseBusy,
+        false => Setback::Unexplained,
     };
     match reply.status {
-        401 | 403 => Failure::Outage(
-            why_not_admitted(reply),
-            format!("the server does not accept the token ({message})"),
-        ),
-        // A wrong cluster name is one mistake in the settings, not one in every run.
-        400 if error
-            .as_ref()
-            .is_some_and(|error| error.starts_with("no such cluster")) =>
-        {
-            Failure::Outage(OutageCause::UnknownCluster, message)
+        401 | 403 if reply.body.contains("unknown ip") => not_admitted(AddressNotAllowed),
+        401 | 403 if reply.body.contains("missing configuration key") => {
+            not_admitted(NoAllowedAddresses)
         }
-        404 | 422 if says("finding job") => Failure::Later(setback, message),
-        404 if says("endpoint does not exist") => Failure::Outage(
-            OutageCause::RouteMissing,
-            format!(
-                "the route is missing: the URL is wrong, or the server is in NATS mode and needs a broker in our settings ({message})"
-            ),
+        401 | 403 => not_admitted(TokenRefused),
+        // A wrong cluster name is one mistake in the settings, not one in every run.
+        400 if text.starts_with("no such cluster") => Failure::Outage(UnknownCluster, message),
+        404 | 422 if text.contains("finding job") => Failure::Later(setback, message),
+        404 if text.contains("endpoint does not exist") => outage(
+            RouteMissing,
+            "the route is missing: the URL is wrong, or the server is in NATS mode and needs a broker in our settings",
         ),
-        500 if says("CHECK constraint failed") => Failure::Refused(message),
+        500 if text.contains("CHECK constraint failed") => Failure::Refused(message),
         400 | 422 if error.is_some() => Failure::Refused(message),
         413 => Failure::Refused(message),
-        429 => Failure::Outage(OutageCause::Throttled, message),
+        429 => Failure::Outage(Throttled, message),
         500 => Failure::Later(setback, message),
-        200..300 => Failure::Outage(
-            OutageCause::OtherAnswer,
-            format!("the answer is not ClusterCockpit's ({message})"),
-        ),
-        _ => Failure::Outage(OutageCause::OtherAnswer, message),
-    }
-}
-
-fn why_not_admitted(reply: &Reply) -> OutageCause {
-    if reply.body.contains("unknown ip") {
-        OutageCause::AddressNotAllowed
-    } else if reply.body.contains("missing configuration key") {
-        OutageCause::NoAllowedAddresses
-    } else {
-        OutageCause::TokenRefused
+        200..300 => outage(OtherAnswer, "the answer is not ClusterCockpit's"),
+        _ => Failure::Outage(OtherAnswer, message),
     }
 }
 
 /// The database row that the server names when it refuses an id.
 fn row_of_holder(error: &str) -> Option<i64> {
     let (_, rest) = error.split_once("already exists: dbid: ")?;
-    rest.split(|c: char| !c.is_ascii_digit())
-        .next()?
-        .parse()
-        .ok()
+    let digits = rest.split(|c: char| !c.is_ascii_digit()).next()?;
+    digits.parse().ok()
 }
 
 /// The server's own word that it has done what was asked. A login page or a proxy
 /// answers 200 as well, and sometimes in JSON.
 fn confirmation(reply: &Reply, expected: Expected) -> Option<Answer> {
     let json: serde_json::Value = serde_json::from_str(&reply.body).ok()?;
-    let is_confirmed = match expected {
+    let row = json["id"].as_i64();
+    match (expected, reply.status) {
         // 1.3 names the database row.
-        Expected::Started => {
-            reply.status == 201 && (json["msg"] == "success" || json["id"].is_i64())
+        (Expected::Started, 201) if json["msg"] == "success" || row.is_some() => {
+            Some(Answer::Stored)
         }
-        Expected::Stopped { job_id } => {
-            reply.status == 200 && json["jobId"] == job_id && json["jobState"].is_string()
+        (Expected::Stopped(id), 200) if json["jobId"] == id && json["jobState"].is_string() => {
+            Some(Answer::Stopped(row))
         }
-        Expected::Deleted => {
-            reply.status == 200 && json["msg"].is_string() && json["error"].is_null()
+        (Expected::Deleted, 200) if json["msg"].is_string() && json["error"].is_null() => {
+            Some(Answer::Stored)
         }
-    };
-    match expected {
-        _ if !is_confirmed => None,
-        Expected::Stopped { .. } => Some(Answer::Stopped(json["id"].as_i64())),
-        _ => Some(Answer::Stored),
+        _ => None,
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Expected {
     Started,
-    Stopped { job_id: i64 },
+    /// With this `jobId`.
+    Stopped(i64),
     Deleted,
 }
 
@@ -176,14 +149,40 @@ pub fn refusal_of_body(reply: &Reply) -> Failure {
 mod tests {
     use super::*;
 
+    /// The status, how the answer is sorted, and the server's words.
+    const ERRORS: &str = r#"400 Refused parsing request body failed: unexpected EOF
+400 OtherDialect parsing request body failed: json: unknown field "shared"
+400 Outage no such cluster: x
+400 Refused no subcluster found for cluster x and host y
+400 Refused no subcluster found for cluster x and host no such cluster, unknown field
+400 Refused already assigned subcluster x unkown
+400 Refused len(resources) does not equal numNodes (1 vs 2)
+422 IdTaken(17) a job with that jobId, cluster and startTime already exists: dbid: 17, jobid: 4
+422 IdTaken(17) a job with that jobId, cluster and startTime already exists: dbid: 17
+500 Cached insert into database failed: UNIQUE constraint failed: job_cache.job_id
+500 Refused insert into database failed: CHECK constraint failed: smt
+500 Later insert into database failed: database is locked
+500 Later adding tag to new job 3 failed: UNIQUE constraint failed: tag.tag_type
+404 UnknownJob finding job failed: sql: no rows in result set
+422 UnknownJob finding job failed: sql: no rows in result set
+404 Later finding job failed: database is locked
+422 Later finding job failed: database is locked
+422 AlreadyStopped job has already been stopped (state is: failed)
+400 Refused stopTime 1 must be larger/equal than startTime 2
+400 NotStoppable stopTime must be larger than startTime and only running jobs can be stopped
+400 OtherDialect invalid job state: "node_fail"
+400 OtherDialect invalid requested job state: "node_fail"
+404 Outage the requested endpoint does not exist
+401 Outage token is expired
+403 Outage missing role: api"#;
+
+    fn sorted(status: u16, body: &str, expected: Expected) -> Result<Answer, Failure> {
+        let body = body.into();
+        sort(&Reply { status, body }, expected)
+    }
+
     fn kind(status: u16, body: &str) -> String {
-        match sort(
-            &Reply {
-                status,
-                body: body.into(),
-            },
-            Expected::Started,
-        ) {
+        match sorted(status, body, Expected::Started) {
             Ok(Answer::OtherDialect(_)) => "OtherDialect".into(),
             Ok(answer) => format!("{answer:?}"),
             Err(failure) => format!("{failure:?}").split('(').next().unwrap().into(),
@@ -192,157 +191,34 @@ mod tests {
 
     #[test]
     fn sorts_every_error_of_the_server() {
-        for (status, error, expected) in [
-            (
-                400,
-                "parsing request body failed: unexpected EOF",
-                "Refused",
-            ),
-            (
-                400,
-                "parsing request body failed: json: unknown field \"shared\"",
-                "OtherDialect",
-            ),
-            (400, "no such cluster: x", "Outage"),
-            (
-                400,
-                "no subcluster found for cluster x and host y",
-                "Refused",
-            ),
-            (
-                400,
-                "no subcluster found for cluster x and host no such cluster, unknown field",
-                "Refused",
-            ),
-            (400, "already assigned subcluster x unkown", "Refused"),
-            (
-                400,
-                "len(resources) does not equal numNodes (1 vs 2)",
-                "Refused",
-            ),
-            (
-                422,
-                "a job with that jobId, cluster and startTime already exists: dbid: 17, jobid: 4",
-                "IdTaken(17)",
-            ),
-            (
-                422,
-                "a job with that jobId, cluster and startTime already exists: dbid: 17",
-                "IdTaken(17)",
-            ),
-            (
-                500,
-                "insert into database failed: UNIQUE constraint failed: job_cache.job_id",
-                "Cached",
-            ),
-            (
-                500,
-                "insert into database failed: CHECK constraint failed: smt",
-                "Refused",
-            ),
-            (
-                500,
-                "insert into database failed: database is locked",
-                "Later",
-            ),
-            (
-                500,
-                "adding tag to new job 3 failed: UNIQUE constraint failed: tag.tag_type",
-                "Later",
-            ),
-            (
-                404,
-                "finding job failed: sql: no rows in result set",
-                "UnknownJob",
-            ),
-            (
-                422,
-                "finding job failed: sql: no rows in result set",
-                "UnknownJob",
-            ),
-            (404, "finding job failed: database is locked", "Later"),
-            (422, "finding job failed: database is locked", "Later"),
-            (
-                422,
-                "job has already been stopped (state is: failed)",
-                "AlreadyStopped",
-            ),
-            (
-                400,
-                "stopTime 1 must be larger/equal than startTime 2",
-                "Refused",
-            ),
-            (
-                400,
-                "stopTime must be larger than startTime and only running jobs can be stopped",
-                "NotStoppable",
-            ),
-            (400, "invalid job state: \"node_fail\"", "OtherDialect"),
-            (
-                400,
-                "invalid requested job state: \"node_fail\"",
-                "OtherDialect",
-            ),
-            (404, "the requested endpoint does not exist", "Outage"),
-            (401, "token is expired", "Outage"),
-            (403, "missing role: api", "Outage"),
-        ] {
-            assert_eq!(
-                kind(
-                    status,
-                    &serde_json::json!({"status": "", "error": error}).to_string()
-                ),
-                expected,
-                "{error}"
-            );
+        for line in ERRORS.lines() {
+            let (status, rest) = line.split_once(' ').unwrap();
+            let (expected, error) = rest.split_once(' ').unwrap();
+            let body = serde_json::json!({"status": "", "error": error}).to_string();
+            assert_eq!(kind(status.parse().unwrap(), &body), expected, "{line}");
         }
     }
 
     #[test]
     fn takes_no_page_of_a_proxy_for_a_verdict() {
+        let page = "<html>already been stopped</html>";
         for status in [200, 204, 400, 401, 404, 405, 408, 429, 502, 503] {
-            assert_eq!(
-                kind(status, "<html>already been stopped</html>"),
-                "Outage",
-                "{status}"
-            );
+            assert_eq!(kind(status, page), "Outage", "{status}");
         }
         assert!(kind(413, "").starts_with("TooLarge"));
     }
 
     #[test]
     fn takes_only_the_servers_own_word_for_stored() {
-        let stopped = Expected::Stopped { job_id: 7 };
-        let is_stored = |status, body: &str, expected| {
-            sort(
-                &Reply {
-                    status,
-                    body: body.into(),
-                },
-                expected,
-            )
-            .is_ok()
-        };
-        assert!(
-            is_stored(201, r#"{"id":1}"#, Expected::Started)
-                && is_stored(201, r#"{"msg":"success"}"#, Expected::Started)
-        );
-        assert!(is_stored(
-            200,
-            r#"{"jobId":7,"jobState":"failed"}"#,
-            stopped
-        ));
-        for body in [
-            "",
-            "{}",
-            r#"{"error":"login required"}"#,
-            r#"{"jobId":8,"jobState":"failed"}"#,
-        ] {
+        let stopped = Expected::Stopped(7);
+        assert_eq!(kind(201, r#"{"id":1}"#), "Stored");
+        assert_eq!(kind(201, r#"{"msg":"success"}"#), "Stored");
+        assert!(sorted(200, r#"{"jobId":7,"jobState":"failed"}"#, stopped).is_ok());
+        let other_job = r#"{"jobId":8,"jobState":"failed"}"#;
+        for body in ["", "{}", r#"{"error":"login required"}"#, other_job] {
             for expected in [Expected::Started, stopped, Expected::Deleted] {
-                assert!(
-                    !is_stored(200, body, expected) && !is_stored(201, body, expected),
-                    "{body}"
-                );
+                assert!(sorted(200, body, expected).is_err(), "{body}");
+                assert!(sorted(201, body, expected).is_err(), "{body}");
             }
         }
     }

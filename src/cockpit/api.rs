@@ -1,18 +1,17 @@
 //! The routes that we use.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, iter::zip};
 
+use http::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{
-    Deserialize, Serialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 
+use super::answer::{self, Expected};
 use super::{
-    Answer, Broker, Change, Connection, Failure, Method, OutageCause, Reply, Request, ServerJob,
-    Setback, Transport,
-    answer::{self, Expected},
+    Answer, Broker, Change, Connection, Failure, OutageCause, Reply, Request, ServerJob, Setback,
+    Transport,
 };
 use crate::{config::Server, hardware::topology::ClusterDescription, model::Machine};
 
@@ -32,6 +31,9 @@ pub enum Way {
 
 /// One for each request, up to the last that was sent.
 pub type Answers = Vec<Result<Answer, Failure>>;
+/// The longest series of each metric, in points and in seconds a point.
+type Lengths = HashMap<String, (i64, i64)>;
+type Listing = Result<Vec<ServerJob>, Failure>;
 
 /// The jobs that have started in these seconds. Both ends count.
 #[derive(Clone, Copy)]
@@ -47,15 +49,30 @@ const MESSAGES_IN_A_WAVE: usize = 256;
 pub const START_ROUTE: &str = "jobs/start_job/";
 pub const STOP_ROUTE: &str = "jobs/stop_job/";
 
-fn listing_path(cluster: &str, length: usize, filter: &str) -> String {
+fn listing(cluster: &str, length: usize, filter: &str) -> Request {
     let cluster = utf8_percent_encode(cluster, NON_ALPHANUMERIC);
-    format!("jobs/?cluster={cluster}&items-per-page={length}&{filter}")
+    let path = format!("jobs/?cluster={cluster}&items-per-page={length}&{filter}");
+    Request::get(path)
 }
 
 impl Span<'_> {
-    fn path(self, length: usize, further: &str) -> String {
+    fn listing(self, length: usize, further: &str) -> Request {
         let filter = format!("start-time={}-{}{further}", self.first, self.last);
-        listing_path(self.cluster, length, &filter)
+        listing(self.cluster, length, &filter)
+    }
+}
+
+fn request_for((row, change): &(i64, Change)) -> Request {
+    match change {
+        Change::AddTags(tags) => Request::new(Method::POST, format!("jobs/tag_job/{row}"), tags),
+        Change::RemoveTag(tag) => {
+            let tags = json!([{"type": tag.kind, "name": tag.name, "scope": "global"}]);
+            Request::new(Method::DELETE, format!("jobs/tag_job/{row}"), &tags)
+        }
+        Change::Edit { key, value } => {
+            let edit = json!({"key": key, "value": value});
+            Request::new(Method::PATCH, format!("jobs/edit_meta/{row}"), &edit)
+        }
     }
 }
 
@@ -67,14 +84,18 @@ fn body_of<Body: DeserializeOwned>(reply: &Reply) -> Result<Body, Failure> {
     }
 }
 
-fn json_of(body: &impl Serialize) -> Vec<u8> {
-    // None of our types has a key or a number that JSON lacks.
-    serde_json::to_vec(body).unwrap_or_default()
-}
-
 #[derive(Deserialize)]
 struct Page {
     jobs: Vec<ServerJob>,
+}
+
+impl Page {
+    /// One page holds them all, because pages shift while jobs start and stop.
+    fn whole(self) -> Listing {
+        let too_many = || Failure::later(format!("the server lists more than {MOST_JOBS} jobs"));
+        let is_whole = self.jobs.len() < MOST_JOBS;
+        is_whole.then_some(self.jobs).ok_or_else(too_many)
+    }
 }
 
 #[derive(Deserialize)]
@@ -134,108 +155,61 @@ impl<T: Transport> Api<T> {
         self.transport.broker()
     }
 
-    fn heed(&mut self, reply: &Result<Reply, Failure>) {
-        if !reply
-            .as_ref()
-            .is_ok_and(|reply| reply.status <= 500 && !matches!(reply.status, 401 | 429))
-        {
-            // An upgrade takes the server down, and the next probe shows when it is back.
-            self.forget_dialect();
-        }
-    }
-
-    fn call(&mut self, request: Request) -> Result<Reply, Failure> {
-        let reply = self.transport.call(request);
-        self.heed(&reply);
-        reply
-    }
-
     fn call_all(&mut self, requests: &[Request]) -> Vec<Result<Reply, Failure>> {
         if requests.is_empty() {
             return Vec::new();
         }
         let replies = self.transport.call_all(requests);
-        for reply in &replies {
-            self.heed(reply);
+        let is_up = |reply: &Reply| reply.status <= 500 && !matches!(reply.status, 401 | 429);
+        if !replies.iter().all(|reply| reply.as_ref().is_ok_and(is_up)) {
+            // An upgrade takes the server down, and the next probe shows when it is back.
+            self.forget_dialect();
         }
         replies
     }
 
-    /// One result for each path. After an outage the rest is not asked for, and fails too.
-    fn get_all<Body: DeserializeOwned>(&mut self, paths: &[String]) -> Vec<Result<Body, Failure>> {
-        let requests = Vec::from_iter(paths.iter().map(|path| Request {
-            method: Method::Get,
-            path,
-            body: &[],
-        }));
-        let replies = self.call_all(&requests).into_iter();
+    fn call(&mut self, request: Request) -> Result<Reply, Failure> {
+        self.call_all(&[request]).swap_remove(0)
+    }
+
+    /// One result for each. After an outage the rest is not asked for, and fails too.
+    fn get_all<Body: DeserializeOwned>(&mut self, all: &[Request]) -> Vec<Result<Body, Failure>> {
+        let replies = self.call_all(all).into_iter();
         let mut bodies = Vec::from_iter(replies.map(|reply| body_of(&reply?)));
         let failure = bodies.iter().find_map(|body| body.as_ref().err().cloned());
         let failure = failure.unwrap_or(Failure::later("it was not asked for"));
-        bodies.resize_with(paths.len(), || Err(failure.clone()));
+        bodies.resize_with(all.len(), || Err(failure.clone()));
         bodies
     }
 
-    fn send(
-        &mut self,
-        method: Method,
-        path: &str,
-        body: &impl Serialize,
-    ) -> Result<Reply, Failure> {
-        self.call(Request {
-            method,
-            path,
-            body: &json_of(body),
-        })
+    fn get<Body: DeserializeOwned>(&mut self, request: Request) -> Result<Body, Failure> {
+        body_of(&self.call(request)?)
     }
 
-    fn get<Body: DeserializeOwned>(&mut self, path: &str) -> Result<Body, Failure> {
-        body_of(&self.call(Request {
-            method: Method::Get,
-            path,
-            body: &[],
-        })?)
+    fn list(&mut self, request: Request) -> Listing {
+        self.get(request).and_then(Page::whole)
     }
 
-    fn sort(
-        &mut self,
-        request: Request,
-        mut reply: Reply,
-        expected: Expected,
-    ) -> Result<Answer, Failure> {
-        // A firewall may dislike one job's script. Then a harmless request gets through, and this one still does not.
-        if reply.status == 403 && self.probe_start_route().is_ok() {
-            reply = self.call(request)?;
-            if reply.status == 403 {
-                return Err(answer::refusal_of_body(&reply));
+    /// For requests that start, stop or delete a job.
+    pub(super) fn send_all(&mut self, all: impl Iterator<Item = (Request, Expected)>) -> Answers {
+        let (requests, expected): (Vec<_>, Vec<_>) = all.unzip();
+        let replies = self.call_all(&requests);
+        let sort = |(reply, (request, expected)): (Result<Reply, Failure>, _)| {
+            let mut reply = reply?;
+            // A firewall may dislike one job's script. Then a harmless request gets through, and this one still does not.
+            if reply.status == 403 && self.probe_start_route().is_ok() {
+                reply = self.call(request)?;
+                if reply.status == 403 {
+                    return Err(answer::refusal_of_body(&reply));
+                }
             }
-        }
-        let answer = answer::sort(&reply, expected);
-        if let Err(Failure::Outage(OutageCause::RouteMissing, _)) = answer {
-            self.way = None;
-        }
-        answer
-    }
-
-    pub(super) fn post_all<Body: Serialize>(
-        &mut self,
-        path: &str,
-        bodies: impl Iterator<Item = (Body, Expected)>,
-    ) -> Answers {
-        let (jsons, expected): (Vec<_>, Vec<_>) = bodies
-            .map(|(body, expected)| (json_of(&body), expected))
-            .unzip();
-        let requests = Vec::from_iter(jsons.iter().map(|body| Request {
-            method: Method::Post,
-            path,
-            body,
-        }));
-        let mut answers = Vec::new();
-        for (index, reply) in self.call_all(&requests).into_iter().enumerate() {
-            answers
-                .push(reply.and_then(|reply| self.sort(requests[index], reply, expected[index])));
-        }
-        answers
+            let answer = answer::sort(&reply, expected);
+            if let Err(Failure::Outage(OutageCause::RouteMissing, _)) = answer {
+                self.way = None;
+            }
+            answer
+        };
+        zip(replies, zip(requests, expected)).map(sort).collect()
     }
 
     /// It is NATS only if we have a broker.
@@ -266,10 +240,8 @@ impl<T: Transport> Api<T> {
 
     /// Whether all that is sent to the server also reaches the consumers of events.
     pub fn hears_the_events(&mut self, way: Way) -> bool {
-        way == Way::Nats
-            && self
-                .broker()
-                .is_some_and(|broker| broker.settings().server_hears_the_events())
+        let settings = self.broker().map(|broker| broker.settings());
+        way == Way::Nats && settings.is_some_and(|settings| settings.server_hears_the_events())
     }
 
     /// How many runs are best sent together.
@@ -286,7 +258,7 @@ impl<T: Transport> Api<T> {
         }
         // There is no version route, but only 1.5 knows the state `boot_fail`.
         let probe = "jobs/?state=boot_fail&start-time=1-1&items-per-page=1";
-        let dialect = match self.get::<Page>(probe) {
+        let dialect = match self.list(Request::get(probe)) {
             Ok(_) => Dialect::From15,
             Err(Failure::Refused(_)) => Dialect::Before15,
             Err(Failure::Later(_, message)) => {
@@ -305,43 +277,18 @@ impl<T: Transport> Api<T> {
 
     /// Not by its row, which the server may give to another job once this one is gone.
     pub fn delete_job(&mut self, job: &ServerJob) -> Result<(), Failure> {
-        let body =
-            json!({"jobId": job.job_id, "cluster": job.cluster, "startTime": job.start_time});
-        let request = Request {
-            method: Method::Delete,
-            path: "jobs/delete_job/",
-            body: &json_of(&body),
-        };
-        let reply = self.call(request)?;
-        match self.sort(request, reply, Expected::Deleted)? {
+        let key = json!({"jobId": job.job_id, "cluster": job.cluster, "startTime": job.start_time});
+        let request = Request::new(Method::DELETE, "jobs/delete_job/", &key);
+        let mut answers = self.send_all([(request, Expected::Deleted)].into_iter());
+        match answers.swap_remove(0)? {
             Answer::Stored | Answer::UnknownJob => Ok(()),
-            answer => Err(Failure::later(format!(
-                "a deletion was answered with {answer:?}"
-            ))),
+            other => Err(Failure::later(format!("a deletion got {other:?}"))),
         }
     }
 
     /// Each is for the job in a row. One result for each, up to the last that was sent.
     pub fn change_jobs(&mut self, changes: &[&(i64, Change)]) -> Vec<Result<(), Failure>> {
-        let parts = changes.iter().map(|(row, change)| match change {
-            Change::AddTags(tags) => (Method::Post, format!("jobs/tag_job/{row}"), json!(tags)),
-            Change::RemoveTag(tag) => {
-                let tags = json!([{"type": tag.kind, "name": tag.name, "scope": "global"}]);
-                (Method::Delete, format!("jobs/tag_job/{row}"), tags)
-            }
-            Change::Edit { key, value } => (
-                Method::Patch,
-                format!("jobs/edit_meta/{row}"),
-                json!({"key": key, "value": value}),
-            ),
-        });
-        let parts =
-            Vec::from_iter(parts.map(|(method, path, body)| (method, path, json_of(&body))));
-        let requests = Vec::from_iter(parts.iter().map(|(method, path, body)| Request {
-            method: *method,
-            path,
-            body,
-        }));
+        let requests = Vec::from_iter(changes.iter().copied().map(request_for));
         let replies = self.call_all(&requests).into_iter().zip(changes);
         let confirm = |(reply, (row, change)): (Result<Reply, Failure>, &&(i64, Change))| {
             match (body_of::<ServerJob>(&reply?), change) {
@@ -362,8 +309,8 @@ impl<T: Transport> Api<T> {
     }
 
     pub fn jobs_at(&mut self, rows: impl Iterator<Item = i64>) -> Vec<Result<ServerJob, Failure>> {
-        let paths = Vec::from_iter(rows.map(|row| format!("jobs/{row}")));
-        let found = self.get_all::<Found>(&paths).into_iter();
+        let requests = Vec::from_iter(rows.map(|row| Request::get(format!("jobs/{row}"))));
+        let found = self.get_all::<Found>(&requests).into_iter();
         found.map(|found| Ok(found?.meta)).collect()
     }
 
@@ -371,25 +318,16 @@ impl<T: Transport> Api<T> {
         self.jobs_at([row].into_iter()).swap_remove(0)
     }
 
-    /// The longest series of each of these metrics that has data for the job, in points and in seconds a point.
-    pub fn series(
-        &mut self,
-        row: i64,
-        metrics: &[String],
-    ) -> Result<HashMap<String, (i64, i64)>, Failure> {
-        let reply = self.send(Method::Post, &format!("jobs/{row}"), &metrics)?;
+    /// Of those of these metrics that have data for the job.
+    pub fn series(&mut self, row: i64, metrics: &[String]) -> Result<Lengths, Failure> {
+        let reply = self.call(Request::new(Method::POST, format!("jobs/{row}"), &metrics))?;
         // So it answers if the metric store has nothing at all.
         if reply.status == 200 && reply.body.is_empty() {
             return Ok(HashMap::new());
         }
-        let longest = |plot: Plot| {
-            let points = plot
-                .metric
-                .series
-                .iter()
-                .map(|series| series.data.len())
-                .max()?;
-            Some((plot.name, (points as i64, plot.metric.timestep.max(1))))
+        let longest = |Plot { name, metric }| {
+            let points = metric.series.iter().map(|series| series.data.len()).max()?;
+            Some((name, (points as i64, metric.timestep.max(1))))
         };
         let plots = body_of::<Found>(&reply)?.data.unwrap_or_default();
         Ok(plots.into_iter().filter_map(longest).collect())
@@ -415,63 +353,51 @@ impl<T: Transport> Api<T> {
         }))
     }
 
-    /// One page holds them all, because pages shift while jobs start and stop.
-    fn whole(page: Result<Page, Failure>) -> Result<Vec<ServerJob>, Failure> {
-        match page?.jobs {
-            jobs if jobs.len() < MOST_JOBS => Ok(jobs),
-            _ => Err(Failure::later(format!(
-                "the server lists more than {MOST_JOBS} jobs"
-            ))),
-        }
-    }
-
     /// Without their metadata.
-    pub fn running_jobs(&mut self, cluster: &str) -> Result<Vec<ServerJob>, Failure> {
-        Self::whole(self.get(&listing_path(cluster, MOST_JOBS, "state=running")))
+    pub fn running_jobs(&mut self, cluster: &str) -> Listing {
+        self.list(listing(cluster, MOST_JOBS, "state=running"))
     }
 
     /// Without their metadata. Only a failure that comes again is taken for an unreadable archive entry.
-    pub fn jobs_in(&mut self, span: Span) -> Result<Vec<ServerJob>, Failure> {
-        let path = span.path(MOST_JOBS, "");
-        match self.get(&path) {
-            Err(Failure::Later(..)) => Self::whole(self.get(&path)),
-            page => Self::whole(page),
+    pub fn jobs_in(&mut self, span: Span) -> Listing {
+        match self.list(span.listing(MOST_JOBS, "")) {
+            Err(Failure::Later(..)) => self.list(span.listing(MOST_JOBS, "")),
+            jobs => jobs,
         }
     }
 
     /// With their metadata. One unreadable archive entry fails a listing for good, and must not hold up
     /// other runs. Such a span gives only its running jobs, for which the server reads no archive.
-    pub fn whole_jobs_in(&mut self, spans: &[Span]) -> Vec<Result<Vec<ServerJob>, Failure>> {
+    pub fn whole_jobs_in(&mut self, spans: &[Span]) -> Vec<Listing> {
         const ALL: &str = "&with-metadata=true";
-        let pages = self.get_all(&Vec::from_iter(
-            spans.iter().map(|span| span.path(MOST_JOBS, ALL)),
-        ));
+        let requests = Vec::from_iter(spans.iter().map(|span| span.listing(MOST_JOBS, ALL)));
+        let pages = self.get_all(&requests);
         let mend = |(mut page, span): (Result<Page, Failure>, &Span)| {
             for further in [ALL, ALL, "&with-metadata=true&state=running"] {
                 if let Err(Failure::Later(Setback::Unexplained, _)) = page {
-                    page = self.get(&span.path(MOST_JOBS, further));
+                    page = self.get(span.listing(MOST_JOBS, further));
                 }
             }
-            Self::whole(page)
+            page?.whole()
         };
-        pages.into_iter().zip(spans).map(mend).collect()
+        zip(pages, spans).map(mend).collect()
     }
 
     /// It reads one job at the most. If that fails for good, there is one.
     pub fn has_more_jobs(&mut self, span: Span, than: usize) -> Result<bool, Failure> {
-        match self.get::<Page>(&span.path(1, &format!("&page={}", than + 1))) {
+        match self.list(span.listing(1, &format!("&page={}", than + 1))) {
             Err(Failure::Later(Setback::Unexplained, _)) => Ok(true),
-            page => Ok(!page?.jobs.is_empty()),
+            jobs => Ok(!jobs?.is_empty()),
         }
     }
 
     /// Without their metadata.
-    pub fn latest_outlines(&mut self, count: usize) -> Result<Vec<ServerJob>, Failure> {
-        Self::whole(self.get(&listing_path(&self.cluster, count, "page=1")))
+    pub fn latest_outlines(&mut self, count: usize) -> Listing {
+        self.list(listing(&self.cluster, count, "page=1"))
     }
 
-    pub fn latest_jobs(&mut self, count: usize) -> Result<Vec<ServerJob>, Failure> {
-        Self::whole(self.get(&listing_path(&self.cluster, count, "with-metadata=true")))
+    pub fn latest_jobs(&mut self, count: usize) -> Listing {
+        self.list(listing(&self.cluster, count, "with-metadata=true"))
     }
 
     /// Needs 1.5. The server answers 200 to any body that it can parse.
@@ -486,20 +412,20 @@ impl<T: Transport> Api<T> {
                 "jobsRunning": machine.jobs,
             })
         };
-        let body =
-            json!({"cluster": self.cluster, "nodes": Vec::from_iter(machines.iter().map(node))});
-        let reply = self.send(Method::Post, "nodestate/", &body)?;
-        if reply.status == 200 && reply.body.trim().is_empty() {
-            Ok(())
-        } else {
-            Err(answer::failure(&reply))
-        }
+        let nodes = Vec::from_iter(machines.iter().map(node));
+        let body = json!({"cluster": self.cluster, "nodes": nodes});
+        let reply = self.call(Request::new(Method::POST, "nodestate/", &body))?;
+        let is_taken = reply.status == 200 && reply.body.trim().is_empty();
+        is_taken
+            .then_some(())
+            .ok_or_else(|| answer::failure(&reply))
     }
 
     /// Whether the server knows a field that came with 1.4. It fails if the route is switched off.
     /// The request names no cluster, so nothing is stored.
     pub fn probe_start_route(&mut self) -> Result<bool, Failure> {
-        let reply = self.send(Method::Post, START_ROUTE, &json!({"footprint": {}}))?;
+        let body = json!({"footprint": {}});
+        let reply = self.call(Request::new(Method::POST, START_ROUTE, &body))?;
         if reply.status == 400 && answer::server_error(&reply).is_some() {
             Ok(!reply.body.contains("unknown field"))
         } else {
@@ -508,16 +434,10 @@ impl<T: Transport> Api<T> {
     }
 
     pub fn own_cluster(&mut self) -> Result<ClusterDescription, Failure> {
-        let cluster = self
-            .clusters()?
-            .into_iter()
-            .find(|cluster| cluster.name == self.cluster);
-        cluster.ok_or_else(|| {
-            Failure::Outage(
-                OutageCause::UnknownCluster,
-                format!("no such cluster: {}", self.cluster),
-            )
-        })
+        let mut all = self.clusters()?.into_iter();
+        let own = all.find(|cluster| cluster.name == self.cluster);
+        let words = format!("no such cluster: {}", self.cluster);
+        own.ok_or(Failure::Outage(OutageCause::UnknownCluster, words))
     }
 
     pub fn clusters(&mut self) -> Result<Vec<ClusterDescription>, Failure> {
@@ -525,6 +445,6 @@ impl<T: Transport> Api<T> {
         struct All {
             clusters: Vec<ClusterDescription>,
         }
-        self.get("clusters/").map(|all: All| all.clusters)
+        Ok(self.get::<All>(Request::get("clusters/"))?.clusters)
     }
 }

@@ -21,20 +21,15 @@ pub fn gpu_load(job: &ServerJob, metrics: &[Metric], coverage: Option<Coverage>)
     if on_each == 0 || nodes.iter().any(|node| node.accelerators.len() != on_each) {
         return None;
     }
-    let mut loads = metrics
-        .iter()
-        .filter(|metric| GPU_LOADS.contains(&metric.name.as_str()))
-        .filter(|metric| {
-            is_above_zero(job, metric)
-                || matches!(coverage, Some(Coverage::Whole | Coverage::NoCpus))
-        });
-    let (metric, percent) = loads
-        .find_map(|metric| Some((metric, job.statistics.get(&metric.name)?["avg"].as_f64()?)))?;
-    let gpus_in_the_figure = if metric.aggregation == "sum" {
-        1
-    } else {
-        on_each
+    let has_gpu_data = matches!(coverage, Some(Coverage::Whole | Coverage::NoCpus));
+    let is_usable = |metric: &&Metric| {
+        GPU_LOADS.contains(&metric.name.as_str()) && (has_gpu_data || is_above_zero(job, metric))
     };
+    let mean = |metric: &Metric| job.statistics.get(&metric.name)?["avg"].as_f64();
+    let mut loads = metrics.iter().filter(is_usable);
+    let (metric, percent) = loads.find_map(|metric| Some((metric, mean(metric)?)))?;
+    let is_a_sum = metric.aggregation == "sum";
+    let gpus_in_the_figure = if is_a_sum { 1 } else { on_each };
     Some((10.0 * percent * (gpus_in_the_figure * nodes.len()) as f64).round() as u32)
 }
 
@@ -59,11 +54,8 @@ pub fn shows_gpu_data(job: &ServerJob) -> bool {
 
 /// It is long enough, and is running or has been archived.
 fn can_tell(job: &ServerJob, metrics: &[Metric], now: i64) -> bool {
-    let seconds = if job.is_running() {
-        now - job.start_time
-    } else {
-        job.duration
-    };
+    let age = now - job.start_time;
+    let seconds = if job.is_running() { age } else { job.duration };
     let longest_step = metrics.iter().map(|metric| metric.timestep).max();
     (job.is_running() || job.has_been_archived())
         && longest_step.is_some_and(|step| seconds >= FEWEST_STEPS * step)
@@ -71,22 +63,16 @@ fn can_tell(job: &ServerJob, metrics: &[Metric], now: i64) -> bool {
 
 /// The metrics of which a listing does not tell whether the job has data.
 pub fn in_doubt(job: &ServerJob, metrics: &[Metric], now: i64) -> Vec<String> {
-    let has_gpu_load = metrics
-        .iter()
-        .any(|metric| is_of_gpus(metric) && is_above_zero(job, metric));
-    let is_in_doubt = |metric: &&Metric| {
+    if !can_tell(job, metrics, now) {
+        return Vec::new();
+    }
+    let mut of_gpus = metrics.iter().filter(|metric| is_of_gpus(metric));
+    let has_gpu_load = of_gpus.any(|metric| is_above_zero(job, metric));
+    let doubtful = metrics.iter().filter(|metric| {
         job.is_running()
             || (is_of_gpus(metric) && !has_gpu_load && job.statistics.contains_key(&metric.name))
-    };
-    let names = metrics
-        .iter()
-        .filter(is_in_doubt)
-        .map(|metric| metric.name.clone());
-    if can_tell(job, metrics, now) {
-        names.collect()
-    } else {
-        Vec::new()
-    }
+    });
+    doubtful.map(|metric| metric.name.clone()).collect()
 }
 
 /// For a job from a listing. It takes a request if any metric is in doubt. `None` if it cannot be told.
@@ -104,10 +90,7 @@ pub fn ask_coverage<T: Transport>(
         names => api.series(job.row, names)?,
     };
     let has_data = |metric: &Metric| {
-        is_above_zero(job, metric)
-            || series
-                .get(&metric.name)
-                .is_some_and(|(points, _)| *points > 0)
+        is_above_zero(job, metric) || matches!(series.get(&metric.name), Some((1.., _)))
     };
     let is_listed = |metric: &Metric| has_data(metric) || job.statistics.contains_key(&metric.name);
     let gpus = Vec::from_iter(metrics.iter().filter(|metric| is_of_gpus(metric)));

@@ -73,18 +73,14 @@ impl<T: Transport> Audit<'_, T> {
         let listed = match self.api.jobs_in(span) {
             Err(Failure::Later(Setback::Unexplained, cause)) => {
                 let since = time::local(span.first);
-                log::warn!(
-                    "{} from {since} cannot be verified: {cause}",
-                    counted(runs.len(), "run")
-                );
+                let count = counted(runs.len(), "run");
+                log::warn!("{count} from {since} cannot be verified: {cause}");
                 return Ok(runs.iter().map(|_| Finding::Unknown).collect());
             }
             listed => listed?,
         };
-        let by_id: HashMap<(i64, i64), &ServerJob> = listed
-            .iter()
-            .map(|job| ((job.job_id, job.start_time), job))
-            .collect();
+        let by_id = listed.iter().map(|job| ((job.job_id, job.start_time), job));
+        let by_id: HashMap<(i64, i64), &ServerJob> = by_id.collect();
         let examine = |run: &Outline| match by_id.get(&(run.delivery.id, run.key.start)) {
             None => Ok(Finding::Missing),
             Some(job) => self.examine_job(run, job),
@@ -115,13 +111,11 @@ impl<T: Transport> Audit<'_, T> {
             Some(Coverage::NoGpus) => Some(Gap::NoGpuMetrics),
             Some(Coverage::Whole | Coverage::NoCpus) | None => None,
         };
-        Ok(Finding::Listed(
-            verdict,
-            Archived {
-                is_pending: !job.has_been_archived(),
-                gap,
-                gpu_load: archive::gpu_load(job, metrics, coverage),
-            },
-        ))
+        let archived = Archived {
+            is_pending: !job.has_been_archived(),
+            gap,
+            gpu_load: archive::gpu_load(job, metrics, coverage),
+        };
+        Ok(Finding::Listed(verdict, archived))
     }
 }

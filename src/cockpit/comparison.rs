@@ -28,6 +28,16 @@ pub struct Difference {
     pub ledger: String,
 }
 
+impl Difference {
+    pub fn new(field: &str, server: impl ToString, ledger: impl ToString) -> Self {
+        Self {
+            field: field.into(),
+            server: server.to_string(),
+            ledger: ledger.to_string(),
+        }
+    }
+}
+
 /// In any version's words. An older one adds a second to a run of no length.
 fn has_ending(job: &ServerJob, end: Ending) -> bool {
     let length = end.time - job.start_time;
@@ -80,41 +90,29 @@ pub fn differences(
     end: Option<Ending>,
     delivery: &Delivery,
 ) -> Vec<Difference> {
-    let mut all = Vec::new();
-    let mut compare = |field: &str, server: &str, ledger: &str| {
-        if server != ledger {
-            all.push(Difference {
-                field: field.into(),
-                server: server.into(),
-                ledger: ledger.into(),
-            });
-        }
-        !all.is_empty()
-    };
-    compare("cluster", &job.cluster, &start.cluster);
+    let mut all = vec![Difference::new("cluster", &job.cluster, &start.cluster)];
     for ((field, server), (_, ledger)) in job.content.fields().iter().zip(start.content.fields()) {
-        compare(field, server, &ledger);
+        all.push(Difference::new(field, server, ledger));
     }
-    if matches!(of_ending(job, end, delivery), Verdict::Differs(_)) || includes_later_runs(job, end)
-    {
+    let has_another_ending = matches!(of_ending(job, end, delivery), Verdict::Differs(_));
+    if has_another_ending || includes_later_runs(job, end) {
         let ours = end.map_or("running".into(), |end| describe_ending(end, job.start_time));
-        compare("ending", &job.describe_ending(), &ours);
+        all.push(Difference::new("ending", job.describe_ending(), ours));
     }
-    let mut meta_data = Vec::from_iter(&start.meta_data);
-    meta_data.sort_by_key(|(key, _)| *key != meta::JOB_NAME);
-    for (key, ours) in meta_data {
-        // The name comes first, and is the last thing that is worth a replacement.
-        if !compare(key, job.meta(key).unwrap_or_default(), ours) {
-            return Vec::new();
-        }
+    let of_key =
+        |(key, ours): (&String, _)| Difference::new(key, job.meta(key).unwrap_or(""), ours);
+    let meta_data = start.meta_data.iter().map(of_key);
+    let (name, further): (Vec<_>, _) = meta_data.partition(|one| one.field == meta::JOB_NAME);
+    all.extend(name);
+    // The rest is not worth a replacement.
+    if all.iter().all(|one| one.server == one.ledger) {
+        return Vec::new();
     }
-    let array_id = start.array_job_id.unwrap_or(0).to_string();
-    compare("arrayJobId", &job.array_job_id.to_string(), &array_id);
-    compare(
-        "walltime",
-        &job.walltime.to_string(),
-        &start.walltime.to_string(),
-    );
+    all.extend(further);
+    let array_id = start.array_job_id.unwrap_or(0);
+    all.push(Difference::new("arrayJobId", job.array_job_id, array_id));
+    all.push(Difference::new("walltime", job.walltime, start.walltime));
+    all.retain(|one| one.server != one.ledger);
     all
 }
 
@@ -130,19 +128,13 @@ pub fn believe(run: &mut Run, placed: &Content, record: &Content) -> bool {
     let hosts = record.resources.iter().map(|node| &node.hostname);
     let ours = run.nodes.iter().map(|node| short_name(&node.host));
     if !ours.eq(hosts.clone().map(|host| short_name(host))) {
-        let node = |host: &String| Node {
-            host: host.clone(),
-            ..Node::default()
-        };
-        run.nodes = hosts.map(node).collect();
+        run.nodes = hosts.cloned().map(Node::named).collect();
     } else if record.gpu_ids() > 0 && placed.gpu_ids_by_node() != record.gpu_ids_by_node() {
         // Only the addresses are the schedd's word.
-        for node in run
-            .nodes
-            .iter_mut()
-            .filter(|node| node.gpu_addresses.is_empty())
-        {
-            node.gpus.clear();
+        for node in &mut run.nodes {
+            if node.gpu_addresses.is_empty() {
+                node.gpus.clear();
+            }
         }
     }
     *run != before

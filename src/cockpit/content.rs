@@ -6,7 +6,7 @@ use super::record;
 use crate::{
     hardware::{Placement, Resource},
     ledger::Delivery,
-    model::{Gaps, Run},
+    model::{Gap, Gaps, Run},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,10 +46,8 @@ impl Content {
         }
         for (position, ours) in self.resources.iter_mut().enumerate() {
             // Its host may have another spelling now.
-            let namesake = old
-                .resources
-                .iter()
-                .find(|node| node.hostname == ours.hostname);
+            let mut nodes = old.resources.iter();
+            let namesake = nodes.find(|node| node.hostname == ours.hostname);
             let theirs = namesake.unwrap_or(&old.resources[position]);
             if ours.hwthreads.is_empty() && !theirs.hwthreads.is_empty() {
                 ours.hwthreads = theirs.hwthreads.clone();
@@ -71,44 +69,34 @@ impl Content {
         crc32fast::hash(&serde_json::to_vec(self).unwrap_or_default()).into()
     }
 
+    fn by_node<Part>(&self, part: impl Fn(&Resource) -> Part) -> impl Iterator<Item = Part> {
+        self.resources.iter().map(part)
+    }
+
     pub fn gpu_ids(&self) -> usize {
-        self.resources
-            .iter()
-            .map(|node| node.accelerators.len())
-            .sum()
+        self.by_node(|node| node.accelerators.len()).sum()
     }
 
     /// Empty if there is none at all.
     pub fn gpu_ids_by_node(&self) -> Vec<Vec<String>> {
-        if self.gpu_ids() == 0 {
-            return Vec::new();
+        match self.gpu_ids() {
+            0 => Vec::new(),
+            _ => self.by_node(|node| node.accelerators.clone()).collect(),
         }
-        self.resources
-            .iter()
-            .map(|node| node.accelerators.clone())
-            .collect()
     }
 
     pub fn nodes_with_cpu_ids(&self) -> usize {
-        self.resources
-            .iter()
-            .filter(|node| !node.hwthreads.is_empty())
-            .count()
+        let has_ids = |node: &&Resource| !node.hwthreads.is_empty();
+        self.resources.iter().filter(has_ids).count()
     }
 
     /// Those of our gaps that this record has too.
     pub fn share_of(&self, gaps: Gaps) -> Gaps {
-        let lacks_gpus = self.gpu_ids() < self.num_acc as usize;
-        let lacks_cpus = self.nodes_with_cpu_ids() < self.resources.len();
-        gaps.iter()
-            .filter(|gap| {
-                if gap.concerns_gpus() {
-                    lacks_gpus
-                } else {
-                    lacks_cpus
-                }
-            })
-            .collect()
+        let has = |gap: &Gap| match gap.concerns_gpus() {
+            true => self.gpu_ids() < self.num_acc as usize,
+            false => self.nodes_with_cpu_ids() < self.resources.len(),
+        };
+        gaps.iter().filter(has).collect()
     }
 
     /// For a running job on one node the API asks its metric store by core, and so finds no GPU.
@@ -118,21 +106,18 @@ impl Content {
 
     /// By their names in the API.
     pub fn fields(&self) -> [(&'static str, String); 8] {
-        let by_node = |part: fn(&Resource) -> String| {
-            Vec::from_iter(self.resources.iter().map(part)).join(" ")
-        };
+        let listed = |part: fn(&Resource) -> String| Vec::from_iter(self.by_node(part)).join(" ");
+        let cpus =
+            |node: &Resource| Vec::from_iter(node.hwthreads.iter().map(u32::to_string)).join(",");
         [
             ("user", self.user.clone()),
             ("project", self.project.clone()),
             ("partition", self.partition.clone()),
             ("numHwthreads", self.num_hwthreads.to_string()),
             ("numAcc", self.num_acc.to_string()),
-            ("hostname", by_node(|node| node.hostname.clone())),
-            (
-                "hwthreads",
-                by_node(|node| Vec::from_iter(node.hwthreads.iter().map(u32::to_string)).join(",")),
-            ),
-            ("accelerators", by_node(|node| node.accelerators.join(","))),
+            ("hostname", listed(|node| node.hostname.clone())),
+            ("hwthreads", listed(cpus)),
+            ("accelerators", listed(|node| node.accelerators.join(","))),
         ]
     }
 }

@@ -1,6 +1,7 @@
 //! A start or a stop as a NATS message: one line of InfluxDB's protocol, in the form of cc-slurm-adapter.
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::{Start, Stop};
 
@@ -11,20 +12,13 @@ pub enum Occasion {
     Replay,
 }
 
-/// The adapter prints the server's whole type for a job, so its consumers may expect these keys.
+/// The adapter prints the server's whole type for a job, so its consumers may expect more keys.
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 struct WholeJob<'a> {
     #[serde(flatten)]
     start: &'a Start,
-    sub_cluster: &'static str,
-    job_state: &'static str,
-    duration: u8,
-    energy: u8,
-    energy_footprint: (),
-    footprint: (),
-    concurrent_jobs: (),
-    statistics: (),
+    #[serde(flatten)]
+    rest: Value,
 }
 
 /// The protocol cannot escape a control character, nor a backslash at the end of a value.
@@ -45,21 +39,15 @@ fn line(
     partition: &str,
     body: &impl Serialize,
     time: i64,
-    occasion: Occasion,
+    why: Occasion,
 ) -> String {
     let host = nix::unistd::gethostname().unwrap_or_default();
+    let replay = if why == Occasion::Replay { "true" } else { "" };
     let tags = [
         ("function", function),
         ("hostname", &host.to_string_lossy()),
         ("partition", partition),
-        (
-            "replay",
-            if occasion == Occasion::Replay {
-                "true"
-            } else {
-                ""
-            },
-        ),
+        ("replay", replay),
         ("type", "node"),
         ("type-id", "0"),
     ];
@@ -69,24 +57,16 @@ fn line(
     }
     let json = serde_json::to_string(body).unwrap_or_default();
     let field = json.replace('\\', "\\\\").replace('"', "\\\"");
-    format!(
-        "{line} event=\"{field}\" {}\n",
-        time.saturating_mul(1_000_000_000)
-    )
+    let nanoseconds = time.saturating_mul(1_000_000_000);
+    format!("{line} event=\"{field}\" {nanoseconds}\n")
 }
 
 pub fn of_start(start: &Start, occasion: Occasion) -> String {
-    let job = WholeJob {
-        start,
-        sub_cluster: "",
-        job_state: "running",
-        duration: 0,
-        energy: 0,
-        energy_footprint: (),
-        footprint: (),
-        concurrent_jobs: (),
-        statistics: (),
-    };
+    let rest = json!({
+        "subCluster": "", "jobState": "running", "duration": 0, "energy": 0,
+        "energyFootprint": null, "footprint": null, "concurrentJobs": null, "statistics": null,
+    });
+    let job = WholeJob { start, rest };
     line("start_job", "", &job, start.start_time, occasion)
 }
 

@@ -50,4 +50,8 @@ impl Failure {
     pub fn later(message: impl Into<String>) -> Self {
         Self::Later(Setback::Unexplained, message.into())
     }
+
+    pub fn is_an_outage(&self) -> bool {
+        matches!(self, Self::Outage(..))
+    }
 }

@@ -5,6 +5,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::{Api, Claim, Failure, ServerJob, Transport, api::Span};
 use crate::model::{Binding, Origin, Run, RunKey};
 
+pub type Seconds = BTreeSet<i64>;
+type Result<T> = std::result::Result<T, Failure>;
+type Jobs = Result<Vec<ServerJob>>;
+
 /// With more jobs and seconds than this in memory, the listings are dropped.
 const MOST_KEPT: usize = 100_000;
 /// Starts that are at most this many seconds apart share a listing.
@@ -73,12 +77,12 @@ impl Index {
         Some(&self.by_start.get(&start)?.ids)
     }
 
+    pub fn lists(&self, id: i64, start: i64) -> bool {
+        self.ids_at(start).is_some_and(|ids| ids.contains(&id))
+    }
+
     /// Asks for the seconds that it lacks, all at once. Fails with the first failure, and keeps the others.
-    pub fn fetch<T: Transport>(
-        &mut self,
-        api: &mut Api<T>,
-        mut starts: BTreeSet<i64>,
-    ) -> Result<(), Failure> {
+    pub fn fetch(&mut self, api: &mut Api<impl Transport>, mut starts: Seconds) -> Result<()> {
         if self.kept > MOST_KEPT && starts.iter().any(|start| self.ids_at(*start).is_none()) {
             self.forget();
         }
@@ -99,11 +103,8 @@ impl Index {
         let mut listings = api.whole_jobs_in(&spans).into_iter();
         let mut first_failure = None;
         for (first, last) in ranges {
-            let of_clusters = listings.by_ref().take(clusters.len());
-            match Vec::from_iter(of_clusters)
-                .into_iter()
-                .collect::<Result<Vec<_>, _>>()
-            {
+            let of_clusters = Vec::from_iter(listings.by_ref().take(clusters.len()));
+            match Result::<Vec<_>>::from_iter(of_clusters) {
                 Ok(jobs) => self.keep(first..=last, jobs.into_iter().flatten()),
                 Err(failure) => _ = first_failure.get_or_insert(failure),
             }
@@ -131,12 +132,7 @@ impl Index {
         }
     }
 
-    fn jobs_of<T: Transport>(
-        &mut self,
-        api: &mut Api<T>,
-        job: &str,
-        start: i64,
-    ) -> Result<Vec<ServerJob>, Failure> {
+    fn jobs_of(&mut self, api: &mut Api<impl Transport>, job: &str, start: i64) -> Jobs {
         self.fetch(api, [start].into())?;
         let jobs = self.by_start.get(&start).and_then(|all| all.ours.get(job));
         Ok(jobs.cloned().unwrap_or_default())
@@ -146,33 +142,21 @@ impl Index {
         job.is(run, &self.binding, self.origin)
     }
 
-    pub fn records<T: Transport>(
-        &mut self,
-        api: &mut Api<T>,
-        run: &Run,
-    ) -> Result<Vec<ServerJob>, Failure> {
+    pub fn records(&mut self, api: &mut Api<impl Transport>, run: &Run) -> Jobs {
         let mut jobs = self.jobs_of(api, &run.key.job, run.key.start)?;
         jobs.retain(|job| self.is_record_of(job, run));
         Ok(jobs)
     }
 
     /// The trials of a run that start at this time.
-    pub fn trials<T: Transport>(
-        &mut self,
-        api: &mut Api<T>,
-        key: &RunKey,
-        time: i64,
-    ) -> Result<Vec<ServerJob>, Failure> {
+    pub fn trials(&mut self, api: &mut Api<impl Transport>, key: &RunKey, time: i64) -> Jobs {
         let mut jobs = self.jobs_of(api, &key.job, time)?;
         jobs.retain(|job| job.claim(&self.binding, self.origin) == Claim::Trial(key.clone()));
         Ok(jobs)
     }
 
-    pub fn is_part_of_an_earlier_record<T: Transport>(
-        &mut self,
-        api: &mut Api<T>,
-        run: &Run,
-    ) -> Result<bool, Failure> {
+    /// Whether an older bridge's record of the job's first run includes this later one.
+    pub fn is_included(&mut self, api: &mut Api<impl Transport>, run: &Run) -> Result<bool> {
         let Some(start) = run.first_start else {
             return Ok(false);
         };

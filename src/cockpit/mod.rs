@@ -10,7 +10,7 @@ mod connection;
 mod content;
 mod event;
 mod failure;
-mod http;
+
 mod index;
 pub mod link;
 mod nats;
@@ -34,5 +34,5 @@ pub use self::{
     nats::Nats,
     record::{Start, Stop},
     server_job::{Change, Claim, ServerJob},
-    transport::{Broker, Method, Reply, Request, Transport},
+    transport::{Broker, Reply, Request, Transport},
 };

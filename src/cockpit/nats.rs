@@ -32,36 +32,27 @@ pub struct Nats {
 }
 
 fn down(cause: impl Display) -> Failure {
-    Failure::Outage(
-        OutageCause::BrokerDown,
-        format!("no answer from the NATS broker: {cause}"),
-    )
+    let words = format!("no answer from the NATS broker: {cause}");
+    Failure::Outage(OutageCause::BrokerDown, words)
 }
 
 fn refused(cause: impl Display) -> Failure {
-    Failure::Outage(
-        OutageCause::BrokerRefuses,
-        format!("the NATS broker cannot be used: {cause:#}"),
-    )
-}
-
-fn failure_of(mishap: Event) -> Failure {
-    match mishap {
-        Event::ServerError(cause) => refused(cause),
-        other => down(other),
-    }
+    let words = format!("the NATS broker cannot be used: {cause:#}");
+    Failure::Outage(OutageCause::BrokerRefuses, words)
 }
 
 impl Session {
+    async fn publish(&self, subject: &str, message: String) -> Result<(), Failure> {
+        let published = self.client.publish(subject.to_owned(), message.into());
+        published.await.map_err(down)
+    }
+
     /// The client's own flush waits only for the socket. A message to ourselves, or the broker's
     /// refusal of that, shows that it has handled all before.
     async fn round_trip(&mut self) -> Result<(), Failure> {
         let inbox = self.client.new_inbox();
         let mut echo = self.client.subscribe(inbox.clone()).await.map_err(down)?;
-        self.client
-            .publish(inbox.clone(), "".into())
-            .await
-            .map_err(down)?;
+        self.publish(&inbox, String::new()).await?;
         let mut has_echo = false;
         loop {
             let mishap = tokio::select! {
@@ -79,7 +70,10 @@ impl Session {
                 return Ok(());
             }
             if !words.contains("_inbox.") {
-                return Err(failure_of(mishap));
+                return Err(match mishap {
+                    Event::ServerError(cause) => refused(cause),
+                    other => down(other),
+                });
             }
         }
     }
@@ -106,21 +100,15 @@ impl Nats {
             options = options.user_and_password(user.clone(), password.unwrap_or_default());
         }
         if let Some(secret) = &settings.credentials {
-            options = options
-                .credentials(&(secret.read()? + "\n"))
-                .ok()
-                .context("the credentials file has no JWT and seed")?;
+            let signed = options.credentials(&(secret.read()? + "\n")).ok();
+            options = signed.context("the credentials file has no JWT and seed")?;
         }
         if let Some(secret) = &settings.nkey_seed {
             let text = secret.read()?;
-            let seed = text
-                .lines()
-                .map(str::trim)
-                .find(|line| line.starts_with("SU"));
-            options = options.nkey(
-                seed.context("the NKey file has no user's seed, which begins with SU")?
-                    .into(),
-            );
+            let mut lines = text.lines().map(str::trim);
+            let seed = lines.find(|line| line.starts_with("SU"));
+            let seed = seed.context("the NKey file has no user's seed, which begins with SU")?;
+            options = options.nkey(seed.into());
         }
         // A broker can ask for TLS whatever the URL says.
         match tls::client_config(&self.tls) {
@@ -137,44 +125,33 @@ impl Nats {
             .build()
             .map_err(down)?;
         let (report, mishaps) = mpsc::unbounded_channel();
-        let options = self
-            .options()
-            .map_err(refused)?
-            .event_callback(move |event| {
-                if matches!(
-                    event,
-                    Event::ServerError(_) | Event::Disconnected | Event::Closed
-                ) {
-                    let _ = report.send(event);
-                }
-                async {}
-            });
-        let addresses = self.settings.addresses();
-        match runtime.block_on(options.connect(&addresses)) {
-            Ok(client) => Ok((Session { client, mishaps }, runtime)),
-            Err(cause) => {
-                let message = format!("{}: {cause}", addresses.join(", "));
-                Err(match cause.kind() {
-                    ConnectErrorKind::Authentication
-                    | ConnectErrorKind::AuthorizationViolation
-                    | ConnectErrorKind::Tls => refused(message),
-                    _ => down(message),
-                })
+        let options = self.options().map_err(refused)?;
+        let options = options.event_callback(move |event| {
+            if let Event::ServerError(_) | Event::Disconnected | Event::Closed = event {
+                let _ = report.send(event);
             }
-        }
+            async {}
+        });
+        let addresses = self.settings.addresses();
+        let connected = runtime.block_on(options.connect(&addresses));
+        let client = connected.map_err(|cause| {
+            use ConnectErrorKind::{Authentication, AuthorizationViolation, Tls};
+            let message = format!("{}: {cause}", addresses.join(", "));
+            match cause.kind() {
+                Authentication | AuthorizationViolation | Tls => refused(message),
+                _ => down(message),
+            }
+        })?;
+        Ok((Session { client, mishaps }, runtime))
     }
 
     fn with_session<T>(
         &mut self,
         work: impl AsyncFnOnce(&mut Session) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let sound = self
-            .connected
-            .take()
-            .filter(|(session, _)| session.mishaps.is_empty());
-        let (mut session, runtime) = match sound {
-            Some(connected) => connected,
-            None => self.connect()?,
+        let (mut session, runtime) = match self.connected.take() {
+            Some((session, runtime)) if session.mishaps.is_empty() => (session, runtime),
+            _ => self.connect()?,
         };
         let timed = async { tokio::time::timeout(self.timeout, work(&mut session)).await };
         let result = runtime.block_on(timed).map_err(down)??;
@@ -196,11 +173,7 @@ impl Broker for Nats {
         log::debug!("request: publishing {} on {subject}", messages.len());
         self.with_session(async |session| {
             for message in messages {
-                session
-                    .client
-                    .publish(subject.to_owned(), message.into())
-                    .await
-                    .map_err(down)?;
+                session.publish(subject, message).await?;
             }
             session.round_trip().await
         })
@@ -208,10 +181,8 @@ impl Broker for Nats {
 
     fn may_have_listeners(&mut self, subject: &str) -> Result<bool, Failure> {
         self.with_session(async |session| {
-            let answer = session
-                .client
-                .request(subject.to_owned(), COMMENT.into())
-                .await;
+            let question = session.client.request(subject.to_owned(), COMMENT.into());
+            let answer = question.await;
             session.round_trip().await?;
             Ok(!answer.is_err_and(|cause| cause.kind() == RequestErrorKind::NoResponders))
         })

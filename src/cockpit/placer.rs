@@ -9,7 +9,8 @@ use crate::{
     config::Settings,
     hardware::{Hardware, Placement, topology::Topology},
     ledger::Entry,
-    model::{Run, meta},
+    model::{Node, Run, meta},
+    sys::time,
 };
 
 /// In seconds.
@@ -32,10 +33,8 @@ pub struct Placer {
 
 impl Placer {
     pub fn new(hardware: Hardware, settings: &Settings) -> Self {
-        let from = settings
-            .topology
-            .clone()
-            .map_or(TopologyFrom::Server, TopologyFrom::File);
+        let file = settings.topology.clone();
+        let from = file.map_or(TopologyFrom::Server, TopologyFrom::File);
         Self {
             hardware,
             from,
@@ -57,9 +56,7 @@ impl Placer {
         now: i64,
     ) -> Result<Placement, Failure> {
         if let Some(life) = self.life_for(entry)
-            && self
-                .read_at
-                .is_none_or(|time| !(0..life).contains(&(now - time)))
+            && !time::is_recent(self.read_at, life, now)
         {
             self.read_topology(api)?;
             self.read_at = Some(now);
@@ -69,21 +66,19 @@ impl Placer {
 
     /// How old a topology may be for this run. `None` if it needs none.
     fn life_for(&self, entry: &Entry) -> Option<i64> {
-        let mut needing = entry
-            .run
-            .nodes
-            .iter()
-            .filter(|node| node.cores.is_some() || !node.gpu_addresses.is_empty())
-            .peekable();
+        let needs_it = |node: &&Node| node.cores.is_some() || !node.gpu_addresses.is_empty();
+        let mut needing = entry.run.nodes.iter().filter(needs_it).peekable();
         needing.peek()?;
-        let topology = self.hardware.topology.as_ref();
-        let is_known = |node| {
-            topology
-                .is_some_and(|topology| topology.of_host(self.hardware.host_name(node)).is_some())
+        let hardware = &self.hardware;
+        let find = |node| {
+            hardware
+                .topology
+                .as_ref()?
+                .of_host(hardware.host_name(node))
         };
         Some(if entry.delivery.is_replacing() {
             TOPOLOGY_LIFE_FOR_A_REPLACEMENT
-        } else if needing.all(is_known) {
+        } else if needing.all(|node| find(node).is_some()) {
             TOPOLOGY_LIFE
         } else {
             TOPOLOGY_LIFE_IF_LACKING

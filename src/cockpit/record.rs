@@ -8,13 +8,7 @@ use super::{Content, Dialect, ServerJob, server_job::before_1_5};
 use crate::{
     hardware::Placement,
     ledger::{Delivery, Entry},
-    model::{
-        Ending, JobName, Outcome, RunKey, Sharing, Tag,
-        meta::{
-            self, ATTEMPT, JOB_NAME, RUN_NUMBER, SCHEDULER, SCHEDULER_JOB_ID, SLURM_INFO, SOURCE,
-            SUBMIT_ID, TRIAL_OF,
-        },
-    },
+    model::{Ending, JobName, Outcome, RunKey, Sharing, Tag, meta::*},
     sys::text::cut,
 };
 
@@ -81,14 +75,12 @@ fn info(entry: &Entry, source: &str) -> String {
     if !entry.origin.needs_an_info_heading() {
         return of_scheduler.into();
     }
-    let mut lines = vec![format!(
-        "JobId={}\nRun={}\nAccessPoint={source}",
-        run.key.job, entry.number
-    )];
+    let mut lines = vec![format!("JobId={}\nRun={}", run.key.job, entry.number)];
+    lines.push(format!("AccessPoint={source}"));
     let submitted = jiff::Timestamp::from_second(run.submitted).ok();
     lines.extend(submitted.map(|time| format!("SubmitTime={time}")));
     lines.extend(of_scheduler.lines().map(str::to_owned));
-    let command = run.meta(meta::JOB_SCRIPT);
+    let command = run.meta(JOB_SCRIPT);
     lines.extend(command.map(|command| format!("Command={command}")));
     lines.join("\n")
 }

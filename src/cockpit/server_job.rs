@@ -50,6 +50,10 @@ pub enum Change {
     Edit { key: &'static str, value: String },
 }
 
+fn is_namesake(a: &Tag, b: &Tag) -> bool {
+    (&a.kind, &a.name) == (&b.kind, &b.name)
+}
+
 fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     source: D,
 ) -> Result<T, D::Error> {
@@ -99,26 +103,21 @@ impl ServerJob {
     }
 
     pub fn has_tag(&self, tag: &Tag) -> bool {
-        self.tags
-            .iter()
-            .any(|has| (&has.kind, &has.name) == (&tag.kind, &tag.name))
+        self.tags.iter().any(|has| is_namesake(has, tag))
     }
 
     pub fn apply(&mut self, change: &Change) {
         match change {
             Change::AddTags(tags) => self.tags.extend(tags.iter().cloned()),
-            Change::RemoveTag(tag) => self
-                .tags
-                .retain(|has| (&has.kind, &has.name) != (&tag.kind, &tag.name)),
+            Change::RemoveTag(tag) => self.tags.retain(|has| !is_namesake(has, tag)),
             Change::Edit { key, value } => _ = self.meta_data.insert((*key).into(), value.clone()),
         }
     }
 
     pub fn sharing(&self) -> Option<Sharing> {
         let by_number = [Sharing::MultiUser, Sharing::Exclusive, Sharing::SingleUser];
-        self.shared.or(self
-            .exclusive
-            .and_then(|number| by_number.get(number).copied()))
+        self.shared
+            .or_else(|| by_number.get(self.exclusive?).copied())
     }
 
     pub fn ending(&self) -> Option<Ending> {
@@ -148,42 +147,27 @@ impl ServerJob {
 
     /// It needs the job's metadata.
     pub fn claim(&self, binding: &Binding, origin: Origin) -> Claim {
-        let attempt = self
-            .meta(meta::ATTEMPT)
-            .and_then(|attempt| attempt.parse().ok())
-            .unwrap_or(0);
+        let attempt = self.meta(meta::ATTEMPT).and_then(|text| text.parse().ok());
         let key = |job: String| RunKey {
             job,
             start: self.start_time,
-            attempt,
+            attempt: attempt.unwrap_or(0),
         };
-        let trial_of = self
-            .meta(meta::TRIAL_OF)
-            .and_then(|key| serde_json::from_str(key).ok());
-        if let Some(key) = trial_of.filter(|_| {
-            self.meta(meta::SOURCE)
-                .is_some_and(|name| binding.has_source(name))
-        }) {
+        let is_ours = self.meta(meta::SOURCE).map(|name| binding.has_source(name));
+        let trial_of = self.meta(meta::TRIAL_OF).map(serde_json::from_str);
+        if let (Some(true), Some(Ok(key))) = (is_ours, trial_of) {
             return Claim::Trial(key);
         }
-        let origins = binding.origins(origin);
+        let mut origins = binding.origins(origin).into_iter();
         let Some(job) = self.meta(meta::SCHEDULER_JOB_ID) else {
-            let job = origins
-                .iter()
-                .find_map(|origin| origin.job_of_first_id(self.job_id));
+            let job = origins.find_map(|origin| origin.job_of_first_id(self.job_id));
             return job.map_or(Claim::Foreign, |job| Claim::Unsigned(key(job)));
         };
-        if self.meta(meta::SCHEDULER) != Some(origin.name()) {
-            return Claim::Foreign;
-        }
-        match self.meta(meta::SOURCE) {
-            Some(source) if binding.has_source(source) => Claim::Ours(key(job.into())),
-            None if origins
-                .iter()
-                .any(|origin| origin.submit_id() == self.submit_id()) =>
-            {
-                Claim::Unsigned(key(job.into()))
-            }
+        let has_our_submit_id = origins.any(|origin| origin.submit_id() == self.submit_id());
+        match is_ours {
+            _ if self.meta(meta::SCHEDULER) != Some(origin.name()) => Claim::Foreign,
+            Some(true) => Claim::Ours(key(job.into())),
+            None if has_our_submit_id => Claim::Unsigned(key(job.into())),
             _ => Claim::Foreign,
         }
     }
@@ -193,12 +177,9 @@ impl ServerJob {
         match self.claim(binding, origin) {
             Claim::Ours(key) => key == run.key,
             Claim::Unsigned(key) => {
-                let attempt = if key.attempt == 0 {
-                    run.key.attempt
-                } else {
-                    key.attempt
-                };
-                RunKey { attempt, ..key } == run.key && self.content.user == run.user
+                (&key.job, key.start) == (&run.key.job, run.key.start)
+                    && [0, run.key.attempt].contains(&key.attempt)
+                    && self.content.user == run.user
             }
             Claim::Trial(_) | Claim::Foreign => false,
         }
@@ -214,11 +195,8 @@ impl ServerJob {
 }
 
 pub fn describe_ending(end: Ending, start: i64) -> String {
-    format!(
-        "{} after {}",
-        end.outcome.name(),
-        time::length(end.time - start)
-    )
+    let length = time::length(end.time - start);
+    format!("{} after {length}", end.outcome.name())
 }
 
 /// The nearest state that the older versions know.

@@ -130,15 +130,14 @@ pub fn transition(mut delivery: Delivery, event: Event) -> (Delivery, Option<Req
 }
 
 fn obey(mut delivery: Delivery, order: Order) -> Delivery {
+    if !matches!(order, Order::NoteConflict(_) | Order::NoteGap(_)) {
+        delivery.duty = Duty::SendAt(0);
+        delivery.tries = 0;
+        delivery.message = None;
+    }
     match order {
-        Order::NoteConflict(conflict) => {
-            delivery.stored.conflict = conflict;
-            return delivery;
-        }
-        Order::NoteGap(gap) => {
-            delivery.stored.gaps.add(gap);
-            return delivery;
-        }
+        Order::NoteConflict(conflict) => delivery.stored.conflict = conflict,
+        Order::NoteGap(gap) => delivery.stored.gaps.add(gap),
         Order::Retry => {}
         Order::FindAgain if delivery.stage == Stage::ToReplace => {}
         Order::FindAgain => lose_track(&mut delivery),
@@ -150,9 +149,6 @@ fn obey(mut delivery: Delivery, order: Order) -> Delivery {
             replacement.may_delete = force;
         }
     }
-    delivery.duty = Duty::SendAt(0);
-    delivery.tries = 0;
-    delivery.message = None;
     delivery
 }
 
@@ -208,9 +204,7 @@ impl Turn<'_> {
         self.delivery.stage = stage;
         self.delivery.duty = duty;
         self.delivery.tries = 0;
-        self.delivery
-            .message
-            .take_if(|message| message != WOULD_LOSE_PLOTS);
+        self.delivery.message.take_if(|why| why != WOULD_LOSE_PLOTS);
         if duty == Duty::Rest {
             self.delivery.sending = None;
             if let Some(replacement) = &mut self.delivery.replacement {
@@ -220,12 +214,16 @@ impl Turn<'_> {
         None
     }
 
+    fn finish(&mut self) -> Option<Request> {
+        self.settle(Stage::Delivered, Duty::Rest)
+    }
+
     fn begin(&mut self) -> Option<Request> {
         // Until it settles, so that a crash leaves it due.
         self.delivery.duty = Duty::SendAt(0);
         match self.delivery.stage {
             Stage::ToStart => self.start(),
-            Stage::Delivered => self.settle(Stage::Delivered, Duty::Rest),
+            Stage::Delivered => self.finish(),
             Stage::ToFind if !self.delivery.is_repeat => Some(Request::Look),
             Stage::StartSent | Stage::StartTaken | Stage::Contested | Stage::Seen
                 if self.delivery.tries == 0 && !self.delivery.is_replacing() =>
@@ -244,10 +242,8 @@ impl Turn<'_> {
     }
 
     fn start(&mut self) -> Option<Request> {
-        let Situation {
-            entry, placement, ..
-        } = self.situation;
-        let Some(placement) = placement else {
+        let entry = self.situation.entry;
+        let Some(placement) = self.situation.placement else {
             lose_track(self.delivery);
             return None;
         };
@@ -365,7 +361,7 @@ impl Turn<'_> {
         stored.conflict = None;
         stored.row = stored.row.or(row);
         if was_seen || self.sending().was_complete {
-            return self.settle(Stage::Delivered, Duty::Rest);
+            return self.finish();
         }
         self.delivery.stage = Stage::StoppedUnseen;
         Some(Request::LookAfresh)
@@ -384,10 +380,10 @@ impl Turn<'_> {
         match stage {
             Stage::ToFind if sighting.is_part_of_an_earlier_record => {
                 self.delivery.stored.stopped_by = StoppedBy::OneRecordForAll;
-                self.settle(Stage::Delivered, Duty::Rest)
+                self.finish()
             }
             // The audit looks again.
-            Stage::StoppedUnseen | Stage::Delivered => self.settle(Stage::Delivered, Duty::Rest),
+            Stage::StoppedUnseen | Stage::Delivered => self.finish(),
             _ if sighting.holder_started_with_us => Some(Request::NewId),
             Stage::ToFind | Stage::ToStart | Stage::ToReplace => self.start(),
             Stage::StartSent if sighting.id_is_taken && self.sending().is_in_doubt => {
@@ -410,9 +406,7 @@ impl Turn<'_> {
         let has_no_answer =
             stage == Stage::StartSent && (conditions.way == Way::Rest || self.delivery.tries > 0);
         let is_overdue = self.time_to_repeat(stage) <= self.now || sent_at > self.now;
-        let stops_unseen = self
-            .time_to_stop_unseen(stage)
-            .is_some_and(|time| time <= self.now);
+        let stops_unseen = matches!(self.time_to_stop_unseen(stage), Some(at) if at <= self.now);
         if has_no_answer || self.delivery.is_replacing() {
             self.start_again()
         } else if conditions.committed_through > sent_at + 1 {
@@ -468,18 +462,13 @@ impl Turn<'_> {
             return Some(Request::Delete(Box::new(trial.clone())));
         }
         let end = self.end();
-        let verdict = comparison::of_ending(job, end, self.delivery);
-        let stored = &mut self.delivery.stored;
-        stored.conflict = match verdict {
-            // Its end is on its way to us, as after a lost ledger.
-            _ if end.is_none()
-                && stored.stopped_by == StoppedBy::Predecessor
-                && self.delivery.stage == Stage::ToFind
-                && !self.delivery.is_repeat =>
-            {
-                None
-            }
-            Verdict::Differs(conflict) => Some(conflict),
+        // Its end may be on its way to us, as after a lost ledger.
+        let is_too_early = end.is_none()
+            && self.delivery.stored.stopped_by == StoppedBy::Predecessor
+            && self.delivery.stage == Stage::ToFind
+            && !self.delivery.is_repeat;
+        self.delivery.stored.conflict = match comparison::of_ending(job, end, self.delivery) {
+            Verdict::Differs(conflict) if !is_too_early => Some(conflict),
             _ => None,
         };
         if let Some(addition) = self.addition(job) {
@@ -501,7 +490,7 @@ impl Turn<'_> {
                     _ if is_our_stop && stored.conflict.is_none() => StoppedBy::OurRequest,
                     _ => StoppedBy::Unknown,
                 };
-                self.settle(Stage::Delivered, Duty::Rest)
+                self.finish()
             }
         }
     }
@@ -511,10 +500,8 @@ impl Turn<'_> {
         let is_just_listed = matches!(self.delivery.stage, Stage::StartSent | Stage::StartTaken);
         let delay = self.situation.conditions.commit_time.min(LONGEST_DELAY);
         let turn = self.sending().last_at + delay;
-        if self.delivery.is_late
-            && is_just_listed
-            && (self.now + 2..=self.now + delay).contains(&turn)
-        {
+        let is_ahead = (self.now + 2..=self.now + delay).contains(&turn);
+        if self.delivery.is_late && is_just_listed && is_ahead {
             return self.settle(Stage::Seen, Duty::SendAt(turn));
         }
         self.sending().is_in_doubt = false;
@@ -606,9 +593,8 @@ impl Turn<'_> {
         let is_an_addition = matches!(request, Request::Change(..));
         self.sending().failed_additions += u32::from(is_an_addition);
         self.delivery.message = Some(failure.to_string());
-        if let (Request::Start, Failure::Outage(OutageCause::UnknownCluster, _)) =
-            (request, failure)
-        {
+        let is_unknown_cluster = matches!(failure, Failure::Outage(OutageCause::UnknownCluster, _));
+        if *request == Request::Start && is_unknown_cluster {
             self.delivery.stage = Stage::ToStart;
         }
         let tries = self.delivery.tries;

@@ -2,34 +2,35 @@
 
 use std::time::Duration;
 
+use http::Method;
+use serde::Serialize;
+
 use super::Failure;
 use crate::config::NatsSettings;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
+#[derive(Clone, Debug)]
+pub struct Request {
     pub method: Method,
     /// It follows `/api/`.
-    pub path: &'a str,
+    pub path: String,
     /// JSON, or nothing.
-    pub body: &'a [u8],
+    pub body: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    Get,
-    Post,
-    Patch,
-    Delete,
-}
-
-impl Method {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Get => "GET",
-            Self::Post => "POST",
-            Self::Patch => "PATCH",
-            Self::Delete => "DELETE",
+impl Request {
+    pub fn get(path: impl Into<String>) -> Self {
+        Self {
+            method: Method::GET,
+            path: path.into(),
+            body: String::new(),
         }
+    }
+
+    pub fn new(method: Method, path: impl Into<String>, body: &impl Serialize) -> Self {
+        // None of our types has a key or a number that JSON lacks.
+        let body = serde_json::to_string(body).unwrap_or_default();
+        let path = path.into();
+        Self { method, path, body }
     }
 }
 
@@ -39,24 +40,19 @@ pub struct Reply {
     pub body: String,
 }
 
-/// Fewer requests than this are not worth a further connection.
-pub const REQUESTS_FOR_A_CONNECTION: usize = 4;
-
 pub fn lets_others_follow(reply: &Result<Reply, Failure>) -> bool {
-    reply
-        .as_ref()
-        .is_ok_and(|reply| !matches!(reply.status, 401 | 429 | 503))
+    matches!(reply, Ok(reply) if ![401, 429, 503].contains(&reply.status))
 }
 
 pub trait Transport {
-    fn call(&mut self, request: Request) -> Result<Reply, Failure>;
+    fn call(&mut self, request: &Request) -> Result<Reply, Failure>;
 
     /// The server may handle them in any order. After an outage the rest is not sent, and has no reply.
     fn call_all(&mut self, requests: &[Request]) -> Vec<Result<Reply, Failure>> {
         let mut replies = Vec::new();
         for request in requests {
             if replies.last().is_none_or(lets_others_follow) {
-                replies.push(self.call(*request));
+                replies.push(self.call(request));
             }
         }
         replies

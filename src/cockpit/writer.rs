@@ -1,7 +1,9 @@
 //! The two ways in which a start or a stop reaches the server. They try once, and keep no count.
 
+use http::Method;
+
 use super::{
-    Answer, Api, Broker, Failure, OutageCause, ServerJob, Start, Stop, Transport,
+    Answer, Api, Broker, Failure, OutageCause, Request, ServerJob, Start, Stop, Transport,
     answer::Expected,
     api::{Answers, START_ROUTE, STOP_ROUTE, Span},
     event::{self, Occasion},
@@ -28,16 +30,17 @@ pub struct ByRest<'a, T>(pub &'a mut Api<T>);
 
 impl<T: Transport> Writer for ByRest<'_, T> {
     fn start(&mut self, starts: &[(Start, Novelty)]) -> Answers {
-        let bodies = starts.iter().map(|(start, _)| (start, Expected::Started));
-        self.0.post_all(START_ROUTE, bodies)
+        self.0.send_all(starts.iter().map(|(start, _)| {
+            let request = Request::new(Method::POST, START_ROUTE, start);
+            (request, Expected::Started)
+        }))
     }
 
     fn stop(&mut self, stops: &[(Stop, Novelty)]) -> Answers {
-        let bodies = stops.iter().map(|(stop, _)| {
-            let job_id = stop.job_id;
-            (stop, Expected::Stopped { job_id })
-        });
-        self.0.post_all(STOP_ROUTE, bodies)
+        self.0.send_all(stops.iter().map(|(stop, _)| {
+            let request = Request::new(Method::POST, STOP_ROUTE, stop);
+            (request, Expected::Stopped(stop.job_id))
+        }))
     }
 }
 
@@ -47,12 +50,13 @@ pub struct ByNats<'a, T>(pub &'a mut Api<T>);
 /// A line to publish, or the answer that it needs none for.
 type Letter = Result<String, Result<Answer, Failure>>;
 
-fn occasion(novelty: Novelty, broker: &dyn Broker) -> Option<Occasion> {
+/// Where its event does the work, it needs no line.
+fn letter(novelty: Novelty, broker: &dyn Broker, line: impl Fn(Occasion) -> String) -> Letter {
     match novelty {
-        _ if !broker.settings().server_hears_the_events() => Some(Occasion::Live),
-        Novelty::Announced => None,
-        Novelty::Live => Some(Occasion::Live),
-        Novelty::First | Novelty::Repeat => Some(Occasion::Replay),
+        _ if !broker.settings().server_hears_the_events() => Ok(line(Occasion::Live)),
+        Novelty::Announced => Err(Ok(Answer::Published)),
+        Novelty::Live => Ok(line(Occasion::Live)),
+        Novelty::First | Novelty::Repeat => Ok(line(Occasion::Replay)),
     }
 }
 
@@ -108,9 +112,7 @@ impl<T: Transport> ByNats<'_, T> {
     /// An id is taken by any job that has started less than a day earlier, or later. Without the
     /// listing a start is published all the same.
     fn rivals(&mut self, starts: &[(Start, Novelty)]) -> Vec<ServerJob> {
-        let repeats = starts
-            .iter()
-            .filter(|(_, novelty)| *novelty == Novelty::Repeat);
+        let repeats = starts.iter().filter(|start| start.1 == Novelty::Repeat);
         let Some((earliest, _)) = repeats.min_by_key(|(start, _)| start.start_time) else {
             return Vec::new();
         };
@@ -127,12 +129,10 @@ impl<T: Transport> ByNats<'_, T> {
         let topology = Topology::new(self.0.own_cluster()?).ok();
         let rivals = self.rivals(starts);
         let broker = self.broker()?;
-        let letter = |(start, novelty): &(Start, Novelty)| {
+        let is_unknown = |host: &str| matches!(&topology, Some(all) if all.of_host(host).is_none());
+        let of_start = |(start, novelty): &(Start, Novelty)| {
             let host = start.content.first_host();
-            if topology
-                .as_ref()
-                .is_some_and(|all| all.of_host(host).is_none())
-            {
+            if is_unknown(host) {
                 return Err(Err(Failure::Refused(format!("{host} is in no subcluster"))));
             }
             let has_the_id = |job: &&ServerJob| {
@@ -141,21 +141,18 @@ impl<T: Transport> ByNats<'_, T> {
             if let Some(rival) = rivals.iter().find(has_the_id) {
                 return Err(Ok(Answer::IdTaken(rival.row)));
             }
-            let occasion = occasion(*novelty, broker).ok_or(Ok(Answer::Published))?;
-            Ok(event::of_start(start, occasion))
+            letter(*novelty, broker, |why| event::of_start(start, why))
         };
-        let letters = starts.iter().map(letter).collect();
+        let letters = starts.iter().map(of_start).collect();
         self.publish(letters)
     }
 
     fn try_stops(&mut self, stops: &[(Stop, Novelty)]) -> Result<Answers, Failure> {
         self.check_somebody_listens(stops)?;
         let broker = self.broker()?;
-        let letter = |(stop, novelty): &(Stop, Novelty)| {
-            let occasion = occasion(*novelty, broker).ok_or(Ok(Answer::Published))?;
-            Ok(event::of_stop(stop, occasion))
-        };
-        let letters = stops.iter().map(letter).collect();
+        let of_stop =
+            |(stop, novelty): &_| letter(*novelty, broker, |why| event::of_stop(stop, why));
+        let letters = stops.iter().map(of_stop).collect();
         self.publish(letters)
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, io, io::Write};
 
 use crate::{
     cockpit::{
-        Api, Failure, Method, OutageCause, Reply, Request, Transport,
+        Api, Failure, OutageCause, Reply, Request, Transport,
         sender::{Pass, Sender},
     },
     commands::exit::{Abort, Exit, OrExit, Result},
@@ -25,8 +25,8 @@ struct Printer {
 }
 
 impl Transport for Printer {
-    fn call(&mut self, request: Request) -> std::result::Result<Reply, Failure> {
-        if request.method == Method::Get {
+    fn call(&mut self, request: &Request) -> std::result::Result<Reply, Failure> {
+        if request.method == http::Method::GET {
             return Ok(Reply {
                 status: 200,
                 body: r#"{"jobs": []}"#.into(),
@@ -36,14 +36,14 @@ impl Transport for Printer {
             .path
             .trim_start_matches("jobs/")
             .trim_end_matches('/');
-        let body = String::from_utf8_lossy(request.body);
-        let job: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
+        let body = &request.body;
+        let job: serde_json::Value = serde_json::from_str(body).unwrap_or_default();
         let run = [&job["jobId"], &job["startTime"]].map(serde_json::Value::as_i64);
         if route == "stop_job" || self.started.insert(run) {
             writeln!(
                 io::stdout(),
                 r#"{{"route":"{route}","body":{}}}"#,
-                text::printable_json(&body)
+                text::printable_json(body)
             )
             .map_err(|cause| Failure::Outage(OutageCause::NoAnswer, cause.to_string()))?;
         }

@@ -58,15 +58,15 @@ struct Line {
 
 pub fn plan(site: &Site, ledger: &Ledger, options: Options) -> Result<Plan> {
     let mut server = site.settings.server().as_ref().map(Api::connect);
-    let mut reconciler = Reconciler {
+    let reconciler = Reconciler {
         settings: &site.settings,
         scheduler: &*site.scheduler,
-        server: server.as_mut(),
+        ledger,
         service: site.service_state(),
         options,
         memory: &mut Memory::default(),
     };
-    Ok(reconciler.plan(ledger, time::now())?)
+    Ok(reconciler.plan(server.as_mut(), time::now())?)
 }
 
 /// For the runs that are new to the ledger, and that the server has from elsewhere.
@@ -119,7 +119,7 @@ fn lines<'a>(site: &Site, ledger: &Ledger, plan: &'a Plan) -> Vec<Line> {
             id: written_id(key),
             scheduler_job_id: key.job.clone(),
             start_time: key.start,
-            repair: repair.name(),
+            repair: repair.into_str(),
             server,
             kind: *repair,
         }

@@ -15,7 +15,7 @@ const OVERLAP: i64 = 3600;
 const LONGEST_STEP: i64 = 4 * 3600;
 
 /// The ledger stores the names, so they are a format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Cursor {
     /// The time up to which the scheduler's history has been compared with the ledger.

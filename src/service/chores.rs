@@ -1,14 +1,9 @@
 //! The service's periodic work.
 
-use std::{collections::BTreeSet, path::Path, sync::Arc, thread, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, thread, time::Duration};
 
-use super::{
-    Error, Result,
-    helpers::Chore,
-    metrics,
-    reconcile::{Memory, Options, Plan, Reconciler},
-    status::Status,
-};
+use super::reconcile::{Memory, Options, Plan, Reconciler};
+use super::{Error, Result, helpers::Chore, metrics, status::Status};
 use crate::{
     cockpit::{Api, Dialect, announcer::Announcer},
     config::{Server, Settings},
@@ -16,10 +11,7 @@ use crate::{
     ledger::Ledger,
     model::{Machine, MachineState},
     scheduler::{Scheduler, ServiceState},
-    sys::{
-        state_dir,
-        time::{self, DAY},
-    },
+    sys::{state_dir, time, time::DAY},
 };
 
 const REPAIRS_LOGGED: usize = 100;
@@ -34,23 +26,21 @@ pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-pub fn reconcile(settings: &Arc<Settings>, scheduler: &Arc<dyn Scheduler>) -> impl Chore + use<> {
-    let settings = Arc::clone(settings);
-    let scheduler = Arc::clone(scheduler);
+pub fn reconcile(settings: Arc<Settings>, scheduler: Arc<dyn Scheduler>) -> impl Chore {
     let mut server = settings.server().as_ref().map(Api::connect);
     let mut memory = Memory::default();
     move |ledger: &mut Ledger| {
         // What the plugin could not write is still on its way, and better than any guess.
         state_dir::check_room(&settings.state_dir).map_err(Error::System)?;
-        let mut reconciler = Reconciler {
+        let reconciler = Reconciler {
             settings: &settings,
             scheduler: &*scheduler,
-            server: server.as_mut(),
+            ledger,
             service: ServiceState::Running,
             options: Options::default(),
             memory: &mut memory,
         };
-        let plan = reconciler.plan(ledger, time::now())?;
+        let plan = reconciler.plan(server.as_mut(), time::now())?;
         plan.apply(ledger, &settings, time::now())?;
         log_repairs(&plan, ledger);
         plan.completeness()
@@ -58,10 +48,8 @@ pub fn reconcile(settings: &Arc<Settings>, scheduler: &Arc<dyn Scheduler>) -> im
 }
 
 fn log_repairs(plan: &Plan, ledger: &Ledger) {
-    let mut done = plan
-        .repairs
-        .iter()
-        .filter(|(_, repair)| repair.changes_something());
+    let repairs = plan.repairs.iter();
+    let mut done = repairs.filter(|(_, repair)| repair.changes_something());
     for (key, repair) in done.by_ref().take(REPAIRS_LOGGED) {
         log::info!("job {} {}", ledger.written_id(key), repair.explanation());
     }
@@ -72,13 +60,11 @@ fn log_repairs(plan: &Plan, ledger: &Ledger) {
 }
 
 pub fn report_nodes(
-    settings: &Arc<Settings>,
-    server: &Server,
-    scheduler: &Arc<dyn Scheduler>,
-) -> impl Chore + use<> {
-    let settings = Arc::clone(settings);
-    let scheduler = Arc::clone(scheduler);
-    let mut server = Api::connect(server);
+    settings: Arc<Settings>,
+    scheduler: Arc<dyn Scheduler>,
+    server: Server,
+) -> impl Chore {
+    let mut server = Api::connect(&server);
     let mut reported = BTreeSet::<String>::new();
     move |_: &mut Ledger| {
         server.forget_dialect();
@@ -87,10 +73,7 @@ pub fn report_nodes(
         }
         let mut machines = scheduler.machines()?;
         machines.retain(|machine| !settings.ignore.covers_machine(machine));
-        let present: BTreeSet<String> = machines
-            .iter()
-            .map(|machine| machine.host.clone())
-            .collect();
+        let present = BTreeSet::from_iter(machines.iter().map(|machine| machine.host.clone()));
         // A machine that is switched off just drops out of an HTCondor pool.
         for host in reported.difference(&present) {
             machines.push(Machine {
@@ -108,13 +91,10 @@ pub fn report_nodes(
 }
 
 pub fn write_metrics(
-    settings: &Arc<Settings>,
-    scheduler: &Arc<dyn Scheduler>,
-    file: &Path,
-) -> impl Chore + use<> {
-    let settings = Arc::clone(settings);
-    let scheduler = Arc::clone(scheduler);
-    let file = file.to_owned();
+    settings: Arc<Settings>,
+    scheduler: Arc<dyn Scheduler>,
+    file: PathBuf,
+) -> impl Chore {
     move |ledger: &mut Ledger| {
         let status = Status::gather(&settings, &*scheduler, ledger, time::now())?;
         metrics::write(&file, &[status]).map_err(Error::System)

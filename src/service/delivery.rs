@@ -1,20 +1,13 @@
 //! Drives the sender with the real clock: for the service, and for a command that ends afterwards.
 
-use std::{
-    sync::{
-        atomic::{AtomicBool, Ordering},
-        mpsc::Receiver,
-    },
-    thread,
-    time::{Duration, Instant},
-};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{sync::mpsc::Receiver, thread};
 
 use super::{Error, Result, chores, helpers::Chore, reporter::Reporter, status};
 use crate::{
-    cockpit::{
-        Api, Connection,
-        sender::{Pass, Sender, backoff},
-    },
+    cockpit::sender::{Pass, Sender, backoff},
+    cockpit::{Api, Connection},
     config::Settings,
     hardware::Hardware,
     ledger::{Backlog, Cursor, Ledger, Topic},
@@ -156,24 +149,16 @@ impl<'a> Handover<'a> {
                 Lock::Shared => state_dir::lock(directory).map_err(Error::System)?,
             };
             let is_own_work = self.lock == Lock::Held || own_lock.is_some();
-            let announced = if is_own_work {
-                self.work(ledger)?
-            } else {
-                Ok(())
-            };
+            let announced = is_own_work.then(|| self.work(ledger)).transpose()?;
             drop(own_lock);
 
             let backlog = ledger.backlog_up_to(last_row, time::now())?;
-            let left = backlog.due_now
-                + if until == Until::Finished {
-                    backlog.waiting
-                } else {
-                    0
-                };
-            if left == 0 || self.settings.server().is_none() {
+            let (due, uncommitted) = (backlog.due_now, backlog.waiting);
+            let is_done = due == 0 && (until == Until::Sent || uncommitted == 0);
+            if is_done || self.settings.server().is_none() {
                 return match ledger.first_complaint()?.filter(|_| is_own_work) {
                     Some(problem) => Err(waiting(&problem)),
-                    None => announced,
+                    None => announced.unwrap_or(Ok(())),
                 };
             }
             if !is_own_work {
@@ -187,19 +172,14 @@ impl<'a> Handover<'a> {
                 return Err(waiting("the server does not list what it was sent"));
             }
             if Instant::now() > next_word {
-                log::info!(
-                    "{} to be sent, and {} for the server's next commit",
-                    counted(backlog.due_now as usize, "run"),
-                    backlog.waiting
-                );
+                let due = counted(due as usize, "run");
+                log::info!("{due} to be sent, and {uncommitted} for the server's next commit");
                 next_word = Instant::now() + BETWEEN_WORDS;
             }
-            if self.lock == Lock::Shared || backlog.due_now == 0 {
-                thread::sleep(if backlog.due_now == 0 {
-                    5 * PAUSE
-                } else {
-                    PAUSE
-                });
+            if due == 0 {
+                thread::sleep(5 * PAUSE);
+            } else if self.lock == Lock::Shared {
+                thread::sleep(PAUSE);
             }
         }
     }
@@ -209,10 +189,7 @@ impl<'a> Handover<'a> {
         if self.sender.is_none() {
             self.sender = sender(self.settings)?;
         }
-        let pass = self
-            .sender
-            .as_mut()
-            .map(|sender| pass_for_a_second(sender, ledger));
+        let pass = (self.sender.as_mut()).map(|sender| pass_for_a_second(sender, ledger));
         let announced = self.announce.as_mut().map_or(Ok(()), |chore| chore(ledger));
         match pass.transpose()?.unwrap_or(Pass::Idle) {
             Pass::Idle | Pass::Delivered(0) => {}
@@ -250,11 +227,10 @@ impl<'a> Handover<'a> {
             return Ok(());
         }
         let stalled = status::why_stalled(self.settings, None, time::now());
-        match stalled.or(ledger.problem(Topic::Delivery)?) {
-            Some(problem) => self
-                .check_service_has_these_settings()
-                .and(Err(waiting(&problem))),
-            None => Ok(()),
-        }
+        let Some(problem) = stalled.or(ledger.problem(Topic::Delivery)?) else {
+            return Ok(());
+        };
+        self.check_service_has_these_settings()?;
+        Err(waiting(&problem))
     }
 }

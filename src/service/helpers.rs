@@ -1,15 +1,9 @@
 //! The threads beside the service's loop. Each has a connection to the ledger of its own.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::{
-        mpsc,
-        mpsc::{Receiver, RecvTimeoutError, SyncSender},
-    },
-    thread,
-    thread::JoinHandle,
-    time::{Duration, Instant},
-};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 
@@ -18,42 +12,31 @@ use crate::ledger::{Ledger, Topic};
 
 /// How long a request in flight may delay the end. Cutting it off loses nothing.
 const GRACE: Duration = Duration::from_secs(2);
+/// The last seconds of an outage are not yet in the history when it ends.
+const SECOND_RECONCILIATION: Duration = Duration::from_secs(15);
 
 pub trait Chore: FnMut(&mut Ledger) -> Result<()> + Send + 'static {}
 impl<T: FnMut(&mut Ledger) -> Result<()> + Send + 'static> Chore for T {}
 
-#[derive(Clone, Copy)]
-pub struct Schedule {
-    /// Zero switches the chore off.
-    pub interval: Duration,
-    /// A shorter pause after the first success, one that was called for, or one that ends a failure.
-    pub repeat_after_news: Option<Duration>,
-}
-
-/// Why a chore was done.
+/// Why a chore was done. It is news the first time, when it was called for, and after a failure.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Occasion {
     Routine,
     News,
 }
 
-impl Schedule {
-    pub fn every(interval: Duration) -> Self {
-        Self {
-            interval,
-            repeat_after_news: None,
-        }
-    }
-
-    /// After a failure the chore comes back sooner.
-    pub(super) fn pause(self, occasion: Occasion, failures_in_a_row: u32) -> Duration {
-        let wanted = match (failures_in_a_row, occasion) {
-            (0, Occasion::Routine) => self.interval,
-            (0, Occasion::News) => self.repeat_after_news.unwrap_or(self.interval),
-            (failures, _) => Duration::from_secs(1 << failures.min(7)),
-        };
-        wanted.min(self.interval)
-    }
+/// After a failure a chore comes back sooner.
+pub(super) fn pause(
+    topic: Topic,
+    interval: Duration,
+    occasion: Occasion,
+    failures: u32,
+) -> Duration {
+    interval.min(match (failures, occasion, topic) {
+        (0, Occasion::News, Topic::Reconciliation) => SECOND_RECONCILIATION,
+        (0, ..) => interval,
+        (in_a_row, ..) => Duration::from_secs(1 << in_a_row.min(7)),
+    })
 }
 
 struct Helper {
@@ -81,9 +64,8 @@ impl Helpers {
         topic: Topic,
         work: impl FnOnce(Ledger, Receiver<()>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let ledger = Ledger::open(&self.state_dir)?
-            .context("the ledger has gone")
-            .map_err(Error::System)?;
+        let ledger = Ledger::open(&self.state_dir)?.context("the ledger has gone");
+        let ledger = ledger.map_err(Error::System)?;
         let (wake_up, wake_ups) = mpsc::sync_channel(1);
         let thread = thread::Builder::new()
             .name(topic.into_str().into())
@@ -97,14 +79,14 @@ impl Helpers {
         Ok(())
     }
 
-    /// Does a chore now, on its schedule, and when woken.
+    /// Does a chore now, at its interval, and when woken. An interval of zero switches it off.
     pub fn repeat(
         &mut self,
         topic: Topic,
-        schedule: Schedule,
+        interval: Duration,
         mut chore: impl Chore,
     ) -> Result<()> {
-        if schedule.interval.is_zero() {
+        if interval.is_zero() {
             return Ok(());
         }
         self.spawn(topic, move |mut ledger, wake_ups| {
@@ -115,7 +97,7 @@ impl Helpers {
                 let result = chore(&mut ledger);
                 failures = if result.is_ok() { 0 } else { failures + 1 };
                 reporter.report(&ledger, &result)?;
-                occasion = match wake_ups.recv_timeout(schedule.pause(occasion, failures)) {
+                occasion = match wake_ups.recv_timeout(pause(topic, interval, occasion, failures)) {
                     Err(RecvTimeoutError::Disconnected) => return Ok(()),
                     Err(RecvTimeoutError::Timeout) if failures == 0 => Occasion::Routine,
                     Err(RecvTimeoutError::Timeout) | Ok(()) => Occasion::News,
@@ -133,21 +115,12 @@ impl Helpers {
 
     /// Fails with the reason if a helper has ended.
     pub fn check(&mut self) -> Result<()> {
-        let Some(ended) = self
-            .all
-            .iter()
-            .position(|helper| helper.thread.is_finished())
-        else {
+        let Some(ended) = self.all.iter().position(|one| one.thread.is_finished()) else {
             return Ok(());
         };
-        let helper = self.all.remove(ended);
-        match helper.thread.join() {
-            Ok(result) => result,
-            Err(_) => Err(Error::System(anyhow!(
-                "internal error in {}",
-                helper.topic.into_str()
-            ))),
-        }
+        let Helper { topic, thread, .. } = self.all.remove(ended);
+        let panic = anyhow!("internal error in {}", topic.into_str());
+        thread.join().unwrap_or(Err(Error::System(panic)))
     }
 
     pub fn stop(self) {

@@ -1,125 +1,75 @@
 //! The status in Prometheus's text format.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use anyhow::Context;
 
 use super::status::Status;
 use crate::sys::files;
 
-/// Each has its name, its help text and its value.
-fn gauges(status: &Status) -> Vec<(&'static str, &'static str, Option<i64>)> {
-    vec![
-        (
-            "up",
-            "Whether the service is running.",
-            Some(status.alive.into()),
-        ),
-        (
-            "status_timestamp_seconds",
-            "When these metrics were taken.",
-            Some(status.time),
-        ),
-        (
-            "last_poll_timestamp_seconds",
-            "When the scheduler was last heard.",
-            status.last_poll,
-        ),
-        (
-            "last_delivery_timestamp_seconds",
-            "When a run was last delivered.",
-            status.last_delivery,
-        ),
-        (
-            "last_reconciliation_timestamp_seconds",
-            "When reconciliation last succeeded.",
-            status.last_reconciliation,
-        ),
-        (
-            "running_runs",
-            "Runs that have not ended.",
-            Some(status.running.into()),
-        ),
-        (
-            "backlog_runs",
-            "Runs with a start or stop to send.",
-            Some(status.backlog.into()),
-        ),
-        (
-            "backlog_age_seconds",
-            "How long the oldest of them has waited.",
-            Some(status.backlog_age),
-        ),
-        (
-            "held_runs",
-            "Runs that wait for something that the scheduler has yet to tell.",
-            Some(status.held.into()),
-        ),
-        (
-            "refused_runs",
-            "Runs that the server has refused.",
-            Some(status.refused.into()),
-        ),
-        (
-            "conflict_runs",
-            "Runs that the server has otherwise than the ledger.",
-            Some(status.conflicts.into()),
-        ),
-        (
-            "stray_jobs",
-            "Running jobs on the server of no known owner.",
-            Some(status.strays),
-        ),
-        (
-            "token_expiry_timestamp_seconds",
-            "When the API token expires.",
-            status.token_expires,
-        ),
-        (
-            "problems",
-            "Problems that ccsync status lists.",
-            Some(status.problems.len() as i64),
-        ),
-        (
-            "waiting_events",
-            "Events that wait for the NATS broker.",
-            Some(status.waiting_events.into()),
-        ),
-    ]
+/// Each line has a gauge's name and its help text.
+const GAUGES: &str = "\
+backlog_age_seconds How long the oldest run of the backlog has waited.
+backlog_runs Runs with a start or stop to send.
+conflict_runs Runs that the server has otherwise than the ledger.
+held_runs Runs that wait for something that the scheduler has yet to tell.
+incomplete_runs Runs that were sent without some CPU or GPU ids.
+last_delivery_timestamp_seconds When a run was last delivered.
+last_poll_timestamp_seconds When the scheduler was last heard.
+last_reconciliation_timestamp_seconds When reconciliation last succeeded.
+problems Problems that ccsync status lists.
+refused_runs Runs that the server has refused.
+running_runs Runs that have not ended.
+status_timestamp_seconds When these metrics were taken.
+stray_jobs Running jobs on the server of no known owner.
+token_expiry_timestamp_seconds When the API token expires.
+up Whether the service is running.
+waiting_events Events that wait for the NATS broker.";
+
+fn value(status: &Status, gauge: &str) -> Option<i64> {
+    Some(match gauge {
+        "backlog_age_seconds" => status.backlog_age,
+        "backlog_runs" => status.backlog.into(),
+        "conflict_runs" => status.conflicts.into(),
+        "held_runs" => status.held.into(),
+        "last_delivery_timestamp_seconds" => status.last_delivery?,
+        "last_poll_timestamp_seconds" => status.last_poll?,
+        "last_reconciliation_timestamp_seconds" => status.last_reconciliation?,
+        "problems" => status.problems.len() as i64,
+        "refused_runs" => status.refused.into(),
+        "running_runs" => status.running.into(),
+        "status_timestamp_seconds" => status.time,
+        "stray_jobs" => status.strays,
+        "token_expiry_timestamp_seconds" => status.token_expires?,
+        "up" => status.alive.into(),
+        "waiting_events" => status.waiting_events.into(),
+        _ => return None,
+    })
 }
 
-fn labels(status: &Status) -> String {
-    match &status.cluster {
-        Some(cluster) => format!("scheduler=\"{}\",cluster=\"{cluster}\"", status.scheduler),
-        None => format!("scheduler=\"{}\"", status.scheduler),
+fn lines(status: &Status, gauge: &str) -> String {
+    let mut labels = format!("scheduler=\"{}\"", status.scheduler);
+    if let Some(cluster) = &status.cluster {
+        labels += &format!(",cluster=\"{cluster}\"");
     }
+    let line = |further: &str, value: i64| format!("ccsync_{gauge}{{{labels}{further}}} {value}\n");
+    if gauge == "incomplete_runs" {
+        let of_cause = |(cause, &runs)| line(&format!(",cause=\"{cause}\""), i64::from(runs));
+        return status.incomplete.iter().map(of_cause).collect();
+    }
+    value(status, gauge).map_or(String::new(), |value| line("", value))
 }
 
 pub fn text(statuses: &[Status]) -> String {
-    // The lines of one metric must stand together.
-    let mut by_name: BTreeMap<&str, String> = BTreeMap::new();
-    let mut add = |name: &'static str, help: &str, labels: String, value: i64| {
-        let heading = || format!("# HELP ccsync_{name} {help}\n# TYPE ccsync_{name} gauge\n");
-        *by_name.entry(name).or_insert_with(heading) +=
-            &format!("ccsync_{name}{{{labels}}} {value}\n");
-    };
-    for status in statuses {
-        for (name, help, value) in gauges(status) {
-            if let Some(value) = value {
-                add(name, help, labels(status), value);
-            }
-        }
-        for (cause, runs) in &status.incomplete {
-            let labels = format!("{},cause=\"{cause}\"", labels(status));
-            add(
-                "incomplete_runs",
-                "Runs that were sent without some CPU or GPU ids.",
-                labels,
-                (*runs).into(),
-            );
+    let mut text = String::new();
+    for (gauge, help) in GAUGES.lines().filter_map(|line| line.split_once(' ')) {
+        // The lines of one gauge must stand together.
+        let lines: String = statuses.iter().map(|status| lines(status, gauge)).collect();
+        if !lines.is_empty() {
+            text += &format!("# HELP ccsync_{gauge} {help}\n# TYPE ccsync_{gauge} gauge\n{lines}");
         }
     }
-    by_name.into_values().collect()
+    text
 }
 
 pub fn write(file: &Path, statuses: &[Status]) -> anyhow::Result<()> {

@@ -12,45 +12,28 @@ pub mod status;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    fs,
-    fs::File,
-    os::unix::fs::MetadataExt,
-    path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{os::unix::fs::MetadataExt, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-pub use self::{
-    chores::prune,
-    error::{Error, Result},
-};
-use self::{
-    helpers::{Helpers, Schedule},
-    reporter::Reporter,
-};
+pub use self::chores::prune;
+pub use self::error::{Error, Result};
+use self::{helpers::Helpers, reporter::Reporter};
 use crate::{
     config::Settings,
-    ledger,
-    ledger::{Cursor, Ledger, Topic},
+    ledger::{self, Cursor, Ledger, Topic},
     model::Source,
-    scheduler,
-    scheduler::{Book, Scheduler},
+    scheduler::{self, Book, Scheduler},
     sys::{state_dir, time},
 };
 
 const EVENT_INTERVAL: Duration = Duration::from_secs(2);
 pub const METRICS_INTERVAL: Duration = Duration::from_secs(15);
 const PRUNING_INTERVAL: Duration = Duration::from_secs(3600);
-/// The last seconds of an outage are not yet in the history when it ends.
-const SECOND_RECONCILIATION: Duration = Duration::from_secs(15);
 
 /// Whether the scheduler that answers is known to be the ledger's.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,11 +84,7 @@ impl Service {
     }
 
     /// Returns after a signal, when it is no longer wanted, or if it cannot go on.
-    pub fn run(
-        mut self,
-        scheduler: Arc<dyn Scheduler>,
-        is_wanted: impl Fn() -> bool,
-    ) -> Result<()> {
+    pub fn run(mut self, scheduler: Arc<dyn Scheduler>, wanted: impl Fn() -> bool) -> Result<()> {
         let mut intake = scheduler.intake(&self.ledger)?;
         let mut reporter = Reporter::new(Topic::Intake);
         let mut trust = Trust::Unproven;
@@ -119,7 +98,7 @@ impl Service {
         sd_notify::notify(&[NotifyState::Ready])
             .context("cannot tell systemd of the start")
             .map_err(Error::System)?;
-        while is_wanted() && !self.is_stopping() {
+        while wanted() && !self.is_stopping() {
             self.check_ledger_is_there()?;
             let taken = self
                 .prove_source(&*scheduler, &mut trust)
@@ -160,10 +139,8 @@ impl Service {
         if ledger_inode(&self.settings.state_dir) == self.ledger_inode {
             return Ok(());
         }
-        Err(ledger::Error::Unusable(
-            "the ledger was deleted or replaced; the next start goes on from what is there".into(),
-        )
-        .into())
+        let words = "the ledger was deleted or replaced; the next start goes on from what is there";
+        Err(ledger::Error::Unusable(words.into()).into())
     }
 
     fn with_book<T>(&mut self, work: impl FnOnce(&mut Book) -> T) -> T {
@@ -182,71 +159,47 @@ impl Service {
     }
 
     fn start_delivery(&mut self) -> Result<()> {
-        let delivers = self.settings.server().is_some() && !self.settings.is_read_only;
+        let (settings, ledger) = (&self.settings, &self.ledger);
+        let delivers = settings.server().is_some() && !settings.is_read_only;
         // On a full disk a command that waits for us has only its patience.
-        let _ = self
-            .ledger
-            .set_cursor(Cursor::ServiceDelivers, delivers.into());
-        if self.settings.is_read_only {
+        let _ = ledger.set_cursor(Cursor::ServiceDelivers, delivers.into());
+        if settings.is_read_only {
             log::info!("read_only is on, so runs are recorded but not sent");
             return Ok(());
         }
-        let (Some(server), Some(sender)) =
-            (self.settings.server(), delivery::sender(&self.settings)?)
-        else {
+        let Some((server, sender)) = settings.server().zip(delivery::sender(settings)?) else {
             log::warn!("no server is configured, so runs are recorded but not sent");
             return Ok(());
         };
         log::info!("delivering to cluster {} at {}", server.cluster, server.url);
         let stopping = Arc::clone(&self.stopping);
         let server_is_back = Arc::clone(&self.server_is_back);
-        self.helpers
-            .spawn(Topic::Delivery, move |ledger, wake_ups| {
-                delivery::run(sender, ledger, &wake_ups, &stopping, &server_is_back)
-            })
+        self.helpers.spawn(Topic::Delivery, move |ledger, wake| {
+            delivery::run(sender, ledger, &wake, &stopping, &server_is_back)
+        })
     }
 
     fn start_chores(&mut self, scheduler: &Arc<dyn Scheduler>) -> Result<()> {
-        let settings = &self.settings;
-        let schedule = Schedule {
-            interval: settings.reconcile_interval,
-            repeat_after_news: Some(SECOND_RECONCILIATION),
-        };
-        self.helpers.repeat(
-            Topic::Reconciliation,
-            schedule,
-            chores::reconcile(settings, scheduler),
-        )?;
+        let (settings, helpers) = (&self.settings, &mut self.helpers);
+        let chore = chores::reconcile(settings.clone(), scheduler.clone());
+        helpers.repeat(Topic::Reconciliation, settings.reconcile_interval, chore)?;
         if let Some(server) = settings.server().filter(|_| !settings.is_read_only) {
-            let schedule = Schedule::every(settings.node_state_interval());
-            self.helpers.repeat(
-                Topic::NodeStates,
-                schedule,
-                chores::report_nodes(settings, &server, scheduler),
-            )?;
+            let chore = chores::report_nodes(settings.clone(), scheduler.clone(), server);
+            helpers.repeat(Topic::NodeStates, settings.node_state_interval(), chore)?;
         }
         match chores::announce(settings)? {
-            Some(chore) => {
-                self.helpers
-                    .repeat(Topic::Events, Schedule::every(EVENT_INTERVAL), chore)?
-            }
+            Some(chore) => helpers.repeat(Topic::Events, EVENT_INTERVAL, chore)?,
             None if settings.nats.is_on() => {}
             // Those of a broker that was given up would keep their runs from being pruned. A full disk can wait.
             None => _ = self.ledger.drop_all_events(),
         }
-        if let Some(file) = &settings.metrics_file {
-            self.helpers.repeat(
-                Topic::Metrics,
-                Schedule::every(METRICS_INTERVAL),
-                chores::write_metrics(settings, scheduler, file),
-            )?;
+        if let Some(file) = settings.metrics_file.clone() {
+            let chore = chores::write_metrics(settings.clone(), scheduler.clone(), file);
+            helpers.repeat(Topic::Metrics, METRICS_INTERVAL, chore)?;
         }
-        let settings = Arc::clone(settings);
-        self.helpers.repeat(
-            Topic::Housekeeping,
-            Schedule::every(PRUNING_INTERVAL),
-            move |ledger: &mut Ledger| prune(ledger, &settings),
-        )
+        let settings = settings.clone();
+        let chore = move |ledger: &mut Ledger| prune(ledger, &settings);
+        helpers.repeat(Topic::Housekeeping, PRUNING_INTERVAL, chore)
     }
 
     /// Fails if the service cannot go on.
@@ -277,7 +230,5 @@ pub fn admit(ledger: &mut Ledger, source: Source) -> Result<()> {
 }
 
 fn ledger_inode(state_dir: &Path) -> Option<u64> {
-    fs::metadata(state_dir.join(state_dir::LEDGER))
-        .ok()
-        .map(|about| about.ino())
+    Some(fs::metadata(state_dir.join(state_dir::LEDGER)).ok()?.ino())
 }

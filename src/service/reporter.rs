@@ -1,13 +1,10 @@
 //! Tells the log and `ccsync status` how an activity is going, without repeating itself.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Error, Result};
-use crate::{
-    ledger,
-    ledger::{Ledger, Topic},
-    sys::time,
-};
+use crate::ledger::{self, Ledger, Topic};
+use crate::sys::time::{self, Lately};
 
 /// An activity that keeps working is noted this often, so that an idle service rarely writes.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -15,7 +12,7 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 pub struct Reporter {
     topic: Topic,
     problem: Option<String>,
-    noted_at: Option<Instant>,
+    noted: Lately,
 }
 
 impl Reporter {
@@ -23,7 +20,7 @@ impl Reporter {
         Self {
             topic,
             problem: None,
-            noted_at: None,
+            noted: Lately::default(),
         }
     }
 
@@ -45,16 +42,12 @@ impl Reporter {
                 None => log::info!("{} works again", self.topic.activity()),
             }
             self.problem = problem;
-            self.noted_at = None;
+            self.noted = Lately::default();
         }
-        if self.noted_at.is_none_or(|time| time.elapsed() >= HEARTBEAT) {
-            // On a full disk this fails too, and `ccsync status` looks at the disk itself.
-            if ledger
-                .note(self.topic, time::now(), self.problem.as_deref())
-                .is_ok()
-            {
-                self.noted_at = Some(Instant::now());
-            }
+        // On a full disk this fails too, and `ccsync status` looks at the disk itself.
+        let note = || ledger.note(self.topic, time::now(), self.problem.as_deref());
+        if !self.noted.is_within(HEARTBEAT) && note().is_ok() {
+            self.noted = Lately::now();
         }
         Ok(())
     }

@@ -8,14 +8,8 @@ use strum::VariantArray;
 use crate::{
     config::{Settings, Token},
     ledger::{self, Cursor, Entry, Incomplete, Ledger, Result, Topic},
-    model::Binding,
     scheduler::Scheduler,
-    sys::{
-        files, process,
-        state_dir::{self, Signature},
-        text::counted,
-        time::{self, DAY},
-    },
+    sys::{files, process, state_dir, text::counted, time, time::DAY},
 };
 
 /// The service takes in every few seconds, but one poll of a large cluster can take minutes.
@@ -40,7 +34,7 @@ pub struct Refusal {
     pub reason: String,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub scheduler: &'static str,
@@ -91,11 +85,9 @@ impl Status {
             status.add_problem("ledger", problem);
         }
         if !scheduler.has_server() {
-            status.add_problem(
-                "configuration",
-                "no server is configured, so runs are recorded but not sent; run ccsync check"
-                    .into(),
-            );
+            let words =
+                "no server is configured, so runs are recorded but not sent; run ccsync check";
+            status.add_problem("configuration", words.into());
         }
         Ok(status)
     }
@@ -109,9 +101,7 @@ impl Status {
         let mut status = Self::of_ledger(settings, ledger, now)?;
         let of_ledger = mem::take(&mut status.problems);
         status.examine_service(settings, scheduler);
-        if let Some(token) = settings.token()
-            && scheduler.has_server()
-        {
+        if let Some(token) = settings.token().filter(|_| scheduler.has_server()) {
             status.examine_token(&token);
         }
         status.problems.extend(of_ledger);
@@ -121,7 +111,8 @@ impl Status {
     /// What the ledger alone can tell.
     pub fn of_ledger(settings: &Settings, ledger: &Ledger, now: i64) -> Result<Self> {
         let counts = ledger.counts()?;
-        let binding = ledger.binding()?;
+
+        let first_refused = ledger.first_refused(REFUSED_SHOWN)?;
         let refusal = |entry: Entry| Refusal {
             id: entry.run.written_id(),
             scheduler_job_id: entry.run.key.job,
@@ -132,8 +123,7 @@ impl Status {
             scheduler: settings.origin.name(),
             time: now,
             alive: state_dir::is_locked(&settings.state_dir),
-            version: None,
-            changed_settings: Vec::new(),
+
             last_poll: ledger.last_success(Topic::Intake)?,
             last_delivery: ledger.last_success(Topic::Delivery)?,
             last_reconciliation: ledger.last_success(Topic::Reconciliation)?,
@@ -144,47 +134,40 @@ impl Status {
             waiting_events: counts.events,
             cluster: settings.slurm.this_cluster.clone(),
             refused: counts.refused,
-            refused_runs: ledger
-                .first_refused(REFUSED_SHOWN)?
-                .into_iter()
-                .map(refusal)
-                .collect(),
-            source: binding.source().map(str::to_owned),
+            refused_runs: first_refused.into_iter().map(refusal).collect(),
+            source: ledger.binding()?.source().map(str::to_owned),
             conflicts: counts.conflicts,
-            incomplete: BTreeMap::new(),
+
             strays: ledger.cursor(Cursor::Strays)?.unwrap_or(0),
-            token_expires: None,
-            problems: Vec::new(),
-            notes: Vec::new(),
+            ..Self::default()
         };
-        status.examine_activities(ledger)?;
+        for &topic in Topic::VARIANTS {
+            if let Some(problem) = ledger.problem(topic)? {
+                status.add_problem(topic.into_str(), problem);
+            }
+        }
         status.examine_backlog(settings, ledger)?;
         status.examine_records(ledger, &settings.invocation)?;
-        status.take_notes(settings, ledger, &binding)?;
+        status.take_notes(settings, ledger)?;
         Ok(status)
     }
 
     fn examine_service(&mut self, settings: &Settings, scheduler: &dyn Scheduler) {
         if !self.alive {
-            self.add_problem(
-                "service",
-                format!("it is not running: {}", scheduler.advice_if_stopped()),
-            );
+            let advice = scheduler.advice_if_stopped();
+            self.add_problem("service", format!("it is not running: {advice}"));
         } else if let Some(problem) = why_stalled(settings, self.last_poll, self.time) {
             self.add_problem("service", problem);
         }
         if let Some(signature) = state_dir::signature(&settings.state_dir) {
+            let restart = "the service needs a restart";
             self.changed_settings = signature.changed(&settings.fingerprint);
             if !self.changed_settings.is_empty() {
-                self.notes.push(format!(
-                    "the service needs a restart to take the new value of {}",
-                    self.changed_settings.join(", ")
-                ));
+                let names = self.changed_settings.join(", ");
+                self.note(format!("{restart} to take the new value of {names}"));
             }
             if signature.version != VERSION {
-                self.notes.push(format!(
-                    "the service needs a restart to become version {VERSION}"
-                ));
+                self.note(format!("{restart} to become version {VERSION}"));
             }
             self.version = Some(signature.version);
         }
@@ -197,41 +180,21 @@ impl Status {
         if let Err(cause) = token.read() {
             self.add_problem("token", format!("{cause:#}"));
         }
-        self.token_expires = token
-            .claims()
-            .ok()
-            .and_then(|claims| claims.exp)
-            .map(|time| time as i64);
-        if let Some(expiry) = self.token_expires
-            && expiry <= self.time
-        {
+        let claims = token.claims().ok();
+        self.token_expires = claims.and_then(|claims| Some(claims.exp? as i64));
+        if let Some(expiry) = self.token_expires.filter(|&expiry| expiry <= self.time) {
             self.add_problem("token", format!("it expired at {}", time::local(expiry)));
         }
     }
 
-    fn examine_activities(&mut self, ledger: &Ledger) -> Result<()> {
-        for &topic in Topic::VARIANTS {
-            if let Some(problem) = ledger.problem(topic)? {
-                self.add_problem(topic.into_str(), problem);
-            }
-        }
-        Ok(())
-    }
-
     fn examine_backlog(&mut self, settings: &Settings, ledger: &Ledger) -> Result<()> {
         if settings.is_read_only {
-            self.notes.push(format!("read_only is on, so nothing is sent; {} resend shows where the server's records differ from ours", settings.invocation));
+            self.note(format!("read_only is on, so nothing is sent; {} resend shows where the server's records differ from ours", settings.invocation));
         } else if self.backlog_age > STALE_AFTER {
-            let reason = ledger
-                .first_complaint()?
-                .unwrap_or_else(|| "run ccsync check".into());
-            self.add_problem(
-                "backlog",
-                format!(
-                    "a run has waited for {}: {reason}",
-                    time::length(self.backlog_age)
-                ),
-            );
+            let age = time::length(self.backlog_age);
+            let reason = ledger.first_complaint()?;
+            let reason = reason.as_deref().unwrap_or("run ccsync check");
+            self.add_problem("backlog", format!("a run has waited for {age}: {reason}"));
         }
         Ok(())
     }
@@ -241,74 +204,57 @@ impl Status {
             let conflict = entry.delivery.stored.conflict.unwrap_or_default();
             self.add_problem("conflict", format!("{} on the server must be wrong, first job {}: {conflict}; to replace them, run: {ccsync} resend --undelivered --yes", counted(self.conflicts as usize, "record"), entry.run.written_id()));
         }
-        for Incomplete {
-            gap,
-            runs,
-            last_end,
-        } in ledger.incomplete()?
-        {
+        for group @ Incomplete { gap, runs, .. } in ledger.incomplete()? {
             self.incomplete.insert(gap.name(), runs);
-            let message = format!(
-                "{} went out {}",
-                counted(runs as usize, "run"),
-                gap.explanation()
-            );
-            let age = self.time.saturating_sub(last_end);
+            let count = counted(runs as usize, "run");
+            let message = format!("{count} went out {}", gap.explanation());
+            let age = self.time.saturating_sub(group.last_end);
             match gap.remedy(ccsync) {
                 _ if runs == 0 => {}
                 // After a day the metrics may be gone, and then there is nothing left to do.
                 Some(remedy) if age <= DAY => self.add_problem("incomplete", format!("{message}; {remedy}, then run: {ccsync} resend --incomplete --yes")),
                 None if gap.is_of_the_archive() && age <= ARCHIVE_MATTERS => self.add_problem("metrics", format!("{message}; {ccsync} jobs --incomplete lists them, and {ccsync} explain ID names the cause; this passes an hour after the last such run")),
-                _ => self.notes.push(message),
+                _ => self.note(message),
             }
         }
         Ok(())
     }
 
-    fn take_notes(
-        &mut self,
-        settings: &Settings,
-        ledger: &Ledger,
-        binding: &Binding,
-    ) -> Result<()> {
-        let since = self.time - i64::from(settings.keep_days.max(1)) * DAY;
-        for change in binding
-            .changes()
-            .iter()
-            .filter(|change| change.time >= since)
-        {
-            self.notes
-                .push(format!("at {} {change}", time::local(change.time)));
+    fn take_notes(&mut self, settings: &Settings, ledger: &Ledger) -> Result<()> {
+        let ccsync = &settings.invocation;
+        let days = settings.keep_days.max(1);
+        for change in ledger.binding()?.changes() {
+            if change.time >= self.time - i64::from(days) * DAY {
+                self.note(format!("at {} {change}", time::local(change.time)));
+            }
         }
         if self.strays > 0 {
-            self.notes.push(format!(
-                "the server has {} of no known owner; {} reconcile --dry-run lists them",
-                counted(self.strays as usize, "running job"),
-                settings.invocation
-            ));
+            let jobs = counted(self.strays as usize, "running job");
+            let advice = format!("{ccsync} reconcile --dry-run lists them");
+            self.note(format!("the server has {jobs} of no known owner; {advice}"));
         }
         if let Some(runs @ 1..) = ledger.cursor(Cursor::Unverified)? {
-            self.notes.push(format!(
-                "the server could not list {}; {} reconcile --since {}d tries again",
-                counted(runs as usize, "delivered run"),
-                settings.invocation,
-                settings.keep_days.max(1)
-            ));
+            let runs = counted(runs as usize, "delivered run");
+            let advice = format!("{ccsync} reconcile --since {days}d tries again");
+            self.note(format!("the server could not list {runs}; {advice}"));
         }
         if let Some(skipped @ 1..) = ledger.cursor(Cursor::Skipped)? {
-            self.notes.push(format!(
-                "the last reconciliation skipped {} in the history",
-                counted(skipped as usize, "damaged ad")
+            let ads = counted(skipped as usize, "damaged ad");
+            self.note(format!(
+                "the last reconciliation skipped {ads} in the history"
             ));
         }
         if self.alive && ledger.has_an_older_format()? {
-            self.notes
-                .push("the service is an older version of ccsync until it is restarted".into());
+            self.note("the service is an older version of ccsync until it is restarted".into());
         }
         Ok(())
     }
 
-    pub fn add_problem(&mut self, topic: &'static str, message: String) {
+    fn note(&mut self, message: String) {
+        self.notes.push(message);
+    }
+
+    fn add_problem(&mut self, topic: &'static str, message: String) {
         self.problems.push(Problem { topic, message });
     }
 
@@ -318,15 +264,13 @@ impl Status {
 }
 
 pub fn no_ledger(settings: &Settings) -> String {
-    format!(
-        "there is no ledger in {}: no service has run there yet; see --state-dir",
-        settings.state_dir.display()
-    )
+    let directory = settings.state_dir.display();
+    format!("there is no ledger in {directory}: no service has run there yet; see --state-dir")
 }
 
 /// For a service that holds its lock. `None` if it is at work.
 pub fn why_stalled(settings: &Settings, last_poll: Option<i64>, now: i64) -> Option<String> {
-    if let Some(Signature { process, .. }) = state_dir::signature(&settings.state_dir)
+    if let Some(state_dir::Signature { process, .. }) = state_dir::signature(&settings.state_dir)
         && process::is_stopped(process)
     {
         return Some(format!(

@@ -1,23 +1,17 @@
 //! The service's loop and its threads, on a scheduler that the test scripts.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    fs,
-    sync::Mutex,
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeSet, VecDeque};
+use std::{sync::Mutex, thread, time::Instant};
 
 use anyhow::anyhow;
 use tempfile::TempDir;
 
 use super::{helpers::Occasion, status::Status, *};
 use crate::{
-    config::Settings,
-    ledger::{Ledger, Selection, Topic},
+    ledger::Selection,
     model::{Binding, Fact, Machine, WrittenId},
-    scheduler::{Checks, GpuIds, Intake, Queue, Runs, ServiceState, Sighting},
-    testing::{SCHEDD, run},
+    scheduler::{Checks, Error::HiddenJobs, GpuIds, Intake, Queue, Runs, ServiceState, Sighting},
+    testing::{SCHEDD, running},
 };
 
 type Step = scheduler::Result<Vec<Fact>>;
@@ -159,7 +153,7 @@ impl Site {
 }
 
 fn started(job: &str) -> Vec<Fact> {
-    vec![Fact::ran(run(job, 100), None, false)]
+    vec![running(job, 100)]
 }
 
 fn down() -> Step {
@@ -186,16 +180,12 @@ fn leaves_a_problem_for_status() {
 
 #[test]
 fn ends_for_hidden_jobs_and_for_a_damaged_ledger() {
-    let hidden = Site::new(vec![Err(scheduler::Error::HiddenJobs("hidden".into()))]);
-    assert!(matches!(
-        hidden.run_script(),
-        Err(Error::Scheduler(scheduler::Error::HiddenJobs(_)))
-    ));
+    let hidden = Site::new(vec![Err(HiddenJobs("hidden".into()))]);
+    let error = hidden.run_script().unwrap_err();
+    assert!(matches!(error, Error::Scheduler(HiddenJobs(_))));
     let damaged = Site::new(vec![Err(ledger::Error::Damaged("torn".into()).into())]);
-    assert!(matches!(
-        damaged.run_script(),
-        Err(Error::Ledger(ledger::Error::Damaged(_)))
-    ));
+    let error = damaged.run_script().unwrap_err();
+    assert!(matches!(error, Error::Ledger(ledger::Error::Damaged(_))));
 }
 
 #[test]
@@ -206,13 +196,8 @@ fn takes_nothing_from_another_scheduler() {
     site.scheduler.last_words = started("2.0");
     assert!(matches!(site.run_script(), Err(Error::OtherSource(_))));
     assert_eq!(site.jobs(), ["1.0"]);
-    assert!(
-        site.ledger()
-            .problem(Topic::Intake)
-            .unwrap()
-            .unwrap()
-            .contains("belongs to ap")
-    );
+    let problem = site.ledger().problem(Topic::Intake).unwrap();
+    assert!(problem.unwrap().contains("belongs to ap"));
 }
 
 #[test]
@@ -251,39 +236,38 @@ fn its_helpers_reconcile_and_write_metrics() {
     site.run_until(|| !site.jobs().is_empty() && metrics.exists())
         .unwrap();
     assert_eq!(site.jobs(), ["7.0"]);
-    assert!(
-        fs::read_to_string(metrics)
-            .unwrap()
-            .contains("ccsync_up{scheduler=\"htcondor\"} 1")
-    );
+    let text = fs::read_to_string(metrics).unwrap();
+    assert!(text.contains("ccsync_up{scheduler=\"htcondor\"} 1"));
 }
 
 #[test]
 fn a_helper_that_dies_ends_the_service() {
     let site = Site::new(Vec::new());
     let mut service = Service::open(site.settings()).unwrap();
-    service
-        .helpers
-        .spawn(Topic::Metrics, |_, _| panic!("on purpose"))
-        .unwrap();
+    let die = |_, _| panic!("on purpose");
+    service.helpers.spawn(Topic::Metrics, die).unwrap();
     let ended = service.run(Arc::new(site.scheduler.clone()), || true);
     assert_eq!(ended.unwrap_err().to_string(), "internal error in metrics");
 }
 
 #[test]
 fn a_chore_comes_back_sooner_after_news_or_a_failure() {
-    let schedule = Schedule {
-        interval: Duration::from_secs(100),
-        repeat_after_news: Some(Duration::from_secs(15)),
-    };
-    let cases = [
-        (Occasion::Routine, 0),
-        (Occasion::News, 0),
-        (Occasion::News, 2),
-        (Occasion::News, 99),
-    ];
-    assert_eq!(
-        cases.map(|(occasion, failures)| schedule.pause(occasion, failures).as_secs()),
-        [100, 15, 4, 100]
-    );
+    use Occasion::{News, Routine};
+    let interval = Duration::from_secs(100);
+    let pause = |(why, failures)| helpers::pause(Topic::Reconciliation, interval, why, failures);
+    let pauses = [(Routine, 0), (News, 0), (News, 2), (News, 99)].map(pause);
+    assert_eq!(pauses, [100, 15, 4, 100].map(Duration::from_secs));
+}
+
+#[test]
+fn every_gauge_has_a_value() {
+    let mut status = Status::default();
+    status.incomplete.insert("cause", 1);
+    status.token_expires = Some(1);
+    (
+        status.last_poll,
+        status.last_delivery,
+        status.last_reconciliation,
+    ) = (Some(1), Some(1), Some(1));
+    assert_eq!(metrics::text(&[status]).matches("# HELP").count(), 16);
 }

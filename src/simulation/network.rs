@@ -8,10 +8,11 @@ use std::{
 };
 
 use fastrand::Rng;
+use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    cockpit::{Broker, Failure, Method, Reply, Request, Transport, Way},
+    cockpit::{Broker, Failure, Reply, Request, Transport, Way},
     config::NatsSettings,
     model::meta::TRIAL_OF,
     testing::{
@@ -29,9 +30,7 @@ pub struct Crash;
 /// A request that timed out, and that the server will handle after all.
 struct Late {
     source: &'static str,
-    method: Method,
-    path: String,
-    body: Vec<u8>,
+    request: Request,
 }
 
 struct State {
@@ -74,12 +73,13 @@ impl State {
             .collect()
     }
 
-    fn handle(&mut self, source: &str, request: Request) -> model::Reply {
+    fn handle(&mut self, source: &str, request: &Request) -> model::Reply {
         let before = self.jobs_of_others(source);
         let mut reply = model::Reply::default();
-        match request.path {
-            BY_NATS => self.model.hear(str::from_utf8(request.body).unwrap()),
-            path => reply = self.model.handle(request.method.name(), path, request.body),
+        let Request { method, path, body } = request;
+        match path.as_str() {
+            BY_NATS => self.model.hear(body),
+            path => reply = self.model.handle(method.as_str(), path, body.as_bytes()),
         }
         assert_eq!(
             self.jobs_of_others(source),
@@ -95,14 +95,7 @@ impl State {
         let (now, later): (Vec<Late>, _) = mem::take(&mut self.late).into_iter().partition(chosen);
         self.late = later;
         for late in now {
-            self.handle(
-                late.source,
-                Request {
-                    method: late.method,
-                    path: &late.path,
-                    body: &late.body,
-                },
-            );
+            self.handle(late.source, &late.request);
         }
     }
 }
@@ -180,7 +173,7 @@ impl Network {
     pub fn settle_deletions(&self) {
         self.state
             .borrow_mut()
-            .handle_late(|late| late.method == Method::Delete);
+            .handle_late(|late| late.request.method == Method::DELETE);
     }
 
     pub fn commit(&self) {
@@ -279,7 +272,7 @@ impl Transport for Network {
         if self.nats.is_on() { Some(self) } else { None }
     }
 
-    fn call(&mut self, request: Request) -> Result<Reply, Failure> {
+    fn call(&mut self, request: &Request) -> Result<Reply, Failure> {
         let state = &mut *self.state.borrow_mut();
         let fate = if state.is_healed {
             u8::MAX
@@ -293,9 +286,7 @@ impl Transport for Network {
             3 => {
                 state.late.push(Late {
                     source: self.source,
-                    method: request.method,
-                    path: request.path.into(),
-                    body: request.body.into(),
+                    request: request.clone(),
                 });
                 return Err(no_answer("timed out".into()));
             }
@@ -331,7 +322,11 @@ impl Broker for Network {
     fn publish(&mut self, _: &str, mut messages: Vec<String>) -> Result<(), Failure> {
         let state = &mut *self.state.borrow_mut();
         state.random.shuffle(&mut messages);
-        for message in messages {
+        for body in messages {
+            let request = Request {
+                body,
+                ..Request::get(BY_NATS)
+            };
             let fate = if state.is_healed {
                 u8::MAX
             } else {
@@ -343,20 +338,9 @@ impl Broker for Network {
                 3 => panic::resume_unwind(Box::new(Crash)),
                 4..8 => state.late.push(Late {
                     source: self.source,
-                    method: Method::Post,
-                    path: BY_NATS.into(),
-                    body: message.into(),
+                    request,
                 }),
-                _ => {
-                    _ = state.handle(
-                        self.source,
-                        Request {
-                            method: Method::Post,
-                            path: BY_NATS,
-                            body: message.as_bytes(),
-                        },
-                    )
-                }
+                _ => _ = state.handle(self.source, &request),
             }
         }
         Ok(())
@@ -369,7 +353,7 @@ impl Broker for Network {
     fn pause(&mut self, _: Duration) {
         let state = &mut *self.state.borrow_mut();
         if state.random.u8(0..8) == 0 {
-            state.handle_late(|late| late.path == BY_NATS);
+            state.handle_late(|late| late.request.path == BY_NATS);
         }
     }
 }

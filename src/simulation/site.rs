@@ -118,15 +118,15 @@ impl<W: World> Site<W> {
             "it reads the history from before its time"
         );
         let is_complete = self.surviving(|site| {
-            let mut reconciler = Reconciler {
+            let reconciler = Reconciler {
                 settings: &site.settings,
                 scheduler: &site.world,
                 service: ServiceState::Running,
-                server: Some(&mut site.sender.api),
+                ledger: &site.ledger,
                 options: Options::default(),
                 memory: &mut site.memory,
             };
-            let plan = reconciler.plan(&site.ledger, now).unwrap();
+            let plan = reconciler.plan(Some(&mut site.sender.api), now).unwrap();
             plan.apply(&mut site.ledger, &site.settings, now).unwrap();
             plan.is_complete()
         });

@@ -123,6 +123,11 @@ impl Lately {
     }
 }
 
+/// Whether `time` was less than so many seconds ago. A clock that was set back makes nothing recent.
+pub fn is_recent(time: Option<i64>, seconds: i64, now: i64) -> bool {
+    time.is_some_and(|time| (0..seconds).contains(&(now - time)))
+}
+
 pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH
         .elapsed()

@@ -3,10 +3,15 @@
 #[path = "../../tests/support/model.rs"]
 pub mod model;
 
-use std::{cell::RefCell, fs, io::Read, rc::Rc};
+use std::{
+    cell::{RefCell, RefMut},
+    fs,
+    io::Read,
+    rc::Rc,
+};
 
 use proptest::test_runner::{Config, RngSeed};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::model::{Model, Version};
 use crate::{
@@ -100,8 +105,8 @@ pub fn record(ledger: &mut Ledger, facts: &[Fact], now: i64) -> usize {
 }
 
 /// Decides the fate of a request: gets the server, the path and a way to really handle it.
-pub type Meddler =
-    Box<dyn FnMut(&mut Model, &str, &dyn Fn(&mut Model) -> model::Reply) -> Option<model::Reply>>;
+type Meddler = Box<dyn FnMut(&mut Model, &str, Handle) -> Option<model::Reply>>;
+type Handle<'a> = &'a dyn Fn(&mut Model) -> model::Reply;
 
 /// The stand-in server, reached without a network.
 #[derive(Clone)]
@@ -118,8 +123,36 @@ impl Server {
         }
     }
 
-    pub fn meddle(&self, meddler: Option<Meddler>) {
-        self.meddler.replace(meddler);
+    pub fn model(&self) -> RefMut<'_, Model> {
+        self.model.borrow_mut()
+    }
+
+    pub fn meddle(
+        &self,
+        meddler: impl FnMut(&mut Model, &str, Handle) -> Option<model::Reply> + 'static,
+    ) {
+        self.meddler.replace(Some(Box::new(meddler)));
+    }
+
+    /// Each request with this in its path fails, as for an archive entry that cannot be read.
+    pub fn break_archive(&self, part_of_path: &'static str) {
+        self.meddle(
+            move |model, path, handle| match path.contains(part_of_path) {
+                true => Some(model::error(500, "open meta.json: no such file")),
+                false => Some(handle(model)),
+            },
+        );
+    }
+
+    /// A job in the cache, as an older bridge starts it, with `changes` to its fields.
+    pub fn start_anothers(&self, id: i64, changes: Value) {
+        let job = json!({"jobId": id, "cluster": "lab", "user": "ann", "startTime": 100, "numNodes": 1, "resources": [{"hostname": "n01"}]});
+        let mut model = self.model();
+        let (status, _) = model.handle("POST", "jobs/start_job/", job.to_string().as_bytes());
+        assert_eq!(status, 201);
+        for (field, value) in changes.as_object().unwrap() {
+            model.jobs.last_mut().unwrap().body[field] = value.clone();
+        }
     }
 
     pub fn api(&self) -> Api<Self> {
@@ -142,9 +175,9 @@ impl Server {
 }
 
 impl Transport for Server {
-    fn call(&mut self, request: Request) -> Result<Reply, Failure> {
+    fn call(&mut self, request: &Request) -> Result<Reply, Failure> {
         let Request { method, path, body } = request;
-        let handle = |model: &mut Model| model.handle(method.name(), path, body);
+        let handle = |model: &mut Model| model.handle(method.as_str(), path, body.as_bytes());
         let model = &mut self.model.borrow_mut();
         let reply = match &mut *self.meddler.borrow_mut() {
             Some(meddler) => meddler(model, path, &handle),

@@ -11,10 +11,7 @@ use std::{
     time::Duration,
 };
 
-use self::{
-    watch::Watch,
-    wave::{Flight, Wave},
-};
+use self::{watch::Watch, wave::Flight, wave::Wave};
 use super::{
     Api, Failure, Index, Transport,
     placer::Placer,
@@ -84,10 +81,8 @@ fn most_urgent(ledger: &Ledger, now: i64) -> ledger::Result<VecDeque<Entry>> {
 /// It ends before an id comes again, because the server takes the runs of one id only in their order.
 fn next_wave(due: &mut VecDeque<Entry>, length: usize) -> Vec<Entry> {
     let mut ids = HashSet::new();
-    let entries = due.iter().take(length);
-    let length = entries
-        .take_while(|entry| ids.insert(entry.delivery.id))
-        .count();
+    let is_new = |entry: &&Entry| ids.insert(entry.delivery.id);
+    let length = due.iter().take(length).take_while(is_new).count();
     due.drain(..length).collect()
 }
 
@@ -101,7 +96,7 @@ struct Tally {
 
 impl Tally {
     fn add(&mut self, flight: Flight) {
-        let job = || flight.entry.run.written_id();
+        let job = flight.entry.run.written_id();
         let delivery = &flight.entry.delivery;
         match &flight.failure {
             // An outage has kept it from its turn.
@@ -112,7 +107,7 @@ impl Tally {
             }
             Some(failure @ Failure::Later(..)) => {
                 if delivery.tries == 1 {
-                    log::warn!("job {} is sent again later: {failure}", job());
+                    log::warn!("job {job} is sent again later: {failure}");
                 }
                 self.setbacks_in_a_row += 1;
                 if self.setbacks_in_a_row == FAILURES_IN_AN_OUTAGE {
@@ -123,13 +118,10 @@ impl Tally {
             Some(Failure::Refused(_)) => self.setbacks_in_a_row = 0,
         }
         if let (true, Some(cause)) = (delivery.is_refused(), &delivery.message) {
-            log::warn!(
-                "the server refuses job {}, which is set aside: {cause}",
-                job()
-            );
+            log::warn!("the server refuses job {job}, which is set aside: {cause}");
         }
         if let (Stage::Delivered, Some(conflict)) = (delivery.stage, &delivery.stored.conflict) {
-            log::warn!("job {} is in conflict: {conflict}", job());
+            log::warn!("job {job} is in conflict: {conflict}");
         }
     }
 }
@@ -252,19 +244,16 @@ impl<T: Transport> Sender<T> {
         if !self.watch.is_time(&oldest, is_busy, now) {
             return Ok(Ok(0));
         }
-        let other = ledger
-            .watched(self.watch.turn)?
-            .filter(|run| *run != oldest);
+        let mut runs = Vec::from_iter([oldest].into_iter().chain(ledger.watched(self.watch.turn)?));
+        runs.dedup();
         let mut has_committed = false;
-        for run in [oldest].into_iter().chain(other) {
-            match self.watch.sees(&run, &mut self.api, &mut self.index, now) {
-                Ok(is_listed) => has_committed = is_listed,
+        for run in &runs {
+            match self.watch.sees(run, &mut self.api, &mut self.index, now) {
                 Err(outage @ Failure::Outage(..)) => return Ok(Err(outage)),
-                Err(_) => {}
+                Err(_) | Ok(false) => continue,
+                Ok(true) => has_committed = true,
             }
-            if has_committed {
-                break;
-            }
+            break;
         }
         let woken = ledger.wake_watched(has_committed, now)?;
         if woken > 0 && !has_committed {

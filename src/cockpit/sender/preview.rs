@@ -37,29 +37,17 @@ impl<T: Transport> Sender<T> {
             job_name: &self.job_name,
         };
         let start = Start::new(&merged, &placement, envelope);
-        let difference = |field: &str, server: &str, ledger: &str| Difference {
-            field: field.into(),
-            server: server.into(),
-            ledger: ledger.into(),
-        };
         let is_included = entry.delivery.stored.stopped_by == StoppedBy::OneRecordForAll
             || (!entry.delivery.has_record()
-                && self
-                    .index
-                    .is_part_of_an_earlier_record(&mut self.api, &entry.run)?);
-        let mut differences = match (&record, is_included) {
-            (Some(job), _) => comparison::differences(job, &start, entry.end, &entry.delivery),
-            (None, true) => {
-                vec![difference(
-                    "record",
-                    "part of the first run's",
-                    entry.state(),
-                )]
-            }
-            (None, false) => vec![difference("record", "missing", entry.state())],
+                && self.index.is_included(&mut self.api, &entry.run)?);
+        let absent = |words| vec![Difference::new("record", words, entry.state())];
+        let mut differences = match &record {
+            Some(job) => comparison::differences(job, &start, entry.end, &entry.delivery),
+            None if is_included => absent("part of the first run's"),
+            None => absent("missing"),
         };
         if records.len() > 1 {
-            differences.push(difference("records", &records.len().to_string(), "1"));
+            differences.push(Difference::new("records", records.len(), 1));
         }
         Ok(Preview {
             differences,

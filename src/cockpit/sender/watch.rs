@@ -32,11 +32,8 @@ pub struct Watch {
 
 impl Watch {
     pub fn is_time(&mut self, oldest: &Outline, is_busy: bool, now: i64) -> bool {
-        let sent_at = oldest
-            .delivery
-            .sending
-            .as_ref()
-            .map_or(0, |start| start.last_at);
+        let sending = oldest.delivery.sending.as_ref();
+        let sent_at = sending.map_or(0, |start| start.last_at);
         let asked_at = *self.asked_at.get_or_insert(now - 1);
         let interval = match now - sent_at {
             _ if is_busy => BUSY_INTERVAL,
@@ -59,8 +56,8 @@ impl Watch {
         if self.sizes.len() > MOST_SECONDS {
             self.sizes.clear();
         }
-        self.sizes
-            .extend(index.ids_at(start).map(|ids| (start, ids.len())));
+        let size = index.ids_at(start).map(|ids| (start, ids.len()));
+        self.sizes.extend(size);
     }
 
     pub fn note_listed(&mut self, start: &Sending) {
@@ -95,9 +92,7 @@ impl Watch {
         self.drop_listings(index);
         index.fetch(api, [start].into())?;
         self.note_size(index, start);
-        let is_listed = index
-            .ids_at(start)
-            .is_some_and(|ids| ids.contains(&run.delivery.id));
+        let is_listed = index.lists(run.delivery.id, start);
         if let (true, Some(sending)) = (is_listed, &run.delivery.sending) {
             self.commit_time = now - sending.last_at;
         }

@@ -1,13 +1,15 @@
 //! Takes several runs through `transition` together. Each round makes the next request of each.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use super::Sender;
 use crate::{
     cockpit::{
         Answer, Claim, Content, Dialect, Failure, Setback, Sighting, Start, Stop, Transport, Way,
         api::Answers,
-        comparison, placer,
+        comparison,
+        index::Seconds,
+        placer,
         record::{self, Envelope},
         transition::{Conditions, Event, News, Request, Situation, transition},
         writer::{ByNats, ByRest, Novelty, Writer},
@@ -43,10 +45,8 @@ pub struct Wave<'a, T> {
 }
 
 fn is_a_look(request: &Request) -> bool {
-    matches!(
-        request,
-        Request::Look | Request::LookAfresh | Request::LookAtHolder(_)
-    )
+    use Request::{Look, LookAfresh, LookAtHolder};
+    matches!(request, Look | LookAfresh | LookAtHolder(_))
 }
 
 /// The runs whose next request `part` takes, each with that part of it.
@@ -54,16 +54,18 @@ fn choose<Part>(
     flights: &mut [Flight],
     part: impl Fn(&Request) -> Option<Part>,
 ) -> Vec<(&mut Flight, Part)> {
-    let with_part = |flight: &mut Flight| flight.request.as_ref().and_then(&part);
-    let chosen = flights.iter_mut().map(|flight| (with_part(flight), flight));
+    let mut chosen = Vec::new();
+    for flight in flights {
+        if let Some(part) = flight.request.as_ref().and_then(&part) {
+            chosen.push((flight, part));
+        }
+    }
     chosen
-        .filter_map(|(part, flight)| Some((flight, part?)))
-        .collect()
 }
 
-pub fn has_met_an_outage(flights: &[Flight]) -> bool {
-    let is_out = |flight: &Flight| matches!(flight.failure, Some(Failure::Outage(..)));
-    flights.iter().any(is_out)
+fn goes_on(flights: &[Flight]) -> bool {
+    let mut failures = flights.iter().flat_map(|flight| &flight.failure);
+    !failures.any(Failure::is_an_outage) && flights.iter().any(|flight| flight.request.is_some())
 }
 
 impl<T: Transport> Wave<'_, T> {
@@ -72,13 +74,13 @@ impl<T: Transport> Wave<'_, T> {
         let mut flights = Vec::from_iter(entries.into_iter().map(|entry| self.board(entry)));
         let rounds = [
             Self::look,
-            Self::change_singly,
+            Self::singly,
             Self::edit,
             Self::start,
             Self::stop,
         ];
         for round in rounds.into_iter().cycle() {
-            if has_met_an_outage(&flights) || flights.iter().all(|one| one.request.is_none()) {
+            if !goes_on(&flights) {
                 break;
             }
             round(self, &mut flights)?;
@@ -161,10 +163,8 @@ impl<T: Transport> Wave<'_, T> {
             flight.pauses += 1;
             flight.request = Some(Request::LookAfresh);
         } else {
-            self.fail(
-                flight,
-                Failure::later("the server does not show what it was sent"),
-            );
+            let failure = Failure::later("the server does not show what it was sent");
+            self.fail(flight, failure);
         }
     }
 
@@ -188,12 +188,10 @@ impl<T: Transport> Wave<'_, T> {
         }
         let entries = chosen.iter_mut().map(|(flight, _)| &mut flight.entry);
         let stale = self.ledger.save(entries, self.conditions.now)?;
-        for (flight, _) in chosen.iter_mut() {
-            flight
-                .request
-                .take_if(|_| stale.contains(&flight.entry.row));
-        }
-        chosen.retain(|(flight, _)| flight.request.is_some());
+        chosen.retain_mut(|(flight, _)| {
+            let is_stale = stale.contains(&flight.entry.row);
+            flight.request.take_if(|_| is_stale).is_none()
+        });
         Ok(())
     }
 
@@ -210,39 +208,35 @@ impl<T: Transport> Wave<'_, T> {
             _ => flight.entry.delivery.stored.row,
         };
         let rows = Vec::from_iter(chosen.iter().map(row_of));
-        let mut jobs = self
-            .sender
-            .api
-            .jobs_at(rows.iter().flatten().copied())
-            .into_iter();
+        let known_rows = rows.iter().flatten().copied();
+        let mut jobs = self.sender.api.jobs_at(known_rows).into_iter();
         let mut unlisted = Vec::new();
-        let mut seconds = BTreeSet::new();
+        let mut seconds = Seconds::new();
         for ((flight, request), row) in chosen.iter_mut().zip(rows) {
             let job = row.and_then(|_| jobs.next());
             let is_a_holder = matches!(request, Request::LookAtHolder(_));
             let delivery = &flight.entry.delivery;
             flight.sighting = Sighting::default();
+            let index = &mut self.sender.index;
+            let is_ours = |job: &_| index.is_record_of(job, &flight.entry.run);
             match job {
-                Some(Err(failure)) if is_a_holder || matches!(failure, Failure::Outage(..)) => {
-                    self.fail(flight, failure);
+                Some(Err(failure)) if is_a_holder || failure.is_an_outage() => {
+                    self.fail(flight, failure)
                 }
-                Some(Ok(job))
-                    if self.sender.index.is_record_of(&job, &flight.entry.run)
-                        && !delivery.is_replacing() =>
-                {
+                Some(Ok(job)) if is_ours(&job) && !delivery.is_replacing() => {
                     flight.sighting.records.push(job);
                     self.see(flight)?;
                 }
                 job => {
-                    let holder = job.and_then(Result::ok).filter(|_| is_a_holder);
-                    flight.sighting.id_is_taken =
-                        holder.is_some_and(|job| job.job_id == delivery.id);
-                    let is_first_try = is_a_holder && !delivery.is_repeat;
+                    let has_our_id = matches!(job, Some(Ok(job)) if job.job_id == delivery.id);
+                    flight.sighting.id_is_taken = is_a_holder && has_our_id;
+                    let is_outdated = match request {
+                        Request::LookAtHolder(_) => delivery.is_repeat,
+                        _ => *request == Request::LookAfresh || row.is_some(),
+                    };
                     for second in seconds_of(&flight.entry) {
-                        if (*request != Request::Look && !is_first_try)
-                            || (row.is_some() && !is_a_holder)
-                        {
-                            self.sender.index.forget_start(second);
+                        if is_outdated {
+                            index.forget_start(second);
                         }
                         seconds.insert(second);
                     }
@@ -257,15 +251,12 @@ impl<T: Transport> Wave<'_, T> {
                 Err(failure) if self.sender.index.ids_at(start).is_none() => Err(failure.clone()),
                 _ => self.fill_sighting(flight),
             };
+            // A listing that fails for good must not hold a run for ever. The ids still catch a duplicate.
+            let delivery = &flight.entry.delivery;
+            let does_without = delivery.tries >= LISTING_TRIES && !delivery.is_replacing();
             match listed {
                 Ok(()) => self.see(flight)?,
-                // A listing that fails for good must not hold a run for ever. The ids still catch a duplicate.
-                Err(Failure::Later(Setback::Unexplained, _))
-                    if flight.entry.delivery.tries >= LISTING_TRIES
-                        && !flight.entry.delivery.is_replacing() =>
-                {
-                    self.see(flight)?
-                }
+                Err(Failure::Later(Setback::Unexplained, _)) if does_without => self.see(flight)?,
                 Err(failure) => self.fail(flight, failure),
             }
         }
@@ -273,20 +264,17 @@ impl<T: Transport> Wave<'_, T> {
     }
 
     fn fill_sighting(&mut self, flight: &mut Flight) -> Result<(), Failure> {
-        let Sender {
-            api, index, watch, ..
-        } = &mut *self.sender;
+        let (api, index) = (&mut self.sender.api, &mut self.sender.index);
         let Entry { run, delivery, .. } = &flight.entry;
         let sighting = &mut flight.sighting;
         sighting.records = index.records(api, run)?;
-        watch.note_size(index, run.key.start);
+        self.sender.watch.note_size(index, run.key.start);
         for second in seconds_of(&flight.entry) {
             sighting.trials.extend(index.trials(api, &run.key, second)?);
         }
-        let ids = index.ids_at(run.key.start);
-        sighting.holder_started_with_us = ids.is_some_and(|ids| ids.contains(&delivery.id));
+        sighting.holder_started_with_us = index.lists(delivery.id, run.key.start);
         if delivery.stage == Stage::ToFind && flight.entry.end.is_some() {
-            sighting.is_part_of_an_earlier_record = index.is_part_of_an_earlier_record(api, run)?;
+            sighting.is_part_of_an_earlier_record = index.is_included(api, run)?;
         }
         if delivery.stage == Stage::ToReplace {
             for job in &mut sighting.records {
@@ -320,12 +308,10 @@ impl<T: Transport> Wave<'_, T> {
             {
                 self.sender.watch.note_listed(start);
             }
+            let claim = job.claim(&self.sender.index.binding, entry.origin);
             if let (None, Some(placement)) = (&delivery.stored.cluster, &mut flight.placement)
                 && entry.origin.owners_can_edit_jobs()
-                && matches!(
-                    job.claim(&self.sender.index.binding, entry.origin),
-                    Claim::Ours(_)
-                )
+                && matches!(claim, Claim::Ours(_))
             {
                 let placed = Content::new(&entry.run, placement);
                 if comparison::believe(&mut entry.run, &placed, &job.content) {
@@ -339,17 +325,14 @@ impl<T: Transport> Wave<'_, T> {
     }
 
     /// The rare requests.
-    fn change_singly(&mut self, flights: &mut [Flight]) -> ledger::Result<()> {
-        let mut chosen = choose(flights, |request| match request {
-            Request::NewId | Request::AskForData { .. } | Request::Delete(_) => {
-                Some(request.clone())
-            }
-            _ => None,
-        });
+    fn singly(&mut self, flights: &mut [Flight]) -> ledger::Result<()> {
+        use Request::{AskForData, Delete, NewId};
+        let is_rare = |request: &Request| matches!(request, NewId | AskForData { .. } | Delete(_));
+        let mut chosen = choose(flights, |request| Some(request.clone()).filter(is_rare));
         self.write_ahead(&mut chosen)?;
         for (flight, request) in chosen {
             let done = match request {
-                Request::Delete(job) => self.sender.api.delete_job(&job).map(|()| {
+                Delete(job) => self.sender.api.delete_job(&job).map(|()| {
                     self.sender.index.forget_start(job.start_time);
                     let sighting = &mut flight.sighting;
                     sighting.holder_started_with_us = false;
@@ -357,7 +340,7 @@ impl<T: Transport> Wave<'_, T> {
                     sighting.trials.retain(|other| other.row != job.row);
                     self.show_sighting(flight);
                 }),
-                Request::AskForData {
+                AskForData {
                     rows,
                     seconds,
                     metrics,
@@ -390,12 +373,8 @@ impl<T: Transport> Wave<'_, T> {
                 self.fail(flight, failure);
                 continue;
             }
-            for job in flight
-                .sighting
-                .records
-                .iter_mut()
-                .filter(|job| job.row == row)
-            {
+            let records = &mut flight.sighting.records;
+            if let Some(job) = records.iter_mut().find(|job| job.row == row) {
                 job.apply(&change);
             }
             self.show_sighting(flight);
@@ -416,11 +395,9 @@ impl<T: Transport> Wave<'_, T> {
                 Ok(Answer::OtherDialect(message)) => {
                     // The server may have been upgraded.
                     self.sender.api.forget_dialect();
-                    let failure = match self.sender.api.dialect() {
-                        Ok(dialect) if dialect == self.envelope.dialect => {
-                            Failure::Refused(message)
-                        }
-                        _ => Failure::later(message),
+                    let failure = match self.sender.api.dialect() == Ok(self.envelope.dialect) {
+                        true => Failure::Refused(message),
+                        false => Failure::later(message),
                     };
                     self.fail(flight, failure);
                 }
@@ -435,25 +412,16 @@ impl<T: Transport> Wave<'_, T> {
         let placement = flight.placement.clone().unwrap_or_default();
         let mut start = Start::new(entry, &placement, self.envelope);
         if let Some(time) = trial_from {
-            return (
-                start.into_trial(entry, time, self.envelope.source),
-                Novelty::First,
-            );
+            let trial = start.into_trial(entry, time, self.envelope.source);
+            return (trial, Novelty::First);
         }
-        start.cluster = entry
-            .delivery
-            .stored
-            .cluster
-            .clone()
-            .unwrap_or(start.cluster);
+        let delivery = &entry.delivery;
+        start.cluster = delivery.stored.cluster.clone().unwrap_or(start.cluster);
         if self.start_has_tags(entry) {
             start.tags = self.tags(entry);
         }
-        let delivery = &entry.delivery;
-        if delivery.is_replacing()
-            && start.tags.is_empty()
-            && self.envelope.dialect == Dialect::From15
-        {
+        let has_a_cache = self.envelope.dialect == Dialect::From15;
+        if delivery.is_replacing() && start.tags.is_empty() && has_a_cache {
             start.tags.push(record::scheduler_tag(entry));
         }
         let is_a_deletion = |(_, request): &(i64, Request)| matches!(request, Request::Delete(_));
@@ -474,10 +442,7 @@ impl<T: Transport> Wave<'_, T> {
         });
         self.write_ahead(&mut chosen)?;
         if !chosen.is_empty() {
-            let starts = chosen
-                .iter()
-                .map(|(flight, time)| self.start_of(flight, *time));
-            let starts = Vec::from_iter(starts);
+            let starts = Vec::from_iter(chosen.iter().map(|(one, time)| self.start_of(one, *time)));
             let answers = self.write(|writer| writer.start(&starts));
             self.hear(chosen, answers);
         }
@@ -518,11 +483,8 @@ impl<T: Transport> Wave<'_, T> {
 }
 
 /// Those in which the server may have a job for this run. A trial can also start at its end.
-fn seconds_of(entry: &Entry) -> BTreeSet<i64> {
+fn seconds_of(entry: &Entry) -> Seconds {
     let end = entry.end.filter(|_| entry.delivery.replacement.is_some());
-    BTreeSet::from_iter(
-        [entry.run.key.start]
-            .into_iter()
-            .chain(end.map(|end| end.time)),
-    )
+    let start = entry.run.key.start;
+    Seconds::from([start, end.map_or(start, |end| end.time)])
 }

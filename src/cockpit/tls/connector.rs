@@ -27,22 +27,17 @@ impl<Plain: Transport> Connector<Plain> for TlsConnector {
         plain: Option<Plain>,
     ) -> Result<Option<Encrypted>, ureq::Error> {
         let Some(plain) = plain else { return Ok(None) };
-        let host = details
-            .uri
-            .host()
-            .unwrap_or_default()
-            .trim_matches(['[', ']']);
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let host = details.uri.host().unwrap_or_default();
+        let host = host.trim_matches(['[', ']']).to_owned();
+        let name = ServerName::try_from(host).map_err(io::Error::other)?;
         let session = ClientConnection::new(Arc::clone(&self.0), name)?;
         let socket = TransportAdapter::new(plain.boxed(), details.current_time.clone());
 
         let mut stream = StreamOwned::new(session, socket);
         stream.sock.set_timeout(details.timeout);
         stream.conn.complete_io(&mut stream.sock)?;
-        let buffers = LazyBuffers::new(
-            details.config.input_buffer_size(),
-            details.config.output_buffer_size(),
-        );
+        let config = details.config;
+        let buffers = LazyBuffers::new(config.input_buffer_size(), config.output_buffer_size());
         Ok(Some(Encrypted { stream, buffers }))
     }
 }

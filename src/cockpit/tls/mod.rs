@@ -20,28 +20,19 @@ const MAX_FILE: u64 = 16 << 20;
 
 fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let pem = files::read_text(path, MAX_FILE)?;
-    let certificates: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes())
-        .collect::<Result<_, _>>()
-        .with_context(|| format!("{} is no PEM file", path.display()))?;
-    ensure!(
-        !certificates.is_empty(),
-        "{} holds no PEM certificate",
-        path.display()
-    );
-    Ok(certificates)
+    let file = path.display();
+    let found = Result::<Vec<_>, _>::from_iter(CertificateDer::pem_slice_iter(pem.as_bytes()));
+    let found = found.with_context(|| format!("{file} is no PEM file"))?;
+    ensure!(!found.is_empty(), "{file} holds no PEM certificate");
+    Ok(found)
 }
 
 fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     let pem = files::read_text(path, MAX_FILE)?;
+    let file = path.display();
     // The parser's own message can quote a line of the key.
-    PrivateKeyDer::from_pem_slice(pem.as_bytes())
-        .ok()
-        .with_context(|| {
-            format!(
-                "{} holds no PEM key that is without a passphrase",
-                path.display()
-            )
-        })
+    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
+    key.with_context(|| format!("{file} holds no PEM key that is without a passphrase"))
 }
 
 pub fn client_config(files: &TlsFiles) -> Result<ClientConfig> {
@@ -50,45 +41,31 @@ pub fn client_config(files: &TlsFiles) -> Result<ClientConfig> {
         reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
     )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let of_site = files
-        .ca
-        .as_deref()
-        .map(read_certificates)
-        .transpose()?
-        .unwrap_or_default();
+    let ca = files.ca.as_deref();
+    let of_site = ca.map_or(Ok(Vec::new()), read_certificates)?;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     roots.add_parsable_certificates(of_site.iter().cloned());
-    let verifier = Verifier {
-        by_issuer: WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&provider))
-            .build()
-            .context(
-                "this machine trusts no certificate; install ca-certificates, or set the CA file",
-            )?,
-        of_site,
-    };
+    let by_issuer = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
+        .build()
+        .context(
+            "this machine trusts no certificate; install ca-certificates, or set the CA file",
+        )?;
+    let verifier = Verifier { by_issuer, of_site };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
 
     let Some(certificate) = &files.client_certificate else {
-        ensure!(
-            files.client_key.is_none(),
-            "a client key is set, but no client certificate"
-        );
+        let has_key = files.client_key.is_some();
+        ensure!(!has_key, "a client key is set, but no client certificate");
         return Ok(builder.with_no_client_auth());
     };
     let key = files.client_key.as_ref().unwrap_or(certificate);
-    builder
-        .with_client_auth_cert(read_certificates(certificate)?, read_key(key)?)
-        .with_context(|| {
-            format!(
-                "the key in {} does not fit {}",
-                key.display(),
-                certificate.display()
-            )
-        })
+    let config = builder.with_client_auth_cert(read_certificates(certificate)?, read_key(key)?);
+    let (key, certificate) = (key.display(), certificate.display());
+    config.with_context(|| format!("the key in {key} does not fit {certificate}"))
 }
 
 /// Fails if a file that the site has named cannot be used.

@@ -6,11 +6,8 @@
 
 use super::{Plan, Repair};
 use crate::{
-    cockpit::{
-        Transport,
-        audit::{Audit, Finding},
-        comparison::Verdict,
-    },
+    cockpit::audit::{Audit, Finding},
+    cockpit::{Transport, comparison::Verdict},
     config::schema::MOST_PARALLEL_REQUESTS,
     ledger::{Cursor, Ledger, Outline, StoppedBy},
     service::Result,
@@ -29,27 +26,23 @@ fn verify<T: Transport>(audit: &mut Audit<T>, runs: Vec<Outline>, plan: &mut Pla
     for (run, finding) in audit.examine(runs)? {
         match finding {
             Finding::Unknown => {
-                *plan.unverified.get_or_insert(0) += 1;
+                *plan.cursors.entry(Cursor::Unverified).or_default() += 1;
                 continue;
             }
             Finding::Listed(Verdict::Agrees | Verdict::KnowsBetter, archived) => {
-                plan.gpu_loads
-                    .extend(archived.gpu_load.map(|load| (run.row, load)));
+                let load = archived.gpu_load.map(|load| (run.row, load));
+                plan.gpu_loads.extend(load);
                 if archived.is_pending {
                     plan.unarchived.extend(run.sequence.zip(run.end));
                 }
                 has_proof = true;
-                plan.note_conflict(run.clone(), None);
-                if let Some(gap) = archived.gap {
-                    plan.note_gap(run, gap);
-                }
+                plan.note_conflict(&run, None);
+                plan.note_gap(&run, archived.gap);
                 continue;
             }
             Finding::Missing => plan.send_again(&run, Repair::Missing),
             Finding::Listed(Verdict::StillRunning, _) => plan.send_again(&run, Repair::StopAgain),
-            Finding::Listed(Verdict::Differs(conflict), _) => {
-                plan.note_conflict(run, Some(conflict))
-            }
+            Finding::Listed(Verdict::Differs(how), _) => plan.note_conflict(&run, Some(how)),
         }
         is_sound = false;
     }
@@ -92,14 +85,12 @@ pub fn verify_the_latest<T: Transport>(
     let latest = new.last().and_then(|run| run.sequence);
     verify(audit, new, plan)?;
     verify_backwards(audit, ledger, verified, plan)?;
-    let to_see_again = plan
-        .unarchived
-        .iter()
-        .filter(|(sequence, end)| *sequence > verified && audit.now - end.time < TIME_TO_ARCHIVE);
-    plan.verified = to_see_again
-        .map(|(sequence, _)| sequence - 1)
-        .min()
-        .or(latest);
+    let to_see_again = plan.unarchived.iter().filter_map(|&(sequence, end)| {
+        (sequence > verified && audit.now - end.time < TIME_TO_ARCHIVE).then_some(sequence - 1)
+    });
+    if let Some(sequence) = to_see_again.min().or(latest) {
+        plan.cursors.insert(Cursor::Verified, sequence);
+    }
     Ok(())
 }
 
@@ -109,7 +100,7 @@ pub fn verify_since<T: Transport>(
     since: i64,
     plan: &mut Plan,
 ) -> Result<()> {
-    plan.unverified = Some(0);
+    plan.cursors.insert(Cursor::Unverified, 0);
     let mut after_row = 0;
     loop {
         let runs = ledger.delivered_since(since, after_row, 10 * BATCH)?;

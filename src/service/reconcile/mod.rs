@@ -5,7 +5,6 @@
 //! longer has is really over, and did not just start between two looks.
 
 mod ended;
-mod memory;
 mod plan;
 mod planned_ledger;
 mod running;
@@ -13,17 +12,15 @@ mod scheduler_side;
 #[cfg(test)]
 mod tests;
 
-use self::running::Stray;
-pub use self::{
-    memory::Memory,
-    plan::{Plan, Repair},
-};
+use std::collections::HashSet;
+
+pub use self::plan::{Plan, Repair};
 use super::{Error, Result};
 use crate::{
     cockpit::{Api, Transport, audit::Audit},
     config::Settings,
     ledger::Ledger,
-    model::Source,
+    model::{RunKey, Source},
     scheduler::{Runs, ServiceState},
 };
 
@@ -35,91 +32,71 @@ pub struct Options {
     pub since: Option<i64>,
 }
 
-pub struct Reconciler<'a, T> {
+/// What one reconciliation spares the next.
+#[derive(Default)]
+pub struct Memory {
+    /// Running jobs of other sources, by row, id and start.
+    foreign: HashSet<[i64; 3]>,
+    /// Jobs without a source, which history does not know either.
+    unknown_to_history: HashSet<RunKey>,
+}
+
+pub struct Reconciler<'a> {
     pub settings: &'a Settings,
     pub scheduler: &'a dyn Runs,
-    pub server: Option<&'a mut Api<T>>,
+    pub ledger: &'a Ledger,
     pub service: ServiceState,
     pub options: Options,
     pub memory: &'a mut Memory,
 }
 
-impl<T: Transport> Reconciler<'_, T> {
+impl Reconciler<'_> {
     /// Changes nothing. Each side is repaired even while the other cannot be asked.
-    pub fn plan(&mut self, ledger: &Ledger, now: i64) -> Result<Plan> {
-        let mut plan = Plan::new(ledger.binding()?);
+    pub fn plan(mut self, server: Option<&mut Api<impl Transport>>, now: i64) -> Result<Plan> {
+        let mut plan = Plan::new(self.ledger.binding()?);
         let source = self.scheduler.source();
         if let Ok(name) = &source {
             plan.binding.admit(Source::Told(name.clone()), now)?;
+            plan.source = Some(name.clone());
         }
-        plan.binding.follow(
-            self.settings.origin,
-            self.server.as_ref().map(|server| server.cluster()),
-            now,
-        );
+        let cluster = server.as_ref().map(|server| server.cluster());
+        plan.binding.follow(self.settings.origin, cluster, now);
 
-        let mut strays = None;
-        match self.compare_with_server(ledger, now, &mut plan) {
-            Ok(found) => strays = Some(found),
-            Err(Error::Server(cause)) => plan.note_failure(Error::Server(format!(
-                "the server's jobs were not compared: {cause}"
-            )))?,
-            Err(error) => plan.note_failure(error)?,
-        }
-        let compared = match source {
-            Ok(name) => {
-                plan.source = Some(name);
-                scheduler_side::Comparison {
-                    scheduler: self.scheduler,
-                    ledger,
-                    settings: self.settings,
-                    service: self.service,
-                    options: self.options,
-                    memory: self.memory,
-                }
-                .make(strays, now, &mut plan)
-            }
-            Err(error) => Err(error.into()),
+        // In a trial the server's jobs are another bridge's.
+        let strays = match server.filter(|_| !self.settings.is_read_only) {
+            Some(server) => self.compare_with_server(server, now, &mut plan),
+            None => Ok(Vec::new()),
         };
-        if let Err(error) = compared {
-            plan.note_failure(error)?;
+        let strays = plan.survive(strays.map_err(|error| match error {
+            Error::Server(why) => {
+                Error::Server(format!("the server's jobs were not compared: {why}"))
+            }
+            other => other,
+        }))?;
+        if plan.survive(source.map_err(Error::from))?.is_some() {
+            let compared = self.compare_with_scheduler(strays, now, &mut plan);
+            plan.survive(compared)?;
         }
         Ok(plan)
     }
 
     fn compare_with_server(
         &mut self,
-        ledger: &Ledger,
+        api: &mut Api<impl Transport>,
         now: i64,
         plan: &mut Plan,
-    ) -> Result<Vec<Stray>> {
-        // In a trial the server's jobs are another bridge's.
-        let Some(server) = self
-            .server
-            .as_deref_mut()
-            .filter(|_| !self.settings.is_read_only)
-        else {
-            return Ok(Vec::new());
-        };
-        let binding = plan.binding.clone();
-        let strays = running::Comparison {
-            server,
-            ledger,
-            settings: self.settings,
-            binding: &binding,
-            memory: self.memory,
-        }
-        .make(plan)?;
+    ) -> Result<Vec<running::Stray>> {
+        let strays = self.compare_running_jobs(api, plan)?;
         let mut audit = Audit {
-            api: server,
-            binding: &binding,
+            api,
+            binding: &plan.binding.clone(),
             origin: self.settings.origin,
             now,
             metrics: None,
         };
         match self.options.since {
-            Some(since) => ended::verify_since(&mut audit, ledger, since, plan)?,
-            None => ended::verify_the_latest(&mut audit, ledger, plan)?,
+            Some(since) => ended::verify_since(&mut audit, self.ledger, since, plan)?,
+            None => ended::verify_the_latest(&mut audit, self.ledger, plan)?,
         }
         Ok(strays)
     }

@@ -1,18 +1,21 @@
 //! The repairs that a comparison has found, and the making of them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use strum::IntoStaticStr;
 
 use crate::{
     cockpit::transition::{Event, Order, transition},
     config::Settings,
-    ledger,
-    ledger::{Cursor, HistorySpan, Ledger, Outline, Telling},
+    ledger::{self, Cursor, HistorySpan, Ledger, Outline, Telling},
     model::{Binding, Ending, Fact, Gap, Run, RunKey, Source},
     service::{Error, Result},
     sys::text::counted,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Programs read the names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Repair {
     Added,
     Ended,
@@ -28,23 +31,6 @@ pub enum Repair {
 }
 
 impl Repair {
-    /// For programs.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Added => "added",
-            Self::Ended => "ended",
-            Self::Inferred => "inferred",
-            Self::StartAgain => "start_again",
-            Self::StopAgain => "stop_again",
-            Self::TakenOver => "taken_over",
-            Self::Trial => "trial",
-            Self::LeftAlone => "left_alone",
-            Self::Missing => "missing",
-            Self::Conflict => "conflict",
-            Self::Unowned => "unowned",
-        }
-    }
-
     /// For people. It follows the name of the job.
     pub fn explanation(self) -> &'static str {
         match self {
@@ -90,22 +76,20 @@ pub struct Plan {
     /// The places in the order of delivery, and the endings, of runs that the server has yet to archive.
     pub(super) unarchived: Vec<(i64, Ending)>,
     pub(super) history: Option<HistorySpan>,
-    pub(super) verified: Option<i64>,
-    pub(super) strays: Option<usize>,
-    pub(super) skipped: Option<usize>,
-    pub(super) unverified: Option<usize>,
+    pub(super) cursors: HashMap<Cursor, i64>,
     /// Why a part of the comparison could not be made.
     failure: Option<Error>,
 }
 
 impl Plan {
     /// Keeps the first failure, to be reported afterwards. Only a damaged ledger ends the planning.
-    pub(super) fn note_failure(&mut self, error: Error) -> Result<()> {
-        if matches!(error, Error::Ledger(ledger::Error::Damaged(_))) {
-            return Err(error);
-        }
-        self.failure.get_or_insert(error);
-        Ok(())
+    pub(super) fn survive<T>(&mut self, step: Result<T>) -> Result<Option<T>> {
+        match step {
+            Ok(value) => return Ok(Some(value)),
+            Err(damage @ Error::Ledger(ledger::Error::Damaged(_))) => return Err(damage),
+            Err(error) => self.failure.get_or_insert(error),
+        };
+        Ok(None)
     }
 
     pub(super) fn new(binding: Binding) -> Self {
@@ -135,17 +119,19 @@ impl Plan {
         }
     }
 
-    pub(super) fn note_double(&mut self, run: Outline, other_id: i64) {
-        let row = run.row;
-        self.note_conflict(
-            run,
-            Some(format!("the server has it a second time, as {other_id}")),
-        );
-        self.doubled.insert(row);
+    pub(super) fn note_double(&mut self, run: &Outline, other_id: i64) {
+        let conflict = format!("the server has it a second time, as {other_id}");
+        self.note_conflict(run, Some(conflict));
+        self.doubled.insert(run.row);
+    }
+
+    /// Unless the run has an order already.
+    fn note(&mut self, run: &Outline, order: Order) {
+        self.orders.entry(run.row).or_insert((run.clone(), order));
     }
 
     /// `None` if the server's record is right.
-    pub(super) fn note_conflict(&mut self, run: Outline, conflict: Option<String>) {
+    pub(super) fn note_conflict(&mut self, run: &Outline, conflict: Option<String>) {
         if self.doubled.contains(&run.row) {
             return;
         }
@@ -153,29 +139,23 @@ impl Plan {
             self.repairs.push((run.key.clone(), Repair::Conflict));
         }
         if conflict != run.delivery.stored.conflict {
-            self.orders
-                .entry(run.row)
-                .or_insert((run, Order::NoteConflict(conflict)));
+            self.note(run, Order::NoteConflict(conflict));
         }
     }
 
-    pub(super) fn note_gap(&mut self, run: Outline, gap: Gap) {
-        if !run.delivery.stored.gaps.has(gap) {
-            self.orders
-                .entry(run.row)
-                .or_insert((run, Order::NoteGap(gap)));
+    pub(super) fn note_gap(&mut self, run: &Outline, gap: Option<Gap>) {
+        if let Some(gap) = gap.filter(|&gap| !run.delivery.stored.gaps.has(gap)) {
+            self.note(run, Order::NoteGap(gap));
         }
     }
 
     /// The runs that it would state, some of them more than once.
     pub fn stated_runs(&self) -> impl Iterator<Item = (&Run, Option<Ending>)> {
-        self.facts
-            .iter()
-            .chain(&self.left_open)
-            .filter_map(|fact| match fact {
-                Fact::Ran { run, end, .. } => Some((&**run, *end)),
-                Fact::Ended { .. } => None,
-            })
+        let facts = self.facts.iter().chain(&self.left_open);
+        facts.filter_map(|fact| match fact {
+            Fact::Ran { run, end, .. } => Some((&**run, *end)),
+            Fact::Ended { .. } => None,
+        })
     }
 
     pub fn apply(&self, ledger: &mut Ledger, settings: &Settings, now: i64) -> Result<()> {
@@ -188,38 +168,28 @@ impl Plan {
         ledger.record_as(Telling::LeftOpen, settings, &self.left_open, now)?;
         let rows = Vec::from_iter(self.orders.keys().copied());
         ledger.change_deliveries(&rows, now, |run| {
+            let (compared, order) = self.orders.get(&run.row)?;
             // The sender or a command may have got further since.
-            let (_, order) = self
-                .orders
-                .get(&run.row)
-                .filter(|(compared, _)| compared.delivery == run.delivery)?;
-            Some(transition(run.delivery, Event::Order(order.clone())).0)
+            let is_as_compared = compared.delivery == run.delivery;
+            is_as_compared.then(|| transition(run.delivery, Event::Order(order.clone())).0)
         })?;
         ledger.note_gpu_loads(&self.gpu_loads)?;
         if let Some(span) = self.history {
             ledger.note_history_read(span)?;
         }
-        if let Some(sequence) = self.verified {
-            ledger.set_cursor(Cursor::Verified, sequence)?;
-        }
-        if let Some(count) = self.unverified {
-            ledger.set_cursor(Cursor::Unverified, count as i64)?;
-        }
-        if let Some(count) = self.skipped {
-            ledger.set_cursor(Cursor::Skipped, count as i64)?;
-        }
-        if let Some(count) = self.strays {
-            ledger.set_cursor(Cursor::Strays, count as i64)?;
+        for (&cursor, &value) in &self.cursors {
+            ledger.set_cursor(cursor, value)?;
         }
         Ok(())
     }
 
+    fn left_alone(&self) -> usize {
+        let kinds = self.repairs.iter().map(|(_, repair)| *repair);
+        kinds.filter(|&kind| kind == Repair::LeftAlone).count()
+    }
+
     pub fn is_complete(&self) -> bool {
-        !self.has_failed()
-            && self
-                .repairs
-                .iter()
-                .all(|(_, repair)| *repair != Repair::LeftAlone)
+        !self.has_failed() && self.left_alone() == 0
     }
 
     pub fn has_failed(&self) -> bool {
@@ -228,17 +198,10 @@ impl Plan {
 
     /// Fails if a part of the comparison could not be made, or a run was left alone.
     pub fn completeness(self) -> Result<()> {
-        if let Some(failure) = self.failure {
-            return Err(failure);
-        }
-        match self
-            .repairs
-            .iter()
-            .filter(|(_, repair)| *repair == Repair::LeftAlone)
-            .count()
-        {
-            0 => Ok(()),
-            left => Err(Error::Unresolved(format!(
+        match (self.left_alone(), self.failure) {
+            (_, Some(failure)) => Err(failure),
+            (0, None) => Ok(()),
+            (left, None) => Err(Error::Unresolved(format!(
                 "the scheduler's queue is younger than {}; if the old queue is gone for good, run: ccsync reconcile --force",
                 counted(left, "running job")
             ))),

@@ -16,6 +16,7 @@ const GRACE: i64 = 600;
 pub struct PlannedLedger<'a> {
     settings: &'a Settings,
     ledger: &'a Ledger,
+    pub plan: &'a mut Plan,
     ended: HashSet<RunKey>,
     added: HashSet<RunKey>,
     /// The jobs and start times of `added`.
@@ -25,22 +26,26 @@ pub struct PlannedLedger<'a> {
 }
 
 impl<'a> PlannedLedger<'a> {
-    pub fn new(settings: &'a Settings, ledger: &'a Ledger, strays: &[Stray]) -> Self {
+    pub fn new(
+        settings: &'a Settings,
+        ledger: &'a Ledger,
+        strays: &[Stray],
+        plan: &'a mut Plan,
+    ) -> Self {
+        let unwanted = strays.iter().map(|stray| (stray.key.clone(), None));
         Self {
             settings,
             ledger,
+            plan,
             ended: HashSet::new(),
             added: HashSet::new(),
             starts: HashSet::new(),
-            unwanted: strays
-                .iter()
-                .map(|stray| (stray.key.clone(), None))
-                .collect(),
+            unwanted: unwanted.collect(),
         }
     }
 
     /// Puts the fact into the plan if it is news.
-    pub fn take(&mut self, fact: Fact, plan: &mut Plan) -> Result<()> {
+    pub fn take(&mut self, fact: Fact) -> Result<()> {
         let (effect, known_as) = self.ledger.preview(self.settings, &fact)?;
         let key = known_as.unwrap_or_else(|| fact.key().clone());
         match effect {
@@ -54,19 +59,19 @@ impl<'a> PlannedLedger<'a> {
             }
             Effect::Adds if self.added.insert(key.clone()) => {
                 self.starts.insert((key.job.clone(), key.start));
-                plan.repairs.push((key, Repair::Added));
+                self.plan.repairs.push((key, Repair::Added));
             }
             Effect::Ends if self.ended.insert(key.clone()) => {
-                plan.repairs.push((key, Repair::Ended))
+                self.plan.repairs.push((key, Repair::Ended))
             }
             _ => {}
         }
-        plan.facts.push(fact);
+        self.plan.facts.push(fact);
         Ok(())
     }
 
-    pub fn unwanted(&self, key: &RunKey) -> Option<&Fact> {
-        self.unwanted.get(key)?.as_ref()
+    pub fn unwanted(&self, key: &RunKey) -> Option<Fact> {
+        self.unwanted.get(key)?.clone()
     }
 
     /// By job and start time alone, which is all that an older bridge tells.
@@ -81,22 +86,14 @@ impl<'a> PlannedLedger<'a> {
             return Ok(Vec::new());
         }
         let limits = self.ledger.time_limits_of_the_running()?;
-        let last_pass = self
-            .ledger
-            .last_success(Topic::Reconciliation)?
-            .unwrap_or(0);
+        let last_pass = self.ledger.last_success(Topic::Reconciliation)?;
+        let last_pass = last_pass.unwrap_or(0);
         let infer = |key: RunKey| -> Result<Fact> {
-            let later_starts = self
-                .ledger
-                .starts_of(&key.job)?
-                .into_iter()
-                .filter(|&start| start > key.start);
+            let starts = self.ledger.starts_of(&key.job)?.into_iter();
+            let later_starts = starts.filter(|&start| start > key.start);
             // Either reading of the clock may be wrong, and one that is before the start surely is.
-            let last_seen = if now < key.start {
-                last_pass
-            } else {
-                last_pass.min(now)
-            };
+            let sane_now = if now < key.start { i64::MAX } else { now };
+            let last_seen = last_pass.min(sane_now);
             let latest = match limits.get(&key) {
                 Some(limit @ 1..) => last_seen.min(key.start + limit + GRACE),
                 _ => last_seen,
@@ -104,9 +101,7 @@ impl<'a> PlannedLedger<'a> {
             let end = Ending::vanished(later_starts.fold(latest, i64::min));
             Ok(Fact::ended(key, end))
         };
-        gone.into_iter()
-            .filter(|key| limits.contains_key(key) && !self.ended.contains(key))
-            .map(infer)
-            .collect()
+        let is_open = |key: &RunKey| limits.contains_key(key) && !self.ended.contains(key);
+        gone.into_iter().filter(is_open).map(infer).collect()
     }
 }

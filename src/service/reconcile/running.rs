@@ -2,20 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Memory, Plan, Repair};
+use super::{Plan, Reconciler, Repair};
 use crate::{
     cockpit::{Api, Claim, Failure, ServerJob, Transport},
-    config::Settings,
-    hardware::Resource,
-    ledger::{Duty, Ledger, Outline, Stage},
-    model::{Binding, Node, Run, RunKey},
+    ledger::{Duty, Outline, Stage},
+    model::{Node, Run, RunKey},
     service::{Error, Result},
 };
 
 /// A running job that is no other source's, and that the ledger does not have.
 pub struct Stray {
     pub key: RunKey,
-    pub has_our_source: bool,
+    /// If it is signed, it has our source.
     pub job: ServerJob,
 }
 
@@ -23,10 +21,7 @@ impl Stray {
     /// The little that the ledger needs in order to stop it.
     pub fn run(&self) -> Run {
         let content = &self.job.content;
-        let node = |resource: &Resource| Node {
-            host: resource.hostname.clone(),
-            ..Node::default()
-        };
+        let hosts = content.resources.iter().map(|node| node.hostname.clone());
         Run {
             key: self.key.clone(),
             user: content.user.clone(),
@@ -34,7 +29,7 @@ impl Stray {
             partition: content.partition.clone(),
             cpus: content.num_hwthreads,
             gpus: content.num_acc,
-            nodes: content.resources.iter().map(node).collect(),
+            nodes: hosts.map(Node::named).collect(),
             ..Run::default()
         }
     }
@@ -47,83 +42,72 @@ fn should_be_listed(run: &Outline) -> bool {
         && delivery.stored.conflict.is_none()
 }
 
-pub struct Comparison<'a, T> {
-    pub server: &'a mut Api<T>,
-    pub ledger: &'a Ledger,
-    pub settings: &'a Settings,
-    pub binding: &'a Binding,
-    pub memory: &'a mut Memory,
-}
-
-impl<T: Transport> Comparison<'_, T> {
+impl Reconciler<'_> {
     /// Plans what has to be sent again.
-    pub fn make(mut self, plan: &mut Plan) -> Result<Vec<Stray>> {
+    pub(super) fn compare_running_jobs(
+        &mut self,
+        api: &mut Api<impl Transport>,
+        plan: &mut Plan,
+    ) -> Result<Vec<Stray>> {
         // The sender goes on meanwhile. Only a run that stays as it is can be compared.
-        let before: HashMap<i64, Outline> = self
-            .ledger
-            .unfinished()?
-            .into_iter()
-            .map(|run| (run.row, run))
-            .collect();
+        let unfinished = self.ledger.unfinished()?.into_iter();
+        let unfinished: HashMap<i64, Outline> = unfinished.map(|run| (run.row, run)).collect();
         let mut running = Vec::new();
-        for cluster in self.binding.clusters() {
-            running.extend(self.server.running_jobs(cluster)?);
+        for cluster in plan.binding.clusters() {
+            running.extend(api.running_jobs(cluster)?);
         }
-        let listed: HashSet<(&str, i64, i64)> = running
-            .iter()
-            .map(|job| (job.cluster.as_str(), job.job_id, job.start_time))
-            .collect();
+        let mut listed = HashSet::new();
+        for job in &running {
+            listed.insert((job.cluster.as_str(), job.job_id, job.start_time));
+        }
         for run in self.ledger.unfinished()? {
-            let cluster = run
-                .delivery
-                .stored
-                .cluster
-                .as_deref()
-                .unwrap_or(self.server.cluster());
-            if before.get(&run.row) == Some(&run)
-                && should_be_listed(&run)
-                && !listed.contains(&(cluster, run.delivery.id, run.key.start))
-            {
+            let cluster = run.delivery.stored.cluster.as_deref();
+            let cluster = cluster.unwrap_or(api.cluster());
+            let is_listed = listed.contains(&(cluster, run.delivery.id, run.key.start));
+            if unfinished.get(&run.row) == Some(&run) && should_be_listed(&run) && !is_listed {
                 plan.send_again(&run, Repair::StartAgain);
             }
         }
-        self.find_strays(running, &before, plan)
+
+        let origins = plan.binding.origins(self.settings.origin);
+        running.retain(|job| origins.iter().any(|us| us.could_have_given(job.job_id)));
+        let is_settled = |run: &Outline| {
+            run.delivery.stage == Stage::Delivered && !unfinished.contains_key(&run.row)
+        };
+        self.find_strays(api, running, is_settled, plan)
     }
 
     fn find_strays(
         &mut self,
+        api: &mut Api<impl Transport>,
         running: Vec<ServerJob>,
-        unfinished: &HashMap<i64, Outline>,
+        is_settled: impl Fn(&Outline) -> bool,
         plan: &mut Plan,
     ) -> Result<Vec<Stray>> {
-        let origins = self.binding.origins(self.settings.origin);
         let mut foreign = HashSet::new();
         let mut strays = Vec::new();
-        for job in running {
-            if !origins
-                .iter()
-                .any(|origin| origin.could_have_given(job.job_id))
-            {
+        for listed in running {
+            let identity @ [row, id, start] = [listed.row, listed.job_id, listed.start_time];
+            let known = self.ledger.find(id, start)?;
+            if !known.as_ref().is_none_or(&is_settled) {
                 continue;
             }
-            let known = self.ledger.find(job.job_id, job.start_time)?;
-            if known.as_ref().is_some_and(|run| {
-                run.delivery.stage != Stage::Delivered || unfinished.contains_key(&run.row)
-            }) {
-                continue;
-            }
-            let identity = [job.row, job.job_id, job.start_time];
             if self.memory.foreign.contains(&identity) {
                 foreign.insert(identity);
                 continue;
             }
-            let Some(job) = self.with_metadata(&job, plan)? else {
+            // Only its metadata show whose a job is. One job that cannot be read blocks no other.
+            let job = match api.job(row) {
+                Err(outage @ Failure::Outage(..)) => return Err(outage.into()),
+                read => read.map_err(|why| {
+                    Error::Server(format!("job {id} cannot be read from the server: {why}"))
+                }),
+            };
+            let Some(job) = plan.survive(job)?.filter(|job| job.job_id == id) else {
                 continue;
             };
-            match (job.claim(self.binding, self.settings.origin), known) {
-                (Claim::Foreign, _) => {
-                    foreign.insert(identity);
-                }
+            match (job.claim(&plan.binding, self.settings.origin), known) {
+                (Claim::Foreign, _) => _ = foreign.insert(identity),
                 (Claim::Trial(key), _) => {
                     let run = self.ledger.outline_of(&key)?;
                     if let Some(run) = run.filter(|run| run.delivery.duty == Duty::Rest) {
@@ -132,42 +116,15 @@ impl<T: Transport> Comparison<'_, T> {
                 }
                 (_, Some(run)) => plan.send_again(&run, Repair::StopAgain),
                 (Claim::Ours(key), None) => match self.ledger.outline_of(&key)? {
-                    Some(run)
-                        if run.delivery.stage == Stage::Delivered
-                            && !unfinished.contains_key(&run.row)
-                            && run.delivery.id != job.job_id =>
-                    {
-                        plan.note_double(run, job.job_id)
+                    Some(run) if is_settled(&run) && run.delivery.id != id => {
+                        plan.note_double(&run, id)
                     }
-                    _ => strays.push(Stray {
-                        key,
-                        has_our_source: true,
-                        job,
-                    }),
+                    _ => strays.push(Stray { key, job }),
                 },
-                (Claim::Unsigned(key), None) => strays.push(Stray {
-                    key,
-                    has_our_source: false,
-                    job,
-                }),
+                (Claim::Unsigned(key), None) => strays.push(Stray { key, job }),
             }
         }
         self.memory.foreign = foreign;
         Ok(strays)
-    }
-
-    /// Only that shows whose a job is. One job that cannot be read blocks no other.
-    fn with_metadata(&mut self, job: &ServerJob, plan: &mut Plan) -> Result<Option<ServerJob>> {
-        match self.server.job(job.row) {
-            Ok(whole) => Ok(Some(whole).filter(|whole| whole.job_id == job.job_id)),
-            Err(outage @ Failure::Outage(..)) => Err(outage.into()),
-            Err(failure) => {
-                plan.note_failure(Error::Server(format!(
-                    "job {} cannot be read from the server: {failure}",
-                    job.job_id
-                )))?;
-                Ok(None)
-            }
-        }
     }
 }

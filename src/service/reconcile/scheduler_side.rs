@@ -2,26 +2,16 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Memory, Options, Plan, Repair, planned_ledger::PlannedLedger, running::Stray};
+use super::{Plan, Reconciler, Repair, planned_ledger::PlannedLedger, running::Stray};
 use crate::{
-    config::Settings,
-    ledger::{HistorySpan, Ledger},
+    ledger::{Cursor, HistorySpan, Ledger},
     model::{Ending, Fact, RunKey},
-    scheduler::{Queue, Runs, ServiceState},
+    scheduler::Queue,
     service::Result,
 };
 
 /// The live tracker knows more about a run than history does, so it gets to speak first.
 const HEAD_START: i64 = 5;
-
-pub struct Comparison<'a> {
-    pub scheduler: &'a dyn Runs,
-    pub ledger: &'a Ledger,
-    pub settings: &'a Settings,
-    pub service: ServiceState,
-    pub options: Options,
-    pub memory: &'a mut Memory,
-}
 
 /// The queue, set against the ledger's open runs.
 struct QueueFindings {
@@ -33,24 +23,26 @@ struct QueueFindings {
 }
 
 impl QueueFindings {
-    fn new(queue: Queue, open: &[RunKey], ledger: &Ledger) -> Result<Self> {
-        let mut findings = Self {
-            queue,
-            gone: Vec::new(),
-            unrecorded: BTreeSet::new(),
-        };
-        if findings.queue.heals_itself {
-            return Ok(findings);
+    fn new(queue: Queue, mut open: Vec<RunKey>, ledger: &Ledger) -> Result<Self> {
+        let mut gone = Vec::new();
+        let mut unrecorded = BTreeSet::new();
+        if queue.heals_itself {
+            open.clear();
+        } else {
+            unrecorded.extend(queue.on_nodes.keys().cloned());
         }
-        findings.unrecorded = findings.queue.on_nodes.keys().cloned().collect();
         for key in open {
-            findings.unrecorded.remove(&key.job);
+            unrecorded.remove(&key.job);
             // An owner can edit the start time in the queue, so only the ledger proves a later run.
-            if !findings.queue.on_nodes.contains_key(&key.job) || ledger.has_run_after(key)? {
-                findings.gone.push(key.clone());
+            if !queue.on_nodes.contains_key(&key.job) || ledger.has_run_after(&key)? {
+                gone.push(key);
             }
         }
-        Ok(findings)
+        Ok(Self {
+            queue,
+            gone,
+            unrecorded,
+        })
     }
 
     fn take_from_history(
@@ -58,47 +50,48 @@ impl QueueFindings {
         facts: Vec<Fact>,
         span: &mut HistorySpan,
         planned: &mut PlannedLedger,
-        plan: &mut Plan,
     ) -> Result<()> {
         for fact in facts {
             match fact.end() {
                 // The end of a run that is still on its nodes is the live tracker's, or read again next time.
                 Some(end) if self.queue.has(fact.key()) => span.read_again_from(end.time),
                 None if !self.unrecorded.contains(&fact.key().job) => {}
-                _ => planned.take(fact, plan)?,
+                _ => planned.take(fact)?,
             }
         }
         Ok(())
     }
 }
 
-impl Comparison<'_> {
+impl Reconciler<'_> {
     /// `strays` is `None` if the server could not be asked.
-    pub fn make(mut self, strays: Option<Vec<Stray>>, now: i64, plan: &mut Plan) -> Result<()> {
+    pub(super) fn compare_with_scheduler(
+        &mut self,
+        strays: Option<Vec<Stray>>,
+        now: i64,
+        plan: &mut Plan,
+    ) -> Result<()> {
         let open = self.ledger.running()?;
-        let findings = QueueFindings::new(self.scheduler.queue()?, &open, self.ledger)?;
+        let findings = QueueFindings::new(self.scheduler.queue()?, open, self.ledger)?;
         let server_was_asked = strays.is_some();
         let mut strays = strays.unwrap_or_default();
         strays.retain(|stray| !findings.queue.has(&stray.key));
 
-        let mut planned = PlannedLedger::new(self.settings, self.ledger, &strays);
+        let mut planned = PlannedLedger::new(self.settings, self.ledger, &strays, plan);
         for fact in self.scheduler.unrecorded(self.ledger, self.service)? {
-            planned.take(fact, plan)?;
+            planned.take(fact)?;
         }
-        self.read_history(&findings, &strays, now, &mut planned, plan)?;
-
-        self.scheduler.add_usage(&mut plan.facts);
+        self.read_history(&findings, &strays, now, &mut planned)?;
+        self.scheduler.add_usage(&mut planned.plan.facts);
 
         for fact in planned.inferred_endings(findings.gone, now)? {
-            let repair = if self.is_in_view(fact.key(), &findings.queue) {
-                Repair::Inferred
-            } else {
-                Repair::LeftAlone
-            };
-            plan.close(repair, fact);
+            match self.is_in_view(fact.key(), &findings.queue) {
+                true => planned.plan.close(Repair::Inferred, fact),
+                false => planned.plan.close(Repair::LeftAlone, fact),
+            }
         }
         if server_was_asked {
-            self.settle_strays(strays, &findings.queue, &planned, plan)?;
+            self.settle_strays(strays, &findings.queue, planned)?;
         }
         Ok(())
     }
@@ -109,33 +102,28 @@ impl Comparison<'_> {
         strays: &[Stray],
         now: i64,
         planned: &mut PlannedLedger,
-        plan: &mut Plan,
     ) -> Result<()> {
         let mut span = self.ledger.history_span(now - HEAD_START)?;
-        let from = self
-            .options
-            .since
-            .map_or(span.from, |since| since.min(span.from));
-        let binding = plan.binding.clone();
+        let from = span.from.min(self.options.since.unwrap_or(span.from));
+        let binding = planned.plan.binding.clone();
         for facts in self.scheduler.history(&binding, from, span.until)? {
-            findings.take_from_history(facts?, &mut span, planned, plan)?;
+            findings.take_from_history(facts?, &mut span, planned)?;
         }
-        plan.skipped = Some(self.scheduler.take_skipped());
-        let new_strays = strays
-            .iter()
-            .map(|stray| &stray.key)
-            .filter(|key| !self.memory.unknown_to_history.contains(key));
+        let skipped = self.scheduler.take_skipped() as i64;
+        planned.plan.cursors.insert(Cursor::Skipped, skipped);
+        let strays = strays.iter().map(|stray| &stray.key);
+        let new_strays = strays.filter(|key| !self.memory.unknown_to_history.contains(key));
         let over: Vec<&RunKey> = findings.gone.iter().chain(new_strays).collect();
         let mut sought = findings.unrecorded.clone();
         sought.extend(over.iter().map(|key| key.job.clone()));
         if !sought.is_empty() {
             let since = over.iter().map(|key| key.start).fold(span.from, i64::min);
-            let facts = self.scheduler.runs_of(&plan.binding, &sought, since)?;
-            findings.take_from_history(facts, &mut span, planned, plan)?;
+            let facts = self.scheduler.runs_of(&binding, &sought, since)?;
+            findings.take_from_history(facts, &mut span, planned)?;
         }
         // Those were counted above, or at an earlier time.
         self.scheduler.take_skipped();
-        plan.history = Some(span);
+        planned.plan.history = Some(span);
         Ok(())
     }
 
@@ -149,31 +137,29 @@ impl Comparison<'_> {
         &mut self,
         strays: Vec<Stray>,
         queue: &Queue,
-        planned: &PlannedLedger,
-        plan: &mut Plan,
+        planned: PlannedLedger,
     ) -> Result<()> {
         let mut unowned = HashSet::new();
         for stray in strays {
             let vanished = Fact::ran(stray.run(), Some(Ending::vanished(stray.key.start)), true);
-            let is_anothers = !stray.has_our_source && self.settings.ignore.covers(&vanished);
-            if planned.has_run(&stray.key)? || is_anothers {
+            let is_ours = stray.job.is_signed();
+            if planned.has_run(&stray.key)? || (!is_ours && self.settings.ignore.covers(&vanished))
+            {
                 continue;
             }
-            if let Some(fact) = planned
-                .unwanted(&stray.key)
-                .filter(|_| stray.has_our_source)
-            {
-                plan.take_over(Repair::Ended, fact.clone());
-            } else if !stray.has_our_source && !self.options.force {
+            if let Some(fact) = planned.unwanted(&stray.key).filter(|_| is_ours) {
+                planned.plan.take_over(Repair::Ended, fact);
+            } else if !is_ours && !self.options.force {
                 unowned.insert(stray.key);
-                plan.close(Repair::Unowned, vanished);
+                planned.plan.close(Repair::Unowned, vanished);
             } else if self.is_in_view(&stray.key, queue) {
-                plan.take_over(Repair::TakenOver, vanished);
+                planned.plan.take_over(Repair::TakenOver, vanished);
             } else {
-                plan.close(Repair::LeftAlone, vanished);
+                planned.plan.close(Repair::LeftAlone, vanished);
             }
         }
-        plan.strays = Some(unowned.len());
+        let count = unowned.len() as i64;
+        planned.plan.cursors.insert(Cursor::Strays, count);
         self.memory.unknown_to_history = unowned;
         Ok(())
     }
