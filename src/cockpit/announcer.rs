@@ -5,17 +5,14 @@
 
 use std::time::Duration;
 
-use super::{
-    Api, Broker, Connection, Dialect, Failure, Nats, Start, Stop,
-    event::{self, Occasion},
-    placer::{self, Placer},
-    record::{self, Envelope},
-};
+use super::event::{self, Occasion};
+use super::placer::{self, Placer};
+use super::record::{self, Envelope};
+use super::{Api, Broker, Connection, Dialect, Failure, Nats, Start, Stop};
 use crate::{
     config::{Server, Settings},
     hardware::{Hardware, Placement},
-    ledger::{self, Cursor, Entry, Event, Ledger, Selection, Step, StoppedBy},
-    model::JobName,
+    ledger::{self, Cursor, Entry, Ledger, Selection, Step, StoppedBy},
     sys::time,
 };
 
@@ -31,9 +28,7 @@ pub struct Announcer {
     server: Option<Api<Connection>>,
     server_failed_at: Option<i64>,
     placer: Placer,
-    cluster: Option<String>,
-    job_name: JobName,
-    commit_wait: i64,
+    settings: Settings,
 }
 
 /// Another bridge has published it, or the whole run lies in a trial.
@@ -58,20 +53,18 @@ impl Announcer {
             server: server.as_ref().map(Api::connect),
             server_failed_at: None,
             placer: Placer::new(hardware.without_warnings(), settings),
-            cluster: settings.cluster.clone(),
-            job_name: settings.job_name.clone(),
-            commit_wait: settings.commit_wait.as_secs() as i64,
+            settings: settings.clone(),
         }
     }
 
     /// Publishes all that waits. The inner error is the broker's.
     pub fn pass(&mut self, ledger: &mut Ledger, now: i64) -> ledger::Result<Result<(), Failure>> {
+        let commit_wait = self.settings.commit_wait.as_secs() as i64;
         loop {
             // A server that heard a stop before its commit would give the job no application tag.
-            let may_hear =
-                self.server.is_some() && self.broker.settings().server_hears_the_events();
+            let may_hear = self.server.is_some() && self.settings.nats.server_hears_the_events();
             let sender_has_since = match (ledger.cursor(Cursor::ServerHearsEvents)?, may_hear) {
-                (Some(1), _) | (None, true) => now - self.commit_wait - TIME_FOR_THE_SENDER,
+                (Some(1), _) | (None, true) => now - commit_wait - TIME_FOR_THE_SENDER,
                 _ => i64::MAX,
             };
             let in_doubt_until = match self.server {
@@ -89,18 +82,17 @@ impl Announcer {
                 Err(failure) => return Ok(Err(failure)),
             };
             self.placer.hardware.reload_map();
-            let heard_through = ledger.cursor(Cursor::Announced)?.unwrap_or(0);
-            let mut latest_start = heard_through;
+            let mut latest_start = ledger.cursor(Cursor::Announced)?.unwrap_or(0);
             let mut lines = Vec::new();
             for event in &events {
-                let Some(entry) = ledger.entry(event.row)? else {
+                let entry = ledger.entry(event.row)?;
+                let Some(entry) = entry.filter(|run| !is_no_news(event.step, run, trial_until))
+                else {
                     continue;
                 };
-                if is_no_news(event.step, &entry, trial_until) {
-                    continue;
-                }
                 if event.step == Step::Start {
-                    if self.is_out_of_date(event, &entry, heard_through, ledger, now)? {
+                    let is_over = entry.end.is_some();
+                    if is_over && (event.was_tried || self.is_overtaken(&entry, ledger, now)?) {
                         continue;
                     }
                     latest_start = latest_start.max(entry.run.key.start);
@@ -110,29 +102,19 @@ impl Announcer {
             ledger.set_cursor(Cursor::Announced, latest_start)?;
             let events = Vec::from_iter(events.iter().map(|event| (event.row, event.step)));
             ledger.note_events_tried(&events)?;
-            let subject = self.broker.settings().subject.clone();
-            if let Err(failure) = self.broker.publish(&subject, lines) {
+            if let Err(failure) = self.broker.publish(&self.settings.nats.subject, lines) {
                 return Ok(Err(failure));
             }
             ledger.drop_events(&events)?;
         }
     }
 
-    /// For the start of a run that has ended: consumers may have heard it, or have heard of its successor.
-    fn is_out_of_date(
-        &mut self,
-        event: &Event,
-        entry: &Entry,
-        heard_through: i64,
-        ledger: &Ledger,
-        now: i64,
-    ) -> ledger::Result<bool> {
-        let Some(end) = entry.end else {
+    /// Whether consumers have heard of a run that took this one's place after its end.
+    fn is_overtaken(&mut self, entry: &Entry, ledger: &Ledger, now: i64) -> ledger::Result<bool> {
+        let heard_through = ledger.cursor(Cursor::Announced)?.unwrap_or(0);
+        let Some(end) = entry.end.filter(|end| end.time <= heard_through) else {
             return Ok(false);
         };
-        if event.was_tried || end.time > heard_through {
-            return Ok(event.was_tried);
-        }
         let ours = self.place(entry, now);
         let mut successors = Vec::new();
         ledger.each(Selection::StartedSince(end.time), |other| {
@@ -174,11 +156,11 @@ impl Announcer {
             Step::Stop => Placement::default(),
         };
         let sent_to = entry.delivery.stored.cluster.clone();
-        let cluster = sent_to.or(self.cluster.clone());
+        let cluster = sent_to.or(self.settings.cluster.clone());
         let envelope = Envelope {
             cluster: cluster.as_deref().unwrap_or(source),
             source,
-            job_name: &self.job_name,
+            job_name: &self.settings.job_name,
             dialect: Dialect::From15,
         };
         if step == Step::Stop {
@@ -188,7 +170,7 @@ impl Announcer {
         for _ in ["whole", "slim"] {
             let mut start = Start::new(&entry, &placement, envelope);
             // With a tag it would go past the application tagger of a server that hears it.
-            if !self.broker.settings().server_hears_the_events() {
+            if !self.settings.nats.server_hears_the_events() {
                 start.tags = record::tags(&entry, Dialect::From15, false);
             }
             let line = event::of_start(&start, Occasion::Live);

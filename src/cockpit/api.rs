@@ -35,30 +35,36 @@ pub type Answers = Vec<Result<Answer, Failure>>;
 type Lengths = HashMap<String, (i64, i64)>;
 type Listing = Result<Vec<ServerJob>, Failure>;
 
-/// The jobs that have started in these seconds. Both ends count.
-#[derive(Clone, Copy)]
-pub struct Span<'a> {
-    pub cluster: &'a str,
-    pub first: i64,
-    pub last: i64,
+/// The jobs of a cluster that have started in some seconds.
+pub struct Span(String);
+
+/// Whether each metric has data for the seconds between the starts of two running jobs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DataQuestion {
+    pub rows: [i64; 2],
+    pub seconds: i64,
+    pub metrics: Vec<String>,
 }
 
 const MOST_JOBS: usize = 2_000_000;
 /// Far below what makes the server's subscription drop messages.
 const MESSAGES_IN_A_WAVE: usize = 256;
+const WITH_METADATA: &str = "&with-metadata=true";
 pub const START_ROUTE: &str = "jobs/start_job/";
 pub const STOP_ROUTE: &str = "jobs/stop_job/";
 
-fn listing(cluster: &str, length: usize, filter: &str) -> Request {
-    let cluster = utf8_percent_encode(cluster, NON_ALPHANUMERIC);
-    let path = format!("jobs/?cluster={cluster}&items-per-page={length}&{filter}");
-    Request::get(path)
+fn of_cluster(cluster: &str) -> String {
+    format!("cluster={}", utf8_percent_encode(cluster, NON_ALPHANUMERIC))
 }
 
-impl Span<'_> {
-    fn listing(self, length: usize, further: &str) -> Request {
-        let filter = format!("start-time={}-{}{further}", self.first, self.last);
-        listing(self.cluster, length, &filter)
+fn listing(jobs: &str, length: usize, further: &str) -> Request {
+    Request::get(format!("jobs/?{jobs}&items-per-page={length}{further}"))
+}
+
+impl Span {
+    /// Both ends count.
+    pub fn new(cluster: &str, first: i64, last: i64) -> Self {
+        Self(format!("{}&start-time={first}-{last}", of_cluster(cluster)))
     }
 }
 
@@ -333,16 +339,11 @@ impl<T: Transport> Api<T> {
         Ok(plots.into_iter().filter_map(longest).collect())
     }
 
-    /// Whether each metric has data for the seconds between the starts of two running jobs. A series
-    /// does not tell when it begins, so only the difference in their lengths shows that.
-    pub fn has_data_between(
-        &mut self,
-        rows: [i64; 2],
-        seconds: i64,
-        metrics: &[String],
-    ) -> Result<bool, Failure> {
-        let from_the_start = self.series(rows[0], metrics)?;
-        let from_the_end = self.series(rows[1], metrics)?;
+    /// A series does not tell when it begins, so only the difference in their lengths shows that.
+    pub fn has_data(&mut self, question: &DataQuestion) -> Result<bool, Failure> {
+        let (seconds, metrics) = (question.seconds, &question.metrics);
+        let from_the_start = self.series(question.rows[0], metrics)?;
+        let from_the_end = self.series(question.rows[1], metrics)?;
         Ok(metrics.iter().all(|metric| {
             from_the_start.get(metric).is_some_and(|(points, step)| {
                 let later_points = from_the_end.get(metric).map_or(0, |(points, _)| *points);
@@ -355,13 +356,13 @@ impl<T: Transport> Api<T> {
 
     /// Without their metadata.
     pub fn running_jobs(&mut self, cluster: &str) -> Listing {
-        self.list(listing(cluster, MOST_JOBS, "state=running"))
+        self.list(listing(&of_cluster(cluster), MOST_JOBS, "&state=running"))
     }
 
     /// Without their metadata. Only a failure that comes again is taken for an unreadable archive entry.
     pub fn jobs_in(&mut self, span: Span) -> Listing {
-        match self.list(span.listing(MOST_JOBS, "")) {
-            Err(Failure::Later(..)) => self.list(span.listing(MOST_JOBS, "")),
+        match self.list(listing(&span.0, MOST_JOBS, "")) {
+            Err(Failure::Later(..)) => self.list(listing(&span.0, MOST_JOBS, "")),
             jobs => jobs,
         }
     }
@@ -369,13 +370,13 @@ impl<T: Transport> Api<T> {
     /// With their metadata. One unreadable archive entry fails a listing for good, and must not hold up
     /// other runs. Such a span gives only its running jobs, for which the server reads no archive.
     pub fn whole_jobs_in(&mut self, spans: &[Span]) -> Vec<Listing> {
-        const ALL: &str = "&with-metadata=true";
-        let requests = Vec::from_iter(spans.iter().map(|span| span.listing(MOST_JOBS, ALL)));
+        const ALL: &str = WITH_METADATA;
+        let requests = Vec::from_iter(spans.iter().map(|span| listing(&span.0, MOST_JOBS, ALL)));
         let pages = self.get_all(&requests);
         let mend = |(mut page, span): (Result<Page, Failure>, &Span)| {
             for further in [ALL, ALL, "&with-metadata=true&state=running"] {
                 if let Err(Failure::Later(Setback::Unexplained, _)) = page {
-                    page = self.get(span.listing(MOST_JOBS, further));
+                    page = self.get(listing(&span.0, MOST_JOBS, further));
                 }
             }
             page?.whole()
@@ -385,19 +386,15 @@ impl<T: Transport> Api<T> {
 
     /// It reads one job at the most. If that fails for good, there is one.
     pub fn has_more_jobs(&mut self, span: Span, than: usize) -> Result<bool, Failure> {
-        match self.list(span.listing(1, &format!("&page={}", than + 1))) {
+        match self.list(listing(&span.0, 1, &format!("&page={}", than + 1))) {
             Err(Failure::Later(Setback::Unexplained, _)) => Ok(true),
             jobs => Ok(!jobs?.is_empty()),
         }
     }
 
-    /// Without their metadata.
-    pub fn latest_outlines(&mut self, count: usize) -> Listing {
-        self.list(listing(&self.cluster, count, "page=1"))
-    }
-
-    pub fn latest_jobs(&mut self, count: usize) -> Listing {
-        self.list(listing(&self.cluster, count, "with-metadata=true"))
+    pub fn latest_jobs(&mut self, count: usize, with_metadata: bool) -> Listing {
+        let further = if with_metadata { WITH_METADATA } else { "" };
+        self.list(listing(&of_cluster(&self.cluster), count, further))
     }
 
     /// Needs 1.5. The server answers 200 to any body that it can parse.

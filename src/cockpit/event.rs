@@ -1,7 +1,7 @@
 //! A start or a stop as a NATS message: one line of InfluxDB's protocol, in the form of cc-slurm-adapter.
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Start, Stop};
 
@@ -10,15 +10,6 @@ pub enum Occasion {
     Live,
     /// A back-fill, a resend or a second try, on a subject that consumers of live events hear.
     Replay,
-}
-
-/// The adapter prints the server's whole type for a job, so its consumers may expect more keys.
-#[derive(Serialize)]
-struct WholeJob<'a> {
-    #[serde(flatten)]
-    start: &'a Start,
-    #[serde(flatten)]
-    rest: Value,
 }
 
 /// The protocol cannot escape a control character, nor a backslash at the end of a value.
@@ -62,11 +53,15 @@ fn line(
 }
 
 pub fn of_start(start: &Start, occasion: Occasion) -> String {
+    // The adapter prints the server's whole type for a job, so its consumers may expect these keys.
+    let mut job = json!(start);
     let rest = json!({
         "subCluster": "", "jobState": "running", "duration": 0, "energy": 0,
         "energyFootprint": null, "footprint": null, "concurrentJobs": null, "statistics": null,
     });
-    let job = WholeJob { start, rest };
+    for (key, value) in rest.as_object().into_iter().flatten() {
+        job[key] = value.clone();
+    }
     line("start_job", "", &job, start.start_time, occasion)
 }
 

@@ -92,14 +92,12 @@ impl Index {
         let starts = Vec::from_iter(starts);
         let neighbours = starts.chunk_by(|a, b| b - a <= NEAR);
         let ranges = Vec::from_iter(neighbours.map(|starts| (starts[0], starts[starts.len() - 1])));
-        let mut spans = Vec::new();
-        for &(first, last) in &ranges {
-            spans.extend(clusters.iter().map(|cluster| Span {
-                cluster,
-                first,
-                last,
-            }));
-        }
+        let spans_of = |&(first, last): &_| {
+            clusters
+                .iter()
+                .map(move |name| Span::new(name, first, last))
+        };
+        let spans = Vec::from_iter(ranges.iter().flat_map(spans_of));
         let mut listings = api.whole_jobs_in(&spans).into_iter();
         let mut first_failure = None;
         for (first, last) in ranges {

@@ -4,7 +4,7 @@ pub mod announcer;
 mod answer;
 mod api;
 pub mod archive;
-pub mod audit;
+
 pub mod comparison;
 mod connection;
 mod content;
@@ -25,7 +25,7 @@ mod writer;
 
 pub use self::{
     answer::Answer,
-    api::{Api, Dialect, Way},
+    api::{Api, Dialect, Span, Way},
     comparison::Difference,
     connection::Connection,
     content::Content,

@@ -19,32 +19,21 @@ const TOPOLOGY_LIFE_IF_LACKING: i64 = 5;
 /// A record is replaced because something has just been mended.
 const TOPOLOGY_LIFE_FOR_A_REPLACEMENT: i64 = 1;
 
-enum TopologyFrom {
-    Server,
-    File(PathBuf),
-    Nowhere,
-}
-
 pub struct Placer {
     pub hardware: Hardware,
-    from: TopologyFrom,
+    /// Without one the topology is the server's.
+    file: Option<PathBuf>,
+    pub asks_the_server: bool,
     read_at: Option<i64>,
 }
 
 impl Placer {
     pub fn new(hardware: Hardware, settings: &Settings) -> Self {
-        let file = settings.topology.clone();
-        let from = file.map_or(TopologyFrom::Server, TopologyFrom::File);
         Self {
             hardware,
-            from,
+            file: settings.topology.clone(),
+            asks_the_server: true,
             read_at: None,
-        }
-    }
-
-    pub fn never_ask_the_server(&mut self) {
-        if matches!(self.from, TopologyFrom::Server) {
-            self.from = TopologyFrom::Nowhere;
         }
     }
 
@@ -87,12 +76,10 @@ impl Placer {
 
     /// One that cannot be used leaves the last good one in place.
     fn read_topology<T: Transport>(&mut self, api: &mut Api<T>) -> Result<(), Failure> {
-        let read = match &self.from {
-            TopologyFrom::Server => {
-                Topology::new(api.own_cluster()?).context("cannot use the server's topology")
-            }
-            TopologyFrom::File(path) => Topology::read(path),
-            TopologyFrom::Nowhere => return Ok(()),
+        let read = match &self.file {
+            Some(path) => Topology::read(path),
+            None if !self.asks_the_server => return Ok(()),
+            None => Topology::new(api.own_cluster()?).context("cannot use the server's topology"),
         };
         match read {
             Ok(topology) => self.hardware.topology = Some(topology),

@@ -3,6 +3,7 @@
 
 use super::{
     Answer, Change, Content, Failure, OutageCause, ServerJob, Sighting, Way,
+    api::DataQuestion,
     comparison::{self, Verdict},
     record,
 };
@@ -45,10 +46,8 @@ pub enum News<'a> {
     Due,
     Saw(&'a Sighting),
     Answered(Answer),
-    NewId {
-        id: i64,
-        spares_used: u32,
-    },
+    /// With the number of spare ids that are now used up.
+    NewId(i64, u32),
     /// Whether the metric store has all that the old record's plots show.
     HasData(bool),
     Failed(&'a Request, Failure),
@@ -73,12 +72,7 @@ pub enum Request {
     Stop(Ending),
     /// From this time on.
     StartTrial(i64),
-    /// For the seconds between the starts of the trials in these rows.
-    AskForData {
-        rows: [i64; 2],
-        seconds: i64,
-        metrics: Vec<String>,
-    },
+    AskForData(DataQuestion),
     Delete(Box<ServerJob>),
 }
 
@@ -122,7 +116,7 @@ pub fn transition(mut delivery: Delivery, event: Event) -> (Delivery, Option<Req
         News::Due => turn.begin(),
         News::Saw(sighting) => turn.see(sighting),
         News::Answered(answer) => turn.hear(answer),
-        News::NewId { id, spares_used } => turn.start_under(id, spares_used),
+        News::NewId(id, spares_used) => turn.start_under(id, spares_used),
         News::HasData(has_data) => turn.decide_replacement(has_data),
         News::Failed(request, failure) => turn.fail(request, &failure),
     };
@@ -221,15 +215,13 @@ impl Turn<'_> {
     fn begin(&mut self) -> Option<Request> {
         // Until it settles, so that a crash leaves it due.
         self.delivery.duty = Duty::SendAt(0);
+        let is_first_look = self.delivery.tries == 0 && !self.delivery.is_replacing();
         match self.delivery.stage {
             Stage::ToStart => self.start(),
             Stage::Delivered => self.finish(),
             Stage::ToFind if !self.delivery.is_repeat => Some(Request::Look),
-            Stage::StartSent | Stage::StartTaken | Stage::Contested | Stage::Seen
-                if self.delivery.tries == 0 && !self.delivery.is_replacing() =>
-            {
-                Some(Request::Look)
-            }
+            Stage::StartSent | Stage::StartTaken if is_first_look => Some(Request::Look),
+            Stage::Contested | Stage::Seen if is_first_look => Some(Request::Look),
             _ => Some(Request::LookAfresh),
         }
     }
@@ -310,32 +302,26 @@ impl Turn<'_> {
     }
 
     fn hear(&mut self, answer: Answer) -> Option<Request> {
+        use {Answer::*, Stage::*};
         let is_in_doubt = self.sending().is_in_doubt;
+        let is_replacing = self.delivery.is_replacing();
         match (self.delivery.stage, answer) {
-            (Stage::ToReplace, Answer::Stored | Answer::Published | Answer::IdTaken(_)) => {
-                Some(Request::LookAfresh)
-            }
-            (_, Answer::TooLarge(_)) if !self.delivery.is_slim => {
+            (ToReplace, Answer::Stored | Published | IdTaken(_)) => Some(Request::LookAfresh),
+            (_, TooLarge(_)) if !self.delivery.is_slim => {
                 self.delivery.is_slim = true;
                 self.delivery.stage = self.stage_if_not_arrived();
                 self.delivery.duty = Duty::SendAt(0);
                 None
             }
-            (_, Answer::TooLarge(message)) => {
-                self.fail(&Request::Start, &Failure::Refused(message))
-            }
-            (Stage::StartSent, Answer::Stored | Answer::Published)
-                if self.delivery.is_replacing() =>
-            {
-                Some(Request::LookAfresh)
-            }
-            (Stage::StartSent, Answer::Stored) => self.watch(Stage::StartTaken),
-            (Stage::StartSent, Answer::Published) => self.watch(Stage::StartSent),
-            (Stage::StartSent, Answer::Cached) if is_in_doubt => self.watch(Stage::StartTaken),
-            (Stage::StartSent, Answer::Cached) => self.watch(Stage::Contested),
-            (Stage::StartSent, Answer::IdTaken(row)) => Some(Request::LookAtHolder(row)),
-            (Stage::StopSent, Answer::Stopped(row)) => self.note_our_stop(row),
-            (Stage::StopSent, Answer::NotStoppable) => match self.end() {
+            (_, TooLarge(message)) => self.fail(&Request::Start, &Failure::Refused(message)),
+            (StartSent, Answer::Stored | Published) if is_replacing => Some(Request::LookAfresh),
+            (StartSent, Answer::Stored) => self.watch(StartTaken),
+            (StartSent, Published) => self.watch(StartSent),
+            (StartSent, Cached) if is_in_doubt => self.watch(StartTaken),
+            (StartSent, Cached) => self.watch(Contested),
+            (StartSent, IdTaken(row)) => Some(Request::LookAtHolder(row)),
+            (StopSent, Stopped(row)) => self.note_our_stop(row),
+            (StopSent, NotStoppable) => match self.end() {
                 Some(end) if end.time == self.situation.entry.run.key.start && !is_in_doubt => {
                     // Before 1.4.3 a run must last a second.
                     self.sending().is_in_doubt = true;
@@ -344,9 +330,7 @@ impl Turn<'_> {
                 }
                 _ => Some(Request::LookAfresh),
             },
-            (Stage::StopSent, Answer::Published | Answer::AlreadyStopped | Answer::UnknownJob) => {
-                Some(Request::LookAfresh)
-            }
+            (StopSent, Published | AlreadyStopped | UnknownJob) => Some(Request::LookAfresh),
             (_, answer) => {
                 let failure = Failure::later(format!("the server has answered {answer:?}"));
                 self.fail(&Request::Look, &failure)
@@ -563,11 +547,11 @@ impl Turn<'_> {
         let stop = end.map_or(run.key.start, |end| end.time);
         Some(match trial_from(stop) {
             None => Request::StartTrial(stop),
-            Some(afterwards) => Request::AskForData {
+            Some(afterwards) => Request::AskForData(DataQuestion {
                 rows: [trial.row, afterwards.row],
                 seconds: stop - run.key.start,
                 metrics: old.statistics.keys().cloned().collect(),
-            },
+            }),
         })
     }
 
@@ -582,10 +566,9 @@ impl Turn<'_> {
     }
 
     fn stage_if_not_arrived(&mut self) -> Stage {
-        let is_in_doubt = self.sending().is_in_doubt;
-        match self.delivery.stage {
-            Stage::StartSent if !is_in_doubt => Stage::ToStart,
-            stage => stage,
+        match (self.sending().is_in_doubt, self.delivery.stage) {
+            (false, Stage::StartSent) => Stage::ToStart,
+            (_, stage) => stage,
         }
     }
 

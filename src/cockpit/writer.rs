@@ -21,26 +21,27 @@ pub enum Novelty {
     Repeat,
 }
 
+/// It fails as a whole if none of them could be sent.
 pub trait Writer {
-    fn start(&mut self, starts: &[(Start, Novelty)]) -> Answers;
-    fn stop(&mut self, stops: &[(Stop, Novelty)]) -> Answers;
+    fn start(&mut self, starts: &[(Start, Novelty)]) -> Result<Answers, Failure>;
+    fn stop(&mut self, stops: &[(Stop, Novelty)]) -> Result<Answers, Failure>;
 }
 
 pub struct ByRest<'a, T>(pub &'a mut Api<T>);
 
 impl<T: Transport> Writer for ByRest<'_, T> {
-    fn start(&mut self, starts: &[(Start, Novelty)]) -> Answers {
-        self.0.send_all(starts.iter().map(|(start, _)| {
+    fn start(&mut self, starts: &[(Start, Novelty)]) -> Result<Answers, Failure> {
+        Ok(self.0.send_all(starts.iter().map(|(start, _)| {
             let request = Request::new(Method::POST, START_ROUTE, start);
             (request, Expected::Started)
-        }))
+        })))
     }
 
-    fn stop(&mut self, stops: &[(Stop, Novelty)]) -> Answers {
-        self.0.send_all(stops.iter().map(|(stop, _)| {
+    fn stop(&mut self, stops: &[(Stop, Novelty)]) -> Result<Answers, Failure> {
+        Ok(self.0.send_all(stops.iter().map(|(stop, _)| {
             let request = Request::new(Method::POST, STOP_ROUTE, stop);
             (request, Expected::Stopped(stop.job_id))
-        }))
+        })))
     }
 }
 
@@ -116,15 +117,14 @@ impl<T: Transport> ByNats<'_, T> {
         let Some((earliest, _)) = repeats.min_by_key(|(start, _)| start.start_time) else {
             return Vec::new();
         };
-        let span = Span {
-            cluster: &earliest.cluster,
-            first: (earliest.start_time - DAY).max(0),
-            last: u32::MAX.into(),
-        };
+        let first = (earliest.start_time - DAY).max(0);
+        let span = Span::new(&earliest.cluster, first, u32::MAX.into());
         self.0.jobs_in(span).unwrap_or_default()
     }
+}
 
-    fn try_starts(&mut self, starts: &[(Start, Novelty)]) -> Result<Answers, Failure> {
+impl<T: Transport> Writer for ByNats<'_, T> {
+    fn start(&mut self, starts: &[(Start, Novelty)]) -> Result<Answers, Failure> {
         self.check_somebody_listens(starts)?;
         let topology = Topology::new(self.0.own_cluster()?).ok();
         let rivals = self.rivals(starts);
@@ -147,24 +147,12 @@ impl<T: Transport> ByNats<'_, T> {
         self.publish(letters)
     }
 
-    fn try_stops(&mut self, stops: &[(Stop, Novelty)]) -> Result<Answers, Failure> {
+    fn stop(&mut self, stops: &[(Stop, Novelty)]) -> Result<Answers, Failure> {
         self.check_somebody_listens(stops)?;
         let broker = self.broker()?;
         let of_stop =
             |(stop, novelty): &_| letter(*novelty, broker, |why| event::of_stop(stop, why));
         let letters = stops.iter().map(of_stop).collect();
         self.publish(letters)
-    }
-}
-
-impl<T: Transport> Writer for ByNats<'_, T> {
-    fn start(&mut self, starts: &[(Start, Novelty)]) -> Answers {
-        self.try_starts(starts)
-            .unwrap_or_else(|failure| vec![Err(failure); starts.len()])
-    }
-
-    fn stop(&mut self, stops: &[(Stop, Novelty)]) -> Answers {
-        self.try_stops(stops)
-            .unwrap_or_else(|failure| vec![Err(failure); stops.len()])
     }
 }

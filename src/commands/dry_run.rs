@@ -99,7 +99,7 @@ impl<'a> DryRun<'a> {
             match self.sender.pass(&mut self.ledger, time::now(), || true)? {
                 Pass::Idle => return Ok(polled),
                 Pass::Delivered(_) => {}
-                Pass::Interrupted { .. } | Pass::Unreachable(_) => return Err(Abort::OutputClosed),
+                Pass::Interrupted(..) | Pass::Unreachable(_) => return Err(Abort::OutputClosed),
             }
         }
     }

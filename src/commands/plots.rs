@@ -38,7 +38,7 @@ pub fn end_of(job: &ServerJob) -> i64 {
 impl Survey {
     pub fn take(api: &mut Api<Connection>, metrics: &[Metric]) -> Result<Self, Failure> {
         let now = time::now();
-        let mut jobs = api.latest_outlines(JOBS_LISTED)?;
+        let mut jobs = api.latest_jobs(JOBS_LISTED, false)?;
         // Jobs with GPUs are the rarer ones, and tell more.
         jobs.sort_by_key(|job| (Reverse(end_of(job)), !archive::shows_gpu_data(job)));
         let mut samples: Vec<Sample> = Vec::new();

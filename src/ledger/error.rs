@@ -28,10 +28,8 @@ impl Error {
     }
 
     pub(super) fn on_opening(mut self, path: &Path) -> Self {
-        let (Self::Damaged(message)
-        | Self::Newer(message)
-        | Self::Denied(message)
-        | Self::Unusable(message)) = &mut self;
+        use Error::{Damaged, Denied, Newer, Unusable};
+        let (Damaged(message) | Newer(message) | Denied(message) | Unusable(message)) = &mut self;
         *message = format!("cannot open {}: {message}", path.display());
         self
     }

@@ -17,16 +17,12 @@ impl Ledger {
         let path = directory.join(LEDGER);
         let mark = directory.join(state_dir::LEDGER_MARK);
         // A file that is there but empty was a ledger once.
-        let history_from = if path.exists() || mark.exists() {
-            now - REFILL
-        } else {
-            now
-        };
+        let was_there = path.exists() || mark.exists();
+        let history_from = if was_there { now - REFILL } else { now };
         let name = path.display();
         if mark.exists() && !path.exists() {
-            log::error!(
-                "{name} is gone, so a new ledger is begun and filled from a week of history"
-            );
+            let remedy = "a new ledger is begun and filled from a week of history";
+            log::error!("{name} is gone, so {remedy}");
         }
         let mut opened = Self::prepare(&path, now, history_from);
         if let Err(Error::Damaged(cause)) = &opened {
@@ -80,11 +76,8 @@ impl Ledger {
     }
 
     fn open_existing(path: &Path) -> Result<Option<Self>> {
-        let denied = |cause| {
-            Error::Denied(format!(
-                "{cause}; run this as root or as the service's user"
-            ))
-        };
+        let advice = "run this as root or as the service's user";
+        let denied = |cause| Error::Denied(format!("{cause}; {advice}"));
         if !path.try_exists().map_err(denied)? {
             return Ok(None);
         }

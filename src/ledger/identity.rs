@@ -46,12 +46,9 @@ impl KnownRun {
 
     /// For two keys with the same start.
     fn leaves_room_for(&self, run: &Run, end: Option<Ending>) -> bool {
-        let earlier_stop = if self.attempt < run.key.attempt {
-            self.stop
-        } else {
-            end.map(|end| end.time)
-        };
-        match earlier_stop {
+        let is_earlier = self.attempt < run.key.attempt;
+        let other_stop = end.map(|end| end.time);
+        match if is_earlier { self.stop } else { other_stop } {
             Some(stop) => stop <= self.start + LONGEST_INSTANT_RUN,
             // The end of the earlier one may be lost.
             None => self.attempt.abs_diff(run.key.attempt) <= MOST_MATCHES_IN_A_SECOND,

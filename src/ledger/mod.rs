@@ -31,7 +31,7 @@ pub use self::{
     delivery::{Delivery, Duty, Replacement, Sending, Stage, StoppedBy, Stored},
     entry::{Entry, Progress, Selection},
     error::{Error, Result},
-    events::{Event, Step},
+    events::Step,
     holds::Held,
     notes::Topic,
     store::{Effect, Telling},

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use rusqlite::Connection;
 
 use super::{
-    Cursor, Delivery, Duty, Entry, Error, Ledger, Result, Sql, Stage, Step, deliveries, events,
-    holds,
+    Cursor, Delivery, Duty, Entry, Error, Ledger, Result, Sql,
+    Stage::*,
+    Step, deliveries, events, holds,
     identity::{KnownRun, runs_of, subject},
     removal, usage,
 };
@@ -167,15 +168,10 @@ fn add(
     ))?;
     db.run("INSERT INTO deliveries (row) VALUES (?)", [row])?;
     add_record(db, row, run)?;
-    let stage = if is_late {
-        Stage::ToFind
-    } else {
-        Stage::ToStart
-    };
     let delivery = Delivery {
         id,
         spares_used,
-        stage,
+        stage: if is_late { ToFind } else { ToStart },
         duty: Duty::SendAt(0),
         is_late,
         ..Delivery::default()

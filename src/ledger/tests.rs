@@ -21,11 +21,8 @@ fn attempt(start: i64, attempt: u32) -> Run {
 fn ledger_with(facts: &[Fact]) -> Ledger {
     let mut ledger = Ledger::in_memory().unwrap();
     record(&mut ledger, facts, 0);
-    assert_eq!(
-        record(&mut ledger, facts, 0),
-        0,
-        "stating it again is harmless"
-    );
+    let news = record(&mut ledger, facts, 0);
+    assert_eq!(news, 0, "stating it again is harmless");
     ledger
 }
 
@@ -109,11 +106,9 @@ fn prunes_only_what_is_delivered_and_old() {
     let mut ledger = ledger_with(&stops.map(|(job, stop)| ended(job, 1, stop)));
     testing::mark_delivered(&mut ledger, &[1, 3]);
     assert_eq!(ledger.prune(50, 100, 0).unwrap(), 1);
-    for query in [
-        "SELECT row FROM runs ORDER BY row",
-        "SELECT row FROM records",
-    ] {
-        assert_eq!(ledger.db.column::<i64>(query, []).unwrap(), [2, 3]);
+    for table in ["runs", "records"] {
+        let rows = format!("SELECT row FROM {table} ORDER BY row");
+        assert_eq!(ledger.db.column::<i64>(&rows, []).unwrap(), [2, 3]);
     }
 }
 
@@ -132,10 +127,8 @@ fn sets_a_damaged_ledger_aside() {
     for offset in [0, 4096] {
         let directory = Directory::new();
         drop(directory.open(5));
-        let file = fs::File::options()
-            .write(true)
-            .open(directory.file())
-            .unwrap();
+        let file = fs::File::options().write(true).open(directory.file());
+        let file = file.unwrap();
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         file.write_all_at(&[0x55; 64], offset).unwrap();
         let damaged = fs::read(directory.file()).unwrap();
@@ -186,9 +179,8 @@ fn a_damaged_record_or_an_emptied_file_starts_a_recovery() {
 fn a_run_that_is_ignored_from_now_on_still_ends() {
     let mut ledger = ledger_with(&[running("1.0", 1)]);
     let mut settings = settings(SCHEDD);
-    settings
-        .ignore
-        .set_hosts(Names::parse_hosts("n01").unwrap());
+    let hosts = Names::parse_hosts("n01").unwrap();
+    settings.ignore.set_hosts(hosts);
     let facts = [ended("1.0", 1, 9), ended("2.0", 1, 9)];
     ledger.record(&settings, &facts, 0).unwrap();
     let [entry] = ledger.list(Selection::All).unwrap().try_into().unwrap();

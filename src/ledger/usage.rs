@@ -151,27 +151,17 @@ pub(super) fn add_to_sums(db: &Connection, entry: &Entry, shortest_waste: i64) -
     let places = ["?"; 23].join(", ");
     let add = format!("INSERT INTO sums VALUES ({places}) ON CONFLICT DO UPDATE SET {additions}");
     for (day, part) in Usage::of_run(entry, shortest_waste, 0).split(time::day_of) {
-        let labels = &part.labels;
-        for (position, (host, amounts)) in part.by_host().enumerate() {
-            let first = params![
-                day.start,
-                labels.user,
-                labels.project,
-                labels.partition,
-                labels.state,
-                host,
-                position > 0,
-                labels.gpu_model,
-                labels.qos,
-                amounts.begun,
-                amounts.carried,
-                amounts.core_seconds,
-                amounts.gpu_seconds,
-                amounts.billing_seconds
+        let of = &part.labels;
+        for (position, (host, sum)) in part.by_host().enumerate() {
+            let shares = sum.shares.numbers();
+            let values: [&[&dyn ToSql]; 5] = [
+                params![day.start, of.user, of.project, of.partition, of.state],
+                params![host, position > 0, of.gpu_model, of.qos],
+                params![sum.begun, sum.carried],
+                params![sum.core_seconds, sum.gpu_seconds, sum.billing_seconds],
+                &shares.each_ref().map(|number| number as &dyn ToSql),
             ];
-            let shares = amounts.shares.numbers();
-            let rest = shares.iter().map(|number| number as &dyn ToSql);
-            db.run(&add, params_from_iter(first.iter().copied().chain(rest)))?;
+            db.run(&add, params_from_iter(values.concat()))?;
         }
     }
     Ok(())

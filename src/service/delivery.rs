@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{sync::mpsc::Receiver, thread};
+use std::{fmt::Display, mem, sync::mpsc::Receiver, thread};
 
 use super::{Error, Result, chores, helpers::Chore, reporter::Reporter, status};
 use crate::{
@@ -67,18 +67,15 @@ pub fn run(
                 if count > 0 || delivery.is_failing() {
                     delivery.report(&ledger, &Ok(()))?;
                 }
-                if was_long {
-                    server_is_back.store(true, Ordering::Relaxed);
-                }
-                was_long = false;
+                server_is_back.fetch_or(mem::take(&mut was_long), Ordering::Relaxed);
                 outages = 0;
                 continue;
             }
-            Ok(Pass::Unreachable(message)) => Error::Server(message),
+            Ok(Pass::Unreachable(failure)) => failure.into(),
             // The runs that keep failing have pauses of their own.
-            Ok(Pass::Interrupted { delivered, message }) => {
+            Ok(Pass::Interrupted(delivered, failure)) => {
                 outages = if delivered > 0 { 0 } else { outages.min(1) };
-                Error::Server(message)
+                failure.into()
             }
             Err(error) => error,
         };
@@ -116,7 +113,7 @@ pub struct Handover<'a> {
     failures: u32,
 }
 
-fn waiting(problem: &str) -> Error {
+fn waiting(problem: impl Display) -> Error {
     Error::Server(format!("{problem}; the runs wait in the ledger"))
 }
 
@@ -157,7 +154,7 @@ impl<'a> Handover<'a> {
             let is_done = due == 0 && (until == Until::Sent || uncommitted == 0);
             if is_done || self.settings.server().is_none() {
                 return match ledger.first_complaint()?.filter(|_| is_own_work) {
-                    Some(problem) => Err(waiting(&problem)),
+                    Some(problem) => Err(waiting(problem)),
                     None => announced.unwrap_or(Ok(())),
                 };
             }
@@ -195,28 +192,25 @@ impl<'a> Handover<'a> {
             Pass::Idle | Pass::Delivered(0) => {}
             Pass::Delivered(_) => ledger.note(Topic::Delivery, time::now(), None)?,
             // A connection may have gone stale, or an answer been lost.
-            Pass::Interrupted { delivered: 1.., .. } => self.failures = 0,
-            Pass::Interrupted { .. } if self.failures < 5 => self.failures += 1,
+            Pass::Interrupted(1.., _) => self.failures = 0,
+            Pass::Interrupted(..) if self.failures < 5 => self.failures += 1,
             Pass::Unreachable(_) if self.failures == 0 => self.failures += 1,
-            Pass::Interrupted { message, .. } | Pass::Unreachable(message) => {
-                return Err(waiting(&message));
-            }
+            Pass::Interrupted(_, why) | Pass::Unreachable(why) => return Err(waiting(why)),
         }
         Ok(announced)
     }
 
     /// The service delivers under the settings that it was started with.
     pub fn check_service_has_these_settings(&self) -> Result<()> {
-        let changed =
-            state_dir::changed_settings(&self.settings.state_dir, &self.settings.fingerprint);
+        let Self { settings, .. } = self;
+        let changed = state_dir::changed_settings(&settings.state_dir, &settings.fingerprint);
         if changed.is_empty() {
             return Ok(());
         }
-        Err(Error::NeedsRestart(format!(
-            "the service still has the old settings ({}); first run: {}",
-            changed.join(", "),
-            self.restart_command
-        )))
+        let (names, restart) = (changed.join(", "), self.restart_command);
+        let words =
+            format!("the service still has the old settings ({names}); first run: {restart}");
+        Err(Error::NeedsRestart(words))
     }
 
     fn check_on_the_service(&self, ledger: &Ledger, began: Instant) -> Result<()> {
@@ -231,6 +225,6 @@ impl<'a> Handover<'a> {
             return Ok(());
         };
         self.check_service_has_these_settings()?;
-        Err(waiting(&problem))
+        Err(waiting(problem))
     }
 }

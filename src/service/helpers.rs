@@ -18,24 +18,12 @@ const SECOND_RECONCILIATION: Duration = Duration::from_secs(15);
 pub trait Chore: FnMut(&mut Ledger) -> Result<()> + Send + 'static {}
 impl<T: FnMut(&mut Ledger) -> Result<()> + Send + 'static> Chore for T {}
 
-/// Why a chore was done. It is news the first time, when it was called for, and after a failure.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Occasion {
-    Routine,
-    News,
-}
-
-/// After a failure a chore comes back sooner.
-pub(super) fn pause(
-    topic: Topic,
-    interval: Duration,
-    occasion: Occasion,
-    failures: u32,
-) -> Duration {
-    interval.min(match (failures, occasion, topic) {
-        (0, Occasion::News, Topic::Reconciliation) => SECOND_RECONCILIATION,
-        (0, ..) => interval,
-        (in_a_row, ..) => Duration::from_secs(1 << in_a_row.min(7)),
+/// After a failure a chore comes back sooner. It was no routine the first time, when it was called for, and after a failure.
+pub fn pause(topic: Topic, interval: Duration, was_routine: bool, failures: u32) -> Duration {
+    interval.min(match failures {
+        0 if topic == Topic::Reconciliation && !was_routine => SECOND_RECONCILIATION,
+        0 => interval,
+        in_a_row => Duration::from_secs(1 << in_a_row.min(7)),
     })
 }
 
@@ -92,22 +80,23 @@ impl Helpers {
         self.spawn(topic, move |mut ledger, wake_ups| {
             let mut reporter = Reporter::new(topic);
             let mut failures = 0;
-            let mut occasion = Occasion::News;
+            let mut is_routine = false;
             loop {
                 let result = chore(&mut ledger);
                 failures = if result.is_ok() { 0 } else { failures + 1 };
                 reporter.report(&ledger, &result)?;
-                occasion = match wake_ups.recv_timeout(pause(topic, interval, occasion, failures)) {
-                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                    Err(RecvTimeoutError::Timeout) if failures == 0 => Occasion::Routine,
-                    Err(RecvTimeoutError::Timeout) | Ok(()) => Occasion::News,
-                };
+                is_routine =
+                    match wake_ups.recv_timeout(pause(topic, interval, is_routine, failures)) {
+                        Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                        Err(RecvTimeoutError::Timeout) => failures == 0,
+                        Ok(()) => false,
+                    };
             }
         })
     }
 
-    pub fn wake(&self, topic: Topic) {
-        for helper in self.all.iter().filter(|helper| helper.topic == topic) {
+    pub fn wake(&self, topics: &[Topic]) {
+        for helper in self.all.iter().filter(|one| topics.contains(&one.topic)) {
             // If the channel is full, it is about to wake anyway.
             let _ = helper.wake_up.try_send(());
         }

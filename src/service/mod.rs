@@ -8,6 +8,8 @@ mod helpers;
 pub mod metrics;
 pub mod reconcile;
 mod reporter;
+#[cfg(test)]
+mod scripted;
 pub mod status;
 #[cfg(test)]
 mod tests;
@@ -35,17 +37,12 @@ const EVENT_INTERVAL: Duration = Duration::from_secs(2);
 pub const METRICS_INTERVAL: Duration = Duration::from_secs(15);
 const PRUNING_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// Whether the scheduler that answers is known to be the ledger's.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Trust {
-    Unproven,
-    Proven,
-}
-
 pub struct Service {
     pub settings: Arc<Settings>,
     pub ledger: Ledger,
     ledger_inode: Option<u64>,
+    /// The scheduler that answers is known to be the ledger's.
+    is_source_proven: bool,
     helpers: Helpers,
     stopping: Arc<AtomicBool>,
     server_is_back: Arc<AtomicBool>,
@@ -68,6 +65,7 @@ impl Service {
             ledger_inode: ledger_inode(directory),
             settings: Arc::new(settings),
             ledger,
+            is_source_proven: false,
             stopping: Arc::default(),
             server_is_back: Arc::default(),
             _lock: lock,
@@ -87,9 +85,9 @@ impl Service {
     pub fn run(mut self, scheduler: Arc<dyn Scheduler>, wanted: impl Fn() -> bool) -> Result<()> {
         let mut intake = scheduler.intake(&self.ledger)?;
         let mut reporter = Reporter::new(Topic::Intake);
-        let mut trust = Trust::Unproven;
+
         // Another scheduler's service must not even deliver from here.
-        if let Err(other @ Error::OtherSource(_)) = self.prove_source(&*scheduler, &mut trust) {
+        if let Err(other @ Error::OtherSource(_)) = self.prove_source(&*scheduler) {
             return self.note_intake(&mut reporter, Err(other));
         }
         self.start_delivery()?;
@@ -100,22 +98,24 @@ impl Service {
             .map_err(Error::System)?;
         while wanted() && !self.is_stopping() {
             self.check_ledger_is_there()?;
-            let taken = self
-                .prove_source(&*scheduler, &mut trust)
-                .and_then(|()| Ok(self.with_book(|book| intake.take_in(book))?));
+            let proven = self.prove_source(&*scheduler);
+            let taken = proven.and_then(|()| Ok(self.with_book(|book| intake.take_in(book))?));
             // The signal may have ended the scheduler's command too.
             if self.is_stopping() {
                 break;
             }
-            if taken.is_err() {
-                // It may be another that answers after an outage.
-                trust = Trust::Unproven;
-            }
+            // It may be another that answers after an outage.
+            self.is_source_proven = taken.is_ok();
             self.note_intake(&mut reporter, taken)?;
-            self.look_after_helpers()?;
+            if self.server_is_back.swap(false, Ordering::Relaxed) {
+                // It may have lost starts or stops, and these two need not wait out their pause.
+                self.helpers
+                    .wake(&[Topic::Reconciliation, Topic::NodeStates]);
+            }
+            self.helpers.check()?;
             intake.wait(&|| self.is_stopping());
         }
-        if trust == Trust::Proven
+        if self.is_source_proven
             && let Err(cause) = self.with_book(|book| intake.finish(book))
         {
             log::error!("intake: {cause}");
@@ -126,10 +126,10 @@ impl Service {
         Ok(())
     }
 
-    fn prove_source(&mut self, scheduler: &dyn Scheduler, trust: &mut Trust) -> Result<()> {
-        if *trust == Trust::Unproven {
+    fn prove_source(&mut self, scheduler: &dyn Scheduler) -> Result<()> {
+        if !self.is_source_proven {
             admit(&mut self.ledger, Source::Told(scheduler.source()?))?;
-            *trust = Trust::Proven;
+            self.is_source_proven = true;
         }
         Ok(())
     }
@@ -144,10 +144,7 @@ impl Service {
     }
 
     fn with_book<T>(&mut self, work: impl FnOnce(&mut Book) -> T) -> T {
-        let wake_the_helpers = || {
-            self.helpers.wake(Topic::Events);
-            self.helpers.wake(Topic::Delivery);
-        };
+        let wake_the_helpers = || self.helpers.wake(&[Topic::Events, Topic::Delivery]);
         work(&mut Book {
             on_news: &wake_the_helpers,
             ..Book::new(&mut self.ledger, &self.settings)
@@ -205,22 +202,13 @@ impl Service {
     /// Fails if the service cannot go on.
     fn note_intake(&mut self, reporter: &mut Reporter, taken: Result<()>) -> Result<()> {
         if reporter.is_failing() && taken.is_ok() {
-            self.helpers.wake(Topic::Reconciliation);
+            self.helpers.wake(&[Topic::Reconciliation]);
         }
         reporter.report(&self.ledger, &taken)?;
         match taken {
             Err(Error::Scheduler(scheduler::Error::HiddenJobs(_)) | Error::OtherSource(_)) => taken,
             _ => Ok(()),
         }
-    }
-
-    fn look_after_helpers(&mut self) -> Result<()> {
-        if self.server_is_back.swap(false, Ordering::Relaxed) {
-            // It may have lost starts or stops, and these two need not wait out their pause.
-            self.helpers.wake(Topic::Reconciliation);
-            self.helpers.wake(Topic::NodeStates);
-        }
-        self.helpers.check()
     }
 }
 

@@ -1,110 +1,14 @@
 //! The service's loop and its threads, on a scheduler that the test scripts.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::{sync::Mutex, thread, time::Instant};
+use std::{thread, time::Instant};
 
 use anyhow::anyhow;
 use tempfile::TempDir;
 
-use super::{helpers::Occasion, status::Status, *};
-use crate::{
-    ledger::Selection,
-    model::{Binding, Fact, Machine, WrittenId},
-    scheduler::{Checks, Error::HiddenJobs, GpuIds, Intake, Queue, Runs, ServiceState, Sighting},
-    testing::{SCHEDD, running},
-};
-
-type Step = scheduler::Result<Vec<Fact>>;
-
-#[derive(Clone, Default)]
-struct Scripted {
-    name: Option<&'static str>,
-    steps: Arc<Mutex<VecDeque<Step>>>,
-    last_words: Vec<Fact>,
-    history: Arc<Mutex<Vec<Fact>>>,
-}
-
-impl Runs for Scripted {
-    fn source(&self) -> scheduler::Result<String> {
-        Ok(self.name.unwrap_or("ap").into())
-    }
-
-    fn queue(&self) -> scheduler::Result<Queue> {
-        Ok(Queue {
-            heals_itself: true,
-            ..Queue::default()
-        })
-    }
-
-    fn unrecorded(&self, _: &Ledger, _: ServiceState) -> scheduler::Result<Vec<Fact>> {
-        Ok(self.history.lock().unwrap().clone())
-    }
-
-    fn ended_between(&self, _: &Binding, _: i64, _: i64) -> scheduler::Result<Vec<Fact>> {
-        Ok(Vec::new())
-    }
-
-    fn runs_of(&self, _: &Binding, _: &BTreeSet<String>, _: i64) -> scheduler::Result<Vec<Fact>> {
-        Ok(Vec::new())
-    }
-}
-
-impl Scheduler for Scripted {
-    fn look_for(&self, _: &Binding, _: WrittenId) -> scheduler::Result<Vec<Sighting>> {
-        Ok(Vec::new())
-    }
-
-    fn intake(&self, _: &Ledger) -> scheduler::Result<Box<dyn Intake>> {
-        Ok(Box::new(self.clone()))
-    }
-
-    fn check_history(&self) -> scheduler::Result<()> {
-        Ok(())
-    }
-
-    fn machines(&self) -> scheduler::Result<Vec<Machine>> {
-        Ok(Vec::new())
-    }
-
-    fn gpu_addresses(&self) -> scheduler::Result<Option<GpuIds>> {
-        Ok(None)
-    }
-
-    fn has_server(&self) -> bool {
-        false
-    }
-
-    fn cluster_on_server(&self) -> scheduler::Result<Option<String>> {
-        Ok(None)
-    }
-
-    fn check_numbering(&self) -> scheduler::Result<()> {
-        Ok(())
-    }
-
-    fn advice_if_stopped(&self) -> &'static str {
-        "start it"
-    }
-
-    fn checks(&self, _: bool) -> Box<dyn Checks + '_> {
-        unreachable!("the service makes no checks")
-    }
-}
-
-impl Intake for Scripted {
-    fn take_in(&mut self, book: &mut Book) -> scheduler::Result<()> {
-        let step = self.steps.lock().unwrap().pop_front();
-        Ok(book.record(&step.unwrap_or(Ok(Vec::new()))?)?)
-    }
-
-    fn wait(&mut self, _: &dyn Fn() -> bool) {
-        thread::sleep(Duration::from_millis(2));
-    }
-
-    fn finish(&mut self, book: &mut Book) -> scheduler::Result<()> {
-        Ok(book.record(&self.last_words)?)
-    }
-}
+use super::scripted::{Facts, Scripted};
+use super::{status::Status, *};
+use crate::testing::{SCHEDD, running};
+use crate::{ledger::Selection, model::Fact, scheduler::Error::HiddenJobs};
 
 struct Site {
     directory: TempDir,
@@ -112,13 +16,11 @@ struct Site {
 }
 
 impl Site {
-    fn new(steps: Vec<Step>) -> Self {
-        let scheduler = Scripted {
-            steps: Arc::new(Mutex::new(steps.into())),
-            ..Scripted::default()
-        };
+    fn new(steps: Vec<Facts>) -> Self {
+        let (directory, scheduler) = (TempDir::new().unwrap(), Scripted::default());
+        scheduler.steps.lock().unwrap().extend(steps);
         Self {
-            directory: TempDir::new().unwrap(),
+            directory,
             scheduler,
         }
     }
@@ -156,7 +58,7 @@ fn started(job: &str) -> Vec<Fact> {
     vec![running(job, 100)]
 }
 
-fn down() -> Step {
+fn down() -> Facts {
     Err(anyhow!("down").into())
 }
 
@@ -230,8 +132,9 @@ fn a_second_service_is_refused() {
 
 #[test]
 fn its_helpers_reconcile_and_write_metrics() {
-    let site = Site::new(Vec::new());
-    *site.scheduler.history.lock().unwrap() = started("7.0");
+    let mut site = Site::new(Vec::new());
+    site.scheduler.on_nodes = vec![("7.0", 100)];
+    site.scheduler.history = started("7.0");
     let metrics = site.settings().metrics_file.unwrap();
     site.run_until(|| !site.jobs().is_empty() && metrics.exists())
         .unwrap();
@@ -252,10 +155,9 @@ fn a_helper_that_dies_ends_the_service() {
 
 #[test]
 fn a_chore_comes_back_sooner_after_news_or_a_failure() {
-    use Occasion::{News, Routine};
     let interval = Duration::from_secs(100);
-    let pause = |(why, failures)| helpers::pause(Topic::Reconciliation, interval, why, failures);
-    let pauses = [(Routine, 0), (News, 0), (News, 2), (News, 99)].map(pause);
+    let pause = |(routine, fails)| helpers::pause(Topic::Reconciliation, interval, routine, fails);
+    let pauses = [(true, 0), (false, 0), (false, 2), (false, 99)].map(pause);
     assert_eq!(pauses, [100, 15, 4, 100].map(Duration::from_secs));
 }
 
@@ -264,10 +166,8 @@ fn every_gauge_has_a_value() {
     let mut status = Status::default();
     status.incomplete.insert("cause", 1);
     status.token_expires = Some(1);
-    (
-        status.last_poll,
-        status.last_delivery,
-        status.last_reconciliation,
-    ) = (Some(1), Some(1), Some(1));
+    status.last_poll = Some(1);
+    status.last_delivery = Some(1);
+    status.last_reconciliation = Some(1);
     assert_eq!(metrics::text(&[status]).matches("# HELP").count(), 16);
 }

@@ -6,24 +6,14 @@ mod tests;
 mod watch;
 mod wave;
 
-use std::{
-    collections::{HashSet, VecDeque},
-    time::Duration,
-};
+use std::collections::{HashSet, VecDeque};
+use std::time::Duration;
 
 use self::{watch::Watch, wave::Flight, wave::Wave};
-use super::{
-    Api, Failure, Index, Transport,
-    placer::Placer,
-    record::Envelope,
-    transition::{Conditions, FAILURES_IN_AN_OUTAGE},
-};
-use crate::{
-    config::Settings,
-    hardware::Hardware,
-    ledger::{self, Cursor, Entry, Ledger, Stage},
-    model::{Binding, JobName, Origin},
-};
+use super::transition::{Conditions, FAILURES_IN_AN_OUTAGE};
+use super::{Api, Failure, Index, Transport, placer::Placer, record::Envelope};
+use crate::ledger::{self, Cursor, Entry, Ledger, Stage};
+use crate::{config::Settings, hardware::Hardware, model::Binding};
 
 const BATCH: u32 = 256;
 /// Seconds for which a listing of the server is believed.
@@ -36,21 +26,15 @@ pub enum Pass {
     /// The number of runs that have got a step further.
     Delivered(usize),
     /// The server does not answer at all, or not to this token.
-    Unreachable(String),
-    /// It does, but a request has failed in a way that the next may too.
-    Interrupted {
-        delivered: usize,
-        message: String,
-    },
+    Unreachable(Failure),
+    /// It does, but after so many runs a request has failed in a way that the next may too.
+    Interrupted(usize, Failure),
 }
 
 pub struct Sender<T> {
     pub api: Api<T>,
     placer: Placer,
-    origin: Origin,
-    job_name: JobName,
-    tag_runs: bool,
-    commit_wait: i64,
+    settings: Settings,
     is_a_dry_run: bool,
     server_hears_events: bool,
     pub index: Index,
@@ -131,10 +115,7 @@ impl<T: Transport> Sender<T> {
         Self {
             api,
             placer: Placer::new(hardware, settings),
-            origin: settings.origin,
-            job_name: settings.job_name.clone(),
-            tag_runs: settings.tag_runs,
-            commit_wait: settings.commit_wait.as_secs() as i64,
+            settings: settings.clone(),
             is_a_dry_run: false,
             server_hears_events: false,
             index: Index::new(Binding::default(), settings.origin),
@@ -145,8 +126,8 @@ impl<T: Transport> Sender<T> {
 
     /// Its server knows nothing, and lists nothing.
     pub fn for_a_dry_run(mut self) -> Self {
-        self.placer.never_ask_the_server();
-        self.commit_wait = 0;
+        self.placer.asks_the_server = false;
+        self.settings.commit_wait = Duration::ZERO;
         self.is_a_dry_run = true;
         self
     }
@@ -176,7 +157,7 @@ impl<T: Transport> Sender<T> {
         match self.look_for_a_commit(ledger, due.len() >= BATCH as usize, now)? {
             Ok(0) => {}
             Ok(_) => due = most_urgent(ledger, now)?,
-            Err(failure) => return Ok(Pass::Unreachable(failure.to_string())),
+            Err(failure) => return Ok(Pass::Unreachable(failure)),
         }
         if due.is_empty() {
             return Ok(Pass::Idle);
@@ -186,14 +167,14 @@ impl<T: Transport> Sender<T> {
             Ok(answer) => answer,
             Err(failure) => {
                 self.index.forget();
-                return Ok(Pass::Unreachable(failure.to_string()));
+                return Ok(Pass::Unreachable(failure));
             }
         };
         self.server_hears_events = self.api.hears_the_events(way);
         ledger.set_cursor(Cursor::ServerHearsEvents, self.server_hears_events.into())?;
 
         let cluster = self.api.cluster().to_owned();
-        let job_name = self.job_name.clone();
+        let job_name = self.settings.job_name.clone();
         let mut wave = Wave {
             envelope: Envelope {
                 cluster: &cluster,
@@ -204,7 +185,7 @@ impl<T: Transport> Sender<T> {
             conditions: Conditions {
                 now,
                 way,
-                commit_wait: self.commit_wait,
+                commit_wait: self.settings.commit_wait.as_secs() as i64,
                 committed_through: self.watch.committed_through,
                 commit_time: self.watch.commit_time,
             },
@@ -223,10 +204,7 @@ impl<T: Transport> Sender<T> {
         }
         Ok(match tally.outage {
             None => Pass::Delivered(tally.delivered),
-            Some(failure) => Pass::Interrupted {
-                delivered: tally.delivered,
-                message: failure.to_string(),
-            },
+            Some(failure) => Pass::Interrupted(tally.delivered, failure),
         })
     }
 
@@ -264,8 +242,8 @@ impl<T: Transport> Sender<T> {
 
     /// The ledger learns of a new cluster name or submit id before anything is sent under it.
     fn bind(&mut self, ledger: &mut Ledger, now: i64) -> ledger::Result<()> {
-        let follow =
-            |binding: &mut Binding| binding.follow(self.origin, Some(self.api.cluster()), now);
+        let origin = self.settings.origin;
+        let follow = |binding: &mut Binding| binding.follow(origin, Some(self.api.cluster()), now);
         let known = ledger.binding()?;
         let mut wanted = known.clone();
         follow(&mut wanted);
@@ -273,7 +251,7 @@ impl<T: Transport> Sender<T> {
             ledger.edit_binding(follow)?;
         }
         if wanted != self.index.binding {
-            self.index = Index::new(wanted, self.origin);
+            self.index = Index::new(wanted, origin);
         }
         Ok(())
     }

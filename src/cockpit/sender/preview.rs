@@ -34,7 +34,7 @@ impl<T: Transport> Sender<T> {
             dialect: self.api.dialect()?,
             cluster: self.api.cluster(),
             source: self.index.binding.source().unwrap_or_default(),
-            job_name: &self.job_name,
+            job_name: &self.settings.job_name,
         };
         let start = Start::new(&merged, &placement, envelope);
         let is_included = entry.delivery.stored.stopped_by == StoppedBy::OneRecordForAll

@@ -101,7 +101,7 @@ fn adds_a_second_only_where_the_server_demands_it() {
 fn lost_answers_double_nothing() {
     for (version, tag_runs) in [(V13, true), (V14, true), (V15, true), (V15, false)] {
         let mut bench = Bench::new(version);
-        bench.sender.tag_runs = tag_runs;
+        bench.sender.settings.tag_runs = tag_runs;
         let mut seen = HashSet::new();
         bench.server.meddle(move |model, path, handle| {
             Some(handle(model)).filter(|_| !seen.insert(path.to_owned()))
@@ -230,7 +230,7 @@ fn a_live_run_goes_before_a_backlog_and_a_backfill() {
 #[test]
 fn a_short_run_gets_its_application_its_tags_and_its_ending_before_its_stop() {
     let mut bench = Bench::new(V15);
-    bench.sender.tag_runs = true;
+    bench.sender.settings.tag_runs = true;
     let mut short = run("1.0", 100);
     short.meta.push(("jobScript".into(), APPLICATION.into()));
     let paths = bench.note_paths();

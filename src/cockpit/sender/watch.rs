@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use crate::{
     cockpit::{Api, Failure, Index, Transport, api::Span},
-    ledger::{Outline, Sending},
+    ledger::{Delivery, Outline, Stage},
 };
 
 /// In seconds. A server without a cache answers within the first.
@@ -60,8 +60,10 @@ impl Watch {
         self.sizes.extend(size);
     }
 
-    pub fn note_listed(&mut self, start: &Sending) {
-        if !start.is_in_doubt {
+    pub fn note_listed(&mut self, delivery: &Delivery) {
+        let waits = matches!(delivery.stage, Stage::StartSent | Stage::StartTaken);
+        let start = delivery.sending.as_ref().filter(|start| !start.is_in_doubt);
+        if let Some(start) = start.filter(|_| waits && !delivery.is_replacing()) {
             self.latest_listed_start = start.last_at;
         }
     }
@@ -80,12 +82,7 @@ impl Watch {
         now: i64,
     ) -> Result<bool, Failure> {
         let start = run.key.start;
-        let cluster = api.cluster().to_owned();
-        let second = Span {
-            cluster: &cluster,
-            first: start,
-            last: start,
-        };
+        let second = Span::new(api.cluster(), start, start);
         if !api.has_more_jobs(second, self.sizes.get(&start).copied().unwrap_or(0))? {
             return Ok(false);
         }

@@ -72,13 +72,7 @@ impl<T: Transport> Wave<'_, T> {
     /// No two of the runs may have one id. A crash at any point only repeats requests.
     pub fn deliver(&mut self, entries: Vec<Entry>) -> ledger::Result<Vec<Flight>> {
         let mut flights = Vec::from_iter(entries.into_iter().map(|entry| self.board(entry)));
-        let rounds = [
-            Self::look,
-            Self::singly,
-            Self::edit,
-            Self::start,
-            Self::stop,
-        ];
+        let rounds = [Self::look, Self::rare, Self::edit, Self::start, Self::stop];
         for round in rounds.into_iter().cycle() {
             if !goes_on(&flights) {
                 break;
@@ -131,7 +125,7 @@ impl<T: Transport> Wave<'_, T> {
 
     /// A replacement learns of more on its way.
     fn tags(&self, entry: &Entry) -> Vec<Tag> {
-        record::tags(entry, self.envelope.dialect, self.sender.tag_runs)
+        record::tags(entry, self.envelope.dialect, self.sender.settings.tag_runs)
     }
 
     fn tell(&mut self, flight: &mut Flight, news: News) {
@@ -301,12 +295,8 @@ impl<T: Transport> Wave<'_, T> {
         flight.sighting.records = records;
         if let Some(job) = flight.sighting.records.first() {
             let delivery = &entry.delivery;
-            if let (Stage::StartSent | Stage::StartTaken, Some(start)) =
-                (delivery.stage, &delivery.sending)
-                && job.is_running()
-                && !delivery.is_replacing()
-            {
-                self.sender.watch.note_listed(start);
+            if job.is_running() {
+                self.sender.watch.note_listed(delivery);
             }
             let claim = job.claim(&self.sender.index.binding, entry.origin);
             if let (None, Some(placement)) = (&delivery.stored.cluster, &mut flight.placement)
@@ -324,10 +314,10 @@ impl<T: Transport> Wave<'_, T> {
         Ok(())
     }
 
-    /// The rare requests.
-    fn singly(&mut self, flights: &mut [Flight]) -> ledger::Result<()> {
+    /// The rare requests, one at a time.
+    fn rare(&mut self, flights: &mut [Flight]) -> ledger::Result<()> {
         use Request::{AskForData, Delete, NewId};
-        let is_rare = |request: &Request| matches!(request, NewId | AskForData { .. } | Delete(_));
+        let is_rare = |request: &Request| matches!(request, NewId | AskForData(_) | Delete(_));
         let mut chosen = choose(flights, |request| Some(request.clone()).filter(is_rare));
         self.write_ahead(&mut chosen)?;
         for (flight, request) in chosen {
@@ -340,17 +330,13 @@ impl<T: Transport> Wave<'_, T> {
                     sighting.trials.retain(|other| other.row != job.row);
                     self.show_sighting(flight);
                 }),
-                AskForData {
-                    rows,
-                    seconds,
-                    metrics,
-                } => {
-                    let answer = self.sender.api.has_data_between(rows, seconds, &metrics);
+                AskForData(question) => {
+                    let answer = self.sender.api.has_data(&question);
                     answer.map(|has_data| self.tell(flight, News::HasData(has_data)))
                 }
                 _ => {
                     let (id, spares_used) = self.ledger.next_spare_id(&flight.entry)?;
-                    self.tell(flight, News::NewId { id, spares_used });
+                    self.tell(flight, News::NewId(id, spares_used));
                     Ok(())
                 }
             };
@@ -382,14 +368,15 @@ impl<T: Transport> Wave<'_, T> {
         Ok(())
     }
 
-    fn write(&mut self, write: impl FnOnce(&mut dyn Writer) -> Answers) -> Answers {
+    fn writer(&mut self) -> Box<dyn Writer + '_> {
         match self.conditions.way {
-            Way::Rest => write(&mut ByRest(&mut self.sender.api)),
-            Way::Nats => write(&mut ByNats(&mut self.sender.api)),
+            Way::Rest => Box::new(ByRest(&mut self.sender.api)),
+            Way::Nats => Box::new(ByNats(&mut self.sender.api)),
         }
     }
 
-    fn hear<Part>(&mut self, chosen: Vec<(&mut Flight, Part)>, answers: Answers) {
+    fn hear<Part>(&mut self, chosen: Vec<(&mut Flight, Part)>, answers: Result<Answers, Failure>) {
+        let answers = answers.unwrap_or_else(|failure| vec![Err(failure); chosen.len()]);
         for ((flight, _), answer) in chosen.into_iter().zip(answers) {
             match answer {
                 Ok(Answer::OtherDialect(message)) => {
@@ -443,7 +430,7 @@ impl<T: Transport> Wave<'_, T> {
         self.write_ahead(&mut chosen)?;
         if !chosen.is_empty() {
             let starts = Vec::from_iter(chosen.iter().map(|(one, time)| self.start_of(one, *time)));
-            let answers = self.write(|writer| writer.start(&starts));
+            let answers = self.writer().start(&starts);
             self.hear(chosen, answers);
         }
         Ok(())
@@ -461,20 +448,18 @@ impl<T: Transport> Wave<'_, T> {
         let mut events = Vec::new();
         for (flight, end) in &chosen {
             let row = flight.entry.row;
-            let novelty = if self.sender.server_hears_events
-                && self.ledger.has_waiting_event(row, Step::Stop)?
-            {
-                events.push((row, Step::Stop));
-                Novelty::Live
-            } else if flight.entry.delivery.tries > 0 {
-                Novelty::Repeat
-            } else {
-                Novelty::First
+            let is_heard = self.sender.server_hears_events;
+            let stands_in = is_heard && self.ledger.has_waiting_event(row, Step::Stop)?;
+            events.extend(stands_in.then_some((row, Step::Stop)));
+            let novelty = match flight.entry.delivery.tries {
+                _ if stands_in => Novelty::Live,
+                0 => Novelty::First,
+                _ => Novelty::Repeat,
             };
             stops.push((Stop::new(&flight.entry, *end, self.envelope), novelty));
         }
-        let answers = self.write(|writer| writer.stop(&stops));
-        if !events.is_empty() && answers.iter().all(Result::is_ok) {
+        let answers = self.writer().stop(&stops);
+        if !events.is_empty() && matches!(&answers, Ok(all) if all.iter().all(Result::is_ok)) {
             self.ledger.drop_events(&events)?;
         }
         self.hear(chosen, answers);

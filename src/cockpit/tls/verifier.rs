@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, DigitallySignedStruct, Error, SignatureScheme,
+    CertificateError::{NotValidForNameContext, Other, UnknownIssuer},
+    DigitallySignedStruct, Error, SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -23,12 +24,14 @@ pub struct Verifier {
 
 /// Many have only a common name, which rustls does not read. Being in the site's file is then enough.
 fn check_name_if_it_has_any(certificate: &CertificateDer, name: &ServerName) -> Result<(), Error> {
-    match verify_server_name(&ParsedCertificate::try_from(certificate)?, name) {
-        Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext {
-            presented,
-            ..
-        })) if presented.is_empty() => Ok(()),
-        checked => checked,
+    let checked = verify_server_name(&ParsedCertificate::try_from(certificate)?, name);
+    match &checked {
+        Err(Error::InvalidCertificate(NotValidForNameContext { presented, .. }))
+            if presented.is_empty() =>
+        {
+            Ok(())
+        }
+        _ => checked,
     }
 }
 
@@ -41,15 +44,11 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self
-            .by_issuer
-            .verify_server_cert(certificate, intermediates, name, ocsp, now)
-        {
+        let issuer = &self.by_issuer;
+        match issuer.verify_server_cert(certificate, intermediates, name, ocsp, now) {
             // The dates are checked first, and have errors of their own.
             Err(Error::InvalidCertificate(
-                CertificateError::Other(_)
-                | CertificateError::UnknownIssuer
-                | CertificateError::NotValidForNameContext { .. },
+                Other(_) | UnknownIssuer | NotValidForNameContext { .. },
             )) if self.of_site.iter().any(|named| named == certificate) => {
                 check_name_if_it_has_any(certificate, name)?;
                 Ok(ServerCertVerified::assertion())

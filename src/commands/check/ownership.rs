@@ -46,7 +46,7 @@ pub fn shared_submit_id(report: &mut Report, server: &Server, origin: Origin, bi
     let Some(submit_id) = origin.submit_id() else {
         return;
     };
-    let Ok(jobs) = Api::connect(server).latest_jobs(JOBS_LOOKED_AT) else {
+    let Ok(jobs) = Api::connect(server).latest_jobs(JOBS_LOOKED_AT, true) else {
         return;
     };
     let with_our_id = jobs.iter().filter(|job| job.submit_id() == Some(submit_id));

@@ -4,7 +4,7 @@
 //! The three are read in that order. So a job that runs on the server and that the scheduler no
 //! longer has is really over, and did not just start between two looks.
 
-mod ended;
+mod audit;
 mod plan;
 mod planned_ledger;
 mod running;
@@ -17,7 +17,7 @@ use std::collections::HashSet;
 pub use self::plan::{Plan, Repair};
 use super::{Error, Result};
 use crate::{
-    cockpit::{Api, Transport, audit::Audit},
+    cockpit::{Api, Transport},
     config::Settings,
     ledger::Ledger,
     model::{RunKey, Source},
@@ -87,16 +87,17 @@ impl Reconciler<'_> {
         plan: &mut Plan,
     ) -> Result<Vec<running::Stray>> {
         let strays = self.compare_running_jobs(api, plan)?;
-        let mut audit = Audit {
+        let audit = audit::Audit {
             api,
-            binding: &plan.binding.clone(),
+            plan,
             origin: self.settings.origin,
             now,
             metrics: None,
+            unarchived: Vec::new(),
         };
         match self.options.since {
-            Some(since) => ended::verify_since(&mut audit, self.ledger, since, plan)?,
-            None => ended::verify_the_latest(&mut audit, self.ledger, plan)?,
+            Some(time) => audit.since(time, self.ledger)?,
+            None => audit.of_the_latest(self.ledger)?,
         }
         Ok(strays)
     }

@@ -73,8 +73,6 @@ pub struct Plan {
     left_open: Vec<Fact>,
     /// By row, from the server's archive.
     pub(super) gpu_loads: Vec<(i64, u32)>,
-    /// The places in the order of delivery, and the endings, of runs that the server has yet to archive.
-    pub(super) unarchived: Vec<(i64, Ending)>,
     pub(super) history: Option<HistorySpan>,
     pub(super) cursors: HashMap<Cursor, i64>,
     /// Why a part of the comparison could not be made.
@@ -99,17 +97,14 @@ impl Plan {
         }
     }
 
-    /// For an ending that nothing proves but the run's absence from the queue.
+    /// For a run that is absent from the queue. The ledger has it only if its ending is inferred.
     pub(super) fn close(&mut self, repair: Repair, fact: Fact) {
         self.repairs.push((fact.key().clone(), repair));
-        if repair.changes_something() {
-            self.facts.push(fact);
+        match repair {
+            Repair::Inferred => self.facts.push(fact),
+            Repair::Ended | Repair::TakenOver => self.left_open.push(fact),
+            _ => {}
         }
-    }
-
-    pub(super) fn take_over(&mut self, repair: Repair, fact: Fact) {
-        self.repairs.push((fact.key().clone(), repair));
-        self.left_open.push(fact);
     }
 
     pub(super) fn send_again(&mut self, run: &Outline, repair: Repair) {
@@ -143,8 +138,8 @@ impl Plan {
         }
     }
 
-    pub(super) fn note_gap(&mut self, run: &Outline, gap: Option<Gap>) {
-        if let Some(gap) = gap.filter(|&gap| !run.delivery.stored.gaps.has(gap)) {
+    pub(super) fn note_gap(&mut self, run: &Outline, gap: Gap) {
+        if !run.delivery.stored.gaps.has(gap) {
             self.note(run, Order::NoteGap(gap));
         }
     }

@@ -45,18 +45,14 @@ impl QueueFindings {
         })
     }
 
-    fn take_from_history(
-        &self,
-        facts: Vec<Fact>,
-        span: &mut HistorySpan,
-        planned: &mut PlannedLedger,
-    ) -> Result<()> {
+    /// Takes those facts from the history that are not the live tracker's.
+    fn sift(&self, facts: Vec<Fact>, span: &mut HistorySpan, to: &mut PlannedLedger) -> Result<()> {
         for fact in facts {
             match fact.end() {
                 // The end of a run that is still on its nodes is the live tracker's, or read again next time.
                 Some(end) if self.queue.has(fact.key()) => span.read_again_from(end.time),
                 None if !self.unrecorded.contains(&fact.key().job) => {}
-                _ => planned.take(fact)?,
+                _ => to.take(fact)?,
             }
         }
         Ok(())
@@ -107,7 +103,7 @@ impl Reconciler<'_> {
         let from = span.from.min(self.options.since.unwrap_or(span.from));
         let binding = planned.plan.binding.clone();
         for facts in self.scheduler.history(&binding, from, span.until)? {
-            findings.take_from_history(facts?, &mut span, planned)?;
+            findings.sift(facts?, &mut span, planned)?;
         }
         let skipped = self.scheduler.take_skipped() as i64;
         planned.plan.cursors.insert(Cursor::Skipped, skipped);
@@ -119,7 +115,7 @@ impl Reconciler<'_> {
         if !sought.is_empty() {
             let since = over.iter().map(|key| key.start).fold(span.from, i64::min);
             let facts = self.scheduler.runs_of(&binding, &sought, since)?;
-            findings.take_from_history(facts, &mut span, planned)?;
+            findings.sift(facts, &mut span, planned)?;
         }
         // Those were counted above, or at an earlier time.
         self.scheduler.take_skipped();
@@ -148,12 +144,12 @@ impl Reconciler<'_> {
                 continue;
             }
             if let Some(fact) = planned.unwanted(&stray.key).filter(|_| is_ours) {
-                planned.plan.take_over(Repair::Ended, fact);
+                planned.plan.close(Repair::Ended, fact);
             } else if !is_ours && !self.options.force {
                 unowned.insert(stray.key);
                 planned.plan.close(Repair::Unowned, vanished);
             } else if self.is_in_view(&stray.key, queue) {
-                planned.plan.take_over(Repair::TakenOver, vanished);
+                planned.plan.close(Repair::TakenOver, vanished);
             } else {
                 planned.plan.close(Repair::LeftAlone, vanished);
             }

@@ -1,14 +1,11 @@
-use std::collections::BTreeSet;
-
-use anyhow::anyhow;
 use serde_json::{Value, json};
 
 use super::{Repair::*, *};
 use crate::cockpit::sender::Pass;
 use crate::cockpit::transition::{self, Order};
 use crate::ledger::{Cursor, Topic};
-use crate::model::{Binding, Ending, Fact, Origin, Outcome, Run};
-use crate::scheduler::{self, Queue};
+use crate::model::{Ending, Fact, Origin, Outcome, Run};
+use crate::service::scripted::Scripted;
 use crate::sys::time::DAY;
 use crate::testing::model::{Model, Version};
 use crate::testing::{self, SCHEDD, Server, done, ended, run, running, settings};
@@ -17,56 +14,9 @@ use crate::testing::{self, SCHEDD, Server, done, ended, run, running, settings};
 const RUNNING: (&str, i64) = ("running", 0);
 const DONE: (&str, i64) = ("completed", 50);
 
-type Facts = scheduler::Result<Vec<Fact>>;
-
-#[derive(Default)]
-struct Schedd {
-    name: Option<&'static str>,
-    on_nodes: Vec<(&'static str, i64)>,
-    created: i64,
-    history: Vec<Fact>,
-    is_down: bool,
-}
-
-impl Schedd {
-    fn history(&self, is_wanted: impl Fn(&&Fact) -> bool) -> Facts {
-        Ok(self.history.iter().filter(is_wanted).cloned().collect())
-    }
-}
-
-impl Runs for Schedd {
-    fn source(&self) -> scheduler::Result<String> {
-        Ok(self.name.unwrap_or("ap").into())
-    }
-
-    fn queue(&self) -> scheduler::Result<Queue> {
-        if self.is_down {
-            return Err(anyhow!("down").into());
-        }
-        let on_nodes = self.on_nodes.iter();
-        Ok(Queue {
-            on_nodes: on_nodes.map(|&(job, at)| (job.into(), Some(at))).collect(),
-            created: self.created,
-            heals_itself: false,
-        })
-    }
-
-    fn unrecorded(&self, _: &Ledger, _: ServiceState) -> Facts {
-        Ok(Vec::new())
-    }
-
-    fn ended_between(&self, _: &Binding, from: i64, until: i64) -> Facts {
-        self.history(|fact| matches!(fact.end(), Some(end) if (from..until).contains(&end.time)))
-    }
-
-    fn runs_of(&self, _: &Binding, jobs: &BTreeSet<String>, _: i64) -> Facts {
-        self.history(|fact| jobs.contains(&fact.key().job))
-    }
-}
-
 struct Site {
     settings: Settings,
-    schedd: Schedd,
+    schedd: Scripted,
     server: Server,
     ledger: Ledger,
     since: Option<i64>,
@@ -78,7 +28,7 @@ impl Site {
     fn new(facts: impl IntoIterator<Item = Fact>) -> Self {
         let mut site = Self {
             settings: settings(SCHEDD),
-            schedd: Schedd::default(),
+            schedd: Scripted::default(),
             server: Server::new(Version::V15),
             ledger: testing::ledger(),
             since: None,
