@@ -29,11 +29,10 @@ pub struct Sighting {
     pub is_part_of_an_earlier_record: bool,
 }
 
-impl Sighting {
-    pub fn record(&self, id: i64) -> Option<&ServerJob> {
-        let with_the_id = self.records.iter().find(|job| job.job_id == id);
-        with_the_id.or(self.records.first())
-    }
+/// Of the records of a run that was sent under this id.
+pub fn best_of(records: &[ServerJob], id: i64) -> Option<&ServerJob> {
+    let with_the_id = records.iter().find(|job| job.job_id == id);
+    with_the_id.or(records.first())
 }
 
 /// The jobs of one start time.
@@ -160,8 +159,8 @@ impl Index {
         };
         let mut first = run.clone();
         first.key.start = start;
-        let includes_it =
-            |job: &ServerJob| job.is_of_an_older_bridge() && job.includes(run.key.start);
-        Ok(self.records(api, &first)?.iter().any(includes_it))
+        let mut jobs = self.records(api, &first)?;
+        jobs.retain(|job| job.is_of_an_older_bridge() && !job.is_running());
+        Ok(jobs.iter().any(|job| start + job.duration > run.key.start))
     }
 }

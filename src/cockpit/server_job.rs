@@ -129,11 +129,6 @@ impl ServerJob {
         self.job_state == "running"
     }
 
-    /// Whether it has ended, and only after this time.
-    pub fn includes(&self, time: i64) -> bool {
-        !self.is_running() && self.start_time + self.duration > time
-    }
-
     /// Also in vain, as when the metric store has nothing for the job.
     pub fn has_been_archived(&self) -> bool {
         const FAILED: u8 = 2;

@@ -5,7 +5,7 @@ use super::{
     Answer, Change, Content, Failure, OutageCause, ServerJob, Sighting, Way,
     api::DataQuestion,
     comparison::{self, Verdict},
-    record,
+    index, record,
 };
 use crate::{
     hardware::Placement,
@@ -352,10 +352,11 @@ impl Turn<'_> {
     }
 
     fn see(&mut self, sighting: &Sighting) -> Option<Request> {
-        match (self.delivery.stage, sighting.record(self.delivery.id)) {
-            (Stage::ToReplace, Some(old)) => self.prepare_replacement(old, sighting),
-            (_, Some(job)) => self.see_record(job, sighting),
-            (_, None) => self.miss_record(sighting),
+        let is_to_replace = self.delivery.stage == Stage::ToReplace;
+        match index::best_of(&sighting.records, self.delivery.id) {
+            Some(old) if is_to_replace => self.prepare_replacement(old, sighting),
+            Some(job) => self.see_record(job, sighting),
+            None => self.miss_record(sighting),
         }
     }
 

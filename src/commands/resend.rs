@@ -91,7 +91,7 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
     let Some(mut sender) = delivery::sender(&site.settings)? else {
         return Err(Exit::Config.saying("no server is configured; run ccsync check"));
     };
-    sender.hardware().map_health().or_exit(Exit::Config)?;
+    sender.placer.hardware.map_health().or_exit(Exit::Config)?;
     let cluster = sender.api.own_cluster().map_err(service::Error::from)?;
     let topology = Topology::new(cluster).or_exit(Exit::Unavailable)?;
     sender.index.binding = ledger.binding()?;

@@ -90,9 +90,8 @@ impl Ledger {
     /// The server and the consumers of events may know of a run that started up to this time from elsewhere.
     pub fn others_have_sent_until(&self) -> Result<i64> {
         let complete_since = self.cursor(Cursor::CompleteSince)?;
-        Ok(complete_since
-            .max(self.cursor(Cursor::TrialUntil)?)
-            .unwrap_or(0))
+        let trial_until = self.cursor(Cursor::TrialUntil)?;
+        Ok(complete_since.max(trial_until).unwrap_or(0))
     }
 
     pub fn cursor(&self, cursor: Cursor) -> Result<Option<i64>> {

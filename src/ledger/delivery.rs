@@ -71,7 +71,6 @@ pub struct Stored {
     /// For each node. It is empty if the server has none, and for a run that format 1 delivered.
     pub gpu_ids: Vec<Vec<String>>,
     /// An older bridge, or a ledger that is gone, has sent the start.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_inherited: bool,
     pub stopped_by: StoppedBy,
     /// How it differs from the ledger's.

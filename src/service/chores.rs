@@ -16,6 +16,10 @@ use crate::{
 
 const REPAIRS_LOGGED: usize = 100;
 
+/// What the threads of the chores share.
+#[derive(Clone)]
+pub struct Site(pub Arc<Settings>, pub Arc<dyn Scheduler>);
+
 pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     const PORTION: u32 = 1000;
     let limit = ledger.trusted_time(time::now())? - i64::from(settings.keep_days) * DAY;
@@ -26,7 +30,7 @@ pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-pub fn reconcile(settings: Arc<Settings>, scheduler: Arc<dyn Scheduler>) -> impl Chore {
+pub fn reconcile(Site(settings, scheduler): Site) -> impl Chore {
     let mut server = settings.server().as_ref().map(Api::connect);
     let mut memory = Memory::default();
     move |ledger: &mut Ledger| {
@@ -59,11 +63,7 @@ fn log_repairs(plan: &Plan, ledger: &Ledger) {
     }
 }
 
-pub fn report_nodes(
-    settings: Arc<Settings>,
-    scheduler: Arc<dyn Scheduler>,
-    server: Server,
-) -> impl Chore {
+pub fn report_nodes(Site(settings, scheduler): Site, server: Server) -> impl Chore {
     let mut server = Api::connect(&server);
     let mut reported = BTreeSet::<String>::new();
     move |_: &mut Ledger| {
@@ -90,11 +90,7 @@ pub fn report_nodes(
     }
 }
 
-pub fn write_metrics(
-    settings: Arc<Settings>,
-    scheduler: Arc<dyn Scheduler>,
-    file: PathBuf,
-) -> impl Chore {
+pub fn write_metrics(Site(settings, scheduler): Site, file: PathBuf) -> impl Chore {
     move |ledger: &mut Ledger| {
         let status = Status::gather(&settings, &*scheduler, ledger, time::now())?;
         metrics::write(&file, &[status]).map_err(Error::System)
@@ -108,7 +104,6 @@ pub fn announce(settings: &Settings) -> Result<Option<impl Chore + use<>>> {
     }
     let hardware = Hardware::with_lasting_map(settings).map_err(Error::Misconfigured)?;
     let mut announcer = Announcer::new(hardware, settings);
-    Ok(Some(move |ledger: &mut Ledger| {
-        Ok(announcer.pass(ledger, time::now())??)
-    }))
+    let chore = move |ledger: &mut Ledger| Ok(announcer.pass(ledger, time::now())??);
+    Ok(Some(chore))
 }

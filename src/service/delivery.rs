@@ -54,7 +54,11 @@ pub fn run(
     let mut was_long = false;
     while !stopping.load(Ordering::Relaxed) {
         let pass = pass_for_a_second(&mut sender, &mut ledger);
-        let map_health = sender.hardware().map_health().map_err(Error::Misconfigured);
+        let map_health = sender
+            .placer
+            .hardware
+            .map_health()
+            .map_err(Error::Misconfigured);
         if map_health.is_err() || gpu_map.is_failing() {
             gpu_map.report(&ledger, &map_health)?;
         }

@@ -178,10 +178,11 @@ impl Service {
 
     fn start_chores(&mut self, scheduler: &Arc<dyn Scheduler>) -> Result<()> {
         let (settings, helpers) = (&self.settings, &mut self.helpers);
-        let chore = chores::reconcile(settings.clone(), scheduler.clone());
+        let site = chores::Site(settings.clone(), scheduler.clone());
+        let chore = chores::reconcile(site.clone());
         helpers.repeat(Topic::Reconciliation, settings.reconcile_interval, chore)?;
         if let Some(server) = settings.server().filter(|_| !settings.is_read_only) {
-            let chore = chores::report_nodes(settings.clone(), scheduler.clone(), server);
+            let chore = chores::report_nodes(site.clone(), server);
             helpers.repeat(Topic::NodeStates, settings.node_state_interval(), chore)?;
         }
         match chores::announce(settings)? {
@@ -191,7 +192,7 @@ impl Service {
             None => _ = self.ledger.drop_all_events(),
         }
         if let Some(file) = settings.metrics_file.clone() {
-            let chore = chores::write_metrics(settings.clone(), scheduler.clone(), file);
+            let chore = chores::write_metrics(site, file);
             helpers.repeat(Topic::Metrics, METRICS_INTERVAL, chore)?;
         }
         let settings = settings.clone();

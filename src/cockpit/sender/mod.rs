@@ -33,7 +33,7 @@ pub enum Pass {
 
 pub struct Sender<T> {
     pub api: Api<T>,
-    placer: Placer,
+    pub placer: Placer,
     settings: Settings,
     is_a_dry_run: bool,
     server_hears_events: bool,
@@ -130,10 +130,6 @@ impl<T: Transport> Sender<T> {
         self.settings.commit_wait = Duration::ZERO;
         self.is_a_dry_run = true;
         self
-    }
-
-    pub fn hardware(&self) -> &Hardware {
-        &self.placer.hardware
     }
 
     /// Sends a batch, for as long as `go_on` allows.

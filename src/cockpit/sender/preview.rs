@@ -3,7 +3,7 @@
 use super::Sender;
 use crate::{
     cockpit::{
-        Difference, Failure, ServerJob, Start, Transport, comparison, record::Envelope,
+        Difference, Failure, ServerJob, Start, Transport, comparison, index, record::Envelope,
         transition::replacement_of,
     },
     ledger::{Entry, StoppedBy},
@@ -23,8 +23,7 @@ impl<T: Transport> Sender<T> {
     pub fn preview(&mut self, entry: &Entry, now: i64) -> Result<Preview, Failure> {
         let placement = self.placer.place(&mut self.api, entry, now)?;
         let records = self.index.records(&mut self.api, &entry.run)?;
-        let with_our_id = records.iter().find(|job| job.job_id == entry.delivery.id);
-        let record = with_our_id.or(records.first()).cloned();
+        let record = index::best_of(&records, entry.delivery.id).cloned();
         let mut merged = entry.clone();
         if let Some(job) = &record {
             merged.delivery.replacement =

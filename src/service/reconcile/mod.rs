@@ -53,7 +53,8 @@ pub struct Reconciler<'a> {
 impl Reconciler<'_> {
     /// Changes nothing. Each side is repaired even while the other cannot be asked.
     pub fn plan(mut self, server: Option<&mut Api<impl Transport>>, now: i64) -> Result<Plan> {
-        let mut plan = Plan::new(self.ledger.binding()?);
+        let mut plan = Plan::default();
+        plan.binding = self.ledger.binding()?;
         let source = self.scheduler.source();
         if let Ok(name) = &source {
             plan.binding.admit(Source::Told(name.clone()), now)?;
@@ -74,7 +75,7 @@ impl Reconciler<'_> {
             other => other,
         }))?;
         if plan.survive(source.map_err(Error::from))?.is_some() {
-            let compared = self.compare_with_scheduler(strays, now, &mut plan);
+            let compared = scheduler_side::compare(self, strays, now, &mut plan);
             plan.survive(compared)?;
         }
         Ok(plan)

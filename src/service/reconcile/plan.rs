@@ -90,13 +90,6 @@ impl Plan {
         Ok(None)
     }
 
-    pub(super) fn new(binding: Binding) -> Self {
-        Self {
-            binding,
-            ..Self::default()
-        }
-    }
-
     /// For a run that is absent from the queue. The ledger has it only if its ending is inferred.
     pub(super) fn close(&mut self, repair: Repair, fact: Fact) {
         self.repairs.push((fact.key().clone(), repair));

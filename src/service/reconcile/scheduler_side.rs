@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::{Plan, Reconciler, Repair, planned_ledger::PlannedLedger, running::Stray};
 use crate::{
-    ledger::{Cursor, HistorySpan, Ledger},
+    ledger::{Cursor, HistorySpan},
     model::{Ending, Fact, RunKey},
     scheduler::Queue,
     service::Result,
@@ -13,24 +13,28 @@ use crate::{
 /// The live tracker knows more about a run than history does, so it gets to speak first.
 const HEAD_START: i64 = 5;
 
-/// The queue, set against the ledger's open runs.
-struct QueueFindings {
+struct Comparison<'a, 'p> {
+    site: Reconciler<'a>,
+    planned: PlannedLedger<'p>,
     queue: Queue,
-    /// Open runs that are over.
-    gone: Vec<RunKey>,
     /// Jobs on nodes that have no open run.
     unrecorded: BTreeSet<String>,
 }
 
-impl QueueFindings {
-    fn new(queue: Queue, mut open: Vec<RunKey>, ledger: &Ledger) -> Result<Self> {
-        let mut gone = Vec::new();
-        let mut unrecorded = BTreeSet::new();
-        if queue.heals_itself {
-            open.clear();
-        } else {
-            unrecorded.extend(queue.on_nodes.keys().cloned());
-        }
+/// `strays` is `None` if the server could not be asked.
+pub fn compare(
+    site: Reconciler,
+    strays: Option<Vec<Stray>>,
+    now: i64,
+    plan: &mut Plan,
+) -> Result<()> {
+    let (ledger, scheduler) = (site.ledger, site.scheduler);
+    let open = ledger.running()?;
+    let queue = scheduler.queue()?;
+    let mut gone = Vec::new();
+    let mut unrecorded = BTreeSet::new();
+    if !queue.heals_itself {
+        unrecorded.extend(queue.on_nodes.keys().cloned());
         for key in open {
             unrecorded.remove(&key.job);
             // An owner can edit the start time in the queue, so only the ledger proves a later run.
@@ -38,125 +42,99 @@ impl QueueFindings {
                 gone.push(key);
             }
         }
-        Ok(Self {
-            queue,
-            gone,
-            unrecorded,
-        })
     }
+    let server_was_asked = strays.is_some();
+    let mut strays = strays.unwrap_or_default();
+    strays.retain(|stray| !queue.has(&stray.key));
 
-    /// Takes those facts from the history that are not the live tracker's.
-    fn sift(&self, facts: Vec<Fact>, span: &mut HistorySpan, to: &mut PlannedLedger) -> Result<()> {
+    let mut planned = PlannedLedger::new(site.settings, ledger, &strays, plan);
+    for fact in scheduler.unrecorded(ledger, site.service)? {
+        planned.take(fact)?;
+    }
+    let mut comparison = Comparison {
+        site,
+        planned,
+        queue,
+        unrecorded,
+    };
+    comparison.read_history(&gone, &strays, now)?;
+    scheduler.add_usage(&mut comparison.planned.plan.facts);
+    for fact in comparison.planned.inferred_endings(gone, now)? {
+        comparison.close_if_in_view(Repair::Inferred, fact);
+    }
+    if server_was_asked {
+        comparison.settle_strays(strays)?;
+    }
+    Ok(())
+}
+
+impl Comparison<'_, '_> {
+    fn take_from_history(&mut self, facts: Vec<Fact>, span: &mut HistorySpan) -> Result<()> {
         for fact in facts {
             match fact.end() {
                 // The end of a run that is still on its nodes is the live tracker's, or read again next time.
                 Some(end) if self.queue.has(fact.key()) => span.read_again_from(end.time),
                 None if !self.unrecorded.contains(&fact.key().job) => {}
-                _ => to.take(fact)?,
+                _ => self.planned.take(fact)?,
             }
         }
         Ok(())
     }
-}
 
-impl Reconciler<'_> {
-    /// `strays` is `None` if the server could not be asked.
-    pub(super) fn compare_with_scheduler(
-        &mut self,
-        strays: Option<Vec<Stray>>,
-        now: i64,
-        plan: &mut Plan,
-    ) -> Result<()> {
-        let open = self.ledger.running()?;
-        let findings = QueueFindings::new(self.scheduler.queue()?, open, self.ledger)?;
-        let server_was_asked = strays.is_some();
-        let mut strays = strays.unwrap_or_default();
-        strays.retain(|stray| !findings.queue.has(&stray.key));
-
-        let mut planned = PlannedLedger::new(self.settings, self.ledger, &strays, plan);
-        for fact in self.scheduler.unrecorded(self.ledger, self.service)? {
-            planned.take(fact)?;
+    fn read_history(&mut self, gone: &[RunKey], strays: &[Stray], now: i64) -> Result<()> {
+        let scheduler = self.site.scheduler;
+        let mut span = self.site.ledger.history_span(now - HEAD_START)?;
+        let from = span.from.min(self.site.options.since.unwrap_or(span.from));
+        let binding = self.planned.plan.binding.clone();
+        for facts in scheduler.history(&binding, from, span.until)? {
+            self.take_from_history(facts?, &mut span)?;
         }
-        self.read_history(&findings, &strays, now, &mut planned)?;
-        self.scheduler.add_usage(&mut planned.plan.facts);
-
-        for fact in planned.inferred_endings(findings.gone, now)? {
-            match self.is_in_view(fact.key(), &findings.queue) {
-                true => planned.plan.close(Repair::Inferred, fact),
-                false => planned.plan.close(Repair::LeftAlone, fact),
-            }
-        }
-        if server_was_asked {
-            self.settle_strays(strays, &findings.queue, planned)?;
-        }
-        Ok(())
-    }
-
-    fn read_history(
-        &self,
-        findings: &QueueFindings,
-        strays: &[Stray],
-        now: i64,
-        planned: &mut PlannedLedger,
-    ) -> Result<()> {
-        let mut span = self.ledger.history_span(now - HEAD_START)?;
-        let from = span.from.min(self.options.since.unwrap_or(span.from));
-        let binding = planned.plan.binding.clone();
-        for facts in self.scheduler.history(&binding, from, span.until)? {
-            findings.sift(facts?, &mut span, planned)?;
-        }
-        let skipped = self.scheduler.take_skipped() as i64;
-        planned.plan.cursors.insert(Cursor::Skipped, skipped);
+        let skipped = scheduler.take_skipped() as i64;
+        self.planned.plan.cursors.insert(Cursor::Skipped, skipped);
         let strays = strays.iter().map(|stray| &stray.key);
-        let new_strays = strays.filter(|key| !self.memory.unknown_to_history.contains(key));
-        let over: Vec<&RunKey> = findings.gone.iter().chain(new_strays).collect();
-        let mut sought = findings.unrecorded.clone();
+        let new_strays = strays.filter(|key| !self.site.memory.unknown_to_history.contains(key));
+        let over: Vec<&RunKey> = gone.iter().chain(new_strays).collect();
+        let mut sought = self.unrecorded.clone();
         sought.extend(over.iter().map(|key| key.job.clone()));
         if !sought.is_empty() {
             let since = over.iter().map(|key| key.start).fold(span.from, i64::min);
-            let facts = self.scheduler.runs_of(&binding, &sought, since)?;
-            findings.sift(facts, &mut span, planned)?;
+            self.take_from_history(scheduler.runs_of(&binding, &sought, since)?, &mut span)?;
         }
         // Those were counted above, or at an earlier time.
-        self.scheduler.take_skipped();
-        planned.plan.history = Some(span);
+        scheduler.take_skipped();
+        self.planned.plan.history = Some(span);
         Ok(())
     }
 
     /// A run that is older than the queue says nothing by being absent from it.
-    fn is_in_view(&self, key: &RunKey, queue: &Queue) -> bool {
-        self.options.force || key.start >= queue.created
+    fn close_if_in_view(&mut self, repair: Repair, fact: Fact) {
+        let in_view = self.site.options.force || fact.key().start >= self.queue.created;
+        let repair = if in_view { repair } else { Repair::LeftAlone };
+        self.planned.plan.close(repair, fact);
     }
 
     /// Those that the scheduler knows are in the plan by now, and the sender will adopt them.
-    fn settle_strays(
-        &mut self,
-        strays: Vec<Stray>,
-        queue: &Queue,
-        planned: PlannedLedger,
-    ) -> Result<()> {
+    fn settle_strays(&mut self, strays: Vec<Stray>) -> Result<()> {
         let mut unowned = HashSet::new();
         for stray in strays {
             let vanished = Fact::ran(stray.run(), Some(Ending::vanished(stray.key.start)), true);
             let is_ours = stray.job.is_signed();
-            if planned.has_run(&stray.key)? || (!is_ours && self.settings.ignore.covers(&vanished))
-            {
+            let is_anothers = !is_ours && self.site.settings.ignore.covers(&vanished);
+            if self.planned.has_run(&stray.key)? || is_anothers {
                 continue;
             }
-            if let Some(fact) = planned.unwanted(&stray.key).filter(|_| is_ours) {
-                planned.plan.close(Repair::Ended, fact);
-            } else if !is_ours && !self.options.force {
-                unowned.insert(stray.key);
-                planned.plan.close(Repair::Unowned, vanished);
-            } else if self.is_in_view(&stray.key, queue) {
-                planned.plan.close(Repair::TakenOver, vanished);
+            if let Some(fact) = self.planned.unwanted(&stray.key).filter(|_| is_ours) {
+                self.planned.plan.close(Repair::Ended, fact);
+            } else if is_ours || self.site.options.force {
+                self.close_if_in_view(Repair::TakenOver, vanished);
             } else {
-                planned.plan.close(Repair::LeftAlone, vanished);
+                unowned.insert(stray.key);
+                self.planned.plan.close(Repair::Unowned, vanished);
             }
         }
         let count = unowned.len() as i64;
-        planned.plan.cursors.insert(Cursor::Strays, count);
-        self.memory.unknown_to_history = unowned;
+        self.planned.plan.cursors.insert(Cursor::Strays, count);
+        self.site.memory.unknown_to_history = unowned;
         Ok(())
     }
 }
