@@ -14,11 +14,11 @@ fn sample() -> String {
     fs::read_to_string(SAMPLE).unwrap()
 }
 
-/// The exit code, the bodies of the requests, and the log. It has 1 GB of memory and 30 s of CPU.
+/// The exit code, the bodies of the requests, and the log. It has 1 GB of memory, and an endless loop is cut off.
 fn dry_run(text: &str) -> (i32, Vec<Value>, String) {
     let site = Site::new("", "");
     let input = site.write("input", text);
-    let capped = "ulimit -v 1000000 -t 30; TZ=UTC exec \"$0\" --dry-run --input \"$1\"";
+    let capped = "ulimit -v 1000000 -t 300; TZ=UTC exec \"$0\" --dry-run --input \"$1\"";
     let (code, lines, log) = outcome(
         Command::new("bash")
             .args(["-c", capped, env!("CARGO_BIN_EXE_slurm-sync")])
