@@ -54,7 +54,8 @@ fn distant_stand_in() -> (String, Arrivals) {
         if request.method == "GET" {
             model.commit_cache();
         }
-        let reply = model.handle(&request.method, &request.path, &request.body);
+        let path = request.path.strip_prefix("/api/").unwrap();
+        let reply = model.handle(&request.method, path, &request.body);
         arrived.send((Instant::now(), request)).ok().map(|()| reply)
     });
     (url, arrivals)
@@ -67,8 +68,14 @@ fn seconds_to_drain(url: &str, knobs: &str) -> f64 {
     // Not by `ccsync status`, which would take CPU from the server, as nothing does in the bare loop.
     let ledger = rusqlite::Connection::open("/lab/state/ledger.sqlite").unwrap();
     let due = "SELECT 1 FROM deliveries WHERE is_backlog";
+    let began = Instant::now();
     seconds(|| {
         while ledger.prepare_cached(due).unwrap().exists([]).unwrap() {
+            assert!(
+                began.elapsed().as_secs() < 300,
+                "the backlog does not drain: {}",
+                rig::read("/lab/log/CcsyncLog")
+            );
             pause(0.02);
         }
     })
@@ -116,9 +123,16 @@ pub fn build_backlog(state_dir: &str, runs: usize) {
 fn bare_loop(url: &str, requests: &[Request]) -> f64 {
     let agent = http::agent();
     seconds(|| {
-        requests
-            .iter()
-            .for_each(|request| assert!(http::send(&agent, url, request).unwrap().0 < 300))
+        for request in requests {
+            let (status, answer) = http::send(&agent, url, request).unwrap();
+            // The loop does not wait for commits, and a stop that meets one can end another job.
+            let has_met_a_commit = answer.contains("already been stopped");
+            assert!(
+                status < 300 || has_met_a_commit,
+                "{}: {status} {answer}",
+                request.path
+            );
+        }
     })
 }
 
@@ -206,6 +220,8 @@ pub fn distant_server() {
 
 pub fn real_server() {
     const RUNS: usize = 3000;
+    /// The seconds between the commits of `Backend::from_environment`.
+    const ONE_COMMIT: f64 = 1.0;
     if Backend::from_environment().is_none() {
         return println!("not measured: CC_BACKEND is not set");
     }
@@ -218,7 +234,7 @@ pub fn real_server() {
         let Some(knobs) = knobs else {
             return RUNS as f64 / bare_loop(&url, &requests);
         };
-        let time = seconds_to_drain(&url, knobs);
+        let time = seconds_to_drain(&url, knobs) - ONE_COMMIT;
         locked += rig::read(backend.directory.path().join("log").to_str().unwrap())
             .matches("database is locked")
             .count();
