@@ -184,7 +184,10 @@ fn htcondor_runs_have_the_efficiency_of_their_epochs() {
         );
 
         let own = sh("runuser -u alice -- ccsync explain 3.0");
-        assert!(own.contains("evicted") && own.contains("cores:"), "{own}");
+        assert!(
+            own.contains("as preempted") && own.contains("cores:"),
+            "{own}"
+        );
         assert!(sh("runuser -u alice -- ccsync link 3.0").contains("/monitoring/"));
     });
 }
