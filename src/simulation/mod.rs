@@ -127,10 +127,13 @@ fn simulate(history: impl Fn(u64) -> usize) {
     let first = number("SEED", 0);
     let histories = number("HISTORIES", 1000) / 5;
     let mut runs = 0;
-    for seed in first..first + histories {
-        let checked = panic::catch_unwind(AssertUnwindSafe(|| history(seed)));
-        runs += checked.unwrap_or_else(|_| panic!("SEED={seed} fails"));
-    }
+    let fails = |seed: &u64| {
+        let checked = panic::catch_unwind(AssertUnwindSafe(|| history(*seed)));
+        checked.map(|count| runs += count).is_err()
+    };
+    // A long run is worth more than its first failure.
+    let failed = Vec::from_iter((first..first + histories).filter(fails).take(10));
+    assert!(failed.is_empty(), "each SEED of {failed:?} fails");
     println!("{histories} histories, {runs} runs");
     assert!(runs as u64 >= histories);
 }

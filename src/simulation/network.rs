@@ -235,7 +235,13 @@ impl Network {
         }
     }
 
+    /// A change names only a row, so none is held up until that row is another job's.
     pub fn lose_a_job(&self, random: &mut Rng) {
+        let is_a_change = |late: &Late| {
+            let path = &late.request.path;
+            path.contains("edit_meta") || path.contains("tag_job")
+        };
+        self.state.borrow_mut().handle_late(is_a_change);
         self.state.borrow_mut().has_lost_jobs = true;
         self.with_a_running_job(random, |job| job.deleted = true);
     }

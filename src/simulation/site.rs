@@ -297,22 +297,36 @@ impl<W: World> Site<W> {
         }
     }
 
+    fn is_forgotten(&self, run: &Truth) -> bool {
+        let mut forgotten = self.forgotten.iter();
+        forgotten.any(|key| (&key.job, key.start) == (&run.job, run.start))
+    }
+
+    /// A message arrived after its run was given up and forgotten, and no history has the ending.
+    fn is_closed_for_want_of_an_ending(&self, job: &Value, run: &Truth) -> bool {
+        let reason = job["metaData"]["endReason"].as_str().unwrap_or_default();
+        self.network.model().nats_only
+            && !self.world.has_history()
+            && self.is_forgotten(run)
+            && job["metaData"]["schedulerJobId"] == run.job
+            && job["startTime"] == run.start
+            && job["jobState"] != "running"
+            && reason.starts_with("it vanished")
+    }
+
     /// Returns the number of runs.
     pub fn check(&self) -> usize {
         let mut truth = self.world.truth();
         let count = truth.len();
         for job in self.network.jobs() {
-            let position = truth.iter().position(|run| self.is_record_of(&job, run));
+            let position = truth.iter().position(|run| {
+                self.is_record_of(&job, run) || self.is_closed_for_want_of_an_ending(&job, run)
+            });
             truth.swap_remove(
                 position.unwrap_or_else(|| panic!("wrong or doubled: {job}\nleft: {truth:?}")),
             );
         }
-        let is_forgotten = |run: &Truth| {
-            self.forgotten
-                .iter()
-                .any(|key| (&key.job, key.start) == (&run.job, run.start))
-        };
-        truth.retain(|run| !is_forgotten(run));
+        truth.retain(|run| !self.is_forgotten(run));
         self.network.check_annotations();
         assert!(truth.is_empty(), "lost: {truth:?}");
         count

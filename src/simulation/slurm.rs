@@ -19,6 +19,7 @@ use crate::{
 };
 
 const MIN_JOB_AGE: i64 = 300;
+const PURGE_INTERVAL: i64 = 60;
 
 /// What Slurm's commands answer from.
 #[derive(Clone, Default)]
@@ -31,17 +32,19 @@ pub struct Controller {
     /// Every run that has ended.
     pub past: Vec<Job>,
     pub notes: Vec<Note>,
-    /// A job that took long to clean up stays listed until the next purge.
-    just_cleaned: u32,
+    /// A job that took long to clean up stays listed until the purge at this time.
+    just_cleaned: (u32, i64),
     pub now: i64,
     pub failing_calls: u8,
 }
 
 impl Controller {
     pub fn listed(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.iter().filter(|job| {
+        let (cleaned, next_purge) = self.just_cleaned;
+        self.jobs.iter().filter(move |job| {
+            let awaits_the_purge = job.id == cleaned && self.now < next_purge;
             job.ending()
-                .is_none_or(|end| self.now - end.time < MIN_JOB_AGE || self.just_cleaned == job.id)
+                .is_none_or(|end| self.now - end.time < MIN_JOB_AGE || awaits_the_purge)
         })
     }
 }
@@ -153,7 +156,8 @@ impl World for Cluster {
                 }
             }
             State::Completing if last.is_some_and(|last| last.restarts == job.restarts) => {
-                (self.slurm.just_cleaned, *job) = (job.id, last.unwrap().clone())
+                self.slurm.just_cleaned = (job.id, now + PURGE_INTERVAL);
+                *job = last.unwrap().clone();
             }
             State::Completing => {
                 (job.state, job.completing, job.node_list) = (State::Waiting, false, String::new())
