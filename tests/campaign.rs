@@ -249,11 +249,24 @@ fn known_cause(job: &Value, logged: &str, crashes: &[i64]) -> Option<&'static st
         ("htcondor", "failed", "preempted") if job["metaData"]["exitCode"] == "1" => {
             Some("the startd's ad has no exit")
         }
-        ("slurm", "completed" | "failed", "timeout" | "preempted") if has_crashed => {
+        ("slurm", "completed" | "failed" | "preempted", "timeout" | "preempted") if has_crashed => {
             Some("slurmctld forgot the end")
         }
         _ => None,
     }
+}
+
+/// Slurm saves its state every five seconds. After a crash in between it runs the job as if for the first time.
+fn is_unknown_to_slurm(run: &Logged, crashes: &[i64]) -> bool {
+    let was_unsaved = |time: &i64| (run.start - 5..=run.start + 5).contains(time);
+    let accounted = sh(&format!(
+        "SLURM_TIME_FORMAT=%s sacct -aXDPn -S now-1day -j {} -o Start",
+        run.job
+    ));
+    let mut starts = accounted
+        .lines()
+        .filter_map(|line| line.parse::<i64>().ok());
+    crashes.iter().any(was_unsaved) && !starts.any(|start| (0..=2).contains(&(run.start - start)))
 }
 
 /// Prints the comparison, and returns the number of runs that are lost, doubled, left running, or
@@ -294,6 +307,9 @@ fn compare(scheduler: &str, logged: Vec<Logged>, crashes: &[i64], receiver: &Rec
             run.state.as_deref(),
         ) {
             (None, None) => "missing, and the crashed scheduler has no end for it".into(),
+            (None, Some(_)) if scheduler == "slurm" && is_unknown_to_slurm(&run, crashes) => {
+                "missing, and after its crash Slurm itself has no record of it".into()
+            }
             (None, Some(_)) => (lost += 1, "lost".into()).1,
             (Some(ours), theirs) if inferred => {
                 format!(

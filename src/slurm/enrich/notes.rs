@@ -62,7 +62,9 @@ impl Notes {
 
     /// What the note of this run tells of its nodes, if that agrees with the run.
     fn noted(&self, job: &Job) -> Option<Job> {
-        let kept = self.of_job(job.id).find(|kept| kept.note.is_of(job))?;
+        // A controller that forgets a start in a crash starts the job again, perhaps on other GPUs.
+        let notes = self.of_job(job.id).filter(|kept| kept.note.is_of(job));
+        let kept = notes.last()?;
         let mut readings = kept.note.readings.clone();
         readings.iter_mut().for_each(|one| one.start = job.start);
         details::checked(job, readings).filter(|noted| !noted.allocations.is_empty())
@@ -95,5 +97,40 @@ impl Notes {
         }
         self.0.retain(|_, notes| !notes.is_empty());
         spent
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(start: i64, gres: &str) -> Job {
+        let node = Allocation {
+            host: "g01".into(),
+            gres: gres.into(),
+            ..Allocation::default()
+        };
+        Job {
+            id: 7,
+            start,
+            node_list: "g01".into(),
+            allocations: vec![node],
+            ..Job::default()
+        }
+    }
+
+    #[test]
+    fn a_start_that_the_controller_has_forgotten_gives_the_next_no_gpus() {
+        let note = |job| Note {
+            file: Default::default(),
+            job: 7,
+            readings: vec![job],
+        };
+        let (forgotten, next) = (run(44, "gpu:1(IDX:0)"), run(48, "gpu:1(IDX:3)"));
+        let mut notes = Notes::default();
+        notes.add(vec![note(forgotten), note(next)], 50);
+        let mut ended = run(48, "");
+        notes.complete(&mut ended);
+        assert_eq!(&*ended.allocations[0].gres, "gpu:1(IDX:3)");
     }
 }
