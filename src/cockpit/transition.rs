@@ -352,16 +352,20 @@ impl Turn<'_> {
     }
 
     fn see(&mut self, sighting: &Sighting) -> Option<Request> {
-        let is_to_replace = self.delivery.stage == Stage::ToReplace;
-        match index::best_of(&sighting.records, self.delivery.id) {
-            Some(old) if is_to_replace => self.prepare_replacement(old, sighting),
-            Some(job) => self.see_record(job, sighting),
-            None => self.miss_record(sighting),
+        let Delivery { id, stage, .. } = *self.delivery;
+        match (index::best_of(&sighting.records, id), stage) {
+            (Some(old), Stage::ToReplace) => self.prepare_replacement(old, sighting),
+            (Some(job), _) => self.see_record(job, sighting),
+            (None, stage) => self.miss_record(stage, sighting),
         }
     }
 
-    fn miss_record(&mut self, sighting: &Sighting) -> Option<Request> {
-        let stage = self.delivery.stage;
+    fn miss_record(&mut self, stage: Stage, sighting: &Sighting) -> Option<Request> {
+        // A lost ledger or a restored server can leave a resend half done.
+        if stage == Stage::ToFind && !sighting.trials.is_empty() {
+            let replacement = self.delivery.replacement.get_or_insert_default();
+            replacement.is_under_way = true;
+        }
         match stage {
             Stage::ToFind if sighting.is_part_of_an_earlier_record => {
                 self.delivery.stored.stopped_by = StoppedBy::OneRecordForAll;
@@ -375,7 +379,7 @@ impl Turn<'_> {
                 self.watch(Stage::Contested)
             }
             Stage::StartSent if sighting.id_is_taken => Some(Request::NewId),
-            Stage::StartSent | Stage::StartTaken | Stage::Contested => self.miss_start(),
+            Stage::StartSent | Stage::StartTaken | Stage::Contested => self.miss_start(stage),
             Stage::StopSent if self.delivery.stored.row.is_none() => self.count_a_miss(),
             Stage::Seen | Stage::StopSent => {
                 self.delivery.stage = Stage::ToStart;
@@ -384,10 +388,8 @@ impl Turn<'_> {
         }
     }
 
-    fn miss_start(&mut self) -> Option<Request> {
-        let stage = self.delivery.stage;
-        let conditions = self.situation.conditions;
-        let sent_at = self.sending().last_at;
+    fn miss_start(&mut self, stage: Stage) -> Option<Request> {
+        let (conditions, sent_at) = (self.situation.conditions, self.sending().last_at);
         let has_no_answer =
             stage == Stage::StartSent && (conditions.way == Way::Rest || self.delivery.tries > 0);
         let is_overdue = self.time_to_repeat(stage) <= self.now || sent_at > self.now;

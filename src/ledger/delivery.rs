@@ -160,7 +160,7 @@ impl Delivery {
     pub fn may_be_open(&self) -> bool {
         match self.stage {
             _ if self.is_replacing() => true,
-            Stage::ToStart | Stage::Delivered | Stage::StoppedUnseen => false,
+            Stage::ToStart | Stage::Delivered => false,
             Stage::ToFind => self.is_repeat,
             _ => self.stored.conflict.is_none(),
         }

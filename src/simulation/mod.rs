@@ -144,6 +144,16 @@ fn htcondor_sites() {
 }
 
 #[test]
+fn a_run_is_not_forgotten_until_a_listing_has_shown_its_stop() {
+    assert!(history(11190, Way::Rest, condor::Pool::new) > 0);
+}
+
+#[test]
+fn a_trial_job_that_comes_back_with_a_restored_server_is_removed() {
+    assert!(history(18897, Way::Rest, condor::Pool::new) > 0);
+}
+
+#[test]
 fn htcondor_sites_by_nats() {
     simulate(|seed| history(seed, Way::Nats, condor::Pool::new));
 }

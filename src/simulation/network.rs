@@ -196,6 +196,11 @@ impl Network {
         }
     }
 
+    /// Between a resend's deletion and its start, only the ledger has the old record.
+    pub fn excuse_lost_annotations(&self) {
+        self.state.borrow_mut().has_lost_jobs = true;
+    }
+
     /// No resend has lost an annotation, unless the server itself has lost jobs.
     pub fn check_annotations(&self) {
         let state = self.state.borrow();

@@ -175,6 +175,10 @@ impl<W: World> Site<W> {
             }
             (Amnesia::Ledger, _) if self.world.has_history() => {
                 self.network.settle();
+                let entries = self.ledger.list(Selection::All).unwrap();
+                if entries.iter().any(|entry| entry.delivery.is_replacing()) {
+                    self.network.excuse_lost_annotations();
+                }
                 self.ledger = new_ledger(&self.world, self.now);
                 self.crash();
             }
