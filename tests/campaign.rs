@@ -249,7 +249,9 @@ fn known_cause(job: &Value, logged: &str, crashes: &[i64]) -> Option<&'static st
         ("htcondor", "failed", "preempted") if job["metaData"]["exitCode"] == "1" => {
             Some("the startd's ad has no exit")
         }
-        ("slurm", "completed" | "failed" | "preempted", "timeout" | "preempted") if has_crashed => {
+        ("slurm", "completed" | "failed", "timeout" | "preempted") | ("slurm", "preempted", _)
+            if has_crashed =>
+        {
             Some("slurmctld forgot the end")
         }
         _ => None,
@@ -271,7 +273,12 @@ fn is_unknown_to_slurm(run: &Logged, crashes: &[i64]) -> bool {
 
 /// Prints the comparison, and returns the number of runs that are lost, doubled, left running, or
 /// in a wrong state without a known cause.
-fn compare(scheduler: &str, logged: Vec<Logged>, crashes: &[i64], receiver: &Receiver) -> usize {
+fn compare(
+    scheduler: &str,
+    mut logged: Vec<Logged>,
+    crashes: &[i64],
+    receiver: &Receiver,
+) -> usize {
     let mut recorded = Vec::from_iter(
         receiver
             .jobs()
@@ -290,6 +297,8 @@ fn compare(scheduler: &str, logged: Vec<Logged>, crashes: &[i64], receiver: &Rec
     let (mut kinds, mut lost) = (BTreeMap::<String, Vec<String>>::new(), 0);
     let mut wrong = 0;
     let slack = if scheduler == "slurm" { 2 } else { 0 };
+    // A run that the scheduler has heard of comes before another of its job in the same second.
+    logged.sort_by_key(|run| run.state.is_none());
     for run in logged {
         let is_it = |job: &Value| {
             job["metaData"]["schedulerJobId"] == run.job
