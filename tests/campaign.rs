@@ -31,6 +31,8 @@ struct Logged {
     start: i64,
     /// `None` if the scheduler has forgotten the run in a crash.
     state: Option<String>,
+    /// Slurm logs a second end if it forgot the first, or if a job that has ended is requeued.
+    earlier_states: Vec<String>,
 }
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -184,6 +186,7 @@ fn condor_log() -> Vec<Logged> {
             job: format!("{cluster}.{proc}"),
             start,
             state: heard_of.contains(&run_of(ad)).then(|| state.into()),
+            earlier_states: Vec::new(),
         }
     };
     let attributes = "ClusterId,ProcId,NumJobMatches,JobCurrentStartDate,ToE";
@@ -219,16 +222,21 @@ fn slurm_log() -> Vec<Logged> {
     }));
     let run = |line: &str| {
         let (job, start) = (field(line, "JobId="), time(&line[1..]));
-        let end = ends
+        let of_the_run = ends
             .iter()
-            .rfind(|end| end.0 == job && (0..=2).contains(&(start - end.1)));
-        let state = end.map(|end| {
+            .filter(|end| end.0 == job && (0..=2).contains(&(start - end.1)));
+        let mut states = Vec::from_iter(of_the_run.map(|end| {
             end.2
                 .to_lowercase()
                 .replace("pending", "preempted")
                 .replace("requeued", "preempted")
-        });
-        Logged { job, start, state }
+        }));
+        Logged {
+            job,
+            start,
+            state: states.pop(),
+            earlier_states: states,
+        }
     };
     rig::read("/lab/log/slurmctld.log")
         .lines()
@@ -329,6 +337,9 @@ fn compare(
             (Some(ours), Some(theirs)) if ours == theirs => continue,
             (Some(ours), None) => {
                 format!("recorded as {ours}, and the crashed scheduler has no end for it")
+            }
+            (Some(ours), Some(theirs)) if run.earlier_states.iter().any(|state| state == ours) => {
+                format!("recorded as {ours}, logged as that and then as {theirs}")
             }
             (Some(ours), Some(theirs)) => {
                 let cause = job
