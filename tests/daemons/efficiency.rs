@@ -144,7 +144,7 @@ fn a_shard_counts_as_its_part_of_a_card_and_an_array_has_one_summary() {
         let sync = cluster::start_sync();
         cluster::submit("-p gpu -w g05 --gres=shard:1 --array=1-2", "4");
         let runs = delivered_runs(2);
-        let seconds: i64 = runs.iter().map(|run| seconds_of(run)).sum();
+        let seconds: i64 = runs.iter().map(seconds_of).sum();
         let usage = json_of("ccsync usage --by host --json");
         assert_eq!(usage[0]["name"], "g05");
         let gpu_seconds = usage[0]["gpuHours"].as_f64().unwrap() * 3600.0;
