@@ -4,7 +4,7 @@
 mod support;
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap},
     fs,
     process::Child,
     thread,
@@ -145,6 +145,19 @@ fn strike(
     }
 }
 
+/// `None` unless the ad says that the run from `start` has exited by itself.
+fn state_after_exit(ad: &Value, start: i64) -> Option<&'static str> {
+    let end = &ad["ToE"];
+    let has_exited =
+        end["HowCode"] == 0 && end["When"].as_i64() >= Some(start) && end["ExitBySignal"] == false;
+    let state = if end["ExitCode"] == 0 {
+        "completed"
+    } else {
+        "failed"
+    };
+    has_exited.then_some(state)
+}
+
 /// The startd is never killed, so its history has every run that it was given.
 fn condor_log() -> Vec<Logged> {
     let run_of = |ad: &Value| {
@@ -169,23 +182,18 @@ fn condor_log() -> Vec<Logged> {
             .iter()
             .all(is_unchanged)
     });
-    let heard_of: HashSet<[i64; 4]> = epochs.iter().map(run_of).collect();
+    let heard_of: HashMap<[i64; 4], &Value> = epochs.iter().map(|ad| (run_of(ad), ad)).collect();
     let logged = |ad: &Value| {
-        let ([cluster, proc, _, start], end) = (run_of(ad), &ad["ToE"]);
-        let has_exited = end["HowCode"] == 0
-            && end["When"].as_i64() >= Some(start)
-            && end["ExitBySignal"] == false;
-        let state = if !has_exited {
-            "preempted"
-        } else if end["ExitCode"] == 0 {
-            "completed"
-        } else {
-            "failed"
-        };
+        let [cluster, proc, _, start] = run_of(ad);
+        // The startd can miss the exit of a very short run, which the shadow still hears of.
+        let state = heard_of.get(&run_of(ad)).map(|epoch| {
+            let exit = state_after_exit(ad, start).or(state_after_exit(epoch, start));
+            exit.unwrap_or("preempted").into()
+        });
         Logged {
             job: format!("{cluster}.{proc}"),
             start,
-            state: heard_of.contains(&run_of(ad)).then(|| state.into()),
+            state,
             earlier_states: Vec::new(),
         }
     };
@@ -254,9 +262,6 @@ fn known_cause(job: &Value, logged: &str, crashes: &[i64]) -> Option<&'static st
     let scheduler = job["metaData"]["scheduler"].as_str().unwrap();
     match (scheduler, job["jobState"].as_str().unwrap(), logged) {
         ("htcondor", "node_fail", _) if has_crashed => Some("the schedd could not reconnect"),
-        ("htcondor", "failed", "preempted") if job["metaData"]["exitCode"] == "1" => {
-            Some("the startd's ad has no exit")
-        }
         ("slurm", "completed" | "failed", "timeout" | "preempted") | ("slurm", "preempted", _)
             if has_crashed =>
         {
