@@ -18,10 +18,15 @@ use crate::{
 
 /// In seconds. Without a note, only a listing shows a job that was requeued and started again between two polls.
 const LIFE: i64 = 1800;
-const MOST_CHANGES: usize = 100;
+/// Even a listing of states costs the controller 0.15 µs for each job, which this keeps to 0.15% of its time.
+const PAUSE_FOR_A_JOB: Duration = Duration::from_micros(100);
+/// A longer queue has more changes between its polls, and a dearer whole listing to weigh against them.
+const JOBS_FOR_A_CHANGE: usize = 500;
+const CHANGES_IN_ANY_QUEUE: usize = 100;
 
 pub struct Mirror {
     made_at: i64,
+    queue_length: usize,
     jobs: HashMap<u32, Job>,
 }
 
@@ -36,8 +41,13 @@ impl Mirror {
     pub fn of(whole_queue: &[Job], notes: &Notes, now: i64) -> Self {
         Self {
             made_at: now,
+            queue_length: whole_queue.len(),
             jobs: worth_keeping(whole_queue, notes),
         }
+    }
+
+    pub fn pause(&self) -> Duration {
+        PAUSE_FOR_A_JOB * u32::try_from(self.queue_length).unwrap_or(u32::MAX)
     }
 
     /// `None` if a whole listing is the better way, or the only one that works.
@@ -63,7 +73,9 @@ impl Mirror {
                 _ => changed.push(id),
             }
         }
-        if changed.len() > MOST_CHANGES || states.len() < setup.long_queue {
+        self.queue_length = states.len();
+        let most_changes = CHANGES_IN_ANY_QUEUE.max(states.len() / JOBS_FOR_A_CHANGE);
+        if changed.len() > most_changes || states.len() < setup.long_queue {
             return None;
         }
         let began = Instant::now();

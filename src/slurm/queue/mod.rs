@@ -101,8 +101,9 @@ impl Queue {
 
     /// The least time between polls that keeps them cheap.
     pub fn pause(&self) -> Duration {
-        match self.strategy {
-            Strategy::Whole | Strategy::ByStates(_) => Duration::ZERO,
+        match &self.strategy {
+            Strategy::Whole => Duration::ZERO,
+            Strategy::ByStates(mirror) => LONGEST_PAUSE.min(mirror.pause()),
             Strategy::Seldom => LONGEST_PAUSE.min(self.cost * PAUSE_FOR_A_LISTING),
         }
     }
@@ -113,6 +114,23 @@ impl Queue {
             Strategy::Whole => None,
             Strategy::ByStates(_) => Some(self.cost.max(LEAST_PATIENCE)),
             Strategy::Seldom => Some(LEAST_PATIENCE.max(self.pause() / 2)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_grows_with_a_queue_that_is_followed_by_states() {
+        for (length, seconds) in [(20_000, 2), (100_000, 10), (901_000, 90)] {
+            let jobs = vec![Job::default(); length];
+            let queue = Queue {
+                strategy: Strategy::ByStates(Mirror::of(&jobs, &Notes::default(), 0)),
+                ..Queue::default()
+            };
+            assert_eq!(queue.pause(), Duration::from_secs(seconds));
         }
     }
 }
