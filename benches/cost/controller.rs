@@ -16,13 +16,13 @@ use crate::{
     },
 };
 
-/// sdiag counts by user, so each bridge runs as one of its own.
+/// sdiag counts by user, so a bridge runs as one that does nothing else.
 const BOB: u32 = 2002;
 
-fn configure(receiver: &Receiver) {
+fn configure(receiver: &Receiver, more_lines: &str) {
     fs::write("/lab/token", token::good()).unwrap();
     let lines = format!(
-        "url = '{}'\ntoken_file = 'token'\nstate_dir = 'state'",
+        "url = '{}'\ntoken_file = 'token'\nstate_dir = 'state'\n{more_lines}",
         receiver.url
     );
     fs::write("/lab/ours.toml", lines).unwrap();
@@ -35,114 +35,95 @@ fn seconds_spent_on(user: &str) -> f64 {
     microseconds.parse::<f64>().unwrap() / 1e6
 }
 
-/// The controller's time for a bridge from its start on, and the time that has passed, with one job a second.
-fn cost_of(bridge: &mut Command) -> (f64, f64) {
+/// Prints the controller's time for a bridge from its start on, against the time that has passed, with one job a second.
+///
+/// sdiag counts the time on the clock, so two bridges at once would be charged for waiting for each other.
+fn measure(bridge: &mut Command, what: &str, target: &str) {
     let log = fs::File::create("/lab/log/bridge.log").unwrap();
-    let bridge = bridge
-        .uid(BOB)
-        .gid(BOB)
-        .stdout(log.try_clone().unwrap())
-        .stderr(log);
-    let time = with_a_start_each_second(vec![bridge]);
-    (seconds_spent_on("bob"), time)
-}
-
-/// Returns the time that has passed.
-fn with_a_start_each_second(bridges: Vec<&mut Command>) -> f64 {
+    bridge.uid(BOB).gid(BOB);
+    bridge.stdout(log.try_clone().unwrap()).stderr(log);
     sh("sdiag --reset");
-    let bridges = Vec::from_iter(bridges.into_iter().map(|bridge| bridge.spawn().unwrap()));
+    let mut bridge = bridge.spawn().unwrap();
     let began = Instant::now();
     for second in 1..=600 {
         cluster::submit("", "10");
         pause((f64::from(second) - began.elapsed().as_secs_f64()).max(0.0));
     }
     let time = began.elapsed().as_secs_f64();
-    for mut bridge in bridges {
-        assert!(bridge.try_wait().unwrap().is_none(), "a bridge has ended");
-        cluster::kill(bridge);
-    }
-    time
+    assert!(bridge.try_wait().unwrap().is_none(), "the bridge has ended");
+    cluster::kill(bridge);
+    let what = format!("the controller's time, {what}");
+    compare(&what, seconds_spent_on("bob"), time, "s", target);
+    println!(
+        "{}",
+        sh("sdiag | grep -E 'REQUEST_(.*INFO|JOB_STATE|BATCH_SCRIPT)'")
+    );
 }
 
 /// A task that is changed by itself becomes a job of its own, which is quicker than submitting each.
-fn add_pending_jobs(thousands: u32, options: &str) {
+fn add_held_jobs(thousands: u32) {
     sh(&format!(
         "for _ in $(seq {thousands}); do
-            array=$(runuser -u alice -- sbatch --parsable {options} --array=1-1000 job.sh 0)
+            array=$(runuser -u alice -- sbatch --parsable --hold --array=1-1000 job.sh 0)
             scontrol update job ${{array}}_[1-999] comment=split
         done"
     ));
 }
 
-pub fn long_queue() {
+fn start_with_a_long_queue() {
     cluster::start("accounting", "MaxJobCount=200000\nMaxArraySize=1001");
-    sh("/project/tests/rigs/second-slurm.sh beta >/lab/log/beta-start.log 2>&1");
-    add_pending_jobs(100, "--hold");
+    add_held_jobs(100);
     assert_eq!(sh("squeue -h -t pending -o %A | sort -u | wc -l"), "100000");
+    sh("sacctmgr -i modify user bob set AdminLevel=Operator; install -d -o bob /lab/state");
+}
 
-    // From beta's machine, lab is a further cluster.
+fn measure_ours(more_lines: &str, what: &str, target: &str) {
+    let receiver = Receiver::stand_in(Version::V15, None);
+    configure(&receiver, more_lines);
+    let mut ours = Command::new("slurm-sync");
+    measure(ours.args(["--config", "/lab/ours.toml"]), what, target);
+    println!("  runs recorded: {}", receiver.jobs().len());
+}
+
+/// From beta's machine, lab is a further cluster.
+fn measure_from_beta(lines_for_lab: &str, what: &str, target: &str) {
+    start_with_a_long_queue();
+    sh("/project/tests/rigs/second-slurm.sh beta >/lab/log/beta-start.log 2>&1");
     let further = "slurm_conf = '/etc/slurm/beta/slurm.conf'\nclusters = 'lab'\n[per_cluster.lab]";
-    let with_its_file = format!("{further}\nslurm_conf = '/etc/slurm/slurm.conf'");
-    let ways = [
-        ("own", "this machine's cluster", "", "at most 0.005x"),
-        (
-            "filed",
-            "a further cluster with its slurm_conf",
-            &with_its_file,
-            "at most 0.005x",
-        ),
-        (
-            "named",
-            "a further cluster without one",
-            further,
-            "under 0.02x",
-        ),
-    ];
-    let mut receivers = Vec::new();
-    let mut bridges = Vec::new();
-    fs::write("/lab/token", token::good()).unwrap();
-    for (uid, (user, _, lines, _)) in (3000..).zip(ways) {
-        sh(&format!(
-            "echo {user}:x:{uid}:{uid}::/:/bin/sh >>/etc/passwd; install -d -o {user} /lab/{user}
-             sacctmgr -i add user {user} account=physics cluster=lab AdminLevel=Operator"
-        ));
-        let receiver = Receiver::stand_in(Version::V15, None);
-        let config = format!(
-            "url = '{}'\ntoken_file = 'token'\nstate_dir = '{user}'\n{lines}",
-            receiver.url
-        );
-        fs::write(format!("/lab/{user}.toml"), config).unwrap();
-        let mut bridge = Command::new("slurm-sync");
-        bridge
-            .args(["--config", &format!("/lab/{user}.toml")])
-            .uid(uid)
-            .gid(uid);
-        bridges.push(bridge);
-        receivers.push(receiver);
-    }
-    let time = with_a_start_each_second(bridges.iter_mut().collect());
-    for ((user, what, _, target), receiver) in ways.into_iter().zip(receivers) {
-        compare(
-            &format!("the controller's time, as {what}"),
-            seconds_spent_on(user),
-            time,
-            "s",
-            target,
-        );
-        println!("  runs recorded: {}", receiver.jobs().len());
-    }
+    measure_ours(&format!("{further}\n{lines_for_lab}"), what, target);
+}
+
+pub fn further_cluster() {
+    let its_file = "slurm_conf = '/etc/slurm/slurm.conf'";
+    measure_from_beta(
+        its_file,
+        "as a further cluster with its slurm_conf",
+        "at most 0.005x",
+    );
+}
+
+pub fn further_cluster_by_name() {
+    measure_from_beta(
+        "",
+        "as a further cluster without a slurm_conf",
+        "under 0.02x",
+    );
+}
+
+pub fn long_queue() {
+    start_with_a_long_queue();
+    measure_ours("", "as this machine's cluster", "at most 0.005x");
 
     if let Ok(program) = env::var("OTHER_PROGRAM") {
-        sh("sacctmgr -i modify user bob set AdminLevel=Operator");
         let receiver = Receiver::stand_in(Version::V15, None);
         let config = serde_json::json!({
             "ccRestUrl": receiver.url, "ccRestJwt": token::good(),
             "pidFilePath": "/lab/pid", "prepSockListenPath": "/lab/socket", "lastRunPath": "/lab/last",
         });
         fs::write("/lab/theirs.json", config.to_string()).unwrap();
-        let (theirs, time) =
-            cost_of(Command::new(program).args(["-daemon", "-config", "/lab/theirs.json"]));
-        compare("the same for the other program", theirs, time, "s", "none");
+        let mut theirs = Command::new(program);
+        theirs.args(["-daemon", "-config", "/lab/theirs.json"]);
+        measure(&mut theirs, "for the other program", "none");
         println!("  starts sent: {}", receiver.posted("start_job/").len());
     }
 }
@@ -182,33 +163,39 @@ pub fn many_nodes() {
     );
 }
 
+/// Each job is submitted by itself, because accounting has no row for a task that waits.
+fn submit_jobs_that_wait_for_s01(jobs: u32) {
+    sh(&format!(
+        "seq {jobs} | runuser -u alice -- xargs -P3 -I{{}} sbatch -Q -w s01 job.sh 0"
+    ));
+}
+
 /// What slurmdbd and its database spend on one reconciliation, in ms.
-fn cost_of_a_reconciliation() -> f64 {
-    wait_for("accounting to catch up", || {
-        sh("sdiag").contains("DBD Agent queue size: 0")
+fn cost_of_a_reconciliation(pending_jobs: u32) -> f64 {
+    // The kernel counts CPU time in steps of 10 ms.
+    const ROUNDS: u32 = 500;
+    wait_for("all jobs in accounting", || {
+        try_sh("sacct -aXn -S now-1hour -o state | grep -c PENDING").1 == pending_jobs.to_string()
     });
     let daemons = [cluster::pid("slurmdbd"), rig::processes("^mariadbd")[0]];
     let cpu = || daemons.map(cpu_seconds_with_children).iter().sum::<f64>();
     let before = cpu();
-    sh(
-        "for _ in $(seq 20); do ccsync reconcile --dry-run --since 1h --config /lab/ours.toml; done",
-    );
-    (cpu() - before) * 1000.0 / 20.0
+    sh(&format!(
+        "for _ in $(seq {ROUNDS}); do ccsync reconcile --dry-run --since 1h --config /lab/ours.toml; done"
+    ));
+    (cpu() - before) * 1000.0 / f64::from(ROUNDS)
 }
 
 pub fn accounting() {
-    cluster::start("accounting", "MaxJobCount=200000\nMaxArraySize=1001");
+    cluster::start("accounting", "MaxJobCount=200000");
     fs::write("/lab/ours.toml", "state_dir = 'state'").unwrap();
-    // They are eligible, and wait for a node.
     sh("scontrol update NodeName=s01 State=drain Reason=bench");
-    add_pending_jobs(1, "-w s01");
-    let few = cost_of_a_reconciliation();
-    add_pending_jobs(19, "-w s01");
-    let pending = "sacct -aXn -S now-1hour -o state | grep -c PENDING";
-    wait_for("all jobs in accounting", || sh(pending) == "20000");
+    submit_jobs_that_wait_for_s01(1_000);
+    let few = cost_of_a_reconciliation(1_000);
+    submit_jobs_that_wait_for_s01(19_000);
     compare(
         "a reconciliation with 20,000 pending jobs, against 1,000",
-        cost_of_a_reconciliation(),
+        cost_of_a_reconciliation(20_000),
         few,
         "ms",
         "about 1x",
@@ -225,7 +212,7 @@ pub fn burst() {
     sh(&format!(
         "seq {JOBS} | xargs -P3 -I{{}} sbatch -Q --hold -o /dev/null -p many job.sh 0"
     ));
-    configure(&receiver);
+    configure(&receiver, "");
     let mut sync = Command::new("slurm-sync")
         .args(["-v", "--config", "/lab/ours.toml"])
         .stderr(Stdio::piped())

@@ -21,7 +21,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 20] = [
+const PARTS: [(&str, fn()); 22] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("latency", delivery::latency),
@@ -33,6 +33,8 @@ const PARTS: [(&str, fn()); 20] = [
     ("poll", slurm::idle_poll),
     ("large-poll", slurm::large_first_poll),
     ("controller", controller::long_queue),
+    ("further", controller::further_cluster),
+    ("further-by-name", controller::further_cluster_by_name),
     ("burst", controller::burst),
     ("hook", controller::hook),
     ("nodes", controller::many_nodes),
