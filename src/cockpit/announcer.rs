@@ -57,13 +57,14 @@ impl Announcer {
         }
     }
 
-    /// Publishes all that waits. The inner error is the broker's.
+    /// Publishes all that waits. The inner error is the broker's or the server's.
     pub fn pass(&mut self, ledger: &mut Ledger, now: i64) -> ledger::Result<Result<(), Failure>> {
         let commit_wait = self.settings.commit_wait.as_secs() as i64;
         loop {
             // A server that heard a stop before its commit would give the job no application tag.
             let may_hear = self.server.is_some() && self.settings.nats.server_hears_the_events();
-            let sender_has_since = match (ledger.cursor(Cursor::ServerHearsEvents)?, may_hear) {
+            let server_hears = ledger.cursor(Cursor::ServerHearsEvents)?;
+            let sender_has_since = match (server_hears, may_hear) {
                 (Some(1), _) | (None, true) => now - commit_wait - TIME_FOR_THE_SENDER,
                 _ => i64::MAX,
             };
@@ -94,6 +95,13 @@ impl Announcer {
                     let is_over = entry.end.is_some();
                     if is_over && (event.was_tried || self.is_overtaken(&entry, ledger, now)?) {
                         continue;
+                    }
+                    // The server makes its record of this event, which would then lack the ids.
+                    if let (Some(1), None) = (server_hears, &self.placer.hardware.topology)
+                        && let Some(server) = &mut self.server
+                        && let Err(failure) = self.placer.place(server, &entry, now)
+                    {
+                        return Ok(Err(failure));
                     }
                     latest_start = latest_start.max(entry.run.key.start);
                 }
@@ -151,22 +159,20 @@ impl Announcer {
         longest: usize,
         now: i64,
     ) -> Option<String> {
-        let mut placement = match step {
-            Step::Start => self.place(&entry, now),
-            Step::Stop => Placement::default(),
-        };
+        let job_name = self.settings.job_name.clone();
         let sent_to = entry.delivery.stored.cluster.clone();
         let cluster = sent_to.or(self.settings.cluster.clone());
         let envelope = Envelope {
             cluster: cluster.as_deref().unwrap_or(source),
             source,
-            job_name: &self.settings.job_name,
+            job_name: &job_name,
             dialect: Dialect::From15,
         };
         if step == Step::Stop {
             let stop = Stop::new(&entry, entry.end?, envelope);
             return Some(event::of_stop(&stop, Occasion::Live));
         }
+        let mut placement = self.place(&entry, now);
         for _ in ["whole", "slim"] {
             let mut start = Start::new(&entry, &placement, envelope);
             // With a tag it would go past the application tagger of a server that hears it.

@@ -58,13 +58,8 @@ impl Placer {
         let needs_it = |node: &&Node| node.cores.is_some() || !node.gpu_addresses.is_empty();
         let mut needing = entry.run.nodes.iter().filter(needs_it).peekable();
         needing.peek()?;
-        let hardware = &self.hardware;
-        let find = |node| {
-            hardware
-                .topology
-                .as_ref()?
-                .of_host(hardware.host_name(node))
-        };
+        let topology = self.hardware.topology.as_ref();
+        let find = |node| topology?.of_host(self.hardware.host_name(node));
         Some(if entry.delivery.is_replacing() {
             TOPOLOGY_LIFE_FOR_A_REPLACEMENT
         } else if needing.all(|node| find(node).is_some()) {

@@ -25,10 +25,8 @@ pub(super) fn add(db: &Connection, row: i64, step: Step) -> Result<()> {
                   SELECT row, ?2, iif(?2, stop, start) FROM runs WHERE row = ?1";
     db.run(insert, (row, step == Step::Stop))?;
     if step == Step::Start {
-        db.run(
-            "UPDATE deliveries SET is_announced = 1 WHERE row = ?",
-            [row],
-        )?;
+        let update = "UPDATE deliveries SET is_announced = 1 WHERE row = ?";
+        db.run(update, [row])?;
     }
     Ok(())
 }

@@ -115,6 +115,34 @@ fn on_one_subject_consumers_hear_each_live_event_once_whatever_the_server_loses(
 }
 
 #[test]
+fn an_event_that_becomes_the_record_waits_for_the_topology() {
+    rig::inside(|| {
+        let _broker = Broker::start("");
+        let receiver = Receiver::stand_in_by_nats("jobs");
+        cluster::start("plain", "");
+        configure(&receiver, "commit_wait = 4\ntimeout = 2");
+        let sync = cluster::start_sync();
+        submit("-w n01", "2");
+        receiver.ended_jobs(1);
+        cluster::kill(sync);
+
+        receiver.set_fault(Fault::Hangs);
+        let sync = cluster::start_sync();
+        submit("-w n01", "20");
+        wait_for("the event to be held or published", || {
+            try_sh("ccsync status").1.contains("PROBLEM events") || receiver.jobs().len() == 2
+        });
+        receiver.set_fault(Fault::None);
+        let jobs = receiver.ended_jobs(2);
+        assert_eq!(
+            jobs[1]["resources"],
+            json!([cluster::node("n01", 0..1, &[])])
+        );
+        cluster::kill(sync);
+    });
+}
+
+#[test]
 fn a_run_that_never_shows_is_set_aside_with_the_likely_cause() {
     rig::inside(|| {
         let _broker = Broker::start("");
