@@ -443,6 +443,16 @@ fn campaign() {
     }
 
     pause(2.5 * RECONCILE_INTERVAL);
+    // A lost message with no later start behind it is repeated only after the longest wait for a commit.
+    let deadline = now() + 400;
+    let is_delivered = |scheduler| {
+        sh(&format!(
+            "ccsync jobs --undelivered --json --scheduler {scheduler}"
+        )) == "[]"
+    };
+    while now() < deadline && !["slurm", "htcondor"].into_iter().all(is_delivered) {
+        pause(5.0);
+    }
     sh(
         "sacct -aXDP -S now-1day -o JobIDRaw,State,Start,End >/lab/log/sacct; cp -r /var/lib/ccsync /lab/slurm-state",
     );
@@ -451,6 +461,10 @@ fn campaign() {
         + compare("slurm", slurm_log(), &times("slurmctld killed"), &receiver);
     cluster::kill(sync);
     assert_eq!(faults, 0);
+    assert_eq!(
+        try_sh("grep -h 'is wrong on the server' /lab/log/slurm-sync.log /lab/log/CcsyncLog").1,
+        ""
+    );
 }
 
 fn main() {
