@@ -1,11 +1,11 @@
 //! When a fact is about a run that the ledger has already.
 //!
-//! A run's key is its job, its start and its attempt, and equal keys are one run. That settles
-//! every fact that a tracker states as it happens. But an HTCondor job's owner can edit the start
-//! and the attempt in the job's ad, so a fact that is found late, in the queue or the history, may
-//! have another key than the one that we saw. Such a fact is about a known run of the same job in
-//! three cases: the attempt is unchanged; the two were on the nodes at the same time, which no two
-//! runs of a job are; or the start is unchanged, and the job cannot have run twice in that second.
+//! A run's key is its job, its start and its attempt, and equal keys are one run. That settles every fact that
+//! a tracker states as it happens. But an HTCondor job's owner can edit the start and the attempt in the job's ad,
+//! and slurmdbd, if it never heard of a start, gives the end in its place. So a fact that is found late, in the
+//! queue or the history, may have another key than the one that we saw. It is about a known run of the same job in
+//! four cases: the attempt is unchanged; the two were on the nodes at the same time, which no two runs of a job
+//! are; it is that run's bare end; or the start is unchanged, and the job cannot have run twice in that second.
 
 use rusqlite::Connection;
 
@@ -41,7 +41,8 @@ impl KnownRun {
             return false;
         };
         let shared_time = stop.min(end.time) - self.start.max(run.key.start);
-        !self.inferred && shared_time > CLOCK_MARGIN
+        let is_its_end = [run.key.start, end.time] == [stop; 2] && run.earlier_runs < self.number;
+        !self.inferred && (shared_time > CLOCK_MARGIN || (is_its_end && run.key.attempt == 0))
     }
 
     /// For two keys with the same start.

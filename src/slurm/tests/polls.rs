@@ -8,7 +8,7 @@ use crate::{
     ledger::{Entry, Ledger, Selection, Topic},
     model::Origin,
     scheduler::{self, Book},
-    slurm::{Job, Scope, Setup, Slurm, State, intake::Poller, tools::details},
+    slurm::{Job, Scope, Setup, Slurm, State, intake::Poller, record::RecordRules, tools::details},
     sys::time::DAY,
     testing::settings,
 };
@@ -157,6 +157,31 @@ fn a_requeue_ends_a_run_and_its_clean_up_is_none() {
         shows("FAILED", 1, [122, 133, 133]),
     ];
     assert_eq!(follow(queues), "7#1 100 110 preempted?; 7#2 133 133 failed");
+}
+
+#[test]
+fn a_row_of_accounting_that_has_lost_its_start_is_no_further_run() {
+    let runs_with_a_row = |resizes| {
+        let ledger = &mut Ledger::in_memory().unwrap();
+        let mut slurm = Scripted {
+            now: 100,
+            ..Scripted::default()
+        };
+        let ended = shows("COMPLETED", 0, [90, 100, 115]);
+        slurm.go_on(ledger, vec![running(), ended]);
+        let mut row = shows("COMPLETED", 0, [90, 115, 115]).unwrap().remove(0);
+        row.resizes = resizes;
+        let settings = settings(Origin::Slurm);
+        let fact = row.fact(&RecordRules::new(&settings), true).unwrap();
+        ledger.record(&settings, &[fact], 130).unwrap();
+        slurm.go_on(ledger, Vec::new())
+    };
+    assert_eq!(runs_with_a_row(0), "7#1 100 115 completed");
+    // A job can end in the second in which it got its last size.
+    assert_eq!(
+        runs_with_a_row(1),
+        "7#1 100 115 completed; 7#2 115 115 completed"
+    );
 }
 
 #[test]
