@@ -105,7 +105,8 @@ impl Announcer {
                     }
                     latest_start = latest_start.max(entry.run.key.start);
                 }
-                lines.extend(self.line(entry, event.step, source, longest, now));
+                let placement = (event.step == Step::Start).then(|| self.place(&entry, now));
+                lines.extend(self.line(entry, placement, source, longest));
             }
             ledger.set_cursor(Cursor::Announced, latest_start)?;
             let events = Vec::from_iter(events.iter().map(|event| (event.row, event.step)));
@@ -151,28 +152,26 @@ impl Announcer {
         self.placer.hardware.place(&entry.run)
     }
 
+    /// A start comes with its placement, and a stop without one.
     fn line(
-        &mut self,
+        &self,
         mut entry: Entry,
-        step: Step,
+        placement: Option<Placement>,
         source: &str,
         longest: usize,
-        now: i64,
     ) -> Option<String> {
-        let job_name = self.settings.job_name.clone();
         let sent_to = entry.delivery.stored.cluster.clone();
         let cluster = sent_to.or(self.settings.cluster.clone());
         let envelope = Envelope {
             cluster: cluster.as_deref().unwrap_or(source),
             source,
-            job_name: &job_name,
+            job_name: &self.settings.job_name,
             dialect: Dialect::From15,
         };
-        if step == Step::Stop {
+        let Some(mut placement) = placement else {
             let stop = Stop::new(&entry, entry.end?, envelope);
             return Some(event::of_stop(&stop, Occasion::Live));
-        }
-        let mut placement = self.place(&entry, now);
+        };
         for _ in ["whole", "slim"] {
             let mut start = Start::new(&entry, &placement, envelope);
             // With a tag it would go past the application tagger of a server that hears it.
