@@ -36,13 +36,13 @@ impl KnownRun {
         run.key.attempt > 0 && self.attempt == run.key.attempt && self.submitted == run.submitted
     }
 
-    fn overlaps(&self, run: &Run, end: Option<Ending>) -> bool {
-        let (Some(stop), Some(end)) = (self.stop, end) else {
+    fn overlaps_or_ends_with(&self, run: &Run, end: Option<Ending>) -> bool {
+        let (Some(stop), Some(end), false) = (self.stop, end, self.inferred) else {
             return false;
         };
         let shared_time = stop.min(end.time) - self.start.max(run.key.start);
-        let is_its_end = [run.key.start, end.time] == [stop; 2] && run.earlier_runs < self.number;
-        !self.inferred && (shared_time > CLOCK_MARGIN || (is_its_end && run.key.attempt == 0))
+        let is_bare_end = run.key.attempt == 0 && run.key.start == stop && end.time == stop;
+        shared_time > CLOCK_MARGIN || (is_bare_end && run.earlier_runs < self.number)
     }
 
     /// For two keys with the same start.
@@ -58,7 +58,7 @@ impl KnownRun {
 
     fn is_edited_into(&self, run: &Run, end: Option<Ending>) -> bool {
         self.has_attempt_of(run)
-            || self.overlaps(run, end)
+            || self.overlaps_or_ends_with(run, end)
             || (self.start == run.key.start && !self.leaves_room_for(run, end))
     }
 
