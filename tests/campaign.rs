@@ -461,10 +461,10 @@ fn campaign() {
         + compare("slurm", slurm_log(), &times("slurmctld killed"), &receiver);
     cluster::kill(sync);
     assert_eq!(faults, 0);
-    assert_eq!(
-        try_sh("grep -h 'is wrong on the server' /lab/log/slurm-sync.log /lab/log/CcsyncLog").1,
-        ""
-    );
+    for log in [cluster::sync_log(), pool::courier_log()] {
+        let is_a_conflict = |line: &&str| line.contains("is wrong on the server");
+        assert_eq!(log.lines().find(is_a_conflict), None);
+    }
 }
 
 fn main() {

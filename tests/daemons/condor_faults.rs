@@ -214,7 +214,7 @@ fn a_new_token_and_a_new_gpu_map_need_no_restart() {
         submit("arguments = 0; request_gpus = 1");
         pool::wait_until_empty();
         wait_for("the complaint", || {
-            rig::read("/lab/log/CcsyncLog").contains("does not accept the token")
+            pool::courier_log().contains("does not accept the token")
         });
         sh("cp /project/examples/gpu-map.json /lab/map.json");
         fs::write("/lab/token", format!("\u{feff}{}\r\n", token::good())).unwrap();
@@ -224,6 +224,6 @@ fn a_new_token_and_a_new_gpu_map_need_no_restart() {
         submit("arguments = 0; request_gpus = 2");
         pool::wait_until_empty();
         pool::assert_records(&receiver, &[json!({"numAcc": 1}), json!({"numAcc": 2})]);
-        assert!(rig::read("/lab/log/CcsyncLog").contains("/lab/map.json is no GPU map"));
+        assert!(pool::courier_log().contains("/lab/map.json is no GPU map"));
     });
 }

@@ -249,8 +249,12 @@ pub fn schedd_log() -> Vec<String> {
         .collect()
 }
 
-pub fn courier_errors() -> Vec<String> {
+pub fn courier_log() -> String {
     rig::read("/lab/log/CcsyncLog")
+}
+
+pub fn courier_errors() -> Vec<String> {
+    courier_log()
         .lines()
         .filter_map(|line| Some(line.split_once(" error: ")?.1.to_owned()))
         .collect()
