@@ -19,7 +19,10 @@ use crate::{
         job::{Job, State},
         prolog::Note,
         source::{Setup, Slurm},
-        tools::{details::Fetched, listing::Scope},
+        tools::{
+            details::Fetched,
+            listing::{Brief, Scope},
+        },
     },
 };
 
@@ -104,7 +107,7 @@ impl Commands {
         let jobs = self.controller.listed().filter(|job| match scope {
             Scope::All => !is_merged(job),
             Scope::EveryTask => true,
-            Scope::One(id) => job.id == id,
+            Scope::One(id) | Scope::Started(id) => job.id == id,
         });
         let row = |job: &Job| Job {
             account: String::new(),
@@ -142,10 +145,15 @@ impl Slurm for Commands {
         Ok(self.rows(Scope::EveryTask))
     }
 
-    fn states(&mut self) -> Result<Vec<(u32, State)>> {
+    fn states(&mut self) -> Result<Vec<Brief>> {
         self.call()?;
         let rows = self.rows(Scope::All);
-        Ok(rows.iter().map(|job| (job.id, job.state)).collect())
+        let brief = |job: &Job| Brief {
+            id: job.id,
+            state: job.state,
+            names_an_array: job.array_id == Some(job.id),
+        };
+        Ok(rows.iter().map(brief).collect())
     }
 
     fn details(&mut self, jobs: &[&Job], _: Option<Duration>) -> Fetched {

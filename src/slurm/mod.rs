@@ -25,5 +25,8 @@ use self::{
     job::{Allocation, Job, State},
     record::RecordRules,
     source::{Setup, Slurm},
-    tools::{controller::Controller, listing::Scope},
+    tools::{
+        controller::Controller,
+        listing::{Brief, Scope},
+    },
 };

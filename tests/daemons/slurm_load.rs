@@ -53,6 +53,44 @@ fn a_long_queue_is_listed_whole_only_once() {
 }
 
 #[test]
+fn a_start_in_a_long_queue_takes_one_question() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::start("plain", "");
+        sh("seq 2100 | xargs -P2 -I{} sbatch -Q --hold job.sh 0");
+        let script = r#"echo "$*" >>/lab/questions
+            [[ $* != *--json*'show job 2105' ]] || ! mkdir /lab/once 2>/dev/null || exec sleep 600"#;
+        cluster::configure(&receiver, cluster::intercept(script));
+        let sync = cluster::start_sync();
+        wait_for("a poll", || try_sh("ccsync status").0 == 0);
+        let single = submit("-p gpu -w g01 --gres=gpu:1", "600");
+        wait_until_recorded(single, 1);
+        let array = submit("-p gpu -w g02 --gres=gpu:4 --array=1-3", "600");
+        wait_until_recorded(array + 1, 1);
+        sh(&format!("scontrol hold {array}_2; scancel {array}_1"));
+        wait_until_recorded(array, 1);
+        let questions = rig::read("/lab/questions");
+
+        let slow = submit("-p gpu -w g04 --gres=gpu:2", "600");
+        assert_eq!(slow, 2105);
+        let on = |host, gpus| json!([[cluster::node(host, 0..1, gpus)], cluster::SCRIPT]);
+        let whole = on("g02", &[0, 1, 2, 3]);
+        receiver.wait_for_table(
+            &["resources", "jobScript"],
+            json!([on("g01", &[0]), whole, whole, on("g04", &[0, 1])]),
+        );
+        cluster::kill(sync);
+
+        let asked = |words: String| questions.matches(&format!("{words}\n")).count();
+        let (listed, shown) = (format!("--jobs={single}"), format!("show job {single}"));
+        // 22.05 has no listing of states, and no JSON for one job.
+        let expected = usize::from(!cluster::is_release_22());
+        assert_eq!((asked(listed), asked(shown)), (0, expected), "{questions}");
+        assert_eq!(asked(format!("show job {array}")), 0, "{questions}");
+    });
+}
+
+#[test]
 fn failing_answers_delay_a_record_and_do_not_spoil_it() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);

@@ -13,7 +13,7 @@ use std::{
 
 use crate::{
     model::Field,
-    slurm::{Job, Notes, Scope, Setup, Slurm, State, job},
+    slurm::{Brief, Job, Notes, Scope, Setup, Slurm, State, job},
 };
 
 /// In seconds. Without a note, only a listing shows a job that was requeued and started again between two polls.
@@ -35,6 +35,15 @@ fn worth_keeping(jobs: &[Job], notes: &Notes) -> HashMap<u32, Job> {
         job.state != State::Waiting || job.field(Field::Dependency).is_some() || notes.has(job.id)
     });
     job::by_id(kept.cloned())
+}
+
+/// By an array's id, the details would be those of all its tasks.
+fn scope_of(changed: &Brief) -> Scope {
+    if changed.state == State::Running && !changed.names_an_array {
+        Scope::Started(changed.id)
+    } else {
+        Scope::One(changed.id)
+    }
 }
 
 impl Mirror {
@@ -65,12 +74,12 @@ impl Mirror {
         let states = slurm.states().inspect_err(log).ok()?;
         let mut listing = Vec::new();
         let mut changed = Vec::new();
-        for &(id, state) in &states {
-            match self.jobs.get(&id) {
-                _ if notes.has_fresh(id) => changed.push(id),
-                Some(job) if job.state == state => listing.push(job.clone()),
-                None if state == State::Waiting => {}
-                _ => changed.push(id),
+        for brief in &states {
+            match self.jobs.get(&brief.id) {
+                _ if notes.has_fresh(brief.id) => changed.push(brief),
+                Some(job) if job.state == brief.state => listing.push(job.clone()),
+                None if brief.state == State::Waiting => {}
+                _ => changed.push(brief),
             }
         }
         self.queue_length = states.len();
@@ -79,12 +88,12 @@ impl Mirror {
             return None;
         }
         let began = Instant::now();
-        for id in changed {
+        for brief in changed {
             if began.elapsed() > patience {
                 return None;
             }
-            let jobs = slurm.list(Scope::One(id)).ok()?;
-            listing.push(jobs.into_iter().find(|job| job.id == id)?);
+            let jobs = slurm.list(scope_of(brief)).ok()?;
+            listing.push(jobs.into_iter().find(|job| job.id == brief.id)?);
         }
         self.jobs = worth_keeping(&listing, notes);
         Some(listing)

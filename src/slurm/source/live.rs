@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 
-use super::{Fetched, Job, Note, Scope, Scripts, Setup, Slurm, State, Steps, Wish};
+use super::{Brief, Fetched, Job, Note, Scope, Scripts, Setup, Slurm, Steps, Wish};
 use crate::{
     config::{Details, Settings},
     scheduler,
@@ -107,6 +107,11 @@ impl Slurm for Live {
     }
 
     fn list(&mut self, scope: Scope) -> Result<Vec<Job>> {
+        if let Scope::Started(id) = scope
+            && let Some(job) = self.fetcher.list_from_details(&self.tools, id)
+        {
+            return Ok(vec![job]);
+        }
         listing::ask(&self.tools, scope)
     }
 
@@ -115,7 +120,7 @@ impl Slurm for Live {
         Ok(self.list(Scope::EveryTask)?)
     }
 
-    fn states(&mut self) -> Result<Vec<(u32, State)>> {
+    fn states(&mut self) -> Result<Vec<Brief>> {
         listing::states(&self.tools)
     }
 

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 
 pub use self::{live::Live, saved::Saved};
 use super::{
-    Job, Scope, State,
+    Brief, Job, Scope,
     enrich::scripts::{Scripts, Wish},
     prolog::Note,
     tools::{details::Fetched, steps::Steps},
@@ -41,7 +41,7 @@ pub trait Slurm {
     /// Every job, with a line for each waiting task of an array. It fails if some may be hidden from us.
     fn look_again(&mut self) -> scheduler::Result<Vec<Job>>;
 
-    fn states(&mut self) -> Result<Vec<(u32, State)>> {
+    fn states(&mut self) -> Result<Vec<Brief>> {
         bail!("it lists no states")
     }
 

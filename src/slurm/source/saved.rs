@@ -12,10 +12,13 @@ use anyhow::{Result, anyhow, ensure};
 use jiff::tz::TimeZone;
 use serde_json::de::IoRead;
 
-use super::{Job, Scope, Setup, Slurm, State};
+use super::{Job, Scope, Setup, Slurm};
 use crate::{
     scheduler,
-    slurm::parse::{json, text},
+    slurm::{
+        State,
+        parse::{json, text},
+    },
     sys::{command::MAX_OUTPUT, text::decoder},
 };
 

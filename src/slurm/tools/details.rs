@@ -12,7 +12,7 @@ use serde_json::de::StrRead;
 
 use super::{controller::Release, listing, squeue};
 use crate::{
-    model::{Field, hostlist},
+    model::{Field, RunKey, hostlist},
     slurm::{
         Job, Scope, job,
         parse::{json, text},
@@ -24,6 +24,8 @@ use crate::{
 const FEW: usize = 8;
 /// About what one such question takes.
 const TIME_FOR_ONE: Duration = Duration::from_millis(10);
+/// While a listing waits for details, the other runs that it has found are not yet in the ledger.
+const TIME_WITHIN_A_LISTING: Duration = Duration::from_secs(2);
 /// These releases print wrong cores in JSON, and would print the whole queue if it were tried.
 const WITH_WRONG_JSON: Range<Release> = Release(23, 0, 0)..Release(24, 5, 2);
 
@@ -78,14 +80,44 @@ pub struct Fetcher {
     pub form: Form,
     /// What a command that can only print the whole queue has printed during this poll.
     whole_queue: Option<HashMap<u32, Job>>,
+    /// The details from which this poll's listing was made.
+    at_hand: HashMap<RunKey, Job>,
 }
 
 impl Fetcher {
     pub fn forget(&mut self) {
         self.whole_queue = None;
+        self.at_hand.clear();
+    }
+
+    /// Lists a running job from its details and keeps those, so that its start takes one question.
+    /// Text cannot do that, because it counts only where a listing agrees.
+    pub fn list_from_details(&mut self, tools: &Tools, id: u32) -> Option<Job> {
+        let Form::Json(flag) = self.form else {
+            return None;
+        };
+        let tools = tools.within(TIME_WITHIN_A_LISTING);
+        let details = one_as_json(&tools, Name::Job(id), flag).ok()??;
+        let row = listing::row_from(&details)?;
+        self.at_hand.insert(row.key(), details);
+        Some(row)
     }
 
     pub fn fetch(&mut self, tools: &Tools, jobs: &[&Job], patience: Option<Duration>) -> Fetched {
+        let mut fetched = Fetched::new();
+        let mut missing = Vec::new();
+        for &job in jobs {
+            if let Some(details) = self.at_hand.remove(&job.key()) {
+                fetched.insert(job.id, Ok(Some(details)));
+            } else {
+                missing.push(job);
+            }
+        }
+        fetched.extend(self.ask(tools, &missing, patience));
+        fetched
+    }
+
+    fn ask(&mut self, tools: &Tools, jobs: &[&Job], patience: Option<Duration>) -> Fetched {
         let few = match (self.form, patience) {
             (Form::OldJson, _) => 0,
             (_, Some(patience)) => patience.div_duration_f32(TIME_FOR_ONE) as usize,
@@ -108,7 +140,7 @@ impl Fetcher {
                 None if failures == 2 => continue,
                 None => match self.form {
                     Form::Json(flag) => {
-                        one_as_json(tools, job, flag).or_else(|_| one_as_text(tools, job))
+                        one_as_json(tools, Name::of(job), flag).or_else(|_| one_as_text(tools, job))
                     }
                     Form::OldJson | Form::Text => one_as_text(tools, job),
                 },
@@ -211,13 +243,14 @@ pub fn start_of_present_size(tools: &Tools, listed: &Job) -> Option<i64> {
     if times.all(|other| other == time) {
         return Some(time);
     }
-    Some(one_as_json(tools, listed, JSON).ok()??.start)
+    Some(one_as_json(tools, Name::of(listed), JSON).ok()??.start)
 }
 
-fn one_as_json(tools: &Tools, listed: &Job, flag: &str) -> Result<Option<Job>> {
-    let output = show_as_json(tools, Name::of(listed), flag)?;
+fn one_as_json(tools: &Tools, name: Name, flag: &str) -> Result<Option<Job>> {
+    let (Name::Job(id) | Name::LastTask(id, _)) = name;
+    let output = show_as_json(tools, name, flag)?;
     let jobs = json::jobs(StrRead::new(&output)).context("cannot use the output of scontrol")?;
-    Ok(jobs.into_iter().find(|job| job.id == listed.id))
+    Ok(jobs.into_iter().find(|job| job.id == id))
 }
 
 fn queue_as_json(tools: &Tools, arguments: &[&str]) -> Result<HashMap<u32, Job>> {

@@ -20,28 +20,76 @@ pub enum Scope {
     EveryTask,
     /// With one id, squeue asks the controller for that job alone.
     One(u32),
+    /// The same for a job that has begun to run, so that its details will be wanted too.
+    Started(u32),
+}
+
+/// What a listing of states tells of a job.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Brief {
+    pub id: u32,
+    pub state: State,
+    /// An array's last task has the id of the array.
+    pub names_an_array: bool,
 }
 
 pub fn ask(tools: &Tools, scope: Scope) -> Result<Vec<Job>> {
     let output = match scope {
         Scope::All => squeue(tools, &["--Format", FORMAT]),
         Scope::EveryTask => squeue(tools, &["--Format", FORMAT, "--array"]),
-        Scope::One(id) => squeue(tools, &["--Format", FORMAT, &format!("--jobs={id}")]),
+        Scope::One(id) | Scope::Started(id) => {
+            squeue(tools, &["--Format", FORMAT, &format!("--jobs={id}")])
+        }
     };
     parse(&output?, row)
 }
 
-/// Each job's id and state. It costs the controller a hundredth of any other listing.
+/// It costs the controller a hundredth of any other listing.
 /// It has hidden partitions without `--all`, which 26.05 refuses here.
-pub fn states(tools: &Tools) -> Result<Vec<(u32, State)>> {
+pub fn states(tools: &Tools) -> Result<Vec<Brief>> {
     let scope = ["--only-job-state", "--local", "--states=all"];
-    let arguments = [&scope[..], &["--Format", "JobID:|,State:|"]].concat();
+    let arguments = [&scope[..], &["--Format", "JobID:|,State:|,JobArrayID:|"]].concat();
     let output = without_cluster_line(tools.run("squeue", &arguments)?);
-    parse(&output, |line| {
-        let mut fields = line.split('|');
-        let id = fields.next()?.parse().ok()?;
-        Some((id, State::from_word(fields.next()?)))
+    parse(&output, brief)
+}
+
+fn brief(line: &str) -> Option<Brief> {
+    let mut fields = line.split('|');
+    let (id, state, name) = (fields.next()?, fields.next()?, fields.next()?);
+    Some(Brief {
+        id: id.parse().ok()?,
+        state: State::from_word(state),
+        names_an_array: name.split_once('_').is_some_and(|(array, _)| array == id),
     })
+}
+
+/// What a listing would show of a job with these details. `None` if it is resized or no longer runs, since
+/// a listing then tells other things.
+pub fn row_from(details: &Job) -> Option<Job> {
+    if details.state != State::Running || details.completing || details.resizes > 0 {
+        return None;
+    }
+    let mut row = Job {
+        id: details.id,
+        array_id: details.array_id,
+        state: details.state,
+        restarts: details.restarts,
+        submit: details.submit,
+        start: details.start,
+        end: details.end,
+        time_limit: details.time_limit,
+        cpus: details.cpus,
+        user: details.user.clone(),
+        partition: details.partition.clone(),
+        node_list: details.node_list.clone(),
+        exit: details.exit,
+        lacks_details: true,
+        ..Job::default()
+    };
+    for name in [Field::Dependency, Field::ArrayTask] {
+        row.set_field(name, details.field(name).unwrap_or_default());
+    }
+    Some(row)
 }
 
 /// squeue counts the time used from before any resize, and without the suspensions.
@@ -126,7 +174,26 @@ mod tests {
             fields: vec![(Field::ArrayTask, "2".into())],
             ..Job::default()
         };
-        assert_eq!(jobs, [expected]);
+        assert_eq!(jobs, std::slice::from_ref(&expected));
+
+        let mut details = Job {
+            lacks_details: false,
+            name: "the owner's text".into(),
+            ..expected.clone()
+        };
+        details.set_field(Field::Comment, "and more of it");
+        assert_eq!(row_from(&details), Some(expected));
+        details.note_resize(200);
+        assert_eq!(row_from(&details), None);
+    }
+
+    #[test]
+    fn only_the_last_task_names_its_array() {
+        let output =
+            "JOBID|STATE|JOBID|\n7|RUNNING|7_2|\n8|RUNNING|7_1|\n9|RUNNING|9|\n10|RUNNING|10+0|\n";
+        let jobs = parse(output, brief).unwrap();
+        let named = Vec::from_iter(jobs.iter().map(|job| job.names_an_array));
+        assert_eq!(named, [true, false, false, false]);
     }
 
     #[test]
