@@ -18,10 +18,10 @@ use crate::{
 
 /// In seconds. Without a note, only a listing shows a job that was requeued and started again between two polls.
 const LIFE: i64 = 1800;
-/// Even a listing of states costs the controller 0.15 µs for each job, which this keeps to 0.15% of its time.
-const PAUSE_FOR_A_JOB: Duration = Duration::from_micros(100);
+/// Even a listing of states costs the controller 0.15 µs for each job, which this keeps to 0.1% of its time.
+const PAUSE_FOR_A_JOB: Duration = Duration::from_micros(150);
 /// A longer queue has more changes between its polls, and a dearer whole listing to weigh against them.
-const JOBS_FOR_A_CHANGE: usize = 500;
+const JOBS_FOR_A_CHANGE: usize = 300;
 const CHANGES_IN_ANY_QUEUE: usize = 100;
 
 pub struct Mirror {

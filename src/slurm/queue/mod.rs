@@ -43,8 +43,17 @@ pub struct Queue {
     strategy: Strategy,
     /// That of the last whole listing.
     cost: Duration,
+    longest_pause: Duration,
     resizes: Resizes,
     pub bulletin: Arc<Bulletin>,
+}
+
+/// Without accounting, a run is lost if the controller forgets it between two polls.
+fn longest_pause(setup: Setup) -> Duration {
+    if setup.has_accounting || setup.min_job_age == 0 {
+        return LONGEST_PAUSE;
+    }
+    LONGEST_PAUSE.min(Duration::from_secs(setup.min_job_age) / 2)
 }
 
 impl Queue {
@@ -56,7 +65,9 @@ impl Queue {
         notes: &Notes,
     ) -> Result<Vec<Job>> {
         let began = Instant::now();
-        let patience = self.cost.max(LEAST_PATIENCE);
+        self.longest_pause = longest_pause(setup);
+        // A longer pause brings more changes, and leaves more time to ask for them.
+        let patience = self.cost.max(LEAST_PATIENCE).max(self.pause() / 2);
         let followed = match &mut self.strategy {
             Strategy::ByStates(mirror) => mirror.follow(slurm, setup, notes, patience),
             Strategy::Whole | Strategy::Seldom => None,
@@ -101,11 +112,12 @@ impl Queue {
 
     /// The least time between polls that keeps them cheap.
     pub fn pause(&self) -> Duration {
-        match &self.strategy {
+        let cheap = match &self.strategy {
             Strategy::Whole => Duration::ZERO,
-            Strategy::ByStates(mirror) => LONGEST_PAUSE.min(mirror.pause()),
-            Strategy::Seldom => LONGEST_PAUSE.min(self.cost * PAUSE_FOR_A_LISTING),
-        }
+            Strategy::ByStates(mirror) => mirror.pause(),
+            Strategy::Seldom => self.cost * PAUSE_FOR_A_LISTING,
+        };
+        cheap.min(self.longest_pause)
     }
 
     /// How long it is worth asking for jobs one by one, where asking for several costs a whole listing.
@@ -122,15 +134,46 @@ impl Queue {
 mod tests {
     use super::*;
 
+    struct Waiting(usize);
+
+    impl Slurm for Waiting {
+        fn begin_poll(&mut self) -> scheduler::Result<Setup> {
+            unreachable!()
+        }
+
+        fn list(&mut self, _: Scope) -> Result<Vec<Job>> {
+            Ok(vec![Job::default(); self.0])
+        }
+
+        fn look_again(&mut self) -> scheduler::Result<Vec<Job>> {
+            unreachable!()
+        }
+    }
+
+    fn pause(jobs: usize, min_job_age: u64, has_accounting: bool) -> u64 {
+        let setup = Setup {
+            lists_states: true,
+            min_job_age,
+            has_accounting,
+            ..Setup::default()
+        };
+        let mut queue = Queue::default();
+        let listed = queue.list(&mut Waiting(jobs), setup, &Notes::default());
+        assert_eq!(listed.unwrap().len(), jobs);
+        queue.pause().as_secs()
+    }
+
     #[test]
     fn the_pause_grows_with_a_queue_that_is_followed_by_states() {
-        for (length, seconds) in [(20_000, 2), (100_000, 10), (901_000, 90)] {
-            let jobs = vec![Job::default(); length];
-            let queue = Queue {
-                strategy: Strategy::ByStates(Mirror::of(&jobs, &Notes::default(), 0)),
-                ..Queue::default()
-            };
-            assert_eq!(queue.pause(), Duration::from_secs(seconds));
+        for (jobs, seconds) in [(20_000, 3), (100_000, 15), (610_000, 90)] {
+            assert_eq!(pause(jobs, 300, false), seconds);
         }
+    }
+
+    #[test]
+    fn no_pause_outlasts_the_only_memory_of_a_run() {
+        assert_eq!(pause(100_000, 10, false), 5);
+        assert_eq!(pause(100_000, 10, true), 15);
+        assert_eq!(pause(100_000, 0, false), 15);
     }
 }

@@ -103,6 +103,7 @@ impl Slurm for Live {
                 && !self.tools.has_option("--clusters"),
             shows_outcomes: matches!(self.fetcher.form, Form::Json(_)),
             grace: self.controller.grace,
+            min_job_age: self.controller.min_job_age,
         })
     }
 

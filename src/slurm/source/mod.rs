@@ -30,6 +30,8 @@ pub struct Setup {
     pub shows_outcomes: bool,
     /// Seconds by which a job may outlast its time limit.
     pub grace: i64,
+    /// Seconds for which the controller keeps a job that has ended, or 0 for ever.
+    pub min_job_age: u64,
 }
 
 /// A saved output has only a listing, and leaves the other questions unanswered.
