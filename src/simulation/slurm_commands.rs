@@ -107,7 +107,7 @@ impl Commands {
         let jobs = self.controller.listed().filter(|job| match scope {
             Scope::All => !is_merged(job),
             Scope::EveryTask => true,
-            Scope::One(id) | Scope::Started(id) => job.id == id,
+            Scope::One(id) | Scope::NewRun(id) => job.id == id,
         });
         let row = |job: &Job| Job {
             account: String::new(),

@@ -208,6 +208,17 @@ impl Job {
         }
     }
 
+    /// Slurm counts the time used from before any resize, and without the suspensions.
+    pub fn note_time_used(&mut self, used: i64) {
+        let seconds = self.end - self.start - used;
+        let is_over = self.has_run() && (self.completing || self.ending().is_some());
+        self.suspension = (is_over && seconds > 0).then_some(Suspension {
+            seconds,
+            counted_from: Some(self.start),
+            open_since: None,
+        });
+    }
+
     /// Whether a resize, and no requeue, has ended the run that began at `start`.
     pub fn was_resized_since(&self, start: i64) -> bool {
         let first = self.first_start.unwrap_or(self.start);

@@ -1,6 +1,6 @@
 //! What a poll asks of the controller, and what it does when an answer fails.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{
     cluster::{self, submit, wait_until, wait_until_recorded},
@@ -87,6 +87,59 @@ fn a_start_in_a_long_queue_takes_one_question() {
         let expected = usize::from(!cluster::is_release_22());
         assert_eq!((asked(listed), asked(shown)), (0, expected), "{questions}");
         assert_eq!(asked(format!("show job {array}")), 0, "{questions}");
+    });
+}
+
+#[test]
+fn a_run_between_two_polls_of_a_long_queue_takes_one_question() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::start("plain", "");
+        sh("seq 2100 | xargs -P2 -I{} sbatch -Q --hold job.sh 0");
+        let seen = submit("-w n01", "600");
+        wait_until(seen, "RUNNING");
+        let script = r#"while [[ -e /lab/pause && $* == *--only-job-state* ]]; do touch /lab/paused; sleep 0.1; done
+            echo "$*" >>/lab/questions"#;
+        cluster::configure(&receiver, cluster::intercept(script));
+        let sync = cluster::start_sync();
+        wait_until_recorded(seen, 1);
+        sh("touch /lab/pause");
+        // 22.05 has no listing of states, so it sees both jobs run.
+        wait_for("the pause", || {
+            cluster::is_release_22() || try_sh("ls /lab/paused").0 == 0
+        });
+        let unseen = submit("-w n02", "600");
+        wait_until(unseen, "RUNNING");
+        // Job 1 ends without a run, and must get no record.
+        let both = format!("{seen},{unseen}");
+        sh(&format!(
+            "scontrol suspend {both}; sleep 5; scontrol resume {both}; sleep 3; scancel {both} 1"
+        ));
+        wait_until(seen, "CANCELLED");
+        wait_until(unseen, "CANCELLED");
+        sh("rm /lab/pause");
+        let record = |job, host| {
+            let nodes = [cluster::node(host, 0..1, &[])];
+            cluster::expected(job, 1, json!({"jobState": "cancelled", "resources": nodes}))
+        };
+        receiver.ended_jobs(2);
+        cluster::assert_records(&receiver, vec![record(seen, "n01"), record(unseen, "n02")]);
+        cluster::kill(sync);
+
+        let runs: Value = serde_json::from_str(&sh("ccsync jobs --json")).unwrap();
+        for job in [seen, unseen] {
+            let is_it = |run: &&Value| run["jobId"] == job;
+            let run = runs.as_array().unwrap().iter().find(is_it).unwrap();
+            let length = cluster::time(job, "EndTime") - cluster::time(job, "StartTime");
+            let clock = cluster::field(job, "TimeUsed");
+            let (minutes, seconds) = clock.split_once(':').unwrap();
+            let used = minutes.parse::<i64>().unwrap() * 60 + seconds.parse::<i64>().unwrap();
+            assert!(length - used >= 4);
+            assert_eq!(run["suspended"], length - used, "{run}");
+        }
+        let questions = rig::read("/lab/questions");
+        let asked = questions.matches(&format!("{unseen}\n")).count();
+        assert_eq!(asked, usize::from(!cluster::is_release_22()), "{questions}");
     });
 }
 

@@ -18,10 +18,10 @@ use crate::{
 
 /// In seconds. Without a note, only a listing shows a job that was requeued and started again between two polls.
 const LIFE: i64 = 1800;
-/// Even a listing of states costs the controller 0.15 µs for each job, which this keeps to 0.1% of its time.
-const PAUSE_FOR_A_JOB: Duration = Duration::from_micros(150);
+/// Even a listing of states costs the controller 0.2 µs for each job, which this keeps to 0.07% of its time.
+const PAUSE_FOR_A_JOB: Duration = Duration::from_micros(300);
 /// A longer queue has more changes between its polls, and a dearer whole listing to weigh against them.
-const JOBS_FOR_A_CHANGE: usize = 300;
+const JOBS_FOR_A_CHANGE: usize = 150;
 const CHANGES_IN_ANY_QUEUE: usize = 100;
 
 pub struct Mirror {
@@ -37,15 +37,6 @@ fn worth_keeping(jobs: &[Job], notes: &Notes) -> HashMap<u32, Job> {
     job::by_id(kept.cloned())
 }
 
-/// By an array's id, the details would be those of all its tasks.
-fn scope_of(changed: &Brief) -> Scope {
-    if changed.state == State::Running && !changed.names_an_array {
-        Scope::Started(changed.id)
-    } else {
-        Scope::One(changed.id)
-    }
-}
-
 impl Mirror {
     pub fn of(whole_queue: &[Job], notes: &Notes, now: i64) -> Self {
         Self {
@@ -57,6 +48,20 @@ impl Mirror {
 
     pub fn pause(&self) -> Duration {
         PAUSE_FOR_A_JOB * u32::try_from(self.queue_length).unwrap_or(u32::MAX)
+    }
+
+    fn scope_of(&self, changed: &Brief) -> Scope {
+        let is_a_new_run = match changed.state {
+            State::Running => true,
+            State::Ended(_) => !self.jobs.get(&changed.id).is_some_and(Job::has_run),
+            State::Waiting | State::Completing | State::Unknown => false,
+        };
+        // By an array's id, the details would be those of all its tasks.
+        if is_a_new_run && !changed.names_an_array {
+            Scope::NewRun(changed.id)
+        } else {
+            Scope::One(changed.id)
+        }
     }
 
     /// `None` if a whole listing is the better way, or the only one that works.
@@ -92,7 +97,7 @@ impl Mirror {
             if began.elapsed() > patience {
                 return None;
             }
-            let jobs = slurm.list(scope_of(brief)).ok()?;
+            let jobs = slurm.list(self.scope_of(brief)).ok()?;
             listing.push(jobs.into_iter().find(|job| job.id == brief.id)?);
         }
         self.jobs = worth_keeping(&listing, notes);

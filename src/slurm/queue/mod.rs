@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn the_pause_grows_with_a_queue_that_is_followed_by_states() {
-        for (jobs, seconds) in [(20_000, 3), (100_000, 15), (610_000, 90)] {
+        for (jobs, seconds) in [(20_000, 6), (100_000, 30), (310_000, 90)] {
             assert_eq!(pause(jobs, 300, false), seconds);
         }
     }
@@ -173,7 +173,7 @@ mod tests {
     #[test]
     fn no_pause_outlasts_the_only_memory_of_a_run() {
         assert_eq!(pause(100_000, 10, false), 5);
-        assert_eq!(pause(100_000, 10, true), 15);
-        assert_eq!(pause(100_000, 0, false), 15);
+        assert_eq!(pause(100_000, 10, true), 30);
+        assert_eq!(pause(100_000, 0, false), 30);
     }
 }

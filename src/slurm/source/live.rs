@@ -108,7 +108,7 @@ impl Slurm for Live {
     }
 
     fn list(&mut self, scope: Scope) -> Result<Vec<Job>> {
-        if let Scope::Started(id) = scope
+        if let Scope::NewRun(id) = scope
             && let Some(job) = self.fetcher.list_from_details(&self.tools, id)
         {
             return Ok(vec![job]);

@@ -90,7 +90,7 @@ impl Fetcher {
         self.at_hand.clear();
     }
 
-    /// Lists a running job from its details and keeps those, so that its start takes one question.
+    /// Lists a job from its details and keeps those, so that a new run takes one question.
     /// Text cannot do that, because it counts only where a listing agrees.
     pub fn list_from_details(&mut self, tools: &Tools, id: u32) -> Option<Job> {
         let Form::Json(flag) = self.form else {

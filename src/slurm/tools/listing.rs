@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{squeue, without_cluster_line};
 use crate::{
-    model::{Field, Suspension},
+    model::Field,
     slurm::{Job, State, job},
     sys::{command::Tools, text::excerpt},
 };
@@ -20,8 +20,8 @@ pub enum Scope {
     EveryTask,
     /// With one id, squeue asks the controller for that job alone.
     One(u32),
-    /// The same for a job that has begun to run, so that its details will be wanted too.
-    Started(u32),
+    /// The same for a run that is new to us, so that its details will be wanted too.
+    NewRun(u32),
 }
 
 /// What a listing of states tells of a job.
@@ -37,7 +37,7 @@ pub fn ask(tools: &Tools, scope: Scope) -> Result<Vec<Job>> {
     let output = match scope {
         Scope::All => squeue(tools, &["--Format", FORMAT]),
         Scope::EveryTask => squeue(tools, &["--Format", FORMAT, "--array"]),
-        Scope::One(id) | Scope::Started(id) => {
+        Scope::One(id) | Scope::NewRun(id) => {
             squeue(tools, &["--Format", FORMAT, &format!("--jobs={id}")])
         }
     };
@@ -63,10 +63,11 @@ fn brief(line: &str) -> Option<Brief> {
     })
 }
 
-/// What a listing would show of a job with these details. `None` if it is resized or no longer runs, since
+/// What a listing would show of a job with these details. `None` if it waits, cleans up or is resized, since
 /// a listing then tells other things.
 pub fn row_from(details: &Job) -> Option<Job> {
-    if details.state != State::Running || details.completing || details.resizes > 0 {
+    let runs_or_has_ended = matches!(details.state, State::Running | State::Ended(_));
+    if !runs_or_has_ended || details.completing || details.resizes > 0 {
         return None;
     }
     let mut row = Job {
@@ -83,6 +84,7 @@ pub fn row_from(details: &Job) -> Option<Job> {
         partition: details.partition.clone(),
         node_list: details.node_list.clone(),
         exit: details.exit,
+        suspension: details.suspension,
         lacks_details: true,
         ..Job::default()
     };
@@ -90,16 +92,6 @@ pub fn row_from(details: &Job) -> Option<Job> {
         row.set_field(name, details.field(name).unwrap_or_default());
     }
     Some(row)
-}
-
-/// squeue counts the time used from before any resize, and without the suspensions.
-fn suspension(job: &Job, time_used: &str) -> Option<Suspension> {
-    let seconds = job.end - job.start - job::duration(time_used);
-    (job.has_run() && time_used.contains(':') && seconds > 0).then_some(Suspension {
-        seconds,
-        counted_from: Some(job.start),
-        open_since: None,
-    })
 }
 
 fn row(line: &str) -> Option<Job> {
@@ -132,8 +124,8 @@ fn row(line: &str) -> Option<Job> {
         job.exit = next().and_then(job::exit);
         // squeue prints that time as a length, and so only tells whether there is one.
         job.resizes = u32::from(!matches!(next(), None | Some("N/A" | "")));
-        if job.completing || job.ending().is_some() {
-            job.suspension = next().and_then(|used| suspension(&job, used));
+        if let Some(used) = next().filter(|used| used.contains(':')) {
+            job.note_time_used(job::duration(used));
         }
     } else if job.restarts > 0 {
         // The exit code of the run before comes after eight fields that are of no use here.

@@ -29,6 +29,10 @@ struct RawJob {
     start_time: Number,
     end_time: Number,
     resize_time: Number,
+    /// When it was last suspended or resumed.
+    suspend_time: Number,
+    /// The seconds that it had used by then.
+    pre_sus_time: Number,
     cron: Text,
     group_name: Text,
     standard_output: Text,
@@ -115,6 +119,9 @@ impl TryFrom<RawJob> for Converted {
             exit: raw.exit_code.and_then(|code| code.get()),
             ..Job::default()
         };
+        if let since @ 1.. = raw.suspend_time.or_zero::<i64>() {
+            job.note_time_used(raw.pre_sus_time.or_zero::<i64>() + job.end - since);
+        }
         job.note_resize(raw.resize_time.or_zero());
         let digits =
             |number: Option<u32>| Text(number.map(|number| number.to_string()).unwrap_or_default());
