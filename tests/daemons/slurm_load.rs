@@ -9,12 +9,17 @@ use crate::support::{
     rig, sh, try_sh, wait_for,
 };
 
+/// Jobs 1 to 2100 are held, which is enough to be polled by states.
+fn start_with_a_long_queue() {
+    cluster::start("plain", "");
+    sh("seq 2100 | xargs -P2 -I{} sbatch -Q --hold job.sh 0");
+}
+
 #[test]
 fn a_long_queue_is_listed_whole_only_once() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
-        cluster::start("plain", "");
-        sh("seq 2100 | xargs -P2 -I{} sbatch -Q --hold job.sh 0");
+        start_with_a_long_queue();
         cluster::configure(&receiver, "reconcile_interval = 2\nnode_state_interval = 2");
         let requeued = submit("-p gpu --gres=gpu:1", "600");
         wait_until(requeued, "RUNNING");
@@ -56,8 +61,7 @@ fn a_long_queue_is_listed_whole_only_once() {
 fn a_start_in_a_long_queue_takes_one_question() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
-        cluster::start("plain", "");
-        sh("seq 2100 | xargs -P2 -I{} sbatch -Q --hold job.sh 0");
+        start_with_a_long_queue();
         let script = r#"echo "$*" >>/lab/questions
             [[ $* != *--json*'show job 2105' ]] || ! mkdir /lab/once 2>/dev/null || exec sleep 600"#;
         cluster::configure(&receiver, cluster::intercept(script));
@@ -94,8 +98,7 @@ fn a_start_in_a_long_queue_takes_one_question() {
 fn a_run_between_two_polls_of_a_long_queue_takes_one_question() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
-        cluster::start("plain", "");
-        sh("seq 2100 | xargs -P2 -I{} sbatch -Q --hold job.sh 0");
+        start_with_a_long_queue();
         let seen = submit("-w n01", "600");
         wait_until(seen, "RUNNING");
         let script = r#"while [[ -e /lab/pause && $* == *--only-job-state* ]]; do touch /lab/paused; sleep 0.1; done
