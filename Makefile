@@ -7,14 +7,14 @@ export ROOTFS ?= $(CURDIR)/target/rootfs/$(SUITE)
 # cargo finds its subcommands in PATH.
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: build install deb rpm rootfs demo test lint campaign upgrade-test bench
+.PHONY: build install deb rpm rootfs demo test real-test lint campaign upgrade-test bench
 
 build:
 	scripts/setup.sh build
 	$(CARGO) build --release --locked
 	rm -rf target/share
 	target/release/ccsync manuals target/share
-	install -D -m 644 -t target/share/doc/ccsync README.md LICENSE
+	install -D -m 644 -t target/share/doc/ccsync README.md CHANGELOG.md LICENSE
 	install -D -m 644 -t target/share/doc/ccsync/packaging packaging/alerts.yml
 	install -D -m 644 -t target/share/doc/ccsync/docs docs/*.md docs/*.png
 
@@ -47,6 +47,9 @@ demo: rootfs
 test: rootfs
 	$(CARGO) test --locked
 	$(CARGO) test --locked --test daemons -- --test-threads=4 $(if $(filter bookworm,$(SUITE)),slurm_)
+
+real-test: rootfs
+	$(CARGO) test --locked --test cockpit_init --test daemons -- --ignored
 
 lint:
 	$(CARGO) fmt --check

@@ -27,6 +27,9 @@ mod testing;
 use std::process::ExitCode;
 
 #[doc(hidden)]
+pub use self::model::Masks;
+
+#[doc(hidden)]
 pub fn ccsync_main() -> ExitCode {
     cli::run(cli::ccsync::main)
 }

@@ -145,7 +145,7 @@ fn the_probe_shows_this_machine() {
         "http://cockpit.test",
         &[format!("NodeName={host} CPUTot=1 State=IDLE\n")],
     );
-    assert_eq!(configure(&site, &line).2, "");
+    assert_eq!(configure(&site, &line).0, 0);
     let online = support::output(Command::new("getconf").arg("_NPROCESSORS_ONLN"));
     let topology = read(&site, "cluster.json")["subClusters"][0]["topology"].take();
     assert_eq!(
@@ -268,4 +268,37 @@ fn an_idle_gpu_has_no_load_and_a_silent_one_no_figure() {
     site.ccsync("reconcile");
     let efficiency = |job| site.jobs(&format!("--id {job}"), "gpuEfficiency");
     assert_eq!([1, 2].map(efficiency), [json!([0.0]), json!([null])]);
+}
+
+#[test]
+fn the_nodes_get_the_collectors_token_and_never_the_bridges() {
+    let site = site_with_nodes("https://cockpit.test", &[node("n1", 4, 0)]);
+    let sink_token = || read(&site, "collector.json")["sinks"]["cockpit"]["jwt"].take();
+    site.write(
+        "collector.json",
+        &json!({"sinks": {"cockpit": {"jwt": support::token::good()}}}).to_string(),
+    );
+    let (code, _, warning) = configure(&site, &probe("n1", 4, 0));
+    assert!(code == 0 && warning.contains("has no token"), "{warning}");
+    assert_eq!(sink_token(), Value::Null);
+
+    site.edit_config(
+        "cluster =",
+        "collector_token_file = 'collectors'\nca_file = 'site.pem'\ncluster =",
+    );
+    let own = rcgen::generate_simple_self_signed(["cockpit.test".into()]).unwrap();
+    site.write(
+        "site.pem",
+        &(own.signing_key.serialize_pem() + &own.cert.pem()),
+    );
+    site.write("collectors", &support::token::good());
+    assert_eq!(configure(&site, &probe("n1", 4, 0)).0, 78);
+
+    let collectors = support::token::with(&["api", "user"], 86_400);
+    site.write("collectors", &collectors);
+    assert_eq!(configure(&site, &probe("n1", 4, 0)).0, 0);
+    assert_eq!(sink_token(), collectors);
+    let text = |name| fs::read_to_string(site.0.path().join(name)).unwrap();
+    assert_eq!(text("cockpit.pem"), own.cert.pem());
+    assert!(text("cc-metric-collector.service").contains("cockpit.pem"));
 }

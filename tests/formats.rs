@@ -39,7 +39,7 @@ fn site(receiver: &Receiver, sample: &str) -> Site {
 
 #[test]
 fn each_ledger_opens_whole_and_sends_nothing_twice() {
-    for sample in ["ledger-1-every-state", "ledger-2", "ledger-3"] {
+    for sample in ["ledger-1-every-state", "ledger-2", "ledger-3", "ledger-4"] {
         let receiver = Receiver::exactly(V15);
         let site = site(&receiver, sample);
         let before = site.ccsync("jobs --json").1;

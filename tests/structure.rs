@@ -153,6 +153,7 @@ fn the_plugin_reaches_nothing_that_could_make_the_schedd_wait() {
     for forbidden in [
         "ccsync::ledger::",
         "ccsync::cockpit::",
+        "ccsync::model::masks::Masks::apply",
         "ccsync::hardware::gpu_map::GpuMap::read",
         "ccsync::sys::files::read_text",
         "sqlite3_step",

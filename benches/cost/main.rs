@@ -8,6 +8,7 @@ mod controller;
 mod delivery;
 mod host;
 mod instructions;
+mod masks;
 mod measure;
 mod pinning;
 mod schedd;
@@ -21,9 +22,10 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 22] = [
+const PARTS: [(&str, fn()); 23] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
+    ("masks", masks::run),
     ("latency", delivery::latency),
     ("drain", delivery::drain),
     ("distant", delivery::distant_server),

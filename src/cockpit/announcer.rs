@@ -84,13 +84,15 @@ impl Announcer {
             };
             self.placer.hardware.reload_map();
             let mut latest_start = ledger.cursor(Cursor::Announced)?.unwrap_or(0);
+            let redaction = self.settings.redaction_for_sending();
             let mut lines = Vec::new();
             for event in &events {
                 let entry = ledger.entry(event.row)?;
-                let Some(entry) = entry.filter(|run| !is_no_news(event.step, run, trial_until))
+                let Some(mut entry) = entry.filter(|run| !is_no_news(event.step, run, trial_until))
                 else {
                     continue;
                 };
+                entry.redact(&redaction);
                 if event.step == Step::Start {
                     let is_over = entry.end.is_some();
                     if is_over && (event.was_tried || self.is_overtaken(&entry, ledger, now)?) {

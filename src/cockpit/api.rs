@@ -36,6 +36,7 @@ type Lengths = HashMap<String, (i64, i64)>;
 type Listing = Result<Vec<ServerJob>, Failure>;
 
 /// The jobs of a cluster that have started in some seconds.
+#[derive(Clone)]
 pub struct Span(String);
 
 /// Whether each metric has data for the seconds between the starts of two running jobs.
@@ -314,6 +315,15 @@ impl<T: Transport> Api<T> {
         replies.map(confirm).collect()
     }
 
+    /// Unlike `change_jobs`, it also fails if the server has changed its database and not its archive.
+    pub fn change_with_archive(&mut self, job: &ServerJob, change: &Change) -> Result<(), Failure> {
+        let change = (job.row, change.clone());
+        if !job.has_archive_files() {
+            return self.change_jobs(&[&change]).swap_remove(0);
+        }
+        body_of::<ServerJob>(&self.call(request_for(&change))?).map(drop)
+    }
+
     pub fn jobs_at(&mut self, rows: impl Iterator<Item = i64>) -> Vec<Result<ServerJob, Failure>> {
         let requests = Vec::from_iter(rows.map(|row| Request::get(format!("jobs/{row}"))));
         let found = self.get_all::<Found>(&requests).into_iter();
@@ -359,12 +369,28 @@ impl<T: Transport> Api<T> {
         self.list(listing(&of_cluster(cluster), MOST_JOBS, "&state=running"))
     }
 
-    /// Without their metadata. Only a failure that comes again is taken for an unreadable archive entry.
-    pub fn jobs_in(&mut self, span: Span) -> Listing {
-        match self.list(listing(&span.0, MOST_JOBS, "")) {
-            Err(Failure::Later(..)) => self.list(listing(&span.0, MOST_JOBS, "")),
+    /// Only a failure that comes again is taken for an unreadable archive entry.
+    fn list_with_a_second_try(&mut self, span: &Span, length: usize, further: &str) -> Listing {
+        match self.list(listing(&span.0, length, further)) {
+            Err(Failure::Later(..)) => self.list(listing(&span.0, length, further)),
             jobs => jobs,
         }
+    }
+
+    /// Without their metadata.
+    pub fn jobs_in(&mut self, span: Span) -> Listing {
+        self.list_with_a_second_try(&span, MOST_JOBS, "")
+    }
+
+    /// With their metadata. It fails if the archive entry of one of them is unreadable.
+    pub fn all_whole_jobs_in(&mut self, span: &Span) -> Listing {
+        self.list_with_a_second_try(span, MOST_JOBS, WITH_METADATA)
+    }
+
+    /// One job with its metadata, or none if the span has too few. The first has position 0.
+    pub fn whole_job_at(&mut self, span: &Span, position: usize) -> Listing {
+        let further = format!("{WITH_METADATA}&page={}", position + 1);
+        self.list_with_a_second_try(span, 1, &further)
     }
 
     /// With their metadata. One unreadable archive entry fails a listing for good, and must not hold up

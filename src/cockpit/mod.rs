@@ -14,13 +14,16 @@ mod failure;
 mod index;
 pub mod link;
 mod nats;
+pub mod placeholder;
 mod placer;
 mod record;
+pub mod rewriter;
 pub mod sender;
 mod server_job;
 pub mod tls;
 pub mod transition;
 mod transport;
+mod walk;
 mod writer;
 
 pub use self::{
@@ -32,7 +35,8 @@ pub use self::{
     failure::{Failure, OutageCause, Setback},
     index::{Index, Sighting},
     nats::Nats,
-    record::{Start, Stop},
+    record::{MetaData, Start, Stop, redact_old_record},
     server_job::{Change, Claim, ServerJob},
     transport::{Broker, Reply, Request, Transport},
+    walk::Walk,
 };

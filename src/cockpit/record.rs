@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Content, Dialect, ServerJob, server_job::before_1_5};
+use super::{Change, Content, Dialect, ServerJob, server_job::before_1_5};
 use crate::{
     hardware::Placement,
     ledger::{Delivery, Entry},
-    model::{Ending, JobName, Outcome, RunKey, Sharing, Tag, meta::*},
+    model::{
+        Ending, JobName, Masks, Outcome, Redaction, RunKey, Scripts, Sharing, Tag, info, meta::*,
+    },
     sys::text::cut,
 };
 
@@ -68,6 +70,19 @@ pub fn old_record(delivery: &Delivery) -> Option<ServerJob> {
     serde_json::from_value(delivery.replacement.as_ref()?.old_record.clone()?).ok()
 }
 
+pub fn redact_old_record(delivery: &mut Delivery, redaction: &Redaction) {
+    let Some(before) = old_record(delivery) else {
+        return;
+    };
+    let mut after = before.clone();
+    after.redact(redaction);
+    if after != before
+        && let Some(replacement) = &mut delivery.replacement
+    {
+        replacement.old_record = serde_json::to_value(after).ok();
+    }
+}
+
 /// The text on the info tab of a job's page, as it is at the start.
 fn info(entry: &Entry, source: &str) -> String {
     let run = &entry.run;
@@ -81,7 +96,7 @@ fn info(entry: &Entry, source: &str) -> String {
     lines.extend(submitted.map(|time| format!("SubmitTime={time}")));
     lines.extend(of_scheduler.lines().map(str::to_owned));
     let command = run.meta(JOB_SCRIPT);
-    lines.extend(command.map(|command| format!("Command={command}")));
+    lines.extend(command.map(|command| format!("{}={command}", info::COMMAND)));
     lines.join("\n")
 }
 
@@ -114,6 +129,34 @@ pub fn lacking_details(
         lacking.insert(0, (SLURM_INFO, info));
     }
     lacking
+}
+
+/// The edits that give a record of ours the script and the arguments that it went out without.
+pub fn withheld_text(entry: &Entry, job: &ServerJob, envelope: Envelope) -> Vec<Change> {
+    if !job.is_signed() {
+        return Vec::new();
+    }
+    let withholding = Redaction::new(&Masks::default(), Scripts::Dropped);
+    let mut edits = Vec::new();
+    let our_info = info(entry, envelope.source);
+    if let Some(present) = job.meta(SLURM_INFO) {
+        let completed = info::with_command_of(present, &our_info);
+        // A command that only differs, as one that is masked otherwise, stays.
+        let lacks_arguments = withholding.of_field(SLURM_INFO, present).as_deref() == Some(present);
+        let has_arguments =
+            withholding.of_field(SLURM_INFO, &completed).as_ref() != Some(&completed);
+        if lacks_arguments && has_arguments {
+            edits.push(Change::edit(SLURM_INFO, completed));
+        }
+    }
+    for (key, value) in &entry.run.meta {
+        let withheld = withholding.of_field(key, value);
+        let was_withheld = withheld.as_ref() != Some(value) && withheld.as_deref() == job.meta(key);
+        if was_withheld && key != SLURM_INFO {
+            edits.push(Change::edit(key, value.clone()));
+        }
+    }
+    edits
 }
 
 fn meta_data(entry: &Entry, old: Option<&ServerJob>, envelope: Envelope) -> MetaData {

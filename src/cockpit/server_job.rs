@@ -6,9 +6,14 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Content, record::MetaData};
 use crate::{
-    model::{Binding, Ending, Origin, Outcome, Run, RunKey, Sharing, Tag, meta},
+    model::{Binding, Ending, Node, Origin, Outcome, Redaction, Run, RunKey, Sharing, Tag, meta},
     sys::time,
 };
+
+/// The values of `monitoringStatus`.
+const ARCHIVING_TO_COME: u8 = 1;
+const ARCHIVING_FAILED: u8 = 2;
+const ARCHIVING_SUCCEEDED: u8 = 3;
 
 /// The ledger stores one that is replaced, so the names are a format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,7 +52,16 @@ pub struct ServerJob {
 pub enum Change {
     AddTags(Vec<Tag>),
     RemoveTag(Tag),
-    Edit { key: &'static str, value: String },
+    Edit { key: String, value: String },
+}
+
+impl Change {
+    pub fn edit(key: &str, value: String) -> Self {
+        Self::Edit {
+            key: key.to_owned(),
+            value,
+        }
+    }
 }
 
 fn is_namesake(a: &Tag, b: &Tag) -> bool {
@@ -94,6 +108,35 @@ impl ServerJob {
         }
     }
 
+    /// The server cannot remove a key, so a value that is dropped becomes empty.
+    pub fn redact(&mut self, redaction: &Redaction) {
+        for (key, value) in &mut self.meta_data {
+            *value = redaction.of_field(key, value).unwrap_or_default();
+        }
+    }
+
+    /// What the record tells of its run.
+    pub fn to_run(&self, key: RunKey) -> Run {
+        let content = &self.content;
+        let hosts = content.resources.iter().map(|node| node.hostname.clone());
+        Run {
+            key,
+            user: content.user.clone(),
+            project: content.project.clone(),
+            partition: content.partition.clone(),
+            cpus: content.num_hwthreads,
+            gpus: content.num_acc,
+            nodes: hosts.map(Node::named).collect(),
+            ..Run::default()
+        }
+    }
+
+    /// Where the server keeps its files, below the directory of the archive.
+    pub fn archive_directory(&self) -> String {
+        let (thousands, rest) = (self.job_id / 1000, self.job_id % 1000);
+        format!("{}/{thousands}/{rest:03}/{}", self.cluster, self.start_time)
+    }
+
     pub fn is_signed(&self) -> bool {
         self.meta(meta::SOURCE).is_some()
     }
@@ -110,7 +153,7 @@ impl ServerJob {
         match change {
             Change::AddTags(tags) => self.tags.extend(tags.iter().cloned()),
             Change::RemoveTag(tag) => self.tags.retain(|has| !is_namesake(has, tag)),
-            Change::Edit { key, value } => _ = self.meta_data.insert((*key).into(), value.clone()),
+            Change::Edit { key, value } => _ = self.meta_data.insert(key.clone(), value.clone()),
         }
     }
 
@@ -131,9 +174,19 @@ impl ServerJob {
 
     /// Also in vain, as when the metric store has nothing for the job.
     pub fn has_been_archived(&self) -> bool {
-        const FAILED: u8 = 2;
-        const SUCCEEDED: u8 = 3;
-        matches!(self.monitoring_status, FAILED | SUCCEEDED)
+        matches!(
+            self.monitoring_status,
+            ARCHIVING_FAILED | ARCHIVING_SUCCEEDED
+        )
+    }
+
+    pub fn has_archive_files(&self) -> bool {
+        self.monitoring_status == ARCHIVING_SUCCEEDED
+    }
+
+    /// The archiver has copied its metadata at the stop, and has yet to write them.
+    pub fn is_being_archived(&self) -> bool {
+        !self.is_running() && self.monitoring_status == ARCHIVING_TO_COME
     }
 
     pub fn submit_id(&self) -> Option<u8> {

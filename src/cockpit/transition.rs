@@ -124,6 +124,9 @@ pub fn transition(mut delivery: Delivery, event: Event) -> (Delivery, Option<Req
 }
 
 fn obey(mut delivery: Delivery, order: Order) -> Delivery {
+    if delivery.stage == Stage::Erased {
+        return delivery;
+    }
     if !matches!(order, Order::NoteConflict(_) | Order::NoteGap(_)) {
         delivery.duty = Duty::SendAt(0);
         delivery.tries = 0;
@@ -219,6 +222,7 @@ impl Turn<'_> {
         match self.delivery.stage {
             Stage::ToStart => self.start(),
             Stage::Delivered => self.finish(),
+            Stage::Erased => self.settle(Stage::Erased, Duty::Rest),
             Stage::ToFind if !self.delivery.is_repeat => Some(Request::Look),
             Stage::StartSent | Stage::StartTaken if is_first_look => Some(Request::Look),
             Stage::Contested | Stage::Seen if is_first_look => Some(Request::Look),
@@ -371,6 +375,7 @@ impl Turn<'_> {
                 self.delivery.stored.stopped_by = StoppedBy::OneRecordForAll;
                 self.finish()
             }
+            Stage::Erased => None,
             // The audit looks again.
             Stage::StoppedUnseen | Stage::Delivered => self.finish(),
             _ if sighting.holder_started_with_us => Some(Request::NewId),
@@ -519,7 +524,7 @@ impl Turn<'_> {
         } else {
             let (key, value) =
                 record::lacking_details(entry, self.delivery, &job.meta_data).pop()?;
-            Change::Edit { key, value }
+            Change::edit(key, value)
         };
         if self.sending().failed_additions >= MOST_FAILED_ADDITIONS {
             self.delivery.stored.gaps.add(Gap::EpilogueRefused);

@@ -51,6 +51,7 @@ enum Omission {
     StillQueued,
     Ignored,
     Flocked,
+    Erased,
 }
 
 impl Omission {
@@ -68,6 +69,7 @@ impl Omission {
             Self::StillQueued => {
                 "the scheduler still shows, for the service to record in more detail"
             }
+            Self::Erased => "ccsync erase has removed",
             Self::Ignored => "the site's settings ignore",
             Self::Flocked => "flocked to another pool; CCSYNC_OWN_HOSTS names the hosts that count",
         }
@@ -165,6 +167,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Import>> {
                             .entry(Omission::of(fact, &site.settings.ignore))
                             .or_default() += 1
                     }
+                    (Effect::Erased, _) => *left_out.entry(Omission::Erased).or_default() += 1,
                     _ => wanted.push(fact.clone()),
                 }
             }

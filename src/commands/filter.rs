@@ -1,4 +1,4 @@
-//! The flags with which `jobs`, `resend` and `forget` choose runs.
+//! The flags with which `jobs` and the repairs choose runs.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use anyhow::Context;
 use super::sites::Sites;
 use crate::{
     commands::exit::{Exit, OrExit, Result},
-    ledger::{self, Entry, Ledger, Selection},
+    ledger::{self, ERASED_USER, Entry, ErasedSpan, Ledger, Selection},
     model::{
         Gaps, Node, Outcome, Run, WrittenId,
         hostlist::{self, short_name},
@@ -122,7 +122,36 @@ impl Filter {
         Some(self.until.as_ref()?.as_end(self.since))
     }
 
-    fn wants(&self, entry: &Entry) -> bool {
+    /// `None` unless exactly one is named.
+    pub fn only_user(&self) -> Option<&str> {
+        match &self.user[..] {
+            [user] => Some(user.trim()).filter(|user| !user.is_empty() && *user != ERASED_USER),
+            _ => None,
+        }
+    }
+
+    /// This choice in the terms of the daily sums. It is empty if they cannot tell the chosen runs from others.
+    pub fn erased_spans<'a>(&'a self, user: &'a str) -> Vec<ErasedSpan<'a>> {
+        let chooses_single_runs =
+            self.host.is_some() || self.id.is_some() || !self.state.is_empty();
+        if chooses_single_runs || self.undelivered || self.refused || self.incomplete {
+            return Vec::new();
+        }
+        let span_of = |project| ErasedSpan {
+            user,
+            project,
+            period: self.since.unwrap_or(0)..self.until().unwrap_or(i64::MAX),
+        };
+        if self.project.is_empty() {
+            return vec![span_of(None)];
+        }
+        self.project
+            .iter()
+            .map(|project| span_of(Some(project.trim())))
+            .collect()
+    }
+
+    pub fn wants(&self, entry: &Entry) -> bool {
         is_empty_or_has(&self.user, |user| user.trim() == entry.run.user)
             && is_empty_or_has(&self.state, |state| state == entry.state())
             && self

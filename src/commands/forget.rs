@@ -35,14 +35,14 @@ impl Report for Forgotten {
             jobs::header(false),
             self.lines.iter().map(|line| line.cells(false)),
         );
-        let verb = if self.is_done {
-            "Dropped"
+        let (verb, leave) = if self.is_done {
+            ("Dropped", "have left")
         } else {
-            "--yes would drop"
+            ("--yes would drop", "would leave")
         };
         let runs = counted(self.lines.len(), "run");
         text.line(format!(
-            "\n{verb} {runs} from the ledger. What the server has stays there."
+            "\n{verb} {runs} from the ledger. Their hours {leave} ccsync usage and ccsync waste. What the server has stays there."
         ));
     }
 }
@@ -66,7 +66,10 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Forgotten>> {
         }
     })?;
     if arguments.yes {
-        Dispatch::open(site)?.ledger.forget(&rows, time::now())?;
+        let mut ledger = Dispatch::open(site)?.ledger;
+        ledger.forget(&rows, time::now())?;
+        // If a reader is in the way, the next pruning empties it.
+        ledger.empty_log()?;
     }
     let mut answer = Answer::well(Forgotten {
         lines,

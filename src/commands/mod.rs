@@ -1,10 +1,13 @@
 //! What each command does. It prints nothing, and returns a typed report.
 
 pub mod backfill;
+pub mod backup;
 pub mod check;
 pub mod cockpit_config;
+pub mod cockpit_init;
 mod dispatch;
 pub mod dry_run;
+pub mod erase;
 pub mod execute_config;
 pub mod exit;
 pub mod explain;
@@ -16,6 +19,7 @@ pub mod jobs;
 pub mod link;
 pub mod migrate;
 pub mod nodes;
+mod our_records;
 mod plots;
 pub mod rebind;
 pub mod reconcile;
@@ -23,6 +27,7 @@ mod report;
 pub mod resend;
 pub mod retire;
 pub mod retry;
+pub mod scrub;
 pub mod site;
 pub mod sites;
 pub mod status;

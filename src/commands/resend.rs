@@ -12,12 +12,12 @@ use super::{
 };
 use crate::{
     cockpit::{
-        Content, Difference, comparison,
+        Api, Change, Content, Difference, comparison,
         transition::{self, Order, WOULD_LOSE_PLOTS},
     },
     commands::exit::{Exit, OrExit, Result},
     hardware::topology::Topology,
-    ledger::{Ledger, StoppedBy},
+    ledger::{Ledger, Stage, StoppedBy},
     service::{self, delivery, delivery::Until},
     sys::{
         text::{self, counted},
@@ -78,6 +78,18 @@ struct Line {
     row: i64,
     #[serde(skip)]
     has_plots: bool,
+    /// False if the record only lacks its script, which an edit adds.
+    #[serde(skip)]
+    needs_replacing: bool,
+    /// Each with the row of the record on the server.
+    #[serde(skip)]
+    script_edits: Vec<(i64, Change)>,
+}
+
+impl Line {
+    fn is_to_be_replaced(&self) -> bool {
+        self.needs_replacing && self.obstacle.is_none()
+    }
 }
 
 /// Every record of another bridge lacks the same, which would bury what a trial is to show.
@@ -104,7 +116,8 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
     let mut chosen = Vec::new();
     arguments.filter.each(ledger, |entry| {
         // One that has not been sent will go out under today's settings anyway.
-        if entry.delivery.has_record() || site.settings.is_read_only {
+        let is_on_trial = site.settings.is_read_only && entry.delivery.stage != Stage::Erased;
+        if entry.delivery.has_record() || is_on_trial {
             chosen.push((entry.run.key.start, entry.row));
         }
     })?;
@@ -132,9 +145,23 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
         } else {
             (is_included && !arguments.force).then_some(Obstacle::MoreDetails)
         };
+        let needs_replacing = !preview.differences.is_empty();
+        let mut script_edits = Vec::new();
+        if let Some(job) = &preview.record
+            && !site.settings.is_read_only
+        {
+            script_edits.extend(preview.script_edits.into_iter().map(|edit| (job.row, edit)));
+        }
+        if !script_edits.is_empty() {
+            preview
+                .differences
+                .push(Difference::new("script", "withheld", "to be added"));
+        }
         if !preview.differences.is_empty() {
             lines.push(Line {
-                obstacle,
+                obstacle: obstacle.filter(|_| needs_replacing),
+                needs_replacing,
+                script_edits,
                 id: entry.run.written_id(),
                 scheduler_job_id: entry.run.key.job,
                 job_id: entry.delivery.id,
@@ -199,9 +226,23 @@ fn count_obstacles(lines: &[Line]) -> Vec<String> {
     counts.into_iter().map(sentence).collect()
 }
 
+/// The records keep their addresses and their plots.
+fn add_scripts(site: &Site, lines: &[Line]) -> Result<()> {
+    let Some(mut api) = site.settings.server().as_ref().map(Api::connect) else {
+        return Ok(());
+    };
+    // The server loses one of two edits that reach a record at once.
+    for edit in lines.iter().flat_map(|line| &line.script_edits) {
+        api.change_jobs(&[edit])
+            .swap_remove(0)
+            .map_err(service::Error::from)?;
+    }
+    Ok(())
+}
+
 /// Gives its obstacle to each record that would have lost plots.
 fn replace(site: &Site, arguments: &Arguments, lines: &mut [Line]) -> Result<()> {
-    let free = lines.iter().filter(|line| line.obstacle.is_none());
+    let free = lines.iter().filter(|line| line.is_to_be_replaced());
     let rows = Vec::from_iter(free.map(|line| line.row));
     if rows.is_empty() {
         return Ok(());
@@ -217,7 +258,7 @@ fn replace(site: &Site, arguments: &Arguments, lines: &mut [Line]) -> Result<()>
         time::now(),
     )?;
     dispatch.deliver(Until::Finished)?;
-    for line in lines.iter_mut().filter(|line| line.obstacle.is_none()) {
+    for line in lines.iter_mut().filter(|line| line.is_to_be_replaced()) {
         let entry = dispatch.ledger.entry(line.row)?;
         match entry.and_then(|entry| entry.delivery.message).as_deref() {
             None => {}
@@ -234,12 +275,31 @@ fn replace(site: &Site, arguments: &Arguments, lines: &mut [Line]) -> Result<()>
 }
 
 fn sum_up(lines: &[Line], arguments: &Arguments) -> String {
-    let free = || lines.iter().filter(|line| line.obstacle.is_none());
+    let free = || lines.iter().filter(|line| line.is_to_be_replaced());
     let records = counted(free().count(), "record");
-    if arguments.yes {
-        return format!("\nReplaced {records}.");
+    let mut text = String::new();
+    let without_script = lines
+        .iter()
+        .filter(|line| !line.script_edits.is_empty())
+        .count();
+    if without_script > 0 {
+        let verb = if arguments.yes {
+            "Added"
+        } else {
+            "--yes would add"
+        };
+        text += &format!(
+            "\n{verb} the script and the arguments to {}.",
+            counted(without_script, "record")
+        );
     }
-    let mut text = format!(
+    if !lines.iter().any(|line| line.needs_replacing) {
+        return text;
+    }
+    if arguments.yes {
+        return text + &format!("\nReplaced {records}.");
+    }
+    text += &format!(
         "\n--yes would replace {records}. Each gets a new address, and keeps all that is not shown here."
     );
     if !arguments.force && free().any(|line| line.has_plots) {
@@ -279,7 +339,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Replacements>> {
     }
     let mut lines = compare(site, &site.ledger()?, arguments)?;
     let mut verdict = if arguments.yes {
-        replace(site, arguments, &mut lines)
+        add_scripts(site, &lines).and_then(|()| replace(site, arguments, &mut lines))
     } else {
         Ok(())
     };

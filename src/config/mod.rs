@@ -18,7 +18,7 @@ mod value;
 pub use self::{
     broker::{NatsSettings, Secret},
     settings::{Details, HostNames, MachineAttributes, SHORTEST_WASTE, Server, Settings, TlsFiles},
-    token::Token,
+    token::{Claims, Holder, STOCK_KEYS, Token, steps_to_new_keys},
     url::base_url,
     value::poll_interval,
 };

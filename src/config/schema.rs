@@ -14,7 +14,7 @@ use super::{
     Details, HostNames, Secret, Settings, Token, attributes, base_url, broker, clusters::Clusters,
     value::Value,
 };
-use crate::model::{Field, JobName, MAX_SUBMIT_ID, Names, Origin, OwnHosts, hostlist};
+use crate::model::{Field, JobName, MAX_SUBMIT_ID, Masks, Names, Origin, OwnHosts, hostlist};
 
 pub const URL_KNOB: &str = "CCSYNC_URL";
 pub const CLUSTER_KNOB: &str = "CCSYNC_CLUSTER_NAME";
@@ -100,6 +100,17 @@ pub(super) static SCHEMA: &[Setting] = &[
     Setting {
         names: &[(Key, "token_file"), (Knob, TOKEN_FILE_KNOB)],
         store: Store::Path(|settings, path| settings.token_file = Some(path)),
+    },
+    Setting {
+        names: &[(Key, "watch_token_file"), (Knob, "CCSYNC_WATCH_TOKEN_FILE")],
+        store: Store::Path(|settings, path| settings.watch_token_file = Some(path)),
+    },
+    Setting {
+        names: &[
+            (Key, "collector_token_file"),
+            (Knob, "CCSYNC_COLLECTOR_TOKEN_FILE"),
+        ],
+        store: Store::Path(|settings, path| settings.collector_token_file = Some(path)),
     },
     Setting {
         names: &[(Knob, INLINE_TOKEN_KNOB), (Adapter, "ccRestJwt")],
@@ -344,6 +355,13 @@ pub(super) static SCHEMA: &[Setting] = &[
         names: &[(Key, "job_script"), (Knob, "CCSYNC_JOB_SCRIPT")],
         store: Store::Value(|settings, value| {
             settings.sends_scripts = value.truth()?;
+            Ok(())
+        }),
+    },
+    Setting {
+        names: &[(Key, "mask_patterns"), (Knob, "CCSYNC_MASK_PATTERNS")],
+        store: Store::Value(|settings, value| {
+            settings.masks = Masks::with_patterns(&value.lines()?)?;
             Ok(())
         }),
     },

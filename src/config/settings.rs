@@ -6,11 +6,13 @@ use log::LevelFilter;
 use regex_lite::Regex;
 
 use super::{
-    NatsSettings, Token,
+    Holder, NatsSettings, Token,
     clusters::{Clusters, Sections},
 };
 use crate::{
-    model::{Field, Ignore, JobName, Node, Origin, hostlist::short_name},
+    model::{
+        Field, Ignore, JobName, Masks, Node, Origin, Redaction, Scripts, hostlist::short_name,
+    },
     sys::{command::Tools, state_dir::Fingerprint},
 };
 
@@ -25,6 +27,10 @@ pub struct Settings {
     pub url: Option<String>,
     pub token_file: Option<PathBuf>,
     pub inline_token: Option<Token>,
+    /// The token that reads the series of running jobs.
+    pub watch_token_file: Option<PathBuf>,
+    /// The token that the nodes get. It only writes metrics.
+    pub collector_token_file: Option<PathBuf>,
     /// The cluster's name in ClusterCockpit.
     pub cluster: Option<String>,
     /// Runs are recorded, and nothing is sent or published.
@@ -41,6 +47,7 @@ pub struct Settings {
     pub job_name: JobName,
     /// For HTCondor, the command with its arguments.
     pub sends_scripts: bool,
+    pub masks: Masks,
     pub tag_runs: bool,
     /// For how long the stop of a run waits for the server to list its start.
     pub commit_wait: Duration,
@@ -180,6 +187,8 @@ impl Settings {
             url: None,
             token_file: None,
             inline_token: None,
+            watch_token_file: None,
+            collector_token_file: None,
             cluster: None,
             is_read_only: false,
             tls: TlsFiles::default(),
@@ -197,6 +206,7 @@ impl Settings {
             },
             job_name: JobName::default(),
             sends_scripts: true,
+            masks: Masks::default(),
             tag_runs: false,
             commit_wait: Duration::from_secs(300),
             invocation: "ccsync".into(),
@@ -250,6 +260,32 @@ impl Settings {
         match &self.token_file {
             Some(path) => Some(Token::File(path.clone())),
             None => self.inline_token.clone(),
+        }
+    }
+
+    pub fn token_of(&self, holder: Holder) -> Option<Token> {
+        match holder {
+            Holder::Bridge => self.token(),
+            Holder::Watch => self.watch_token_file.clone().map(Token::File),
+            Holder::Collectors => self.collector_token_file.clone().map(Token::File),
+        }
+    }
+
+    /// What is taken out of a run before it reaches the ledger.
+    pub fn redaction_for_the_ledger(&self) -> Redaction {
+        Redaction::new(&self.masks, Scripts::Kept)
+    }
+
+    /// What is taken out of a run that is sent now. It reads the token, which can change at any time.
+    pub fn redaction_for_sending(&self) -> Redaction {
+        // A token that cannot be read does not prove that the server has keys of its own.
+        let server_is_private = self
+            .token()
+            .is_none_or(|token| matches!(token.has_stock_signature(), Ok(false)));
+        if self.sends_scripts && server_is_private {
+            Redaction::new(&self.masks, Scripts::Kept)
+        } else {
+            Redaction::new(&self.masks, Scripts::Dropped)
         }
     }
 

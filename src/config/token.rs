@@ -3,7 +3,8 @@
 use std::{fmt, path::PathBuf};
 
 use anyhow::{Context, Result};
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use ring::signature::{ED25519, UnparsedPublicKey};
 use serde::Deserialize;
 
 use crate::sys::files;
@@ -11,6 +12,8 @@ use crate::sys::files;
 /// The length of an Ed25519 signature in base64.
 const SIGNATURE: usize = 86;
 const MAX_FILE: u64 = 64 << 10;
+/// `cc-backend -init` writes the same pair of keys on every machine. This is its public half.
+const STOCK_PUBLIC_KEY: &str = "kzfYrYy+TzpanWZHJ5qSdMj5uKUWgq74BWhQG6copP0=";
 
 #[derive(Clone)]
 pub enum Token {
@@ -31,6 +34,82 @@ pub struct Claims {
     #[serde(default)]
     pub roles: Vec<String>,
     pub exp: Option<f64>,
+}
+
+/// Each holder has an account of its own on the server, so that its token can be revoked alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Bridge,
+    Watch,
+    Collectors,
+}
+
+impl Holder {
+    pub const ALL: [Self; 3] = [Self::Bridge, Self::Watch, Self::Collectors];
+
+    pub fn account(self) -> &'static str {
+        match self {
+            Self::Bridge => "ccsync-bridge",
+            Self::Watch => "ccsync-watch",
+            Self::Collectors => "ccsync-collectors",
+        }
+    }
+
+    /// The server's job routes refuse `api` with `support` or `user` beside it.
+    pub fn roles(self) -> &'static str {
+        match self {
+            Self::Bridge => "api",
+            Self::Watch => "api,support",
+            Self::Collectors => "api,user",
+        }
+    }
+
+    /// The usual name of its file.
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Bridge => "token",
+            Self::Watch => "watch-token",
+            Self::Collectors => "collector-token",
+        }
+    }
+
+    pub fn how_to_make_a_token(self) -> String {
+        let (account, roles) = (self.account(), self.roles());
+        format!(
+            "as the server's user in its directory, run: cc-backend -add-user {account}:{roles}: (unless that account exists); cc-backend -jwt {account}"
+        )
+    }
+}
+
+pub const STOCK_KEYS: &str = "the server has the keys that every cc-backend -init writes, so anybody can make a token for it; records go out without scripts and arguments";
+
+/// `ccsync` is the command with the flags that lead to the settings.
+pub fn steps_to_new_keys(ccsync: &str) -> String {
+    format!(
+        "on the server's machine, run ccsync cockpit-init --new-keys DIR and restart cc-backend; copy the tokens from DIR/for-ccsync to this machine; run {ccsync} cockpit-config for the nodes; then {ccsync} resend --yes adds the scripts"
+    )
+}
+
+impl Claims {
+    pub fn has_role(&self, role: &str) -> bool {
+        self.roles.iter().any(|other| other == role)
+    }
+
+    /// `api` alone reads and deletes every job. With `user` beside it, the server shows only that user's.
+    pub fn can_read_all_jobs(&self) -> bool {
+        self.roles == ["api"] || self.has_role("admin") || self.has_role("support")
+    }
+}
+
+fn is_signed_with(token: &str, public_key: &[u8]) -> bool {
+    let Some((signed, signature)) = token.rsplit_once('.') else {
+        return false;
+    };
+    let Ok(signature) = BASE64_URL_SAFE_NO_PAD.decode(signature) else {
+        return false;
+    };
+    let key = UnparsedPublicKey::new(&ED25519, public_key);
+    key.verify(signed.as_bytes(), &signature).is_ok()
 }
 
 /// Finds the token in what people paste: alone, in quotes, after `Bearer`, or in the output of
@@ -83,6 +162,15 @@ impl Token {
             Self::File(path) => extract(&files::read_text(path, MAX_FILE)?)
                 .with_context(|| format!("cannot use {}", path.display())),
         }
+    }
+
+    pub fn is_signed_with(&self, public_key: &[u8]) -> Result<bool> {
+        Ok(is_signed_with(&self.read()?, public_key))
+    }
+
+    /// Anybody can make a token for a server that accepts such a one.
+    pub fn has_stock_signature(&self) -> Result<bool> {
+        self.is_signed_with(&BASE64_STANDARD.decode(STOCK_PUBLIC_KEY)?)
     }
 
     pub fn claims(&self) -> Result<Claims> {

@@ -56,6 +56,16 @@ impl Value {
         Ok(items(&self.text()?).map(str::to_owned).collect())
     }
 
+    /// The items of a list, or the lines of a text. Each may have commas and spaces.
+    pub fn lines(&self) -> Result<Vec<String>> {
+        let mut lines = match self {
+            Self::List(values) => Self::texts(values)?,
+            other => Vec::from_iter(other.text()?.lines().map(|line| line.trim().to_owned())),
+        };
+        lines.retain(|line| !line.is_empty());
+        Ok(lines)
+    }
+
     pub fn truth(&self) -> Result<bool> {
         if let Self::Truth(truth) = self {
             return Ok(*truth);

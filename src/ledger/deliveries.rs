@@ -99,7 +99,7 @@ pub(super) fn write(
         ":is_urgent": !is_stubborn && !is_history && !delivery.is_replacing(),
         ":gaps": delivery.stored.gaps.0,
         ":has_conflict": delivery.stored.conflict.is_some(),
-        ":is_delivered": delivery.stage == Stage::Delivered,
+        ":is_delivered": matches!(delivery.stage, Stage::Delivered | Stage::Erased),
         ":verified": Cursor::Verified.into_str(),
     })?;
     delivery.version += changed as i64;

@@ -28,6 +28,8 @@ pub enum Stage {
     Delivered,
     /// The server's record is to be deleted and sent again.
     ToReplace,
+    /// `ccsync erase` has removed its user. Nothing is sent for it any more.
+    Erased,
 }
 
 /// When the sender has to turn to a run.
@@ -153,17 +155,30 @@ impl Delivery {
     /// Whether the server has, or has said that it has, a record.
     pub fn has_record(&self) -> bool {
         use Stage::*;
-        !matches!(self.stage, ToFind | ToStart | StartSent | Contested)
+        !matches!(
+            self.stage,
+            ToFind | ToStart | StartSent | Contested | Erased
+        )
     }
 
     /// Whether the server may have a job that only this ledger would end or put back.
     pub fn may_be_open(&self) -> bool {
         match self.stage {
             _ if self.is_replacing() => true,
-            Stage::ToStart | Stage::Delivered => false,
+            Stage::ToStart | Stage::Delivered | Stage::Erased => false,
             Stage::ToFind => self.is_repeat,
             _ => self.stored.conflict.is_none(),
         }
+    }
+
+    /// When its start went out, if the server may have that in its cache, where no listing shows it.
+    pub fn unlisted_since(&self) -> Option<i64> {
+        let is_unlisted = matches!(
+            self.stage,
+            Stage::StartSent | Stage::StartTaken | Stage::Contested
+        );
+        let sending = self.sending.as_ref().filter(|_| is_unlisted)?;
+        Some(sending.last_at)
     }
 
     /// Whether the server still lacks something that has happened.

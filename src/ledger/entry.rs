@@ -7,7 +7,8 @@ use strum::IntoStaticStr;
 
 use super::{Delivery, Ledger, Result, Sql, Stage, deliveries};
 use crate::model::{
-    Consumption, Detail, Ending, Epilogue, Fact, Origin, Outcome, Run, RunKey, WrittenId, meta,
+    Consumption, Detail, Ending, Epilogue, Fact, Origin, Outcome, Redaction, Run, RunKey,
+    WrittenId, meta,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +37,7 @@ pub enum Progress {
     Delivered,
     Refused,
     Conflict,
+    Erased,
 }
 
 pub(super) fn key_in(row: &Row) -> Result<RunKey> {
@@ -90,6 +92,11 @@ impl Entry {
         self.end.map_or("running", |end| end.outcome.name())
     }
 
+    pub fn redact(&mut self, redaction: &Redaction) {
+        self.run = redaction.of_run(&self.run);
+        self.epilogue = redaction.of_epilogue(&self.epilogue);
+    }
+
     pub fn into_fact(self) -> Fact {
         Fact::ran(self.run, self.end, true).with(self.epilogue)
     }
@@ -121,7 +128,9 @@ impl Entry {
 
     pub fn progress(&self) -> Progress {
         let delivery = &self.delivery;
-        if delivery.is_refused() {
+        if delivery.stage == Stage::Erased {
+            Progress::Erased
+        } else if delivery.is_refused() {
             Progress::Refused
         } else if delivery.is_backlog(self.end.is_some()) {
             Progress::Pending
@@ -136,7 +145,10 @@ impl Entry {
 
     /// Whether the server has all that has happened so far, and agrees.
     pub fn is_up_to_date(&self) -> bool {
-        matches!(self.progress(), Progress::Started | Progress::Delivered)
+        matches!(
+            self.progress(),
+            Progress::Started | Progress::Delivered | Progress::Erased
+        )
     }
 }
 
@@ -230,7 +242,7 @@ impl Ledger {
     }
 
     pub fn entry(&self, row: i64) -> Result<Option<Entry>> {
-        Ok(self.collect("WHERE row = ?1", [row])?.pop())
+        with_script(&self.db, row)
     }
 
     pub(super) fn collect(&self, clause: &str, values: impl Params) -> Result<Vec<Entry>> {
@@ -273,9 +285,17 @@ fn select(
     Ok(())
 }
 
-pub(super) fn without_script(db: &Connection, row: i64) -> Result<Option<Entry>> {
+fn select_one(db: &Connection, script: &str, row: i64) -> Result<Option<Entry>> {
     let mut found = None;
     let keep = |entry| found = Some(entry);
-    select(db, NO_SCRIPT, "WHERE row = ?1", [row], keep)?;
+    select(db, script, "WHERE row = ?1", [row], keep)?;
     Ok(found)
+}
+
+pub(super) fn without_script(db: &Connection, row: i64) -> Result<Option<Entry>> {
+    select_one(db, NO_SCRIPT, row)
+}
+
+pub(super) fn with_script(db: &Connection, row: i64) -> Result<Option<Entry>> {
+    select_one(db, SCRIPT, row)
 }

@@ -9,6 +9,7 @@ use crate::sys::{state_dir, state_dir::LEDGER, time::DAY};
 
 /// Undelivered runs went with a ledger that is lost. This much of the scheduler's history is read for them.
 const REFILL: i64 = 7 * DAY;
+pub(super) const PATIENCE_WITH_WRITERS: Duration = Duration::from_secs(30);
 const NO_CHECKPOINT: DbConfig = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
 impl Ledger {
@@ -53,6 +54,11 @@ impl Ledger {
             older @ ..FORMAT => {
                 ledger.migrate(older)?;
                 log::info!("the ledger now has format {FORMAT}");
+                if let Err(cause) = ledger.wipe_remnants() {
+                    log::warn!(
+                        "the ledger's file still has the scripts of pruned runs, until you run ccsync scrub --yes: {cause}"
+                    );
+                }
             }
             _ => {}
         }
@@ -101,7 +107,7 @@ impl Ledger {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let db = Connection::open_with_flags(path, flags)?;
         let ledger = Self { db };
-        ledger.db.busy_timeout(Duration::from_secs(30))?;
+        ledger.db.busy_timeout(PATIENCE_WITH_WRITERS)?;
         ledger.db.set_prepared_statement_cache_capacity(64);
         ledger.leave_untouched_on_close(true)?;
         let format = ledger.format()?;
@@ -111,7 +117,8 @@ impl Ledger {
             return Err(Error::Newer(cause));
         }
         ledger.leave_untouched_on_close(false)?;
-        let pragmas = "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000";
+        // Without secure_delete, a deleted script would stay readable in the file.
+        let pragmas = "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000; PRAGMA secure_delete = ON";
         ledger.db.execute_batch(pragmas)?;
         Ok(ledger)
     }

@@ -90,14 +90,24 @@ impl Ledger {
     }
 
     /// Stores each record as its entry has it now, with or without what it lacked.
-    pub fn lift_holds(&mut self, lack: Lack, entries: &[Entry], now: i64) -> Result<()> {
+    pub fn lift_holds(
+        &mut self,
+        settings: &Settings,
+        lack: Lack,
+        entries: &[Entry],
+        now: i64,
+    ) -> Result<()> {
+        let redaction = settings.redaction_for_the_ledger();
         let change = self.change()?;
         for entry in entries {
             if lift(&change, entry.row, lack, now)? {
-                store::add_record(&change, entry.row, &entry.run)?;
+                store::write_record(&change, entry.row, &redaction.of_run(&entry.run))?;
                 if lack == Lack::Usage {
-                    let update = "UPDATE runs SET epilogue = ?2 WHERE row = ?1";
-                    change.run(update, (entry.row, serde_json::to_string(&entry.epilogue)?))?;
+                    store::write_epilogue(
+                        &change,
+                        entry.row,
+                        &redaction.of_epilogue(&entry.epilogue),
+                    )?;
                 }
             }
         }

@@ -66,7 +66,7 @@ impl KnownRun {
         self.stop.is_none()
     }
 
-    /// A true ending replaces an inferred one, until that is sent.
+    /// A true ending replaces an inferred one, until that is sent or the run is erased.
     pub fn takes(&self, end: Ending) -> bool {
         self.stop.is_none() || (self.inferred && !end.inferred && !self.stop_is_sent)
     }

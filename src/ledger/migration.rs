@@ -1,11 +1,11 @@
-//! Ledgers of formats 1 and 2. Views show them as the present format. The holder of the lock copies
+//! Ledgers of formats 1 to 3. Views show them as the present format. The holder of the lock copies
 //! those into tables. Everybody else only reads them, because an older service may still be writing.
 
 use rusqlite::Connection;
 
 use super::{Ledger, Result, Sql};
 
-pub const FORMAT: i64 = 3;
+pub const FORMAT: i64 = 4;
 
 /// The tables that a migration makes anew. The others are too large for that, or the same in all formats.
 const REWRITTEN: [&str; 6] = ["runs", "deliveries", "events", "cursors", "binding", "sums"];
@@ -29,7 +29,10 @@ impl Ledger {
     }
 
     pub(super) fn view_as_present_format(&self, format: i64) -> Result<()> {
-        create_views(&self.db, format, "main.")
+        if format < 3 {
+            create_views(&self.db, format, "main.")?;
+        }
+        Ok(self.db.execute_batch(include_str!("format_3.sql"))?)
     }
 
     /// All or nothing.
@@ -49,9 +52,13 @@ impl Ledger {
             change.execute_batch("ALTER TABLE records ADD COLUMN script INTEGER")?;
         }
         change.execute_batch(include_str!("schema.sql"))?;
-        create_views(&change, format, "main.old_")?;
+        let mut source = "main.old_";
+        if format < 3 {
+            create_views(&change, format, source)?;
+            source = "temp.";
+        }
         for table in REWRITTEN {
-            let copy = format!("INSERT INTO main.{table} SELECT * FROM temp.{table}");
+            let copy = format!("INSERT INTO main.{table} SELECT * FROM {source}{table}");
             change.execute_batch(&copy)?;
         }
         for view in change.column::<String>("SELECT name FROM sqlite_temp_schema", [])? {

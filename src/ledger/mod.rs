@@ -1,11 +1,13 @@
 //! The ledger: every run, its id in ClusterCockpit, and how far it is delivered.
 
+mod backup;
 mod binding;
 mod counts;
 mod cursors;
 mod deliveries;
 mod delivery;
 mod entry;
+mod erasure;
 mod error;
 mod events;
 mod file;
@@ -30,6 +32,7 @@ pub use self::{
     deliveries::{LONGEST_DELAY, Outline},
     delivery::{Delivery, Duty, Replacement, Sending, Stage, StoppedBy, Stored},
     entry::{Entry, Progress, Selection},
+    erasure::{ERASED_USER, ErasedSpan},
     error::{Error, Result},
     events::Step,
     holds::Held,

@@ -1,4 +1,4 @@
--- Format 3. A change needs a new format number and a migration in migration.rs.
+-- Format 4. A change needs a new format number and a migration in migration.rs.
 
 -- What happened.
 CREATE TABLE runs (
@@ -51,7 +51,7 @@ CREATE TABLE deliveries (
 ) STRICT;
 
 -- What a run still lacks. Nothing is sent for it meanwhile.
-CREATE TABLE holds (
+CREATE TABLE IF NOT EXISTS holds (
     row   INTEGER NOT NULL,
     lack  TEXT    NOT NULL,
     until INTEGER NOT NULL,
@@ -74,6 +74,18 @@ CREATE TABLE IF NOT EXISTS forgotten (
     attempt INTEGER NOT NULL,
     time    INTEGER NOT NULL,
     PRIMARY KEY (job, start, attempt)
+) STRICT;
+
+-- A hash of the key of each run that `ccsync erase` has removed. No history brings it back.
+CREATE TABLE erased_runs (hash INTEGER PRIMARY KEY) STRICT;
+
+-- The same for runs that the ledger never had, or has only in its sums.
+CREATE TABLE erased_spans (
+    user_digest BLOB    NOT NULL, -- SHA-256 of the name
+    project     TEXT,             -- NULL for all
+    since       INTEGER NOT NULL,
+    until       INTEGER NOT NULL,
+    erased_at   INTEGER NOT NULL  -- a run that ends later is recorded
 ) STRICT;
 
 -- What the pruned runs have used, by local day.

@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use super::{
     Cursor, Delivery, Duty, Entry, Error, Ledger, Result, Sql,
     Stage::*,
-    Step, deliveries, events, holds,
+    Step, deliveries, erasure, events, holds,
     identity::{KnownRun, runs_of, subject},
     removal, usage,
 };
@@ -25,6 +25,8 @@ pub enum Effect {
     Ends,
     /// It brings the details for which a run is held.
     Completes,
+    /// It is about a run that `ccsync erase` has removed, and changes nothing.
+    Erased,
 }
 
 impl Effect {
@@ -34,6 +36,7 @@ impl Effect {
             Self::Adds => "the run is new",
             Self::Ends => "it ends the run",
             Self::Completes => "it has the run's details",
+            Self::Erased => "the run is erased",
         }
     }
 }
@@ -53,7 +56,7 @@ fn details_for<'a>(
 }
 
 fn complete(db: &Connection, row: i64, run: &Run, lacks: &[Lack], now: i64) -> Result<()> {
-    add_record(db, row, run)?;
+    write_record(db, row, run)?;
     let update = "UPDATE runs SET family = ?2 WHERE row = ?1";
     db.run(update, (row, run.family()))?;
     holds::lift(db, row, Lack::Details, now)?;
@@ -69,6 +72,7 @@ fn effect(
     ignore: &Ignore,
 ) -> Result<Effect> {
     Ok(match (subject, fact) {
+        (None, Fact::Ran { run, end, .. }) if erasure::is_erased(db, run, *end)? => Effect::Erased,
         (None, Fact::Ran { run, .. }) if !ignore.covers(fact) && !is_forgotten(db, &run.key)? => {
             Effect::Adds
         }
@@ -167,7 +171,7 @@ fn add(
         usage::is_summed(db, key)?,
     ))?;
     db.run("INSERT INTO deliveries (row) VALUES (?)", [row])?;
-    add_record(db, row, run)?;
+    write_record(db, row, run)?;
     let delivery = Delivery {
         id,
         spares_used,
@@ -179,7 +183,8 @@ fn add(
     Ok((row, delivery))
 }
 
-pub(super) fn add_record(db: &Connection, row: i64, run: &Run) -> Result<()> {
+/// The run must be redacted already.
+pub(super) fn write_record(db: &Connection, row: i64, run: &Run) -> Result<()> {
     let mut record = Cow::Borrowed(run);
     let mut script = None;
     if let Some(text) = run.meta(meta::JOB_SCRIPT) {
@@ -187,8 +192,16 @@ pub(super) fn add_record(db: &Connection, row: i64, run: &Run) -> Result<()> {
         let meta = &mut record.to_mut().meta;
         meta.retain(|(key, _)| key != meta::JOB_SCRIPT);
     }
+    let earlier_script = db.value("SELECT script FROM records WHERE row = ?1", [row])?;
     let insert = "INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3)";
     db.run(insert, (row, serde_json::to_string(&record)?, script))?;
+    removal::delete_script_if_unused(db, earlier_script)
+}
+
+/// The epilogue must be redacted already.
+pub(super) fn write_epilogue(db: &Connection, row: i64, epilogue: &Epilogue) -> Result<()> {
+    let json = Some(serde_json::to_string(epilogue)?).filter(|_| !epilogue.is_empty());
+    db.run("UPDATE runs SET epilogue = ?2 WHERE row = ?1", (row, json))?;
     Ok(())
 }
 
@@ -234,9 +247,19 @@ impl Ledger {
         self.record_as(Telling::Live, settings, facts, now)
     }
 
-    /// Stores the entry's record in place of the one that the ledger has.
-    pub fn correct_record(&self, entry: &Entry) -> Result<()> {
-        add_record(&self.db, entry.row, &entry.run)
+    /// Stores the entry's project and hardware. The text that the ledger has stays as it is.
+    pub fn correct_allocation(&mut self, corrected: &Entry) -> Result<()> {
+        let change = self.change()?;
+        if let Some(Entry { run, .. }) = super::entry::with_script(&change, corrected.row)? {
+            let run = Run {
+                user: run.user,
+                meta: run.meta,
+                tags: run.tags,
+                ..corrected.run.clone()
+            };
+            write_record(&change, corrected.row, &run)?;
+        }
+        Ok(change.commit()?)
     }
 
     /// The run's next spare id that no other run has, and how many spares are used up with it.
@@ -255,6 +278,7 @@ impl Ledger {
     ) -> Result<usize> {
         let complete_since = self.cursor(Cursor::CompleteSince)?.unwrap_or(0);
         let others_have_sent_until = self.others_have_sent_until()?;
+        let redaction = settings.redaction_for_the_ledger();
         let change = self.change()?;
         let mut news = 0;
         for fact in facts {
@@ -270,7 +294,7 @@ impl Ledger {
                     removal::delete(&change, known.row)?;
                     continue;
                 }
-                complete(&change, known.row, run, lacks, now)?;
+                complete(&change, known.row, &redaction.of_run(run), lacks, now)?;
                 news += usize::from(effect == Effect::Completes);
             }
             let is_only_to_be_closed =
@@ -281,8 +305,13 @@ impl Ledger {
                     if effect == Effect::Adds || is_only_to_be_closed =>
                 {
                     let is_older = settings.is_read_only || run.key.start <= others_have_sent_until;
-                    let (row, mut delivery) =
-                        add(&change, settings.origin, run, *late || is_older, &runs)?;
+                    let (row, mut delivery) = add(
+                        &change,
+                        settings.origin,
+                        &redaction.of_run(run),
+                        *late || is_older,
+                        &runs,
+                    )?;
                     deliveries::write(&change, row, &mut delivery, fact.end().is_some(), now)?;
                     holds::add(&change, row, fact.lacks(), now)?;
                     row
@@ -297,7 +326,13 @@ impl Ledger {
                 if ending.inferred && now >= fact.key().start {
                     ending.time = ending.time.min(now);
                 }
-                end(&change, row, ending, fact.epilogue(), now)?;
+                end(
+                    &change,
+                    row,
+                    ending,
+                    &redaction.of_epilogue(fact.epilogue()),
+                    now,
+                )?;
                 if fact.lacks().contains(&Lack::Usage) {
                     holds::add(&change, row, &[Lack::Usage], now)?;
                 }

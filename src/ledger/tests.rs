@@ -145,7 +145,10 @@ fn refuses_a_newer_ledger_and_leaves_it_alone() {
     directory.open(5).db.execute_batch(&upgrade).unwrap();
     let before = fs::read(directory.file()).unwrap();
     let error = Ledger::open_or_create(directory.0.path(), 6).err().unwrap();
-    let cause = "ledger.sqlite: it has format 4, from a newer ccsync";
+    let cause = &format!(
+        "ledger.sqlite: it has format {}, from a newer ccsync",
+        FORMAT + 1
+    );
     assert!(error.to_string().contains(cause), "{error}");
     assert_eq!(fs::read(directory.file()).unwrap(), before);
 }

@@ -4,7 +4,7 @@ use std::{ops::Range, rc::Rc};
 
 use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
 
-use super::{Cursor, Entry, Ledger, Result, Selection, Sql};
+use super::{Cursor, Entry, ErasedSpan, Ledger, Result, Selection, Sql};
 use crate::{model::RunKey, model::Shares, sys::time};
 
 /// What reports can tell runs apart by.
@@ -129,7 +129,7 @@ impl Usage {
 const AMOUNTS: &str = "begun carried core_seconds gpu_seconds billing_seconds \
     cpu_allocated cpu_measured cpu_idle gpu_allocated gpu_measured gpu_idle memory_allocated memory_measured memory_idle";
 
-fn hash(key: &RunKey) -> i64 {
+pub(super) fn hash(key: &RunKey) -> i64 {
     let text = format!("{}/{}/{}", key.job, key.start, key.attempt);
     let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
     let first = digest.as_ref().first_chunk().copied();
@@ -140,14 +140,43 @@ pub(super) fn is_summed(db: &Connection, key: &RunKey) -> Result<bool> {
     db.finds("SELECT 1 FROM summed WHERE hash = ?1", [hash(key)])
 }
 
+/// What adds a new row of sums to the one that has its labels.
+fn additions() -> String {
+    let addition = |column| format!("{column} = {column} + excluded.{column}");
+    Vec::from_iter(AMOUNTS.split(' ').map(addition)).join(", ")
+}
+
+/// The sums of an erased span. A day that the span only touches is among them.
+const IN_SPAN: &str = "user = ?1 AND (?2 IS NULL OR project = ?2 OR instr(project, ?2 || '.') = 1) AND day >= ?3 AND day < ?4";
+
+fn values_of<'a>(span: &ErasedSpan<'a>) -> (&'a str, Option<&'a str>, i64, i64) {
+    let first_day = time::day_of(span.period.start).start;
+    (span.user, span.project, first_day, span.period.end)
+}
+
+/// All other labels stay, and with them every total.
+pub(super) fn rename_in_sums(db: &Connection, span: &ErasedSpan, new_name: &str) -> Result<()> {
+    let (amounts, additions) = (AMOUNTS.replace(' ', ", "), additions());
+    let copy = format!(
+        "INSERT INTO sums SELECT day, ?5, project, partition, state, host, is_further_host, gpu_model, qos, {amounts}
+         FROM sums WHERE {IN_SPAN} ON CONFLICT DO UPDATE SET {additions}"
+    );
+    let (user, project, first_day, end) = values_of(span);
+    db.run(&copy, (user, project, first_day, end, new_name))?;
+    db.run(
+        &format!("DELETE FROM sums WHERE {IN_SPAN}"),
+        values_of(span),
+    )?;
+    Ok(())
+}
+
 /// For a run that is about to be pruned.
 pub(super) fn add_to_sums(db: &Connection, entry: &Entry, shortest_waste: i64) -> Result<()> {
     let remember = "INSERT OR IGNORE INTO summed VALUES (?1)";
     if db.run(remember, [hash(&entry.run.key)])? == 0 || entry.is_summed {
         return Ok(());
     }
-    let addition = |column| format!("{column} = {column} + excluded.{column}");
-    let additions = Vec::from_iter(AMOUNTS.split(' ').map(addition)).join(", ");
+    let additions = additions();
     let places = ["?"; 23].join(", ");
     let add = format!("INSERT INTO sums VALUES ({places}) ON CONFLICT DO UPDATE SET {additions}");
     for (day, part) in Usage::of_run(entry, shortest_waste, 0).split(time::day_of) {
@@ -242,6 +271,12 @@ impl Ledger {
             change.run(update, load)?;
         }
         Ok(change.commit()?)
+    }
+
+    /// The first second of each day whose sums have something in the span.
+    pub fn summed_days(&self, span: &ErasedSpan) -> Result<Vec<i64>> {
+        let query = format!("SELECT DISTINCT day FROM sums WHERE {IN_SPAN}");
+        self.db.column(&query, values_of(span))
     }
 
     pub fn has_pruned(&self, key: &RunKey) -> Result<bool> {

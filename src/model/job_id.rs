@@ -127,13 +127,12 @@ impl WrittenId {
 impl Run {
     /// These lines come before any that the job's owner can write.
     fn number_in_info(&self, label: &str) -> Option<i64> {
-        let labels = ["JobId", "Restarts", "SubmitTime", "ArrayTaskId", "HetJobId"];
         let lines = self
             .meta(meta::SLURM_INFO)?
             .lines()
             .map_while(|line| line.split_once('='));
         let (_, value) = lines
-            .take_while(|(name, _)| labels.contains(name))
+            .take_while(|(name, _)| super::info::IDENTIFYING.contains(name))
             .find(|(name, _)| *name == label)?;
         value.parse().ok()
     }

@@ -32,3 +32,17 @@ pub fn is_reserved(key: &str) -> bool {
     ];
     reserved.iter().any(|name| name.eq_ignore_ascii_case(key))
 }
+
+/// Whether a record is found and recognised by this key. No user can write its value.
+pub fn identifies_the_run(key: &str) -> bool {
+    let identifying = [
+        SCHEDULER,
+        SCHEDULER_JOB_ID,
+        SOURCE,
+        SUBMIT_ID,
+        ATTEMPT,
+        RUN_NUMBER,
+        TRIAL_OF,
+    ];
+    identifying.contains(&key)
+}

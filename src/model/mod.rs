@@ -8,14 +8,17 @@ mod gap;
 pub mod hostlist;
 mod ignore;
 mod index_set;
+pub mod info;
 mod job_id;
 mod job_name;
 mod lack;
 mod machine;
+mod masks;
 pub mod meta;
 mod names;
 mod origin;
 pub mod pci;
+mod redaction;
 mod run;
 mod slurm_field;
 
@@ -31,8 +34,10 @@ pub use self::{
     job_name::JobName,
     lack::Lack,
     machine::{Amount, Condition, Machine, MachineState},
+    masks::Masks,
     names::Names,
     origin::{MAX_SUBMIT_ID, Origin, cluster_and_proc},
+    redaction::{Redaction, Scripts},
     run::{Allotment, Cores, Node, Run, RunKey, Shape, Sharing, Tag},
     slurm_field::Field,
 };

@@ -40,7 +40,8 @@ impl<'a> Book<'a> {
     /// Lets these runs go, each with the record that its entry has now.
     pub fn release(&mut self, lack: Lack, entries: &[Entry]) -> Result<()> {
         if !entries.is_empty() {
-            self.ledger.lift_holds(lack, entries, (self.clock)())?;
+            self.ledger
+                .lift_holds(self.settings, lack, entries, (self.clock)())?;
             (self.on_news)();
         }
         Ok(())

@@ -27,6 +27,8 @@ pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
         // The other threads get to write in between.
         thread::sleep(Duration::from_millis(100));
     }
+    // If a reader is in the way, the next pruning empties it.
+    ledger.empty_log()?;
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 use strum::VariantArray;
 
 use crate::{
-    config::{Settings, Token},
+    config::{STOCK_KEYS, Settings, Token, steps_to_new_keys},
     ledger::{self, Cursor, Entry, Incomplete, Ledger, Result, Topic},
     scheduler::Scheduler,
     sys::{files, process, state_dir, text::counted, time, time::DAY},
@@ -102,7 +102,7 @@ impl Status {
         let of_ledger = mem::take(&mut status.problems);
         status.examine_service(settings, scheduler);
         if let Some(token) = settings.token().filter(|_| scheduler.has_server()) {
-            status.examine_token(&token);
+            status.examine_token(&token, &settings.invocation);
         }
         status.problems.extend(of_ledger);
         Ok(status)
@@ -176,7 +176,13 @@ impl Status {
         }
     }
 
-    fn examine_token(&mut self, token: &Token) {
+    fn examine_token(&mut self, token: &Token, ccsync: &str) {
+        if matches!(token.has_stock_signature(), Ok(true)) {
+            self.add_problem(
+                "keys",
+                format!("{STOCK_KEYS}; {}", steps_to_new_keys(ccsync)),
+            );
+        }
         if let Err(cause) = token.read() {
             self.add_problem("token", format!("{cause:#}"));
         }

@@ -117,6 +117,18 @@ pub fn of_further_clusters(directory: &Path) -> Vec<PathBuf> {
     paths.filter(|path| path.is_dir()).collect()
 }
 
+/// The ledgers and spool lines that were set aside. They can have users' scripts.
+pub fn damaged_files(directory: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for entry in directory.read_dir().into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().contains(".damaged") {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    paths
+}
+
 /// A checksum of each setting that is set, by its name.
 pub type Fingerprint = BTreeMap<String, u32>;
 

@@ -27,6 +27,7 @@ mod slurm_records;
 mod slurm_recovery;
 mod slurm_runs;
 mod slurm_sources;
+mod start_pages;
 #[path = "../support/mod.rs"]
 mod support;
 mod switch;

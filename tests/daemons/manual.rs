@@ -9,7 +9,7 @@ use crate::support::{
 };
 
 /// With what its output must have. `ID` is a job that has ended.
-const COMMANDS: [(&str, &str); 20] = [
+const COMMANDS: [(&str, &str); 24] = [
     ("check", "ok"),
     ("status", "running"),
     ("explain ID", "is delivered"),
@@ -29,7 +29,14 @@ const COMMANDS: [(&str, &str); 20] = [
     ("resend --id ID", "as they would be sent today"),
     ("backfill --since 1h", "0"),
     ("rebind", "already"),
-    ("forget --id ID", "--yes"),
+    ("forget --id ID", "would leave ccsync usage"),
+    ("backup /root/ledger.sqlite", "Wrote"),
+    (
+        "scrub --drop --yes",
+        "Removed the scripts and arguments of 1 run",
+    ),
+    ("erase --user alice --yes", "deleted 1 record"),
+    ("cockpit-init /srv/cockpit", "has a private ClusterCockpit"),
 ];
 
 /// As `make install PREFIX=/usr` does. The rig's own copies go, so that nothing finds them.
@@ -37,6 +44,7 @@ fn install(group: &str) {
     pool::mount_sys();
     sh("ccsync manuals /lab/share; mv /opt/ccsync /lab/built
         cd /project; BUILT=/lab/built SHARE=/lab/share scripts/install.sh '' /usr /etc");
+    sh("install \"${CC_BACKEND:-/lab/built/stand-in-backend}\" /usr/bin/cc-backend");
     fs::write("/etc/ccsync/token", token::good()).unwrap();
     sh(
         "mkdir /etc/cc-slurm-adapter; echo '{\"ccRestUrl\": \"http://127.0.0.1\"}' >/etc/cc-slurm-adapter/config.json",

@@ -1,8 +1,9 @@
 #!/bin/bash
 # Starts a Slurm cluster of 14 nodes, inside enter.sh. Its logs and pid files are in /lab/log.
 #
-#   slurm.sh plain|accounting [LINES FOR slurm.conf]
+#   slurm.sh plain|accounting|one-node [LINES FOR slurm.conf]
 #
+# one-node has only this machine, with its true hardware.
 # /lab/topology replaces the nodes' hwloc topology, and /lab/gres is added to gres.conf.
 set -euo pipefail
 log=/lab/log
@@ -76,6 +77,13 @@ case $(slurmd -V) in
     *) echo CgroupPlugin=disabled ;;
 esac >/etc/slurm/cgroup.conf
 
+if [[ $1 == one-node ]]; then
+    sed -i -E '/^(NodeName|PartitionName|GresTypes)/d; s/^SlurmUser=.*/SlurmUser=slurm/' /etc/slurm/slurm.conf
+    slurmd -C | sed -n '1s/$/ NodeAddr=ctl/p' >>/etc/slurm/slurm.conf
+    echo 'PartitionName=batch Nodes=node01 Default=YES' >>/etc/slurm/slurm.conf
+    rm /etc/slurm/gres.conf
+    chown slurm /var/spool/slurm
+fi
 if [[ $1 == accounting ]]; then
     install -d -o mysql /run/mysqld /run/db
     mariadb-install-db --user=mysql --datadir=/run/db --skip-test-db >$log/mariadb.log 2>&1
@@ -103,7 +111,11 @@ for node in $(sinfo -hN -o %N | sort -u); do
     topology='pack:2 core:4 pu:2(indexes=0,8,1,9,2,10,3,11,4,12,5,13,6,14,7,15)'
     [[ ! -e /lab/topology ]] || topology=$(</lab/topology)
     [[ $node != s01 ]] || topology='pack:2 core:4 pu:1'
-    HWLOC_SYNTHETIC=$topology slurmd -N "$node"
+    if [[ $1 == one-node ]]; then
+        slurmd -N "$node"
+    else
+        HWLOC_SYNTHETIC=$topology slurmd -N "$node"
+    fi
 done
 all_idle() { [[ $(sinfo -hN -o %t | sort -u) == idle ]]; }
 await all_idle

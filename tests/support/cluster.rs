@@ -16,7 +16,7 @@ use super::{
 pub const STATE: &str = "/var/lib/ccsync";
 pub const SCRIPT: &str = "#!/bin/bash\nsleep \"$1\"\n";
 
-/// `kind` is `plain` or `accounting`.
+/// `kind` is `plain`, `accounting` or `one-node`.
 pub fn start(kind: &str, lines: &str) {
     sh(&format!(
         "/project/tests/rigs/slurm.sh {kind} '{lines}' >/lab/log/start.log 2>&1 || {{ cat /lab/log/start.log; exit 1; }}"

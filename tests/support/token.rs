@@ -16,7 +16,23 @@ fn key() -> Ed25519KeyPair {
     Ed25519KeyPair::from_seed_unchecked(&SEED).unwrap()
 }
 
+pub const STOCK_ENVIRONMENT: &str = include_str!("../samples/stock-keys.env");
+
+fn stock_key() -> Ed25519KeyPair {
+    let private = STOCK_ENVIRONMENT.split('"').nth(3).unwrap();
+    Ed25519KeyPair::from_seed_unchecked(&BASE64_STANDARD.decode(private).unwrap()[..32]).unwrap()
+}
+
+/// As a server with the keys of `cc-backend -init` makes it. Only the stand-in accepts it.
+pub fn stock() -> String {
+    signed_with(&stock_key(), &["api"], 90 * 86_400)
+}
+
 pub fn with(roles: &[&str], lifetime: i64) -> String {
+    signed_with(&key(), roles, lifetime)
+}
+
+fn signed_with(key: &Ed25519KeyPair, roles: &[&str], lifetime: i64) -> String {
     let claims =
         json!({"sub": "bridge", "roles": roles, "iat": now() - 100_000, "exp": now() + lifetime});
     let signed = [json!({"alg": "EdDSA", "typ": "JWT"}), claims]
@@ -24,7 +40,7 @@ pub fn with(roles: &[&str], lifetime: i64) -> String {
         .join(".");
     format!(
         "{signed}.{}",
-        BASE64_URL_SAFE_NO_PAD.encode(key().sign(signed.as_bytes()))
+        BASE64_URL_SAFE_NO_PAD.encode(key.sign(signed.as_bytes()))
     )
 }
 
@@ -43,12 +59,11 @@ pub fn server_environment() -> String {
 
 fn genuine_claims(token: &str) -> Option<Value> {
     let (signed, signature) = token.rsplit_once('.')?;
-    UnparsedPublicKey::new(&ED25519, key().public_key())
-        .verify(
-            signed.as_bytes(),
-            &BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?,
-        )
-        .ok()?;
+    let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?;
+    [key(), stock_key()].iter().find(|key| {
+        let public = UnparsedPublicKey::new(&ED25519, key.public_key());
+        public.verify(signed.as_bytes(), &signature).is_ok()
+    })?;
     serde_json::from_slice(
         &BASE64_URL_SAFE_NO_PAD
             .decode(signed.split_once('.')?.1)

@@ -14,12 +14,13 @@ use self::render::Format;
 use super::verbosity::Verbosity;
 use crate::{
     commands::{
-        Answer, Report, backfill, check, cockpit_config, execute_config,
+        Answer, Report, backfill, backup, check, cockpit_config, cockpit_init, erase,
+        execute_config,
         exit::Result,
         explain,
         filter::Filter,
         forget, gpu_map, gpus, jobs, link, migrate, nodes, rebind, reconcile, resend, retire,
-        retry,
+        retry, scrub,
         site::{self, Site},
         sites::{Reach, Sites},
         status, usage,
@@ -112,6 +113,8 @@ enum Command {
     Nodes(Format),
     /// Write the map from the scheduler's GPUs to the ids that the metrics have
     GpuMap(gpu_map::Arguments),
+    /// Set up a private ClusterCockpit in a new directory, with its own keys, TLS and tokens
+    CockpitInit(Formatted<cockpit_init::Arguments>),
     /// Write ClusterCockpit's cluster.json, and the settings of its collector and its pages that match it
     CockpitConfig(Formatted<cockpit_config::Arguments>),
     /// Slurm only: convert the configuration of cc-slurm-adapter to ours
@@ -128,6 +131,12 @@ enum Command {
     Resend(Formatted<resend::Arguments>),
     /// Drop runs from the ledger
     Forget(Formatted<forget::Arguments>),
+    /// Mask the secrets in recorded scripts and arguments, or drop them, in the ledger and on the server
+    Scrub(Formatted<scrub::Arguments>),
+    /// Remove a user from the ledger and the server, and keep the projects' hours
+    Erase(Formatted<erase::Arguments>),
+    /// Write a private copy of the ledger, also while the service runs
+    Backup(Formatted<backup::Arguments>),
     /// Tell the ledger that its scheduler has a new name
     Rebind(Formatted<rebind::Arguments>),
     /// Import older runs from the scheduler's history; harmless to repeat
@@ -264,6 +273,12 @@ pub fn main(
             let sites = recorded()?;
             let is_known = command.arguments.filter.check_id_is_known(&sites);
             command.show_each(&sites, forget::run).and(is_known)
+        }
+        Command::Scrub(command) => command.show_each_with_server(&recorded()?, scrub::run),
+        Command::Erase(command) => command.show_each_with_server(&recorded()?, erase::run),
+        Command::Backup(command) => command.format.show(backup::run(&site, &command.arguments)?),
+        Command::CockpitInit(command) => {
+            command.format.show(cockpit_init::run(&command.arguments)?)
         }
         Command::Rebind(command) => command.show_each(&recorded()?, rebind::run),
         Command::Backfill(command) => command.show_each_with_server(&served()?, backfill::run),

@@ -185,6 +185,7 @@ impl<T: Transport> Sender<T> {
                 committed_through: self.watch.committed_through,
                 commit_time: self.watch.commit_time,
             },
+            redaction: self.settings.redaction_for_sending(),
             sender: self,
             ledger,
         };

@@ -3,7 +3,8 @@
 use super::Sender;
 use crate::{
     cockpit::{
-        Difference, Failure, ServerJob, Start, Transport, comparison, index, record::Envelope,
+        Change, Difference, Failure, ServerJob, Start, Transport, comparison, index,
+        record::{self, Envelope},
         transition::replacement_of,
     },
     ledger::{Entry, StoppedBy},
@@ -12,6 +13,8 @@ use crate::{
 pub struct Preview {
     /// Empty if there is nothing to replace.
     pub differences: Vec<Difference>,
+    /// What adds the script and the arguments to a record that went out without them.
+    pub script_edits: Vec<Change>,
     /// The server's, if it has one.
     pub record: Option<ServerJob>,
     /// The server picks the subcluster by it.
@@ -22,9 +25,13 @@ impl<T: Transport> Sender<T> {
     /// Changes nothing. It is quickest for runs in the order of their starts.
     pub fn preview(&mut self, entry: &Entry, now: i64) -> Result<Preview, Failure> {
         let placement = self.placer.place(&mut self.api, entry, now)?;
-        let records = self.index.records(&mut self.api, &entry.run)?;
+        let mut records = self.index.records(&mut self.api, &entry.run)?;
+        for job in &mut records {
+            job.redact(&self.settings.redaction_for_the_ledger());
+        }
         let record = index::best_of(&records, entry.delivery.id).cloned();
         let mut merged = entry.clone();
+        merged.redact(&self.settings.redaction_for_sending());
         if let Some(job) = &record {
             merged.delivery.replacement =
                 Some(replacement_of(job, &records, entry.end, &entry.delivery));
@@ -36,6 +43,10 @@ impl<T: Transport> Sender<T> {
             job_name: &self.settings.job_name,
         };
         let start = Start::new(&merged, &placement, envelope);
+        let script_edits = match &record {
+            Some(job) if !entry.delivery.is_slim => record::withheld_text(&merged, job, envelope),
+            _ => Vec::new(),
+        };
         let is_included = entry.delivery.stored.stopped_by == StoppedBy::OneRecordForAll
             || (!entry.delivery.has_record()
                 && self.index.is_included(&mut self.api, &entry.run)?);
@@ -49,6 +60,7 @@ impl<T: Transport> Sender<T> {
             differences.push(Difference::new("records", records.len(), 1));
         }
         Ok(Preview {
+            script_edits,
             differences,
             record,
             first_host: start.content.first_host().into(),

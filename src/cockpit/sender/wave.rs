@@ -16,7 +16,7 @@ use crate::{
     },
     hardware::Placement,
     ledger::{self, Entry, Ledger, Stage, Step},
-    model::Tag,
+    model::{Redaction, Tag},
 };
 
 /// Pauses for a message to take effect. Each is twice the last, which makes three seconds.
@@ -42,6 +42,7 @@ pub struct Wave<'a, T> {
     pub ledger: &'a mut Ledger,
     pub envelope: Envelope<'a>,
     pub conditions: Conditions,
+    pub redaction: Redaction,
 }
 
 fn is_a_look(request: &Request) -> bool {
@@ -84,7 +85,8 @@ impl<T: Transport> Wave<'_, T> {
         Ok(flights)
     }
 
-    fn board(&mut self, entry: Entry) -> Flight {
+    fn board(&mut self, mut entry: Entry) -> Flight {
+        entry.redact(&self.redaction);
         let mut flight = Flight {
             entry,
             placement: None,
@@ -276,6 +278,8 @@ impl<T: Transport> Wave<'_, T> {
                 let whole = api.job(job.row)?;
                 if index.is_record_of(&whole, run) {
                     job.meta_data = whole.meta_data;
+                    // The ledger keeps this record while it is replaced.
+                    job.redact(&self.sender.settings.redaction_for_the_ledger());
                 }
             }
         }
@@ -305,7 +309,7 @@ impl<T: Transport> Wave<'_, T> {
             {
                 let placed = Content::new(&entry.run, placement);
                 if comparison::believe(&mut entry.run, &placed, &job.content) {
-                    self.ledger.correct_record(entry)?;
+                    self.ledger.correct_allocation(entry)?;
                     *placement = self.sender.placer.hardware.place(&entry.run);
                 }
             }

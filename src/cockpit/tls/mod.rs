@@ -6,10 +6,14 @@ mod verifier;
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::{
     ClientConfig, RootCertStore,
-    client::WebPkiServerVerifier,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    client::{WebPkiServerVerifier, verify_server_name},
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    server::ParsedCertificate,
+    sign::CertifiedKey,
 };
 
 pub use self::connector::TlsConnector;
@@ -27,6 +31,49 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
+/// The certificates in a PEM file, without any key that it also holds.
+pub fn certificates_in(path: &Path) -> Result<String> {
+    const BASE64_IN_A_LINE: usize = 64;
+    let mut pem = String::new();
+    for certificate in read_certificates(path)? {
+        pem += "-----BEGIN CERTIFICATE-----\n";
+        for line in BASE64_STANDARD
+            .encode(certificate)
+            .as_bytes()
+            .chunks(BASE64_IN_A_LINE)
+        {
+            pem += &String::from_utf8_lossy(line);
+            pem += "\n";
+        }
+        pem += "-----END CERTIFICATE-----\n";
+    }
+    Ok(pem)
+}
+
+/// Fails unless a server could show this certificate under this name.
+pub fn check_server_certificate(certificate: &Path, key: &Path, host: &str) -> Result<()> {
+    let chain = read_certificates(certificate)?;
+    let name = certificate.display();
+    verify_server_name(
+        &ParsedCertificate::try_from(&chain[0])?,
+        &ServerName::try_from(host)?,
+    )
+    .with_context(|| {
+        format!("{name} is not for the name {host}; give the server's name with --host")
+    })?;
+    CertifiedKey::from_der(chain, read_key(key)?, &provider())
+        .with_context(|| format!("the key in {} does not fit {name}", key.display()))?;
+    Ok(())
+}
+
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     let pem = files::read_text(path, MAX_FILE)?;
     let file = path.display();
@@ -36,11 +83,7 @@ fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
 }
 
 pub fn client_config(files: &TlsFiles) -> Result<ClientConfig> {
-    #[allow(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let ca = files.ca.as_deref();
     let of_site = ca.map_or(Ok(Vec::new()), read_certificates)?;
     let mut roots = RootCertStore::empty();

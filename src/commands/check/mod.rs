@@ -8,6 +8,7 @@ mod matching;
 mod ownership;
 mod server;
 mod service;
+mod tokens;
 
 use self::matching::Advertised;
 use super::{
@@ -111,6 +112,7 @@ fn examine(report: &mut Report, site: Site, is_installed_service: bool) -> Optio
     }
     broker::examine(report, &settings);
     let server = settings.server()?;
+    tokens::examine(report, &settings)?;
     let topology = server::examine(report, &server)?;
     server::tags(report, &settings);
     ownership::shared_submit_id(report, &server, settings.origin, &binding);

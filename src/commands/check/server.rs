@@ -1,79 +1,23 @@
-//! The checks of the token and the server.
+//! The checks of the server.
 
-use std::{fs::File, io::ErrorKind, os::unix::fs::MetadataExt};
+use std::net::IpAddr;
 
 use super::broker;
 use crate::{
     cockpit::{Api, Dialect, Failure, OutageCause, Way},
-    config::{Server, Settings, Token},
+    config::{Server, Settings},
     hardware::topology::Topology,
     scheduler::Report,
-    sys::{
-        time::{self, DAY},
-        users,
-    },
 };
 
-const NEW_TOKEN: &str =
-    "on the server: cc-backend -add-user bridge:api:PASSWORD; cc-backend -jwt bridge";
-
-fn token(report: &mut Report, token: &Token) -> Option<()> {
-    let user = users::own_name();
-    if let Token::File(path) = token {
-        let remedy = format!("chown root:{user} {0} && chmod 640 {0}", path.display());
-        let is_denied =
-            File::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-        report.attempt(
-            "token",
-            token.read(),
-            if is_denied {
-                &remedy
-            } else {
-                "put the token into that file"
-            },
-        )?;
-        if path.metadata().is_ok_and(|about| about.mode() & 0o004 != 0) {
-            report.warn(
-                "token",
-                format!("every user may read {}", path.display()),
-                remedy,
-            );
-        }
-    }
-    let claims = report.attempt("token", token.claims(), NEW_TOKEN)?;
-    let has = |role: &str| claims.roles.iter().any(|other| other == role);
-    let roles = claims.roles.join(", ");
-    let left = claims
-        .exp
-        .map(|time| (time as i64).saturating_sub(time::now()));
-    match left {
-        _ if !has("api") => {
-            report.fail("token", format!("its roles ({roles}) lack api"), NEW_TOKEN)
-        }
-        Some(left @ ..=0) => report.fail(
-            "token",
-            format!("it expired {} ago", time::length(left.saturating_neg())),
-            NEW_TOKEN,
-        ),
-        _ if claims.roles.len() > 1 && !has("admin") => {
-            report.warn("token", format!("from 1.4 the server refuses its roles ({roles}): api must be alone, or with admin"), NEW_TOKEN);
-        }
-        Some(left) if left < 14 * DAY => report.warn(
-            "token",
-            format!("it expires in {}", time::length(left)),
-            NEW_TOKEN,
-        ),
-        Some(left) => report.pass(
-            "token",
-            format!("it has the right role, and expires in {} days", left / DAY),
-        ),
-        None => report.pass("token", "it has the right role, and never expires"),
-    }
-    if report.has_failed("token") {
-        None
-    } else {
-        Some(())
-    }
+fn crosses_the_network_in_clear(url: &str) -> bool {
+    let Ok(address) = url.parse::<http::Uri>() else {
+        return false;
+    };
+    let host = address.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_this_machine =
+        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    address.scheme_str() == Some("http") && !is_this_machine
 }
 
 fn remedy_for(failure: &Failure) -> &'static str {
@@ -112,7 +56,13 @@ fn remedy_for(failure: &Failure) -> &'static str {
 
 /// Returns the cluster's topology.
 pub fn examine(report: &mut Report, settings: &Server) -> Option<Topology> {
-    token(report, &settings.token)?;
+    if crosses_the_network_in_clear(&settings.url) {
+        report.warn(
+            "tls",
+            "tokens and users' scripts cross the network unencrypted",
+            "switch TLS on, as the manual's security.md shows, and use https:// in the URL",
+        );
+    }
     let mut server = Api::connect(settings);
     let answers = server
         .dialect()

@@ -82,7 +82,6 @@ pub fn add_to_cluster(
 
 pub struct Collector<'a> {
     pub server: &'a Server,
-    pub token: String,
     pub timestep: u32,
     pub gpu_ids: GpuIds,
 }
@@ -115,7 +114,7 @@ impl Collector<'_> {
                     "change_unit_prefix": {"name == 'mem_used'": "G"},
                 },
             },
-            "sinks": {"cockpit": {"type": "http", "url": format!("{url}/api/write?cluster={query}"), "jwt": self.token, "precision": "s"}},
+            "sinks": {"cockpit": {"type": "http", "url": format!("{url}/api/write?cluster={query}"), "precision": "s"}},
         })
     }
 }

@@ -1,5 +1,6 @@
 //! `ccsync cockpit-config`
 
+mod access;
 mod kinds;
 mod metrics;
 mod probe;
@@ -36,7 +37,7 @@ pub struct Arguments {
     /// What the probe has printed
     #[arg(value_name = "FILE", required_unless_present = "probe")]
     files: Vec<PathBuf>,
-    /// The directory for cluster.json, collector.json and uiConfig.json; what they have already is kept
+    /// The directory for the server's and the nodes' files; what they have already is kept
     #[arg(long, short, value_name = "DIR", default_value = ".")]
     output: PathBuf,
     /// The seconds between measurements [default: as in cluster.json, or 60]
@@ -55,21 +56,24 @@ enum GpuIds {
     Indices,
 }
 
-/// One of the three files, as it is to be.
-#[derive(Serialize)]
-pub struct Document {
+/// One of the three JSON files, as it is to be.
+struct Document {
     path: PathBuf,
     changes: Vec<String>,
-    #[serde(skip)]
     json: Value,
-    #[serde(skip)]
     mode: u32,
 }
 
-impl Report for Vec<Document> {
+#[derive(Serialize)]
+pub struct Written {
+    path: PathBuf,
+    changes: Vec<String>,
+}
+
+impl Report for Vec<Written> {
     fn write(&self, text: &mut Text) {
         let mut rows = Vec::new();
-        for Document { path, changes, .. } in self {
+        for Written { path, changes } in self {
             let unchanged = changes
                 .is_empty()
                 .then(|| "it has all of this already".into());
@@ -148,12 +152,13 @@ impl Document {
             _ => anyhow::bail!("{key} must be a list"),
         }
     }
+}
 
-    fn write(&self) -> io::Result<()> {
-        let content = serde_json::to_string_pretty(&self.json)? + "\n";
-        fs::create_dir_all(self.path.with_file_name(""))?;
-        files::replace(&self.path, content.as_bytes(), self.mode)
-    }
+fn write(path: &Path, content: &str, mode: u32) -> Result<()> {
+    fs::create_dir_all(path.with_file_name(""))
+        .and_then(|()| files::replace(path, content.as_bytes(), mode))
+        .with_context(|| format!("cannot write {}", path.display()))
+        .or_exit(Exit::Io)
 }
 
 fn gpu_ids_of(cluster: &Value) -> GpuIds {
@@ -218,7 +223,7 @@ pub fn probe_script() -> Answer<Option<String>> {
     Answer::well(Some(probe::SCRIPT.trim_end().into()))
 }
 
-pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<Document>>> {
+pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<Written>>> {
     let mut probes = Vec::new();
     for path in &arguments.files {
         probes.extend(read_probes(path)?);
@@ -243,7 +248,6 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<D
     let place = cluster.path.display().to_string();
     let collector = Collector {
         server: &server,
-        token: server.token.read().or_exit(Exit::Config)?,
         timestep: timestep_of(&cluster.json, arguments.timestep)
             .context(place.clone())
             .or_exit(Exit::BadData)?,
@@ -253,19 +257,41 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<D
         .context(place)
         .or_exit(Exit::BadData)?;
     let page_settings = metrics::page_settings(&metrics, &cluster.json);
-    let documents = vec![
+    let mut collector_settings =
+        read("collector.json", 0o600)?.merge(collector.settings(&kinds, &metrics));
+    access::set_token(
+        &mut collector_settings,
+        access::collectors_token(&site.settings).or_exit(Exit::Config)?,
+    );
+    let further_files =
+        access::further_files(&site.settings, &arguments.output).or_exit(Exit::Config)?;
+    let documents = [
         cluster,
-        read("collector.json", 0o600)?.merge(collector.settings(&kinds, &metrics)),
+        collector_settings,
         read("uiConfig.json", 0o644)?.merge(page_settings),
     ];
-    for document in documents
-        .iter()
-        .filter(|document| !document.changes.is_empty())
+
+    let mut written = Vec::new();
+    for Document {
+        path,
+        changes,
+        json,
+        mode,
+    } in documents
     {
-        document
-            .write()
-            .with_context(|| format!("cannot write {}", document.path.display()))
-            .or_exit(Exit::Io)?;
+        if !changes.is_empty() {
+            let content = serde_json::to_string_pretty(&json).map_err(io::Error::from)? + "\n";
+            write(&path, &content, mode)?;
+        }
+        written.push(Written { path, changes });
     }
-    Ok(Answer::well(documents))
+    for (name, content) in further_files {
+        let path = arguments.output.join(name);
+        write(&path, &content, 0o644)?;
+        written.push(Written {
+            path,
+            changes: vec!["it is new".into()],
+        });
+    }
+    Ok(Answer::well(written))
 }

@@ -108,6 +108,7 @@ impl<'a> Inquiry<'a> {
         let verdict = match entry.progress() {
             Progress::Refused => Verdict::Refused,
             Progress::Pending => Verdict::Waiting,
+            Progress::Erased => Verdict::Erased,
             _ if entry.end.is_none() => Verdict::Running,
             _ => Verdict::Delivered,
         };
@@ -359,6 +360,8 @@ impl<'a> Inquiry<'a> {
                     self.command("reconcile"),
                 );
             }
+        } else if self.ledger.is_erased(run, end)? {
+            story.verdict = Verdict::Erased;
         } else if matches!(record, Record::NotAsked) && self.ledger.has_pruned(&run.key)? {
             story.verdict = Verdict::Delivered;
             story.note("it was delivered, and has since left the ledger because of its age");

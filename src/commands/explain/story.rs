@@ -23,6 +23,7 @@ pub enum Verdict {
     Running,
     Delivered,
     Ignored,
+    Erased,
     /// For a user, who cannot see the ledger.
     Ran,
     NotStarted,
@@ -38,6 +39,7 @@ impl Verdict {
             Self::Running => "is running, and ClusterCockpit has it",
             Self::Delivered => "is delivered to ClusterCockpit",
             Self::Ignored => "is left out by the site's settings",
+            Self::Erased => "was removed with ccsync erase",
             Self::Ran => "is known to the scheduler",
             Self::NotStarted => "has not started, so there is nothing to record",
             Self::Unknown => "is not known",

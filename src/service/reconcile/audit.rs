@@ -13,7 +13,7 @@ use crate::{
     cockpit::{Api, Claim, Failure, ServerJob, Setback, Span, Transport},
     config::schema::MOST_PARALLEL_REQUESTS,
     hardware::topology::Metric,
-    ledger::{Cursor, Ledger, Outline, StoppedBy},
+    ledger::{Cursor, Ledger, Outline, Stage, StoppedBy},
     model::{Gap, Origin},
     sys::{text::counted, time},
 };
@@ -83,6 +83,7 @@ impl<T: Transport> Audit<'_, T> {
     /// Returns whether the server has some of them as it should, and none otherwise.
     fn verify(&mut self, mut runs: Vec<Outline>) -> Result<bool> {
         runs.retain(|run| run.delivery.stored.stopped_by != StoppedBy::OneRecordForAll);
+        runs.retain(|run| run.delivery.stage != Stage::Erased);
         runs.sort_by_cached_key(|run| (run.delivery.stored.cluster.clone(), run.key.start));
         let are_near = |a: &Outline, b: &Outline| {
             a.delivery.stored.cluster == b.delivery.stored.cluster

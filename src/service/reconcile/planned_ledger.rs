@@ -57,6 +57,7 @@ impl<'a> PlannedLedger<'a> {
                 }
                 return Ok(());
             }
+            Effect::Erased => return Ok(()),
             Effect::Adds if self.added.insert(key.clone()) => {
                 self.starts.insert((key.job.clone(), key.start));
                 self.plan.repairs.push((key, Repair::Added));

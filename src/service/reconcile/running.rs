@@ -6,7 +6,7 @@ use super::{Plan, Reconciler, Repair};
 use crate::{
     cockpit::{Api, Claim, Failure, ServerJob, Transport},
     ledger::{Duty, Outline, Stage},
-    model::{Node, Run, RunKey},
+    model::{Run, RunKey},
     service::{Error, Result},
 };
 
@@ -20,18 +20,7 @@ pub struct Stray {
 impl Stray {
     /// The little that the ledger needs in order to stop it.
     pub fn run(&self) -> Run {
-        let content = &self.job.content;
-        let hosts = content.resources.iter().map(|node| node.hostname.clone());
-        Run {
-            key: self.key.clone(),
-            user: content.user.clone(),
-            project: content.project.clone(),
-            partition: content.partition.clone(),
-            cpus: content.num_hwthreads,
-            gpus: content.num_acc,
-            nodes: hosts.map(Node::named).collect(),
-            ..Run::default()
-        }
+        self.job.to_run(self.key.clone())
     }
 }
 

@@ -120,7 +120,8 @@ impl Comparison<'_, '_> {
             let vanished = Fact::ran(stray.run(), Some(Ending::vanished(stray.key.start)), true);
             let is_ours = stray.job.is_signed();
             let is_anothers = !is_ours && self.site.settings.ignore.covers(&vanished);
-            if self.planned.has_run(&stray.key)? || is_anothers {
+            let is_erased = self.site.ledger.is_erased(&stray.run(), None)?;
+            if self.planned.has_run(&stray.key)? || is_anothers || is_erased {
                 continue;
             }
             if let Some(fact) = self.planned.unwanted(&stray.key).filter(|_| is_ours) {

@@ -11,7 +11,7 @@ use std::{
 use crate::{
     config::Settings,
     ledger,
-    model::{Lack, Run, meta},
+    model::{Lack, Masks, Run, meta},
     scheduler::Book,
     slurm::{Slurm, tools::accounting},
     sys::{command::Tools, text::cut},
@@ -82,6 +82,7 @@ struct Board {
 pub struct Workers {
     tools: Tools,
     limit: usize,
+    masks: Masks,
     board: Arc<Mutex<Board>>,
     news: Arc<Condvar>,
 }
@@ -91,6 +92,7 @@ impl Workers {
         Self {
             tools: settings.tools.within(TIME_FOR_A_COMMAND),
             limit: settings.slurm.script_limit,
+            masks: settings.masks.clone(),
             board: Arc::default(),
             news: Arc::default(),
         }
@@ -125,7 +127,8 @@ impl Workers {
             drop(board);
             let script = self.ask_the_controller(&job, tries);
             let script = script.or_else(|| accounting::script(&self.tools, &job));
-            let script = script.map(|script| cut(&script, self.limit).into());
+            // The cut could take away what shows that the last line has a secret.
+            let script = script.map(|script| cut(&self.masks.apply(&script), self.limit).into());
             board = self.board();
             board.has_failed = script.is_none();
             board.under_way.remove(&owner);

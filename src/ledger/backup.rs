@@ -1,0 +1,26 @@
+//! A consistent copy of a ledger that is in use.
+
+use std::path::Path;
+
+use rusqlite::{
+    Connection,
+    backup::{Backup, StepResult},
+};
+
+use super::{Error, Ledger, Result};
+
+/// In one step, the copy shows a single moment, and the service goes on writing meanwhile.
+const ALL_PAGES: i32 = -1;
+
+impl Ledger {
+    /// `empty_file` must exist, and keeps its mode. The copy needs no other file beside it.
+    pub fn copy_to(&self, empty_file: &Path) -> Result<()> {
+        let mut copy = Connection::open(empty_file)?;
+        if Backup::new(&self.db, &mut copy)?.step(ALL_PAGES)? != StepResult::Done {
+            return Err(Error::Unusable("the ledger is locked".into()));
+        }
+        copy.pragma_update(None, "journal_mode", "DELETE")?;
+        // Free pages of an older ledger can have the scripts of pruned runs.
+        Ok(copy.execute_batch("VACUUM")?)
+    }
+}
