@@ -161,6 +161,21 @@ impl Ledger {
         Ok(was_blocked? == Some(false))
     }
 
+    /// SQLite zeroes what is deleted, but not the copy that is left where a row was before it moved
+    /// within the file. Writing a large file anew would hold up the service for too long.
+    pub fn rewrite_file_if_small(&self) -> Result<()> {
+        const LARGEST_FILE: i64 = 100_000_000;
+        let query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+        if self
+            .db
+            .value(query, [])?
+            .is_some_and(|bytes: i64| bytes <= LARGEST_FILE)
+        {
+            self.db.execute_batch("VACUUM")?;
+        }
+        Ok(())
+    }
+
     /// Writes the file anew, so that no page has a remnant of what was removed.
     pub fn wipe_remnants(&self) -> Result<()> {
         const TRIES: usize = 15;

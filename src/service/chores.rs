@@ -23,9 +23,18 @@ pub struct Site(pub Arc<Settings>, pub Arc<dyn Scheduler>);
 pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     const PORTION: u32 = 1000;
     let limit = ledger.trusted_time(time::now())? - i64::from(settings.keep_days) * DAY;
-    while ledger.prune(limit, PORTION, settings.shortest_waste)? == PORTION as usize {
+    let mut has_pruned = false;
+    loop {
+        let count = ledger.prune(limit, PORTION, settings.shortest_waste)?;
+        has_pruned |= count > 0;
+        if count < PORTION as usize {
+            break;
+        }
         // The other threads get to write in between.
         thread::sleep(Duration::from_millis(100));
+    }
+    if has_pruned {
+        ledger.rewrite_file_if_small()?;
     }
     // If a reader is in the way, the next pruning empties it.
     ledger.empty_log()?;

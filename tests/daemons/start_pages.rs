@@ -44,6 +44,7 @@ fn set_up_the_server(block: &str) {
     as_root("cp -r /srv/cockpit/for-ccsync .");
 }
 
+#[allow(deprecated, reason = "the product uses the same provider")]
 fn request(method: &str, path: &str, token: &str, body: &Value) -> (u16, String) {
     let roots =
         ureq::tls::Certificate::from_pem(&fs::read("/etc/ccsync/cockpit.pem").unwrap()).unwrap();
@@ -202,7 +203,7 @@ fn for_htcondor() {
         as_root(&ccsync);
         as_root(&execute);
         wait_for("the startd", || {
-            try_sh("condor_status -af CpuIdsArePinned").1 == "true"
+            try_sh("condor_status -af CpuIdsArePinned").1 == "starter"
         });
         for block in [files, start_server, start_collector] {
             as_root(&block);

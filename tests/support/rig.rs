@@ -60,7 +60,15 @@ pub fn inside(work: impl FnOnce()) {
             env!("CARGO_CRATE_NAME"),
             &Vec::from_iter(env::args().skip(1)),
         ),
-        test => enter(test, &["--exact".into(), test.into(), "--nocapture".into()]),
+        test => enter(
+            test,
+            &[
+                "--exact".into(),
+                test.into(),
+                "--nocapture".into(),
+                "--include-ignored".into(),
+            ],
+        ),
     };
     assert!(passed, "it failed inside the rig");
 }
