@@ -7,7 +7,7 @@ export ROOTFS ?= $(CURDIR)/target/rootfs/$(SUITE)
 # cargo finds its subcommands in PATH.
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: build install deb rpm rootfs demo test real-test lint campaign upgrade-test bench
+.PHONY: build install deb rpm rootfs demo test real-test lint campaign bench
 
 build:
 	scripts/setup.sh build
@@ -55,19 +55,10 @@ lint:
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test '*' -- -D warnings
-	shellcheck .ci/run packaging/ccsync-pin packaging/debian/* scripts/*.sh src/commands/cockpit_config/probe.sh tests/rigs/*.sh
+	shellcheck .ci/run packaging/debian/* scripts/*.sh src/commands/cockpit_config/probe.sh tests/rigs/*.sh
 
 campaign: rootfs
 	$(CARGO) test --locked --test campaign
-
-# It builds the release RELEASED from this repository's history.
-RELEASED ?= ebe9f35
-upgrade-test: export OTHER_PLUGIN = $(CURDIR)/target/$(RELEASED)/target/debug/libccsync.so
-upgrade-test: export OTHER_PROGRAM = $(CURDIR)/target/$(RELEASED)/target/debug/ccsync
-upgrade-test: rootfs
-	git archive --prefix=$(RELEASED)/ $(RELEASED) | tar -x -C target
-	cd target/$(RELEASED) && $(CARGO) build --locked --target-dir target
-	$(CARGO) test --locked --test upgrade
 
 bench: rootfs
 	$(CARGO) bench --locked --bench cost -- $(ONLY)

@@ -17,7 +17,7 @@ adapted() {
 
 install -D -m 755 -t "$destdir$prefix/bin" "$built/ccsync" "$built/slurm-sync" "$built/slurm-sync-prolog"
 install -D -m 644 -t "$destdir$prefix/lib/ccsync" "$built/libccsync.so"
-install -D -m 755 -t "$destdir$prefix/lib/ccsync" "$built/ccsync-affinity" packaging/ccsync-pin
+install -D -m 755 -t "$destdir$prefix/lib/ccsync" "$built/ccsync-affinity"
 adapted slurm-sync.service "$prefix/lib/systemd/system"
 [[ -e $destdir$etc/ccsync/slurm-sync.toml ]] || adapted slurm-sync.toml "$etc/ccsync"
 [[ -e $destdir$etc/condor/config.d/50-ccsync.conf ]] || adapted 50-ccsync.conf "$etc/condor/config.d"

@@ -29,6 +29,8 @@ use std::process::ExitCode;
 #[doc(hidden)]
 pub use self::model::Masks;
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 #[doc(hidden)]
 pub fn ccsync_main() -> ExitCode {
     cli::run(cli::ccsync::main)

@@ -100,3 +100,26 @@ fn a_ledger_that_an_older_service_holds_is_read_and_not_changed() {
     );
     assert!(fs::read(state.join("ledger.sqlite")).unwrap() == before);
 }
+
+#[test]
+fn a_command_converts_a_ledger_that_no_service_holds_and_never_another_machines() {
+    let receiver = Receiver::stand_in(V15, None);
+    let site = site(&receiver, "ledger-2");
+    let file = site.0.path().join("state/ledger.sqlite");
+    let before = fs::read(&file).unwrap();
+    let of_the_copy = site.ccsync(&format!(
+        "usage --until 2030-01-01 --by state --ledger {}",
+        file.display()
+    ));
+    assert!(
+        of_the_copy.1.contains("failed") && fs::read(&file).unwrap() == before,
+        "{of_the_copy:?}"
+    );
+
+    assert!(
+        site.ccsync("jobs")
+            .2
+            .contains("the ledger now has format 4")
+    );
+    assert_eq!(site.ccsync("jobs").2, "");
+}

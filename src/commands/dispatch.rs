@@ -67,7 +67,7 @@ impl<'a> Dispatch<'a> {
             None => site.ledger()?,
         };
         let restart = site.scheduler.checks(false).restart_command();
-        if ledger.has_an_older_format()? {
+        if ledger.is_a_converted_copy() {
             return Err(Exit::TryLater.saying(format!(
                 "an older version of ccsync is still using the ledger; first run: {restart}"
             )));

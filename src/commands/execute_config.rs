@@ -19,7 +19,6 @@ use crate::{
 };
 
 const PROGRAM: &str = "ccsync-affinity";
-const OLD_WRAPPER: &str = "ccsync-pin";
 const OWN_CPUS: &str = "/sys/devices/system/cpu";
 
 #[derive(clap::Args)]
@@ -35,7 +34,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with_all = ["reserve", "whole_cores", "program"])]
     gpus_only: bool,
     /// Where ccsync-affinity is on the node [default: beside the plugin]
-    #[arg(long, alias = "wrapper", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
     /// A copy of another node's /sys/devices/system/cpu
     #[arg(long, value_name = "DIR", default_value = OWN_CPUS)]
@@ -136,8 +135,6 @@ fn installed_program() -> Result<PathBuf> {
 
 fn program(arguments: &Arguments) -> Result<String> {
     let path = match &arguments.program {
-        // So `--wrapper` was used.
-        Some(path) if path.ends_with(OLD_WRAPPER) => path.with_file_name(PROGRAM),
         Some(path) => path.clone(),
         None => installed_program()?,
     };
@@ -151,19 +148,6 @@ fn program(arguments: &Arguments) -> Result<String> {
         log::warn!("{path} does not exist here; without it, jobs run unpinned and get no ids");
     }
     Ok(path)
-}
-
-fn tell_of_the_old_wrapper() {
-    let Some(wrapper) = startd_knob("USER_JOB_WRAPPER") else {
-        return;
-    };
-    let script = files::read_text(Path::new(&wrapper), 16 << 20).unwrap_or_default();
-    let calls_ours = |line: &str| line.contains(OLD_WRAPPER) && !line.trim_start().starts_with('#');
-    if !wrapper.ends_with(OLD_WRAPPER) && script.lines().any(calls_ours) {
-        log::warn!(
-            "{wrapper} runs {OLD_WRAPPER}, which is no longer needed: make its last line exec \"$@\", and set USER_JOB_WRAPPER in a file of your own"
-        );
-    }
 }
 
 fn for_cpus_and_gpus(arguments: &Arguments) -> Result<String> {
@@ -187,7 +171,6 @@ fn for_cpus_and_gpus(arguments: &Arguments) -> Result<String> {
             counted(cores.len(), "CPU")
         );
     }
-    tell_of_the_old_wrapper();
     Ok(text)
 }
 

@@ -82,7 +82,7 @@ pub fn schedd_name(knobs: &Knobs) -> String {
     }
 }
 
-/// What 0.2 made of a name that ends in `@`. Its plugin names the spool's files so.
+/// The spool files that 0.2 has left are named after this, if the schedd's name ends in `@`.
 pub fn schedd_name_with_host(knobs: &Knobs) -> String {
     let name = schedd_name(knobs);
     match value_of(knobs, "FULL_HOSTNAME") {

@@ -1,4 +1,4 @@
-//! The names in an execute node's resource `CpuIds`. `packaging/ccsync-pin` reads them too.
+//! The names in an execute node's resource `CpuIds`.
 //!
 //! `c003` is processor 3. `c001_009` is processor 9, and `c001_001_009` processors 1 and 9: the first
 //! number only sorts, because HTCondor 23 hands the names out in the order of their text.
@@ -8,7 +8,7 @@ use crate::{
     sys::text::items,
 };
 
-/// The slot attribute that tells how jobs are pinned. It is `true` for `ccsync-pin`, or one of these two.
+/// The slot attribute that tells how jobs are pinned. On a node that pins them, it has one of these two values.
 pub const IS_PINNED: &str = "CpuIdsArePinned";
 pub const BY_THE_STARTER: &str = "starter";
 pub const OWN_CONTAINERS: &str = "starter, containers";
@@ -16,7 +16,6 @@ pub const OWN_CONTAINERS: &str = "starter, containers";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pinning {
     Off,
-    Wrapper,
     Starter {
         /// The node may put a job into a container that the job did not ask for.
         has_own_containers: bool,
@@ -27,16 +26,13 @@ pub enum Pinning {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Habitat {
     pub is_in_a_container: bool,
-    /// A node may give an image from a Docker registry to either runtime.
-    pub may_be_in_docker: bool,
     pub is_interactive: bool,
 }
 
 impl Pinning {
-    /// From the value of `IS_PINNED`, which is empty on a node with a wrapper of the site's own making.
+    /// From the value of `IS_PINNED`.
     pub fn from_text(value: &str) -> Self {
         match value {
-            "" | "true" => Self::Wrapper,
             BY_THE_STARTER | OWN_CONTAINERS => Self::Starter {
                 has_own_containers: value == OWN_CONTAINERS,
             },
@@ -44,13 +40,11 @@ impl Pinning {
         }
     }
 
-    /// Docker starts a job without the wrapper. The shell of an interactive job enters its container
-    /// from outside, without the mask.
+    /// The shell of an interactive job enters its container from outside, without the mask.
     pub fn reaches(self, job: Habitat) -> bool {
         match self {
             Self::Off => false,
             _ if job.is_interactive && job.is_in_a_container => false,
-            Self::Wrapper => !job.may_be_in_docker,
             Self::Starter { has_own_containers } => !(job.is_interactive && has_own_containers),
         }
     }

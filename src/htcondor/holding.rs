@@ -44,20 +44,15 @@ pub fn host_of(slot: &str) -> &str {
 }
 
 fn habitat(ad: &impl Attributes) -> Habitat {
-    let image = ad.text(Attr::CONTAINER_IMAGE);
-    let may_be_in_docker =
-        ad.text(Attr::DOCKER_IMAGE).is_some() || image.as_deref().is_some_and(is_from_a_registry);
+    let images = [
+        Attr::DOCKER_IMAGE,
+        Attr::CONTAINER_IMAGE,
+        Attr::SINGULARITY_IMAGE,
+    ];
     Habitat {
-        is_in_a_container: may_be_in_docker
-            || image.is_some()
-            || ad.text(Attr::SINGULARITY_IMAGE).is_some(),
-        may_be_in_docker,
+        is_in_a_container: images.into_iter().any(|image| ad.text(image).is_some()),
         is_interactive: ad.integer(Attr::IS_INTERACTIVE) == Some(1),
     }
-}
-
-pub fn is_from_a_registry(image: &str) -> bool {
-    image.starts_with("docker:")
 }
 
 /// `addresses` count only if there is one for each name. A card that is divided among jobs may be
@@ -125,7 +120,6 @@ impl HoldingRules {
             && pinning.reaches(habitat(ad))
         {
             node.cores = cpu_ids::processors(&names, cpus).map(Cores::Processors);
-            node.pinned_by_wrapper = pinning == Pinning::Wrapper;
         }
         let addresses = ad
             .text(Attr::GPU_ADDRESSES)

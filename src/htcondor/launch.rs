@@ -19,9 +19,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const STEADY: Duration = Duration::from_secs(3);
 
 /// What the courier reads from its standard input, so that no token is in a command line.
-/// After an upgrade the old plugin starts the new courier, so the field names are a format.
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
+    /// That of the plugin, which reads only the knobs that its own version has.
+    #[serde(default)]
+    pub version: String,
     pub knobs: Knobs,
     /// Its process id.
     pub schedd: u32,

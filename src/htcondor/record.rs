@@ -370,7 +370,8 @@ mod tests {
             }
         });
         let node = |more: &str| run_with(&rules, &format!("{ids};{more}")).nodes.remove(0);
-        let pinned = node(r#"ContainerImage="a.sif""#);
+        let by_starter = |more| node(&format!(r#"MachineAttrCpuIdsArePinned0="starter";{more}"#));
+        let pinned = by_starter(r#"ContainerImage="a.sif""#);
         assert_eq!(
             pinned.cores,
             Some(crate::model::Cores::Processors(
@@ -379,15 +380,12 @@ mod tests {
         );
         assert_eq!(pinned.gpu_addresses, ["A", "B"]);
         for more in [
-            r#"DockerImage="a""#,
-            r#"ContainerImage="docker://a""#,
-            "JobUniverse=13",
+            "Cmd=1",
+            "MachineAttrCpuIdsArePinned0=true",
             "MachineAttrCpuIdsArePinned0=false",
-            "CpusProvisioned=3",
         ] {
             assert_eq!(node(more).cores, None, "{more}");
         }
-        let by_starter = |more| node(&format!(r#"MachineAttrCpuIdsArePinned0="starter";{more}"#));
         for (more, has_ids) in [
             (r#"DockerImage="a""#, true),
             (r#"ContainerImage="docker://a""#, true),
@@ -400,6 +398,7 @@ mod tests {
                 false,
             ),
             ("JobUniverse=13", false),
+            ("CpusProvisioned=3", false),
         ] {
             assert_eq!(by_starter(more).cores.is_some(), has_ids, "{more}");
         }

@@ -8,7 +8,7 @@ use super::{
     queue_log::QueueLog,
     record,
     record::JobId,
-    tools::{history, parallel::Claims, wrapper_nodes::WrapperNodes},
+    tools::{history, parallel::Claims},
 };
 use crate::{
     config::Settings,
@@ -48,7 +48,6 @@ pub struct Supplement {
     has_complained: bool,
     tools: Tools,
     asked_at: Option<Instant>,
-    wrapper_nodes: WrapperNodes,
 }
 
 impl Supplement {
@@ -59,7 +58,6 @@ impl Supplement {
                 .sends_scripts
                 .then(|| QueueLog::new(settings.htcondor.queue_log.clone())),
             has_complained: false,
-            wrapper_nodes: WrapperNodes::new(tools.clone()),
             tools,
             asked_at: None,
         }
@@ -78,7 +76,6 @@ impl Supplement {
             if lacks_slots(run) {
                 lacks.push(Lack::Slots);
             }
-            self.wrapper_nodes.drop_doubtful_ids(run);
         }
         book.record(&facts)
     }
@@ -150,7 +147,6 @@ impl Supplement {
             Ok(claims) => {
                 for held in &mut all {
                     claims.fill_in(&mut held.entry.run);
-                    self.wrapper_nodes.drop_doubtful_ids(&mut held.entry.run);
                 }
             }
             Err(cause) => log::warn!("cannot ask for the slots of parallel jobs: {cause:#}"),

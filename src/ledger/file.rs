@@ -46,22 +46,11 @@ impl Ledger {
         let mut ledger = Self::connect(path)?;
         ledger.guarding_the_evidence(Self::check_pages)?;
         ledger.db.pragma_update(None, "journal_mode", "WAL")?;
-        match ledger.format()? {
-            0 => {
-                ledger.create_tables()?;
-                return ledger.begin(now, history_from);
-            }
-            older @ ..FORMAT => {
-                ledger.migrate(older)?;
-                log::info!("the ledger now has format {FORMAT}");
-                if let Err(cause) = ledger.wipe_remnants() {
-                    log::warn!(
-                        "the ledger's file still has the scripts of pruned runs, until you run ccsync scrub --yes: {cause}"
-                    );
-                }
-            }
-            _ => {}
+        if ledger.format()? == 0 {
+            ledger.create_tables()?;
+            return ledger.begin(now, history_from);
         }
+        ledger.convert_in_place()?;
         ledger.guarding_the_evidence(Self::check_records)?;
         Ok(ledger)
     }
@@ -73,32 +62,78 @@ impl Ledger {
     }
 
     /// For everyone else. `None` if no service has used the directory yet.
+    /// An older ledger is converted, unless a service holds it. Then this is a converted copy.
     pub fn open(directory: &Path) -> Result<Option<Self>> {
-        Self::open_file(&directory.join(LEDGER))
+        let path = directory.join(LEDGER);
+        let open = || {
+            let Some(mut ledger) = Self::connect_if_there(&path)? else {
+                return Ok(None);
+            };
+            if ledger.format()? < FORMAT
+                && let Ok(Some(_lock)) = state_dir::lock(directory)
+            {
+                ledger.convert_in_place()?;
+            }
+            ledger.in_the_present_format().map(Some)
+        };
+        open().map_err(|error: Error| error.on_opening(&path))
     }
 
+    /// For another machine's ledger, or a backup. The file is never changed.
     pub fn open_file(path: &Path) -> Result<Option<Self>> {
-        Self::open_existing(path).map_err(|error| error.on_opening(path))
+        let open = || {
+            Self::connect_if_there(path)?
+                .map(Self::in_the_present_format)
+                .transpose()
+        };
+        open().map_err(|error| error.on_opening(path))
     }
 
-    fn open_existing(path: &Path) -> Result<Option<Self>> {
+    fn connect_if_there(path: &Path) -> Result<Option<Self>> {
         let advice = "run this as root or as the service's user";
         let denied = |cause| Error::Denied(format!("{cause}; {advice}"));
         if !path.try_exists().map_err(denied)? {
             return Ok(None);
         }
         let ledger = Self::connect(path)?;
-        match ledger.format()? {
-            0 => return Ok(None),
-            older @ ..FORMAT => ledger.view_as_present_format(older)?,
-            _ => {}
+        Ok((ledger.format()? > 0).then_some(ledger))
+    }
+
+    /// For the holder of the lock.
+    fn convert_in_place(&mut self) -> Result<()> {
+        let format = self.format()?;
+        if format == FORMAT {
+            return Ok(());
         }
-        Ok(Some(ledger))
+        self.migrate(format)?;
+        log::info!("the ledger now has format {FORMAT}");
+        if let Err(cause) = self.wipe_remnants() {
+            log::warn!(
+                "the ledger's file still has the scripts of pruned runs, until you run ccsync scrub --yes: {cause}"
+            );
+        }
+        Ok(())
+    }
+
+    fn in_the_present_format(self) -> Result<Self> {
+        let format = self.format()?;
+        if format == FORMAT {
+            return Ok(self);
+        }
+        let mut copy = Self {
+            db: self.temporary_copy()?,
+            is_a_converted_copy: true,
+        };
+        copy.migrate(format)?;
+        Ok(copy)
     }
 
     pub fn in_memory() -> Result<Self> {
         let db = Connection::open_in_memory()?;
-        let mut ledger = Self { db };
+        let mut ledger = Self {
+            db,
+            is_a_converted_copy: false,
+        };
         ledger.create_tables()?;
         Ok(ledger)
     }
@@ -106,7 +141,10 @@ impl Ledger {
     fn connect(path: &Path) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let db = Connection::open_with_flags(path, flags)?;
-        let ledger = Self { db };
+        let ledger = Self {
+            db,
+            is_a_converted_copy: false,
+        };
         ledger.db.busy_timeout(PATIENCE_WITH_WRITERS)?;
         ledger.db.set_prepared_statement_cache_capacity(64);
         ledger.leave_untouched_on_close(true)?;
@@ -139,9 +177,9 @@ impl Ledger {
         Ok(self.db.value("PRAGMA user_version", [])?.unwrap_or(0))
     }
 
-    /// Such a ledger can only be read, until a service or command of this version takes the lock.
-    pub fn has_an_older_format(&self) -> Result<bool> {
-        Ok(self.format()? < FORMAT)
+    /// A change to such a ledger would be lost, because an older service still holds the real one.
+    pub fn is_a_converted_copy(&self) -> bool {
+        self.is_a_converted_copy
     }
 
     fn check_pages(&self) -> Result<()> {

@@ -32,5 +32,3 @@ CREATE TEMP VIEW sums AS
 SELECT day, user, project, partition, state, '', 0, '', '', begun, carried, core_seconds, gpu_seconds, 0.0,
        core_seconds, 0.0, 0.0, gpu_seconds, 0.0, 0.0, 0.0, 0.0, 0.0
 FROM sums_2;
-
-CREATE TEMP VIEW holds (row, lack, until) AS SELECT NULL, NULL, NULL WHERE 0;

@@ -1,5 +1,4 @@
-//! Ledgers of formats 1 to 3. Views show them as the present format. The holder of the lock copies
-//! those into tables. Everybody else only reads them, because an older service may still be writing.
+//! Converts ledgers of formats 1 to 3.
 
 use rusqlite::Connection;
 
@@ -10,14 +9,14 @@ pub const FORMAT: i64 = 4;
 /// The tables that a migration makes anew. The others are too large for that, or the same in all formats.
 const REWRITTEN: [&str; 6] = ["runs", "deliveries", "events", "cursors", "binding", "sums"];
 
-/// The SQL says `OLD.` for wherever the old tables are.
-fn create_views(db: &Connection, format: i64, place: &str) -> Result<()> {
+/// They show the renamed tables of format 1 or 2 in the form in which they are copied.
+fn create_views(db: &Connection, format: i64) -> Result<()> {
     let as_format_2 = match format {
         1 => include_str!("format_1.sql"),
         _ => include_str!("format_2.sql"),
     };
-    let sql = [as_format_2, include_str!("from_format_2.sql")].concat();
-    Ok(db.execute_batch(&sql.replace("OLD.", place))?)
+    db.execute_batch(as_format_2)?;
+    Ok(db.execute_batch(include_str!("from_format_2.sql"))?)
 }
 
 impl Ledger {
@@ -26,13 +25,6 @@ impl Ledger {
         change.execute_batch(include_str!("schema.sql"))?;
         change.pragma_update(None, "user_version", FORMAT)?;
         Ok(change.commit()?)
-    }
-
-    pub(super) fn view_as_present_format(&self, format: i64) -> Result<()> {
-        if format < 3 {
-            create_views(&self.db, format, "main.")?;
-        }
-        Ok(self.db.execute_batch(include_str!("format_3.sql"))?)
     }
 
     /// All or nothing.
@@ -54,7 +46,7 @@ impl Ledger {
         change.execute_batch(include_str!("schema.sql"))?;
         let mut source = "main.old_";
         if format < 3 {
-            create_views(&change, format, source)?;
+            create_views(&change, format)?;
             source = "temp.";
         }
         for table in REWRITTEN {

@@ -43,6 +43,7 @@ pub use self::{
 
 pub struct Ledger {
     db: Connection,
+    is_a_converted_copy: bool,
 }
 
 impl Ledger {

@@ -16,18 +16,16 @@ pub enum Source {
     Told(String),
     /// A saved output does not name its scheduler. The first one that answers takes over.
     Assumed(String),
+    /// From a ledger of format 2, which added the host to a schedd's name that ends in `@`.
+    /// The first answer of the schedd settles which of the two it is.
+    MaybeWithHost(String),
 }
 
 impl Source {
     pub fn name(&self) -> &str {
-        let (Self::Told(name) | Self::Assumed(name)) = self;
+        let (Self::Told(name) | Self::Assumed(name) | Self::MaybeWithHost(name)) = self;
         name
     }
-}
-
-/// A schedd that moves between hosts has a name that ends in `@`. 0.2 added the host that it was on.
-fn is_older_spelling(older: &str, name: &str) -> bool {
-    name.ends_with('@') && older != name && older.starts_with(name)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,8 +119,7 @@ impl Binding {
 
     /// Whether a record with this source is ours.
     pub fn has_source(&self, name: &str) -> bool {
-        self.sources()
-            .any(|ours| ours == name || is_older_spelling(name, ours))
+        self.sources().any(|ours| ours == name)
     }
 
     /// Where our runs may be. The present cluster comes first.
@@ -148,21 +145,23 @@ impl Binding {
 
     /// Takes the first source that it is shown, and refuses any other.
     pub fn admit(&mut self, source: Source, now: i64) -> Result<(), OtherSource> {
-        match (&self.source, &source) {
-            (None, _) | (Some(Source::Assumed(_)), Source::Told(_)) => self.rename(source, now),
-            (Some(Source::Told(owner)), Source::Told(answering))
-                if is_older_spelling(owner, answering) =>
-            {
-                self.rename(source, now)
+        let is_taken = match (&self.source, &source) {
+            (None, _) => true,
+            (Some(_), Source::Assumed(_)) => return Ok(()),
+            (Some(Source::Assumed(_)), _) => true,
+            (Some(Source::Told(owner)), answering) => owner == answering.name(),
+            (Some(Source::MaybeWithHost(owner)), answering) => {
+                let name = answering.name();
+                owner == name || (name.ends_with('@') && owner.starts_with(name))
             }
-            (Some(Source::Told(owner)), Source::Told(answering)) if owner != answering => {
-                return Err(OtherSource {
-                    owner: owner.clone(),
-                    answering: answering.clone(),
-                });
-            }
-            (Some(_), _) => {}
+        };
+        if !is_taken {
+            return Err(OtherSource {
+                owner: self.source().unwrap_or_default().into(),
+                answering: source.name().into(),
+            });
         }
+        self.rename(source, now);
         Ok(())
     }
 
@@ -222,14 +221,23 @@ mod tests {
     }
 
     #[test]
-    fn a_schedd_that_moves_keeps_what_was_recorded_under_each_host() {
-        let mut binding = Binding::default();
-        for name in ["had@a.example.org", "had@"] {
-            binding.admit(Source::Told(name.into()), 0).unwrap();
-        }
-        assert_eq!(binding.source(), Some("had@"));
-        assert!(binding.has_source("had@b.example.org"));
-        assert!(!binding.has_source("hadron@a.example.org"));
+    fn only_a_converted_ledger_follows_its_schedd_to_the_name_without_a_host() {
+        let bound_to = |source| {
+            let mut binding = Binding::default();
+            binding.rename(source, 0);
+            binding
+        };
+        let moving = Source::Told("ha@".into());
+        assert!(
+            bound_to(Source::Told("ha@host1".into()))
+                .admit(moving.clone(), 0)
+                .is_err()
+        );
+
+        let mut converted = bound_to(Source::MaybeWithHost("ha@host1".into()));
+        converted.admit(moving, 0).unwrap();
+        assert_eq!(converted.told_source(), Some("ha@"));
+        assert!(converted.has_source("ha@host1") && !converted.has_source("ha@host2"));
     }
 
     #[test]

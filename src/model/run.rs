@@ -138,9 +138,6 @@ pub struct Node {
     pub shares_gpus: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<Cores>,
-    /// The cores are true only if the job went through HTCondor's `USER_JOB_WRAPPER`.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub pinned_by_wrapper: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shape: Option<Shape>,
 }

@@ -42,6 +42,7 @@ impl Recorder {
         let uid = state_dir::user_of(&settings.state_dir);
         let unwritten = Unwritten::new(&settings.state_dir, &knobs::schedd_name(&knobs), uid);
         let launch = Launch {
+            version: crate::VERSION.into(),
             knobs,
             schedd: std::process::id(),
             uid,

@@ -6,6 +6,7 @@ use serde::Serialize;
 use strum::VariantArray;
 
 use crate::{
+    VERSION,
     config::{STOCK_KEYS, Settings, Token, steps_to_new_keys},
     ledger::{self, Cursor, Entry, Incomplete, Ledger, Result, Topic},
     scheduler::Scheduler,
@@ -16,7 +17,6 @@ use crate::{
 const STALE_AFTER: i64 = 600;
 /// In seconds. An archive cannot be mended, so it is a problem only while more may follow.
 const ARCHIVE_MATTERS: i64 = 3600;
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 const REFUSED_SHOWN: u32 = 20;
 
 #[derive(Serialize)]
@@ -250,7 +250,7 @@ impl Status {
                 "the last reconciliation skipped {ads} in the history"
             ));
         }
-        if self.alive && ledger.has_an_older_format()? {
+        if self.alive && ledger.is_a_converted_copy() {
             self.note("the service is an older version of ccsync until it is restarted".into());
         }
         Ok(())

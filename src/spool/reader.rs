@@ -34,7 +34,7 @@ pub struct Reader {
     /// How far each file is in the ledger. A restart forgets it, and states the facts again.
     offsets: HashMap<PathBuf, u64>,
     access: Access,
-    /// Those of our schedd's files. An older plugin gives none.
+    /// Those of our schedd's files. The files that 0.1 has left have none.
     extensions: Vec<String>,
 }
 

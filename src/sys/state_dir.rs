@@ -155,7 +155,7 @@ impl Signature {
 pub fn sign(mut lock: &File, settings: &Fingerprint) -> io::Result<()> {
     let signature = Signature {
         process: std::process::id(),
-        version: env!("CARGO_PKG_VERSION").into(),
+        version: crate::VERSION.into(),
         settings: settings.clone(),
     };
     io::Write::write_all(&mut lock, &serde_json::to_vec(&signature)?)

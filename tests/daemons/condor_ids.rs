@@ -239,19 +239,5 @@ fn execute_config_keeps_the_sites_cpus_and_offers_whole_cores() {
         };
         assert!(remarks("").contains("with --whole-cores the node has 2 CPUs"));
         assert!(!remarks("--whole-cores").contains("share a core"));
-
-        fs::write(
-            "/lab/wrapper",
-            "#!/bin/sh\nexec /opt/ccsync/ccsync-pin \"$@\"\n",
-        )
-        .unwrap();
-        pool::configure("USER_JOB_WRAPPER = /lab/wrapper");
-        assert!(remarks("").contains("no longer needed"));
-        let lines = sh("ccsync execute-config --cpu-dir /lab/cpu --wrapper /shared/ccsync-pin");
-        assert!(
-            lines.contains(": /shared/ccsync-affinity starter")
-                && !lines.contains("USER_JOB_WRAPPER"),
-            "{lines}"
-        );
     });
 }

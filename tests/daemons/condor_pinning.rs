@@ -27,22 +27,6 @@ case $1 in
 esac
 "#;
 
-/// What 0.2 wrote for a node of two processors.
-fn wrapper_node() -> String {
-    let [first, second] = node::confine_to_two_processors();
-    format!(
-        "NUM_CPUS = 2
-        MACHINE_RESOURCE_CpuIds = c000_{first:03},c001_{second:03}
-        RequestCpuIds = TARGET.RequestCpus
-        USER_JOB_WRAPPER = /opt/ccsync/ccsync-pin
-        ASSIGN_CPU_AFFINITY = false
-        CpuIdsArePinned = \"$(USER_JOB_WRAPPER)\" == \"/opt/ccsync/ccsync-pin\"
-        STARTD_ATTRS = $(STARTD_ATTRS) RequestCpuIds CpuIdsArePinned
-        {}\n",
-        pool::schedd_id_knobs()
-    )
-}
-
 fn fake_docker() -> &'static str {
     fs::write("/lab/docker", DOCKER).unwrap();
     sh("chmod 755 /lab/docker");
@@ -191,7 +175,7 @@ fn jobs_still_run_once_the_package_is_removed_and_a_claim_from_before_gives_no_i
         pool::wait_until_executing(before, 1);
         let after = witness("request_cpus = 2");
         sh(&format!(
-            "rm {PROGRAM} /opt/ccsync/ccsync-pin; /project/packaging/debian/postrm remove"
+            "rm {PROGRAM}; /project/packaging/debian/postrm remove"
         ));
         wait_until_the_node_says("false");
         pool::open_gate();
@@ -217,30 +201,24 @@ fn a_consumption_policy_hands_out_an_id_for_each_cpu() {
 }
 
 #[test]
-fn a_node_with_the_old_wrapper_keeps_working_and_gives_no_ids_in_docker() {
+fn the_package_refuses_a_node_whose_job_wrapper_leads_to_the_removed_file() {
     rig::inside(|| {
-        let receiver = Receiver::start(V15);
-        node::prepare_witness();
-        pool::start(&(pool::knobs(&receiver) + &wrapper_node() + fake_docker()));
-        let job = witness("");
-        let ids = ids_of_last(&receiver, 1);
-        assert_eq!(ids, json!(node::processors_seen_by(job)));
-        assert_eq!(ids.as_array().unwrap().len(), 1);
-        let report = try_sh("ccsync check").1;
-        assert!(
-            report.contains("go through ccsync-pin on node01")
-                && report.contains("run ccsync execute-config again"),
-            "{report}"
-        );
-        submit("universe = docker; docker_image = debian");
-        assert_eq!(ids_of_last(&receiver, 2), Value::Null);
-        assert_eq!(sh("cat /lab/seen/docker"), "none");
-
-        reconfigure("USE_DEFAULT_CONTAINER = true\nDEFAULT_CONTAINER_IMAGE = \"docker://debian\"");
-        // So that the courier asks the node again.
-        pool::restart_schedd();
-        witness("");
-        assert_eq!(ids_of_last(&receiver, 3), Value::Null);
+        sh(r#"ln -s /usr/lib/ccsync/ccsync-pin /lab/link
+            echo 'exec /usr/lib/ccsync/ccsync-pin "$@"' >/lab/calls-it
+            echo 'exec "$@" # once through ccsync-pin' >/lab/own"#);
+        let wrappers = [
+            "/usr/lib/ccsync/ccsync-pin",
+            "/lab/link",
+            "/lab/calls-it",
+            "/lab/own",
+            "",
+        ];
+        let is_refused = wrappers.map(|wrapper| {
+            pool::configure(&format!("USER_JOB_WRAPPER = {wrapper}"));
+            let (code, _, complaint) = try_sh("/project/packaging/debian/preinst upgrade");
+            code == 1 && complaint.contains("run ccsync execute-config again")
+        });
+        assert_eq!(is_refused, [true, true, true, false, false]);
     });
 }
 

@@ -34,7 +34,7 @@ for device in null:3 zero:5 random:8 urandom:9 nvidia{0..7}:3; do
 done
 
 install "$program" "$root/opt/program"
-install "$products/deps/libccsync.so" "$root/project/packaging/ccsync-pin" "$root/opt/ccsync"
+install "$products/deps/libccsync.so" "$root/opt/ccsync"
 find "$products" -maxdepth 2 \( -name stand-in-backend -o -name ccsync -o -name ccsync-affinity -o -name slurm-sync -o -name slurm-sync-prolog \) -exec install {} "$root/opt/ccsync" \;
 
 # Variables that name a file of the host are passed on with a copy of it.

@@ -5,11 +5,11 @@ use std::{env, os::unix::process::parent_id, sync::Arc};
 use anyhow::Context;
 
 use crate::{
-    cockpit,
+    VERSION, cockpit,
     commands::exit::{Exit, OrExit, Result},
     config::{Settings, knobs, schema},
     hardware::gpu_map::GpuMap,
-    htcondor::{Schedd, launch::Launch, supervisor, tools::config_val},
+    htcondor::{Schedd, launch::Launch, supervisor},
     service::Service,
     sys::{logging, process, users},
 };
@@ -17,7 +17,7 @@ use crate::{
 /// The supervisor, or with the supervisor's process id its worker.
 pub fn main(supervisor: Option<u32>) -> Result<()> {
     process::shed_inheritance();
-    let Ok(mut launch) = Launch::from_standard_input() else {
+    let Ok(launch) = Launch::from_standard_input() else {
         return Err(Exit::Usage.saying("this command is for the schedd plugin to start"));
     };
     users::give_up_root(launch.uid)
@@ -33,8 +33,10 @@ pub fn main(supervisor: Option<u32>) -> Result<()> {
         supervisor::supervise(launch.schedd);
         return Ok(());
     };
+    if launch.version != VERSION {
+        return Err(Exit::TryLater.saying("the schedd has the plugin of another version of ccsync, so its runs wait in the spool; run: condor_restart -daemon schedd"));
+    }
     log_wrong_files(&settings);
-    complete_knobs(&mut launch, &settings).or_exit(Exit::Config)?;
     let service = Service::open(settings)?;
     service.stop_on_signals()?;
     let schedd_lives = || process::exists(launch.schedd);
@@ -67,19 +69,4 @@ fn log_wrong_files(settings: &Settings) {
     {
         log::error!("{}: {cause:#}", schema::GPU_MAP_KNOB);
     }
-}
-
-/// A plugin from before an upgrade does not say which schedd it is in.
-fn complete_knobs(launch: &mut Launch, settings: &Settings) -> anyhow::Result<()> {
-    if launch.knobs.contains_key("FULL_HOSTNAME") {
-        return Ok(());
-    }
-    let local_name = config_val::local_name_of(launch.schedd);
-    let configured = config_val::read(&settings.tools, local_name.as_deref())?;
-    for (name, value) in configured {
-        if knobs::OF_HTCONDOR.contains(&name.as_str()) {
-            launch.knobs.entry(name).or_insert(value);
-        }
-    }
-    Ok(())
 }

@@ -102,7 +102,7 @@ pub fn is_working(report: &mut Report, settings: &Settings, checks: &dyn Checks)
         return;
     };
     let is_alive = state_dir::is_locked(directory);
-    let is_older = is_alive && ledger.has_an_older_format().unwrap_or(false);
+    let is_older = is_alive && ledger.is_a_converted_copy();
     if is_older {
         report.warn(
             "service",

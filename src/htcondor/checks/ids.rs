@@ -36,19 +36,11 @@ fn lacks_cpu_ids(slot: &Slot) -> bool {
 
 fn cpus(report: &mut Report, slots: &[Slot]) {
     let pinning = |slot: &Slot| Pinning::from_text(slot.text(IS_PINNED));
-    let unpinned = hosts_where(slots, |slot| pinning(slot) == Pinning::Off);
+    let has_cpu_ids = |slot: &Slot| !slot.text("AssignedCpuIds").is_empty();
+    let unpinned = hosts_where(slots, |slot| {
+        has_cpu_ids(slot) && pinning(slot) == Pinning::Off
+    });
     let without = hosts_where(slots, lacks_cpu_ids);
-    let wrapped = hosts_where(slots, |slot| slot.text(IS_PINNED) == "true");
-    if !wrapped.is_empty() {
-        report.warn(
-            CHECK,
-            format!(
-                "jobs go through ccsync-pin on {}, so Docker jobs get no ids, and a missing executable is not held",
-                some_of(&wrapped, 3)
-            ),
-            "on each, install this version, run ccsync execute-config again with the same --output, and restart the startd",
-        );
-    }
     if !unpinned.is_empty() {
         report.fail(
             CHECK,
@@ -56,7 +48,7 @@ fn cpus(report: &mut Report, slots: &[Slot]) {
                 "jobs are not pinned, and so get no ids, on {}",
                 some_of(&unpinned, 3)
             ),
-            format!("there, $(LOCK)/{WITHDRAWN} has the cause if a starter has failed; else ccsync-affinity is missing, or ASSIGN_CPU_AFFINITY or USER_JOB_WRAPPER has changed"),
+            format!("there, $(LOCK)/{WITHDRAWN} has the cause if a starter has failed; else ccsync-affinity is missing, ASSIGN_CPU_AFFINITY is on, or ccsync execute-config has to be run again"),
         );
     } else if !without.is_empty() {
         report.warn(CHECK, format!("jobs will show the load of the whole node on {}, where a slot has not one id for each CPU", some_of(&without, 3)), ON_EACH_NODE);
@@ -96,9 +88,7 @@ pub fn examine(report: &mut Report, settings: &Settings, knobs: &Knobs) {
     if recorded.cpu_ids && !lists(knobs, "SYSTEM_JOB_MACHINE_ATTRS", IS_PINNED) {
         report.warn(
             CHECK,
-            format!(
-                "the schedd does not record {IS_PINNED}, so a job that ran unpinned gets ids too"
-            ),
+            format!("the schedd does not record {IS_PINNED}, so no job gets its CPU ids"),
             format!("set {}", SCHEDD_LINES[0]),
         );
     }

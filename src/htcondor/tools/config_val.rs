@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{
     config::knobs::{Knobs, OF_HTCONDOR},
-    sys::{command::Tools, process},
+    sys::command::Tools,
 };
 
 /// All knobs whose name starts with `CCSYNC_`, known to us or not, and those of HTCondor that we use.
@@ -49,14 +49,6 @@ pub fn general_plugins(tools: &Tools) -> String {
     tools
         .run("condor_config_val", &["PLUGINS"])
         .unwrap_or_default()
-}
-
-/// From the command line of a running schedd.
-pub fn local_name_of(schedd: u32) -> Option<String> {
-    process::command_line(schedd)
-        .into_iter()
-        .skip_while(|word| !word.starts_with("-loc"))
-        .nth(1)
 }
 
 #[cfg(test)]

@@ -15,7 +15,6 @@ use super::{
     spill::Spill,
     whole_ad,
     whole_ad::{AdKind, Found},
-    wrapper_nodes::WrapperNodes,
 };
 use crate::{
     htcondor::{queue_log::ARGUMENTS, record::RecordRules},
@@ -248,14 +247,7 @@ impl History<'_> {
                 tools.run_into_file(tool, &arguments, steps)?,
             ))),
         };
-        let mut wrapper_nodes = WrapperNodes::new(tools.clone());
-        let visit_with_true_ids = |mut found: Found| {
-            if let Fact::Ran { run, .. } = &mut found.fact {
-                wrapper_nodes.drop_doubtful_ids(run);
-            }
-            visit(found)
-        };
-        let skipped = whole_ad::each(output, kind, self.rules, visit_with_true_ids)
+        let skipped = whole_ad::each(output, kind, self.rules, visit)
             .with_context(|| format!("cannot read the output of {tool}"))?;
         self.skipped.fetch_add(skipped, Ordering::Relaxed);
         Ok(())

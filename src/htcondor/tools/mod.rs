@@ -10,4 +10,3 @@ pub mod search;
 pub mod slots;
 mod spill;
 pub mod whole_ad;
-pub mod wrapper_nodes;

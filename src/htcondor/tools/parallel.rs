@@ -46,8 +46,6 @@ fn fill_in_node(node: &mut Node, slots: &[&Slot], job: Habitat) {
     };
     let all: Option<Vec<IndexSet>> = slots.iter().map(processors).collect();
     node.cores = all.map(|sets| Cores::Processors(IndexSet::union(sets)));
-    node.pinned_by_wrapper =
-        node.cores.is_some() && slots.iter().any(|slot| pinning(slot) == Pinning::Wrapper);
     for slot in slots {
         holding::add_gpus(node, slot.text("AssignedGPUs"), slot.text("GpuPciIds"));
     }
@@ -69,7 +67,7 @@ impl Claims {
         let image = run.meta(CONTAINER_IMAGE);
         let job = Habitat {
             is_in_a_container: image.is_some(),
-            may_be_in_docker: image.is_some_and(holding::is_from_a_registry),
+
             is_interactive: false,
         };
         for position in 0..run.nodes.len() {
