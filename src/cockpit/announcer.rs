@@ -5,14 +5,16 @@
 
 use std::time::Duration;
 
-use super::event::{self, Occasion};
-use super::placer::{self, Placer};
-use super::record::{self, Envelope};
-use super::{Api, Broker, Connection, Dialect, Failure, Nats, Start, Stop};
+use super::{
+    Api, Broker, Connection, Dialect, Failure, Nats, Start, Stop,
+    event::{self, Occasion},
+    placer::{self, Placer},
+    record::{self, Envelope},
+};
 use crate::{
     config::{Server, Settings},
     hardware::{Hardware, Placement},
-    ledger::{self, Cursor, Entry, Ledger, Selection, Step, StoppedBy},
+    ledger::{self, Cursor, Entry, Ledger, Selection, Step, StoppedBy, Switch},
     sys::time,
 };
 
@@ -63,9 +65,9 @@ impl Announcer {
         loop {
             // A server that heard a stop before its commit would give the job no application tag.
             let may_hear = self.server.is_some() && self.settings.nats.server_hears_the_events();
-            let server_hears = ledger.cursor(Cursor::ServerHearsEvents)?;
+            let server_hears = ledger.switch(Switch::ServerHearsEvents)?;
             let sender_has_since = match (server_hears, may_hear) {
-                (Some(1), _) | (None, true) => now - commit_wait - TIME_FOR_THE_SENDER,
+                (Some(true), _) | (None, true) => now - commit_wait - TIME_FOR_THE_SENDER,
                 _ => i64::MAX,
             };
             let in_doubt_until = match self.server {
@@ -99,7 +101,7 @@ impl Announcer {
                         continue;
                     }
                     // The server makes its record of this event, which would then lack the ids.
-                    if let (Some(1), None) = (server_hears, &self.placer.hardware.topology)
+                    if let (Some(true), None) = (server_hears, &self.placer.hardware.topology)
                         && let Some(server) = &mut self.server
                         && let Err(failure) = self.placer.place(server, &entry, now)
                     {
@@ -174,17 +176,20 @@ impl Announcer {
             let stop = Stop::new(&entry, entry.end?, envelope);
             return Some(event::of_stop(&stop, Occasion::Live));
         };
-        for _ in ["whole", "slim"] {
-            let mut start = Start::new(&entry, &placement, envelope);
+        let line_if_it_fits = |entry: &Entry, placement: &Placement| {
+            let mut start = Start::new(entry, placement, envelope);
             // With a tag it would go past the application tagger of a server that hears it.
             if !self.settings.nats.server_hears_the_events() {
-                start.tags = record::tags(&entry, Dialect::From15, false);
+                start.tags = record::tags(entry, Dialect::From15, false);
             }
-            let line = event::of_start(&start, Occasion::Live);
-            if line.len() <= longest {
-                return Some(line);
-            }
-            placer::slim_down(&mut entry.run, &mut placement, &self.placer.hardware);
+            Some(event::of_start(&start, Occasion::Live)).filter(|line| line.len() <= longest)
+        };
+        if let Some(whole) = line_if_it_fits(&entry, &placement) {
+            return Some(whole);
+        }
+        placer::slim_down(&mut entry.run, &mut placement, &self.placer.hardware);
+        if let Some(slim) = line_if_it_fits(&entry, &placement) {
+            return Some(slim);
         }
         log::error!(
             "the start of job {} gets no event, because it is above the broker's max_payload of {longest} bytes",

@@ -1,33 +1,26 @@
 //! The routes that we use.
 
-use std::{collections::HashMap, iter::zip};
+use std::{collections::HashMap, iter::zip, sync::Arc};
 
 use http::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::json;
 
-use super::answer::{self, Expected};
 use super::{
-    Answer, Broker, Change, Connection, Failure, OutageCause, Reply, Request, ServerJob, Setback,
-    Transport,
+    Answer, Broker, Change, Connection, Dialect, Failure, OutageCause, Reply, Request, ServerJob,
+    Setback, Transport, Way,
+    answer::{self, Expected},
 };
-use crate::{config::Server, hardware::topology::ClusterDescription, model::Machine};
-
-/// 1.3 and 1.4 take the same requests from us.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
-    Before15,
-    From15,
-}
-
-/// How the server takes starts and stops.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
-    Rest,
-    Nats,
-}
+use crate::{
+    config::Server,
+    hardware::topology::{ClusterDescription, Topology},
+    model::Machine,
+    sys::time,
+};
 
 /// One for each request, up to the last that was sent.
 pub type Answers = Vec<Result<Answer, Failure>>;
@@ -47,6 +40,8 @@ pub struct DataQuestion {
     pub metrics: Vec<String>,
 }
 
+/// In seconds.
+pub const TOPOLOGY_LIFE: i64 = 60;
 const MOST_JOBS: usize = 2_000_000;
 /// Far below what makes the server's subscription drop messages.
 const MESSAGES_IN_A_WAVE: usize = 256;
@@ -66,6 +61,15 @@ impl Span {
     /// Both ends count.
     pub fn new(cluster: &str, first: i64, last: i64) -> Self {
         Self(format!("{}&start-time={first}-{last}", of_cluster(cluster)))
+    }
+}
+
+/// Of a series that is whole for so many steps. Either end may fall between two points.
+fn fewest_points(steps: i64) -> i64 {
+    match steps {
+        ..=1 => steps - 1,
+        2 => 1,
+        _ => steps - 2,
     }
 }
 
@@ -136,6 +140,8 @@ pub struct Api<T> {
     cluster: String,
     dialect: Option<Dialect>,
     way: Option<Way>,
+    /// With the time at which it was fetched.
+    topology: Option<(i64, Arc<Topology>)>,
 }
 
 impl Api<Connection> {
@@ -151,6 +157,7 @@ impl<T: Transport> Api<T> {
             cluster,
             dialect: None,
             way: None,
+            topology: None,
         }
     }
 
@@ -357,9 +364,7 @@ impl<T: Transport> Api<T> {
         Ok(metrics.iter().all(|metric| {
             from_the_start.get(metric).is_some_and(|(points, step)| {
                 let later_points = from_the_end.get(metric).map_or(0, |(points, _)| *points);
-                // Either end may fall between two points.
-                let needed = (seconds / step - 2).max((seconds / step - 1).min(1));
-                points - later_points >= needed
+                points - later_points >= fewest_points(seconds / step)
             })
         }))
     }
@@ -456,18 +461,53 @@ impl<T: Transport> Api<T> {
         }
     }
 
-    pub fn own_cluster(&mut self) -> Result<ClusterDescription, Failure> {
-        let mut all = self.clusters()?.into_iter();
-        let own = all.find(|cluster| cluster.name == self.cluster);
-        let words = format!("no such cluster: {}", self.cluster);
-        own.ok_or(Failure::Outage(OutageCause::UnknownCluster, words))
-    }
-
-    pub fn clusters(&mut self) -> Result<Vec<ClusterDescription>, Failure> {
+    fn clusters(&mut self) -> Result<Vec<ClusterDescription>, Failure> {
         #[derive(Deserialize)]
         struct All {
             clusters: Vec<ClusterDescription>,
         }
         Ok(self.get::<All>(Request::get("clusters/"))?.clusters)
+    }
+
+    pub fn cluster_names(&mut self) -> Result<Vec<String>, Failure> {
+        Ok(self
+            .clusters()?
+            .into_iter()
+            .map(|cluster| cluster.name)
+            .collect())
+    }
+
+    fn fetch_topology(&mut self) -> Result<Topology, Failure> {
+        let mut all = self.clusters()?.into_iter();
+        let Some(own) = all.find(|cluster| cluster.name == self.cluster) else {
+            let words = format!("no such cluster: {}", self.cluster);
+            return Err(Failure::Outage(OutageCause::UnknownCluster, words));
+        };
+        Topology::new(own).map_err(|cause| {
+            Failure::Later(
+                Setback::UnusableTopology,
+                format!("cannot use the server's topology: {cause:#}"),
+            )
+        })
+    }
+
+    /// Our cluster's nodes and metrics. The server is asked unless it has told them in the last `seconds`.
+    pub fn topology_younger_than(
+        &mut self,
+        seconds: i64,
+        now: i64,
+    ) -> Result<Arc<Topology>, Failure> {
+        if let Some((fetched_at, topology)) = &self.topology
+            && time::is_recent(Some(*fetched_at), seconds, now)
+        {
+            return Ok(Arc::clone(topology));
+        }
+        let topology = Arc::new(self.fetch_topology()?);
+        self.topology = Some((now, Arc::clone(&topology)));
+        Ok(topology)
+    }
+
+    pub fn topology(&mut self, now: i64) -> Result<Arc<Topology>, Failure> {
+        self.topology_younger_than(TOPOLOGY_LIFE, now)
     }
 }

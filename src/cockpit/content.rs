@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record;
 use crate::{
     hardware::{Placement, Resource},
     ledger::Delivery,
@@ -34,7 +33,11 @@ impl Content {
 
     /// With all that a replaced record had, and this one lacks.
     pub fn merged(mut self, delivery: &Delivery) -> Self {
-        let Some(old) = record::old_record(delivery).map(|job| job.content) else {
+        let old_record = delivery
+            .replacement
+            .as_ref()
+            .and_then(|old| old.old_record.as_ref());
+        let Some(old) = old_record.and_then(|job| Self::deserialize(job).ok()) else {
             return self;
         };
         if self.project.is_empty() {

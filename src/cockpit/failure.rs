@@ -43,6 +43,8 @@ pub enum OutageCause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setback {
     DatabaseBusy,
+    /// The server's `cluster.json` has a list of nodes that we cannot read.
+    UnusableTopology,
     Unexplained,
 }
 

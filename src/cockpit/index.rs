@@ -37,7 +37,7 @@ pub fn best_of(records: &[ServerJob], id: i64) -> Option<&ServerJob> {
 
 /// The jobs of one start time.
 #[derive(Default)]
-struct Listing {
+struct JobsOfASecond {
     /// Those that may be ours, by the scheduler's id.
     ours: HashMap<String, Vec<ServerJob>>,
     /// Of all jobs under today's cluster name.
@@ -48,7 +48,7 @@ struct Listing {
 pub struct Index {
     pub binding: Binding,
     origin: Origin,
-    by_start: HashMap<i64, Listing>,
+    by_start: HashMap<i64, JobsOfASecond>,
     kept: usize,
 }
 
@@ -111,7 +111,7 @@ impl Index {
 
     fn keep(&mut self, starts: impl Iterator<Item = i64>, jobs: impl Iterator<Item = ServerJob>) {
         for start in starts {
-            self.by_start.insert(start, Listing::default());
+            self.by_start.insert(start, JobsOfASecond::default());
             self.kept += 1;
         }
         for mut job in jobs {

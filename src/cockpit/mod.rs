@@ -8,6 +8,7 @@ pub mod archive;
 pub mod comparison;
 mod connection;
 mod content;
+mod dialect;
 mod event;
 mod failure;
 
@@ -28,15 +29,16 @@ mod writer;
 
 pub use self::{
     answer::Answer,
-    api::{Api, Dialect, Span, Way},
+    api::{Api, Span},
     comparison::Difference,
     connection::Connection,
     content::Content,
+    dialect::{Dialect, Way},
     failure::{Failure, OutageCause, Setback},
     index::{Index, Sighting},
     nats::Nats,
-    record::{MetaData, Start, Stop, redact_old_record},
-    server_job::{Change, Claim, ServerJob},
+    record::{Start, Stop, redact_old_record},
+    server_job::{Change, Claim, MetaData, ServerJob},
     transport::{Broker, Reply, Request, Transport},
     walk::Walk,
 };

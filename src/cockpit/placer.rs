@@ -2,10 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
-
 use crate::{
-    cockpit::{Api, Failure, Transport},
+    cockpit::{Api, Failure, Setback, Transport, api::TOPOLOGY_LIFE},
     config::Settings,
     hardware::{Hardware, Placement, topology::Topology},
     ledger::Entry,
@@ -14,7 +12,6 @@ use crate::{
 };
 
 /// In seconds.
-const TOPOLOGY_LIFE: i64 = 60;
 const TOPOLOGY_LIFE_IF_LACKING: i64 = 5;
 /// A record is replaced because something has just been mended.
 const TOPOLOGY_LIFE_FOR_A_REPLACEMENT: i64 = 1;
@@ -47,7 +44,7 @@ impl Placer {
         if let Some(life) = self.life_for(entry)
             && !time::is_recent(self.read_at, life, now)
         {
-            self.read_topology(api)?;
+            self.read_topology(api, life, now)?;
             self.read_at = Some(now);
         }
         Ok(self.hardware.place(&entry.run))
@@ -70,11 +67,22 @@ impl Placer {
     }
 
     /// One that cannot be used leaves the last good one in place.
-    fn read_topology<T: Transport>(&mut self, api: &mut Api<T>) -> Result<(), Failure> {
+    fn read_topology<T: Transport>(
+        &mut self,
+        api: &mut Api<T>,
+        life: i64,
+        now: i64,
+    ) -> Result<(), Failure> {
         let read = match &self.file {
             Some(path) => Topology::read(path),
             None if !self.asks_the_server => return Ok(()),
-            None => Topology::new(api.own_cluster()?).context("cannot use the server's topology"),
+            None => match api.topology_younger_than(life, now) {
+                Ok(topology) => Ok(Topology::clone(&topology)),
+                Err(unusable @ Failure::Later(Setback::UnusableTopology, _)) => {
+                    Err(unusable.into())
+                }
+                Err(failure) => return Err(failure),
+            },
         };
         match read {
             Ok(topology) => self.hardware.topology = Some(topology),

@@ -1,10 +1,8 @@
 //! What is sent for a run: the bodies of `start_job` and `stop_job`, its tags, and the details of its ending.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 
-use super::{Change, Content, Dialect, ServerJob, server_job::before_1_5};
+use super::{Change, Content, Dialect, MetaData, ServerJob, server_job::before_1_5};
 use crate::{
     hardware::Placement,
     ledger::{Delivery, Entry},
@@ -15,8 +13,6 @@ use crate::{
 };
 
 const MAX_TAG: usize = 255;
-
-pub type MetaData = BTreeMap<String, String>;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Api, Change, Failure, ServerJob, Transport, record::MetaData};
+use super::{Api, Change, Failure, MetaData, ServerJob, Transport};
 use crate::sys::time::{self, DAY};
 
 /// For all records together, because an archiver that has lost its queue never comes to them.

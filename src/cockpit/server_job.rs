@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Content, record::MetaData};
+use super::Content;
 use crate::{
     model::{Binding, Ending, Node, Origin, Outcome, Redaction, Run, RunKey, Sharing, Tag, meta},
     sys::time,
 };
+
+pub type MetaData = BTreeMap<String, String>;
 
 /// The values of `monitoringStatus`.
 const ARCHIVING_TO_COME: u8 = 1;

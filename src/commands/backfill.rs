@@ -16,12 +16,14 @@ use super::{
 };
 use crate::{
     commands::exit::{Exit, OrExit, Result},
-    ledger::{Effect, Telling},
+    ledger::{Effect, Provenance},
     model::{Fact, Ignore},
-    scheduler,
-    scheduler::{Queue, ServiceState},
+    scheduler::{self, Queue, ServiceState},
     service::delivery::Until,
-    sys::{text::counted, time, time::DAY},
+    sys::{
+        text::counted,
+        time::{self, DAY},
+    },
 };
 
 /// Half of the server's archive queue, which blocks every request while it is full.
@@ -172,10 +174,12 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Import>> {
                 }
             }
             scheduler.add_usage(&mut wanted);
-            let news =
-                dispatch
-                    .ledger
-                    .record_as(Telling::Past, &site.settings, &wanted, time::now())?;
+            let news = dispatch.ledger.record_as(
+                Provenance::Past,
+                &site.settings,
+                &wanted,
+                time::now(),
+            )?;
             dispatch.deliver(Until::Sent)?;
             found += facts.len();
             earliest = earliest.or(Some(facts[0].key().start));

@@ -1,6 +1,9 @@
 //! `slurm-sync --dry-run`: the usual way of a run, to a ledger in memory and a server that prints.
 
-use std::{collections::HashSet, io, io::Write};
+use std::{
+    collections::HashSet,
+    io::{self, Write},
+};
 
 use crate::{
     cockpit::{
@@ -12,7 +15,7 @@ use crate::{
     hardware::Hardware,
     ledger::Ledger,
     model::Source,
-    scheduler::{self, Book},
+    scheduler::{self, RunRecorder},
     slurm::Cluster,
     sys::{text, time},
 };
@@ -92,9 +95,9 @@ impl<'a> DryRun<'a> {
     /// Prints the requests for what `poll` records. The inner error is the poll's.
     pub fn show<T>(
         &mut self,
-        poll: impl FnOnce(&mut Book) -> scheduler::Result<T>,
+        poll: impl FnOnce(&mut RunRecorder) -> scheduler::Result<T>,
     ) -> Result<scheduler::Result<T>> {
-        let polled = poll(&mut Book::new(&mut self.ledger, self.settings));
+        let polled = poll(&mut RunRecorder::new(&mut self.ledger, self.settings));
         loop {
             match self.sender.pass(&mut self.ledger, time::now(), || true)? {
                 Pass::Idle => return Ok(polled),

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::Context;
+use strum::VariantArray;
 
 use super::sites::Sites;
 use crate::{
@@ -68,12 +69,13 @@ fn state(word: &str) -> anyhow::Result<String> {
     let name = match word.as_str() {
         "running" | "r" => Some("running"),
         "requeued" | "rq" => Some(Outcome::Preempted.name()),
-        word => Outcome::ALL
-            .into_iter()
+        word => Outcome::VARIANTS
+            .iter()
+            .copied()
             .find(|&outcome| [outcome.name(), slurm_code(outcome)].contains(&word))
             .map(Outcome::name),
     };
-    let names = Outcome::ALL.map(Outcome::name).join(", ");
+    let names = Vec::from_iter(Outcome::VARIANTS.iter().map(|outcome| outcome.name())).join(", ");
     Ok(name
         .with_context(|| format!("the states are running, {names}"))?
         .into())

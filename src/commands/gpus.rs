@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 
 use super::{Answer, Report, Text, site::Site};
 use crate::{
@@ -25,7 +26,8 @@ struct Holder {
     sent_id: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 enum GpuState {
     #[default]
     Free,
@@ -41,14 +43,7 @@ enum GpuState {
 
 impl GpuState {
     fn name(self) -> &'static str {
-        match self {
-            Self::Free => "free",
-            Self::Held => "held",
-            Self::Shared => "shared",
-            Self::Conflict => "conflict",
-            Self::Down => "down",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 

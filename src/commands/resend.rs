@@ -16,9 +16,11 @@ use crate::{
         transition::{self, Order, WOULD_LOSE_PLOTS},
     },
     commands::exit::{Exit, OrExit, Result},
-    hardware::topology::Topology,
     ledger::{Ledger, Stage, StoppedBy},
-    service::{self, delivery, delivery::Until},
+    service::{
+        self,
+        delivery::{self, Until},
+    },
     sys::{
         text::{self, counted},
         time,
@@ -104,8 +106,10 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
         return Err(Exit::Config.saying("no server is configured; run ccsync check"));
     };
     sender.placer.hardware.map_health().or_exit(Exit::Config)?;
-    let cluster = sender.api.own_cluster().map_err(service::Error::from)?;
-    let topology = Topology::new(cluster).or_exit(Exit::Unavailable)?;
+    let topology = sender
+        .api
+        .topology(time::now())
+        .map_err(service::Error::from)?;
     sender.index.binding = ledger.binding()?;
     sender.index.binding.follow(
         site.settings.origin,

@@ -144,7 +144,7 @@ fn missing_for_delivery(knobs: &Knobs) -> Option<Problem> {
 pub fn read(knobs: &Knobs) -> Reading {
     let mut settings = defaults(knobs);
     let mut problems = Vec::new();
-    for setting in SCHEMA {
+    for setting in SCHEMA.iter() {
         if let Some(knob) = setting.name(Form::Knob)
             && let Some(value) = value_of(knobs, knob)
             && let Err(cause) =

@@ -9,6 +9,7 @@ pub mod file;
 pub mod knobs;
 pub mod public;
 pub mod schema;
+mod setting;
 mod settings;
 mod token;
 mod toml_file;

@@ -1,17 +1,16 @@
 //! Every setting: its name in each of the three forms, and the type of its value.
 
-use std::{
-    ops::RangeInclusive,
-    path::{Path, PathBuf},
-};
+use std::{ops::RangeInclusive, sync::LazyLock};
 
-use Form::{Adapter, Key, Knob};
 use anyhow::{Context, Result, anyhow, bail};
 use log::LevelFilter;
 use regex_lite::Regex;
 
+pub use super::setting::Form;
 use super::{
-    Details, HostNames, Secret, Settings, Token, attributes, base_url, broker, clusters::Clusters,
+    Details, HostNames, Secret, Settings, Token, attributes, base_url, broker,
+    clusters::Clusters,
+    setting::{Setting, adapter, key, knob},
     value::Value,
 };
 use crate::model::{Field, JobName, MAX_SUBMIT_ID, Masks, Names, Origin, OwnHosts, hostlist};
@@ -28,55 +27,6 @@ const TIMEOUT: RangeInclusive<u32> = 1..=3600;
 pub const MOST_PARALLEL_REQUESTS: u32 = 32;
 const WEEK: u32 = 604_800;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
-    /// A key in `slurm-sync.toml`.
-    Key,
-    /// A knob in HTCondor's configuration.
-    Knob,
-    /// A key in the `config.json` of cc-slurm-adapter.
-    Adapter,
-}
-/// How a value gets into the settings.
-enum Store {
-    Value(fn(&mut Settings, &Value) -> Result<()>),
-    Path(fn(&mut Settings, PathBuf)),
-}
-
-pub struct Setting {
-    names: &'static [(Form, &'static str)],
-    store: Store,
-}
-
-impl Setting {
-    pub fn name(&self, form: Form) -> Option<&'static str> {
-        let (_, name) = self.names.iter().find(|(other, _)| *other == form)?;
-        Some(name)
-    }
-
-    /// `directory` is where a relative path starts.
-    pub(super) fn set(
-        &self,
-        form: Form,
-        settings: &mut Settings,
-        value: &Value,
-        directory: Option<&Path>,
-    ) -> Result<()> {
-        if value.is_blank() {
-            return Ok(());
-        }
-        let checksum = crc32fast::hash(format!("{value:?}").as_bytes());
-        settings
-            .fingerprint
-            .insert(self.name(form).unwrap_or_default().into(), checksum);
-        match self.store {
-            Store::Value(store) => store(settings, value)?,
-            Store::Path(store) => store(settings, value.path(directory)?),
-        }
-        Ok(())
-    }
-}
-
 pub fn names(form: Form) -> impl Iterator<Item = &'static str> {
     SCHEMA.iter().filter_map(move |setting| setting.name(form))
 }
@@ -89,489 +39,114 @@ pub fn find(form: Form, name: &str) -> Option<&'static Setting> {
     })
 }
 
-pub(super) static SCHEMA: &[Setting] = &[
-    Setting {
-        names: &[(Key, "url"), (Knob, URL_KNOB), (Adapter, "ccRestUrl")],
-        store: Store::Value(|settings, value| {
-            settings.url = Some(base_url(&value.text()?)?);
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "token_file"), (Knob, TOKEN_FILE_KNOB)],
-        store: Store::Path(|settings, path| settings.token_file = Some(path)),
-    },
-    Setting {
-        names: &[(Key, "watch_token_file"), (Knob, "CCSYNC_WATCH_TOKEN_FILE")],
-        store: Store::Path(|settings, path| settings.watch_token_file = Some(path)),
-    },
-    Setting {
-        names: &[
-            (Key, "collector_token_file"),
-            (Knob, "CCSYNC_COLLECTOR_TOKEN_FILE"),
-        ],
-        store: Store::Path(|settings, path| settings.collector_token_file = Some(path)),
-    },
-    Setting {
-        names: &[(Knob, INLINE_TOKEN_KNOB), (Adapter, "ccRestJwt")],
-        store: Store::Value(|settings, value| {
-            if settings.token_file.is_none() {
-                settings.inline_token = Some(Token::inline(&value.text()?)?);
-            }
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "cluster"), (Knob, CLUSTER_KNOB)],
-        store: Store::Value(|settings, value| {
-            settings.cluster = Some(value.text()?);
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "read_only"), (Knob, "CCSYNC_READ_ONLY")],
-        store: Store::Value(|settings, value| {
-            settings.is_read_only = value.truth()?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "ca_file"), (Knob, CA_FILE_KNOB)],
-        store: Store::Path(|settings, path| settings.tls.ca = Some(path)),
-    },
-    Setting {
-        names: &[
-            (Key, "client_certificate"),
-            (Knob, "CCSYNC_CLIENT_CERTIFICATE"),
-        ],
-        store: Store::Path(|settings, path| settings.tls.client_certificate = Some(path)),
-    },
-    Setting {
-        names: &[(Key, "client_key"), (Knob, "CCSYNC_CLIENT_KEY")],
-        store: Store::Path(|settings, path| settings.tls.client_key = Some(path)),
-    },
-    Setting {
-        names: &[(Key, "timeout"), (Knob, "CCSYNC_TIMEOUT")],
-        store: Store::Value(|settings, value| {
-            settings.timeout = value.seconds(TIMEOUT)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[
-            (Key, "parallel_requests"),
-            (Knob, "CCSYNC_PARALLEL_REQUESTS"),
-        ],
-        store: Store::Value(|settings, value| {
-            settings.parallel_requests = value.whole(1..=MOST_PARALLEL_REQUESTS)? as usize;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[
-            (Key, "nats_url"),
-            (Knob, "CCSYNC_NATS_URL"),
-            (Adapter, "natsServer"),
-        ],
-        store: Store::Value(|settings, value| {
-            settings.nats.urls = value
-                .names()?
-                .iter()
-                .map(|url| broker::url(url))
-                .collect::<Result<_>>()?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Adapter, "natsPort")],
-        store: Store::Value(|settings, value| {
-            settings.nats.port = value.whole(1..=65_535)? as u16;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[
-            (Key, "nats_subject"),
-            (Knob, "CCSYNC_NATS_SUBJECT"),
-            (Adapter, "natsSubject"),
-        ],
-        store: Store::Value(|settings, value| {
-            settings.nats.subject = broker::subject(&value.text()?)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[
-            (Key, "nats_server_subject"),
-            (Knob, "CCSYNC_NATS_SERVER_SUBJECT"),
-        ],
-        store: Store::Value(|settings, value| {
-            settings.nats.chosen_server_subject = Some(broker::subject(&value.text()?)?);
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[
-            (Key, "nats_user"),
-            (Knob, "CCSYNC_NATS_USER"),
-            (Adapter, "natsUser"),
-        ],
-        store: Store::Value(|settings, value| {
-            settings.nats.user = Some(value.text()?);
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[
-            (Key, "nats_password_file"),
-            (Knob, "CCSYNC_NATS_PASSWORD_FILE"),
-        ],
-        store: Store::Path(|settings, path| settings.nats.password = Some(Secret::File(path))),
-    },
-    Setting {
-        names: &[(Adapter, "natsPassword")],
-        store: Store::Value(|settings, value| {
-            let Value::Text(password) = value else {
-                bail!("it must be a string")
-            };
-            settings.nats.password = Some(Secret::Inline(password.clone()));
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[
-            (Key, "nats_credentials_file"),
-            (Knob, "CCSYNC_NATS_CREDENTIALS_FILE"),
-            (Adapter, "natsCredsFile"),
-        ],
-        store: Store::Path(|settings, path| settings.nats.credentials = Some(Secret::File(path))),
-    },
-    Setting {
-        names: &[
-            (Key, "nats_nkey_file"),
-            (Knob, "CCSYNC_NATS_NKEY_FILE"),
-            (Adapter, "natsNKeySeedFile"),
-        ],
-        store: Store::Path(|settings, path| settings.nats.nkey_seed = Some(Secret::File(path))),
-    },
-    Setting {
-        names: &[(Key, "clusters")],
-        store: Store::Value(|settings, value| {
-            settings.slurm.clusters = Clusters::named(&value.names()?)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Knob, SUBMIT_ID_KNOB)],
-        store: Store::Value(|settings, value| {
-            settings.origin = Origin::Condor {
-                submit_id: submit_id(value)?,
-            };
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "gpu_map"), (Knob, GPU_MAP_KNOB)],
-        store: Store::Path(|settings, path| settings.gpu_map = Some(path)),
-    },
-    Setting {
-        names: &[(Adapter, "gpuPciAddrs")],
-        store: Store::Value(|settings, value| {
-            settings.gpu_patterns = gpu_patterns(value)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "topology")],
-        store: Store::Path(|settings, path| settings.topology = Some(path)),
-    },
-    Setting {
-        names: &[(Key, "gpu_gres")],
-        store: Store::Value(|settings, value| {
-            attributes::gpu_gres(value, &mut settings.slurm.gpu_gres)
-        }),
-    },
-    Setting {
-        names: &[(Key, "node_hostname")],
-        store: Store::Value(|settings, value| {
-            settings.host_names = if value.truth()? {
-                HostNames::OfTheOs
-            } else {
-                HostNames::Whole
-            };
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "state_dir"), (Knob, "CCSYNC_STATE_DIR")],
-        store: Store::Path(|settings, path| settings.state_dir = path),
-    },
-    Setting {
-        names: &[(Key, "interval")],
-        store: Store::Value(|settings, value| {
-            settings.slurm.chosen_poll_interval = Some(value.poll_interval()?);
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Adapter, "slurmPollInterval")],
-        store: Store::Value(|settings, value| {
-            // The adapter has accounting to fall back on. We have to look before MinJobAge is over.
-            settings.slurm.chosen_poll_interval = Some(value.seconds_up_to(60)?);
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "details")],
-        store: Store::Value(|settings, value| {
-            settings.slurm.details =
-                value.one_of(&[("auto", Details::Auto), ("text", Details::Text)])?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "slurm_bin_dir")],
-        store: Store::Path(|settings, path| settings.tools.directory = Some(path)),
-    },
-    Setting {
-        names: &[(Key, "slurm_conf")],
-        store: Store::Path(|settings, path| settings.tools.set_variable("SLURM_CONF", path)),
-    },
-    Setting {
-        names: &[(Key, "command_timeout")],
-        store: Store::Value(|settings, value| {
-            settings.tools.timeout = value.seconds(TIMEOUT)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "step_usage")],
-        store: Store::Value(|settings, value| {
-            settings.slurm.asks_for_steps = value.truth()?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "job_script"), (Knob, "CCSYNC_JOB_SCRIPT")],
-        store: Store::Value(|settings, value| {
-            settings.sends_scripts = value.truth()?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "mask_patterns"), (Knob, "CCSYNC_MASK_PATTERNS")],
-        store: Store::Value(|settings, value| {
-            settings.masks = Masks::with_patterns(&value.lines()?)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "job_script_limit")],
-        store: Store::Value(|settings, value| {
-            settings.slurm.script_limit = value.whole(0..=4 << 20)? as usize;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "job_name"), (Knob, "CCSYNC_JOB_NAME")],
-        store: Store::Value(|settings, value| {
-            settings.job_name = JobName::parse(&value.text()?)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Knob, "CCSYNC_PROJECT_ATTR")],
-        store: Store::Value(|settings, value| {
-            settings.htcondor.project_attribute = Some(attributes::name(&value.text()?)?);
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Knob, "CCSYNC_GPU_RESOURCES")],
-        store: Store::Value(|settings, value| {
-            attributes::gpu_resources(value, &mut settings.htcondor.gpu_resources)
-        }),
-    },
-    Setting {
-        names: &[(Knob, "CCSYNC_OWN_HOSTS")],
-        store: Store::Value(|settings, value| {
-            settings.ignore.own_hosts = own_hosts(value)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Knob, "CCSYNC_PARTITION")],
-        store: Store::Value(|settings, value| {
-            settings.htcondor.partition = value.text()?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Knob, "CCSYNC_KEEP_DOMAIN")],
-        store: Store::Value(|settings, value| {
-            settings.host_names = if value.truth()? {
-                HostNames::Whole
-            } else {
-                HostNames::Short
-            };
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "default_project"), (Knob, "CCSYNC_DEFAULT_PROJECT")],
-        store: Store::Value(|settings, value| {
-            settings.default_project = value.text()?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "ignore_hosts"), (Knob, "CCSYNC_IGNORE_HOSTS")],
-        store: Store::Value(|settings, value| {
-            settings
-                .ignore
-                .set_hosts(Names::parse_hosts(&value.text()?)?);
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Adapter, "ignoreHosts")],
-        store: Store::Value(|settings, value| {
-            let Value::Text(text) = value else {
-                bail!("it must be a string")
-            };
-            settings.ignore.set_hosts(Names::of_pattern(text.trim())?);
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "ignore_partitions")],
-        store: Store::Value(|settings, value| {
-            settings.ignore.partitions = Names::parse(&value.text()?)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "ignore_projects"), (Knob, "CCSYNC_IGNORE_PROJECTS")],
-        store: Store::Value(|settings, value| {
-            settings.ignore.projects = Names::parse(&value.text()?)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "ignore_users"), (Knob, "CCSYNC_IGNORE_USERS")],
-        store: Store::Value(|settings, value| {
-            settings.ignore.users = Names::parse(&value.text()?)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "metadata_fields")],
-        store: Store::Value(|settings, value| {
-            settings.slurm.metadata_fields = site_fields(value)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "tag_fields")],
-        store: Store::Value(|settings, value| {
-            settings.slurm.tag_fields = site_fields(value)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Knob, "CCSYNC_METADATA_ATTRS")],
-        store: Store::Value(|settings, value| {
-            attributes::for_records(value, &mut settings.htcondor.metadata_attributes)
-        }),
-    },
-    Setting {
-        names: &[(Knob, "CCSYNC_TAG_ATTRS")],
-        store: Store::Value(|settings, value| {
-            attributes::for_records(value, &mut settings.htcondor.tag_attributes)
-        }),
-    },
-    Setting {
-        names: &[(Key, "tag_runs"), (Knob, "CCSYNC_TAG_RUNS")],
-        store: Store::Value(|settings, value| {
-            settings.tag_runs = value.truth()?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "commit_wait"), (Knob, "CCSYNC_COMMIT_WAIT")],
-        store: Store::Value(|settings, value| {
-            settings.commit_wait = value.seconds(0..=WEEK)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "keep_days"), (Knob, "CCSYNC_KEEP_DAYS")],
-        store: Store::Value(|settings, value| {
-            settings.keep_days = value.whole(0..=36_500)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "short_run"), (Knob, "CCSYNC_SHORT_RUN")],
-        store: Store::Value(|settings, value| {
-            settings.shortest_waste = value.whole(0..=WEEK)?.into();
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[
-            (Key, "reconcile_interval"),
-            (Knob, "CCSYNC_RECONCILE_INTERVAL"),
-        ],
-        store: Store::Value(|settings, value| {
-            settings.reconcile_interval = value.seconds(0..=WEEK)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Adapter, "ccPollInterval")],
-        store: Store::Value(|settings, value| {
-            settings.reconcile_interval = value.seconds_up_to(WEEK.into())?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[
-            (Key, "node_state_interval"),
-            (Knob, "CCSYNC_NODE_STATE_INTERVAL"),
-        ],
-        store: Store::Value(|settings, value| {
-            settings.chosen_node_state_interval = Some(value.seconds(0..=WEEK)?);
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Key, "metrics_file"), (Knob, "CCSYNC_METRICS_FILE")],
-        store: Store::Path(|settings, path| settings.metrics_file = Some(path)),
-    },
-    Setting {
-        names: &[(Key, "log_level"), (Knob, "CCSYNC_LOG_LEVEL")],
-        store: Store::Value(|settings, value| {
-            settings.log_level = value.one_of(&LOG_LEVELS)?;
-            Ok(())
-        }),
-    },
-    Setting {
-        names: &[(Knob, "CCSYNC_LOG")],
-        store: Store::Path(|settings, path| settings.htcondor.log = Some(path)),
-    },
-    Setting {
-        names: &[(Knob, "CCSYNC_PROGRAM")],
-        store: Store::Path(|settings, path| settings.htcondor.program = Some(path)),
-    },
-    Setting {
-        names: &[(Adapter, "ccRestSubmitJobs")],
-        store: Store::Value(|settings, value| {
-            settings.nats.is_the_only_way = !value.truth()?;
-            Ok(())
-        }),
-    },
-];
+pub(super) static SCHEMA: LazyLock<Vec<Setting>> = LazyLock::new(|| {
+    let groups = [
+        of_the_server(),
+        of_the_broker(),
+        of_the_scheduler(),
+        of_the_records(),
+        of_the_service(),
+    ];
+    groups.into_iter().flatten().collect()
+});
+
+#[rustfmt::skip]
+fn of_the_server() -> Vec<Setting> {
+    vec![
+        key("url").knob(URL_KNOB).adapter("ccRestUrl").parsed_by(base_url, |all| &mut all.url),
+        key("token_file").knob(TOKEN_FILE_KNOB).path(|all| &mut all.token_file),
+        key("watch_token_file").knob("CCSYNC_WATCH_TOKEN_FILE").path(|all| &mut all.watch_token_file),
+        key("collector_token_file").knob("CCSYNC_COLLECTOR_TOKEN_FILE").path(|all| &mut all.collector_token_file),
+        knob(INLINE_TOKEN_KNOB).adapter("ccRestJwt").stored_by(store_inline_token),
+        key("cluster").knob(CLUSTER_KNOB).text(|all| &mut all.cluster),
+        key("read_only").knob("CCSYNC_READ_ONLY").truth(|all| &mut all.is_read_only),
+        key("ca_file").knob(CA_FILE_KNOB).path(|all| &mut all.tls.ca),
+        key("client_certificate").knob("CCSYNC_CLIENT_CERTIFICATE").path(|all| &mut all.tls.client_certificate),
+        key("client_key").knob("CCSYNC_CLIENT_KEY").path(|all| &mut all.tls.client_key),
+        key("timeout").knob("CCSYNC_TIMEOUT").seconds(TIMEOUT, |all| &mut all.timeout),
+        key("parallel_requests").knob("CCSYNC_PARALLEL_REQUESTS").size(1..=MOST_PARALLEL_REQUESTS, |all| &mut all.parallel_requests),
+    ]
+}
+
+#[rustfmt::skip]
+fn of_the_broker() -> Vec<Setting> {
+    vec![
+        key("nats_url").knob("CCSYNC_NATS_URL").adapter("natsServer").read_by(broker_urls, |all| &mut all.nats.urls),
+        adapter("natsPort").read_by(port, |all| &mut all.nats.port),
+        key("nats_subject").knob("CCSYNC_NATS_SUBJECT").adapter("natsSubject").parsed_by(broker::subject, |all| &mut all.nats.subject),
+        key("nats_server_subject").knob("CCSYNC_NATS_SERVER_SUBJECT").parsed_by(broker::subject, |all| &mut all.nats.chosen_server_subject),
+        key("nats_user").knob("CCSYNC_NATS_USER").adapter("natsUser").text(|all| &mut all.nats.user),
+        key("nats_password_file").knob("CCSYNC_NATS_PASSWORD_FILE").secret_file(|all| &mut all.nats.password),
+        adapter("natsPassword").read_by(inline_secret, |all| &mut all.nats.password),
+        key("nats_credentials_file").knob("CCSYNC_NATS_CREDENTIALS_FILE").adapter("natsCredsFile").secret_file(|all| &mut all.nats.credentials),
+        key("nats_nkey_file").knob("CCSYNC_NATS_NKEY_FILE").adapter("natsNKeySeedFile").secret_file(|all| &mut all.nats.nkey_seed),
+        adapter("ccRestSubmitJobs").read_by(|value| Ok(!value.truth()?), |all| &mut all.nats.is_the_only_way),
+    ]
+}
+
+#[rustfmt::skip]
+fn of_the_scheduler() -> Vec<Setting> {
+    vec![
+        key("clusters").read_by(|value| Clusters::named(&value.names()?), |all| &mut all.slurm.clusters),
+        knob(SUBMIT_ID_KNOB).read_by(origin_with_submit_id, |all| &mut all.origin),
+        key("gpu_map").knob(GPU_MAP_KNOB).path(|all| &mut all.gpu_map),
+        adapter("gpuPciAddrs").read_by(gpu_patterns, |all| &mut all.gpu_patterns),
+        key("topology").path(|all| &mut all.topology),
+        key("gpu_gres").stored_by(|all, value| attributes::gpu_gres(value, &mut all.slurm.gpu_gres)),
+        key("node_hostname").read_by(slurm_host_names, |all| &mut all.host_names),
+        key("state_dir").knob("CCSYNC_STATE_DIR").path(|all| &mut all.state_dir),
+        key("interval").read_by(Value::poll_interval, |all| &mut all.slurm.chosen_poll_interval),
+        // The adapter has accounting to fall back on. We have to look before MinJobAge is over.
+        adapter("slurmPollInterval").read_by(|value| value.seconds_up_to(60), |all| &mut all.slurm.chosen_poll_interval),
+        key("details").one_of(&[("auto", Details::Auto), ("text", Details::Text)], |all| &mut all.slurm.details),
+        key("slurm_bin_dir").path(|all| &mut all.tools.directory),
+        key("slurm_conf").path_stored_by(|all, path| all.tools.set_variable("SLURM_CONF", path)),
+        key("command_timeout").seconds(TIMEOUT, |all| &mut all.tools.timeout),
+        key("step_usage").truth(|all| &mut all.slurm.asks_for_steps),
+    ]
+}
+
+#[rustfmt::skip]
+fn of_the_records() -> Vec<Setting> {
+    vec![
+        key("job_script").knob("CCSYNC_JOB_SCRIPT").truth(|all| &mut all.sends_scripts),
+        key("mask_patterns").knob("CCSYNC_MASK_PATTERNS").read_by(masks, |all| &mut all.masks),
+        key("job_script_limit").size(0..=4 << 20, |all| &mut all.slurm.script_limit),
+        key("job_name").knob("CCSYNC_JOB_NAME").parsed_by(JobName::parse, |all| &mut all.job_name),
+        knob("CCSYNC_PROJECT_ATTR").parsed_by(attributes::name, |all| &mut all.htcondor.project_attribute),
+        knob("CCSYNC_GPU_RESOURCES").stored_by(|all, value| attributes::gpu_resources(value, &mut all.htcondor.gpu_resources)),
+        knob("CCSYNC_OWN_HOSTS").read_by(own_hosts, |all| &mut all.ignore.own_hosts),
+        knob("CCSYNC_PARTITION").text(|all| &mut all.htcondor.partition),
+        knob("CCSYNC_KEEP_DOMAIN").read_by(htcondor_host_names, |all| &mut all.host_names),
+        key("default_project").knob("CCSYNC_DEFAULT_PROJECT").text(|all| &mut all.default_project),
+        key("ignore_hosts").knob("CCSYNC_IGNORE_HOSTS").stored_by(store_ignored_hosts),
+        adapter("ignoreHosts").stored_by(store_pattern_of_ignored_hosts),
+        key("ignore_partitions").parsed_by(Names::parse, |all| &mut all.ignore.partitions),
+        key("ignore_projects").knob("CCSYNC_IGNORE_PROJECTS").parsed_by(Names::parse, |all| &mut all.ignore.projects),
+        key("ignore_users").knob("CCSYNC_IGNORE_USERS").parsed_by(Names::parse, |all| &mut all.ignore.users),
+        key("metadata_fields").read_by(site_fields, |all| &mut all.slurm.metadata_fields),
+        key("tag_fields").read_by(site_fields, |all| &mut all.slurm.tag_fields),
+        knob("CCSYNC_METADATA_ATTRS").stored_by(|all, value| attributes::for_records(value, &mut all.htcondor.metadata_attributes)),
+        knob("CCSYNC_TAG_ATTRS").stored_by(|all, value| attributes::for_records(value, &mut all.htcondor.tag_attributes)),
+        key("tag_runs").knob("CCSYNC_TAG_RUNS").truth(|all| &mut all.tag_runs),
+    ]
+}
+
+#[rustfmt::skip]
+fn of_the_service() -> Vec<Setting> {
+    vec![
+        key("commit_wait").knob("CCSYNC_COMMIT_WAIT").seconds(0..=WEEK, |all| &mut all.commit_wait),
+        key("keep_days").knob("CCSYNC_KEEP_DAYS").number(0..=36_500, |all| &mut all.keep_days),
+        key("short_run").knob("CCSYNC_SHORT_RUN").number(0..=WEEK, |all| &mut all.shortest_waste),
+        key("reconcile_interval").knob("CCSYNC_RECONCILE_INTERVAL").seconds(0..=WEEK, |all| &mut all.reconcile_interval),
+        adapter("ccPollInterval").read_by(|value| value.seconds_up_to(WEEK.into()), |all| &mut all.reconcile_interval),
+        key("node_state_interval").knob("CCSYNC_NODE_STATE_INTERVAL").seconds(0..=WEEK, |all| &mut all.chosen_node_state_interval),
+        key("metrics_file").knob("CCSYNC_METRICS_FILE").path(|all| &mut all.metrics_file),
+        key("log_level").knob("CCSYNC_LOG_LEVEL").one_of(&LOG_LEVELS, |all| &mut all.log_level),
+        knob("CCSYNC_LOG").path(|all| &mut all.htcondor.log),
+        knob("CCSYNC_PROGRAM").path(|all| &mut all.htcondor.program),
+    ]
+}
 
 const LOG_LEVELS: [(&str, LevelFilter); 4] = [
     ("error", LevelFilter::Error),
@@ -580,9 +155,72 @@ const LOG_LEVELS: [(&str, LevelFilter); 4] = [
     ("debug", LevelFilter::Debug),
 ];
 
-fn submit_id(value: &Value) -> Result<u8> {
+/// A token file wins over it.
+fn store_inline_token(settings: &mut Settings, value: &Value) -> Result<()> {
+    if settings.token_file.is_none() {
+        settings.inline_token = Some(Token::inline(&value.text()?)?);
+    }
+    Ok(())
+}
+
+fn store_ignored_hosts(settings: &mut Settings, value: &Value) -> Result<()> {
+    settings
+        .ignore
+        .set_hosts(Names::parse_hosts(&value.text()?)?);
+    Ok(())
+}
+
+fn store_pattern_of_ignored_hosts(settings: &mut Settings, value: &Value) -> Result<()> {
+    settings
+        .ignore
+        .set_hosts(Names::of_pattern(string(value)?.trim())?);
+    Ok(())
+}
+
+fn string(value: &Value) -> Result<&str> {
+    match value {
+        Value::Text(text) => Ok(text),
+        _ => bail!("it must be a string"),
+    }
+}
+
+fn inline_secret(value: &Value) -> Result<Secret> {
+    Ok(Secret::Inline(string(value)?.into()))
+}
+
+fn broker_urls(value: &Value) -> Result<Vec<String>> {
+    value.names()?.iter().map(|url| broker::url(url)).collect()
+}
+
+fn port(value: &Value) -> Result<u16> {
+    Ok(value.whole(1..=u16::MAX.into())? as u16)
+}
+
+fn masks(value: &Value) -> Result<Masks> {
+    Ok(Masks::with_patterns(&value.lines()?)?)
+}
+
+fn slurm_host_names(are_of_the_os: &Value) -> Result<HostNames> {
+    Ok(if are_of_the_os.truth()? {
+        HostNames::OfTheOs
+    } else {
+        HostNames::Whole
+    })
+}
+
+fn htcondor_host_names(keep_their_domain: &Value) -> Result<HostNames> {
+    Ok(if keep_their_domain.truth()? {
+        HostNames::Whole
+    } else {
+        HostNames::Short
+    })
+}
+
+fn origin_with_submit_id(value: &Value) -> Result<Origin> {
     match value.whole(0..=MAX_SUBMIT_ID.into()) {
-        Ok(id) => Ok(id as u8),
+        Ok(id) => Ok(Origin::Condor {
+            submit_id: id as u8,
+        }),
         Err(cause) => Err(anyhow!(
             "{cause}; runs wait in the spool until it is mended"
         )),
@@ -634,7 +272,10 @@ mod tests {
             include_str!("../../docs/migration.md"),
         ]
         .concat();
-        for name in [Key, Knob, Adapter].into_iter().flat_map(names) {
+        for name in [Form::Key, Form::Knob, Form::Adapter]
+            .into_iter()
+            .flat_map(names)
+        {
             assert!(
                 manual.contains(&format!("`{name}`")) || manual.contains(&format!("`{name}:")),
                 "{name}"

@@ -5,16 +5,18 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml::Spanned;
 
 use super::{
     Settings,
-    clusters::{self, Sections},
+    clusters::{self, Clusters, Sections, TABLE},
     schema::{self, Form},
     value::Value,
 };
 use crate::sys::text;
+
+const KEYS_FOR_ALL: [&str; 3] = ["clusters", "state_dir", "metrics_file"];
 
 fn unknown_key(key: &str) -> anyhow::Error {
     let longer = || schema::names(Form::Key).find(|known| known.starts_with(key));
@@ -46,7 +48,7 @@ pub fn read(settings: &mut Settings, content: &str, directory: &Path) -> Result<
     let mut sections = None;
     for (written, value) in &entries {
         let key = plain_key(written.get_ref());
-        if key == clusters::TABLE {
+        if key == TABLE {
             sections = Some(value);
             continue;
         }
@@ -64,6 +66,60 @@ pub fn read(settings: &mut Settings, content: &str, directory: &Path) -> Result<
         settings.slurm.sections = Sections::read(table, settings, directory)?;
     }
     Ok(())
+}
+
+impl Sections {
+    /// `general` are the settings from the top of the file.
+    fn read(table: &Value, general: &Settings, directory: &Path) -> Result<Self> {
+        let Value::Table(table) = table else {
+            bail!("write [{TABLE}.NAME] above the keys of a cluster");
+        };
+        let mut sections = Self {
+            by_cluster: BTreeMap::new(),
+            directory: directory.into(),
+        };
+        for (written, section) in table {
+            let Value::Table(keys) = section else {
+                bail!("{written} must be below [{TABLE}.NAME]");
+            };
+            let cluster = clusters::name(written)?;
+            let is_served = match &general.slurm.clusters {
+                Clusters::Own => false,
+                Clusters::Listed(names) => names.contains(&cluster),
+                Clusters::All => true,
+            };
+            ensure!(
+                is_served,
+                "[{TABLE}.{written}] is for a cluster that the key clusters does not name"
+            );
+            sections.by_cluster.insert(cluster.clone(), keys.clone());
+            sections.apply(&cluster, &mut general.clone())?;
+        }
+        Ok(sections)
+    }
+
+    pub fn apply(&self, cluster: &str, settings: &mut Settings) -> Result<()> {
+        for (written, value) in self.by_cluster.get(cluster).into_iter().flatten() {
+            let place = || format!("[{TABLE}.{cluster}] {written}");
+            let key = plain_key(written);
+            ensure!(
+                !KEYS_FOR_ALL.contains(&key.as_str()),
+                "{}: it is for all clusters, so move it above the first section",
+                place()
+            );
+            set(settings, &key, value, &self.directory).with_context(place)?;
+        }
+        Ok(())
+    }
+
+    pub fn has_key(&self, cluster: &str, key: &str) -> bool {
+        let mut keys = self
+            .by_cluster
+            .get(cluster)
+            .into_iter()
+            .flat_map(BTreeMap::keys);
+        keys.any(|written| plain_key(written) == key)
+    }
 }
 
 #[cfg(test)]

@@ -70,6 +70,7 @@ pub struct NodeKind {
 #[derive(Clone, Debug)]
 pub struct Topology {
     pub cluster: String,
+    pub metrics: Vec<Metric>,
     kinds: Vec<NodeKind>,
     hosts: HashMap<String, usize>,
     /// The first subcluster has `*` for its nodes.
@@ -104,6 +105,7 @@ impl Topology {
         hosts.remove("*");
         Ok(Self {
             cluster: cluster.name,
+            metrics: cluster.metric_config,
             kinds,
             hosts,
             first_takes_the_rest,

@@ -6,7 +6,7 @@ use super::supplement::Supplement;
 use crate::{
     config::Settings,
     ledger,
-    scheduler::{Book, Error, Intake, Result},
+    scheduler::{Error, Intake, Result, RunRecorder},
     spool::reader::{ReadError, Reader},
     sys::{command::Tools, files::DirectoryWatch, state_dir, text::counted},
 };
@@ -48,20 +48,20 @@ impl SpoolIntake {
         }
     }
 
-    fn read(&mut self, book: &mut Book) -> Result<()> {
+    fn read(&mut self, recorder: &mut RunRecorder) -> Result<()> {
         self.reader.take_in(|facts| {
             log::debug!("poll: the spool has {}", counted(facts.len(), "new fact"));
-            self.supplement.record(facts, book)
+            self.supplement.record(facts, recorder)
         })?;
-        self.supplement.complete_held_runs(book)?;
+        self.supplement.complete_held_runs(recorder)?;
         // A disk that is full for the plugin leaves us nothing to fail on, but costs facts all the same.
         Ok(state_dir::check_room(&self.state_dir)?)
     }
 }
 
 impl Intake for SpoolIntake {
-    fn take_in(&mut self, book: &mut Book) -> Result<()> {
-        let taken = self.read(book);
+    fn take_in(&mut self, recorder: &mut RunRecorder) -> Result<()> {
+        let taken = self.read(recorder);
         self.has_failed = taken.is_err();
         taken
     }
@@ -74,7 +74,7 @@ impl Intake for SpoolIntake {
     }
 
     /// The schedd's last words.
-    fn finish(&mut self, book: &mut Book) -> Result<()> {
-        self.read(book)
+    fn finish(&mut self, recorder: &mut RunRecorder) -> Result<()> {
+        self.read(recorder)
     }
 }

@@ -3,10 +3,8 @@
 
 use std::{
     collections::HashMap,
-    fs,
-    fs::File,
-    io,
-    io::{BufRead, BufReader, Seek, SeekFrom},
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Seek, SeekFrom},
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -26,7 +24,7 @@ struct Place {
     length: u32,
 }
 
-enum Change {
+enum LogRecord {
     New(Key),
     /// By its position in `ARGUMENTS`.
     Set(Key, usize, Option<Place>),
@@ -38,7 +36,7 @@ struct Generation {
     inode: u64,
     offset: u64,
     /// Those of a transaction whose end has not been written yet.
-    uncommitted: Option<Vec<Change>>,
+    uncommitted: Option<Vec<LogRecord>>,
     ads: HashMap<Key, [Option<Place>; 2]>,
 }
 
@@ -72,7 +70,7 @@ impl Generation {
     fn take_line(&mut self, line: &[u8]) -> Option<()> {
         let mut words = line.splitn(4, |&byte| byte == b' ');
         let change = match words.next()? {
-            b"101" => Change::New(Key::parse(words.next()?)?),
+            b"101" => LogRecord::New(Key::parse(words.next()?)?),
             b"103" | b"104" => {
                 let key = words.next()?;
                 let name = words.next()?;
@@ -83,7 +81,7 @@ impl Generation {
                     offset: self.offset + (line.len() - value.len()) as u64,
                     length: value.len() as u32,
                 });
-                Change::Set(Key::parse(key)?, position, place)
+                LogRecord::Set(Key::parse(key)?, position, place)
             }
             b"105" => {
                 self.uncommitted = Some(Vec::new());
@@ -104,10 +102,12 @@ impl Generation {
         Some(())
     }
 
-    fn apply(&mut self, change: Change) {
+    fn apply(&mut self, change: LogRecord) {
         match change {
-            Change::New(key) => _ = self.ads.insert(key, [None; 2]),
-            Change::Set(key, position, place) => self.ads.entry(key).or_default()[position] = place,
+            LogRecord::New(key) => _ = self.ads.insert(key, [None; 2]),
+            LogRecord::Set(key, position, place) => {
+                self.ads.entry(key).or_default()[position] = place
+            }
         }
     }
 

@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::{
     queue_log::QueueLog,
-    record,
-    record::JobId,
+    record::{self, JobId},
     tools::{history, parallel::Claims},
 };
 use crate::{
     config::Settings,
     ledger::{Entry, Held, Result},
     model::{Fact, Lack, Run},
-    scheduler::Book,
+    scheduler::RunRecorder,
     sys::command::Tools,
 };
 
@@ -63,7 +62,7 @@ impl Supplement {
         }
     }
 
-    pub fn record(&mut self, mut facts: Vec<Fact>, book: &mut Book) -> Result<()> {
+    pub fn record(&mut self, mut facts: Vec<Fact>, recorder: &mut RunRecorder) -> Result<()> {
         let is_readable = self.catch_up();
         let log = self.queue_log.as_ref().filter(|_| is_readable);
         for fact in &mut facts {
@@ -77,14 +76,14 @@ impl Supplement {
                 lacks.push(Lack::Slots);
             }
         }
-        book.record(&facts)
+        recorder.record(&facts)
     }
 
-    pub fn complete_held_runs(&mut self, book: &mut Book) -> Result<()> {
-        let entries = self.with_arguments(book.held(Lack::Arguments)?);
-        book.release(Lack::Arguments, &entries)?;
-        let entries = self.with_slots(book.held(Lack::Slots)?);
-        book.release(Lack::Slots, &entries)
+    pub fn complete_held_runs(&mut self, recorder: &mut RunRecorder) -> Result<()> {
+        let entries = self.with_arguments(recorder.held(Lack::Arguments)?);
+        recorder.release(Lack::Arguments, &entries)?;
+        let entries = self.with_slots(recorder.held(Lack::Slots)?);
+        recorder.release(Lack::Slots, &entries)
     }
 
     /// False if there is no log to be read.

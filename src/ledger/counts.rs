@@ -1,6 +1,8 @@
 //! The figures of `ccsync status`. They come from indexes, so that runs that are well cost nothing.
 
-use super::{Entry, LONGEST_DELAY, Ledger, Result, Sql, holds::IS_FREE};
+use strum::VariantArray;
+
+use super::{Entry, LONGEST_DELAY, Ledger, Result, Sql, rows::IS_FREE};
 use crate::model::{Gap, Gaps};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,20 +48,23 @@ impl Ledger {
 
     pub fn counts(&self) -> Result<Counts> {
         let query = format!(
-            "SELECT (SELECT count(*) FROM runs WHERE stop IS NULL), count(*), min(due_since),
-                    (SELECT count(*) FROM deliveries WHERE duty = 3), (SELECT count(*) FROM deliveries WHERE has_conflict),
-                    (SELECT count(DISTINCT row) FROM holds), (SELECT count(*) FROM events)
-             FROM deliveries WHERE is_backlog AND {IS_FREE}"
+            "SELECT count(*) AS due, min(due_since) AS due_since,
+                (SELECT count(*) FROM runs WHERE stop IS NULL) AS running,
+                (SELECT count(*) FROM deliveries WHERE duty = 3) AS refused,
+                (SELECT count(*) FROM deliveries WHERE has_conflict) AS conflicts,
+                (SELECT count(DISTINCT row) FROM holds) AS held,
+                (SELECT count(*) FROM events) AS events
+            FROM deliveries WHERE is_backlog AND {IS_FREE}"
         );
         let counts = |row: &rusqlite::Row| {
             Ok(Counts {
-                running: row.get(0)?,
-                due: row.get(1)?,
-                due_since: row.get(2)?,
-                refused: row.get(3)?,
-                conflicts: row.get(4)?,
-                held: row.get(5)?,
-                events: row.get(6)?,
+                running: row.get("running")?,
+                due: row.get("due")?,
+                due_since: row.get("due_since")?,
+                refused: row.get("refused")?,
+                conflicts: row.get("conflicts")?,
+                held: row.get("held")?,
+                events: row.get("events")?,
             })
         };
         Ok(self.db.prepare_cached(&query)?.query_row([], counts)?)
@@ -79,7 +84,7 @@ impl Ledger {
                 last_end: having().map(|(.., end)| *end).max().unwrap_or(0),
             }
         };
-        Ok(Gap::ALL.map(of_gap).into())
+        Ok(Gap::VARIANTS.iter().copied().map(of_gap).collect())
     }
 
     pub fn first_refused(&self, limit: u32) -> Result<Vec<Entry>> {

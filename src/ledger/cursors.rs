@@ -34,18 +34,8 @@ pub enum Cursor {
     /// The last reading of the clock, and the time that has passed for certain.
     ClockSeen,
     ClockTrusted,
-    /// No time, but the number of running jobs that reconciliation left alone for lack of an owner.
-    Strays,
-    /// No time, but the number of records that the last reconciliation could not use in the history.
-    Skipped,
-    /// No time, but the number of runs that the server could not list, when there last were any.
-    Unverified,
     /// The latest start that consumers have heard.
     Announced,
-    /// No time, but 1 while the server takes its jobs from the events' subject.
-    ServerHearsEvents,
-    /// No time, but 0 if the service was started without a server.
-    ServiceDelivers,
     /// When `read_only` was switched off, and `i64::MAX` until then. Another bridge was at work that long.
     TrialUntil,
 }
@@ -94,17 +84,28 @@ impl Ledger {
         Ok(complete_since.max(trial_until).unwrap_or(0))
     }
 
+    pub(super) fn number(&self, name: &str) -> Result<Option<i64>> {
+        self.db
+            .value("SELECT value FROM cursors WHERE name = ?1", [name])
+    }
+
+    /// It writes nothing if the number is there, so that it works on a full disk.
+    pub(super) fn set_number(&self, name: &str, value: i64) -> Result<()> {
+        if self.number(name)? != Some(value) {
+            self.db.run(
+                "INSERT OR REPLACE INTO cursors VALUES (?1, ?2)",
+                (name, value),
+            )?;
+        }
+        Ok(())
+    }
+
     pub fn cursor(&self, cursor: Cursor) -> Result<Option<i64>> {
-        let query = "SELECT value FROM cursors WHERE name = ?1";
-        self.db.value(query, [cursor.into_str()])
+        self.number(cursor.into_str())
     }
 
     pub fn set_cursor(&self, cursor: Cursor, value: i64) -> Result<()> {
-        if self.cursor(cursor)? != Some(value) {
-            let insert = "INSERT OR REPLACE INTO cursors VALUES (?1, ?2)";
-            self.db.run(insert, (cursor.into_str(), value))?;
-        }
-        Ok(())
+        self.set_number(cursor.into_str(), value)
     }
 
     pub fn history_span(&self, until: i64) -> Result<HistorySpan> {

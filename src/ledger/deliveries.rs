@@ -1,8 +1,11 @@
 //! The ledger as the sender and the audit see it: what is due, and the one writer of what became of it.
 
-use rusqlite::{Connection, Params, Row, named_params};
+use rusqlite::{Connection, Params, named_params};
 
-use super::{Cursor, Delivery, Duty, Entry, Ledger, Result, Sql, Stage, entry, holds::IS_FREE};
+use super::{
+    Cursor, Delivery, Duty, Entry, Ledger, Result, Sql, Stage,
+    rows::{self, DELIVERY_COLUMNS, IS_FREE, REFUSED, REST, SEND, WATCH},
+};
 use crate::model::{Ending, RunKey};
 
 /// No run is put off for longer, so a later time means that the clock was set back.
@@ -11,12 +14,6 @@ pub const LONGEST_DELAY: i64 = 300;
 const LIVE_FOR: i64 = 60;
 /// Failures in a row after which a run comes last, so that it blocks no other.
 const STUBBORN: u32 = 4;
-
-/// The values of the column `duty`, which the indexes and queries have as digits.
-const REST: u8 = 0;
-const SEND: u8 = 1;
-const WATCH: u8 = 2;
-const REFUSED: u8 = 3;
 
 /// A run without its record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,22 +24,6 @@ pub struct Outline {
     /// Its place in the order of deliveries, once its stop is stored.
     pub sequence: Option<i64>,
     pub delivery: Delivery,
-}
-
-pub(super) const COLUMNS: &str = "state, version, duty, not_before";
-
-pub(super) fn delivery_in(row: &Row) -> Result<Delivery> {
-    let time = row.get("not_before")?;
-    Ok(Delivery {
-        version: row.get("version")?,
-        duty: match row.get("duty")? {
-            SEND => Duty::SendAt(time),
-            WATCH => Duty::WatchUntil(time),
-            REFUSED => Duty::Refused,
-            _ => Duty::Rest,
-        },
-        ..serde_json::from_slice(row.get_ref("state")?.as_bytes()?)?
-    })
 }
 
 /// Without what is empty or has its default, which is most of it.
@@ -117,16 +98,16 @@ pub(super) fn call_for_the_stop(db: &Connection, row: i64, now: i64) -> Result<(
 
 fn outlines(db: &Connection, condition: &str, values: impl Params) -> Result<Vec<Outline>> {
     let query = format!(
-        "SELECT row, job, start, attempt, sequence, stop, outcome, inferred, {COLUMNS}
+        "SELECT row, job, start, attempt, sequence, stop, outcome, inferred, {DELIVERY_COLUMNS}
          FROM deliveries CROSS JOIN runs USING (row) WHERE {condition}"
     );
     db.rows(&query, values, |row| {
         Ok(Outline {
             row: row.get("row")?,
-            key: entry::key_in(row)?,
+            key: rows::key_in(row)?,
             sequence: row.get("sequence")?,
-            end: entry::ending_in(row)?,
-            delivery: delivery_in(row)?,
+            end: rows::ending_in(row)?,
+            delivery: rows::delivery_in(row)?,
         })
     })
 }

@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use rusqlite::{Connection, Params, Row};
 use strum::IntoStaticStr;
 
-use super::{Delivery, Ledger, Result, Sql, Stage, deliveries};
+use super::{
+    Delivery, Ledger, Result, Sql, Stage,
+    rows::{self, ending_in, key_in},
+};
 use crate::model::{
-    Consumption, Detail, Ending, Epilogue, Fact, Origin, Outcome, Redaction, Run, RunKey,
-    WrittenId, meta,
+    Consumption, Detail, Ending, Epilogue, Fact, Origin, Redaction, Run, RunKey, WrittenId, meta,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,27 +42,6 @@ pub enum Progress {
     Erased,
 }
 
-pub(super) fn key_in(row: &Row) -> Result<RunKey> {
-    Ok(RunKey {
-        job: row.get("job")?,
-        start: row.get("start")?,
-        attempt: row.get("attempt")?,
-    })
-}
-
-pub(super) fn ending_in(row: &Row) -> Result<Option<Ending>> {
-    let outcome = row.get_ref("outcome")?.as_str_or_null()?;
-    let outcome = outcome.and_then(Outcome::from_name);
-    Ok(match (row.get("stop")?, outcome) {
-        (Some(time), Some(outcome)) => Some(Ending {
-            time,
-            outcome,
-            inferred: row.get("inferred")?,
-        }),
-        _ => None,
-    })
-}
-
 impl Entry {
     const COLUMNS: &str = "row, submit_id, json, number, stop, outcome, inferred, epilogue, suspended, is_summed, is_announced";
 
@@ -84,7 +65,7 @@ impl Entry {
             suspended: row.get("suspended")?,
             is_summed: row.get("is_summed")?,
             is_announced: row.get("is_announced")?,
-            delivery: deliveries::delivery_in(row)?,
+            delivery: rows::delivery_in(row)?,
         })
     }
 
@@ -232,7 +213,7 @@ impl Ledger {
         entry.map_or(key.job.clone(), |entry| entry.run.written_id())
     }
 
-    /// That of any of its runs.
+    /// All runs of a ledger are from one kind of scheduler. `None` if it has no run.
     pub fn origin(&self) -> Result<Option<Origin>> {
         Ok(self.collect("LIMIT 1", [])?.pop().map(|entry| entry.origin))
     }
@@ -278,7 +259,7 @@ fn select(
     values: impl Params,
     mut visit: impl FnMut(Entry),
 ) -> Result<()> {
-    let columns = [Entry::COLUMNS, deliveries::COLUMNS, script].join(", ");
+    let columns = [Entry::COLUMNS, rows::DELIVERY_COLUMNS, script].join(", ");
     let tables = "deliveries CROSS JOIN runs USING (row) CROSS JOIN records USING (row)";
     let query = format!("SELECT {columns} AS script_text FROM {tables} {clause}");
     db.rows(&query, values, |row| Entry::from_row(row).map(&mut visit))?;

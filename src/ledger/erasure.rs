@@ -5,7 +5,9 @@ use std::{collections::BTreeSet, ops::Range, time::Duration};
 use rusqlite::Connection;
 
 use super::{
-    Delivery, Entry, Error, Ledger, Result, Sql, Stage, deliveries, entry, file, store, usage,
+    Delivery, Entry, Error, Ledger, Result, Sql, Stage, deliveries, entry,
+    erased::{ErasedSpan, digest_of, is_erased, remember},
+    file, records, usage,
 };
 use crate::model::{Ending, Epilogue, Run, RunKey, info, meta};
 
@@ -14,40 +16,6 @@ pub const ERASED_USER: &str = "(erased)";
 
 /// The log is emptied under the write lock, so this is how long the service may have to wait.
 const PATIENCE_WITH_READERS: Duration = Duration::from_secs(2);
-
-/// The runs of one user that a time and a project choose. The daily sums can tell those apart too.
-pub struct ErasedSpan<'a> {
-    pub user: &'a str,
-    /// With its subgroups. `None` stands for all.
-    pub project: Option<&'a str>,
-    pub period: Range<i64>,
-}
-
-/// The ledger has to recognise the name without having it.
-fn digest_of(user: &str) -> Vec<u8> {
-    let digest = ring::digest::digest(&ring::digest::SHA256, user.as_bytes());
-    digest.as_ref().to_vec()
-}
-
-fn has_erased_key(db: &Connection, key: &RunKey) -> Result<bool> {
-    let query = "SELECT 1 FROM erased_runs WHERE hash = ?1";
-    db.finds(query, [usage::hash(key)])
-}
-
-/// Whether a run that the ledger does not have must stay out of it.
-pub(super) fn is_erased(db: &Connection, run: &Run, end: Option<Ending>) -> Result<bool> {
-    if has_erased_key(db, &run.key)? {
-        return Ok(true);
-    }
-    let Some(end) = end else {
-        return Ok(false);
-    };
-    let query = "SELECT 1 FROM erased_spans WHERE user_digest = ?1
-                 AND (project IS NULL OR project = ?2 OR instr(?2, project || '.') = 1)
-                 AND ?3 < until AND ?4 >= since AND ?4 <= erased_at";
-    let values = (digest_of(&run.user), &run.project, run.key.start, end.time);
-    db.finds(query, values)
-}
 
 /// It keeps what the reports count, and the scheduler's id.
 fn without_its_user(run: &Run) -> Run {
@@ -69,8 +37,8 @@ fn erase_run(db: &Connection, entry: &Entry, now: i64) -> Result<()> {
         reason: None,
         ..entry.epilogue.clone()
     };
-    store::write_record(db, entry.row, &without_its_user(&entry.run))?;
-    store::write_epilogue(db, entry.row, &epilogue)?;
+    records::write_record(db, entry.row, &without_its_user(&entry.run))?;
+    records::write_epilogue(db, entry.row, &epilogue)?;
     for table in ["events", "holds"] {
         db.run(&format!("DELETE FROM {table} WHERE row = ?1"), [entry.row])?;
     }
@@ -82,12 +50,6 @@ fn erase_run(db: &Connection, entry: &Entry, now: i64) -> Result<()> {
     };
     deliveries::write(db, entry.row, &mut delivery, true, now)?;
     remember(db, &entry.run.key)
-}
-
-fn remember(db: &Connection, key: &RunKey) -> Result<()> {
-    let insert = "INSERT OR IGNORE INTO erased_runs VALUES (?1)";
-    db.run(insert, [usage::hash(key)])?;
-    Ok(())
 }
 
 impl Ledger {
@@ -142,8 +104,8 @@ impl Ledger {
                 continue;
             };
             let mut after = rewrite(&before);
-            store::write_record(&change, row, &after.run)?;
-            store::write_epilogue(&change, row, &after.epilogue)?;
+            records::write_record(&change, row, &after.run)?;
+            records::write_epilogue(&change, row, &after.epilogue)?;
             if after.delivery != before.delivery {
                 let has_ended = after.end.is_some();
                 deliveries::write(&change, row, &mut after.delivery, has_ended, now)?;

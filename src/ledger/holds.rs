@@ -1,12 +1,10 @@
 //! The runs that still lack something. They are safe in the ledger, and nothing is sent for them yet.
 
 use rusqlite::Connection;
+use strum::VariantArray;
 
-use super::{Entry, Ledger, Result, Selection, Sql, Topic, store};
+use super::{Entry, Ledger, Result, Selection, Sql, Topic, records};
 use crate::{config::Settings, model::Lack, sys::time};
-
-/// For a query of the table `deliveries`.
-pub(super) const IS_FREE: &str = "row NOT IN (SELECT row FROM holds)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hold {
@@ -77,7 +75,7 @@ impl Ledger {
     pub fn holds_of(&self, row: i64) -> Result<Vec<Hold>> {
         let query = "SELECT until FROM holds WHERE row = ? AND lack = ?";
         let mut holds = Vec::new();
-        for lack in Lack::ALL {
+        for &lack in Lack::VARIANTS {
             let until = self.db.value(query, (row, lack.name()))?;
             holds.extend(until.map(|until| Hold { lack, until }));
         }
@@ -101,9 +99,9 @@ impl Ledger {
         let change = self.change()?;
         for entry in entries {
             if lift(&change, entry.row, lack, now)? {
-                store::write_record(&change, entry.row, &redaction.of_run(&entry.run))?;
+                records::write_record(&change, entry.row, &redaction.of_run(&entry.run))?;
                 if lack == Lack::Usage {
-                    store::write_epilogue(
+                    records::write_epilogue(
                         &change,
                         entry.row,
                         &redaction.of_epilogue(&entry.epilogue),

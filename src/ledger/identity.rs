@@ -37,7 +37,13 @@ impl KnownRun {
     }
 
     fn overlaps_or_ends_with(&self, run: &Run, end: Option<Ending>) -> bool {
-        let (Some(stop), Some(end), false) = (self.stop, end, self.inferred) else {
+        if self.inferred {
+            return false;
+        }
+        let Some(stop) = self.stop else {
+            return false;
+        };
+        let Some(end) = end else {
             return false;
         };
         let shared_time = stop.min(end.time) - self.start.max(run.key.start);
@@ -74,18 +80,18 @@ impl KnownRun {
 
 /// The newest comes first.
 pub(super) fn runs_of(db: &Connection, job: &str) -> Result<Vec<KnownRun>> {
-    let query = "SELECT row, start, attempt, submitted, number, stop, inferred, sequence IS NOT NULL
+    let query = "SELECT row, start, attempt, submitted, number, stop, inferred, sequence IS NOT NULL AS stop_is_sent
                  FROM runs CROSS JOIN deliveries USING (row) WHERE job = ?1 ORDER BY start DESC, attempt DESC";
     db.rows(query, [job], |row| {
         Ok(KnownRun {
-            row: row.get(0)?,
-            start: row.get(1)?,
-            attempt: row.get(2)?,
-            submitted: row.get(3)?,
-            number: row.get(4)?,
-            stop: row.get(5)?,
-            inferred: row.get(6)?,
-            stop_is_sent: row.get(7)?,
+            row: row.get("row")?,
+            start: row.get("start")?,
+            attempt: row.get("attempt")?,
+            submitted: row.get("submitted")?,
+            number: row.get("number")?,
+            stop: row.get("stop")?,
+            inferred: row.get("inferred")?,
+            stop_is_sent: row.get("stop_is_sent")?,
         })
     })
 }

@@ -7,15 +7,19 @@ mod cursors;
 mod deliveries;
 mod delivery;
 mod entry;
+mod erased;
 mod erasure;
 mod error;
 mod events;
 mod file;
 mod holds;
 mod identity;
+mod indicators;
 mod migration;
 mod notes;
+mod records;
 mod removal;
+mod rows;
 mod sql;
 mod store;
 #[cfg(test)]
@@ -25,19 +29,20 @@ mod usage;
 use rusqlite::{Connection, Transaction, TransactionBehavior::Immediate};
 
 use self::sql::Sql;
-
 pub use self::{
     counts::{Backlog, Incomplete},
     cursors::{Cursor, HistorySpan},
     deliveries::{LONGEST_DELAY, Outline},
     delivery::{Delivery, Duty, Replacement, Sending, Stage, StoppedBy, Stored},
     entry::{Entry, Progress, Selection},
-    erasure::{ERASED_USER, ErasedSpan},
+    erased::ErasedSpan,
+    erasure::ERASED_USER,
     error::{Error, Result},
     events::Step,
     holds::Held,
+    indicators::{Counter, Switch},
     notes::Topic,
-    store::{Effect, Telling},
+    store::{Effect, Provenance},
     usage::{Amounts, Usage},
 };
 

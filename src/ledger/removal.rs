@@ -2,7 +2,9 @@
 
 use rusqlite::Connection;
 
-use super::{Cursor, Ledger, Result, Sql, deliveries, entry, usage};
+use super::{
+    Cursor, Ledger, Result, Sql, deliveries, entry, records::delete_script_if_unused, usage,
+};
 use crate::model::Fact;
 
 pub(super) fn delete(db: &Connection, row: i64) -> Result<()> {
@@ -12,14 +14,6 @@ pub(super) fn delete(db: &Connection, row: i64) -> Result<()> {
         db.run(&format!("DELETE FROM {table} WHERE row = ?1"), [row])?;
     }
     delete_script_if_unused(db, script)
-}
-
-pub(super) fn delete_script_if_unused(db: &Connection, script: Option<i64>) -> Result<()> {
-    let Some(script) = script else {
-        return Ok(());
-    };
-    let unused = "DELETE FROM scripts WHERE script = ?1 AND NOT EXISTS (SELECT 1 FROM records WHERE script = ?1)";
-    db.run(unused, [script]).map(drop)
 }
 
 impl Ledger {

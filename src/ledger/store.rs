@@ -1,19 +1,18 @@
 //! Taking facts into the ledger: ending a known run, or giving a new one its number and id.
 
-use std::borrow::Cow;
-
 use rusqlite::Connection;
 
 use super::{
     Cursor, Delivery, Duty, Entry, Error, Ledger, Result, Sql,
     Stage::*,
-    Step, deliveries, erasure, events, holds,
+    Step, deliveries, erased, events, holds,
     identity::{KnownRun, runs_of, subject},
+    records::write_record,
     removal, usage,
 };
 use crate::{
     config::Settings,
-    model::{Ending, Epilogue, Fact, Ignore, Lack, Origin, Run, RunKey, Suspension, meta},
+    model::{Ending, Epilogue, Fact, Ignore, Lack, Origin, Run, RunKey, Suspension},
     sys::time::DAY,
 };
 
@@ -72,7 +71,7 @@ fn effect(
     ignore: &Ignore,
 ) -> Result<Effect> {
     Ok(match (subject, fact) {
-        (None, Fact::Ran { run, end, .. }) if erasure::is_erased(db, run, *end)? => Effect::Erased,
+        (None, Fact::Ran { run, end, .. }) if erased::is_erased(db, run, *end)? => Effect::Erased,
         (None, Fact::Ran { run, .. }) if !ignore.covers(fact) && !is_forgotten(db, &run.key)? => {
             Effect::Adds
         }
@@ -83,7 +82,7 @@ fn effect(
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Telling {
+pub enum Provenance {
     Live,
     /// From a history. A run that began and ended unseen gets no events.
     Past,
@@ -95,13 +94,13 @@ pub enum Telling {
 fn steps_to_announce(
     subject: Option<&KnownRun>,
     fact: &Fact,
-    telling: Telling,
+    provenance: Provenance,
     complete_since: i64,
 ) -> &'static [Step] {
     match (subject, fact.end()) {
         (Some(known), _) if known.is_running() => &[Step::Stop],
         (None, None) => &[Step::Start],
-        (None, Some(end)) if telling == Telling::Live && end.time >= complete_since => {
+        (None, Some(end)) if provenance == Provenance::Live && end.time >= complete_since => {
             &[Step::Start, Step::Stop]
         }
         _ => &[],
@@ -183,38 +182,6 @@ fn add(
     Ok((row, delivery))
 }
 
-/// The run must be redacted already.
-pub(super) fn write_record(db: &Connection, row: i64, run: &Run) -> Result<()> {
-    let mut record = Cow::Borrowed(run);
-    let mut script = None;
-    if let Some(text) = run.meta(meta::JOB_SCRIPT) {
-        script = Some(script_row(db, text)?);
-        let meta = &mut record.to_mut().meta;
-        meta.retain(|(key, _)| key != meta::JOB_SCRIPT);
-    }
-    let earlier_script = db.value("SELECT script FROM records WHERE row = ?1", [row])?;
-    let insert = "INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3)";
-    db.run(insert, (row, serde_json::to_string(&record)?, script))?;
-    removal::delete_script_if_unused(db, earlier_script)
-}
-
-/// The epilogue must be redacted already.
-pub(super) fn write_epilogue(db: &Connection, row: i64, epilogue: &Epilogue) -> Result<()> {
-    let json = Some(serde_json::to_string(epilogue)?).filter(|_| !epilogue.is_empty());
-    db.run("UPDATE runs SET epilogue = ?2 WHERE row = ?1", (row, json))?;
-    Ok(())
-}
-
-fn script_row(db: &Connection, text: &str) -> Result<i64> {
-    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    let known = "SELECT script FROM scripts WHERE digest = ?1";
-    if let Some(row) = db.value(known, [digest.as_ref()])? {
-        return Ok(row);
-    }
-    let insert = "INSERT INTO scripts (digest, text) VALUES (?1, ?2)";
-    Ok(db.prepare_cached(insert)?.insert((digest.as_ref(), text))?)
-}
-
 /// Those of this run alone.
 fn seconds_suspended(db: &Connection, row: i64, stop: i64, suspension: Suspension) -> Result<i64> {
     let query = "SELECT start, (SELECT coalesce(sum(suspended), 0) FROM runs AS earlier
@@ -244,7 +211,7 @@ fn end(db: &Connection, row: i64, end: Ending, epilogue: &Epilogue, now: i64) ->
 
 impl Ledger {
     pub fn record(&mut self, settings: &Settings, facts: &[Fact], now: i64) -> Result<usize> {
-        self.record_as(Telling::Live, settings, facts, now)
+        self.record_as(Provenance::Live, settings, facts, now)
     }
 
     /// Stores the entry's project and hardware. The text that the ledger has stays as it is.
@@ -271,7 +238,7 @@ impl Ledger {
     /// Stores all facts or none, less new runs that the site ignores, and says how many were news.
     pub fn record_as(
         &mut self,
-        telling: Telling,
+        provenance: Provenance,
         settings: &Settings,
         facts: &[Fact],
         now: i64,
@@ -298,7 +265,7 @@ impl Ledger {
                 news += usize::from(effect == Effect::Completes);
             }
             let is_only_to_be_closed =
-                telling == Telling::LeftOpen && known.is_none() && effect == Effect::Nothing;
+                provenance == Provenance::LeftOpen && known.is_none() && effect == Effect::Nothing;
             let row = match (known, fact) {
                 (Some(known), _) if effect == Effect::Ends => known.row,
                 (None, Fact::Ran { run, late, .. })
@@ -338,7 +305,7 @@ impl Ledger {
                 }
             }
             if settings.nats.is_on() {
-                for &step in steps_to_announce(known, fact, telling, complete_since) {
+                for &step in steps_to_announce(known, fact, provenance, complete_since) {
                     events::add(&change, row, step)?;
                 }
             }

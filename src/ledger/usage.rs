@@ -4,8 +4,11 @@ use std::{ops::Range, rc::Rc};
 
 use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
 
-use super::{Cursor, Entry, ErasedSpan, Ledger, Result, Selection, Sql};
-use crate::{model::RunKey, model::Shares, sys::time};
+use super::{Cursor, Entry, ErasedSpan, Ledger, Result, Selection, Sql, erased::hash};
+use crate::{
+    model::{RunKey, Share, Shares},
+    sys::time,
+};
 
 /// What reports can tell runs apart by.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,7 +43,7 @@ impl Amounts {
             core_seconds: scale(self.core_seconds),
             gpu_seconds: scale(self.gpu_seconds),
             billing_seconds: scale(self.billing_seconds),
-            shares: Shares::of_numbers(self.shares.numbers().map(scale)),
+            shares: self.shares.scaled(scale),
             ..self
         }
     }
@@ -129,13 +132,6 @@ impl Usage {
 const AMOUNTS: &str = "begun carried core_seconds gpu_seconds billing_seconds \
     cpu_allocated cpu_measured cpu_idle gpu_allocated gpu_measured gpu_idle memory_allocated memory_measured memory_idle";
 
-pub(super) fn hash(key: &RunKey) -> i64 {
-    let text = format!("{}/{}/{}", key.job, key.start, key.attempt);
-    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    let first = digest.as_ref().first_chunk().copied();
-    i64::from_be_bytes(first.unwrap_or_default())
-}
-
 pub(super) fn is_summed(db: &Connection, key: &RunKey) -> Result<bool> {
     db.finds("SELECT 1 FROM summed WHERE hash = ?1", [hash(key)])
 }
@@ -182,13 +178,15 @@ pub(super) fn add_to_sums(db: &Connection, entry: &Entry, shortest_waste: i64) -
     for (day, part) in Usage::of_run(entry, shortest_waste, 0).split(time::day_of) {
         let of = &part.labels;
         for (position, (host, sum)) in part.by_host().enumerate() {
-            let shares = sum.shares.numbers();
-            let values: [&[&dyn ToSql]; 5] = [
+            let Shares { cpu, gpu, memory } = sum.shares;
+            let values: [&[&dyn ToSql]; 7] = [
                 params![day.start, of.user, of.project, of.partition, of.state],
                 params![host, position > 0, of.gpu_model, of.qos],
                 params![sum.begun, sum.carried],
                 params![sum.core_seconds, sum.gpu_seconds, sum.billing_seconds],
-                &shares.each_ref().map(|number| number as &dyn ToSql),
+                params![cpu.allocated, cpu.measured, cpu.idle],
+                params![gpu.allocated, gpu.measured, gpu.idle],
+                params![memory.allocated, memory.measured, memory.idle],
             ];
             db.run(&add, params_from_iter(values.concat()))?;
         }
@@ -196,33 +194,40 @@ pub(super) fn add_to_sums(db: &Connection, entry: &Entry, shortest_waste: i64) -
     Ok(())
 }
 
-/// In the order of the table's columns.
+fn share_in(row: &Row, [allocated, measured, idle]: [&str; 3]) -> Result<Share> {
+    Ok(Share {
+        allocated: row.get(allocated)?,
+        measured: row.get(measured)?,
+        idle: row.get(idle)?,
+    })
+}
+
 fn sum_in(row: &Row) -> Result<Usage> {
-    let day: i64 = row.get(0)?;
-    let mut shares = [0.0; 9];
-    for (at, number) in shares.iter_mut().enumerate() {
-        *number = row.get(14 + at)?;
-    }
+    let day: i64 = row.get("day")?;
     Ok(Usage {
         // By its noon, so that a ledger from another time zone keeps its days.
         span: time::day_of(day + time::DAY / 2),
         labels: Rc::new(Labels {
-            user: row.get(1)?,
-            project: row.get(2)?,
-            partition: row.get(3)?,
-            state: row.get(4)?,
-            gpu_model: row.get(7)?,
-            qos: row.get(8)?,
+            user: row.get("user")?,
+            project: row.get("project")?,
+            partition: row.get("partition")?,
+            state: row.get("state")?,
+            gpu_model: row.get("gpu_model")?,
+            qos: row.get("qos")?,
         }),
-        hosts: [row.get(5)?].into(),
-        is_further_host: row.get(6)?,
+        hosts: [row.get("host")?].into(),
+        is_further_host: row.get("is_further_host")?,
         amounts: Amounts {
-            begun: row.get(9)?,
-            carried: row.get(10)?,
-            core_seconds: row.get(11)?,
-            gpu_seconds: row.get(12)?,
-            billing_seconds: row.get(13)?,
-            shares: Shares::of_numbers(shares),
+            begun: row.get("begun")?,
+            carried: row.get("carried")?,
+            core_seconds: row.get("core_seconds")?,
+            gpu_seconds: row.get("gpu_seconds")?,
+            billing_seconds: row.get("billing_seconds")?,
+            shares: Shares {
+                cpu: share_in(row, ["cpu_allocated", "cpu_measured", "cpu_idle"])?,
+                gpu: share_in(row, ["gpu_allocated", "gpu_measured", "gpu_idle"])?,
+                memory: share_in(row, ["memory_allocated", "memory_measured", "memory_idle"])?,
+            },
         },
     })
 }

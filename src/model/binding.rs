@@ -37,14 +37,14 @@ pub enum Aspect {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
+pub struct Renaming {
     pub aspect: Aspect,
     pub from: String,
     pub to: String,
     pub time: i64,
 }
 
-impl fmt::Display for Change {
+impl fmt::Display for Renaming {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (aspect, consequence) = match self.aspect {
             Aspect::Source => ("source", "records of either are ours"),
@@ -80,7 +80,7 @@ pub struct Binding {
     cluster: Option<String>,
     submit_id: Option<u8>,
     /// The oldest comes first.
-    changes: Vec<Change>,
+    changes: Vec<Renaming>,
 }
 
 impl Binding {
@@ -100,7 +100,7 @@ impl Binding {
         self.cluster.as_deref()
     }
 
-    pub fn changes(&self) -> &[Change] {
+    pub fn changes(&self) -> &[Renaming] {
         &self.changes
     }
 
@@ -190,7 +190,7 @@ impl Binding {
         if let Some(from) = from
             && from != to
         {
-            self.changes.push(Change {
+            self.changes.push(Renaming {
                 aspect,
                 from,
                 to,

@@ -9,6 +9,7 @@ use crate::sys::{text::percent, time};
 
 /// A shorter run, in seconds, is mostly start-up, and gets no advice.
 const SHORTEST_FOR_HINTS: i64 = 300;
+const LOW_CPU_USE: f64 = 0.4;
 
 /// Of one resource, in its unit times seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -47,26 +48,33 @@ pub struct Shares {
 }
 
 impl Shares {
-    pub fn numbers(self) -> [f64; 9] {
-        let shares = [self.cpu, self.gpu, self.memory]
-            .map(|share| [share.allocated, share.measured, share.idle]);
-        std::array::from_fn(|at| shares[at / 3][at % 3])
+    pub fn scaled(self, scale: impl Fn(f64) -> f64) -> Self {
+        let of = |share: Share| Share {
+            allocated: scale(share.allocated),
+            measured: scale(share.measured),
+            idle: scale(share.idle),
+        };
+        Self {
+            cpu: of(self.cpu),
+            gpu: of(self.gpu),
+            memory: of(self.memory),
+        }
     }
+}
 
-    pub fn of_numbers(numbers: [f64; 9]) -> Self {
-        let [cpu, gpu, memory] = [0, 3, 6].map(|at| Share {
-            allocated: numbers[at],
-            measured: numbers[at + 1],
-            idle: numbers[at + 2],
-        });
-        Self { cpu, gpu, memory }
+impl AddAssign for Share {
+    fn add_assign(&mut self, other: Self) {
+        self.allocated += other.allocated;
+        self.measured += other.measured;
+        self.idle += other.idle;
     }
 }
 
 impl AddAssign for Shares {
     fn add_assign(&mut self, other: Self) {
-        let (ours, theirs) = (self.numbers(), other.numbers());
-        *self = Self::of_numbers(std::array::from_fn(|at| ours[at] + theirs[at]));
+        self.cpu += other.cpu;
+        self.gpu += other.gpu;
+        self.memory += other.memory;
     }
 }
 
@@ -239,7 +247,10 @@ impl<'a> Consumption<'a> {
             );
         }
         let cpus = self.run.counted_cpus();
-        if let (Some(share @ ..=0.4), 3..) = (self.cpu(), cpus) {
+        if let Some(share) = self.cpu()
+            && share <= LOW_CPU_USE
+            && cpus >= 3
+        {
             let enough = (share * f64::from(cpus) * 1.25).ceil().max(1.0);
             hints.push(format!(
                 "Of its {cpus} cores, {enough} would have done on average."

@@ -1,13 +1,17 @@
 //! What a record lacks that it should have had.
 
+use strum::{IntoStaticStr, VariantArray};
+
 /// The ledger stores the numbers, as bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Gap {
     GpuNotInMap = 0,
     GpusNotTold = 1,
     NoTopology = 2,
     TopologyDiffers = 3,
     CpusNotTold = 4,
+    #[strum(serialize = "ending_not_added")]
     EpilogueRefused = 5,
     NoDetails = 6,
     GpuMapContradicted = 7,
@@ -16,32 +20,8 @@ pub enum Gap {
 }
 
 impl Gap {
-    pub const ALL: [Self; 10] = [
-        Self::GpuNotInMap,
-        Self::GpusNotTold,
-        Self::NoTopology,
-        Self::TopologyDiffers,
-        Self::CpusNotTold,
-        Self::EpilogueRefused,
-        Self::NoDetails,
-        Self::GpuMapContradicted,
-        Self::NoMetrics,
-        Self::NoGpuMetrics,
-    ];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::GpuNotInMap => "gpu_not_in_map",
-            Self::GpusNotTold => "gpus_not_told",
-            Self::NoTopology => "no_topology",
-            Self::TopologyDiffers => "topology_differs",
-            Self::CpusNotTold => "cpus_not_told",
-            Self::EpilogueRefused => "ending_not_added",
-            Self::NoDetails => "no_details",
-            Self::GpuMapContradicted => "gpu_map_contradicted",
-            Self::NoMetrics => "no_metrics",
-            Self::NoGpuMetrics => "no_gpu_metrics",
-        }
+        self.into()
     }
 
     pub fn explanation(self) -> &'static str {
@@ -79,7 +59,10 @@ impl Gap {
     }
 
     pub fn can_be_mended(self) -> bool {
-        self.remedy("").is_some()
+        matches!(
+            self,
+            Self::GpuNotInMap | Self::GpuMapContradicted | Self::NoTopology | Self::TopologyDiffers
+        )
     }
 
     /// The record is whole, and the server had no data for it.
@@ -108,7 +91,10 @@ impl Gaps {
     }
 
     pub fn iter(self) -> impl Iterator<Item = Gap> {
-        Gap::ALL.into_iter().filter(move |gap| self.has(*gap))
+        Gap::VARIANTS
+            .iter()
+            .copied()
+            .filter(move |gap| self.has(*gap))
     }
 }
 

@@ -1,6 +1,9 @@
 //! What a run can wait for in the ledger, before it is sent.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use strum::{IntoStaticStr, VariantArray};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Lack {
     Details,
     Script,
@@ -10,23 +13,9 @@ pub enum Lack {
 }
 
 impl Lack {
-    pub const ALL: [Self; 5] = [
-        Self::Details,
-        Self::Script,
-        Self::Arguments,
-        Self::Slots,
-        Self::Usage,
-    ];
-
     /// The ledger stores it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Details => "details",
-            Self::Script => "script",
-            Self::Arguments => "arguments",
-            Self::Slots => "slots",
-            Self::Usage => "usage",
-        }
+        self.into()
     }
 
     /// It follows "it waits for".

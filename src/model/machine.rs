@@ -1,11 +1,13 @@
 //! A scheduler's machines, and how much of each is in use.
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 
 use super::Shape;
 
 /// The states that ClusterCockpit knows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum MachineState {
     #[default]
     Idle,
@@ -18,13 +20,7 @@ pub enum MachineState {
 
 impl MachineState {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Idle => "idle",
-            Self::Mixed => "mixed",
-            Self::Allocated => "allocated",
-            Self::Reserved => "reserved",
-            Self::Down => "down",
-        }
+        self.into()
     }
 }
 
@@ -56,7 +52,8 @@ pub struct Machine {
     pub shape: Option<Shape>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Condition {
     /// It still has jobs, and gets no more.
     Draining,
@@ -66,10 +63,6 @@ pub enum Condition {
 
 impl Condition {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Draining => "draining",
-            Self::Drained => "drained",
-            Self::PoweredDown => "powered_down",
-        }
+        self.into()
     }
 }

@@ -2,6 +2,7 @@
 
 mod binding;
 mod consumption;
+mod ending;
 mod epilogue;
 mod fact;
 mod gap;
@@ -25,8 +26,9 @@ mod slurm_field;
 pub use self::{
     binding::{Binding, OtherSource, Source},
     consumption::{Consumption, Efficiency, Share, Shares},
+    ending::{Ending, Outcome},
     epilogue::{Detail, EndFields, Epilogue, Exit, Suspension},
-    fact::{Ending, Fact, Outcome},
+    fact::Fact,
     gap::{Gap, Gaps},
     ignore::{Ignore, OwnHosts},
     index_set::{IndexSet, MAX_INDEX},

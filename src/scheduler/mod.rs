@@ -1,17 +1,17 @@
 //! All that differs between schedulers. The service and `ccsync` know no other way to one.
 
-mod book;
 mod checks;
 mod error;
+mod recorder;
 mod runs;
 mod sighting;
 
 use std::collections::BTreeMap;
 
 pub use self::{
-    book::Book,
     checks::{Checks, Finding, Report, Verdict},
     error::{Error, Result},
+    recorder::RunRecorder,
     runs::{Portions, Queue, Runs, ServiceState, steps},
     sighting::{MOST_JOBS_SOUGHT, Sighting},
 };
@@ -68,11 +68,11 @@ pub trait Scheduler: Runs + Send + Sync {
 /// The live tracker, as the service's loop drives it.
 pub trait Intake {
     /// Records what has happened since the last call, and looks for what the held runs lack.
-    fn take_in(&mut self, book: &mut Book) -> Result<()>;
+    fn take_in(&mut self, recorder: &mut RunRecorder) -> Result<()>;
 
     /// Returns when it is time for the next call, and soon after `is_stopping`.
     fn wait(&mut self, is_stopping: &dyn Fn() -> bool);
 
     /// The service is about to end.
-    fn finish(&mut self, book: &mut Book) -> Result<()>;
+    fn finish(&mut self, recorder: &mut RunRecorder) -> Result<()>;
 }

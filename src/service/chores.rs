@@ -2,8 +2,13 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc, thread, time::Duration};
 
-use super::reconcile::{Memory, Options, Plan, Reconciler};
-use super::{Error, Result, helpers::Chore, metrics, status::Status};
+use super::{
+    Error, Result,
+    helpers::Chore,
+    metrics,
+    reconcile::{Memory, Options, Plan, Reconciler},
+    status::Status,
+};
 use crate::{
     cockpit::{Api, Dialect, announcer::Announcer},
     config::{Server, Settings},
@@ -11,14 +16,17 @@ use crate::{
     ledger::Ledger,
     model::{Machine, MachineState},
     scheduler::{Scheduler, ServiceState},
-    sys::{state_dir, time, time::DAY},
+    sys::{
+        state_dir,
+        time::{self, DAY},
+    },
 };
 
 const REPAIRS_LOGGED: usize = 100;
 
 /// What the threads of the chores share.
 #[derive(Clone)]
-pub struct Site(pub Arc<Settings>, pub Arc<dyn Scheduler>);
+pub struct Shared(pub Arc<Settings>, pub Arc<dyn Scheduler>);
 
 pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     const PORTION: u32 = 1000;
@@ -41,7 +49,7 @@ pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-pub fn reconcile(Site(settings, scheduler): Site) -> impl Chore {
+pub fn reconcile(Shared(settings, scheduler): Shared) -> impl Chore {
     let mut server = settings.server().as_ref().map(Api::connect);
     let mut memory = Memory::default();
     move |ledger: &mut Ledger| {
@@ -74,7 +82,7 @@ fn log_repairs(plan: &Plan, ledger: &Ledger) {
     }
 }
 
-pub fn report_nodes(Site(settings, scheduler): Site, server: Server) -> impl Chore {
+pub fn report_nodes(Shared(settings, scheduler): Shared, server: Server) -> impl Chore {
     let mut server = Api::connect(&server);
     let mut reported = BTreeSet::<String>::new();
     move |_: &mut Ledger| {
@@ -101,7 +109,7 @@ pub fn report_nodes(Site(settings, scheduler): Site, server: Server) -> impl Cho
     }
 }
 
-pub fn write_metrics(Site(settings, scheduler): Site, file: PathBuf) -> impl Chore {
+pub fn write_metrics(Shared(settings, scheduler): Shared, file: PathBuf) -> impl Chore {
     move |ledger: &mut Ledger| {
         let status = Status::gather(&settings, &*scheduler, ledger, time::now())?;
         metrics::write(&file, &[status]).map_err(Error::System)

@@ -1,16 +1,25 @@
 //! Drives the sender with the real clock: for the service, and for a command that ends afterwards.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-use std::{fmt::Display, mem, sync::mpsc::Receiver, thread};
+use std::{
+    fmt::Display,
+    mem,
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc::Receiver,
+    },
+    thread,
+    time::{Duration, Instant},
+};
 
 use super::{Error, Result, chores, helpers::Chore, reporter::Reporter, status};
 use crate::{
-    cockpit::sender::{Pass, Sender, backoff},
-    cockpit::{Api, Connection},
+    cockpit::{
+        Api, Connection,
+        sender::{Pass, Sender, backoff},
+    },
     config::Settings,
     hardware::Hardware,
-    ledger::{Backlog, Cursor, Ledger, Topic},
+    ledger::{Backlog, Ledger, Switch, Topic},
     sys::{state_dir, text::counted, time},
 };
 
@@ -218,7 +227,7 @@ impl<'a> Handover<'a> {
     }
 
     fn check_on_the_service(&self, ledger: &Ledger, began: Instant) -> Result<()> {
-        if ledger.cursor(Cursor::ServiceDelivers)? == Some(0) {
+        if ledger.switch(Switch::ServiceDelivers)? == Some(false) {
             self.check_service_has_these_settings()?;
         }
         if began.elapsed() < GRACE_FOR_THE_SERVICE {

@@ -14,9 +14,16 @@ pub mod status;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, File};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::{os::unix::fs::MetadataExt, path::Path, sync::Arc, time::Duration};
+use std::{
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::Context;
 use sd_notify::NotifyState;
@@ -27,9 +34,9 @@ pub use self::error::{Error, Result};
 use self::{helpers::Helpers, reporter::Reporter};
 use crate::{
     config::Settings,
-    ledger::{self, Cursor, Ledger, Topic},
+    ledger::{self, Ledger, Switch, Topic},
     model::Source,
-    scheduler::{self, Book, Scheduler},
+    scheduler::{self, RunRecorder, Scheduler},
     sys::{state_dir, time},
 };
 
@@ -99,7 +106,8 @@ impl Service {
         while wanted() && !self.is_stopping() {
             self.check_ledger_is_there()?;
             let proven = self.prove_source(&*scheduler);
-            let taken = proven.and_then(|()| Ok(self.with_book(|book| intake.take_in(book))?));
+            let taken =
+                proven.and_then(|()| Ok(self.with_book(|recorder| intake.take_in(recorder))?));
             // The signal may have ended the scheduler's command too.
             if self.is_stopping() {
                 break;
@@ -116,7 +124,7 @@ impl Service {
             intake.wait(&|| self.is_stopping());
         }
         if self.is_source_proven
-            && let Err(cause) = self.with_book(|book| intake.finish(book))
+            && let Err(cause) = self.with_book(|recorder| intake.finish(recorder))
         {
             log::error!("intake: {cause}");
         }
@@ -143,11 +151,11 @@ impl Service {
         Err(ledger::Error::Unusable(words.into()).into())
     }
 
-    fn with_book<T>(&mut self, work: impl FnOnce(&mut Book) -> T) -> T {
+    fn with_book<T>(&mut self, work: impl FnOnce(&mut RunRecorder) -> T) -> T {
         let wake_the_helpers = || self.helpers.wake(&[Topic::Events, Topic::Delivery]);
-        work(&mut Book {
+        work(&mut RunRecorder {
             on_news: &wake_the_helpers,
-            ..Book::new(&mut self.ledger, &self.settings)
+            ..RunRecorder::new(&mut self.ledger, &self.settings)
         })
     }
 
@@ -159,7 +167,7 @@ impl Service {
         let (settings, ledger) = (&self.settings, &self.ledger);
         let delivers = settings.server().is_some() && !settings.is_read_only;
         // On a full disk a command that waits for us has only its patience.
-        let _ = ledger.set_cursor(Cursor::ServiceDelivers, delivers.into());
+        let _ = ledger.set_switch(Switch::ServiceDelivers, delivers);
         if settings.is_read_only {
             log::info!("read_only is on, so runs are recorded but not sent");
             return Ok(());
@@ -178,7 +186,7 @@ impl Service {
 
     fn start_chores(&mut self, scheduler: &Arc<dyn Scheduler>) -> Result<()> {
         let (settings, helpers) = (&self.settings, &mut self.helpers);
-        let site = chores::Site(settings.clone(), scheduler.clone());
+        let site = chores::Shared(settings.clone(), scheduler.clone());
         let chore = chores::reconcile(site.clone());
         helpers.repeat(Topic::Reconciliation, settings.reconcile_interval, chore)?;
         if let Some(server) = settings.server().filter(|_| !settings.is_read_only) {

@@ -1,8 +1,11 @@
 //! A scheduler that says what a test tells it to.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::sync::{Arc, Mutex};
-use std::{thread, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
 
 use crate::{
     ledger::Ledger,
@@ -103,16 +106,16 @@ impl Scheduler for Scripted {
 }
 
 impl Intake for Scripted {
-    fn take_in(&mut self, book: &mut Book) -> Result<()> {
+    fn take_in(&mut self, recorder: &mut RunRecorder) -> Result<()> {
         let step = self.steps.lock().unwrap().pop_front();
-        Ok(book.record(&step.unwrap_or(Ok(Vec::new()))?)?)
+        Ok(recorder.record(&step.unwrap_or(Ok(Vec::new()))?)?)
     }
 
     fn wait(&mut self, _: &dyn Fn() -> bool) {
         thread::sleep(Duration::from_millis(2));
     }
 
-    fn finish(&mut self, book: &mut Book) -> Result<()> {
-        Ok(book.record(&self.last_words)?)
+    fn finish(&mut self, recorder: &mut RunRecorder) -> Result<()> {
+        Ok(recorder.record(&self.last_words)?)
     }
 }

@@ -8,9 +8,13 @@ use strum::VariantArray;
 use crate::{
     VERSION,
     config::{STOCK_KEYS, Settings, Token, steps_to_new_keys},
-    ledger::{self, Cursor, Entry, Incomplete, Ledger, Result, Topic},
+    ledger::{self, Counter, Entry, Incomplete, Ledger, Result, Topic},
     scheduler::Scheduler,
-    sys::{files, process, state_dir, text::counted, time, time::DAY},
+    sys::{
+        files, process, state_dir,
+        text::counted,
+        time::{self, DAY},
+    },
 };
 
 /// The service takes in every few seconds, but one poll of a large cluster can take minutes.
@@ -138,7 +142,7 @@ impl Status {
             source: ledger.binding()?.source().map(str::to_owned),
             conflicts: counts.conflicts,
 
-            strays: ledger.cursor(Cursor::Strays)?.unwrap_or(0),
+            strays: ledger.counter(Counter::Strays)? as i64,
             ..Self::default()
         };
         for &topic in Topic::VARIANTS {
@@ -239,13 +243,15 @@ impl Status {
             let advice = format!("{ccsync} reconcile --dry-run lists them");
             self.note(format!("the server has {jobs} of no known owner; {advice}"));
         }
-        if let Some(runs @ 1..) = ledger.cursor(Cursor::Unverified)? {
-            let runs = counted(runs as usize, "delivered run");
+        let unverified = ledger.counter(Counter::Unverified)?;
+        if unverified > 0 {
+            let runs = counted(unverified, "delivered run");
             let advice = format!("{ccsync} reconcile --since {days}d tries again");
             self.note(format!("the server could not list {runs}; {advice}"));
         }
-        if let Some(skipped @ 1..) = ledger.cursor(Cursor::Skipped)? {
-            let ads = counted(skipped as usize, "damaged ad");
+        let skipped = ledger.counter(Counter::Skipped)?;
+        if skipped > 0 {
+            let ads = counted(skipped, "damaged ad");
             self.note(format!(
                 "the last reconciliation skipped {ads} in the history"
             ));

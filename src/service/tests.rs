@@ -5,17 +5,24 @@ use std::{thread, time::Instant};
 use anyhow::anyhow;
 use tempfile::TempDir;
 
-use super::scripted::{Facts, Scripted};
-use super::{status::Status, *};
-use crate::testing::{SCHEDD, running};
-use crate::{ledger::Selection, model::Fact, scheduler::Error::HiddenJobs};
+use super::{
+    scripted::{Facts, Scripted},
+    status::Status,
+    *,
+};
+use crate::{
+    ledger::Selection,
+    model::Fact,
+    scheduler::Error::HiddenJobs,
+    testing::{SCHEDD, running},
+};
 
-struct Site {
+struct ServiceUnderTest {
     directory: TempDir,
     scheduler: Scripted,
 }
 
-impl Site {
+impl ServiceUnderTest {
     fn new(steps: Vec<Facts>) -> Self {
         let (directory, scheduler) = (TempDir::new().unwrap(), Scripted::default());
         scheduler.steps.lock().unwrap().extend(steps);
@@ -64,7 +71,7 @@ fn down() -> Facts {
 
 #[test]
 fn outlives_an_outage_and_takes_the_last_words() {
-    let mut site = Site::new(vec![Ok(started("1.0")), down(), Ok(started("2.0"))]);
+    let mut site = ServiceUnderTest::new(vec![Ok(started("1.0")), down(), Ok(started("2.0"))]);
     site.scheduler.last_words = started("3.0");
     site.run_script().unwrap();
     assert_eq!(site.jobs(), ["1.0", "2.0", "3.0"]);
@@ -73,7 +80,7 @@ fn outlives_an_outage_and_takes_the_last_words() {
 
 #[test]
 fn leaves_a_problem_for_status() {
-    let site = Site::new(vec![down()]);
+    let site = ServiceUnderTest::new(vec![down()]);
     site.run_script().unwrap();
     let status = Status::gather(&site.settings(), &site.scheduler, &site.ledger(), 0).unwrap();
     let problems = Vec::from_iter(status.problems.iter().map(|problem| &problem.message));
@@ -82,17 +89,17 @@ fn leaves_a_problem_for_status() {
 
 #[test]
 fn ends_for_hidden_jobs_and_for_a_damaged_ledger() {
-    let hidden = Site::new(vec![Err(HiddenJobs("hidden".into()))]);
+    let hidden = ServiceUnderTest::new(vec![Err(HiddenJobs("hidden".into()))]);
     let error = hidden.run_script().unwrap_err();
     assert!(matches!(error, Error::Scheduler(HiddenJobs(_))));
-    let damaged = Site::new(vec![Err(ledger::Error::Damaged("torn".into()).into())]);
+    let damaged = ServiceUnderTest::new(vec![Err(ledger::Error::Damaged("torn".into()).into())]);
     let error = damaged.run_script().unwrap_err();
     assert!(matches!(error, Error::Ledger(ledger::Error::Damaged(_))));
 }
 
 #[test]
 fn takes_nothing_from_another_scheduler() {
-    let mut site = Site::new(vec![Ok(started("1.0"))]);
+    let mut site = ServiceUnderTest::new(vec![Ok(started("1.0"))]);
     site.run_script().unwrap();
     site.scheduler.name = Some("other");
     site.scheduler.last_words = started("2.0");
@@ -104,7 +111,7 @@ fn takes_nothing_from_another_scheduler() {
 
 #[test]
 fn ends_when_its_ledger_is_deleted() {
-    let site = Site::new(Vec::new());
+    let site = ServiceUnderTest::new(Vec::new());
     let ended = site.run_until(|| {
         let _ = fs::remove_file(site.directory.path().join(state_dir::LEDGER));
         false
@@ -114,7 +121,7 @@ fn ends_when_its_ledger_is_deleted() {
 
 #[test]
 fn waits_for_a_command_that_holds_the_lock() {
-    let site = Site::new(Vec::new());
+    let site = ServiceUnderTest::new(Vec::new());
     let lock = state_dir::lock(site.directory.path()).unwrap();
     thread::spawn(move || {
         thread::sleep(Duration::from_millis(500));
@@ -125,14 +132,14 @@ fn waits_for_a_command_that_holds_the_lock() {
 
 #[test]
 fn a_second_service_is_refused() {
-    let site = Site::new(Vec::new());
+    let site = ServiceUnderTest::new(Vec::new());
     let _first = Service::open(site.settings()).unwrap();
     assert!(matches!(site.run_script(), Err(Error::Busy(_))));
 }
 
 #[test]
 fn its_helpers_reconcile_and_write_metrics() {
-    let mut site = Site::new(Vec::new());
+    let mut site = ServiceUnderTest::new(Vec::new());
     site.scheduler.on_nodes = vec![("7.0", 100)];
     site.scheduler.history = started("7.0");
     let metrics = site.settings().metrics_file.unwrap();
@@ -145,7 +152,7 @@ fn its_helpers_reconcile_and_write_metrics() {
 
 #[test]
 fn a_helper_that_dies_ends_the_service() {
-    let site = Site::new(Vec::new());
+    let site = ServiceUnderTest::new(Vec::new());
     let mut service = Service::open(site.settings()).unwrap();
     let die = |_, _| panic!("on purpose");
     service.helpers.spawn(Topic::Metrics, die).unwrap();

@@ -16,13 +16,12 @@ use crate::{
     },
     ledger::Ledger,
     model::{Binding, Fact, Origin, Outcome},
-    scheduler,
-    scheduler::{Queue, Runs, ServiceState},
+    scheduler::{self, Queue, Runs, ServiceState},
     spool,
 };
 
 #[derive(Clone)]
-enum Change {
+enum QueueEdit {
     New(JobId),
     Set(JobId, &'static str, Value),
     Delete(JobId, &'static str),
@@ -52,7 +51,7 @@ pub struct Pool {
     has_epochs: bool,
     jobs: Vec<Job>,
     ads: BTreeMap<JobId, BTreeMap<&'static str, Value>>,
-    log: Vec<Change>,
+    log: Vec<QueueEdit>,
     epochs: Vec<Value>,
     truth: Vec<Truth>,
     tracker: Tracker,
@@ -92,18 +91,18 @@ impl Pool {
         }
     }
 
-    fn call(&mut self, change: &Change, now: i64) {
+    fn call(&mut self, change: &QueueEdit, now: i64) {
         let attribute = |name: &str| self.tracker.attribute(name.as_bytes()).unwrap();
         match *change {
-            Change::New(id) => self.tell(Event::New(Key::Job(id)), now),
-            Change::Set(id, name, ref value) => self.tell(
+            QueueEdit::New(id) => self.tell(Event::New(Key::Job(id)), now),
+            QueueEdit::Set(id, name, ref value) => self.tell(
                 Event::Set(Key::Job(id), attribute(name), value.to_string().as_bytes()),
                 now,
             ),
-            Change::Delete(id, name) => {
+            QueueEdit::Delete(id, name) => {
                 self.tell(Event::Delete(Key::Job(id), attribute(name)), now)
             }
-            Change::Destroy(id) => self.tell(Event::Destroy(Key::Job(id)), now),
+            QueueEdit::Destroy(id) => self.tell(Event::Destroy(Key::Job(id)), now),
         }
     }
 
@@ -126,16 +125,16 @@ impl Pool {
         self.tell(Event::ReplayDone, now);
     }
 
-    fn commit(&mut self, changes: Vec<Change>, now: i64) {
+    fn commit(&mut self, changes: Vec<QueueEdit>, now: i64) {
         self.tell(Event::Begin, now);
         for change in changes {
             match change.clone() {
-                Change::New(id) => _ = self.ads.insert(id, BTreeMap::new()),
-                Change::Set(id, name, value) => {
+                QueueEdit::New(id) => _ = self.ads.insert(id, BTreeMap::new()),
+                QueueEdit::Set(id, name, value) => {
                     _ = self.ads.get_mut(&id).unwrap().insert(name, value)
                 }
-                Change::Delete(id, name) => _ = self.ads.get_mut(&id).unwrap().remove(name),
-                Change::Destroy(id) => _ = self.ads.remove(&id),
+                QueueEdit::Delete(id, name) => _ = self.ads.get_mut(&id).unwrap().remove(name),
+                QueueEdit::Destroy(id) => _ = self.ads.remove(&id),
             }
             self.call(&change, now);
             self.log.push(change);
@@ -147,7 +146,7 @@ impl Pool {
         self.commit(
             values
                 .iter()
-                .map(|&(name, value)| Change::Set(id, name, value.into()))
+                .map(|&(name, value)| QueueEdit::Set(id, name, value.into()))
                 .collect(),
             now,
         );
@@ -164,8 +163,8 @@ impl Pool {
     fn release_slot(&mut self, id: JobId, now: i64) {
         self.commit(
             vec![
-                Change::Delete(id, "RemoteHost"),
-                Change::Delete(id, "ShadowBday"),
+                QueueEdit::Delete(id, "RemoteHost"),
+                QueueEdit::Delete(id, "ShadowBday"),
             ],
             now,
         );
@@ -198,8 +197,8 @@ impl Pool {
         ];
         let changes = values
             .into_iter()
-            .map(|(name, value)| Change::Set(id, name, value))
-            .chain([Change::Delete(id, "VacateReasonCode")]);
+            .map(|(name, value)| QueueEdit::Set(id, name, value))
+            .chain([QueueEdit::Delete(id, "VacateReasonCode")]);
         if !on_reused_claim {
             self.set_status(id, 2, now);
         }
@@ -254,9 +253,9 @@ impl Pool {
         }
         self.release_slot(id, now);
         if status == 3 || status == 4 {
-            self.commit(vec![Change::Destroy(id)], now);
+            self.commit(vec![QueueEdit::Destroy(id)], now);
         } else {
-            self.commit(vec![Change::Delete(id, "HoldReasonCode")], now);
+            self.commit(vec![QueueEdit::Delete(id, "HoldReasonCode")], now);
             self.set_status(id, 1, now);
         }
         self.jobs[index].phase = if self.ads.contains_key(&id) {
@@ -306,7 +305,10 @@ impl World for Pool {
         match (phase, random.u8(0..6)) {
             (Phase::Unborn, _) => {
                 self.commit(
-                    vec![Change::New(id), Change::Set(id, "JobStatus", json!(1))],
+                    vec![
+                        QueueEdit::New(id),
+                        QueueEdit::Set(id, "JobStatus", json!(1)),
+                    ],
                     now,
                 );
                 self.jobs[index].phase = Phase::Idle;
@@ -363,12 +365,13 @@ impl World for Pool {
             _ => {
                 self.log.clear();
                 for (&id, ad) in &self.ads {
-                    let mut values: Vec<Change> = ad
+                    let mut values: Vec<QueueEdit> = ad
                         .iter()
-                        .map(|(name, value)| Change::Set(id, name, value.clone()))
+                        .map(|(name, value)| QueueEdit::Set(id, name, value.clone()))
                         .collect();
                     random.shuffle(&mut values);
-                    self.log.extend([Change::New(id)].into_iter().chain(values));
+                    self.log
+                        .extend([QueueEdit::New(id)].into_iter().chain(values));
                 }
                 self.start(now);
             }

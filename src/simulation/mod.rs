@@ -4,18 +4,18 @@
 //!
 //! `HISTORIES=100000 cargo test --release --lib simulation` runs it at length; `SEED` is the first seed.
 
+mod bridge;
 mod condor;
 mod network;
-mod site;
 mod slurm;
 mod slurm_commands;
 mod slurm_intake;
 
-use std::{panic, panic::AssertUnwindSafe};
+use std::panic::{self, AssertUnwindSafe};
 
 use fastrand::Rng;
 
-use self::{network::Network, site::Site};
+use self::{bridge::Bridge, network::Network};
 use crate::{
     cockpit::Way,
     config::Settings,
@@ -85,7 +85,7 @@ fn history<W: World>(seed: u64, way: Way, new_world: fn(&'static str, &mut Rng) 
     let sources = &["one", "two"][..random.usize(1..=2)];
     let mut sites = Vec::new();
     for source in sources {
-        sites.push(Site::new(
+        sites.push(Bridge::new(
             new_world(source, random),
             network.of(source),
             amnesia,
@@ -117,8 +117,8 @@ fn history<W: World>(seed: u64, way: Way, new_world: fn(&'static str, &mut Rng) 
         now += stride * random.choice([0, 0, 0, 1, 2, 7, 400, 90_000]).unwrap();
     }
     network.heal();
-    sites.iter_mut().for_each(Site::recover);
-    sites.iter().map(Site::check).sum()
+    sites.iter_mut().for_each(Bridge::recover);
+    sites.iter().map(Bridge::check).sum()
 }
 
 fn simulate(history: impl Fn(u64) -> usize) {

@@ -9,7 +9,7 @@ use crate::{
     config::Settings,
     ledger::{Ledger, Topic},
     model::{Binding, Fact, Origin, Outcome},
-    scheduler::{self, Book, Queue, Runs, ServiceState},
+    scheduler::{self, Queue, RunRecorder, Runs, ServiceState},
     slurm::{
         intake::Poller,
         job::{Job, State},
@@ -94,11 +94,11 @@ impl Cluster {
         poller
             .slurm
             .begin(self.slurm.clone(), ledger, self.random.fork());
-        let mut book = Book {
+        let mut recorder = RunRecorder {
             clock: &|| now,
-            ..Book::new(ledger, settings)
+            ..RunRecorder::new(ledger, settings)
         };
-        let polled = Commands::surviving(|| poller.step(&mut book, Default::default()));
+        let polled = Commands::surviving(|| poller.step(&mut recorder, Default::default()));
         self.slurm = poller.slurm.controller.clone();
         self.shown.extend(poller.slurm.shown());
         if let Some(Ok(_)) = polled {

@@ -15,9 +15,9 @@ use crate::{
     model::Lack,
     scheduler,
     slurm::{
-        enrich::scripts::{Scripts, Wish},
         job::{Job, State},
         prolog::Note,
+        script_request::{ScriptRequest, Scripts},
         source::{Setup, Slurm},
         tools::{
             details::Fetched,
@@ -208,10 +208,10 @@ impl Slurm for Commands {
             .retain(|other| id_of(other) != id_of(note));
     }
 
-    fn scripts(&mut self, mut wishes: Vec<Wish>, _: Duration) -> Scripts {
+    fn scripts(&mut self, mut requests: Vec<ScriptRequest>, _: Duration) -> Scripts {
         self.after_the_listing();
-        wishes.retain(|_| !self.one_in(3));
-        let script = |wish: Wish| (wish.owner, Some("#!/bin/sh".into()));
-        wishes.into_iter().map(script).collect()
+        requests.retain(|_| !self.one_in(3));
+        let script = |request: ScriptRequest| (request.owner, Some("#!/bin/sh".into()));
+        requests.into_iter().map(script).collect()
     }
 }

@@ -25,7 +25,7 @@ use crate::{
     ledger::{Entry, Ledger, Selection},
     model::{Binding, Fact, Machine, WrittenId, hostlist},
     scheduler::{
-        Book, Checks, Error, Flaw, GpuIds, Intake, MOST_JOBS_SOUGHT, Queue, Result, Runs,
+        Checks, Error, Flaw, GpuIds, Intake, MOST_JOBS_SOUGHT, Queue, Result, RunRecorder, Runs,
         Scheduler, ServiceState, Sighting,
     },
     sys::command::Tools,
@@ -138,7 +138,7 @@ impl Runs for Cluster {
         }
         let mut copy = ledger.copy_of_the_latest(&self.settings)?;
         let slurm = Live::as_an_onlooker(&self.settings);
-        Poller::once(slurm, &mut Book::new(&mut copy, &self.settings))?;
+        Poller::once(slurm, &mut RunRecorder::new(&mut copy, &self.settings))?;
         let entries = copy.list(Selection::All)?;
         Ok(entries.into_iter().map(Entry::into_fact).collect())
     }

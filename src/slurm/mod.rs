@@ -13,6 +13,7 @@ pub mod prolog;
 mod queue;
 pub mod record;
 pub mod roster;
+pub mod script_request;
 pub mod source;
 #[cfg(test)]
 mod tests;

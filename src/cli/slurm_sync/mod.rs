@@ -1,19 +1,15 @@
 //! The `slurm-sync` program.
 
+mod arguments;
 mod choice;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::Path, sync::Arc};
 
 use anyhow::Context;
-use clap::Parser;
 use log::LevelFilter;
 
+pub use self::arguments::Arguments;
 use self::choice::{Choice, choose_cluster, settings_for_saved_output};
-use super::verbosity::Verbosity;
 use crate::{
     cockpit,
     commands::{
@@ -21,11 +17,11 @@ use crate::{
         exit::{Exit, OrExit, Result},
         supervisor,
     },
-    config::{self, Settings, file},
+    config::{self, Settings},
     hardware::Hardware,
     ledger::Topic,
     model::Source,
-    scheduler::{self, Book, Intake, Runs, Scheduler},
+    scheduler::{self, Intake, RunRecorder, Runs, Scheduler},
     service::{
         self, Service,
         delivery::{Handover, Lock, Until},
@@ -41,81 +37,6 @@ use crate::{
 
 /// The cluster of a saved output, for lack of a name.
 const UNNAMED: &str = "unnamed";
-
-/// Records every run of every Slurm job in ClusterCockpit
-#[derive(Parser)]
-#[command(name = "slurm-sync", version)]
-pub struct Arguments {
-    /// The configuration, as TOML or as the config.json of cc-slurm-adapter [default: /etc/ccsync/slurm-sync.toml]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// ClusterCockpit's address; without one, runs are recorded but not sent
-    #[arg(long)]
-    url: Option<String>,
-    /// The file with the API token
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// The cluster's name in ClusterCockpit [default: Slurm's ClusterName]. Where the configuration has several clusters, the only one to serve
-    #[arg(long, value_name = "NAME")]
-    cluster: Option<String>,
-    /// The map from GPU indices to the ids that the metrics have [default: the index is the id]
-    #[arg(long, value_name = "FILE")]
-    gpu_map: Option<PathBuf>,
-    /// A ClusterCockpit cluster.json [default: the server's]
-    #[arg(long, value_name = "FILE")]
-    topology: Option<PathBuf>,
-    /// Where the ledger is kept [default: /var/lib/ccsync]
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
-    /// The time between polls [default: 5]
-    #[arg(long, value_name = "SECONDS", value_parser = config::poll_interval)]
-    interval: Option<Duration>,
-    /// Poll once, deliver, and end
-    #[arg(long)]
-    once: bool,
-    /// Read the saved output of scontrol -d show job, or Slurm's JSON, in place of one poll; - is standard input
-    #[arg(long, value_name = "FILE")]
-    input: Option<PathBuf>,
-    /// Print each request as a line of JSON; use no server and no state
-    #[arg(long)]
-    dry_run: bool,
-    /// For a child process: the one of several clusters that it serves
-    #[arg(long, hide = true)]
-    serve: Option<String>,
-    #[command(flatten)]
-    verbosity: Verbosity,
-}
-
-impl Arguments {
-    /// Flags win over the file.
-    fn settings(&self) -> anyhow::Result<Settings> {
-        let of_file = file::load(self.config.as_deref())?;
-        let url = self
-            .url
-            .as_deref()
-            .map(config::base_url)
-            .transpose()
-            .context("--url")?;
-        let mut settings = Settings {
-            url: url.or(of_file.url),
-            token_file: self.token_file.clone().or(of_file.token_file),
-            cluster: self
-                .cluster
-                .as_ref()
-                .map(|name| name.trim().to_owned())
-                .or(of_file.cluster),
-            gpu_map: self.gpu_map.clone().or(of_file.gpu_map),
-            topology: self.topology.clone().or(of_file.topology),
-            state_dir: self.state_dir.clone().unwrap_or(of_file.state_dir),
-            log_level: self.verbosity.or(of_file.log_level),
-            ..of_file
-        };
-        if let Some(interval) = self.interval {
-            settings.slurm.chosen_poll_interval = Some(interval);
-        }
-        Ok(settings)
-    }
-}
 
 pub fn main(arguments: Arguments) -> Result<()> {
     logging::to_standard_error(LevelFilter::Info);
@@ -169,12 +90,12 @@ fn show_polls(settings: &Settings, is_once: bool) -> Result<()> {
     let mut dry_run = DryRun::new(settings, Some(source))?;
     let slurm = Live::as_an_onlooker(settings);
     if is_once {
-        dry_run.show(|book| Poller::once(slurm, book))??;
+        dry_run.show(|recorder| Poller::once(slurm, recorder))??;
         return Ok(());
     }
     let mut polling = Polling::new(Poller::new(slurm, settings, &dry_run.ledger)?, settings);
     loop {
-        if let Err(cause) = dry_run.show(|book| polling.take_in(book))? {
+        if let Err(cause) = dry_run.show(|recorder| polling.take_in(recorder))? {
             log::error!("{cause}");
         }
         polling.wait(&|| false);
@@ -220,7 +141,7 @@ fn from_saved_output(path: &Path, mut settings: Settings, is_dry_run: bool) -> R
         settings.cluster = Some(UNNAMED.into());
     }
     if is_dry_run {
-        DryRun::new(&settings, None)?.show(|book| Poller::once(saved, book))??;
+        DryRun::new(&settings, None)?.show(|recorder| Poller::once(saved, recorder))??;
     } else {
         let named = settings.cluster.clone();
         let mut service = open_service(settings)?;
@@ -269,7 +190,7 @@ fn check_files(settings: &Settings) -> anyhow::Result<()> {
 fn poll(service: &mut Service, slurm: impl Slurm) -> scheduler::Result<()> {
     let time = Poller::once(
         slurm,
-        &mut Book::new(&mut service.ledger, &service.settings),
+        &mut RunRecorder::new(&mut service.ledger, &service.settings),
     )?;
     Ok(service.ledger.note(Topic::Intake, time, None)?)
 }

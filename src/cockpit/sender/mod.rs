@@ -6,14 +6,27 @@ mod tests;
 mod watch;
 mod wave;
 
-use std::collections::{HashSet, VecDeque};
-use std::time::Duration;
+use std::{
+    collections::{HashSet, VecDeque},
+    time::Duration,
+};
 
-use self::{watch::Watch, wave::Flight, wave::Wave};
-use super::transition::{Conditions, FAILURES_IN_AN_OUTAGE};
-use super::{Api, Failure, Index, Transport, placer::Placer, record::Envelope};
-use crate::ledger::{self, Cursor, Entry, Ledger, Stage};
-use crate::{config::Settings, hardware::Hardware, model::Binding};
+use self::{
+    watch::Watch,
+    wave::{Flight, Wave},
+};
+use super::{
+    Api, Failure, Index, Transport,
+    placer::Placer,
+    record::Envelope,
+    transition::{Conditions, FAILURES_IN_AN_OUTAGE},
+};
+use crate::{
+    config::Settings,
+    hardware::Hardware,
+    ledger::{self, Entry, Ledger, Stage, Switch},
+    model::Binding,
+};
 
 const BATCH: u32 = 256;
 /// Seconds for which a listing of the server is believed.
@@ -167,7 +180,7 @@ impl<T: Transport> Sender<T> {
             }
         };
         self.server_hears_events = self.api.hears_the_events(way);
-        ledger.set_cursor(Cursor::ServerHearsEvents, self.server_hears_events.into())?;
+        ledger.set_switch(Switch::ServerHearsEvents, self.server_hears_events)?;
 
         let cluster = self.api.cluster().to_owned();
         let job_name = self.settings.job_name.clone();

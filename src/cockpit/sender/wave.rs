@@ -12,7 +12,7 @@ use crate::{
         placer,
         record::{self, Envelope},
         transition::{Conditions, Event, News, Request, Situation, transition},
-        writer::{ByNats, ByRest, Novelty, Writer},
+        writer::{ByNats, ByRest, Publication, Writer},
     },
     hardware::Placement,
     ledger::{self, Entry, Ledger, Stage, Step},
@@ -375,7 +375,10 @@ impl<T: Transport> Wave<'_, T> {
     fn writer(&mut self) -> Box<dyn Writer + '_> {
         match self.conditions.way {
             Way::Rest => Box::new(ByRest(&mut self.sender.api)),
-            Way::Nats => Box::new(ByNats(&mut self.sender.api)),
+            Way::Nats => Box::new(ByNats {
+                api: &mut self.sender.api,
+                now: self.conditions.now,
+            }),
         }
     }
 
@@ -398,13 +401,13 @@ impl<T: Transport> Wave<'_, T> {
         }
     }
 
-    fn start_of(&self, flight: &Flight, trial_from: Option<i64>) -> (Start, Novelty) {
+    fn start_of(&self, flight: &Flight, trial_from: Option<i64>) -> (Start, Publication) {
         let entry = &flight.entry;
         let placement = flight.placement.clone().unwrap_or_default();
         let mut start = Start::new(entry, &placement, self.envelope);
         if let Some(time) = trial_from {
             let trial = start.into_trial(entry, time, self.envelope.source);
-            return (trial, Novelty::First);
+            return (trial, Publication::First);
         }
         let delivery = &entry.delivery;
         start.cluster = delivery.stored.cluster.clone().unwrap_or(start.cluster);
@@ -416,13 +419,13 @@ impl<T: Transport> Wave<'_, T> {
             start.tags.push(record::scheduler_tag(entry));
         }
         let is_a_deletion = |(_, request): &(i64, Request)| matches!(request, Request::Delete(_));
-        let novelty = match (delivery.is_repeat, entry.is_announced) {
-            (true, _) if flight.asked.iter().any(is_a_deletion) => Novelty::First,
-            (true, _) => Novelty::Repeat,
-            (false, true) if flight.asked.len() == 1 => Novelty::Announced,
-            (false, _) => Novelty::First,
+        let publication = match (delivery.is_repeat, entry.is_announced) {
+            (true, _) if flight.asked.iter().any(is_a_deletion) => Publication::First,
+            (true, _) => Publication::Repeat,
+            (false, true) if flight.asked.len() == 1 => Publication::Announced,
+            (false, _) => Publication::First,
         };
-        (start, novelty)
+        (start, publication)
     }
 
     fn start(&mut self, flights: &mut [Flight]) -> ledger::Result<()> {
@@ -455,12 +458,12 @@ impl<T: Transport> Wave<'_, T> {
             let is_heard = self.sender.server_hears_events;
             let stands_in = is_heard && self.ledger.has_waiting_event(row, Step::Stop)?;
             events.extend(stands_in.then_some((row, Step::Stop)));
-            let novelty = match flight.entry.delivery.tries {
-                _ if stands_in => Novelty::Live,
-                0 => Novelty::First,
-                _ => Novelty::Repeat,
+            let publication = match flight.entry.delivery.tries {
+                _ if stands_in => Publication::Live,
+                0 => Publication::First,
+                _ => Publication::Repeat,
             };
-            stops.push((Stop::new(&flight.entry, *end, self.envelope), novelty));
+            stops.push((Stop::new(&flight.entry, *end, self.envelope), publication));
         }
         let answers = self.writer().stop(&stops);
         if !events.is_empty() && matches!(&answers, Ok(all) if all.iter().all(Result::is_ok)) {

@@ -18,8 +18,8 @@ const RECENT: i64 = 6 * 3600;
 
 fn survey(server: &Server) -> Result<Survey, Failure> {
     let mut api = Api::connect(server);
-    let metrics = api.own_cluster()?.metric_config;
-    Survey::take(&mut api, &metrics)
+    let topology = api.topology(time::now())?;
+    Survey::take(&mut api, &topology.metrics)
 }
 
 pub fn examine(report: &mut Report, server: &Server) {

@@ -1,6 +1,6 @@
 //! The checks of the server.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use super::broker;
 use crate::{
@@ -8,6 +8,7 @@ use crate::{
     config::{Server, Settings},
     hardware::topology::Topology,
     scheduler::Report,
+    sys::time,
 };
 
 fn crosses_the_network_in_clear(url: &str) -> bool {
@@ -55,7 +56,7 @@ fn remedy_for(failure: &Failure) -> &'static str {
 }
 
 /// Returns the cluster's topology.
-pub fn examine(report: &mut Report, settings: &Server) -> Option<Topology> {
+pub fn examine(report: &mut Report, settings: &Server) -> Option<Arc<Topology>> {
     if crosses_the_network_in_clear(&settings.url) {
         report.warn(
             "tls",
@@ -66,8 +67,8 @@ pub fn examine(report: &mut Report, settings: &Server) -> Option<Topology> {
     let mut server = Api::connect(settings);
     let answers = server
         .dialect()
-        .and_then(|dialect| Ok((dialect, server.clusters()?)));
-    let (dialect, clusters) = match answers {
+        .and_then(|dialect| Ok((dialect, server.cluster_names()?)));
+    let (dialect, names) = match answers {
         Ok(answers) => answers,
         Err(failure) => {
             report.fail("server", &failure, remedy_for(&failure));
@@ -93,21 +94,17 @@ pub fn examine(report: &mut Report, settings: &Server) -> Option<Topology> {
         );
         report.pass("routes", "jobs are taken by REST");
     }
-    let names = Vec::from_iter(clusters.iter().map(|cluster| cluster.name.as_str())).join(", ");
-    let Some(cluster) = clusters
-        .into_iter()
-        .find(|cluster| cluster.name == settings.cluster)
-    else {
+    if !names.contains(&settings.cluster) {
         report.fail(
             "cluster",
             format!("the server has no cluster {:?}", settings.cluster),
-            format!("set the cluster's name to one of: {names}"),
+            format!("set the cluster's name to one of: {}", names.join(", ")),
         );
         return None;
-    };
+    }
     let topology = report.attempt(
         "cluster",
-        Topology::new(cluster),
+        server.topology(time::now()),
         "mend the nodes in the server's cluster.json",
     )?;
     report.pass("cluster", format!("the server knows {}", settings.cluster));

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::Document;
+use super::document::{self, Document};
 use crate::{
     cockpit::tls,
     config::{Holder, Settings, Token},
@@ -35,7 +35,7 @@ fn can_read_all_jobs(token: &Value) -> bool {
 pub fn set_token(collector: &mut Document, token: Option<String>) {
     if let Some(token) = token {
         let settings = serde_json::json!({"sinks": {"cockpit": {"jwt": token}}});
-        return super::merge(&mut collector.json, settings, "", &mut collector.changes);
+        return document::merge(&mut collector.json, settings, "", &mut collector.changes);
     }
     let Some(sink) = collector.json["sinks"]["cockpit"].as_object_mut() else {
         return;

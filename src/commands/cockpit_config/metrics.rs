@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{GpuIds, kinds::Kinds, probe::Vendor};
+use super::{GpuNaming, kinds::Kinds, probe::Vendor};
 use crate::config::Server;
 
 pub struct Metric {
@@ -83,7 +83,7 @@ pub fn add_to_cluster(
 pub struct Collector<'a> {
     pub server: &'a Server,
     pub timestep: u32,
-    pub gpu_ids: GpuIds,
+    pub gpu_ids: GpuNaming,
 }
 
 impl Collector<'_> {
@@ -94,7 +94,7 @@ impl Collector<'_> {
         for (vendor, name) in [(Vendor::Nvidia, "nvidia"), (Vendor::Amd, "rocm_smi")] {
             if has_vendor(kinds, vendor) {
                 collectors[name] =
-                    json!({"use_pci_info_as_type_id": self.gpu_ids == GpuIds::Addresses});
+                    json!({"use_pci_info_as_type_id": self.gpu_ids == GpuNaming::Addresses});
             }
         }
         let renamings = metrics

@@ -1,6 +1,8 @@
 //! `ccsync cockpit-config`
 
 mod access;
+mod document;
+mod gpu_naming;
 mod kinds;
 mod metrics;
 mod probe;
@@ -13,19 +15,20 @@ use std::{
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::{
+    document::{Document, LARGEST_FILE},
+    gpu_naming::{GpuNaming, gpu_ids_of},
     kinds::{Contradictions, Kinds},
     metrics::{Collector, Metric},
 };
 use super::{Answer, Report, Text, site, sites::Sites};
 use crate::{
     commands::exit::{Exit, OrExit, Result},
-    sys::{files, text},
+    sys::files,
 };
 
-const LARGEST_FILE: u64 = 256 << 20;
 const USUAL_TIMESTEP: u32 = 60;
 
 #[derive(clap::Args)]
@@ -46,22 +49,6 @@ pub struct Arguments {
     /// Take probes that contradict the scheduler
     #[arg(long)]
     force: bool,
-}
-
-/// How `cluster.json` and the collector name GPUs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum GpuIds {
-    Addresses,
-    /// Only where the site has them so.
-    Indices,
-}
-
-/// One of the three JSON files, as it is to be.
-struct Document {
-    path: PathBuf,
-    changes: Vec<String>,
-    json: Value,
-    mode: u32,
 }
 
 #[derive(Serialize)]
@@ -89,90 +76,11 @@ impl Report for Vec<Written> {
     }
 }
 
-/// Adds `new` to `old`, whose other keys and list items stay. Values are not told, since one is the token.
-fn merge(old: &mut Value, new: Value, place: &str, changes: &mut Vec<String>) {
-    match (old, new) {
-        (Value::Object(old), Value::Object(new)) => {
-            for (key, value) in new {
-                let place = if place.is_empty() {
-                    key.clone()
-                } else {
-                    format!("{place}.{key}")
-                };
-                merge(
-                    old.entry(key).or_insert(Value::Null),
-                    value,
-                    &place,
-                    changes,
-                );
-            }
-        }
-        (Value::Array(old), Value::Array(mut new)) => {
-            new.retain(|item| !old.contains(item));
-            changes.extend(new.iter().map(|item| format!("{place} gains {item}")));
-            old.extend(new);
-        }
-        (old, new) if *old != new => {
-            changes.push(format!(
-                "{place} is {}",
-                if old.is_null() { "added" } else { "changed" }
-            ));
-            *old = new;
-        }
-        _ => {}
-    }
-}
-
-impl Document {
-    /// A file that is not there is an empty one.
-    fn read(path: PathBuf, mode: u32) -> anyhow::Result<Self> {
-        let mut json = json!({});
-        if path.metadata().is_ok_and(|about| about.len() > 0) {
-            json = text::parse_json(&files::read_text(&path, LARGEST_FILE)?)
-                .with_context(|| path.display().to_string())?;
-        }
-        ensure!(json.is_object(), "{} must be a JSON object", path.display());
-        Ok(Self {
-            path,
-            changes: Vec::new(),
-            json,
-            mode,
-        })
-    }
-
-    fn merge(mut self, new: Value) -> Self {
-        merge(&mut self.json, new, "", &mut self.changes);
-        self
-    }
-
-    fn take_list(&mut self, key: &str) -> anyhow::Result<Vec<Value>> {
-        match self.json[key].take() {
-            Value::Null => Ok(Vec::new()),
-            Value::Array(list) => Ok(list),
-            _ => anyhow::bail!("{key} must be a list"),
-        }
-    }
-}
-
 fn write(path: &Path, content: &str, mode: u32) -> Result<()> {
     fs::create_dir_all(path.with_file_name(""))
         .and_then(|()| files::replace(path, content.as_bytes(), mode))
         .with_context(|| format!("cannot write {}", path.display()))
         .or_exit(Exit::Io)
-}
-
-fn gpu_ids_of(cluster: &Value) -> GpuIds {
-    let mut subclusters = cluster["subClusters"].as_array().into_iter().flatten();
-    let has_indices = |subcluster: &Value| {
-        subcluster["topology"]["accelerators"][0]["id"]
-            .as_str()
-            .is_some_and(|id| id.parse::<u32>().is_ok())
-    };
-    if subclusters.any(has_indices) {
-        GpuIds::Indices
-    } else {
-        GpuIds::Addresses
-    }
 }
 
 /// The collector has one interval, and data at another than a metric's leave holes.

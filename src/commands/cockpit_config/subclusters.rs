@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{
-    GpuIds,
+    GpuNaming,
     kinds::Kinds,
     probe::{Gpu, Kind, Vendor},
 };
@@ -43,15 +43,15 @@ fn node_list(hosts: &BTreeSet<String>) -> String {
     Vec::from_iter(terms).join(",")
 }
 
-fn gpu_id(position: usize, gpu: &Gpu, ids: GpuIds) -> String {
+fn gpu_id(position: usize, gpu: &Gpu, ids: GpuNaming) -> String {
     match ids {
-        GpuIds::Addresses => gpu.address.clone(),
-        GpuIds::Indices => position.to_string(),
+        GpuNaming::Addresses => gpu.address.clone(),
+        GpuNaming::Indices => position.to_string(),
     }
 }
 
 /// The fields of a subcluster that follow from the hardware.
-fn hardware(kind: &Kind, ids: GpuIds) -> Value {
+fn hardware(kind: &Kind, ids: GpuNaming) -> Value {
     let accelerator = |(position, gpu): (usize, &Gpu)| {
         let vendor = match gpu.vendor {
             Vendor::Nvidia => "Nvidia GPU",
@@ -100,7 +100,7 @@ impl SubCluster {
     }
 
     /// In all that decides which data a job gets, in whatever order.
-    fn is_of(&self, kind: &Kind, ids: GpuIds) -> bool {
+    fn is_of(&self, kind: &Kind, ids: GpuNaming) -> bool {
         let topology = &self.json["topology"];
         let sets = |groups: Vec<Vec<u32>>| {
             BTreeSet::from_iter(groups.into_iter().map(BTreeSet::from_iter))
@@ -124,7 +124,7 @@ impl SubCluster {
             && own_ids == true_ids.collect()
     }
 
-    fn become_kind(&mut self, kind: &Kind, ids: GpuIds) {
+    fn become_kind(&mut self, kind: &Kind, ids: GpuNaming) {
         if let (Some(own), Value::Object(new)) = (self.json.as_object_mut(), hardware(kind, ids)) {
             own.extend(new);
         }
@@ -157,7 +157,7 @@ fn listed(hosts: &BTreeSet<String>) -> String {
 }
 
 /// Returns a sentence for each change.
-pub fn merge(list: &mut Vec<Value>, kinds: &Kinds, ids: GpuIds) -> Result<Vec<String>> {
+pub fn merge(list: &mut Vec<Value>, kinds: &Kinds, ids: GpuNaming) -> Result<Vec<String>> {
     let mut all = list
         .drain(..)
         .map(SubCluster::read)

@@ -1,5 +1,7 @@
 //! Tells the story of single runs, from the ledger and the server.
 
+use std::sync::Arc;
+
 use super::story::{RunStory, Stored, Verdict};
 use crate::{
     cockpit::{
@@ -9,10 +11,7 @@ use crate::{
         sender::Sender,
     },
     commands::{exit::Result, plots::Survey, site::Site},
-    hardware::{
-        Hardware,
-        topology::{Metric, Topology},
-    },
+    hardware::{Hardware, topology::Topology},
     ledger::{Cursor, Entry, Ledger, Progress, Stage, StoppedBy, Topic},
     model::{Binding, Ending, Fact, Run, Sharing},
     scheduler::ServiceState,
@@ -28,8 +27,7 @@ pub struct Inquiry<'a> {
     /// It sends nothing. `None` without a server, and once that has failed.
     server: Option<Sender<Connection>>,
     pub failure: Option<Failure>,
-    topology: Option<Topology>,
-    metrics: Vec<Metric>,
+    topology: Option<Arc<Topology>>,
     /// Taken for the first run that lacks data.
     survey: Option<Survey>,
 }
@@ -58,7 +56,6 @@ impl<'a> Inquiry<'a> {
             server,
             failure: None,
             topology: None,
-            metrics: Vec::new(),
             survey: None,
         }
     }
@@ -74,12 +71,7 @@ impl<'a> Inquiry<'a> {
         {
             Ok(None) => Record::Missing,
             Ok(Some(job)) => {
-                if self.topology.is_none()
-                    && let Ok(cluster) = server.api.own_cluster()
-                {
-                    self.metrics = cluster.metric_config.clone();
-                    self.topology = Topology::new(cluster).ok();
-                }
+                self.topology = server.api.topology(time::now()).ok();
                 Record::Found(Box::new(job))
             }
             Err(failure) => {
@@ -287,7 +279,11 @@ impl<'a> Inquiry<'a> {
         let Some(Sender { api, .. }) = &mut self.server else {
             return;
         };
-        let coverage = match archive::ask_coverage(api, job, &self.metrics, time::now()) {
+        let metrics = self
+            .topology
+            .as_ref()
+            .map_or(&[][..], |topology| &topology.metrics);
+        let coverage = match archive::ask_coverage(api, job, metrics, time::now()) {
             Ok(Some(Coverage::Whole)) => return,
             Ok(Some(coverage)) => coverage,
             Ok(None) if job.has_been_archived() && job.statistics.is_empty() => {
@@ -307,7 +303,7 @@ impl<'a> Inquiry<'a> {
             );
         }
         if self.survey.is_none() {
-            self.survey = Some(Survey::take(api, &self.metrics).unwrap_or_default());
+            self.survey = Some(Survey::take(api, metrics).unwrap_or_default());
         }
         if let Some(diagnosis) = self
             .survey

@@ -16,7 +16,7 @@ use crate::{
 pub type Entries = BTreeMap<String, Value>;
 
 #[derive(serde::Serialize)]
-pub struct Change {
+pub struct IdChange {
     pub host: String,
     pub gpu: String,
     pub old: Option<String>,
@@ -36,12 +36,12 @@ fn each_gpu(map: &GpuIds) -> Result<Vec<(String, &String, &String)>> {
     Ok(all)
 }
 
-pub fn changes(old: &GpuMap, draft: &GpuIds) -> Result<Vec<Change>> {
+pub fn changes(old: &GpuMap, draft: &GpuIds) -> Result<Vec<IdChange>> {
     let mut changes = Vec::new();
     for (host, gpu, id) in each_gpu(draft)? {
         let old = old.id(&host, gpu);
         if old != Some(id) {
-            changes.push(Change {
+            changes.push(IdChange {
                 old: old.map(str::to_owned),
                 new: Some(id.clone()),
                 gpu: gpu.clone(),
@@ -54,7 +54,7 @@ pub fn changes(old: &GpuMap, draft: &GpuIds) -> Result<Vec<Change>> {
 }
 
 /// When a card is taken out, those after it move up, and the last index must not keep its id.
-fn displaced(old: &GpuMap, draft: &GpuIds) -> Result<Vec<Change>> {
+fn displaced(old: &GpuMap, draft: &GpuIds) -> Result<Vec<IdChange>> {
     let mut changes = Vec::new();
     for (hosts, gpus) in draft {
         for host in hostlist::expand(hosts)? {
@@ -63,7 +63,7 @@ fn displaced(old: &GpuMap, draft: &GpuIds) -> Result<Vec<Change>> {
                     && !gpus.contains_key(gpu)
                     && gpus.values().flatten().any(|new| new == id)
                 {
-                    changes.push(Change {
+                    changes.push(IdChange {
                         host: host.clone(),
                         gpu: gpu.clone(),
                         old: Some(id.clone()),
@@ -83,7 +83,7 @@ fn is_same_host(a: &str, b: &str) -> bool {
         || b.eq_ignore_ascii_case(short_name(a))
 }
 
-fn set(gpus: &mut Value, change: &Change) {
+fn set(gpus: &mut Value, change: &IdChange) {
     if let Value::Array(by_index) = gpus {
         *gpus = by_index
             .drain(..)
@@ -100,8 +100,8 @@ fn set(gpus: &mut Value, change: &Change) {
 }
 
 /// A host list is taken apart only if one of its hosts changes.
-pub fn merged(old: &str, changes: &[Change]) -> Result<Entries> {
-    let mut by_short_name: HashMap<String, Vec<&Change>> = HashMap::new();
+pub fn merged(old: &str, changes: &[IdChange]) -> Result<Entries> {
+    let mut by_short_name: HashMap<String, Vec<&IdChange>> = HashMap::new();
     for change in changes {
         by_short_name
             .entry(short_name(&change.host).to_lowercase())

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use self::{
     draft::{Draft, TOPOLOGY_ORDER},
-    merge::Change,
+    merge::IdChange,
 };
 use super::{
     Answer, Report, Text,
@@ -84,10 +84,8 @@ fn from_topology(site: &Site) -> Result<GpuIds> {
         match (&site.settings.topology, &site.settings.server()) {
             (Some(path), _) => Topology::read(path).or_exit(Exit::Config)?,
             (None, Some(server)) => {
-                let cluster = Api::connect(server)
-                    .own_cluster()
-                    .map_err(|failure| Exit::Unavailable.saying(failure))?;
-                Topology::new(cluster).or_exit(Exit::Io)?
+                let topology = Api::connect(server).topology(crate::sys::time::now());
+                Topology::clone(&*topology.map_err(|failure| Exit::Unavailable.saying(failure))?)
             }
             (None, None) => return Err(Exit::Config.saying(
                 "neither a server nor a topology is configured; give saved output of nvidia-smi",
@@ -152,13 +150,13 @@ pub enum Mapping {
     Map(String),
     Unchanged(PathBuf),
     /// None for a new file.
-    Changes(Vec<Change>),
+    Changes(Vec<IdChange>),
 }
 
 impl Report for Mapping {
     fn write(&self, text: &mut Text) {
         let id = |id: &Option<String>| id.clone().unwrap_or("-".into());
-        let row = |change: &Change| {
+        let row = |change: &IdChange| {
             [
                 change.host.clone(),
                 change.gpu.clone(),
@@ -196,7 +194,7 @@ fn write(path: &Path, draft: &GpuIds, force: bool) -> Result<Mapping> {
         merge::changes(old.as_ref().unwrap_or(&GpuMap::default()), draft).or_exit(Exit::BadData)?;
     match &old {
         Some(old) if force => {
-            let lost = old.missing_from(&new).map(|(host, gpu)| Change {
+            let lost = old.missing_from(&new).map(|(host, gpu)| IdChange {
                 host: host.clone(),
                 gpu: gpu.clone(),
                 old: old.id(host, gpu).map(str::to_owned),

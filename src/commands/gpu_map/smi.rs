@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::{model::pci, sys::text::excerpt};
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Listing {
+pub struct ToolOutput {
     /// By host list and index.
     pub addresses: BTreeMap<String, BTreeMap<u32, String>>,
     /// Each names a GPU that the output lacks.
@@ -187,7 +187,7 @@ impl Rows {
     }
 }
 
-impl Listing {
+impl ToolOutput {
     fn add(&mut self, hosts: &str, mut rows: Rows) -> Result<()> {
         if rows.gpus.iter().all(|(index, _)| index.is_none()) {
             if let (Some(line), true) = (rows.stray, rows.is_divided) {
@@ -240,7 +240,7 @@ impl Listing {
 }
 
 /// Lines that name no host are for `hosts`.
-pub fn read<'a>(text: &'a str, mut hosts: &'a str) -> Result<Listing> {
+pub fn read<'a>(text: &'a str, mut hosts: &'a str) -> Result<ToolOutput> {
     let unnamed = hosts;
     let lines = Vec::from_iter(text.lines().map(str::trim));
     let is_a_rule = |position: Option<usize>| {
@@ -266,7 +266,7 @@ pub fn read<'a>(text: &'a str, mut hosts: &'a str) -> Result<Listing> {
                 .with_context(|| format!("line {}", position + 1))?;
         }
     }
-    let mut listing = Listing::default();
+    let mut listing = ToolOutput::default();
     for (hosts, rows) in by_hosts {
         if hosts == unnamed {
             listing.has_unnamed_hosts = !rows.gpus.is_empty();

@@ -1,8 +1,9 @@
 //! Tells from its looks whether a value is a literal secret.
 
-use super::MASK;
-use super::names::Hint;
-use super::script::{byte_at, byte_before, is_identifier_byte, skip};
+use super::{
+    names::Hint,
+    script::{MASK, byte_at, byte_before, is_identifier_byte, skip},
+};
 
 /// Whether a value that was given under a name with this hint is a secret.
 pub fn is_secret(value: &str, hint: Hint) -> bool {

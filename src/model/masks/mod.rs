@@ -23,13 +23,10 @@ mod values;
 use std::borrow::Cow;
 
 use memchr::memmem;
-
-use script::{Script, Span};
-pub use site::BadPattern;
+use script::{MASK, Script, Span};
 use site::SitePattern;
 
-/// What stands in the place of a secret.
-pub const MASK: &str = "***MASKED***";
+pub use site::BadPattern;
 
 /// Real text settles in two passes: one that masks, and one that finds nothing more.
 const MOST_PASSES: usize = 6;

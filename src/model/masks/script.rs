@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+/// What stands in the place of a secret.
+pub const MASK: &str = "***MASKED***";
+
 /// Byte offsets into the text, always on character boundaries.
 pub type Span = Range<usize>;
 

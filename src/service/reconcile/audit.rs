@@ -6,15 +6,17 @@
 
 use std::collections::HashMap;
 
-use super::{Plan, Repair, Result};
+use super::{Plan, Repair};
 use crate::{
-    cockpit::archive::{self, Coverage},
-    cockpit::comparison::{self, Verdict},
-    cockpit::{Api, Claim, Failure, ServerJob, Setback, Span, Transport},
+    cockpit::{
+        Api, Claim, Failure, ServerJob, Setback, Span, Transport,
+        archive::{self, Coverage},
+        comparison::{self, Verdict},
+    },
     config::schema::MOST_PARALLEL_REQUESTS,
-    hardware::topology::Metric,
-    ledger::{Cursor, Ledger, Outline, Stage, StoppedBy},
+    ledger::{Counter, Cursor, Ledger, Outline, Stage, StoppedBy},
     model::{Gap, Origin},
+    service::Result,
     sys::{text::counted, time},
 };
 
@@ -33,8 +35,6 @@ pub struct Audit<'a, T> {
     pub plan: &'a mut Plan,
     pub origin: Origin,
     pub now: i64,
-    /// The cluster's, once they were needed.
-    pub metrics: Option<Vec<Metric>>,
     /// The places in the order of delivery of the runs that are to be seen again.
     pub unarchived: Vec<i64>,
 }
@@ -65,13 +65,13 @@ impl<T: Transport> Audit<'_, T> {
             runs = ledger.delivered_up_to(earliest - 1, BATCH)?;
         }
         if let Some(sequence) = before_unarchived.or(latest) {
-            self.plan.cursors.insert(Cursor::Verified, sequence);
+            self.plan.verified = Some(sequence);
         }
         Ok(())
     }
 
     pub fn since(mut self, time: i64, ledger: &Ledger) -> Result<()> {
-        self.plan.cursors.insert(Cursor::Unverified, 0);
+        self.plan.counters.insert(Counter::Unverified, 0);
         let mut runs = ledger.delivered_since(time, 0, 10 * BATCH)?;
         while let Some(last_row) = runs.last().map(|run| run.row) {
             self.verify(runs)?;
@@ -108,7 +108,7 @@ impl<T: Transport> Audit<'_, T> {
             Err(Failure::Later(Setback::Unexplained, cause)) => {
                 let (count, since) = (counted(runs.len(), "run"), time::local(first));
                 log::warn!("{count} from {since} cannot be verified: {cause}");
-                *self.plan.cursors.entry(Cursor::Unverified).or_default() += runs.len() as i64;
+                *self.plan.counters.entry(Counter::Unverified).or_default() += runs.len();
                 return Ok(Vec::new());
             }
             listed => listed?,
@@ -149,10 +149,11 @@ impl<T: Transport> Audit<'_, T> {
             self.unarchived.extend(run.sequence.filter(|_| is_recent));
             return Ok(());
         }
-        let metrics = match &mut self.metrics {
-            Some(metrics) => metrics,
-            unknown => unknown.insert(self.api.own_cluster()?.metric_config),
+        let topology = match self.api.topology(self.now) {
+            Err(Failure::Later(Setback::UnusableTopology, _)) => return Ok(()),
+            topology => topology?,
         };
+        let metrics = &topology.metrics;
         let coverage = match archive::ask_coverage(self.api, job, metrics, self.now) {
             Err(outage @ Failure::Outage(..)) => return Err(outage.into()),
             answer => answer.unwrap_or(None),

@@ -7,48 +7,21 @@
 mod audit;
 mod plan;
 mod planned_ledger;
+mod reconciler;
 mod running;
 mod scheduler_side;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
-
-pub use self::plan::{Plan, Repair};
+pub use self::{
+    plan::{Plan, Repair},
+    reconciler::{Memory, Options, Reconciler},
+};
 use super::{Error, Result};
 use crate::{
     cockpit::{Api, Transport},
-    config::Settings,
-    ledger::Ledger,
-    model::{RunKey, Source},
-    scheduler::{Runs, ServiceState},
+    model::Source,
 };
-
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    /// Closes runs that are older than the queue, and jobs of no known owner.
-    pub force: bool,
-    /// Compares all runs that ended from this time on, in the history and on the server.
-    pub since: Option<i64>,
-}
-
-/// What one reconciliation spares the next.
-#[derive(Default)]
-pub struct Memory {
-    /// Running jobs of other sources, by row, id and start.
-    foreign: HashSet<[i64; 3]>,
-    /// Jobs without a source, which history does not know either.
-    unknown_to_history: HashSet<RunKey>,
-}
-
-pub struct Reconciler<'a> {
-    pub settings: &'a Settings,
-    pub scheduler: &'a dyn Runs,
-    pub ledger: &'a Ledger,
-    pub service: ServiceState,
-    pub options: Options,
-    pub memory: &'a mut Memory,
-}
 
 impl Reconciler<'_> {
     /// Changes nothing. Each side is repaired even while the other cannot be asked.
@@ -93,7 +66,6 @@ impl Reconciler<'_> {
             plan,
             origin: self.settings.origin,
             now,
-            metrics: None,
             unarchived: Vec::new(),
         };
         match self.options.since {

@@ -7,7 +7,7 @@ use strum::IntoStaticStr;
 use crate::{
     cockpit::transition::{Event, Order, transition},
     config::Settings,
-    ledger::{self, Cursor, HistorySpan, Ledger, Outline, Telling},
+    ledger::{self, Counter, Cursor, HistorySpan, Ledger, Outline, Provenance},
     model::{Binding, Ending, Fact, Gap, Run, RunKey, Source},
     service::{Error, Result},
     sys::text::counted,
@@ -74,7 +74,9 @@ pub struct Plan {
     /// By row, from the server's archive.
     pub(super) gpu_loads: Vec<(i64, u32)>,
     pub(super) history: Option<HistorySpan>,
-    pub(super) cursors: HashMap<Cursor, i64>,
+    /// The last delivery that the audit has seen.
+    pub(super) verified: Option<i64>,
+    pub(super) counters: HashMap<Counter, usize>,
     /// Why a part of the comparison could not be made.
     failure: Option<Error>,
 }
@@ -151,9 +153,9 @@ impl Plan {
             ledger.edit_binding(|binding| binding.admit(Source::Told(name.clone()), now))??;
         }
         for facts in self.facts.chunks(1000) {
-            ledger.record_as(Telling::Past, settings, facts, now)?;
+            ledger.record_as(Provenance::Past, settings, facts, now)?;
         }
-        ledger.record_as(Telling::LeftOpen, settings, &self.left_open, now)?;
+        ledger.record_as(Provenance::LeftOpen, settings, &self.left_open, now)?;
         let rows = Vec::from_iter(self.orders.keys().copied());
         ledger.change_deliveries(&rows, now, |run| {
             let (compared, order) = self.orders.get(&run.row)?;
@@ -165,8 +167,11 @@ impl Plan {
         if let Some(span) = self.history {
             ledger.note_history_read(span)?;
         }
-        for (&cursor, &value) in &self.cursors {
-            ledger.set_cursor(cursor, value)?;
+        if let Some(sequence) = self.verified {
+            ledger.set_cursor(Cursor::Verified, sequence)?;
+        }
+        for (&counter, &count) in &self.counters {
+            ledger.set_counter(counter, count)?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::{Plan, Reconciler, Repair, planned_ledger::PlannedLedger, running::Stray};
 use crate::{
-    ledger::{Cursor, HistorySpan},
+    ledger::{Counter, HistorySpan},
     model::{Ending, Fact, RunKey},
     scheduler::Queue,
     service::Result,
@@ -89,8 +89,8 @@ impl Comparison<'_, '_> {
         for facts in scheduler.history(&binding, from, span.until)? {
             self.take_from_history(facts?, &mut span)?;
         }
-        let skipped = scheduler.take_skipped() as i64;
-        self.planned.plan.cursors.insert(Cursor::Skipped, skipped);
+        let skipped = scheduler.take_skipped();
+        self.planned.plan.counters.insert(Counter::Skipped, skipped);
         let strays = strays.iter().map(|stray| &stray.key);
         let new_strays = strays.filter(|key| !self.site.memory.unknown_to_history.contains(key));
         let over: Vec<&RunKey> = gone.iter().chain(new_strays).collect();
@@ -133,8 +133,8 @@ impl Comparison<'_, '_> {
                 self.planned.plan.close(Repair::Unowned, vanished);
             }
         }
-        let count = unowned.len() as i64;
-        self.planned.plan.cursors.insert(Cursor::Strays, count);
+        let count = unowned.len();
+        self.planned.plan.counters.insert(Counter::Strays, count);
         self.site.memory.unknown_to_history = unowned;
         Ok(())
     }

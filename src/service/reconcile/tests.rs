@@ -1,20 +1,29 @@
 use serde_json::{Value, json};
 
 use super::{Repair::*, *};
-use crate::cockpit::sender::Pass;
-use crate::cockpit::transition::{self, Order};
-use crate::ledger::{Cursor, Topic};
-use crate::model::{Ending, Fact, Origin, Outcome, Run};
-use crate::service::scripted::Scripted;
-use crate::sys::time::DAY;
-use crate::testing::model::{Model, Version};
-use crate::testing::{self, SCHEDD, Server, done, ended, run, running, settings};
+use crate::{
+    cockpit::{
+        sender::Pass,
+        transition::{self, Order},
+    },
+    config::Settings,
+    ledger::{Counter, Cursor, Ledger, Topic},
+    model::{Ending, Fact, Origin, Outcome, Run},
+    scheduler::ServiceState,
+    service::scripted::Scripted,
+    sys::time::DAY,
+    testing::{
+        self, SCHEDD, Server, done, ended,
+        model::{Model, Version},
+        run, running, settings,
+    },
+};
 
 /// A job's state and duration on the server.
 const RUNNING: (&str, i64) = ("running", 0);
 const DONE: (&str, i64) = ("completed", 50);
 
-struct Site {
+struct Fixture {
     settings: Settings,
     schedd: Scripted,
     server: Server,
@@ -23,7 +32,7 @@ struct Site {
     now: i64,
 }
 
-impl Site {
+impl Fixture {
     /// It has seen and delivered these.
     fn new(facts: impl IntoIterator<Item = Fact>) -> Self {
         let mut site = Self {
@@ -100,7 +109,7 @@ fn signed(job: &str, source: &str) -> Value {
 
 #[test]
 fn ends_a_run_truly_or_else_when_last_seen() {
-    let mut site = Site::new(["1.0", "2.0", "3.0"].map(|job| running(job, 100)));
+    let mut site = Fixture::new(["1.0", "2.0", "3.0"].map(|job| running(job, 100)));
     site.ledger.note(Topic::Reconciliation, 400, None).unwrap();
     site.schedd.history = vec![timed_out("1.0")];
     site.schedd.on_nodes = vec![("3.0", 777)];
@@ -111,7 +120,7 @@ fn ends_a_run_truly_or_else_when_last_seen() {
 
 #[test]
 fn adds_what_history_has_since_the_last_look() {
-    let mut site = Site::new([]);
+    let mut site = Fixture::new([]);
     site.ledger.set_cursor(Cursor::History, 200).unwrap();
     let ends = [("1.0", 150), ("2.0", 250), ("3.0", 300), ("4.0", 999)];
     site.schedd.history = ends.map(|(job, end)| past(job, 100, end)).into();
@@ -125,7 +134,7 @@ fn adds_what_history_has_since_the_last_look() {
 
 #[test]
 fn sends_again_what_the_server_has_lost() {
-    let mut site = Site::new([ended("1.0", 100, 150), running("2.0", 100)]);
+    let mut site = Fixture::new([ended("1.0", 100, 150), running("2.0", 100)]);
     site.schedd.is_down = true;
     site.server.model().jobs[0].body["jobState"] = json!("running");
     site.server.model().jobs[1].deleted = true;
@@ -134,7 +143,7 @@ fn sends_again_what_the_server_has_lost() {
 
 #[test]
 fn takes_over_from_an_older_bridge() {
-    let mut site = Site::new([]);
+    let mut site = Fixture::new([]);
     for cluster in 1..=3 {
         site.inherit(cluster << 32, json!({}));
     }
@@ -153,7 +162,7 @@ fn takes_over_from_an_older_bridge() {
 fn touches_no_job_of_anybody_else() {
     let of_slurm = json!({"scheduler": "slurm", "schedulerJobId": "7"});
     let of_schedd_4 = json!({"scheduler": "htcondor", "schedulerJobId": "7.0", "submitId": "4"});
-    let mut site = Site::new([]);
+    let mut site = Fixture::new([]);
     site.inherit(1 << 32 | 1, json!({}));
     site.inherit(64, json!({}));
     site.inherit(1 << 32 | 4, json!({"metaData": of_slurm}));
@@ -168,7 +177,7 @@ fn touches_no_job_of_anybody_else() {
 
 #[test]
 fn does_nothing_on_a_view_that_may_be_incomplete() {
-    let mut site = Site::new([running("1.0", 100)]);
+    let mut site = Fixture::new([running("1.0", 100)]);
     site.inherit(2 << 32, json!({}));
     site.schedd.is_down = true;
     assert_eq!(site.reconcile(true).unwrap(), []);
@@ -180,7 +189,7 @@ fn does_nothing_on_a_view_that_may_be_incomplete() {
 
 #[test]
 fn a_job_in_the_cache_is_not_missing() {
-    let mut site = Site::new([]);
+    let mut site = Fixture::new([]);
     site.schedd.on_nodes = vec![("1.0", 100)];
     testing::record(&mut site.ledger, &[running("1.0", 100)], 1000);
     let mut sender = site.server.sender(&site.settings);
@@ -190,7 +199,7 @@ fn a_job_in_the_cache_is_not_missing() {
 
 #[test]
 fn closes_a_stray_that_has_our_source() {
-    let mut site = Site::new([]);
+    let mut site = Fixture::new([]);
     site.inherit(1 << 32, signed("1.0", "ap"));
     let own_hosts = &mut site.settings.ignore.own_hosts;
     own_hosts.0.insert("example.org".into());
@@ -199,7 +208,7 @@ fn closes_a_stray_that_has_our_source() {
 
 #[test]
 fn refuses_the_view_of_another_scheduler() {
-    let mut site = Site::new([running("1.0", 100)]);
+    let mut site = Fixture::new([running("1.0", 100)]);
     site.schedd.name = Some("other");
     assert!(matches!(site.reconcile(true), Err(Error::OtherSource(_))));
     assert_eq!(site.server.jobs()[0]["jobState"], "running");
@@ -207,7 +216,7 @@ fn refuses_the_view_of_another_scheduler() {
 
 #[test]
 fn notices_a_restored_server_by_itself_and_any_loss_with_since() {
-    let mut site = Site::new([ended("1.0", 100, 150), ended("2.0", 100, 150)]);
+    let mut site = Fixture::new([ended("1.0", 100, 150), ended("2.0", 100, 150)]);
     let backup = site.server.model().clone();
     site.see([ended("3.0", 100, 150), ended("4.0", 100, 150)]);
     site.expect(&[], &[DONE; 4]);
@@ -225,7 +234,7 @@ fn a_wrong_clock_neither_imports_the_past_nor_skips_the_present() {
     const NOW: i64 = 1000 * DAY;
     let ended = |job, time| past(job, time - 50, time);
     for step in [-200 * DAY, DAY / 2, 365 * DAY] {
-        let mut site = Site::new([]);
+        let mut site = Fixture::new([]);
         site.ledger = site.ledger.begin(NOW, NOW).unwrap();
         site.schedd.history = vec![ended("1.0", NOW - 200 * DAY - 10), ended("2.0", NOW - DAY)];
         for now in [NOW + 10, NOW + step, NOW + step + 300] {
@@ -241,17 +250,17 @@ fn a_wrong_clock_neither_imports_the_past_nor_skips_the_present() {
 
 #[test]
 fn a_listing_that_always_fails_hides_no_restore_and_is_counted() {
-    let mut site = Site::new([ended("1.0", 100, 150), ended("2.0", 300, 305)]);
+    let mut site = Fixture::new([ended("1.0", 100, 150), ended("2.0", 300, 305)]);
     site.reconcile(false).unwrap();
     *site.server.model() = Model::new(Version::V15);
     site.server.break_archive("300-300");
     site.expect(&[Missing], &[DONE]);
-    assert_eq!(site.ledger.cursor(Cursor::Unverified).unwrap(), Some(1));
+    assert_eq!(site.ledger.counter(Counter::Unverified).unwrap(), 1);
 }
 
 #[test]
 fn a_run_that_the_server_has_twice_is_a_conflict_until_it_is_replaced() {
-    let mut site = Site::new([ended("1.0", 100, 150)]);
+    let mut site = Fixture::new([ended("1.0", 100, 150)]);
     let mut copy = signed("1.0", "ap");
     copy["metaData"]["schedulerAttempt"] = json!("1");
     site.inherit(64, copy);
@@ -264,7 +273,7 @@ fn a_run_that_the_server_has_twice_is_a_conflict_until_it_is_replaced() {
 
 #[test]
 fn our_own_job_gets_its_true_ending_whatever_is_ignored_or_forgotten() {
-    let mut site = Site::new([running("1.0", 100), running("2.0", 100)]);
+    let mut site = Fixture::new([running("1.0", 100), running("2.0", 100)]);
     site.ledger = testing::ledger();
     testing::record(&mut site.ledger, &[timed_out("1.0")], 1000);
     site.ledger.forget(&[1], 1000).unwrap();
@@ -284,7 +293,7 @@ fn a_rebuilt_ledger_believes_our_record_over_an_edited_ad() {
         cpus,
         ..run("1.0", 100)
     };
-    let mut site = Site::new([Fact::ran(in_project("poor", 8), done(150), false)]);
+    let mut site = Fixture::new([Fact::ran(in_project("poor", 8), done(150), false)]);
     site.ledger = testing::ledger().begin(1000, 0).unwrap();
     site.schedd.history = vec![Fact::ran(in_project("rich", 1), done(150), true)];
     site.expect(&[Added], &[DONE]);

@@ -1,7 +1,7 @@
 //! Jobs' scripts. Each takes a command, so threads fetch them beside the polls.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     mem,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
@@ -12,8 +12,12 @@ use crate::{
     config::Settings,
     ledger,
     model::{Lack, Masks, Run, meta},
-    scheduler::Book,
-    slurm::{Slurm, tools::accounting},
+    scheduler::RunRecorder,
+    slurm::{
+        Slurm,
+        script_request::{Owner, ScriptRequest, Scripts},
+        tools::accounting,
+    },
     sys::{command::Tools, text::cut},
 };
 
@@ -23,16 +27,6 @@ const TIME_FOR_A_COMMAND: Duration = Duration::from_secs(15);
 const TRIES: u32 = 3;
 const PAUSE: Duration = Duration::from_millis(200);
 
-/// A job, or an array for all of its tasks.
-type Owner = String;
-/// `None` for one that is not to be had.
-pub type Scripts = HashMap<Owner, Option<String>>;
-
-pub struct Wish {
-    pub owner: Owner,
-    pub job: String,
-}
-
 fn owner_of(run: &Run) -> Owner {
     run.array_id
         .map_or(run.key.job.clone(), |id| id.to_string())
@@ -41,20 +35,20 @@ fn owner_of(run: &Run) -> Owner {
 /// Lets each held run go whose script has come, will not come, or is overdue.
 pub fn add_to_held_runs(
     slurm: &mut impl Slurm,
-    book: &mut Book,
+    recorder: &mut RunRecorder,
     patience: Duration,
 ) -> ledger::Result<()> {
-    let all_held = book.held(Lack::Script)?;
+    let all_held = recorder.held(Lack::Script)?;
     let mut owners = HashSet::new();
     let runs = all_held.iter().map(|held| &held.entry.run);
     let firsts = runs.filter(|run| owners.insert(owner_of(run)));
-    let wishes = firsts.map(|run| Wish {
+    let requests = firsts.map(|run| ScriptRequest {
         owner: owner_of(run),
         job: run.key.job.clone(),
     });
-    let scripts = slurm.scripts(wishes.collect(), patience);
+    let scripts = slurm.scripts(requests.collect(), patience);
     let mut ready = Vec::new();
-    for mut held in book.held(Lack::Script)? {
+    for mut held in recorder.held(Lack::Script)? {
         let run = &mut held.entry.run;
         let script = scripts.get(&owner_of(run));
         if let Some(Some(script)) = script {
@@ -64,13 +58,13 @@ pub fn add_to_held_runs(
             ready.push(held.entry);
         }
     }
-    book.release(Lack::Script, &ready)
+    recorder.release(Lack::Script, &ready)
 }
 
 #[derive(Default)]
 struct Board {
     /// The newest is taken first, so that a slow controller still serves some runs in time.
-    wishes: Vec<Wish>,
+    requests: Vec<ScriptRequest>,
     under_way: HashSet<Owner>,
     fetched: Scripts,
     workers: usize,
@@ -102,13 +96,13 @@ impl Workers {
         self.board.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn fetch(&self, mut wishes: Vec<Wish>, patience: Duration) -> Scripts {
+    pub fn fetch(&self, mut requests: Vec<ScriptRequest>, patience: Duration) -> Scripts {
         let mut board = self.board();
-        wishes.retain(|Wish { owner, .. }| {
+        requests.retain(|ScriptRequest { owner, .. }| {
             !board.under_way.contains(owner) && !board.fetched.contains_key(owner)
         });
-        board.wishes = wishes;
-        for _ in board.workers..WORKERS.min(board.workers + board.wishes.len()) {
+        board.requests = requests;
+        for _ in board.workers..WORKERS.min(board.workers + board.requests.len()) {
             let worker = self.clone();
             let thread = thread::Builder::new().name("scripts".into());
             board.workers += usize::from(thread.spawn(move || worker.work()).is_ok());
@@ -121,7 +115,7 @@ impl Workers {
 
     fn work(&self) {
         let mut board = self.board();
-        while let Some(Wish { owner, job }) = board.wishes.pop() {
+        while let Some(ScriptRequest { owner, job }) = board.requests.pop() {
             board.under_way.insert(owner.clone());
             let tries = if board.has_failed { 1 } else { TRIES };
             drop(board);

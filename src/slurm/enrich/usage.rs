@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::{
     ledger::{self, Held},
     model::Lack,
-    scheduler::Book,
+    scheduler::RunRecorder,
     slurm::{Slurm, tools::steps::JOBS_PER_CALL},
     sys::time::Lately,
 };
@@ -25,11 +25,11 @@ impl UsageInquiry {
     pub fn add_to_held_runs(
         &mut self,
         slurm: &mut impl Slurm,
-        book: &mut Book,
+        recorder: &mut RunRecorder,
         is_last_try: bool,
     ) -> ledger::Result<bool> {
         let began = Instant::now();
-        let held = book.held(Lack::Usage)?;
+        let held = recorder.held(Lack::Usage)?;
         let mut ready = Vec::new();
         for some in held.chunks(JOBS_PER_CALL) {
             let mut steps = None;
@@ -61,7 +61,7 @@ impl UsageInquiry {
                 }
             }
         }
-        book.release(Lack::Usage, &ready)?;
+        recorder.release(Lack::Usage, &ready)?;
         Ok(ready.len() < held.len())
     }
 }

@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::anyhow;
 
-use super::{Listing, PORTION, Poller, tracker};
+use super::{
+    JobsById, PORTION, Poller, tracker,
+    wait::{PATIENCE_IF_IT_ANSWERS, PATIENCE_IF_IT_IS_DOWN, Wait},
+};
 use crate::{
     model::{Ending, RunKey},
     scheduler::{Error, Result},
@@ -17,25 +20,6 @@ use crate::{
 
 /// A poll that has taken longer leaves completing jobs to a later one, which shows their ends anyway.
 const TIME_FOR_OUTCOMES: Duration = Duration::from_secs(1);
-
-/// The seconds for which accounting's word is awaited, before a guess stands. slurmdbd hears of an end a
-/// little later than slurmctld.
-const PATIENCE_IF_IT_ANSWERS: i64 = 60;
-const PATIENCE_IF_IT_IS_DOWN: i64 = 3600;
-
-/// For accounting to tell how the lost runs have ended.
-#[derive(Clone, Copy)]
-pub struct Wait {
-    patience: i64,
-    since: i64,
-}
-
-impl Wait {
-    pub const OVER: Self = Self {
-        patience: PATIENCE_IF_IT_ANSWERS,
-        since: 0,
-    };
-}
 
 impl<S: Slurm> Poller<S> {
     fn end_as_told(&mut self, job: &Job) {
@@ -66,7 +50,7 @@ impl<S: Slurm> Poller<S> {
     pub(super) fn settle(
         &mut self,
         lost: Vec<(RunKey, Ending)>,
-        listing: &Listing,
+        listing: &JobsById,
         setup: Setup,
     ) -> Result<()> {
         if lost.is_empty() {

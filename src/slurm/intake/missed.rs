@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Listing, Poller};
+use super::{JobsById, Poller};
 use crate::{
     model::{Fact, Outcome},
     scheduler::Result,
@@ -34,7 +34,7 @@ fn ended_unseen(noted: &Job, listed: Option<&Job>) -> Option<Job> {
 }
 
 impl<S: Slurm> Poller<S> {
-    pub(super) fn take_missed_runs(&mut self, listing: &Listing, setup: Setup) -> Result<()> {
+    pub(super) fn take_missed_runs(&mut self, listing: &JobsById, setup: Setup) -> Result<()> {
         let mut missed = BTreeSet::new();
         for kept in self.notes.unused() {
             let note = &kept.note;
@@ -94,7 +94,7 @@ impl<S: Slurm> Poller<S> {
         runs
     }
 
-    fn guessed_runs(&mut self, missed: &BTreeSet<u32>, listing: &Listing) -> Result<Vec<Job>> {
+    fn guessed_runs(&mut self, missed: &BTreeSet<u32>, listing: &JobsById) -> Result<Vec<Job>> {
         let mut unmerged = HashMap::new();
         if missed.iter().any(|id| !listing.contains_key(id)) {
             unmerged = self.queue.look_again(&mut self.slurm)?;

@@ -4,6 +4,7 @@ mod endings;
 mod missed;
 mod pace;
 mod tracker;
+mod wait;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -14,21 +15,25 @@ use std::{
 use anyhow::anyhow;
 
 pub use self::pace::Polling;
-use self::{endings::Wait, tracker::Tracker};
+use self::{tracker::Tracker, wait::Wait};
 use super::{
     Job, Notes, RecordRules, Setup, Slurm,
-    enrich::{details, details::Wanted, scripts, usage::UsageInquiry},
+    enrich::{
+        details::{self, Wanted},
+        scripts,
+        usage::UsageInquiry,
+    },
     queue::Queue,
 };
 use crate::{
     config::Settings,
     ledger::{self, Held, Ledger, Topic},
     model::{Fact, Lack, RunKey},
-    scheduler::{Book, Result},
+    scheduler::{Result, RunRecorder},
     sys::text::counted,
 };
 
-type Listing<'a> = HashMap<u32, &'a Job>;
+type JobsById<'a> = HashMap<u32, &'a Job>;
 
 /// Runs are recorded in portions, which bounds the memory.
 const PORTION: usize = 500;
@@ -70,13 +75,16 @@ impl<S: Slurm> Poller<S> {
     }
 
     /// One step for a process that ends afterwards. It waits for scripts and usage, and not for accounting to find lost runs.
-    pub fn once(slurm: S, book: &mut Book) -> Result<i64> {
-        let mut poller = Self::new(slurm, book.settings, book.ledger)?;
+    pub fn once(slurm: S, recorder: &mut RunRecorder) -> Result<i64> {
+        let mut poller = Self::new(slurm, recorder.settings, recorder.ledger)?;
         poller.wait = Some(Wait::OVER);
-        let polled = poller.step(book, Duration::from_secs(Lack::Script.patience() as u64));
+        let polled = poller.step(
+            recorder,
+            Duration::from_secs(Lack::Script.patience() as u64),
+        );
         for tries_left in (0..TRIES_FOR_USAGE).rev() {
             let Self { usage, slurm, .. } = &mut poller;
-            if !usage.add_to_held_runs(slurm, book, tries_left == 0)? {
+            if !usage.add_to_held_runs(slurm, recorder, tries_left == 0)? {
                 break;
             }
             thread::sleep(Duration::from_secs(1));
@@ -85,18 +93,19 @@ impl<S: Slurm> Poller<S> {
     }
 
     /// Returns the time of the listing. A failure concludes nothing about any job.
-    pub fn step(&mut self, book: &mut Book, time_for_scripts: Duration) -> Result<i64> {
+    pub fn step(&mut self, recorder: &mut RunRecorder, time_for_scripts: Duration) -> Result<i64> {
         if self.unrecorded.len() > MAX_UNRECORDED {
-            self.flush(book)?;
+            self.flush(recorder)?;
         }
-        let polled = self.poll(book);
-        self.flush(book)?;
-        scripts::add_to_held_runs(&mut self.slurm, book, time_for_scripts)?;
-        self.usage.add_to_held_runs(&mut self.slurm, book, false)?;
-        let held = book.held(Lack::Details)?;
+        let polled = self.poll(recorder);
+        self.flush(recorder)?;
+        scripts::add_to_held_runs(&mut self.slurm, recorder, time_for_scripts)?;
+        self.usage
+            .add_to_held_runs(&mut self.slurm, recorder, false)?;
+        let held = recorder.held(Lack::Details)?;
         let jobs = HashSet::<&String>::from_iter(held.iter().map(|held| &held.entry.run.key.job));
         let lacks_details = |id: u32| jobs.contains(&id.to_string());
-        for note in self.notes.take_spent((book.clock)(), lacks_details) {
+        for note in self.notes.take_spent((recorder.clock)(), lacks_details) {
             self.slurm.delete_note(&note);
         }
         if polled.is_ok() && !held.is_empty() {
@@ -114,7 +123,7 @@ impl<S: Slurm> Poller<S> {
         Ok((self.queue.list(&mut self.slurm, setup, &self.notes)?, setup))
     }
 
-    fn poll(&mut self, book: &mut Book) -> Result<i64> {
+    fn poll(&mut self, recorder: &mut RunRecorder) -> Result<i64> {
         let began = Instant::now();
         let looked = self.look();
         let (listing, setup) = looked.inspect_err(|_| self.queue.bulletin.withdraw())?;
@@ -134,13 +143,13 @@ impl<S: Slurm> Poller<S> {
                 let fact = self.tracker.learn(job, setup.time);
                 self.keep(fact);
             }
-            let _ = self.flush(book);
+            let _ = self.flush(recorder);
         }
-        let _ = self.flush(book);
+        let _ = self.flush(recorder);
 
-        let by_id: Listing = listing.iter().map(|job| (job.id, job)).collect();
+        let by_id: JobsById = listing.iter().map(|job| (job.id, job)).collect();
         let missed = self.take_missed_runs(&by_id, setup);
-        self.add_details(&by_id, setup, book)?;
+        self.add_details(&by_id, setup, recorder)?;
         self.ask_for_outcomes(&changes.completing, setup, began);
         self.settle(changes.lost, &by_id, setup)?;
         missed.map(|()| setup.time)
@@ -151,25 +160,25 @@ impl<S: Slurm> Poller<S> {
         self.unrecorded.extend(fact);
     }
 
-    fn flush(&mut self, book: &mut Book) -> ledger::Result<()> {
+    fn flush(&mut self, recorder: &mut RunRecorder) -> ledger::Result<()> {
         for fact in &mut self.unrecorded {
             let has_a_true_end = fact.true_end().is_some();
             if self.wants_usage && has_a_true_end && !fact.lacks().contains(&Lack::Usage) {
                 fact.lacks_mut().push(Lack::Usage);
             }
         }
-        book.record(&self.unrecorded)?;
+        recorder.record(&self.unrecorded)?;
         self.unrecorded.clear();
         Ok(())
     }
 
     fn add_details(
         &mut self,
-        listing: &Listing,
+        listing: &JobsById,
         setup: Setup,
-        book: &mut Book,
+        recorder: &mut RunRecorder,
     ) -> ledger::Result<()> {
-        let held = book.held(Lack::Details)?;
+        let held = recorder.held(Lack::Details)?;
         let lateness = |held: &Held| (held.entry.run.key.clone(), held.is_overdue);
         let mut overdue = BTreeMap::from_iter(held.iter().map(lateness));
         for fact in &self.unrecorded {
@@ -206,7 +215,7 @@ impl<S: Slurm> Poller<S> {
                 *self.failures.entry(key).or_default() += 1;
             }
             hopeless.extend(finds.hopeless);
-            let _ = self.flush(book);
+            let _ = self.flush(recorder);
         }
         let is_given_up = |held: &Held| held.is_overdue || hopeless.contains(&held.entry.run.key);
         let mut entries =
@@ -216,6 +225,6 @@ impl<S: Slurm> Poller<S> {
         for key in hopeless {
             log::warn!("job {} is recorded without its details", key.job);
         }
-        book.release(Lack::Details, &entries)
+        recorder.release(Lack::Details, &entries)
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use super::Poller;
 use crate::{
     config::Settings,
-    scheduler::{Book, Intake, Result},
+    scheduler::{Intake, Result, RunRecorder},
     slurm::source::Live,
 };
 
@@ -42,9 +42,9 @@ impl Polling {
 }
 
 impl Intake for Polling {
-    fn take_in(&mut self, book: &mut Book) -> Result<()> {
+    fn take_in(&mut self, recorder: &mut RunRecorder) -> Result<()> {
         let began = Instant::now();
-        let polled = self.poller.step(book, self.interval() / 4);
+        let polled = self.poller.step(recorder, self.interval() / 4);
         // However slow a poll was, the controller gets a rest.
         self.next_poll = (began + self.interval()).max(Instant::now() + self.interval() / 4);
         polled.map(drop)
@@ -59,7 +59,7 @@ impl Intake for Polling {
     }
 
     /// Slurm still shows at the next start what a last poll would find.
-    fn finish(&mut self, book: &mut Book) -> Result<()> {
-        Ok(self.poller.flush(book)?)
+    fn finish(&mut self, recorder: &mut RunRecorder) -> Result<()> {
+        Ok(self.poller.flush(recorder)?)
     }
 }

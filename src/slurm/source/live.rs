@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 
-use super::{Brief, Fetched, Job, Note, Scope, Scripts, Setup, Slurm, Steps, Wish};
+use super::{Brief, Fetched, Job, Note, Scope, ScriptRequest, Scripts, Setup, Slurm, Steps};
 use crate::{
     config::{Details, Settings},
     scheduler,
@@ -18,7 +18,10 @@ use crate::{
             listing,
         },
     },
-    sys::{command::Tools, time, time::Lately},
+    sys::{
+        command::Tools,
+        time::{self, Lately},
+    },
 };
 
 /// How long we go by what we know of Slurm's configuration and its nodes.
@@ -155,7 +158,7 @@ impl Slurm for Live {
         }
     }
 
-    fn scripts(&mut self, wishes: Vec<Wish>, patience: Duration) -> Scripts {
-        self.scripts.fetch(wishes, patience)
+    fn scripts(&mut self, requests: Vec<ScriptRequest>, patience: Duration) -> Scripts {
+        self.scripts.fetch(requests, patience)
     }
 }

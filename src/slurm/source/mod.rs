@@ -10,11 +10,13 @@ use anyhow::{Result, bail};
 pub use self::{live::Live, saved::Saved};
 use super::{
     Brief, Job, Scope,
-    enrich::scripts::{Scripts, Wish},
     prolog::Note,
     tools::{details::Fetched, steps::Steps},
 };
-use crate::scheduler;
+use crate::{
+    scheduler,
+    slurm::script_request::{ScriptRequest, Scripts},
+};
 
 /// What holds for one poll.
 #[derive(Clone, Copy, Default)]
@@ -74,8 +76,8 @@ pub trait Slurm {
 
     fn delete_note(&mut self, _: &Note) {}
 
-    /// These wishes replace the earlier ones. Returns what has come since the last call, and within `patience`.
-    fn scripts(&mut self, _: Vec<Wish>, _patience: Duration) -> Scripts {
+    /// These requests replace the earlier ones. Returns what has come since the last call, and within `patience`.
+    fn scripts(&mut self, _: Vec<ScriptRequest>, _patience: Duration) -> Scripts {
         Scripts::new()
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use crate::{
     ledger::{Entry, Ledger, Selection, Topic},
     model::Origin,
-    scheduler::{self, Book},
+    scheduler::{self, RunRecorder},
     slurm::{Job, Scope, Setup, Slurm, State, intake::Poller, record::RecordRules, tools::details},
     sys::time::DAY,
     testing::settings,
@@ -95,11 +95,11 @@ impl Scripted {
         for queue in queues {
             let now = poller.slurm.now + 10;
             (poller.slurm.queue, poller.slurm.now) = (queue, now);
-            let mut book = Book {
+            let mut recorder = RunRecorder {
                 clock: &|| now,
-                ..Book::new(ledger, &settings)
+                ..RunRecorder::new(ledger, &settings)
             };
-            let _ = poller.step(&mut book, Duration::ZERO);
+            let _ = poller.step(&mut recorder, Duration::ZERO);
         }
         *self = poller.slurm;
         let entries = ledger.list(Selection::All).unwrap();

@@ -12,6 +12,7 @@ use crate::{
 /// Slurm rewrites a dependency in its own words, so that is no free text either.
 const FORMAT: &str = "JobID:|,State:|,Dependency:|,RestartCnt:|,SubmitTime:|,StartTime:|,EndTime:|,TimeLimit:|,\
                       NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|,exit_code:|,ResizeTime:|,TimeUsed:|";
+const FIELDS_FROM_TIME_LIMIT_TO_NODE_LIST: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -128,8 +129,10 @@ fn row(line: &str) -> Option<Job> {
             job.note_time_used(job::duration(used));
         }
     } else if job.restarts > 0 {
-        // The exit code of the run before comes after eight fields that are of no use here.
-        job.exit = fields.nth(8).and_then(job::exit);
+        // A waiting job shows the exit code of its last run.
+        job.exit = fields
+            .nth(FIELDS_FROM_TIME_LIMIT_TO_NODE_LIST)
+            .and_then(job::exit);
     }
     Some(job)
 }

@@ -2,7 +2,7 @@
 
 use plotters::prelude::*;
 
-use super::number;
+use super::numbers::number;
 
 const BLUE: RGBColor = RGBColor(47, 111, 173);
 const ORANGE: RGBColor = RGBColor(230, 140, 50);

@@ -1,13 +1,14 @@
 //! The page of `usage --html` and `waste --html`. It loads nothing, and has no script.
 
 mod chart;
+mod numbers;
 
 use std::{collections::BTreeMap, fs::File, io::Write, path::Path};
 
 use anyhow::Context;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use self::chart::Column;
+use self::{chart::Column, numbers::number};
 use crate::{
     commands::{
         exit::{Exit, OrExit, Result},
@@ -27,20 +28,6 @@ pub fn create(path: &Path) -> Result<File> {
     File::create(path)
         .with_context(|| format!("cannot write {}", path.display()))
         .or_exit(Exit::Io)
-}
-
-/// With its thousands set apart, or with the decimals that a small one needs.
-fn number(value: f64) -> String {
-    if value > 0.0 && value < 10.0 {
-        return format!("{value:.*}", if value < 0.1 { 3 } else { 1 });
-    }
-    let digits = format!("{value:.0}");
-    let groups = digits
-        .as_bytes()
-        .rchunks(3)
-        .rev()
-        .map(String::from_utf8_lossy);
-    Vec::from_iter(groups).join(",")
 }
 
 fn shown(name: &str) -> String {

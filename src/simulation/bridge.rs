@@ -1,11 +1,17 @@
 //! One source with its service, and what can befall it.
 
-use std::{panic, panic::AssertUnwindSafe, time::Duration};
+use std::{
+    panic::{self, AssertUnwindSafe},
+    time::Duration,
+};
 
 use fastrand::Rng;
 use serde_json::Value;
 
-use super::{Amnesia, BEGINNING, Truth, World, network, network::Network};
+use super::{
+    Amnesia, BEGINNING, Truth, World,
+    network::{self, Network},
+};
 use crate::{
     cockpit::{
         Api,
@@ -17,8 +23,8 @@ use crate::{
     ledger::{Entry, LONGEST_DELAY, Ledger, Progress, Selection, Stage},
     model::{Outcome, RunKey, Source},
     scheduler::ServiceState,
-    service,
     service::{
+        self,
         reconcile::{Memory, Options, Reconciler},
         status::Status,
     },
@@ -26,7 +32,7 @@ use crate::{
     testing,
 };
 
-pub struct Site<W> {
+pub struct Bridge<W> {
     pub world: W,
     amnesia: Amnesia,
     settings: Settings,
@@ -55,7 +61,7 @@ fn new_sender(network: &Network, settings: &Settings) -> Sender<Network> {
     )
 }
 
-impl<W: World> Site<W> {
+impl<W: World> Bridge<W> {
     pub fn new(world: W, network: Network, amnesia: Amnesia, random: &mut Rng) -> Self {
         let settings = Settings {
             tag_runs: random.u8(0..4) == 0,

@@ -7,7 +7,7 @@ use crate::{
     sys::time,
 };
 
-pub struct Book<'a> {
+pub struct RunRecorder<'a> {
     pub ledger: &'a mut Ledger,
     pub settings: &'a Settings,
     pub clock: &'a dyn Fn() -> i64,
@@ -15,7 +15,7 @@ pub struct Book<'a> {
     pub on_news: &'a dyn Fn(),
 }
 
-impl<'a> Book<'a> {
+impl<'a> RunRecorder<'a> {
     pub fn new(ledger: &'a mut Ledger, settings: &'a Settings) -> Self {
         Self {
             ledger,

@@ -1,0 +1,15 @@
+//! Numbers as the page shows them.
+
+/// With its thousands set apart, or with the decimals that a small one needs.
+pub fn number(value: f64) -> String {
+    if value > 0.0 && value < 10.0 {
+        return format!("{value:.*}", if value < 0.1 { 3 } else { 1 });
+    }
+    let digits = format!("{value:.0}");
+    let groups = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy);
+    Vec::from_iter(groups).join(",")
+}
