@@ -1,21 +1,8 @@
 //! What the targets in `fuzz/` call. Besides not panicking, each parser must keep to its limits.
 
-use crate::{
-    htcondor::ad::value::Value,
-    model::{IndexSet, MAX_INDEX, hostlist, hostlist::MAX_HOSTS},
-    slurm::{parse::gres, record::RecordRules, source::Saved},
-};
+use base::model::{MAX_INDEX, hostlist::MAX_HOSTS};
 
-pub fn hostlist(text: &str) {
-    let hosts = hostlist::expand(text).unwrap_or_default();
-    assert!(hosts.len() as u64 <= MAX_HOSTS);
-    let first = &hosts[..hosts.len().min(100)];
-    assert_eq!(hostlist::expand(&first.join(",")).unwrap(), first);
-}
-
-pub fn cpu_ids(text: &str) {
-    assert!(IndexSet::parse(text).unwrap_or_default().count() <= MAX_INDEX + 1);
-}
+use crate::slurm::{parse::gres, record::RecordRules, source::Saved};
 
 pub fn gres(text: &str) {
     assert!(gres::parse(text).unwrap_or_default().indices.count() <= MAX_INDEX + 1);
@@ -31,11 +18,5 @@ pub fn records(text: &str) {
                 .map_or(0, |run| run.nodes.len()) as u64
                 <= MAX_HOSTS
         );
-    }
-}
-
-pub fn classad(text: &str) {
-    if let Some(Value::Text(value)) = Value::parse(text) {
-        assert!(value.len() < text.len());
     }
 }

@@ -6,30 +6,21 @@
 mod cli;
 mod cockpit;
 mod commands;
-mod config;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 mod hardware;
 mod htcondor;
 mod ledger;
-mod model;
 mod plugin;
 mod scheduler;
 mod service;
 #[cfg(test)]
 mod simulation;
 mod slurm;
-mod spool;
-mod sys;
 #[cfg(test)]
 mod testing;
 
 use std::process::ExitCode;
-
-#[doc(hidden)]
-pub use self::model::Masks;
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[doc(hidden)]
 pub fn ccsync_main() -> ExitCode {

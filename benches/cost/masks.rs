@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use ccsync::Masks;
+use base::model::Masks;
 
 use crate::measure::{best_of, compare, seconds};
 

@@ -1,13 +1,18 @@
 //! The `ccsync-affinity` program. HTCondor runs it as root, and reads its output as configuration.
 
-use std::{env, io, io::Write, path::Path, process::ExitCode};
+use std::{
+    env,
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
 
+use base::sys::logging;
 use log::LevelFilter;
 
-use crate::commands::exit::Exit;
 use crate::{
+    commands::exit::Exit,
     htcondor::execute::affinity::{self, Places},
-    sys::logging,
 };
 
 pub fn main() -> ExitCode {

@@ -4,9 +4,10 @@
 use std::{env, path::PathBuf, process::ExitCode, sync::mpsc, thread, time::Duration};
 
 use anyhow::Result;
+use base::{config::file, sys::logging};
 use log::LevelFilter;
 
-use crate::{config::file, slurm::prolog::writer, sys::logging};
+use crate::slurm::prolog::writer;
 
 /// It may be asked twice.
 const TIME_FOR_SCONTROL: Duration = Duration::from_millis(1100);

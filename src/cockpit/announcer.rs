@@ -5,6 +5,11 @@
 
 use std::time::Duration;
 
+use base::{
+    config::{Server, Settings},
+    sys::time,
+};
+
 use super::{
     Api, Broker, Connection, Dialect, Failure, Nats, Start, Stop,
     event::{self, Occasion},
@@ -12,10 +17,9 @@ use super::{
     record::{self, Envelope},
 };
 use crate::{
-    config::{Server, Settings},
+    cockpit::keys,
     hardware::{Hardware, Placement},
     ledger::{self, Cursor, Entry, Ledger, Selection, Step, StoppedBy, Switch},
-    sys::time,
 };
 
 /// The topology is all that an event needs of the server, and one that hangs must not hold it up.
@@ -86,7 +90,7 @@ impl Announcer {
             };
             self.placer.hardware.reload_map();
             let mut latest_start = ledger.cursor(Cursor::Announced)?.unwrap_or(0);
-            let redaction = self.settings.redaction_for_sending();
+            let redaction = keys::redaction_for_sending(&self.settings);
             let mut lines = Vec::new();
             for event in &events {
                 let entry = ledger.entry(event.row)?;

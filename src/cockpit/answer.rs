@@ -1,7 +1,8 @@
 //! Sorts the server's answers. The status alone misleads, so the message decides.
 
+use base::sys::text::cut;
+
 use super::{Failure, OutageCause, Reply, Setback};
-use crate::sys::text::cut;
 
 /// What a start or a stop has achieved.
 #[derive(Clone, Debug, PartialEq)]

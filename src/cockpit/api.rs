@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, iter::zip, sync::Arc};
 
+use base::{config::Server, model::Machine, sys::time};
 use http::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{
@@ -15,12 +16,7 @@ use super::{
     Setback, Transport, Way,
     answer::{self, Expected},
 };
-use crate::{
-    config::Server,
-    hardware::topology::{ClusterDescription, Topology},
-    model::Machine,
-    sys::time,
-};
+use crate::hardware::topology::{ClusterDescription, Topology};
 
 /// One for each request, up to the last that was sent.
 pub type Answers = Vec<Result<Answer, Failure>>;

@@ -1,16 +1,14 @@
 //! The one comparison of a run with the server's job. Sender, audit, `resend` and `explain` differ
 //! only in what they do with the result.
 
+use base::model::{Ending, Node, Outcome, Run, hostlist::short_name, meta};
 use serde::Serialize;
 
 use super::{
     Content, ServerJob, Start,
     server_job::{before_1_5, describe_ending},
 };
-use crate::{
-    ledger::{Delivery, StoppedBy},
-    model::{Ending, Node, Outcome, Run, hostlist::short_name, meta},
-};
+use crate::ledger::{Delivery, StoppedBy};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {

@@ -8,19 +8,21 @@ use std::{
 };
 
 use anyhow::Result;
-use http::{Method, Response};
-use jiff::fmt::rfc2822;
-use ureq::unversioned::{
-    resolver::DefaultResolver,
-    transport::{Connector, TcpConnector},
-};
-use ureq::{Agent, Body};
-
-use super::{Broker, Failure, Nats, OutageCause, Reply, Request, Transport, tls, transport};
-use crate::{
+use base::{
     config::Server,
     sys::{parallel, text, time},
 };
+use http::{Method, Response};
+use jiff::fmt::rfc2822;
+use ureq::{
+    Agent, Body,
+    unversioned::{
+        resolver::DefaultResolver,
+        transport::{Connector, TcpConnector},
+    },
+};
+
+use super::{Broker, Failure, Nats, OutageCause, Reply, Request, Transport, tls, transport};
 
 /// Fewer requests than this are not worth a further connection.
 const REQUESTS_FOR_A_CONNECTION: usize = 4;

@@ -1,11 +1,11 @@
 //! The part of a record that every listing shows, in a form that is the same for ours and the server's.
 
+use base::model::{Gap, Gaps, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     hardware::{Placement, Resource},
     ledger::Delivery,
-    model::{Gap, Gaps, Run},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

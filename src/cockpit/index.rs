@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use base::model::{Binding, Origin, Run, RunKey};
+
 use super::{Api, Claim, Failure, ServerJob, Transport, api::Span};
-use crate::model::{Binding, Origin, Run, RunKey};
 
 pub type Seconds = BTreeSet<i64>;
 type Result<T> = std::result::Result<T, Failure>;

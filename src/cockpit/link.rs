@@ -3,9 +3,8 @@
 
 use std::fmt::Display;
 
+use base::model::{JobName, Origin, WrittenId};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
-use crate::model::{JobName, Origin, WrittenId};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 

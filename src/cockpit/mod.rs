@@ -13,6 +13,7 @@ mod event;
 mod failure;
 
 mod index;
+pub mod keys;
 pub mod link;
 mod nats;
 pub mod placeholder;

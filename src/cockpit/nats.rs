@@ -4,6 +4,7 @@ use std::{fmt::Display, thread, time::Duration};
 
 use anyhow::Context;
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, RequestErrorKind};
+use base::config::{NatsSettings, Secret, TlsFiles};
 use futures_util::StreamExt;
 use tokio::{
     runtime::{self, Runtime},
@@ -11,7 +12,6 @@ use tokio::{
 };
 
 use super::{Broker, Failure, OutageCause, tls};
-use crate::config::{NatsSettings, Secret, TlsFiles};
 
 /// Every reader of InfluxDB's line protocol skips it.
 const COMMENT: &str = "# ccsync asks whether anybody listens\n";

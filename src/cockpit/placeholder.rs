@@ -2,6 +2,7 @@
 //!
 //! The server caches plots by row. A new job in such a row would be archived with the deleted job's plots.
 
+use base::model::{Origin, RunKey, meta};
 use http::Method;
 use serde_json::json;
 
@@ -10,10 +11,7 @@ use super::{
     answer::Expected,
     api::{START_ROUTE, STOP_ROUTE},
 };
-use crate::{
-    ledger::ERASED_USER,
-    model::{Origin, RunKey, meta},
-};
+use crate::ledger::ERASED_USER;
 
 /// In seconds.
 const PLOTS_STAY_CACHED: i64 = 5 * 3600;

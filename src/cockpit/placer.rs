@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use crate::{
-    cockpit::{Api, Failure, Setback, Transport, api::TOPOLOGY_LIFE},
+use base::{
     config::Settings,
-    hardware::{Hardware, Placement, topology::Topology},
-    ledger::Entry,
     model::{Node, Run, meta},
     sys::time,
+};
+
+use crate::{
+    cockpit::{Api, Failure, Setback, Transport, api::TOPOLOGY_LIFE},
+    hardware::{Hardware, Placement, topology::Topology},
+    ledger::Entry,
 };
 
 /// In seconds.

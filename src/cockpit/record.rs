@@ -1,15 +1,17 @@
 //! What is sent for a run: the bodies of `start_job` and `stop_job`, its tags, and the details of its ending.
 
+use base::{
+    model::{
+        Ending, JobName, Masks, Outcome, Redaction, RunKey, Scripts, Sharing, Tag, info, meta::*,
+    },
+    sys::text::cut,
+};
 use serde::Serialize;
 
 use super::{Change, Content, Dialect, MetaData, ServerJob, server_job::before_1_5};
 use crate::{
     hardware::Placement,
     ledger::{Delivery, Entry},
-    model::{
-        Ending, JobName, Masks, Outcome, Redaction, RunKey, Scripts, Sharing, Tag, info, meta::*,
-    },
-    sys::text::cut,
 };
 
 const MAX_TAG: usize = 255;

@@ -5,8 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use base::sys::time::{self, DAY};
+
 use super::{Api, Change, Failure, MetaData, ServerJob, Transport};
-use crate::sys::time::{self, DAY};
 
 /// For all records together, because an archiver that has lost its queue never comes to them.
 const PATIENCE_WITH_THE_ARCHIVER: Duration = Duration::from_secs(60);

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize};
-
-use super::Content;
-use crate::{
+use base::{
     model::{Binding, Ending, Node, Origin, Outcome, Redaction, Run, RunKey, Sharing, Tag, meta},
     sys::time,
 };
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Content;
 
 pub type MetaData = BTreeMap<String, String>;
 

@@ -1,6 +1,8 @@
 //! The one function that takes a delivery from a state and an event to the next state and the next
 //! request. It does no I/O and reads no clock.
 
+use base::model::{Ending, Gap, Tag};
+
 use super::{
     Answer, Change, Content, Failure, OutageCause, ServerJob, Sighting, Way,
     api::DataQuestion,
@@ -13,7 +15,6 @@ use crate::{
         self, Delivery, Duty, Entry, LONGEST_DELAY, Ledger, Replacement, Sending, Stage, StoppedBy,
         Stored,
     },
-    model::{Ending, Gap, Tag},
 };
 
 /// This many failures in a row are the server's, not those of single runs.

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use base::config::NatsSettings;
 use http::Method;
 use serde::Serialize;
 
 use super::Failure;
-use crate::config::NatsSettings;
 
 #[derive(Clone, Debug)]
 pub struct Request {

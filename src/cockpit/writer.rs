@@ -1,5 +1,6 @@
 //! The two ways in which a start or a stop reaches the server. They try once, and keep no count.
 
+use base::sys::time::DAY;
 use http::Method;
 
 use super::{
@@ -8,7 +9,6 @@ use super::{
     api::{Answers, START_ROUTE, STOP_ROUTE, Span, TOPOLOGY_LIFE},
     event::{self, Occasion},
 };
-use crate::sys::time::DAY;
 
 /// What a broker's other consumers know of a request, if they share the server's subject.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,6 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use base::{
+    model::{Fact, Ignore},
+    sys::{
+        text::counted,
+        time::{self, DAY},
+    },
+};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
@@ -17,13 +24,8 @@ use super::{
 use crate::{
     commands::exit::{Exit, OrExit, Result},
     ledger::{Effect, Provenance},
-    model::{Fact, Ignore},
     scheduler::{self, Queue, ServiceState},
     service::delivery::Until,
-    sys::{
-        text::counted,
-        time::{self, DAY},
-    },
 };
 
 /// Half of the server's archive queue, which blocks every request while it is full.

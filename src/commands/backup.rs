@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use base::sys::{state_dir, users};
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
@@ -15,7 +16,6 @@ use super::{
     site::{self, Site},
     sites::{Reach, Sites},
 };
-use crate::sys::{state_dir, users};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -2,17 +2,20 @@
 
 use std::io::{self, IsTerminal};
 
+use base::{
+    model::Source,
+    sys::{state_dir, time},
+};
+
 use super::site::Site;
 use crate::{
     cockpit::Api,
     commands::exit::{Exit, OrExit, Result},
     ledger::Ledger,
-    model::Source,
     service::{
         self,
         delivery::{Handover, Lock, Until},
     },
-    sys::{state_dir, time},
 };
 
 pub struct Dispatch<'a> {

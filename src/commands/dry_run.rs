@@ -5,19 +5,22 @@ use std::{
     io::{self, Write},
 };
 
+use base::{
+    config::Settings,
+    model::Source,
+    sys::{text, time},
+};
+
 use crate::{
     cockpit::{
         Api, Failure, OutageCause, Reply, Request, Transport,
         sender::{Pass, Sender},
     },
     commands::exit::{Abort, Exit, OrExit, Result},
-    config::Settings,
     hardware::Hardware,
     ledger::Ledger,
-    model::Source,
     scheduler::{self, RunRecorder},
     slurm::Cluster,
-    sys::{text, time},
 };
 
 /// Prints the requests, and answers as an empty server of version 1.5 would.

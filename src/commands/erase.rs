@@ -2,6 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base::{
+    model::{Fact, RunKey, meta},
+    sys::{
+        state_dir,
+        text::{self, counted, printable},
+        time,
+    },
+};
 use serde::Serialize;
 
 use super::{
@@ -15,12 +23,6 @@ use super::{
 use crate::{
     cockpit::{MetaData, ServerJob, Way, placeholder, rewriter::Rewriter},
     ledger::{Entry, Ledger, Selection},
-    model::{Fact, RunKey, meta},
-    sys::{
-        state_dir,
-        text::{self, counted, printable},
-        time,
-    },
 };
 
 /// The service gets to write between two such changes.

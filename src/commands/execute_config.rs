@@ -6,6 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use base::{
+    model::IndexSet,
+    sys::{command::Tools, files, process, text::counted},
+};
+
 use super::Answer;
 use crate::{
     commands::exit::{Exit, OrExit, Result},
@@ -14,8 +19,6 @@ use crate::{
         configuration,
         processors::{self, Core, Unit},
     },
-    model::IndexSet,
-    sys::{command::Tools, files, process, text::counted},
 };
 
 const PROGRAM: &str = "ccsync-affinity";

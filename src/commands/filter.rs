@@ -3,17 +3,19 @@
 use std::collections::HashSet;
 
 use anyhow::Context;
+use base::{
+    model::{
+        Gaps, Node, Outcome, Run, WrittenId,
+        hostlist::{self, short_name},
+    },
+    sys::time,
+};
 use strum::VariantArray;
 
 use super::sites::Sites;
 use crate::{
     commands::exit::{Exit, OrExit, Result},
     ledger::{self, ERASED_USER, Entry, ErasedSpan, Ledger, Selection},
-    model::{
-        Gaps, Node, Outcome, Run, WrittenId,
-        hostlist::{self, short_name},
-    },
-    sys::time,
 };
 
 #[derive(Default, PartialEq, clap::Args)]

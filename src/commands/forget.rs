@@ -1,12 +1,10 @@
 //! `ccsync forget`
 
+use base::sys::{text::counted, time};
 use serde::Serialize;
 
 use super::{Answer, Report, Text, dispatch::Dispatch, filter::Filter, jobs, site::Site};
-use crate::{
-    commands::exit::{Exit, Result},
-    sys::{text::counted, time},
-};
+use crate::commands::exit::{Exit, Result};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use base::{
+    model::{Machine, MachineState, Node},
+    sys::{state_dir, text::counted, time},
+};
 use serde::Serialize;
 use strum::IntoStaticStr;
 
@@ -10,8 +14,6 @@ use crate::{
     commands::exit::{Exit, OrExit, Result},
     hardware::Hardware,
     ledger::{Entry, Selection},
-    model::{Machine, MachineState, Node},
-    sys::{state_dir, text::counted, time},
 };
 
 #[derive(Debug, Serialize)]
@@ -243,9 +245,9 @@ mod tests {
     use super::*;
     use crate::{
         ledger::Ledger,
-        model::{Amount, Fact, Origin},
         testing::{run, settings},
     };
+    use base::model::{Amount, Fact, Origin};
 
     #[test]
     fn flags_only_a_whole_gpu_that_is_held_twice() {

@@ -1,12 +1,12 @@
 //! `ccsync link`
 
+use base::sys::text::excerpt;
 use serde::Serialize;
 
 use super::{Answer, Report, Text, site, sites::Sites};
 use crate::{
     cockpit::link,
     commands::exit::{Exit, Result},
-    sys::text::excerpt,
 };
 
 #[derive(clap::Args)]

@@ -9,6 +9,14 @@ use std::{
 };
 
 use anyhow::Context;
+use base::{
+    config::{
+        Settings,
+        conversion::{Conversion, GPU_MAP_FILE, NewFile, SETTINGS_FILE},
+        file,
+    },
+    sys::{files, text::printable},
+};
 use nix::unistd::User;
 use serde::Serialize;
 
@@ -19,13 +27,7 @@ use super::{
 };
 use crate::{
     commands::exit::{Exit, OrExit, Result},
-    config::{
-        Settings,
-        conversion::{Conversion, GPU_MAP_FILE, NewFile, SETTINGS_FILE},
-        file,
-    },
     slurm::Cluster,
-    sys::{files, text::printable},
 };
 
 /// As the unit of slurm-sync has it.

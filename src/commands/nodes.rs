@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use base::model::{Amount, Condition, Machine, MachineState};
 use serde::Serialize;
 
 use super::{Answer, Report, Text, site::Site};
-use crate::{
-    commands::exit::Result,
-    model::{Amount, Condition, Machine, MachineState},
-};
+use crate::commands::exit::Result;
 
 #[derive(Clone, Copy, Default, Serialize)]
 struct Share {

@@ -2,6 +2,11 @@
 
 use std::{thread, time::Duration};
 
+use base::{
+    model::{Binding, Epilogue, Origin, Run, RunKey, Source, meta},
+    sys::{text::counted, time},
+};
+
 use super::{
     exit::{Abort, Exit, Result},
     site::Site,
@@ -9,9 +14,7 @@ use super::{
 use crate::{
     cockpit::{Api, Claim, Connection, Failure, ServerJob, Span, Walk},
     ledger::{Delivery, Entry, Ledger, Stage},
-    model::{Binding, Epilogue, Origin, Run, RunKey, Source, meta},
     service,
-    sys::{text::counted, time},
 };
 
 /// ClusterCockpit takes 0 for no limit, and its times have 32 bits in the browser.

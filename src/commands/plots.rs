@@ -2,14 +2,14 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use base::{model::pci, sys::time};
+
 use crate::{
     cockpit::{
         Api, Connection, Failure, ServerJob,
         archive::{self, Coverage},
     },
     hardware::topology::Metric,
-    model::pci,
-    sys::time,
 };
 
 const JOBS_LISTED: usize = 500;

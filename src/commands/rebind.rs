@@ -1,13 +1,13 @@
 //! `ccsync rebind`
 
-use serde::Serialize;
-
-use super::{Answer, Report, Text, dispatch::Dispatch, site::Site};
-use crate::{
-    commands::exit::Result,
+use base::{
     model::Source,
     sys::{text, time},
 };
+use serde::Serialize;
+
+use super::{Answer, Report, Text, dispatch::Dispatch, site::Site};
+use crate::commands::exit::Result;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -2,6 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use base::{
+    model::{Run, RunKey},
+    sys::{
+        text::{self, counted},
+        time,
+    },
+};
 use serde::Serialize;
 
 use super::{Answer, Report, Text, dispatch::Dispatch, site::Site};
@@ -9,14 +16,9 @@ use crate::{
     cockpit::{Api, Index},
     commands::exit::{Exit, Result},
     ledger::{Ledger, Topic},
-    model::{Run, RunKey},
     service::{
         delivery::Until,
         reconcile::{Memory, Options, Plan, Reconciler, Repair},
-    },
-    sys::{
-        text::{self, counted},
-        time,
     },
 };
 

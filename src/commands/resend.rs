@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use base::sys::{
+    text::{self, counted},
+    time,
+};
 use serde::Serialize;
 
 use super::{
@@ -20,10 +24,6 @@ use crate::{
     service::{
         self,
         delivery::{self, Until},
-    },
-    sys::{
-        text::{self, counted},
-        time,
     },
 };
 

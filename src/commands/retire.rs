@@ -1,15 +1,17 @@
 //! `ccsync retire`
 
+use base::{
+    model::{Ending, Epilogue, Fact, Outcome},
+    sys::{text::counted, time},
+};
 use serde::Serialize;
 
 use super::{Answer, Report, Text, dispatch::Dispatch, jobs, reconcile, site::Site};
 use crate::{
     commands::exit::{Exit, Result},
     ledger::{Entry, Ledger, Selection},
-    model::{Ending, Epilogue, Fact, Outcome},
     scheduler::ServiceState,
     service::delivery::Until,
-    sys::{text::counted, time},
 };
 
 const REASON: &str = "ccsync was retired while the job ran, so this record ends early";

@@ -1,5 +1,6 @@
 //! `ccsync retry`
 
+use base::{model::WrittenId, sys::time};
 use serde::Serialize;
 
 use super::{Answer, Report, Text, dispatch::Dispatch, filter::has_id, site::Site, sites::Sites};
@@ -7,9 +8,7 @@ use crate::{
     cockpit::transition::{self, Order},
     commands::exit::{Exit, Result},
     ledger::{Ledger, Selection},
-    model::WrittenId,
     service::delivery::Until,
-    sys::time,
 };
 
 #[derive(clap::Args)]

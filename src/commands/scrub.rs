@@ -2,6 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base::{
+    model::{Redaction, RunKey, Scripts},
+    sys::{state_dir, text::counted, time},
+};
 use serde::Serialize;
 
 use super::{
@@ -18,8 +22,6 @@ use crate::{
         rewriter::{self, Rewriter},
     },
     ledger::{Entry, Ledger},
-    model::{Redaction, RunKey, Scripts},
-    sys::{state_dir, text::counted, time},
 };
 
 /// The service gets to write between two such changes.

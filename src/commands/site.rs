@@ -7,21 +7,24 @@ use std::{
     rc::Rc,
 };
 
-use crate::{
-    commands::exit::{Abort, Exit, Result},
+use base::{
     config::{
         Settings, file,
         knobs::{self, Knobs},
         public,
         schema::URL_KNOB,
     },
+    model::{Origin, Source},
+    sys::{command::Tools, state_dir, text::excerpt, time, users},
+};
+
+use crate::{
+    commands::exit::{Abort, Exit, Result},
     htcondor::{Schedd, tools::config_val},
     ledger::Ledger,
-    model::{Origin, Source},
     scheduler::{self, Scheduler, ServiceState},
     service::status,
     slurm::{Cluster, tools::controller},
-    sys::{command::Tools, state_dir, text::excerpt, time, users},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

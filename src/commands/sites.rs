@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
+use base::{config::clusters::Clusters, sys::state_dir};
+
 use super::site::{Arguments, Site};
 use crate::{
     commands::exit::{Abort, Exit, OrExit, Result},
-    config::clusters::Clusters,
     ledger::Ledger,
     slurm::{Cluster, roster::Roster},
-    sys::state_dir,
 };
 
 /// Where the clusters of `"all"` come from.

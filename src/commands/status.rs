@@ -1,13 +1,14 @@
 //! `ccsync status`
 
+use base::sys::{
+    text::{counted, printable},
+    time,
+};
+
 use super::{Answer, Report, Text, site::Site, sites::Sites};
 use crate::{
     commands::exit::{Exit, Result},
     service::{metrics, status::Status},
-    sys::{
-        text::{counted, printable},
-        time,
-    },
 };
 
 fn status_of(site: &Site) -> Result<Status> {

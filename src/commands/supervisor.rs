@@ -14,6 +14,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use base::{
+    config::Settings,
+    sys::{state_dir, time, users},
+};
 use nix::{
     sys::signal::{self, Signal},
     unistd::Pid,
@@ -23,10 +27,8 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::{
     commands::exit::{Exit, OrExit, Result},
-    config::Settings,
     service::{self, metrics, status::Status},
     slurm::{Cluster, roster::Roster},
-    sys::{state_dir, time, users},
 };
 
 const TICK: Duration = Duration::from_millis(100);

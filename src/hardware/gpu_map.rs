@@ -3,14 +3,13 @@
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
-use serde::{
-    Deserialize, Deserializer, de,
-    de::{MapAccess, SeqAccess, Visitor},
-};
-
-use crate::{
-    model::{hostlist, hostlist::short_name},
+use base::{
+    model::hostlist::{self, short_name},
     sys::files,
+};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, SeqAccess, Visitor},
 };
 
 const MAX_FILE: u64 = 64 << 20;
@@ -34,7 +33,7 @@ impl GpuMap {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        crate::sys::text::parse_json(text)
+        base::sys::text::parse_json(text)
     }
 
     /// The GPUs of a host, as the scheduler's name in lower case and the collector's id.

@@ -6,8 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use base::sys::files;
+
 use super::gpu_map::GpuMap;
-use crate::sys::files;
 
 /// Changes whenever the file does.
 #[derive(Clone, Copy, PartialEq, Eq)]

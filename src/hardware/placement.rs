@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use regex_lite::Regex;
-use serde::{Deserialize, Serialize};
-
-use super::{map_file::MapFile, topology::Topology};
-use crate::{
+use base::{
     config::{HostNames, Settings},
     model::{Gap, Gaps, Node, Run, Sharing, pci},
     sys::state_dir,
 };
+use regex_lite::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::{map_file::MapFile, topology::Topology};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -281,7 +281,7 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::model::Origin;
+    use base::model::Origin;
 
     fn gpus(hardware: &mut Hardware) -> (u32, Vec<String>) {
         let mut run = crate::testing::run("1", 1);
@@ -365,7 +365,7 @@ mod tests {
         let mut hardware = Hardware::new(&settings).unwrap();
         let mut gaps = |host: &str, cores: Option<u32>, gpus: &[&str], sharing| {
             let cores =
-                cores.map(|first| crate::model::Cores::Threads((first..first + 2).collect()));
+                cores.map(|first| base::model::Cores::Threads((first..first + 2).collect()));
             let node = Node {
                 host: host.into(),
                 cores,
@@ -398,5 +398,16 @@ mod tests {
             [Gap::GpuNotInMap, Gap::NoTopology]
         );
         assert_eq!(gaps("g01", None, &["0"], Sharing::Exclusive), []);
+    }
+
+    #[test]
+    fn the_adapters_patterns_give_ids_by_index() {
+        let mut settings = crate::testing::settings(base::model::Origin::Slurm);
+        let hosts = regex_lite::Regex::new("^g0[12]$").unwrap();
+        settings.gpu_patterns = vec![(hosts, vec!["A".into(), "B".into()])];
+        let hardware = Hardware::new(&settings).unwrap();
+        let ids = [("g02", "1"), ("g02", "2"), ("g03", "0")]
+            .map(|(host, gpu)| hardware.gpu_id(host, gpu));
+        assert_eq!(ids, [Some("B"), None, None]);
     }
 }

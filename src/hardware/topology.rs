@@ -6,12 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
-
-use crate::{
+use base::{
     model::{Cores, IndexSet, Shape, hostlist, pci},
     sys::files,
 };
+use serde::Deserialize;
 
 /// A `cluster.json`, or an entry of `/api/clusters/`.
 #[derive(Clone, Debug, Deserialize)]
@@ -80,7 +79,7 @@ pub struct Topology {
 impl Topology {
     pub fn read(path: &Path) -> Result<Self> {
         let text = files::read_text(path, 64 << 20)?;
-        let parse = || Self::new(crate::sys::text::parse_json(&text)?);
+        let parse = || Self::new(base::sys::text::parse_json(&text)?);
         parse().with_context(|| format!("{} is no cluster.json", path.display()))
     }
 

@@ -2,13 +2,16 @@
 
 use std::{path::PathBuf, thread, time::Duration};
 
-use super::supplement::Supplement;
-use crate::{
+use base::{
     config::Settings,
-    ledger,
-    scheduler::{Error, Intake, Result, RunRecorder},
     spool::reader::{ReadError, Reader},
     sys::{command::Tools, files::DirectoryWatch, state_dir, text::counted},
+};
+
+use super::supplement::Supplement;
+use crate::{
+    ledger,
+    scheduler::{Error, Intake, Result, RunRecorder},
 };
 
 /// How soon we notice that the schedd has ended, and delete a spool file that has gone quiet.

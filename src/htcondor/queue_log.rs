@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{ad::value::Value, record::JobId, tracker::Key};
+use jobads::{ad::value::Value, record::JobId, tracker::Key};
 
 /// In the new syntax and in the old. The first that a job has counts.
 pub const ARGUMENTS: [&str; 2] = ["Arguments", "Args"];

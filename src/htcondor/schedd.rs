@@ -6,11 +6,20 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use base::{
+    config::{
+        Settings,
+        knobs::{self, Knobs, Reading},
+    },
+    model::{Binding, Fact, Machine, WrittenId},
+    spool::reader::{Access, Reader},
+    sys::command::Tools,
+};
+use jobads::record::RecordRules;
 
 use super::{
     checks::ScheddChecks,
     intake::SpoolIntake,
-    record::RecordRules,
     tools::{
         history::History,
         local_schedd::LocalSchedd,
@@ -19,18 +28,11 @@ use super::{
     },
 };
 use crate::{
-    config::{
-        Settings,
-        knobs::{self, Knobs, Reading},
-    },
     ledger::Ledger,
-    model::{Binding, Fact, Machine, WrittenId},
     scheduler::{
         Checks, Error, GpuIds, Intake, Portions, Queue, Result, Runs, Scheduler, ServiceState,
         Sighting, steps,
     },
-    spool::reader::{Access, Reader},
-    sys::command::Tools,
 };
 
 pub struct Schedd {

@@ -13,8 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::launch;
-use crate::sys::process;
+use base::{launch, sys::process};
 
 /// By name, not through /proc, so that it still works after an upgrade has replaced the file.
 fn own_command() -> Command {

@@ -4,17 +4,20 @@
 
 use std::time::{Duration, Instant};
 
+use base::{
+    config::Settings,
+    model::{Fact, Lack, Run},
+    sys::command::Tools,
+};
+use jobads::record::{self, JobId};
+
 use super::{
     queue_log::QueueLog,
-    record::{self, JobId},
     tools::{history, parallel::Claims},
 };
 use crate::{
-    config::Settings,
     ledger::{Entry, Held, Result},
-    model::{Fact, Lack, Run},
     scheduler::RunRecorder,
-    sys::command::Tools,
 };
 
 const UNKNOWN: &str = "[its arguments are not known]";

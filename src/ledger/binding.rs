@@ -1,9 +1,9 @@
 //! The ledger's memory of its source and its destination.
 
+use base::model::Binding;
 use rusqlite::Connection;
 
 use super::{Ledger, Result, Sql};
-use crate::model::Binding;
 
 fn read(db: &Connection) -> Result<Binding> {
     let json: Option<String> = db.value("SELECT json FROM binding", [])?;

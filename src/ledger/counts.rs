@@ -1,9 +1,9 @@
 //! The figures of `ccsync status`. They come from indexes, so that runs that are well cost nothing.
 
+use base::model::{Gap, Gaps};
 use strum::VariantArray;
 
 use super::{Entry, LONGEST_DELAY, Ledger, Result, Sql, rows::IS_FREE};
-use crate::model::{Gap, Gaps};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {

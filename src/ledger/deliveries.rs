@@ -1,12 +1,12 @@
 //! The ledger as the sender and the audit see it: what is due, and the one writer of what became of it.
 
+use base::model::{Ending, RunKey};
 use rusqlite::{Connection, Params, named_params};
 
 use super::{
     Cursor, Delivery, Duty, Entry, Ledger, Result, Sql, Stage,
     rows::{self, DELIVERY_COLUMNS, IS_FREE, REFUSED, REST, SEND, WATCH},
 };
-use crate::model::{Ending, RunKey};
 
 /// No run is put off for longer, so a later time means that the clock was set back.
 pub const LONGEST_DELAY: i64 = 300;

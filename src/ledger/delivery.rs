@@ -2,9 +2,8 @@
 //!
 //! The ledger stores this as JSON, so the names are a format.
 
+use base::model::{Ending, Gaps, Tag};
 use serde::{Deserialize, Serialize};
-
-use crate::model::{Ending, Gaps, Tag};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

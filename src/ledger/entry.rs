@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
+use base::model::{
+    Consumption, Detail, Ending, Epilogue, Fact, Origin, Redaction, Run, RunKey, WrittenId, meta,
+};
 use rusqlite::{Connection, Params, Row};
 use strum::IntoStaticStr;
 
 use super::{
     Delivery, Ledger, Result, Sql, Stage,
     rows::{self, ending_in, key_in},
-};
-use crate::model::{
-    Consumption, Detail, Ending, Epilogue, Fact, Origin, Redaction, Run, RunKey, WrittenId, meta,
 };
 
 #[derive(Clone, Debug, PartialEq)]

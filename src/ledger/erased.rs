@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use base::model::{Ending, Run, RunKey};
 use rusqlite::Connection;
 
 use super::{Result, Sql};
-use crate::model::{Ending, Run, RunKey};
 
 /// The runs of one user that a time and a project choose. The daily sums can tell those apart too.
 pub struct ErasedSpan<'a> {

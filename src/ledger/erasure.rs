@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, ops::Range, time::Duration};
 
+use base::model::{Ending, Epilogue, Run, RunKey, info, meta};
 use rusqlite::Connection;
 
 use super::{
@@ -9,7 +10,6 @@ use super::{
     erased::{ErasedSpan, digest_of, is_erased, remember},
     file, records, usage,
 };
-use crate::model::{Ending, Epilogue, Run, RunKey, info, meta};
 
 /// It stands where an erased user's name was. No account can have this name.
 pub const ERASED_USER: &str = "(erased)";

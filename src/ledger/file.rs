@@ -2,10 +2,13 @@
 
 use std::{fs, io, path::Path, time::Duration};
 
+use base::sys::{
+    state_dir::{self, LEDGER},
+    time::DAY,
+};
 use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
 use super::{Error, Ledger, Result, Selection, Sql, migration::FORMAT};
-use crate::sys::{state_dir, state_dir::LEDGER, time::DAY};
 
 /// Undelivered runs went with a ledger that is lost. This much of the scheduler's history is read for them.
 const REFILL: i64 = 7 * DAY;

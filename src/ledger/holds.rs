@@ -1,10 +1,10 @@
 //! The runs that still lack something. They are safe in the ledger, and nothing is sent for them yet.
 
+use base::{config::Settings, model::Lack, sys::time};
 use rusqlite::Connection;
 use strum::VariantArray;
 
 use super::{Entry, Ledger, Result, Selection, Sql, Topic, records};
-use crate::{config::Settings, model::Lack, sys::time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hold {

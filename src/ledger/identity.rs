@@ -7,10 +7,10 @@
 //! four cases: the attempt is unchanged; the two were on the nodes at the same time, which no two runs of a job
 //! are; it is that run's bare end; or the start is unchanged, and the job cannot have run twice in that second.
 
+use base::model::{Ending, Fact, Run};
 use rusqlite::Connection;
 
 use super::{Result, Sql};
-use crate::model::{Ending, Fact, Run};
 
 /// Seconds by which two runs may seem to overlap, because clocks were read a moment apart.
 const CLOCK_MARGIN: i64 = 5;

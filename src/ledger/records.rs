@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
+use base::model::{Epilogue, Run, meta};
 use rusqlite::Connection;
 
 use super::{Result, Sql};
-use crate::model::{Epilogue, Run, meta};
 
 /// The run must be redacted already.
 pub(super) fn write_record(db: &Connection, row: i64, run: &Run) -> Result<()> {

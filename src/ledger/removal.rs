@@ -1,11 +1,11 @@
 //! Taking runs out of the ledger: those that are old, and those that the administrator drops.
 
+use base::model::Fact;
 use rusqlite::Connection;
 
 use super::{
     Cursor, Ledger, Result, Sql, deliveries, entry, records::delete_script_if_unused, usage,
 };
-use crate::model::Fact;
 
 pub(super) fn delete(db: &Connection, row: i64) -> Result<()> {
     let delete = "DELETE FROM records WHERE row = ?1 RETURNING script";

@@ -1,9 +1,9 @@
 //! Reads the columns that several queries share.
 
+use base::model::{Ending, Outcome, RunKey};
 use rusqlite::Row;
 
 use super::{Delivery, Duty, Result};
-use crate::model::{Ending, Outcome, RunKey};
 
 /// The values of the column `duty`, which the indexes and queries have as digits.
 pub(super) const REST: u8 = 0;

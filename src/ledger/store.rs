@@ -1,5 +1,10 @@
 //! Taking facts into the ledger: ending a known run, or giving a new one its number and id.
 
+use base::{
+    config::Settings,
+    model::{Ending, Epilogue, Fact, Ignore, Lack, Origin, Run, RunKey, Suspension},
+    sys::time::DAY,
+};
 use rusqlite::Connection;
 
 use super::{
@@ -9,11 +14,6 @@ use super::{
     identity::{KnownRun, runs_of, subject},
     records::write_record,
     removal, usage,
-};
-use crate::{
-    config::Settings,
-    model::{Ending, Epilogue, Fact, Ignore, Lack, Origin, Run, RunKey, Suspension},
-    sys::time::DAY,
 };
 
 /// What a fact would change.

@@ -5,12 +5,13 @@ use std::{
     path::PathBuf,
 };
 
-use super::{migration::FORMAT, *};
-use crate::{
+use base::{
     model::{Cores, Ending, Fact, Names, Outcome::*, Run},
     sys::state_dir::LEDGER,
-    testing::{self, SCHEDD, done, ended, record, run, running, sample, settings},
 };
+
+use super::{migration::FORMAT, *};
+use crate::testing::{self, SCHEDD, done, ended, record, run, running, sample, settings};
 
 fn attempt(start: i64, attempt: u32) -> Run {
     let mut run = run("1.0", start);

@@ -2,13 +2,13 @@
 
 use std::{ops::Range, rc::Rc};
 
-use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
-
-use super::{Cursor, Entry, ErasedSpan, Ledger, Result, Selection, Sql, erased::hash};
-use crate::{
+use base::{
     model::{RunKey, Share, Shares},
     sys::time,
 };
+use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
+
+use super::{Cursor, Entry, ErasedSpan, Ledger, Result, Selection, Sql, erased::hash};
 
 /// What reports can tell runs apart by.
 #[derive(Clone, Debug, PartialEq)]

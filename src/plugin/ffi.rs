@@ -3,22 +3,20 @@
 
 use std::{
     ffi::c_char,
-    panic,
-    panic::AssertUnwindSafe,
+    panic::{self, AssertUnwindSafe},
     sync::{
         Mutex, TryLockError,
         atomic::{AtomicBool, Ordering},
     },
 };
 
+use jobads::tracker::Event;
 use once_cell::sync::OnceCell;
 
 use super::{
-    host,
-    host::{bytes, header},
+    host::{self, bytes, header},
     recorder::Recorder,
 };
-use crate::htcondor::tracker::Event;
 
 /// Fails to compile if a function differs from its declaration in the header.
 macro_rules! as_declared {

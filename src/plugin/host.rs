@@ -8,9 +8,8 @@ use std::{
     path::PathBuf,
 };
 
+use base::sys::text::printable;
 use once_cell::sync::OnceCell;
-
-use crate::sys::text::printable;
 
 #[allow(non_camel_case_types)]
 pub mod header {

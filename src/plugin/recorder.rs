@@ -1,21 +1,20 @@
 //! Passes the schedd's callbacks to the tracker, and the tracker's facts to the spool.
 
-use super::{host, starter::Starter, unwritten::Unwritten};
-use crate::{
+use base::{
     config::{
-        knobs,
-        knobs::{Knobs, OF_HTCONDOR},
-        schema,
-        schema::Form,
+        knobs::{self, Knobs, OF_HTCONDOR},
+        schema::{self, Form},
     },
-    htcondor::{
-        ad::Attr,
-        launch::Launch,
-        record::RecordRules,
-        tracker::{Event, Key, Tracker},
-    },
+    launch::Launch,
     sys::{state_dir, time},
 };
+use jobads::{
+    ad::Attr,
+    record::RecordRules,
+    tracker::{Event, Key, Tracker},
+};
+
+use super::{host, starter::Starter, unwritten::Unwritten};
 
 pub struct Recorder {
     tracker: Tracker,
@@ -42,7 +41,7 @@ impl Recorder {
         let uid = state_dir::user_of(&settings.state_dir);
         let unwritten = Unwritten::new(&settings.state_dir, &knobs::schedd_name(&knobs), uid);
         let launch = Launch {
-            version: crate::VERSION.into(),
+            version: base::VERSION.into(),
             knobs,
             schedd: std::process::id(),
             uid,

@@ -1,23 +1,19 @@
 //! Starts the courier, and starts it again if both of its processes have died.
 
 use std::{
-    io,
-    io::PipeReader,
+    io::{self, PipeReader},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
-
-use super::host;
-use crate::{
-    htcondor::{
-        launch,
-        launch::{FIRST_PAUSE, Launch},
-    },
+use base::{
+    launch::{self, FIRST_PAUSE, Launch},
     sys::{command, process},
 };
+
+use super::host;
 
 enum Courier {
     NotStarted,

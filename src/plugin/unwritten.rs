@@ -6,12 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::host;
-use crate::{
+use base::{
     model::Fact,
     spool::{format, writer::Writer},
     sys::{time, users},
 };
+
+use super::host;
 
 const MAX_BYTES: usize = 16 << 20;
 /// The replay of the queue's log yields many facts, which are written together.

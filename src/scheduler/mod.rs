@@ -8,6 +8,8 @@ mod sighting;
 
 use std::collections::BTreeMap;
 
+use base::model::{Binding, Machine, WrittenId};
+
 pub use self::{
     checks::{Checks, Finding, Report, Verdict},
     error::{Error, Result},
@@ -15,10 +17,7 @@ pub use self::{
     runs::{Portions, Queue, Runs, ServiceState, steps},
     sighting::{MOST_JOBS_SOUGHT, Sighting},
 };
-use crate::{
-    ledger::Ledger,
-    model::{Binding, Machine, WrittenId},
-};
+use crate::ledger::Ledger;
 
 /// By host and the scheduler's name for a GPU. `None` is a GPU whose id is not known.
 pub type GpuIds = BTreeMap<String, BTreeMap<String, Option<String>>>;

@@ -1,11 +1,12 @@
 //! The ledger as an intake has it.
 
-use crate::{
+use base::{
     config::Settings,
-    ledger::{Entry, Held, Ledger, Result},
     model::{Fact, Lack},
     sys::time,
 };
+
+use crate::ledger::{Entry, Held, Ledger, Result};
 
 pub struct RunRecorder<'a> {
     pub ledger: &'a mut Ledger,

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Result;
-use crate::{
-    ledger::Ledger,
+use base::{
     model::{Binding, Fact, RunKey},
     sys::time::DAY,
 };
+
+use super::Result;
+use crate::ledger::Ledger;
 
 /// One look at the queue.
 #[derive(Default)]

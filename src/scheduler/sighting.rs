@@ -1,6 +1,6 @@
 //! What a scheduler knows of one job, for `ccsync explain`.
 
-use crate::model::Fact;
+use base::model::Fact;
 
 /// An id of a large array or cluster is explained by its first jobs.
 pub const MOST_JOBS_SOUGHT: usize = 20;

@@ -2,6 +2,15 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc, thread, time::Duration};
 
+use base::{
+    config::{Server, Settings},
+    model::{Machine, MachineState},
+    sys::{
+        state_dir,
+        time::{self, DAY},
+    },
+};
+
 use super::{
     Error, Result,
     helpers::Chore,
@@ -11,15 +20,9 @@ use super::{
 };
 use crate::{
     cockpit::{Api, Dialect, announcer::Announcer},
-    config::{Server, Settings},
     hardware::Hardware,
     ledger::Ledger,
-    model::{Machine, MachineState},
     scheduler::{Scheduler, ServiceState},
-    sys::{
-        state_dir,
-        time::{self, DAY},
-    },
 };
 
 const REPAIRS_LOGGED: usize = 100;

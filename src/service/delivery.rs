@@ -11,16 +11,19 @@ use std::{
     time::{Duration, Instant},
 };
 
+use base::{
+    config::Settings,
+    sys::{state_dir, text::counted, time},
+};
+
 use super::{Error, Result, chores, helpers::Chore, reporter::Reporter, status};
 use crate::{
     cockpit::{
         Api, Connection,
         sender::{Pass, Sender, backoff},
     },
-    config::Settings,
     hardware::Hardware,
     ledger::{Backlog, Ledger, Switch, Topic},
-    sys::{state_dir, text::counted, time},
 };
 
 /// How soon we notice what another process has put into the ledger.

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{cockpit::Failure, ledger, model::OtherSource, scheduler};
+use base::model::OtherSource;
+
+use crate::{cockpit::Failure, ledger, scheduler};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::Context;
+use base::sys::files;
 
 use super::status::Status;
-use crate::sys::files;
 
 /// Each line has a gauge's name and its help text.
 const GAUGES: &str = "\

@@ -26,6 +26,11 @@ use std::{
 };
 
 use anyhow::Context;
+use base::{
+    config::Settings,
+    model::Source,
+    sys::{state_dir, time},
+};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -33,11 +38,8 @@ pub use self::chores::prune;
 pub use self::error::{Error, Result};
 use self::{helpers::Helpers, reporter::Reporter};
 use crate::{
-    config::Settings,
     ledger::{self, Ledger, Switch, Topic},
-    model::Source,
     scheduler::{self, RunRecorder, Scheduler},
-    sys::{state_dir, time},
 };
 
 const EVENT_INTERVAL: Duration = Duration::from_secs(2);

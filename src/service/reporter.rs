@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use base::sys::time::{self, Lately};
+
 use super::{Error, Result};
 use crate::ledger::{self, Ledger, Topic};
-use crate::sys::time::{self, Lately};
 
 /// An activity that keeps working is noted this often, so that an idle service rarely writes.
 const HEARTBEAT: Duration = Duration::from_secs(5);

@@ -7,11 +7,9 @@ use std::{
     time::Duration,
 };
 
-use crate::{
-    ledger::Ledger,
-    model::{Binding, Fact, Machine, WrittenId},
-    scheduler::*,
-};
+use base::model::{Binding, Fact, Machine, WrittenId};
+
+use crate::{ledger::Ledger, scheduler::*};
 
 pub type Facts = Result<Vec<Fact>>;
 

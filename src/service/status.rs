@@ -2,19 +2,22 @@
 
 use std::{collections::BTreeMap, mem};
 
-use serde::Serialize;
-use strum::VariantArray;
-
-use crate::{
+use base::{
     VERSION,
-    config::{STOCK_KEYS, Settings, Token, steps_to_new_keys},
-    ledger::{self, Counter, Entry, Incomplete, Ledger, Result, Topic},
-    scheduler::Scheduler,
+    config::{Settings, Token},
     sys::{
         files, process, state_dir,
         text::counted,
         time::{self, DAY},
     },
+};
+use serde::Serialize;
+use strum::VariantArray;
+
+use crate::{
+    cockpit::keys::{STOCK_KEYS, has_stock_signature, steps_to_new_keys},
+    ledger::{self, Counter, Entry, Incomplete, Ledger, Result, Topic},
+    scheduler::Scheduler,
 };
 
 /// The service takes in every few seconds, but one poll of a large cluster can take minutes.
@@ -181,7 +184,7 @@ impl Status {
     }
 
     fn examine_token(&mut self, token: &Token, ccsync: &str) {
-        if matches!(token.has_stock_signature(), Ok(true)) {
+        if matches!(has_stock_signature(token), Ok(true)) {
             self.add_problem(
                 "keys",
                 format!("{STOCK_KEYS}; {}", steps_to_new_keys(ccsync)),

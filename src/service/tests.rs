@@ -3,6 +3,7 @@
 use std::{thread, time::Instant};
 
 use anyhow::anyhow;
+use base::model::Fact;
 use tempfile::TempDir;
 
 use super::{
@@ -12,7 +13,6 @@ use super::{
 };
 use crate::{
     ledger::Selection,
-    model::Fact,
     scheduler::Error::HiddenJobs,
     testing::{SCHEDD, running},
 };

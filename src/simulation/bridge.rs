@@ -5,6 +5,11 @@ use std::{
     time::Duration,
 };
 
+use base::{
+    config::Settings,
+    model::{Outcome, RunKey, Source},
+    sys::time::DAY,
+};
 use fastrand::Rng;
 use serde_json::Value;
 
@@ -18,17 +23,14 @@ use crate::{
         sender::{Pass, Sender},
         transition::{self, Order},
     },
-    config::Settings,
     hardware::Hardware,
     ledger::{Entry, LONGEST_DELAY, Ledger, Progress, Selection, Stage},
-    model::{Outcome, RunKey, Source},
     scheduler::ServiceState,
     service::{
         self,
         reconcile::{Memory, Options, Reconciler},
         status::Status,
     },
-    sys::time::DAY,
     testing,
 };
 

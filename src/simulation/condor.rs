@@ -2,22 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base::{
+    config::Settings,
+    model::{Binding, Fact, Origin, Outcome},
+    spool,
+};
 use fastrand::Rng;
+use jobads::{
+    record::{JobId, RecordRules},
+    tracker::{Event, Key, Tracker},
+};
 use serde_json::{Map, Value, json};
 
 use self::whole_ad::AdKind;
 use super::{Truth, World};
 use crate::{
-    config::Settings,
-    htcondor::{
-        record::{JobId, RecordRules},
-        tools::whole_ad,
-        tracker::{Event, Key, Tracker},
-    },
+    htcondor::tools::whole_ad,
     ledger::Ledger,
-    model::{Binding, Fact, Origin, Outcome},
     scheduler::{self, Queue, Runs, ServiceState},
-    spool,
 };
 
 #[derive(Clone)]

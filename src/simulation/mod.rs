@@ -13,17 +13,14 @@ mod slurm_intake;
 
 use std::panic::{self, AssertUnwindSafe};
 
+use base::{
+    config::Settings,
+    model::{Origin, Outcome},
+};
 use fastrand::Rng;
 
 use self::{bridge::Bridge, network::Network};
-use crate::{
-    cockpit::Way,
-    config::Settings,
-    ledger::Ledger,
-    model::{Origin, Outcome},
-    scheduler::Runs,
-    testing::model::Version,
-};
+use crate::{cockpit::Way, ledger::Ledger, scheduler::Runs, testing::model::Version};
 
 const BEGINNING: i64 = 1_800_000_000;
 

@@ -7,14 +7,13 @@ use std::{
     time::Duration,
 };
 
+use base::{config::NatsSettings, model::meta::TRIAL_OF};
 use fastrand::Rng;
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
     cockpit::{Broker, Failure, Reply, Request, Transport, Way},
-    config::NatsSettings,
-    model::meta::TRIAL_OF,
     testing::{
         model::{self, Model, Version, error},
         no_answer,

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use base::{
+    config::Settings,
+    model::{Binding, Fact, Origin, Outcome},
+};
 use fastrand::Rng;
 
 use super::{Truth, World, slurm_commands::Commands};
 use crate::{
-    config::Settings,
     ledger::{Ledger, Topic},
-    model::{Binding, Fact, Origin, Outcome},
     scheduler::{self, Queue, RunRecorder, Runs, ServiceState},
     slurm::{
         intake::Poller,

@@ -7,12 +7,12 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
+use base::model::Lack;
 use fastrand::Rng;
 
 use super::{network::Crash, slurm::Controller};
 use crate::{
     ledger::{Ledger, Selection},
-    model::Lack,
     scheduler,
     slurm::{
         job::{Job, State},

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use base::model::Origin;
 use fastrand::Rng;
 
 use super::{BEGINNING, World, slurm::Cluster};
 use crate::{
     ledger::{Ledger, Selection},
-    model::Origin,
     testing,
 };
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use base::model::{Allotment, Field};
+
 use super::{Allocation, Job, parse::gres};
-use crate::model::{Allotment, Field};
 
 const PARTS: [&str; 2] = ["shard", "mps"];
 

@@ -1,12 +1,13 @@
 //! What `ccsync check` tests for Slurm alone.
 
-use super::{Controller, prolog, roster, tools::nodes, unit::Unit};
-use crate::{
+use base::{
     config::{HostNames, Settings, clusters::Clusters},
     model::Machine,
-    scheduler::{Checks, Flaw, Report, Scheduler},
     sys::{files, state_dir, text, users},
 };
+
+use super::{Controller, prolog, roster, tools::nodes, unit::Unit};
+use crate::scheduler::{Checks, Flaw, Report, Scheduler};
 
 pub struct ClusterChecks<'a> {
     pub cluster: &'a dyn Scheduler,

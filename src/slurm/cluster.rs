@@ -7,6 +7,11 @@ use std::{
 };
 
 use anyhow::anyhow;
+use base::{
+    config::{HostNames, Settings},
+    model::{Binding, Fact, Machine, WrittenId, hostlist},
+    sys::command::Tools,
+};
 
 use super::{
     Controller, Job, Notes, RecordRules, Scope, State,
@@ -20,15 +25,12 @@ use super::{
     unit::Unit,
 };
 use crate::{
-    config::{HostNames, Settings},
     hardware::topology::Topology,
     ledger::{Entry, Ledger, Selection},
-    model::{Binding, Fact, Machine, WrittenId, hostlist},
     scheduler::{
         Checks, Error, Flaw, GpuIds, Intake, MOST_JOBS_SOUGHT, Queue, Result, RunRecorder, Runs,
         Scheduler, ServiceState, Sighting,
     },
-    sys::command::Tools,
 };
 
 pub struct Cluster {

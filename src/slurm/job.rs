@@ -3,15 +3,15 @@
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::ensure;
-
-use super::parse::gres::Gpus;
-use crate::{
+use base::{
     model::{
         Cores, Ending, Epilogue, Exit, Field, IndexSet, Outcome, RunKey, Shape, Sharing,
         Suspension, hostlist,
     },
     sys::text::cut,
 };
+
+use super::parse::gres::Gpus;
 
 const MAX_FIELD: usize = 4096;
 /// Hosts, CPU ranges and GPUs of one job in all. The largest machines have about a third of that.

@@ -1,14 +1,14 @@
 //! From a job to the record of its run.
 
 use anyhow::{Context, Result};
+use base::{
+    config::Settings,
+    model::{Cores, Fact, Field, IndexSet, Node, Run, hostlist, meta},
+};
 
 use super::{
     Allocation, Job, job,
     parse::gres::{self, Gpus, Kind},
-};
-use crate::{
-    config::Settings,
-    model::{Cores, Fact, Field, IndexSet, Node, Run, hostlist, meta},
 };
 
 /// The site's choices for what goes into a record.

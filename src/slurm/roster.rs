@@ -6,14 +6,19 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Context;
+use base::{
+    config::{
+        Settings,
+        clusters::{self, Clusters},
+    },
+    model::Binding,
+    sys::{command::Tools, state_dir, text::excerpt, users},
+};
 
 use super::Controller;
 use crate::{
-    config::{Settings, clusters, clusters::Clusters},
     ledger::Ledger,
-    model::Binding,
     scheduler::{Error, Result},
-    sys::{command::Tools, state_dir, text::excerpt, users},
 };
 
 pub struct Roster<'a>(pub &'a Settings);

@@ -7,12 +7,12 @@ use std::{
 };
 
 use anyhow::Context;
-
-use crate::{
+use base::{
     config::{Settings, file::DEFAULT_PATH},
-    scheduler::Report,
     sys::{command::Tools, files, state_dir, users},
 };
+
+use crate::scheduler::Report;
 
 const EDIT: &str = "systemctl edit slurm-sync";
 

@@ -3,15 +3,19 @@
 use std::{env, os::unix::process::parent_id, sync::Arc};
 
 use anyhow::Context;
+use base::{
+    VERSION,
+    config::{Settings, knobs, schema},
+    launch::Launch,
+    sys::{logging, process, users},
+};
 
 use crate::{
-    VERSION, cockpit,
+    cockpit,
     commands::exit::{Exit, OrExit, Result},
-    config::{Settings, knobs, schema},
     hardware::gpu_map::GpuMap,
-    htcondor::{Schedd, launch::Launch, supervisor},
+    htcondor::{Schedd, supervisor},
     service::Service,
-    sys::{logging, process, users},
 };
 
 /// The supervisor, or with the supervisor's process id its worker.

@@ -7,25 +7,22 @@ mod render;
 
 use std::path::PathBuf;
 
+use base::sys::logging;
 use clap::{Args, Parser, Subcommand};
 use log::LevelFilter;
 
 use self::render::Format;
 use super::verbosity::Verbosity;
-use crate::{
-    commands::{
-        Answer, Report, backfill, backup, check, cockpit_config, cockpit_init, erase,
-        execute_config,
-        exit::Result,
-        explain,
-        filter::Filter,
-        forget, gpu_map, gpus, jobs, link, migrate, nodes, rebind, reconcile, resend, retire,
-        retry, scrub,
-        site::{self, Site},
-        sites::{Reach, Sites},
-        status, usage,
-    },
-    sys::logging,
+use crate::commands::{
+    Answer, Report, backfill, backup, check, cockpit_config, cockpit_init, erase, execute_config,
+    exit::Result,
+    explain,
+    filter::Filter,
+    forget, gpu_map, gpus, jobs, link, migrate, nodes, rebind, reconcile, resend, retire, retry,
+    scrub,
+    site::{self, Site},
+    sites::{Reach, Sites},
+    status, usage,
 };
 
 /// Shows and repairs what the bridge from HTCondor or Slurm to ClusterCockpit does

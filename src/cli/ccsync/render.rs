@@ -2,21 +2,19 @@
 
 use std::io::{self, BufWriter, Write};
 
+use base::sys::{
+    logging,
+    text::{printable, printable_json},
+};
 use serde::Serialize;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
-use crate::{
-    commands::{
-        Answer, Block, Report, Table, Text,
-        exit::{Abort, Result},
-        site::Site,
-        sites::Sites,
-    },
-    sys::{
-        logging,
-        text::{printable, printable_json},
-    },
+use crate::commands::{
+    Answer, Block, Report, Table, Text,
+    exit::{Abort, Result},
+    site::Site,
+    sites::Sites,
 };
 
 #[derive(Clone, Copy, Default, clap::Args)]

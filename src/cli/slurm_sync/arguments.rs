@@ -3,12 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
+use base::config::{self, Settings, file};
 use clap::Parser;
 
-use crate::{
-    cli::verbosity::Verbosity,
-    config::{self, Settings, file},
-};
+use crate::cli::verbosity::Verbosity;
 
 /// Records every run of every Slurm job in ClusterCockpit
 #[derive(Parser)]

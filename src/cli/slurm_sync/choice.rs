@@ -1,14 +1,17 @@
 //! Which of the configured clusters this process is for.
 
+use base::{
+    config::{self, Settings, clusters::Clusters, file},
+    sys::logging,
+};
+
 use super::Arguments;
 use crate::{
     commands::{
         exit::{Exit, OrExit, Result},
         supervisor,
     },
-    config::{self, Settings, clusters::Clusters, file},
     slurm::roster::Roster,
-    sys::logging,
 };
 
 pub enum Choice {

@@ -6,6 +6,11 @@ mod choice;
 use std::{path::Path, sync::Arc};
 
 use anyhow::Context;
+use base::{
+    config::{self, Settings},
+    model::Source,
+    sys::{logging, state_dir},
+};
 use log::LevelFilter;
 
 pub use self::arguments::Arguments;
@@ -17,10 +22,8 @@ use crate::{
         exit::{Exit, OrExit, Result},
         supervisor,
     },
-    config::{self, Settings},
     hardware::Hardware,
     ledger::Topic,
-    model::Source,
     scheduler::{self, Intake, RunRecorder, Runs, Scheduler},
     service::{
         self, Service,
@@ -32,7 +35,6 @@ use crate::{
         roster::Roster,
         source::{Live, Saved, Slurm},
     },
-    sys::{logging, state_dir},
 };
 
 /// The cluster of a saved output, for lack of a name.

@@ -11,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+use base::{config::Settings, model::Binding};
+
 use self::{
     watch::Watch,
     wave::{Flight, Wave},
@@ -22,10 +24,9 @@ use super::{
     transition::{Conditions, FAILURES_IN_AN_OUTAGE},
 };
 use crate::{
-    config::Settings,
+    cockpit::keys,
     hardware::Hardware,
     ledger::{self, Entry, Ledger, Stage, Switch},
-    model::Binding,
 };
 
 const BATCH: u32 = 256;
@@ -198,7 +199,7 @@ impl<T: Transport> Sender<T> {
                 committed_through: self.watch.committed_through,
                 commit_time: self.watch.commit_time,
             },
-            redaction: self.settings.redaction_for_sending(),
+            redaction: keys::redaction_for_sending(&self.settings),
             sender: self,
             ledger,
         };

@@ -3,7 +3,7 @@
 use super::Sender;
 use crate::{
     cockpit::{
-        Change, Difference, Failure, ServerJob, Start, Transport, comparison, index,
+        Change, Difference, Failure, ServerJob, Start, Transport, comparison, index, keys,
         record::{self, Envelope},
         transition::replacement_of,
     },
@@ -31,7 +31,7 @@ impl<T: Transport> Sender<T> {
         }
         let record = index::best_of(&records, entry.delivery.id).cloned();
         let mut merged = entry.clone();
-        merged.redact(&self.settings.redaction_for_sending());
+        merged.redact(&keys::redaction_for_sending(&self.settings));
         if let Some(job) = &record {
             merged.delivery.replacement =
                 Some(replacement_of(job, &records, entry.end, &entry.delivery));

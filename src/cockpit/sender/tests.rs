@@ -1,12 +1,21 @@
 use std::{cell::RefCell, collections::HashSet, rc::Rc};
 
+use base::model::{Ending, Fact, Outcome::*};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::ledger::{LONGEST_DELAY, Selection};
-use crate::model::{Ending, Fact, Outcome::*};
-use crate::testing::model::{APPLICATION, Version, Version::*, error};
-use crate::testing::{self, SCHEDD, Server, done, ended, run, running, settings};
+use crate::{
+    ledger::{LONGEST_DELAY, Selection},
+    testing::{
+        self, SCHEDD, Server, done, ended,
+        model::{
+            APPLICATION,
+            Version::{self, *},
+            error,
+        },
+        run, running, settings,
+    },
+};
 
 struct Bench {
     server: Server,

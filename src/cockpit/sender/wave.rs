@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use base::model::{Redaction, Tag};
+
 use super::Sender;
 use crate::{
     cockpit::{
@@ -16,7 +18,6 @@ use crate::{
     },
     hardware::Placement,
     ledger::{self, Entry, Ledger, Stage, Step},
-    model::{Redaction, Tag},
 };
 
 /// Pauses for a message to take effect. Each is twice the last, which makes three seconds.

@@ -6,6 +6,7 @@ mod verifier;
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
+use base::{config::TlsFiles, sys::files};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::{
     ClientConfig, RootCertStore,
@@ -18,7 +19,6 @@ use rustls::{
 
 pub use self::connector::TlsConnector;
 use self::verifier::Verifier;
-use crate::{config::TlsFiles, sys::files};
 
 const MAX_FILE: u64 = 16 << 20;
 

@@ -2,9 +2,10 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use base::config::{Secret, Settings};
+
 use crate::{
     cockpit::{Broker, Failure, Nats, OutageCause},
-    config::{Secret, Settings},
     scheduler::Report,
 };
 

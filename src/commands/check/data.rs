@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::{
-    cockpit::{Api, Failure},
-    commands::plots::{Diagnosis, Survey},
+use base::{
     config::Server,
-    scheduler::Report,
     sys::{
         text::{counted, some_of},
         time,
     },
+};
+
+use crate::{
+    cockpit::{Api, Failure},
+    commands::plots::{Diagnosis, Survey},
+    scheduler::Report,
 };
 
 /// In seconds. What was wrong before may have been mended since.

@@ -3,14 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base::{
+    model::{Machine, hostlist::short_name, pci},
+    sys::text::{counted, some_of},
+};
+
 use crate::{
     hardware::{
         Hardware,
         topology::{NodeKind, Topology},
     },
-    model::{Machine, hostlist::short_name, pci},
     scheduler::{GpuIds, Report},
-    sys::text::{counted, some_of},
 };
 
 /// The cases of each cause, by cause and remedy.

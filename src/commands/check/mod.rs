@@ -10,6 +10,11 @@ mod server;
 mod service;
 mod tokens;
 
+use base::{
+    model::Machine,
+    sys::{state_dir, text::counted, users},
+};
+
 use self::matching::Advertised;
 use super::{
     Answer, Text,
@@ -19,9 +24,7 @@ use super::{
 use crate::{
     commands::exit::{Exit, Result},
     hardware::Hardware,
-    model::Machine,
     scheduler::{Checks, Finding, Report, Scheduler, Verdict},
-    sys::{state_dir, text::counted, users},
 };
 
 fn find_site(report: &mut Report, arguments: &site::Arguments) -> Option<Site> {

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use base::{
+    config::{Server, Settings},
+    model::{Binding, Origin, Source, meta},
+    sys::{text, time},
+};
+
 use crate::{
     cockpit::Api,
-    config::{Server, Settings},
     ledger::Ledger,
-    model::{Binding, Origin, Source, meta},
     scheduler::{Report, Scheduler},
-    sys::{text, time},
 };
 
 /// Enough to meet any schedd that is at work.

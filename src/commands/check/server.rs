@@ -2,13 +2,16 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use base::{
+    config::{Server, Settings},
+    sys::time,
+};
+
 use super::broker;
 use crate::{
     cockpit::{Api, Dialect, Failure, OutageCause, Way},
-    config::{Server, Settings},
     hardware::topology::Topology,
     scheduler::Report,
-    sys::time,
 };
 
 fn crosses_the_network_in_clear(url: &str) -> bool {

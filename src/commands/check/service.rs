@@ -2,14 +2,16 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
+use base::{
+    config::Settings,
+    sys::{files, state_dir, text::counted, time, users},
+};
 use strum::VariantArray;
 
 use crate::{
-    config::Settings,
     ledger::{Ledger, Topic},
     scheduler::{Checks, Report},
     service::status,
-    sys::{files, state_dir, text::counted, time, users},
 };
 
 /// `None` if the directory is another user's, so that nothing in it can be seen.

@@ -2,13 +2,17 @@
 
 use std::{fs::File, io::ErrorKind, os::unix::fs::MetadataExt, path::Path};
 
-use crate::{
-    config::{Claims, Holder, STOCK_KEYS, Settings, Token, steps_to_new_keys},
-    scheduler::Report,
+use base::{
+    config::{Claims, Holder, Settings, Token},
     sys::{
         time::{self, DAY},
         users,
     },
+};
+
+use crate::{
+    cockpit::keys::{STOCK_KEYS, has_stock_signature, steps_to_new_keys},
+    scheduler::Report,
 };
 
 const WARNING_BEFORE_EXPIRY: i64 = 14 * DAY;
@@ -108,7 +112,7 @@ fn examine_token(report: &mut Report, holder: Holder, token: &Token) -> Option<(
 /// `None` if the bridge's token is of no use, so that the server cannot be asked.
 pub fn examine(report: &mut Report, settings: &Settings) -> Option<()> {
     let own = settings.token()?;
-    if matches!(own.has_stock_signature(), Ok(true)) {
+    if matches!(has_stock_signature(&own), Ok(true)) {
         report.fail("keys", STOCK_KEYS, steps_to_new_keys(&settings.invocation));
     }
     let usable = examine_token(report, Holder::Bridge, &own);

@@ -3,13 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use base::config::{Holder, Settings, Token};
 use serde_json::Value;
 
 use super::document::{self, Document};
-use crate::{
-    cockpit::tls,
-    config::{Holder, Settings, Token},
-};
+use crate::cockpit::tls;
 
 const UNIT: &str = include_str!("cc-metric-collector.service");
 

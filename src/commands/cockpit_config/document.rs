@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use base::sys::{files, text};
 use serde_json::{Value, json};
-
-use crate::sys::{files, text};
 
 pub const LARGEST_FILE: u64 = 256 << 20;
 

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
-
-use super::probe::{Kind, Probe};
-use crate::{
+use base::{
     model::{Machine, hostlist::short_name},
     sys::text::some_of,
 };
+
+use super::probe::{Kind, Probe};
 
 #[derive(Default)]
 pub struct Members {

@@ -1,9 +1,9 @@
 //! The metrics that need no LIKWID: in `cluster.json`, in the collector's settings, and on the pages.
 
+use base::config::Server;
 use serde_json::{Value, json};
 
 use super::{GpuNaming, kinds::Kinds, probe::Vendor};
-use crate::config::Server;
 
 pub struct Metric {
     pub name: &'static str,

@@ -14,6 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use base::sys::files;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -24,10 +25,7 @@ use self::{
     metrics::{Collector, Metric},
 };
 use super::{Answer, Report, Text, site, sites::Sites};
-use crate::{
-    commands::exit::{Exit, OrExit, Result},
-    sys::files,
-};
+use crate::commands::exit::{Exit, OrExit, Result};
 
 const USUAL_TIMESTEP: u32 = 60;
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::{model::pci, sys::text::excerpt};
+use base::{model::pci, sys::text::excerpt};
 
 pub const SCRIPT: &str = include_str!("probe.sh");
 const MARK: &str = "ccsync-probe ";

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
+use base::{model::hostlist, sys::text::some_of};
 use serde_json::{Value, json};
 
 use super::{
@@ -10,7 +11,6 @@ use super::{
     kinds::Kinds,
     probe::{Gpu, Kind, Vendor},
 };
-use crate::{model::hostlist, sys::text::some_of};
 
 struct SubCluster {
     json: Value,

@@ -3,9 +3,8 @@
 use std::{path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
+use base::sys::users;
 use nix::unistd::{Uid, User};
-
-use crate::sys::users;
 
 const USUAL_NAME: &str = "clustercockpit";
 

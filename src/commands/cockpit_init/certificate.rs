@@ -3,14 +3,12 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::Result;
+use base::sys::{files, time};
 use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair, date_time_ymd,
 };
 
-use crate::{
-    cockpit::tls,
-    sys::{files, time},
-};
+use crate::cockpit::tls;
 
 const LARGEST_FILE: u64 = 1 << 20;
 const ONE_DAY: Duration = Duration::from_secs(86_400);

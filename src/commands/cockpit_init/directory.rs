@@ -8,9 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use base::sys::{files, state_dir};
 use nix::unistd::{User, getegid, geteuid};
-
-use crate::sys::{files, state_dir};
 
 const LARGEST_FILE: u64 = 16 << 20;
 /// What a directory may hold and still be new: the program, and the mark of a file system's root.

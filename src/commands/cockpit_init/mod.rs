@@ -15,6 +15,7 @@ use std::{
 };
 
 use anyhow::Context;
+use base::{config::Holder, sys::users};
 use nix::unistd::User;
 use rustls::pki_types::ServerName;
 use serde::Serialize;
@@ -24,7 +25,6 @@ use super::{
     Answer, Report, Text,
     exit::{Exit, OrExit, Result},
 };
-use crate::{config::Holder, sys::users};
 
 /// What the machine of ccsync needs from the server's.
 const HANDOVER: &str = "for-ccsync";

@@ -7,12 +7,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rusqlite::{Connection, OpenFlags};
-
-use crate::{
+use base::{
     config::{Holder, Token},
     sys::text,
 };
+use rusqlite::{Connection, OpenFlags};
+
+use crate::cockpit::keys::has_signed;
 
 const NAME: &str = "cc-backend";
 const DATABASE: &str = "var/job.db";
@@ -104,7 +105,7 @@ impl<'a> Program<'a> {
         };
         let token = Token::inline(&printed).context("cc-backend -jwt has printed no token")?;
         ensure!(
-            token.is_signed_with(public_key)?,
+            has_signed(public_key, &token)?,
             "cc-backend takes its keys from somewhere else than .env and config.json"
         );
         token.read()

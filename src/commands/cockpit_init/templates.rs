@@ -3,9 +3,8 @@
 use std::{net::SocketAddr, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use base::sys::text;
 use serde_json::{Value, json};
-
-use crate::sys::text;
 
 pub const CERTIFICATE: &str = "tls/certificate.pem";
 pub const KEY: &str = "tls/key.pem";

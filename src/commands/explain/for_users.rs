@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use base::{
+    model::{Binding, Fact, Source, WrittenId},
+    sys::{time, users},
+};
+
 use super::story::{RunStory, Story, Verdict};
 use crate::{
     cockpit::link,
     commands::{exit::Result, site::Site},
-    model::{Binding, Fact, Source, WrittenId},
     scheduler::Sighting,
-    sys::{time, users},
 };
 
 pub fn add_site(story: &mut Story, site: &Site, id: WrittenId) -> Result<()> {

@@ -2,6 +2,11 @@
 
 use std::sync::Arc;
 
+use base::{
+    model::{Binding, Ending, Fact, Run, Sharing},
+    sys::{text, time},
+};
+
 use super::story::{RunStory, Stored, Verdict};
 use crate::{
     cockpit::{
@@ -13,9 +18,7 @@ use crate::{
     commands::{exit::Result, plots::Survey, site::Site},
     hardware::{Hardware, topology::Topology},
     ledger::{Cursor, Entry, Ledger, Progress, Stage, StoppedBy, Topic},
-    model::{Binding, Ending, Fact, Run, Sharing},
     scheduler::ServiceState,
-    sys::{text, time},
 };
 
 /// Seconds within which a running service has seen a run.

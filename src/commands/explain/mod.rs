@@ -6,6 +6,11 @@ mod story;
 
 use std::collections::HashSet;
 
+use base::{
+    model::{Fact, Gap, Source, WrittenId},
+    sys::{text::counted, time},
+};
+
 use self::{
     inquiry::Inquiry,
     story::{Story, Verdict},
@@ -20,9 +25,7 @@ use super::{
 use crate::{
     commands::exit::{Exit, Result},
     ledger::{self, Entry, Ledger, Selection},
-    model::{Fact, Gap, Source, WrittenId},
     scheduler::{self, Sighting},
-    sys::{text::counted, time},
 };
 
 const MOST_RUNS_TOLD: usize = 20;

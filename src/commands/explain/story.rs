@@ -1,16 +1,18 @@
 //! What `explain` has found out, and how it reads.
 
+use base::{
+    model::{Consumption, Efficiency, EndFields, Ending, Epilogue, Exit, IndexSet, Run},
+    sys::{
+        text::{self, printable},
+        time,
+    },
+};
 use serde::Serialize;
 
 use crate::{
     commands::{Report, Text},
     hardware::Resource,
-    model::{Consumption, Efficiency, EndFields, Ending, Epilogue, Exit, IndexSet, Run},
     scheduler::Sighting,
-    sys::{
-        text::{self, printable},
-        time,
-    },
 };
 
 /// The one that needs the most attention comes first, and counts for the whole job.

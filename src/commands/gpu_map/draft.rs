@@ -6,14 +6,11 @@ use std::{
 };
 
 use anyhow::{bail, ensure};
+use base::{config::HostNames, model::hostlist};
+use jobads::record::RecordRules;
 
 use super::{Arguments, smi};
-use crate::{
-    config::HostNames,
-    htcondor::{record::RecordRules, tools::slots},
-    model::hostlist,
-    scheduler::GpuIds,
-};
+use crate::{htcondor::tools::slots, scheduler::GpuIds};
 
 fn is_json(content: &str) -> bool {
     let start = content.trim_start();

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
-use serde_json::Value;
-
-use crate::{
-    hardware::gpu_map::GpuMap,
+use base::{
     model::hostlist::{self, short_name},
-    scheduler::GpuIds,
     sys::text,
 };
+use serde_json::Value;
+
+use crate::{hardware::gpu_map::GpuMap, scheduler::GpuIds};
 
 /// By host list.
 pub type Entries = BTreeMap<String, Value>;

@@ -10,6 +10,14 @@ use std::{
 };
 
 use anyhow::Context;
+use base::{
+    model::Machine,
+    sys::{
+        command::MAX_OUTPUT,
+        files,
+        text::{self, counted},
+    },
+};
 use serde::Serialize;
 
 use self::{
@@ -25,13 +33,7 @@ use crate::{
     cockpit::Api,
     commands::exit::{Exit, OrExit, Result},
     hardware::{gpu_map::GpuMap, topology::Topology},
-    model::Machine,
     scheduler::GpuIds,
-    sys::{
-        command::MAX_OUTPUT,
-        files,
-        text::{self, counted},
-    },
 };
 
 #[derive(clap::Args)]
@@ -84,7 +86,7 @@ fn from_topology(site: &Site) -> Result<GpuIds> {
         match (&site.settings.topology, &site.settings.server()) {
             (Some(path), _) => Topology::read(path).or_exit(Exit::Config)?,
             (None, Some(server)) => {
-                let topology = Api::connect(server).topology(crate::sys::time::now());
+                let topology = Api::connect(server).topology(base::sys::time::now());
                 Topology::clone(&*topology.map_err(|failure| Exit::Unavailable.saying(failure))?)
             }
             (None, None) => return Err(Exit::Config.saying(

@@ -4,8 +4,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::{model::pci, sys::text::excerpt};
+use base::{model::pci, sys::text::excerpt};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct ToolOutput {

@@ -2,16 +2,16 @@
 
 mod summary;
 
+use base::{
+    config::Settings,
+    model::{Efficiency, EndFields, Gap},
+    sys::{text, time},
+};
 use serde::Serialize;
 
 pub use self::summary::{Summary, summary};
 use super::{exit::Result, filter::Filter, sites::Sites};
-use crate::{
-    config::Settings,
-    ledger::{self, Entry},
-    model::{Efficiency, EndFields, Gap},
-    sys::{text, time},
-};
+use crate::ledger::{self, Entry};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -195,7 +195,7 @@ impl Line {
                 if self.inferred { " (inferred)" } else { "" }
             ),
             self.delivery.into(),
-            crate::sys::text::cut(&self.name, 40).into(),
+            base::sys::text::cut(&self.name, 40).into(),
         ];
         all.into_iter().skip(usize::from(!with_cluster)).collect()
     }

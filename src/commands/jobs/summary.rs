@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde::Serialize;
-
-use crate::{
-    commands::{Answer, Report, Text, exit::Result, filter::Filter, sites::Sites},
-    ledger::Entry,
+use base::{
     model::{Share, Shares},
     sys::{
         text::{counted, percent},
         time,
     },
+};
+use serde::Serialize;
+
+use crate::{
+    commands::{Answer, Report, Text, exit::Result, filter::Filter, sites::Sites},
+    ledger::Entry,
 };
 
 #[derive(Default, Serialize)]

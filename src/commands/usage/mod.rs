@@ -10,6 +10,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use base::{
+    config::{SHORTEST_WASTE, Settings},
+    sys::{state_dir, time, users},
+};
+
 use self::{hours::Hours, waste::WorstRuns};
 pub use self::{
     sums::{Group, Sum, Sums},
@@ -21,9 +26,7 @@ use super::{
 };
 use crate::{
     commands::exit::{Exit, OrExit, Result},
-    config::{SHORTEST_WASTE, Settings},
     ledger::{Cursor, Ledger},
-    sys::{state_dir, time, users},
 };
 
 #[derive(clap::Args)]

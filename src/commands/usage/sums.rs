@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use serde::Serialize;
-
-use crate::{
-    ledger::{Amounts, Usage},
+use base::{
     model::{Outcome, Shares, hostlist::short_name},
     sys::time,
 };
+use serde::Serialize;
+
+use crate::ledger::{Amounts, Usage};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Group {
@@ -205,9 +205,9 @@ mod tests {
     use super::*;
     use crate::{
         ledger::Ledger,
-        model::{Ending, Epilogue, Fact, Origin, Run, Suspension},
         testing::{self, settings},
     };
+    use base::model::{Ending, Epilogue, Fact, Origin, Run, Suspension};
 
     fn report(ledger: &Ledger, groups: &[Group], period: &Range<i64>) -> Vec<String> {
         let mut sums = Sums::new(groups, 1, period.clone());
@@ -237,7 +237,7 @@ mod tests {
             cpus: 4,
             ..testing::run("1", 1_800_000_000)
         };
-        run.nodes.push(crate::model::Node {
+        run.nodes.push(base::model::Node {
             host: "n02.lab".into(),
             ..run.nodes[0].clone()
         });

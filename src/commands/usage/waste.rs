@@ -1,5 +1,10 @@
 //! The report of `ccsync waste`.
 
+use base::{
+    config::Settings,
+    model::{Share, Shares},
+    sys::text::percent,
+};
 use serde::Serialize;
 
 use super::{
@@ -9,10 +14,7 @@ use super::{
 use crate::{
     cockpit::link,
     commands::{Report, Table, Text},
-    config::Settings,
     ledger::Entry,
-    model::{Share, Shares},
-    sys::text::percent,
 };
 
 const WORST_SHOWN: usize = 10;

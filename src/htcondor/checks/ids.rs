@@ -2,18 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use crate::{
+use base::{
     config::{
         Settings,
         knobs::{Knobs, lists},
     },
+    sys::text::{counted, items, some_of},
+};
+use jobads::cpu_ids::{IS_PINNED, Pinning};
+
+use crate::{
     htcondor::{
-        cpu_ids::{IS_PINNED, Pinning},
         execute::{affinity::WITHDRAWN, configuration::SCHEDD_LINES},
-        tools::{slots, slots::Slot},
+        tools::slots::{self, Slot},
     },
     scheduler::Report,
-    sys::text::{counted, items, some_of},
 };
 
 const CHECK: &str = "cpu-ids";

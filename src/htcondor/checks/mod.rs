@@ -7,18 +7,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use self::knobs::Reading;
-use super::tools::{config_val, history::History};
-use crate::{
+use base::{
     config::{
-        knobs,
-        knobs::Knobs,
-        schema,
-        schema::{Form, INLINE_TOKEN_KNOB},
+        knobs::{self, Knobs},
+        schema::{self, Form, INLINE_TOKEN_KNOB},
     },
-    scheduler::{Checks, Report, Scheduler},
     sys::{text, time, users},
 };
+
+use self::knobs::Reading;
+use super::tools::{config_val, history::History};
+use crate::scheduler::{Checks, Report, Scheduler};
 
 const RESTART: &str = "condor_restart -daemon schedd";
 

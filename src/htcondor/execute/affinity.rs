@@ -13,13 +13,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-
-use super::{configuration::STARTERS_PIN, processors};
-use crate::{
-    htcondor::cpu_ids,
+use base::{
     model::IndexSet,
     sys::{command::Tools, files, process, text::printable},
 };
+use jobads::cpu_ids;
+
+use super::{configuration::STARTERS_PIN, processors};
 
 pub const STARTD: &str = "condor_startd";
 

@@ -1,7 +1,8 @@
 //! The configuration with which an execute node names the CPUs and GPUs that it gives to each job.
 
+use jobads::cpu_ids::{self, BY_THE_STARTER, IS_PINNED, OWN_CONTAINERS};
+
 use super::processors::{Core, Unit};
-use crate::htcondor::cpu_ids::{self, BY_THE_STARTER, IS_PINNED, OWN_CONTAINERS};
 
 /// The lines that make the schedd copy the ids into each job's ad.
 pub const SCHEDD_LINES: [&str; 2] = [

@@ -3,8 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result};
-
-use crate::{model::IndexSet, sys::files};
+use base::{model::IndexSet, sys::files};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Core {

@@ -1,8 +1,7 @@
 //! A schedd's knobs, as a command outside the schedd finds them.
 
 use anyhow::Result;
-
-use crate::{
+use base::{
     config::knobs::{Knobs, OF_HTCONDOR},
     sys::command::Tools,
 };

@@ -2,26 +2,24 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    io,
-    io::{BufRead, BufReader},
+    io::{self, BufRead, BufReader},
     sync::atomic::{AtomicUsize, Ordering},
 };
 
 use anyhow::{Context, Result};
+use base::{
+    model::{Fact, Run, cluster_and_proc},
+    sys::{command::Tools, text},
+};
+use jobads::record::RecordRules;
 
 use super::{
     ad_list,
     local_schedd::LocalSchedd,
     spill::Spill,
-    whole_ad,
-    whole_ad::{AdKind, Found},
+    whole_ad::{self, AdKind, Found},
 };
-use crate::{
-    htcondor::{queue_log::ARGUMENTS, record::RecordRules},
-    model::{Fact, Run, cluster_and_proc},
-    scheduler::steps,
-    sys::{command::Tools, text},
-};
+use crate::{htcondor::queue_log::ARGUMENTS, scheduler::steps};
 
 const CLUSTERS_PER_CALL: usize = 2000;
 /// History is only roughly in the order of time.

@@ -3,11 +3,11 @@
 
 use std::path::PathBuf;
 
-use crate::{
-    config::{knobs, knobs::Knobs},
-    htcondor::ad::value::Value,
+use base::{
+    config::knobs::{self, Knobs},
     sys::{command::Tools, files},
 };
+use jobads::ad::value::Value;
 
 const MAX_AD: u64 = 16 << 20;
 const HISTORIES: [&str; 2] = ["HISTORY", "JOB_EPOCH_HISTORY"];

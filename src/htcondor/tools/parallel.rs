@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-
-use super::{slots, slots::Slot};
-use crate::{
-    htcondor::{
-        cpu_ids::{self, Habitat, IS_PINNED, Pinning},
-        holding,
-        record::{CONTAINER_IMAGE, JobId},
-    },
+use base::{
     model::{Cores, IndexSet, Node, Run},
     sys::command::Tools,
 };
+use jobads::{
+    cpu_ids::{self, Habitat, IS_PINNED, Pinning},
+    holding,
+    record::{CONTAINER_IMAGE, JobId},
+};
+
+use super::slots::{self, Slot};
 
 const ATTRIBUTES: [&str; 8] = [
     "Name",

@@ -3,9 +3,10 @@
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result};
+use base::model::cluster_and_proc;
 
 use super::local_schedd::LocalSchedd;
-use crate::{model::cluster_and_proc, scheduler::Queue};
+use crate::scheduler::Queue;
 
 /// A job that is held or removed has its shadow until it is off the node.
 const ON_NODES: &str =

@@ -1,12 +1,10 @@
 //! The jobs that an id names, as a user would look for them.
 
 use anyhow::Result;
+use jobads::{outcome::JobStatus, record};
 
 use super::local_schedd::LocalSchedd;
-use crate::{
-    htcondor::{outcome::JobStatus, record},
-    scheduler::{MOST_JOBS_SOUGHT, Sighting},
-};
+use crate::scheduler::{MOST_JOBS_SOUGHT, Sighting};
 
 pub struct Found {
     pub job: String,

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value};
-
-use crate::{
-    htcondor::{holding, record::RecordRules},
+use base::{
     model::{Amount, Condition, Machine, MachineState, pci},
-    scheduler::GpuIds,
     sys::{command::Tools, text::items},
 };
+use jobads::{holding, record::RecordRules};
+use serde_json::{Map, Value};
+
+use crate::scheduler::GpuIds;
 
 const ATTRIBUTES: &str = "Name,Machine,State,Activity,Draining,DrainReason,Offline,PartitionableSlot,Cpus,Memory,GPUs,TotalCpus,TotalMemory,TotalGPUs,AssignedGPUs";
 

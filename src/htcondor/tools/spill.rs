@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use base::model::Fact;
 
-use super::{whole_ad, whole_ad::Found};
-use crate::model::Fact;
+use super::whole_ad::{self, Found};
 
 const RUNS_IN_A_PORTION: usize = 5000;
 
@@ -81,7 +81,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::htcondor::{record::RecordRules, tools::whole_ad::AdKind};
+    use crate::htcondor::tools::whole_ad::AdKind;
+    use jobads::record::RecordRules;
 
     #[test]
     fn gives_each_run_once_and_in_order() {

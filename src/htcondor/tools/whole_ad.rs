@@ -6,21 +6,18 @@
 use std::io::BufRead;
 
 use anyhow::Result;
+use base::model::{Ending, Fact, RunKey};
+use jobads::{
+    ad::{Attr, Attributes, value::Value},
+    epilogue::epilogue,
+    outcome::{JobStatus, code, outcome},
+    record::{self, JobId, RecordRules},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
 use super::ad_list;
-use crate::{
-    htcondor::{
-        ad::{Attr, Attributes, value::Value},
-        epilogue::epilogue,
-        outcome::{JobStatus, code, outcome},
-        queue_log::ARGUMENTS,
-        record,
-        record::{JobId, RecordRules},
-    },
-    model::{Ending, Fact, RunKey},
-};
+use crate::htcondor::queue_log::ARGUMENTS;
 
 /// What only a whole ad needs, so that the plugin does not keep it.
 const CLUSTER_ID: &str = "ClusterId";
@@ -417,7 +414,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::Outcome::*;
+    use base::model::Outcome::*;
 
     fn ending(particulars: serde_json::Value) -> Option<Option<Ending>> {
         let mut ad = json!({

@@ -6,6 +6,12 @@
 
 use std::collections::HashMap;
 
+use base::{
+    config::schema::MOST_PARALLEL_REQUESTS,
+    model::{Gap, Origin},
+    sys::{text::counted, time},
+};
+
 use super::{Plan, Repair};
 use crate::{
     cockpit::{
@@ -13,11 +19,8 @@ use crate::{
         archive::{self, Coverage},
         comparison::{self, Verdict},
     },
-    config::schema::MOST_PARALLEL_REQUESTS,
     ledger::{Counter, Cursor, Ledger, Outline, Stage, StoppedBy},
-    model::{Gap, Origin},
     service::Result,
-    sys::{text::counted, time},
 };
 
 /// The rest waits for the next reconciliation.

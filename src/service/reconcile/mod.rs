@@ -13,15 +13,14 @@ mod scheduler_side;
 #[cfg(test)]
 mod tests;
 
+use base::model::Source;
+
 pub use self::{
     plan::{Plan, Repair},
     reconciler::{Memory, Options, Reconciler},
 };
 use super::{Error, Result};
-use crate::{
-    cockpit::{Api, Transport},
-    model::Source,
-};
+use crate::cockpit::{Api, Transport};
 
 impl Reconciler<'_> {
     /// Changes nothing. Each side is repaired even while the other cannot be asked.

@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use base::{
+    config::Settings,
+    model::{Binding, Ending, Fact, Gap, Run, RunKey, Source},
+    sys::text::counted,
+};
 use strum::IntoStaticStr;
 
 use crate::{
     cockpit::transition::{Event, Order, transition},
-    config::Settings,
     ledger::{self, Counter, Cursor, HistorySpan, Ledger, Outline, Provenance},
-    model::{Binding, Ending, Fact, Gap, Run, RunKey, Source},
     service::{Error, Result},
-    sys::text::counted,
 };
 
 /// Programs read the names.

@@ -2,11 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use base::{
+    config::Settings,
+    model::{Ending, Fact, RunKey},
+};
+
 use super::{Plan, Repair, running::Stray};
 use crate::{
-    config::Settings,
     ledger::{Effect, Ledger, Topic},
-    model::{Ending, Fact, RunKey},
     service::Result,
 };
 

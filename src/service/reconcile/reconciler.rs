@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
+use base::{config::Settings, model::RunKey};
+
 use crate::{
-    config::Settings,
     ledger::Ledger,
-    model::RunKey,
     scheduler::{Runs, ServiceState},
 };
 

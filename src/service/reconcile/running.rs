@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use base::model::{Run, RunKey};
+
 use super::{Plan, Reconciler, Repair};
 use crate::{
     cockpit::{Api, Claim, Failure, ServerJob, Transport},
     ledger::{Duty, Outline, Stage},
-    model::{Run, RunKey},
     service::{Error, Result},
 };
 

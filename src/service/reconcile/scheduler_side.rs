@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use base::model::{Ending, Fact, RunKey};
+
 use super::{Plan, Reconciler, Repair, planned_ledger::PlannedLedger, running::Stray};
 use crate::{
     ledger::{Counter, HistorySpan},
-    model::{Ending, Fact, RunKey},
     scheduler::Queue,
     service::Result,
 };

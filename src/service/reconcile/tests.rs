@@ -1,3 +1,8 @@
+use base::{
+    config::Settings,
+    model::{Ending, Fact, Origin, Outcome, Run},
+    sys::time::DAY,
+};
 use serde_json::{Value, json};
 
 use super::{Repair::*, *};
@@ -6,12 +11,9 @@ use crate::{
         sender::Pass,
         transition::{self, Order},
     },
-    config::Settings,
     ledger::{Counter, Cursor, Ledger, Topic},
-    model::{Ending, Fact, Origin, Outcome, Run},
     scheduler::ServiceState,
     service::scripted::Scripted,
-    sys::time::DAY,
     testing::{
         self, SCHEDD, Server, done, ended,
         model::{Model, Version},

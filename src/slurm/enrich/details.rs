@@ -7,10 +7,9 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use crate::{
-    model::RunKey,
-    slurm::{Job, Notes, Setup, Slurm},
-};
+use base::model::RunKey;
+
+use crate::slurm::{Job, Notes, Setup, Slurm};
 
 pub struct Wanted<'a> {
     pub key: RunKey,

@@ -2,11 +2,12 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use crate::{
+use base::{
     model::{Cores, Machine, Sharing, hostlist},
-    slurm::{Allocation, Job, parse::gres::Kind, tools::nodes},
     sys::{command::Tools, time::Lately},
 };
+
+use crate::slurm::{Allocation, Job, parse::gres::Kind, tools::nodes};
 
 /// A question that has failed, or a node that Slurm does not show, must not hold up each poll.
 const LEAST_PAUSE: Duration = Duration::from_secs(30);

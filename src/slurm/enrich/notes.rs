@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::{
-    model::RunKey,
-    slurm::{Allocation, Job, prolog::Note, tools::details},
-};
+use base::model::RunKey;
+
+use crate::slurm::{Allocation, Job, prolog::Note, tools::details};
 
 /// In seconds. By then a reconciliation has had the run from accounting, or it never took place.
 const LIFE_OF_AN_UNUSED_NOTE: i64 = 2 * 3600;

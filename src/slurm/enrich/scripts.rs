@@ -8,17 +8,20 @@ use std::{
     time::Duration,
 };
 
-use crate::{
+use base::{
     config::Settings,
-    ledger,
     model::{Lack, Masks, Run, meta},
+    sys::{command::Tools, text::cut},
+};
+
+use crate::{
+    ledger,
     scheduler::RunRecorder,
     slurm::{
         Slurm,
         script_request::{Owner, ScriptRequest, Scripts},
         tools::accounting,
     },
-    sys::{command::Tools, text::cut},
 };
 
 /// One that hangs leaves another.

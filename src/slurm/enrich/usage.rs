@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use base::{model::Lack, sys::time::Lately};
+
 use crate::{
     ledger::{self, Held},
-    model::Lack,
     scheduler::RunRecorder,
     slurm::{Slurm, tools::steps::JOBS_PER_CALL},
-    sys::time::Lately,
 };
 
 /// No further call begins after this, so that the next poll is not late.

@@ -6,16 +6,18 @@ use std::{
 };
 
 use anyhow::anyhow;
+use base::{
+    model::{Ending, RunKey},
+    sys::text::counted,
+};
 
 use super::{
     JobsById, PORTION, Poller, tracker,
     wait::{PATIENCE_IF_IT_ANSWERS, PATIENCE_IF_IT_IS_DOWN, Wait},
 };
 use crate::{
-    model::{Ending, RunKey},
     scheduler::{Error, Result},
     slurm::{Job, Setup, Slurm},
-    sys::text::counted,
 };
 
 /// A poll that has taken longer leaves completing jobs to a later one, which shows their ends anyway.

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use base::model::{Fact, Outcome};
+
 use super::{JobsById, Poller};
 use crate::{
-    model::{Fact, Outcome},
     scheduler::Result,
     slurm::{Job, Setup, Slurm, State, job},
 };

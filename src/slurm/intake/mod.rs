@@ -13,6 +13,11 @@ use std::{
 };
 
 use anyhow::anyhow;
+use base::{
+    config::Settings,
+    model::{Fact, Lack, RunKey},
+    sys::text::counted,
+};
 
 pub use self::pace::Polling;
 use self::{tracker::Tracker, wait::Wait};
@@ -26,11 +31,8 @@ use super::{
     queue::Queue,
 };
 use crate::{
-    config::Settings,
     ledger::{self, Held, Ledger, Topic},
-    model::{Fact, Lack, RunKey},
     scheduler::{Result, RunRecorder},
-    sys::text::counted,
 };
 
 type JobsById<'a> = HashMap<u32, &'a Job>;

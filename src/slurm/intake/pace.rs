@@ -5,9 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use base::config::Settings;
+
 use super::Poller;
 use crate::{
-    config::Settings,
     scheduler::{Intake, Result, RunRecorder},
     slurm::source::Live,
 };

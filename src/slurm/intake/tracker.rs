@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
+use base::model::{Ending, Fact, Field, Lack, Outcome, RunKey};
 
-use crate::{
-    model::{Ending, Fact, Field, Lack, Outcome, RunKey},
-    slurm::{Job, RecordRules, Setup, State, job},
-};
+use crate::slurm::{Job, RecordRules, Setup, State, job};
 
 #[derive(Clone, Copy)]
 struct Running {

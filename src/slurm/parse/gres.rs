@@ -1,6 +1,10 @@
 //! GRES strings such as `gpu:a100:2(IDX:1,3),scratch(CNT:10)`, of every release since 17.02.
 
 use anyhow::{Result, anyhow};
+use base::{
+    model::{IndexSet, MAX_INDEX},
+    sys::text::excerpt,
+};
 use nom::{
     IResult, Parser,
     branch::alt,
@@ -9,11 +13,6 @@ use nom::{
     combinator::{all_consuming, opt, recognize, value},
     multi::{many1_count, separated_list0, separated_list1},
     sequence::{delimited, preceded, terminated},
-};
-
-use crate::{
-    model::{IndexSet, MAX_INDEX},
-    sys::text::excerpt,
 };
 
 /// The GPUs in one node's GRES.

@@ -1,12 +1,13 @@
 //! The per-node lines of `scontrol -d show job`: `Nodes=n[1-2] CPU_IDs=0-3 Mem=400 GRES=gpu(IDX:0)`.
 
 use anyhow::{Context, Result, ensure};
+use base::model::{
+    Cores, IndexSet,
+    hostlist::{self, MAX_HOSTS},
+};
 
 use super::gres;
-use crate::{
-    model::{Cores, IndexSet, hostlist, hostlist::MAX_HOSTS},
-    slurm::{Allocation, job},
-};
+use crate::slurm::{Allocation, job};
 
 /// Before 25.05, scontrol cuts the list at one of these lengths, even inside a number.
 const CUT_LENGTHS: [usize; 2] = [126, 127];

@@ -7,6 +7,10 @@
 use std::{ops::Range, sync::LazyLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use base::{
+    model::{Field, Sharing},
+    sys::text::{cut, excerpt},
+};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use memchr::memmem::{self, Finder};
 use nom::{
@@ -19,11 +23,7 @@ use nom::{
 };
 
 use super::node_lines::{self, Line};
-use crate::{
-    model::{Field, Sharing},
-    slurm::{Job, State, job},
-    sys::text::{cut, excerpt},
-};
+use crate::slurm::{Job, State, job};
 
 pub const EMPTY_QUEUE: &str = "No jobs in the system";
 

@@ -6,10 +6,10 @@
 mod reader;
 pub mod writer;
 
+use base::config::clusters;
 use serde::{Deserialize, Serialize};
 
 pub use self::reader::{Folder, Note};
-use crate::config::clusters;
 
 pub const PROGRAM: &str = "slurm-sync-prolog";
 /// In the state directory.

@@ -7,12 +7,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use base::sys::files;
 use serde_json::de::StrRead;
 
 use super::{DIRECTORY, EXTENSION, Heading, MAX_NOTE};
-use crate::{
-    slurm::{Job, State, parse::json, parse::text},
-    sys::files,
+use crate::slurm::{
+    Job, State,
+    parse::{json, text},
 };
 
 /// Its name may go to a later note.

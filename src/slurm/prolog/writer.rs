@@ -3,15 +3,18 @@
 use std::{env, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use base::{
+    config::{Details, Settings},
+    sys::{files, state_dir},
+};
 
 use super::{DIRECTORY, EXTENSION, Heading, MAX_NOTE, file_name, last_result};
-use crate::{
-    config::{Details, Settings},
-    slurm::{
-        roster::Roster,
-        tools::{controller, controller::Release, details, details::Name},
+use crate::slurm::{
+    roster::Roster,
+    tools::{
+        controller::{self, Release},
+        details::{self, Name},
     },
-    sys::{files, state_dir},
 };
 
 /// The names come round again, which bounds what is left while nobody reads it.

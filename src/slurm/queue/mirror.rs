@@ -11,10 +11,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{
-    model::Field,
-    slurm::{Brief, Job, Notes, Scope, Setup, Slurm, State, job},
-};
+use base::model::Field;
+
+use crate::slurm::{Brief, Job, Notes, Scope, Setup, Slurm, State, job};
 
 /// In seconds. Without a note, only a listing shows a job that was requeued and started again between two polls.
 const LIFE: i64 = 1800;

@@ -3,10 +3,16 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
+use base::{
+    config::{Details, Settings},
+    sys::{
+        command::Tools,
+        time::{self, Lately},
+    },
+};
 
 use super::{Brief, Fetched, Job, Note, Scope, ScriptRequest, Scripts, Setup, Slurm, Steps};
 use crate::{
-    config::{Details, Settings},
     scheduler,
     slurm::{
         enrich::{node_facts::NodeFacts, scripts::Workers},
@@ -17,10 +23,6 @@ use crate::{
             details::{self, Fetcher, Form},
             listing,
         },
-    },
-    sys::{
-        command::Tools,
-        time::{self, Lately},
     },
 };
 

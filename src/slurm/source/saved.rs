@@ -3,12 +3,12 @@
 use std::{
     collections::HashMap,
     fs::File,
-    io,
-    io::{BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read},
     path::Path,
 };
 
 use anyhow::{Result, anyhow, ensure};
+use base::sys::{command::MAX_OUTPUT, text::decoder};
 use jiff::tz::TimeZone;
 use serde_json::de::IoRead;
 
@@ -19,7 +19,6 @@ use crate::{
         State,
         parse::{json, text},
     },
-    sys::{command::MAX_OUTPUT, text::decoder},
 };
 
 /// The bytes of text that are parsed at a time.

@@ -5,13 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use base::{
+    config::Settings,
+    model::{Field, Origin, Sharing},
+};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    config::Settings,
     hardware::Hardware,
-    model::{Field, Origin, Sharing},
     testing::{gunzip, sample, settings},
 };
 

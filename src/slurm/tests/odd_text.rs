@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use base::model::Field;
 use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    model::Field,
     slurm::{parse::text, tools::details},
     testing::sample,
 };

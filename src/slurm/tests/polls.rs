@@ -3,13 +3,12 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, anyhow};
+use base::{model::Origin, sys::time::DAY};
 
 use crate::{
     ledger::{Entry, Ledger, Selection, Topic},
-    model::Origin,
     scheduler::{self, RunRecorder},
     slurm::{Job, Scope, Setup, Slurm, State, intake::Poller, record::RecordRules, tools::details},
-    sys::time::DAY,
     testing::settings,
 };
 

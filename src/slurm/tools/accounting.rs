@@ -3,14 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
+use base::{
+    model::{Field, Outcome, Suspension},
+    sys::command::Tools,
+};
 use jiff::{Timestamp, tz::TimeZone};
 
 use super::sacct;
-use crate::{
-    model::{Field, Outcome, Suspension},
-    slurm::{Job, State, job},
-    sys::command::Tools,
-};
+use crate::slurm::{Job, State, job};
 
 const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,Timelimit,UID,User,Partition,NodeList,AllocTRES,QOS,WCKey,Reservation,Account,Submit,ExitCode,Group,ReqTRES,Eligible,Suspended,SubmitLine,WorkDir,JobName";
 /// Without them, slurmdbd lists every pending job too.

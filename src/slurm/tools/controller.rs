@@ -1,15 +1,13 @@
 //! What `scontrol show config` tells about the controller, and whether it shows us every job.
 
 use anyhow::{Context, Result};
-
-use crate::{
-    scheduler,
-    sys::{
-        command::Tools,
-        text::{excerpt, items},
-        users,
-    },
+use base::sys::{
+    command::Tools,
+    text::{excerpt, items},
+    users,
 };
+
+use crate::scheduler;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Controller {

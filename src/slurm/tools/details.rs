@@ -8,16 +8,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use base::{
+    model::{Field, RunKey, hostlist},
+    sys::command::Tools,
+};
 use serde_json::de::StrRead;
 
 use super::{controller::Release, listing, squeue};
-use crate::{
-    model::{Field, RunKey, hostlist},
-    slurm::{
-        Job, Scope, job,
-        parse::{json, text},
-    },
-    sys::command::Tools,
+use crate::slurm::{
+    Job, Scope, job,
+    parse::{json, text},
 };
 
 /// Up to this many jobs are asked for one by one, which costs the controller next to nothing.

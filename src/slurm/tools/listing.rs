@@ -1,13 +1,13 @@
 //! The cheap view of the queue: one line for each job, with no field that its owner can write.
 
 use anyhow::{Context, Result, ensure};
-
-use super::{squeue, without_cluster_line};
-use crate::{
+use base::{
     model::Field,
-    slurm::{Job, State, job},
     sys::{command::Tools, text::excerpt},
 };
+
+use super::{squeue, without_cluster_line};
+use crate::slurm::{Job, State, job};
 
 /// Slurm rewrites a dependency in its own words, so that is no free text either.
 const FORMAT: &str = "JobID:|,State:|,Dependency:|,RestartCnt:|,SubmitTime:|,StartTime:|,EndTime:|,TimeLimit:|,\

@@ -9,8 +9,7 @@ pub mod search;
 pub mod steps;
 
 use anyhow::Result;
-
-use crate::sys::command::Tools;
+use base::sys::command::Tools;
 
 /// Of all jobs of this cluster, without the line with which squeue begins when it is asked for a cluster by name.
 fn squeue(tools: &Tools, arguments: &[&str]) -> Result<String> {

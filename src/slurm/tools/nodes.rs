@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
-
-use crate::{
+use base::{
     model::{Amount, Condition, Machine, MachineState, Shape, hostlist::short_name},
-    slurm::parse::gres::{self, Kind},
     sys::{command::Tools, text::items},
 };
+
+use crate::slurm::parse::gres::{self, Kind};
 
 fn state(flags: &str) -> MachineState {
     let flags = Vec::from_iter(flags.split(|c: char| c != '_' && !c.is_ascii_alphabetic()));

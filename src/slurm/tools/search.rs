@@ -1,7 +1,9 @@
 //! The jobs that an id names, as a user would look for them.
 
+use base::sys::command::Tools;
+
 use super::squeue;
-use crate::{slurm::State, sys::command::Tools};
+use crate::slurm::State;
 
 pub struct Found {
     pub id: u32,

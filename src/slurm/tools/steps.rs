@@ -3,13 +3,13 @@
 use std::{collections::HashMap, ops::Range, time::Duration};
 
 use anyhow::{Context, Result};
-
-use super::sacct;
-use crate::{
+use base::{
     model::{Epilogue, RunKey},
-    slurm::{job, parse::gres},
     sys::command::Tools,
 };
+
+use super::sacct;
+use crate::slurm::{job, parse::gres};
 
 /// Each costs slurmdbd a query.
 pub const JOBS_PER_CALL: usize = 200;

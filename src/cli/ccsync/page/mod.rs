@@ -6,18 +6,16 @@ mod numbers;
 use std::{collections::BTreeMap, fs::File, io::Write, path::Path};
 
 use anyhow::Context;
+use base::sys::{
+    text::{percent, printable},
+    time,
+};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::{chart::Column, numbers::number};
-use crate::{
-    commands::{
-        exit::{Exit, OrExit, Result},
-        usage::{Resource, Sum, Sums, Survey, Waste},
-    },
-    sys::{
-        text::{percent, printable},
-        time,
-    },
+use crate::commands::{
+    exit::{Exit, OrExit, Result},
+    usage::{Resource, Sum, Sums, Survey, Waste},
 };
 
 /// Beyond this many, the columns are months.

@@ -4,17 +4,14 @@ mod resources;
 mod values;
 
 use anyhow::{Context, Result, bail, ensure};
+use base::{model::Field, sys::text::cut};
 use serde::Deserialize;
 
 use self::{
     resources::Resources,
     values::{ExitCode, Number, Text, Words},
 };
-use crate::{
-    model::Field,
-    slurm::{Job, State, job},
-    sys::text::cut,
-};
+use crate::slurm::{Job, State, job};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

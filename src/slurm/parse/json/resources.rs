@@ -2,16 +2,14 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use base::model::{Cores, IndexSet, Shape, Sharing};
 use serde::{
     Deserialize, Deserializer,
     de::{IgnoredAny, Visitor},
 };
 
 use super::values::Text;
-use crate::{
-    model::{Cores, IndexSet, Shape, Sharing},
-    slurm::{Allocation, parse::gres},
-};
+use crate::slurm::{Allocation, parse::gres};
 
 const MAX_SOCKETS: u32 = 1024;
 

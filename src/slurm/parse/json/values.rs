@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use base::model::Exit;
 use serde::{
     Deserialize, Deserializer,
     de::{IgnoredAny, Visitor},
 };
 
-use crate::{model::Exit, slurm::job};
+use crate::slurm::job;
 
 /// Slurm copies a user's bytes into its JSON, valid UTF-8 or not.
 #[derive(Default)]

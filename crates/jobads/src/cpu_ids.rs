@@ -1,0 +1,94 @@
+//! The names in an execute node's resource `CpuIds`.
+//!
+//! `c003` is processor 3. `c001_009` is processor 9, and `c001_001_009` processors 1 and 9: the first
+//! number only sorts, because HTCondor 23 hands the names out in the order of their text.
+
+use base::{
+    model::{IndexSet, MAX_INDEX},
+    sys::text::items,
+};
+
+/// The slot attribute that tells how jobs are pinned. On a node that pins them, it has one of these two values.
+pub const IS_PINNED: &str = "CpuIdsArePinned";
+pub const BY_THE_STARTER: &str = "starter";
+pub const OWN_CONTAINERS: &str = "starter, containers";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pinning {
+    Off,
+    Starter {
+        /// The node may put a job into a container that the job did not ask for.
+        has_own_containers: bool,
+    },
+}
+
+/// How a job asks to be started.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habitat {
+    pub is_in_a_container: bool,
+    pub is_interactive: bool,
+}
+
+impl Pinning {
+    /// From the value of `IS_PINNED`.
+    pub fn from_text(value: &str) -> Self {
+        match value {
+            BY_THE_STARTER | OWN_CONTAINERS => Self::Starter {
+                has_own_containers: value == OWN_CONTAINERS,
+            },
+            _ => Self::Off,
+        }
+    }
+
+    /// The shell of an interactive job enters its container from outside, without the mask.
+    pub fn reaches(self, job: Habitat) -> bool {
+        match self {
+            Self::Off => false,
+            _ if job.is_interactive && job.is_in_a_container => false,
+            Self::Starter { has_own_containers } => !(job.is_interactive && has_own_containers),
+        }
+    }
+}
+
+pub fn name(rank: usize, processors: &[u32], width: usize) -> String {
+    let mut name = format!("c{rank:0width$}");
+    for processor in processors {
+        name += &format!("_{processor:0width$}");
+    }
+    name
+}
+
+/// `None` unless there is one name for each of the slot's CPUs, and each can be read.
+pub fn processors(names: &str, cpus: u32) -> Option<IndexSet> {
+    if cpus == 0 || items(names).count() != cpus as usize {
+        return None;
+    }
+    let mut processors = Vec::new();
+    for name in items(names) {
+        let numbers = name.strip_prefix('c')?;
+        let numbers = numbers.split_once('_').map_or(numbers, |(_, rest)| rest);
+        for number in numbers.split('_') {
+            processors.push(number.parse().ok().filter(|&number| number <= MAX_INDEX)?);
+        }
+    }
+    Some(processors.into_iter().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_each_form_and_nothing_else() {
+        let read =
+            |names: &str, cpus| processors(names, cpus).map(|set| Vec::from_iter(set.iter()));
+        assert_eq!(read("c008, c001", 2), Some(vec![1, 8]));
+        assert_eq!(
+            read(&format!("{},c002_010", name(1, &[1, 9], 3)), 2),
+            Some(vec![1, 9, 10])
+        );
+        for (names, cpus) in [("c001", 2), ("", 0), ("c1,x2", 2), ("c", 1), ("c99999", 1)] {
+            assert_eq!(read(names, cpus), None, "{names}");
+        }
+    }
+}
