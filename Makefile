@@ -29,10 +29,10 @@ target/tools/bin/%:
 	command -v $* || $(CARGO) install --locked --debug --root target/tools $*
 
 deb: build target/tools/bin/cargo-deb
-	$(CARGO) deb --no-build
+	$(CARGO) deb --package ccsync --no-build
 
 rpm: build target/tools/bin/cargo-generate-rpm
-	$(CARGO) generate-rpm --payload-compress gzip
+	$(CARGO) generate-rpm --package crates/ccsync --payload-compress gzip
 
 rootfs:
 	@[ "$$(id -u)" = 0 ] || { echo 'Real schedulers need root: sudo -E env "PATH=$$PATH" make $(MAKECMDGOALS)' >&2; exit 77; }
@@ -49,13 +49,14 @@ test: rootfs
 	$(CARGO) test --locked --test daemons -- --test-threads=4 $(if $(filter bookworm,$(SUITE)),slurm_)
 
 real-test: rootfs
-	$(CARGO) test --locked --test cockpit_init --test daemons -- --ignored
+	$(CARGO) test --locked --test programs --test daemons -- --ignored
 
 lint:
-	$(CARGO) fmt --check
+	scripts/setup.sh test
+	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test '*' -- -D warnings
-	shellcheck .ci/run packaging/debian/* scripts/*.sh src/commands/cockpit_config/probe.sh tests/rigs/*.sh
+	shellcheck .ci/run packaging/debian/* scripts/*.sh crates/ccsync/src/commands/cockpit_config/probe.sh tests/rigs/*.sh
 
 campaign: rootfs
 	$(CARGO) test --locked --test campaign

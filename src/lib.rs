@@ -1,43 +1,15 @@
-//! Records every run of every HTCondor and Slurm job in ClusterCockpit.
+//! All that runs inside the schedd starts here, and nothing else is here.
 //!
-//! The interface is the plugin and the programs; `docs/architecture.md` is the map of the code.
+//! The schedd is one event loop, so this code may use no thread, socket, lock wait, `fsync`, name
+//! service or SQLite, and read no large file. `tests/programs/structure.rs` holds it to that.
 #![deny(unsafe_code)]
 
-mod cli;
-mod cockpit;
-mod commands;
-#[cfg(any(fuzzing, test))]
-pub mod fuzz;
-mod hardware;
-mod htcondor;
-mod ledger;
-mod plugin;
-mod scheduler;
-mod service;
-#[cfg(test)]
-mod simulation;
-mod slurm;
-#[cfg(test)]
-mod testing;
+mod ffi;
+mod host;
+mod recorder;
+mod starter;
+mod unwritten;
 
-use std::process::ExitCode;
-
+/// For the benchmarks, which call the plugin as the schedd does.
 #[doc(hidden)]
-pub fn ccsync_main() -> ExitCode {
-    cli::run(cli::ccsync::main)
-}
-
-#[doc(hidden)]
-pub fn ccsync_affinity_main() -> ExitCode {
-    cli::affinity::main()
-}
-
-#[doc(hidden)]
-pub fn slurm_sync_main() -> ExitCode {
-    cli::run(cli::slurm_sync::main)
-}
-
-#[doc(hidden)]
-pub fn slurm_sync_prolog_main() -> ExitCode {
-    cli::prolog::main()
-}
+pub use self::host::header;

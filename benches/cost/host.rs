@@ -7,14 +7,9 @@ use std::{
     sync::OnceLock,
 };
 
-use ccsync as _;
+use plugin::header;
 
 use crate::support::{rig, wait_for};
-
-#[allow(non_camel_case_types, dead_code)]
-mod header {
-    include!(concat!(env!("OUT_DIR"), "/ccsync.rs"));
-}
 
 static KNOBS: OnceLock<Vec<String>> = OnceLock::new();
 

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| ccsync::fuzz::classad(text));
+libfuzzer_sys::fuzz_target!(|text: &str| jobads::fuzz::classad(text));

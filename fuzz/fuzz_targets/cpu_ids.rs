@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| ccsync::fuzz::cpu_ids(text));
+libfuzzer_sys::fuzz_target!(|text: &str| base::fuzz::cpu_ids(text));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| ccsync::fuzz::gres(text));
+libfuzzer_sys::fuzz_target!(|text: &str| slurm::fuzz::gres(text));

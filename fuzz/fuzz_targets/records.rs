@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| ccsync::fuzz::records(text));
+libfuzzer_sys::fuzz_target!(|text: &str| slurm::fuzz::records(text));

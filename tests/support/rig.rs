@@ -23,7 +23,7 @@ pub fn products() -> &'static Path {
 
 /// Runs this program again inside, with `arguments`. Its logs stay in `target/tmp/NAME`.
 pub fn enter(name: &str, arguments: &[String]) -> bool {
-    let project = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let project = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let rootfs =
         env::var_os("ROOTFS").map_or_else(|| project.join("target/rootfs/trixie"), PathBuf::from);
     assert!(

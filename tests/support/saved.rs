@@ -7,7 +7,8 @@ use tempfile::TempDir;
 
 use super::{json_list, outcome, token, wait_for};
 
-pub const SAMPLE: &str = "examples/scontrol.txt";
+/// Cargo runs the tests in `crates/ccsync`.
+pub const SAMPLE: &str = "../../examples/scontrol.txt";
 
 /// A job of ten minutes on GPU 1 of g01.
 pub fn gpu_job(id: u32, state: &str, began: i64) -> String {

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod config;
+pub mod exit;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 pub mod launch;

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    ccsync_programs::slurm_sync_main()
+}

@@ -1,0 +1,284 @@
+//! The `ccsync` program.
+
+mod courier;
+mod manuals;
+mod page;
+mod render;
+
+use std::path::PathBuf;
+
+use base::{exit::Result, sys::logging};
+use clap::{Args, Parser, Subcommand};
+use log::LevelFilter;
+
+use self::render::Format;
+use super::verbosity::Verbosity;
+use crate::commands::{
+    Answer, Report, backfill, backup, check, cockpit_config, cockpit_init, erase, execute_config,
+    explain,
+    filter::Filter,
+    forget, gpu_map, gpus, jobs, link, migrate, nodes, rebind, reconcile, resend, retire, retry,
+    scrub,
+    site::{self, Site},
+    sites::{Reach, Sites},
+    status, usage,
+};
+
+/// Shows and repairs what the bridge from HTCondor or Slurm to ClusterCockpit does
+#[derive(Parser)]
+#[command(name = "ccsync", version, after_help = EXIT_CODES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    site: site::Arguments,
+    #[command(flatten)]
+    verbosity: Verbosity,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 all is well, 1 something is wrong and the output says what, 64 to 78 as in sysexits.h.";
+
+#[derive(Args)]
+#[group(skip)]
+struct Formatted<T: Args> {
+    #[command(flatten)]
+    arguments: T,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Args)]
+#[group(skip)]
+struct ListFormat {
+    /// Print CSV instead of a table
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    other: Format,
+}
+
+#[derive(Args)]
+#[group(skip)]
+struct Summed {
+    #[command(flatten)]
+    arguments: usage::Arguments,
+    /// Also write a page with charts of use and waste, which needs no other file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    format: ListFormat,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Test the whole way from the scheduler to ClusterCockpit, and say how to mend what is wrong
+    Check(Format),
+    /// Show whether the service is alive, what waits, and what the server has refused
+    Status {
+        /// Print Prometheus metrics instead, and exit 0
+        #[arg(long, conflicts_with = "json")]
+        prometheus: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Say how a job ended and how well it ran, why it is not in ClusterCockpit or has no plots, and what mends that
+    Explain(Formatted<explain::Arguments>),
+    /// List the recorded runs, with their ClusterCockpit id and how far they are delivered
+    Jobs {
+        #[command(flatten)]
+        filter: Filter,
+        /// Sum the runs up, such as those of an array or a DAG that --id names
+        #[arg(long, conflicts_with = "csv")]
+        summary: bool,
+        #[command(flatten)]
+        format: ListFormat,
+    },
+    /// Report core-hours and GPU-hours by user, project, partition, host, GPU model, month and more
+    Usage(Summed),
+    /// Rank who has left how much of their GPUs, cores and memory idle
+    Waste {
+        /// What to rank by
+        #[arg(long, default_value = "gpu", ignore_case = true)]
+        of: usage::Resource,
+        #[command(flatten)]
+        summed: Summed,
+    },
+    /// Show which run holds which GPU, and which GPUs are free
+    Gpus(Format),
+    /// Show free and total CPUs, GPUs and memory by partition and node
+    Nodes(Format),
+    /// Write the map from the scheduler's GPUs to the ids that the metrics have
+    GpuMap(gpu_map::Arguments),
+    /// Set up a private ClusterCockpit in a new directory, with its own keys, TLS and tokens
+    CockpitInit(Formatted<cockpit_init::Arguments>),
+    /// Write ClusterCockpit's cluster.json, and the settings of its collector and its pages that match it
+    CockpitConfig(Formatted<cockpit_config::Arguments>),
+    /// Slurm only: convert the configuration of cc-slurm-adapter to ours
+    Migrate(Formatted<migrate::Arguments>),
+    /// Print a job's address in ClusterCockpit; for any user
+    Link(Formatted<link::Arguments>),
+    /// HTCondor only: write the configuration with which this execute node names each job's CPUs and GPUs
+    ExecuteConfig(execute_config::Arguments),
+    /// Compare the server, the ledger and the scheduler, and repair what differs
+    Reconcile(Formatted<reconcile::Arguments>),
+    /// Send refused runs again, once the cause is mended
+    Retry(Formatted<retry::Arguments>),
+    /// Replace records on the server with those that today's settings give
+    Resend(Formatted<resend::Arguments>),
+    /// Drop runs from the ledger
+    Forget(Formatted<forget::Arguments>),
+    /// Mask the secrets in recorded scripts and arguments, or drop them, in the ledger and on the server
+    Scrub(Formatted<scrub::Arguments>),
+    /// Remove a user from the ledger and the server, and keep the projects' hours
+    Erase(Formatted<erase::Arguments>),
+    /// Write a private copy of the ledger, also while the service runs
+    Backup(Formatted<backup::Arguments>),
+    /// Tell the ledger that its scheduler has a new name
+    Rebind(Formatted<rebind::Arguments>),
+    /// Import older runs from the scheduler's history; harmless to repeat
+    Backfill(Formatted<backfill::Arguments>),
+    /// End the records that nobody would end once ccsync is gone
+    Retire(Formatted<retire::Arguments>),
+    /// The process that the schedd plugin starts
+    #[command(hide = true)]
+    Courier {
+        #[arg(long, value_name = "SUPERVISOR")]
+        worker: Option<u32>,
+    },
+    /// Write man pages and shell completions, for a package
+    #[command(hide = true)]
+    Manuals { share: PathBuf },
+}
+
+impl<T: Args> Formatted<T> {
+    fn show_each<R: Report>(
+        &self,
+        sites: &Sites,
+        command: fn(&Site, &T) -> Result<Answer<R>>,
+    ) -> Result<()> {
+        self.format
+            .show_each(sites, |site| command(site, &self.arguments))
+    }
+
+    /// The same for a command that talks to the server.
+    fn show_each_with_server<R: Report>(
+        &self,
+        sites: &Sites,
+        command: fn(&Site, &T) -> Result<Answer<R>>,
+    ) -> Result<()> {
+        self.format.show_each(sites, |site| {
+            command(&site.clone().with_server()?, &self.arguments)
+        })
+    }
+}
+
+fn show_jobs(sites: &Sites, filter: &Filter, format: &ListFormat) -> Result<()> {
+    jobs::with_lines(sites, filter, |lines, has_clusters| {
+        if format.other.json {
+            render::json_list(lines)
+        } else if format.csv {
+            render::csv(jobs::CSV_HEADER, lines.map(jobs::Line::csv_cells))
+        } else {
+            render::table(
+                jobs::header(has_clusters),
+                lines.map(|line| line.cells(has_clusters)),
+            )
+        }
+    })
+}
+
+/// With `waste_of`, it shows the waste and otherwise the usage.
+fn show_sums(
+    site: &site::Arguments,
+    summed: &Summed,
+    waste_of: Option<usage::Resource>,
+) -> Result<()> {
+    // Root may have to open it, and becomes the ledger's user.
+    let page = summed.html.as_deref().map(page::create).transpose()?;
+    let survey = usage::survey(site, &summed.arguments, waste_of, page.is_some())?;
+    if let Some(file) = page {
+        page::write(file, &survey)?;
+    }
+    let format = summed.format.other;
+    match (waste_of, summed.format.csv) {
+        (None, false) => format.show(Answer::well(survey.usage())),
+        (None, true) => render::whole_csv(survey.usage().csv()),
+        (Some(_), false) => format.show(Answer::well(survey.waste())),
+        (Some(_), true) => render::whole_csv(survey.waste().csv()),
+    }
+}
+
+pub fn main(
+    Arguments {
+        command,
+        site,
+        verbosity,
+    }: Arguments,
+) -> Result<()> {
+    logging::to_standard_error(verbosity.or(LevelFilter::Info));
+    let recorded = || Sites::find(&site, Reach::Ledgers);
+    let served = || Sites::find(&site, Reach::SlurmdbdToo);
+    let as_text = Format::default();
+    match &command {
+        Command::Check(format) => match check::find_sites(&site)? {
+            Ok(sites) => format.show_each(&sites, |one| Ok(check::run(one, &site))),
+            Err(answer) => format.show(answer),
+        },
+        Command::Status {
+            prometheus: true, ..
+        } => as_text.show(status::for_prometheus(&recorded()?)?),
+        Command::Status { format, .. } => format.show_each(&recorded()?, status::run),
+        Command::Explain(explain) => explain
+            .format
+            .show(explain::run(&site, &explain.arguments)?),
+        Command::Jobs {
+            filter,
+            summary: true,
+            format,
+        } => format.other.show(jobs::summary(&recorded()?, filter)?),
+        Command::Jobs { filter, format, .. } => show_jobs(&recorded()?, filter, format),
+        Command::Usage(summed) => show_sums(&site, summed, None),
+        Command::Waste { of, summed } => show_sums(&site, summed, Some(*of)),
+        Command::Gpus(format) => format.show_each(&served()?, gpus::run),
+        Command::Nodes(format) => format.show_each(&served()?, nodes::run),
+        Command::GpuMap(arguments) => as_text.show(gpu_map::run(&site, arguments)?),
+        Command::CockpitConfig(command) if command.arguments.probe => {
+            as_text.show(cockpit_config::probe_script())
+        }
+        Command::CockpitConfig(command) => command
+            .format
+            .show(cockpit_config::run(&site, &command.arguments)?),
+        Command::Migrate(command) => command
+            .format
+            .show(migrate::run(&site, &command.arguments)?),
+        Command::Retire(command) => command.show_each_with_server(&recorded()?, retire::run),
+        Command::Link(link) => link.format.show(link::run(&site, &link.arguments)?),
+        Command::ExecuteConfig(arguments) => as_text.show(execute_config::run(arguments)?),
+        Command::Reconcile(command) => command.show_each_with_server(&served()?, reconcile::run),
+        Command::Retry(command) => {
+            let sites = recorded()?;
+            retry::check_id_is_refused(&sites, &command.arguments)?;
+            command.show_each_with_server(&sites, retry::run)
+        }
+        Command::Resend(command) => {
+            let sites = recorded()?;
+            command.show_each_with_server(&sites, resend::run)?;
+            command.arguments.filter.check_id_is_known(&sites)
+        }
+        Command::Forget(command) => {
+            let sites = recorded()?;
+            let is_known = command.arguments.filter.check_id_is_known(&sites);
+            command.show_each(&sites, forget::run).and(is_known)
+        }
+        Command::Scrub(command) => command.show_each_with_server(&recorded()?, scrub::run),
+        Command::Erase(command) => command.show_each_with_server(&recorded()?, erase::run),
+        Command::Backup(command) => command.format.show(backup::run(&site, &command.arguments)?),
+        Command::CockpitInit(command) => {
+            command.format.show(cockpit_init::run(&command.arguments)?)
+        }
+        Command::Rebind(command) => command.show_each(&recorded()?, rebind::run),
+        Command::Backfill(command) => command.show_each_with_server(&served()?, backfill::run),
+        Command::Courier { worker } => courier::main(*worker),
+        Command::Manuals { share } => manuals::write(share),
+    }
+}

@@ -1,0 +1,225 @@
+//! The flags with which `jobs` and the repairs choose runs.
+
+use std::collections::HashSet;
+
+use anyhow::Context;
+use base::{
+    exit::{Exit, OrExit, Result},
+    model::{
+        Gaps, Node, Outcome, Run, WrittenId,
+        hostlist::{self, short_name},
+    },
+    sys::time,
+};
+use ledger::{ERASED_USER, Entry, ErasedSpan, Ledger, Selection};
+use strum::VariantArray;
+
+use super::sites::Sites;
+
+#[derive(Default, PartialEq, clap::Args)]
+pub struct Filter {
+    /// Only these users' runs, such as ann,bob
+    #[arg(long, value_delimiter = ',')]
+    user: Vec<String>,
+    /// Only these projects' runs, with those of their subgroups: physics also takes physics.theory
+    #[arg(long, alias = "account", value_delimiter = ',')]
+    project: Vec<String>,
+    /// Only runs on this host, or on one of a list such as g[01-04]
+    #[arg(long, value_name = "LIST", value_parser = hosts)]
+    host: Option<HashSet<String>>,
+    /// Only runs in these states, such as running,failed,out_of_memory or Slurm's R,F,OOM
+    #[arg(long, value_delimiter = ',', value_parser = state)]
+    state: Vec<String>,
+    /// Only runs that were running at or after this time: a date, a date and time, or an age such as 2h
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    since: Option<i64>,
+    /// Only runs that started before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<time::TypedTime>,
+    /// Only runs that are pending, refused or in conflict
+    #[arg(long)]
+    undelivered: bool,
+    /// Only runs that the server has refused
+    #[arg(long)]
+    refused: bool,
+    /// Only runs that were sent without some CPU or GPU ids, or archived without data
+    #[arg(long)]
+    incomplete: bool,
+    /// Only this job: 4711, 14_7 or 10+1 in Slurm, 12.3 in HTCondor, the first number alone for all its jobs, or ClusterCockpit's id
+    #[arg(long)]
+    id: Option<WrittenId>,
+}
+
+fn slurm_code(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Completed => "cd",
+        Outcome::Failed => "f",
+        Outcome::Cancelled => "ca",
+        Outcome::Timeout => "to",
+        Outcome::OutOfMemory => "oom",
+        Outcome::Preempted => "pr",
+        Outcome::NodeFail => "nf",
+        Outcome::BootFail => "bf",
+        Outcome::Deadline => "dl",
+    }
+}
+
+fn state(word: &str) -> anyhow::Result<String> {
+    let word = word.trim().to_lowercase();
+    let name = match word.as_str() {
+        "running" | "r" => Some("running"),
+        "requeued" | "rq" => Some(Outcome::Preempted.name()),
+        word => Outcome::VARIANTS
+            .iter()
+            .copied()
+            .find(|&outcome| [outcome.name(), slurm_code(outcome)].contains(&word))
+            .map(Outcome::name),
+    };
+    let names = Vec::from_iter(Outcome::VARIANTS.iter().map(|outcome| outcome.name())).join(", ");
+    Ok(name
+        .with_context(|| format!("the states are running, {names}"))?
+        .into())
+}
+
+fn is_empty_or_has(choices: &[String], fits: impl Fn(&str) -> bool) -> bool {
+    choices.is_empty() || choices.iter().any(|choice| fits(choice))
+}
+
+/// Whether `id` is the run's in ClusterCockpit, or names its job.
+pub fn has_id(entry: &Entry, id: WrittenId) -> bool {
+    id == WrittenId::Number(entry.delivery.id) || id.names(&entry.run)
+}
+
+fn hosts(list: &str) -> anyhow::Result<HashSet<String>> {
+    Ok(hostlist::expand(&list.to_lowercase())?
+        .into_iter()
+        .collect())
+}
+
+/// With or without its domain, on either side.
+fn is_among(node: &Node, hosts: &HashSet<String>) -> bool {
+    let mut names = [Some(&node.host), node.hostname.as_ref()]
+        .into_iter()
+        .flatten()
+        .map(|name| name.to_lowercase());
+    names.any(|name| {
+        hosts.contains(&name)
+            || hosts.contains(short_name(&name))
+            || (!name.contains('.') && hosts.iter().any(|host| short_name(host) == name))
+    })
+}
+
+fn is_in_project(run: &Run, project: &str) -> bool {
+    run.project
+        .strip_prefix(project)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+impl Filter {
+    pub fn takes_everything(&self) -> bool {
+        *self == Self::default()
+    }
+
+    fn until(&self) -> Option<i64> {
+        Some(self.until.as_ref()?.as_end(self.since))
+    }
+
+    /// `None` unless exactly one is named.
+    pub fn only_user(&self) -> Option<&str> {
+        match &self.user[..] {
+            [user] => Some(user.trim()).filter(|user| !user.is_empty() && *user != ERASED_USER),
+            _ => None,
+        }
+    }
+
+    /// This choice in the terms of the daily sums. It is empty if they cannot tell the chosen runs from others.
+    pub fn erased_spans<'a>(&'a self, user: &'a str) -> Vec<ErasedSpan<'a>> {
+        let chooses_single_runs =
+            self.host.is_some() || self.id.is_some() || !self.state.is_empty();
+        if chooses_single_runs || self.undelivered || self.refused || self.incomplete {
+            return Vec::new();
+        }
+        let span_of = |project| ErasedSpan {
+            user,
+            project,
+            period: self.since.unwrap_or(0)..self.until().unwrap_or(i64::MAX),
+        };
+        if self.project.is_empty() {
+            return vec![span_of(None)];
+        }
+        self.project
+            .iter()
+            .map(|project| span_of(Some(project.trim())))
+            .collect()
+    }
+
+    pub fn wants(&self, entry: &Entry) -> bool {
+        is_empty_or_has(&self.user, |user| user.trim() == entry.run.user)
+            && is_empty_or_has(&self.state, |state| state == entry.state())
+            && self
+                .since
+                .zip(entry.end)
+                .is_none_or(|(since, end)| end.time >= since)
+            && self.until().is_none_or(|until| entry.run.key.start < until)
+            && self.id.is_none_or(|id| has_id(entry, id))
+            && is_empty_or_has(&self.project, |project| {
+                is_in_project(&entry.run, project.trim())
+            })
+            && self
+                .host
+                .as_ref()
+                .is_none_or(|hosts| entry.run.nodes.iter().any(|node| is_among(node, hosts)))
+            && (!self.refused || entry.delivery.is_refused())
+            && (!self.undelivered || !entry.is_up_to_date())
+            && (!self.incomplete || entry.delivery.stored.gaps != Gaps::default())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match (self.since, self.until()) {
+            (Some(since), Some(until)) => time::check_period(since, until).or_exit(Exit::Usage),
+            _ => Ok(()),
+        }
+    }
+
+    fn selection(&self) -> Selection {
+        match (self.id, self.since) {
+            (Some(id), _) => Selection::Near(id),
+            _ if self.refused => Selection::Refused,
+            _ if self.undelivered => Selection::Undelivered,
+            (None, Some(time)) => Selection::Since(time),
+            (None, None) => Selection::All,
+        }
+    }
+
+    pub fn each(&self, ledger: &Ledger, mut visit: impl FnMut(Entry)) -> Result<()> {
+        Ok(ledger.each(self.selection(), |entry| {
+            if self.wants(&entry) {
+                visit(entry);
+            }
+        })?)
+    }
+
+    pub fn in_order<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+    ) -> Result<impl Iterator<Item = ledger::Result<Entry>>> {
+        Ok(ledger
+            .in_order(self.selection())?
+            .filter(|entry| !entry.as_ref().is_ok_and(|entry| !self.wants(entry))))
+    }
+
+    /// Fails if an id was given of which no ledger has a run.
+    pub fn check_id_is_known(&self, sites: &Sites) -> Result<()> {
+        let Some(id) = self.id else { return Ok(()) };
+        let mut is_known = false;
+        for (_, ledger) in sites.ledgers()? {
+            ledger.each(Selection::Near(id), |entry| is_known |= has_id(&entry, id))?;
+        }
+        if is_known {
+            return Ok(());
+        }
+        Err(Exit::Unhealthy.saying(format!(
+            "the ledger has no run of job {id}; ccsync explain {id} says why"
+        )))
+    }
+}

@@ -1,0 +1,287 @@
+//! `ccsync gpus`
+
+use std::collections::BTreeMap;
+
+use base::{
+    exit::{Exit, OrExit, Result},
+    model::{Machine, MachineState, Node},
+    sys::{state_dir, text::counted, time},
+};
+use cockpit::hardware::Hardware;
+use ledger::{Entry, Selection};
+use serde::Serialize;
+use strum::IntoStaticStr;
+
+use super::{Answer, Report, Text, site::Site};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Holder {
+    id: String,
+    scheduler_job_id: String,
+    job_id: i64,
+    user: String,
+    since: i64,
+    /// The GPU's id in the run's record on the server, which an older GPU map may have given.
+    sent_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum GpuState {
+    #[default]
+    Free,
+    Held,
+    /// A card that is divided among runs.
+    Shared,
+    /// A whole card that several runs hold.
+    Conflict,
+    Down,
+    /// Its host has GPUs in use that the ledger cannot name.
+    Unknown,
+}
+
+impl GpuState {
+    fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl Serialize for GpuState {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+        out.serialize_str(self.name())
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Gpu {
+    host: String,
+    gpu: String,
+    id: Option<String>,
+    state: GpuState,
+    runs: Vec<Holder>,
+    /// How many runs may have it at once. HTCondor lists a divided card once for each part.
+    #[serde(skip)]
+    parts: usize,
+    #[serde(skip)]
+    is_held_whole: bool,
+}
+
+impl Gpu {
+    fn add_holder(&mut self, entry: &Entry, node: &Node, sent_id: Option<&String>) {
+        self.runs.push(Holder {
+            id: entry.run.written_id(),
+            since: entry.run.key.start,
+            sent_id: sent_id.cloned(),
+            scheduler_job_id: entry.run.key.job.clone(),
+            job_id: entry.delivery.id,
+            user: entry.run.user.clone(),
+        });
+        self.is_held_whole |= !node.shares_gpus;
+        self.state = match self.runs.len() {
+            1 => GpuState::Held,
+            runs if self.is_held_whole && runs > self.parts => GpuState::Conflict,
+            _ => GpuState::Shared,
+        };
+    }
+}
+
+/// By host and name.
+#[derive(Default)]
+struct Survey(BTreeMap<String, BTreeMap<String, Gpu>>);
+
+impl Survey {
+    fn gpu(&mut self, host: &str, name: &str) -> &mut Gpu {
+        let of_host = self.0.entry(host.into()).or_default();
+        of_host.entry(name.into()).or_insert_with(|| Gpu {
+            host: host.into(),
+            gpu: name.into(),
+            ..Gpu::default()
+        })
+    }
+
+    /// Another schedd's jobs, and parallel jobs, hold GPUs that our ledger cannot name.
+    fn doubt_free_gpus(&mut self, machine: &Machine) {
+        let Some(of_host) = self.0.get_mut(&machine.host) else {
+            return;
+        };
+        let named: usize = of_host.values().map(|gpu| gpu.runs.len()).sum();
+        if (named as u64) < machine.gpus.used {
+            for gpu in of_host
+                .values_mut()
+                .filter(|gpu| gpu.state == GpuState::Free)
+            {
+                gpu.state = GpuState::Unknown;
+            }
+        }
+    }
+}
+
+fn survey(machines: &[Machine], running: Vec<Entry>, hardware: &Hardware) -> Vec<Gpu> {
+    let mut survey = Survey::default();
+    for machine in machines {
+        for name in &machine.gpu_names {
+            let gpu = survey.gpu(&machine.host, name);
+            gpu.parts += 1;
+            if machine.state == MachineState::Down {
+                gpu.state = GpuState::Down;
+            }
+        }
+    }
+    for entry in &running {
+        for (index, node) in entry.run.nodes.iter().enumerate() {
+            let host = hardware.host_name(node);
+            let sent = entry
+                .delivery
+                .stored
+                .gpu_ids
+                .get(index)
+                .map_or(&[][..], Vec::as_slice);
+            for (position, name) in node.gpus.iter().enumerate() {
+                // Positions tell only if each GPU got an id of its own.
+                let sent_id = if sent.len() == node.gpus.len() {
+                    sent.get(position)
+                } else {
+                    sent.iter()
+                        .find(|id| hardware.gpu_id(host, name) == Some(id))
+                };
+                survey.gpu(host, name).add_holder(entry, node, sent_id);
+            }
+        }
+    }
+    for machine in machines {
+        survey.doubt_free_gpus(machine);
+    }
+    let mut gpus: Vec<Gpu> = survey
+        .0
+        .into_values()
+        .flat_map(BTreeMap::into_values)
+        .collect();
+    for gpu in &mut gpus {
+        gpu.id = hardware.gpu_id(&gpu.host, &gpu.gpu).map(str::to_owned);
+    }
+    // The length makes 2 sort before 10.
+    gpus.sort_by(|a, b| (&a.host, a.gpu.len()).cmp(&(&b.host, b.gpu.len())));
+    gpus
+}
+
+pub fn run(site: &Site) -> Result<Answer<Vec<Gpu>>> {
+    let hardware = Hardware::new(&site.settings).or_exit(Exit::Config)?;
+    if let Err(problem) = hardware.map_health() {
+        log::warn!("{problem}");
+    }
+    let machines = site.scheduler.machines();
+    if machines.is_ok() {
+        site.own_scheduler()?;
+    }
+    let machines = machines.unwrap_or_else(|cause| {
+        log::warn!("free GPUs are not shown: {cause:#}");
+        Vec::new()
+    });
+    let gpus = survey(
+        &machines,
+        site.ledger()?.list(Selection::Running)?,
+        &hardware,
+    );
+    if !state_dir::is_locked(&site.settings.state_dir) {
+        log::warn!("the service is not running, so this may be out of date");
+    }
+    let verdict = match gpus
+        .iter()
+        .filter(|gpu| gpu.state == GpuState::Conflict)
+        .count()
+    {
+        0 => Ok(()),
+        count => Err(Exit::Unhealthy.saying(format!(
+            "more than one run holds {}; ccsync reconcile closes runs that are over",
+            counted(count, "whole GPU")
+        ))),
+    };
+    Ok(Answer {
+        report: gpus,
+        verdict,
+    })
+}
+
+impl Report for Vec<Gpu> {
+    fn write(&self, text: &mut Text) {
+        let row = |gpu: &Gpu| {
+            let list =
+                |part: fn(&Holder) -> &str| Vec::from_iter(gpu.runs.iter().map(part)).join(",");
+            [
+                gpu.host.clone(),
+                gpu.gpu.clone(),
+                gpu.id.clone().unwrap_or("-".into()),
+                gpu.state.name().into(),
+                list(|run| &run.id),
+                list(|run| &run.user),
+                gpu.runs
+                    .iter()
+                    .map(|run| run.since)
+                    .min()
+                    .map(time::local)
+                    .unwrap_or_default(),
+                list(|run| run.sent_id.as_deref().unwrap_or("-")),
+            ]
+        };
+        let header = [
+            "HOST",
+            "GPU",
+            "ID IN COCKPIT",
+            "STATE",
+            "JOB",
+            "USER",
+            "SINCE",
+            "ID THAT WAS SENT",
+        ];
+        text.table(header, self.iter().map(row));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{run, settings};
+    use base::model::{Amount, Fact, Origin};
+    use ledger::Ledger;
+
+    #[test]
+    fn flags_only_a_whole_gpu_that_is_held_twice() {
+        let holds = [
+            ("a", false),
+            ("a", false),
+            ("b", true),
+            ("b", true),
+            ("c", false),
+            ("c", false),
+            ("d", false),
+        ];
+        let facts = (1..).zip(holds).map(|(job, (gpu, shares_gpus))| {
+            let mut run = run(&format!("{job}"), 1);
+            (run.nodes[0].gpus, run.nodes[0].shares_gpus) = (vec![gpu.into()], shares_gpus);
+            Fact::ran(run, None, false)
+        });
+        let mut ledger = Ledger::in_memory().unwrap();
+        ledger
+            .record(&settings(Origin::Slurm), &Vec::from_iter(facts), 0)
+            .unwrap();
+        for (used, last) in [(5, "free"), (8, "unknown")] {
+            let gpu_names = ["a", "b", "c", "c", "d", "e"].map(String::from).into();
+            let machine = Machine {
+                host: "n01".into(),
+                gpu_names,
+                gpus: Amount { used, total: 6 },
+                ..Machine::default()
+            };
+            let gpus = survey(
+                &[machine],
+                ledger.list(Selection::Running).unwrap(),
+                &Hardware::default(),
+            );
+            assert_eq!(
+                Vec::from_iter(gpus.iter().map(|gpu| gpu.state.name())),
+                ["conflict", "shared", "shared", "held", last]
+            );
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Many runs as one thing, such as those of an array or a DAG.
+
+use std::collections::{BTreeMap, HashSet};
+
+use base::{
+    exit::Result,
+    model::{Share, Shares},
+    sys::{
+        text::{counted, percent},
+        time,
+    },
+};
+use ledger::Entry;
+use serde::Serialize;
+
+use crate::commands::{Answer, Report, Text, filter::Filter, sites::Sites};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    jobs: usize,
+    pub runs: usize,
+    /// The runs in each.
+    states: BTreeMap<&'static str, usize>,
+    core_hours: f64,
+    gpu_hours: f64,
+    /// Of the runs that have a figure, each by its size.
+    cpu_efficiency: Option<f64>,
+    memory_efficiency: Option<f64>,
+    gpu_efficiency: Option<f64>,
+    peak_memory_mb: Option<u64>,
+    #[serde(skip)]
+    seen: HashSet<String>,
+    #[serde(skip)]
+    shares: Shares,
+}
+
+impl Summary {
+    pub fn add(&mut self, entry: &Entry, now: i64) {
+        self.jobs += usize::from(self.seen.insert(entry.run.key.job.clone()));
+        self.runs += 1;
+        *self.states.entry(entry.state()).or_default() += 1;
+        let hours = entry.seconds(now) as f64 / 3600.0;
+        self.core_hours += hours * f64::from(entry.run.counted_cpus());
+        self.gpu_hours += hours * entry.run.counted_gpus();
+        self.peak_memory_mb = self.peak_memory_mb.max(entry.epilogue.peak_memory_mb);
+        self.shares += entry.consumption().shares();
+        let Shares { cpu, memory, gpu } = self.shares;
+        [
+            self.cpu_efficiency,
+            self.memory_efficiency,
+            self.gpu_efficiency,
+        ] = [cpu, memory, gpu].map(Share::efficiency);
+    }
+
+    pub fn is_of_several_jobs(&self) -> bool {
+        self.jobs > 1
+    }
+
+    pub fn sentences(&self) -> [String; 2] {
+        let states = Vec::from_iter(
+            self.states
+                .iter()
+                .map(|(state, runs)| format!("{runs} {state}")),
+        );
+        [
+            format!(
+                "There are {} with {}: {}.",
+                counted(self.jobs, "job"),
+                counted(self.runs, "run"),
+                states.join(", ")
+            ),
+            format!(
+                "They had {:.2} core-hours and {:.2} GPU-hours. Their efficiency is {} for cores, {} for memory and {} for GPUs.",
+                self.core_hours,
+                self.gpu_hours,
+                percent(self.cpu_efficiency),
+                percent(self.memory_efficiency),
+                percent(self.gpu_efficiency)
+            ),
+        ]
+    }
+}
+
+impl Report for Summary {
+    fn write(&self, text: &mut Text) {
+        match self.runs {
+            0 => text.line("There is no such run."),
+            _ => text.line(self.sentences().join("\n")),
+        }
+    }
+}
+
+pub fn summary(sites: &Sites, filter: &Filter) -> Result<Answer<Summary>> {
+    filter.check()?;
+    let mut report = Summary::default();
+    let now = time::now();
+    for (_, ledger) in sites.ledgers()? {
+        filter.each(&ledger, |entry| report.add(&entry, now))?;
+    }
+    Ok(Answer {
+        report,
+        verdict: filter.check_id_is_known(sites),
+    })
+}

@@ -1,0 +1,36 @@
+//! What each command does. It prints nothing, and returns a typed report.
+
+pub mod backfill;
+pub mod backup;
+pub mod check;
+pub mod cockpit_config;
+pub mod cockpit_init;
+mod dispatch;
+pub mod dry_run;
+pub mod erase;
+pub mod execute_config;
+pub mod explain;
+pub mod filter;
+pub mod forget;
+pub mod gpu_map;
+pub mod gpus;
+pub mod jobs;
+pub mod link;
+pub mod migrate;
+pub mod nodes;
+mod our_records;
+mod plots;
+pub mod rebind;
+pub mod reconcile;
+mod report;
+pub mod resend;
+pub mod retire;
+pub mod retry;
+pub mod scrub;
+pub mod site;
+pub mod sites;
+pub mod status;
+pub mod supervisor;
+pub mod usage;
+
+pub use self::report::{Answer, Block, Report, Table, Text};

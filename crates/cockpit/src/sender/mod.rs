@@ -1,0 +1,267 @@
+//! The sender makes ClusterCockpit agree with the ledger. It reads no clock.
+
+mod preview;
+#[cfg(test)]
+mod tests;
+mod watch;
+mod wave;
+
+use std::{
+    collections::{HashSet, VecDeque},
+    time::Duration,
+};
+
+use base::{config::Settings, model::Binding};
+use ledger::{Entry, Ledger, Stage, Switch};
+
+use self::{
+    watch::Watch,
+    wave::{Flight, Wave},
+};
+use crate::{
+    Api, Failure, Index, Transport,
+    hardware::Hardware,
+    keys,
+    placer::Placer,
+    record::Envelope,
+    transition::{Conditions, FAILURES_IN_AN_OUTAGE},
+};
+
+const BATCH: u32 = 256;
+/// Seconds for which a listing of the server is believed.
+const LISTING_LIFE: i64 = 60;
+
+/// What one pass over the due runs came to.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Pass {
+    Idle,
+    /// The number of runs that have got a step further.
+    Delivered(usize),
+    /// The server does not answer at all, or not to this token.
+    Unreachable(Failure),
+    /// It does, but after so many runs a request has failed in a way that the next may too.
+    Interrupted(usize, Failure),
+}
+
+pub struct Sender<T> {
+    pub api: Api<T>,
+    pub placer: Placer,
+    settings: Settings,
+    is_a_dry_run: bool,
+    server_hears_events: bool,
+    pub index: Index,
+    /// When the listings were last dropped for their age.
+    index_since: i64,
+    watch: Watch,
+}
+
+/// The pause after `failures` outages in a row. Jitter keeps a site's schedds out of step.
+pub fn backoff(failures: u32) -> Duration {
+    let longest = Duration::from_millis(250 << failures.min(6));
+    longest.mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
+/// The oldest runs that are due. If there are more than a batch, the live ones go before them.
+fn most_urgent(ledger: &Ledger, now: i64) -> ledger::Result<VecDeque<Entry>> {
+    let mut oldest = ledger.due(now, BATCH)?;
+    if oldest.len() < BATCH as usize {
+        return Ok(oldest.into());
+    }
+    let mut due = VecDeque::from(ledger.live(now, BATCH)?);
+    let live: HashSet<i64> = due.iter().map(|entry| entry.row).collect();
+    oldest.retain(|entry| !live.contains(&entry.row));
+    due.extend(oldest);
+    Ok(due)
+}
+
+/// It ends before an id comes again, because the server takes the runs of one id only in their order.
+fn next_wave(due: &mut VecDeque<Entry>, length: usize) -> Vec<Entry> {
+    let mut ids = HashSet::new();
+    let is_new = |entry: &&Entry| ids.insert(entry.delivery.id);
+    let length = due.iter().take(length).take_while(is_new).count();
+    due.drain(..length).collect()
+}
+
+/// What the waves of one pass have come to.
+#[derive(Default)]
+struct Tally {
+    delivered: usize,
+    setbacks_in_a_row: u32,
+    outage: Option<Failure>,
+}
+
+impl Tally {
+    fn add(&mut self, flight: Flight) {
+        let job = flight.entry.run.written_id();
+        let delivery = &flight.entry.delivery;
+        match &flight.failure {
+            // An outage has kept it from its turn.
+            None if flight.request.is_some() => {}
+            None => {
+                self.delivered += 1;
+                self.setbacks_in_a_row = 0;
+            }
+            Some(failure @ Failure::Later(..)) => {
+                if delivery.tries == 1 {
+                    log::warn!("job {job} is sent again later: {failure}");
+                }
+                self.setbacks_in_a_row += 1;
+                if self.setbacks_in_a_row == FAILURES_IN_AN_OUTAGE {
+                    self.outage = Some(failure.clone());
+                }
+            }
+            Some(failure @ Failure::Outage(..)) => self.outage = Some(failure.clone()),
+            Some(Failure::Refused(_)) => self.setbacks_in_a_row = 0,
+        }
+        if let (true, Some(cause)) = (delivery.is_refused(), &delivery.message) {
+            log::warn!("the server refuses job {job}, which is set aside: {cause}");
+        }
+        if let (Stage::Delivered, Some(conflict)) = (delivery.stage, &delivery.stored.conflict) {
+            log::warn!("job {job} is in conflict: {conflict}");
+        }
+    }
+}
+
+impl<T: Transport> Sender<T> {
+    pub fn new(api: Api<T>, hardware: Hardware, settings: &Settings) -> Self {
+        Self {
+            api,
+            placer: Placer::new(hardware, settings),
+            settings: settings.clone(),
+            is_a_dry_run: false,
+            server_hears_events: false,
+            index: Index::new(Binding::default(), settings.origin),
+            index_since: 0,
+            watch: Watch::default(),
+        }
+    }
+
+    /// Its server knows nothing, and lists nothing.
+    pub fn for_a_dry_run(mut self) -> Self {
+        self.placer.asks_the_server = false;
+        self.settings.commit_wait = Duration::ZERO;
+        self.is_a_dry_run = true;
+        self
+    }
+
+    /// Sends a batch, for as long as `go_on` allows.
+    pub fn pass(
+        &mut self,
+        ledger: &mut Ledger,
+        now: i64,
+        go_on: impl Fn() -> bool,
+    ) -> ledger::Result<Pass> {
+        self.placer.hardware.reload_map();
+        self.bind(ledger, now)?;
+        // No record goes out without its owner, so a ledger of format 1 waits for the scheduler's name.
+        let Some(source) = self.index.binding.source().map(str::to_owned) else {
+            return Ok(Pass::Idle);
+        };
+        if !(0..LISTING_LIFE).contains(&(now - self.index_since)) {
+            self.index.forget();
+            self.index_since = now;
+        }
+        let mut due = most_urgent(ledger, now)?;
+        match self.look_for_a_commit(ledger, due.len() >= BATCH as usize, now)? {
+            Ok(0) => {}
+            Ok(_) => due = most_urgent(ledger, now)?,
+            Err(failure) => return Ok(Pass::Unreachable(failure)),
+        }
+        if due.is_empty() {
+            return Ok(Pass::Idle);
+        }
+        // The probe shows that the server answers at all, before any run is blamed for a failure.
+        let (dialect, way) = match self.api.probe() {
+            Ok(answer) => answer,
+            Err(failure) => {
+                self.index.forget();
+                return Ok(Pass::Unreachable(failure));
+            }
+        };
+        self.server_hears_events = self.api.hears_the_events(way);
+        ledger.set_switch(Switch::ServerHearsEvents, self.server_hears_events)?;
+
+        let cluster = self.api.cluster().to_owned();
+        let job_name = self.settings.job_name.clone();
+        let mut wave = Wave {
+            envelope: Envelope {
+                cluster: &cluster,
+                source: &source,
+                job_name: &job_name,
+                dialect,
+            },
+            conditions: Conditions {
+                now,
+                way,
+                commit_wait: self.settings.commit_wait.as_secs() as i64,
+                committed_through: self.watch.committed_through,
+                commit_time: self.watch.commit_time,
+            },
+            redaction: keys::redaction_for_sending(&self.settings),
+            sender: self,
+            ledger,
+        };
+        let mut tally = Tally::default();
+        while !due.is_empty() {
+            let entries = next_wave(&mut due, wave.sender.api.wave_length(way));
+            for flight in wave.deliver(entries)? {
+                tally.add(flight);
+            }
+            if tally.outage.is_some() || !go_on() {
+                break;
+            }
+        }
+        Ok(match tally.outage {
+            None => Pass::Delivered(tally.delivered),
+            Some(failure) => Pass::Interrupted(tally.delivered, failure),
+        })
+    }
+
+    /// Returns the number of waiting runs that are due again. The inner error is an outage.
+    fn look_for_a_commit(
+        &mut self,
+        ledger: &Ledger,
+        is_busy: bool,
+        now: i64,
+    ) -> ledger::Result<Result<usize, Failure>> {
+        let Some(oldest) = ledger.watched(0)? else {
+            self.watch.rest();
+            return Ok(Ok(0));
+        };
+        if !self.watch.is_time(&oldest, is_busy, now) {
+            return Ok(Ok(0));
+        }
+        let mut runs = Vec::from_iter([oldest].into_iter().chain(ledger.watched(self.watch.turn)?));
+        runs.dedup();
+        let mut has_committed = false;
+        for run in &runs {
+            match self.watch.sees(run, &mut self.api, &mut self.index, now) {
+                Err(outage @ Failure::Outage(..)) => return Ok(Err(outage)),
+                Err(_) | Ok(false) => continue,
+                Ok(true) => has_committed = true,
+            }
+            break;
+        }
+        let woken = ledger.wake_watched(has_committed, now)?;
+        if woken > 0 && !has_committed {
+            self.watch.drop_listings(&mut self.index);
+        }
+        Ok(Ok(woken))
+    }
+
+    /// The ledger learns of a new cluster name or submit id before anything is sent under it.
+    fn bind(&mut self, ledger: &mut Ledger, now: i64) -> ledger::Result<()> {
+        let origin = self.settings.origin;
+        let follow = |binding: &mut Binding| binding.follow(origin, Some(self.api.cluster()), now);
+        let known = ledger.binding()?;
+        let mut wanted = known.clone();
+        follow(&mut wanted);
+        if wanted != known {
+            ledger.edit_binding(follow)?;
+        }
+        if wanted != self.index.binding {
+            self.index = Index::new(wanted, origin);
+        }
+        Ok(())
+    }
+}

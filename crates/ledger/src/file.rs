@@ -1,0 +1,215 @@
+//! The ledger's file: opening it, creating it, and replacing a damaged one.
+
+use std::{fs, io, path::Path, time::Duration};
+
+use base::sys::{
+    state_dir::{self, LEDGER},
+    time::DAY,
+};
+use rusqlite::{Connection, OpenFlags, config::DbConfig};
+
+use crate::{Error, Ledger, Result, Selection, Sql, migration::FORMAT};
+
+/// Undelivered runs went with a ledger that is lost. This much of the scheduler's history is read for them.
+const REFILL: i64 = 7 * DAY;
+pub(super) const PATIENCE_WITH_WRITERS: Duration = Duration::from_secs(30);
+const NO_CHECKPOINT: DbConfig = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+
+impl Ledger {
+    /// For the holder of the state directory's lock. Creates the ledger, and replaces a damaged one.
+    pub fn open_or_create(directory: &Path, now: i64) -> Result<Self> {
+        let path = directory.join(LEDGER);
+        let mark = directory.join(state_dir::LEDGER_MARK);
+        // A file that is there but empty was a ledger once.
+        let was_there = path.exists() || mark.exists();
+        let history_from = if was_there { now - REFILL } else { now };
+        let name = path.display();
+        if mark.exists() && !path.exists() {
+            let remedy = "a new ledger is begun and filled from a week of history";
+            log::error!("{name} is gone, so {remedy}");
+        }
+        let mut opened = Self::prepare(&path, now, history_from);
+        if let Err(Error::Damaged(cause)) = &opened {
+            let stuck = |cause| Error::Unusable(format!("cannot move the damaged {name}: {cause}"));
+            let aside = set_aside(&path, now).map_err(stuck)?;
+            log::error!("the ledger is set aside as {aside}, and a new one is begun: {cause}");
+            opened = Self::prepare(&path, now, now - REFILL);
+        }
+        let ledger = opened.map_err(|error| error.on_opening(&path))?;
+        // If the disk is full, the next start makes it.
+        let _ = state_dir::private_file(&mark);
+        Ok(ledger)
+    }
+
+    fn prepare(path: &Path, now: i64, history_from: i64) -> Result<Self> {
+        // SQLite gives its other files the mode of this one.
+        if !path.exists() {
+            state_dir::private_file(path)?;
+        }
+        let mut ledger = Self::connect(path)?;
+        ledger.guarding_the_evidence(Self::check_pages)?;
+        ledger.db.pragma_update(None, "journal_mode", "WAL")?;
+        if ledger.format()? == 0 {
+            ledger.create_tables()?;
+            return ledger.begin(now, history_from);
+        }
+        ledger.convert_in_place()?;
+        ledger.guarding_the_evidence(Self::check_records)?;
+        Ok(ledger)
+    }
+
+    fn guarding_the_evidence(&self, check: fn(&Self) -> Result<()>) -> Result<()> {
+        let checked = check(self);
+        self.leave_untouched_on_close(checked.is_err())?;
+        checked
+    }
+
+    /// For everyone else. `None` if no service has used the directory yet.
+    /// An older ledger is converted, unless a service holds it. Then this is a converted copy.
+    pub fn open(directory: &Path) -> Result<Option<Self>> {
+        let path = directory.join(LEDGER);
+        let open = || {
+            let Some(mut ledger) = Self::connect_if_there(&path)? else {
+                return Ok(None);
+            };
+            if ledger.format()? < FORMAT
+                && let Ok(Some(_lock)) = state_dir::lock(directory)
+            {
+                ledger.convert_in_place()?;
+            }
+            ledger.in_the_present_format().map(Some)
+        };
+        open().map_err(|error: Error| error.on_opening(&path))
+    }
+
+    /// For another machine's ledger, or a backup. The file is never changed.
+    pub fn open_file(path: &Path) -> Result<Option<Self>> {
+        let open = || {
+            Self::connect_if_there(path)?
+                .map(Self::in_the_present_format)
+                .transpose()
+        };
+        open().map_err(|error| error.on_opening(path))
+    }
+
+    fn connect_if_there(path: &Path) -> Result<Option<Self>> {
+        let advice = "run this as root or as the service's user";
+        let denied = |cause| Error::Denied(format!("{cause}; {advice}"));
+        if !path.try_exists().map_err(denied)? {
+            return Ok(None);
+        }
+        let ledger = Self::connect(path)?;
+        Ok((ledger.format()? > 0).then_some(ledger))
+    }
+
+    /// For the holder of the lock.
+    fn convert_in_place(&mut self) -> Result<()> {
+        let format = self.format()?;
+        if format == FORMAT {
+            return Ok(());
+        }
+        self.migrate(format)?;
+        log::info!("the ledger now has format {FORMAT}");
+        if let Err(cause) = self.wipe_remnants() {
+            log::warn!(
+                "the ledger's file still has the scripts of pruned runs, until you run ccsync scrub --yes: {cause}"
+            );
+        }
+        Ok(())
+    }
+
+    fn in_the_present_format(self) -> Result<Self> {
+        let format = self.format()?;
+        if format == FORMAT {
+            return Ok(self);
+        }
+        let mut copy = Self {
+            db: self.temporary_copy()?,
+            is_a_converted_copy: true,
+        };
+        copy.migrate(format)?;
+        Ok(copy)
+    }
+
+    pub fn in_memory() -> Result<Self> {
+        let db = Connection::open_in_memory()?;
+        let mut ledger = Self {
+            db,
+            is_a_converted_copy: false,
+        };
+        ledger.create_tables()?;
+        Ok(ledger)
+    }
+
+    fn connect(path: &Path) -> Result<Self> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let db = Connection::open_with_flags(path, flags)?;
+        let ledger = Self {
+            db,
+            is_a_converted_copy: false,
+        };
+        ledger.db.busy_timeout(PATIENCE_WITH_WRITERS)?;
+        ledger.db.set_prepared_statement_cache_capacity(64);
+        ledger.leave_untouched_on_close(true)?;
+        let format = ledger.format()?;
+        if format > FORMAT {
+            let cause =
+                format!("it has format {format}, from a newer ccsync; this one knows {FORMAT}");
+            return Err(Error::Newer(cause));
+        }
+        ledger.leave_untouched_on_close(false)?;
+        // Without secure_delete, a deleted script would stay readable in the file.
+        let pragmas = "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000; PRAGMA secure_delete = ON";
+        ledger.db.execute_batch(pragmas)?;
+        Ok(ledger)
+    }
+
+    /// Closing must not write to a ledger that turns out to be damaged or newer.
+    fn leave_untouched_on_close(&self, untouched: bool) -> Result<bool> {
+        Ok(self.db.set_db_config(NO_CHECKPOINT, untouched)?)
+    }
+
+    /// For writes that may be lost in a power cut, because doing the work again is harmless.
+    pub fn without_waiting_for_the_disk(self) -> Result<Self> {
+        self.db.pragma_update(None, "synchronous", "NORMAL")?;
+        Ok(self)
+    }
+
+    /// 0 for a file without tables.
+    fn format(&self) -> Result<i64> {
+        Ok(self.db.value("PRAGMA user_version", [])?.unwrap_or(0))
+    }
+
+    /// A change to such a ledger would be lost, because an older service still holds the real one.
+    pub fn is_a_converted_copy(&self) -> bool {
+        self.is_a_converted_copy
+    }
+
+    fn check_pages(&self) -> Result<()> {
+        match self.db.value::<String>("PRAGMA quick_check(1)", [])? {
+            Some(verdict) if verdict != "ok" => Err(Error::damaged(verdict)),
+            _ => Ok(()),
+        }
+    }
+
+    /// SQLite does not notice damage inside a record, but the sender would.
+    fn check_records(&self) -> Result<()> {
+        self.binding()?;
+        self.each(Selection::Undelivered, drop)?;
+        self.each(Selection::Running, drop)
+    }
+}
+
+/// Returns where it is now.
+fn set_aside(path: &Path, now: i64) -> io::Result<String> {
+    let name = |stamp| path.with_file_name(format!("ledger.damaged-{stamp}.sqlite"));
+    let aside = (now..).map(name).find(|name| !name.exists());
+    let aside = aside.ok_or(io::ErrorKind::AlreadyExists)?;
+    for extension in ["sqlite-wal", "sqlite-shm", "sqlite"] {
+        let part = path.with_extension(extension);
+        if part.exists() {
+            fs::rename(part, aside.with_extension(extension))?;
+        }
+    }
+    Ok(aside.display().to_string())
+}

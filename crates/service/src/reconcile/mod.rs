@@ -1,0 +1,76 @@
+//! Compares the server, the ledger and the scheduler, and repairs the ledger so that the sender
+//! brings the server into line.
+//!
+//! The three are read in that order. So a job that runs on the server and that the scheduler no
+//! longer has is really over, and did not just start between two looks.
+
+mod audit;
+mod plan;
+mod planned_ledger;
+mod reconciler;
+mod running;
+mod scheduler_side;
+#[cfg(test)]
+mod tests;
+
+use base::model::Source;
+use cockpit::{Api, Transport};
+
+pub use self::{
+    plan::{Plan, Repair},
+    reconciler::{Memory, Options, Reconciler},
+};
+use crate::{Error, Result};
+
+impl Reconciler<'_> {
+    /// Changes nothing. Each side is repaired even while the other cannot be asked.
+    pub fn plan(mut self, server: Option<&mut Api<impl Transport>>, now: i64) -> Result<Plan> {
+        let mut plan = Plan::default();
+        plan.binding = self.ledger.binding()?;
+        let source = self.scheduler.source();
+        if let Ok(name) = &source {
+            plan.binding.admit(Source::Told(name.clone()), now)?;
+            plan.source = Some(name.clone());
+        }
+        let cluster = server.as_ref().map(|server| server.cluster());
+        plan.binding.follow(self.settings.origin, cluster, now);
+
+        // In a trial the server's jobs are another bridge's.
+        let strays = match server.filter(|_| !self.settings.is_read_only) {
+            Some(server) => self.compare_with_server(server, now, &mut plan),
+            None => Ok(Vec::new()),
+        };
+        let strays = plan.survive(strays.map_err(|error| match error {
+            Error::Server(why) => {
+                Error::Server(format!("the server's jobs were not compared: {why}"))
+            }
+            other => other,
+        }))?;
+        if plan.survive(source.map_err(Error::from))?.is_some() {
+            let compared = scheduler_side::compare(self, strays, now, &mut plan);
+            plan.survive(compared)?;
+        }
+        Ok(plan)
+    }
+
+    fn compare_with_server(
+        &mut self,
+        api: &mut Api<impl Transport>,
+        now: i64,
+        plan: &mut Plan,
+    ) -> Result<Vec<running::Stray>> {
+        let strays = self.compare_running_jobs(api, plan)?;
+        let audit = audit::Audit {
+            api,
+            plan,
+            origin: self.settings.origin,
+            now,
+            unarchived: Vec::new(),
+        };
+        match self.options.since {
+            Some(time) => audit.since(time, self.ledger)?,
+            None => audit.of_the_latest(self.ledger)?,
+        }
+        Ok(strays)
+    }
+}

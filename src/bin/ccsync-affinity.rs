@@ -1,3 +1,0 @@
-fn main() -> std::process::ExitCode {
-    ccsync::ccsync_affinity_main()
-}

@@ -1,3 +1,0 @@
-fn main() -> std::process::ExitCode {
-    ccsync::slurm_sync_prolog_main()
-}

@@ -1,0 +1,15 @@
+//! Tests of the built programs that need neither root nor a scheduler.
+
+mod cockpit_init;
+mod contract;
+mod first_plot;
+mod formats;
+mod inputs;
+mod invocations;
+mod questions;
+mod repairs;
+mod secrets;
+mod structure;
+#[path = "../support/mod.rs"]
+mod support;
+mod tls;
