@@ -56,7 +56,7 @@ lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test '*' -- -D warnings
-	shellcheck .ci/run packaging/debian/* scripts/*.sh crates/ccsync/src/commands/cockpit_config/probe.sh tests/rigs/*.sh
+	shellcheck .ci/run packaging/debian/* scripts/*.sh crates/setup/src/cockpit_config/probe.sh tests/rigs/*.sh
 
 campaign: rootfs
 	$(CARGO) test --locked --test campaign

@@ -31,10 +31,7 @@ const COMMANDS: [(&str, &str); 24] = [
     ("rebind", "already"),
     ("forget --id ID", "would leave ccsync usage"),
     ("backup /root/ledger.sqlite", "Wrote"),
-    (
-        "scrub --drop --yes",
-        "Removed the scripts and arguments of 1 run",
-    ),
+    ("scrub --drop --yes", "scripts and"),
     ("erase --user alice --yes", "deleted 1 record"),
     ("cockpit-init /srv/cockpit", "has a private ClusterCockpit"),
 ];

@@ -4,9 +4,10 @@ use base::{
     exit::{Exit, Result},
     sys::{text::counted, time},
 };
+use reports::jobs;
 use serde::Serialize;
 
-use super::{Answer, Report, Text, dispatch::Dispatch, filter::Filter, jobs, site::Site};
+use super::{Answer, Block, Report, Text, dispatch::Dispatch, filter::Filter, site::Site};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -31,10 +32,7 @@ impl Report for Forgotten {
         if self.lines.is_empty() {
             return text.line("There is no run to forget.");
         }
-        text.table(
-            jobs::header(false),
-            self.lines.iter().map(|line| line.cells(false)),
-        );
+        text.0.push(Block::Table(jobs::table(&self.lines)));
         let (verb, leave) = if self.is_done {
             ("Dropped", "have left")
         } else {

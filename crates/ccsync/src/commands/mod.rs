@@ -33,4 +33,4 @@ pub mod status;
 pub mod supervisor;
 pub mod usage;
 
-pub use self::report::{Answer, Block, Report, Table, Text};
+pub use self::report::{Answer, Block, Report, Text};

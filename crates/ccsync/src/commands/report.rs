@@ -1,6 +1,7 @@
 //! What a command returns: a report, which is its JSON and knows its text, and a verdict.
 
 use base::exit::Result;
+use reports::Table;
 use serde::Serialize;
 
 pub trait Report: Serialize {
@@ -18,25 +19,6 @@ impl<R> Answer<R> {
         Self {
             report,
             verdict: Ok(()),
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct Table {
-    /// It may be empty.
-    pub header: Vec<&'static str>,
-    pub rows: Vec<Vec<String>>,
-}
-
-impl Table {
-    pub fn new<Row: Into<Vec<String>>>(
-        header: impl AsRef<[&'static str]>,
-        rows: impl IntoIterator<Item = Row>,
-    ) -> Self {
-        Self {
-            header: header.as_ref().into(),
-            rows: rows.into_iter().map(Into::into).collect(),
         }
     }
 }

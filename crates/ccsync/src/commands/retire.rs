@@ -6,10 +6,11 @@ use base::{
     sys::{text::counted, time},
 };
 use ledger::{Entry, Ledger, Selection, scheduler::ServiceState};
+use reports::jobs;
 use serde::Serialize;
 use service::delivery::Until;
 
-use super::{Answer, Report, Text, dispatch::Dispatch, jobs, reconcile, site::Site};
+use super::{Answer, Block, Report, Text, dispatch::Dispatch, reconcile, site::Site};
 
 const REASON: &str = "ccsync was retired while the job ran, so this record ends early";
 
@@ -37,10 +38,7 @@ impl Report for Retired {
         if self.lines.is_empty() {
             return text.line("No record would be left running.");
         }
-        text.table(
-            jobs::header(false),
-            self.lines.iter().map(|line| line.cells(false)),
-        );
+        text.0.push(Block::Table(jobs::table(&self.lines)));
         let verb = if self.is_done {
             "Ended"
         } else {

@@ -2,14 +2,22 @@
 
 mod courier;
 mod manuals;
-mod page;
 mod render;
 
-use std::path::PathBuf;
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
-use base::{exit::Result, sys::logging};
+use anyhow::Context;
+use base::{
+    exit::{Exit, OrExit, Result},
+    sys::logging,
+};
 use clap::{Args, Parser, Subcommand};
 use log::LevelFilter;
+use reports::{page, usage::Resource};
 
 use self::render::Format;
 use super::verbosity::Verbosity;
@@ -98,8 +106,8 @@ enum Command {
     /// Rank who has left how much of their GPUs, cores and memory idle
     Waste {
         /// What to rank by
-        #[arg(long, default_value = "gpu", ignore_case = true)]
-        of: usage::Resource,
+        #[arg(long, default_value = "gpu", ignore_case = true, value_parser = usage::one_of::<Resource>())]
+        of: Resource,
         #[command(flatten)]
         summed: Summed,
     },
@@ -177,27 +185,32 @@ fn show_jobs(sites: &Sites, filter: &Filter, format: &ListFormat) -> Result<()> 
         if format.other.json {
             render::json_list(lines)
         } else if format.csv {
-            render::csv(jobs::CSV_HEADER, lines.map(jobs::Line::csv_cells))
+            render::csv(
+                reports::jobs::csv_header(),
+                lines.map(|line| line.csv_cells()),
+            )
         } else {
             render::table(
-                jobs::header(has_clusters),
+                reports::jobs::header(has_clusters),
                 lines.map(|line| line.cells(has_clusters)),
             )
         }
     })
 }
 
+fn create_page(path: &Path) -> Result<File> {
+    File::create(path)
+        .with_context(|| format!("cannot write {}", path.display()))
+        .or_exit(Exit::Io)
+}
+
 /// With `waste_of`, it shows the waste and otherwise the usage.
-fn show_sums(
-    site: &site::Arguments,
-    summed: &Summed,
-    waste_of: Option<usage::Resource>,
-) -> Result<()> {
+fn show_sums(site: &site::Arguments, summed: &Summed, waste_of: Option<Resource>) -> Result<()> {
     // Root may have to open it, and becomes the ledger's user.
-    let page = summed.html.as_deref().map(page::create).transpose()?;
+    let page = summed.html.as_deref().map(create_page).transpose()?;
     let survey = usage::survey(site, &summed.arguments, waste_of, page.is_some())?;
-    if let Some(file) = page {
-        page::write(file, &survey)?;
+    if let Some(mut file) = page {
+        file.write_all(page::html(&survey).or_exit(Exit::Io)?.as_bytes())?;
     }
     let format = summed.format.other;
     match (waste_of, summed.format.csv) {

@@ -9,11 +9,12 @@ use base::{
         text::{printable, printable_json},
     },
 };
+use reports::Table;
 use serde::Serialize;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
-use crate::commands::{Answer, Block, Report, Table, Text, site::Site, sites::Sites};
+use crate::commands::{Answer, Block, Report, Text, site::Site, sites::Sites};
 
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct Format {

@@ -15,6 +15,7 @@ use ledger::{
     Entry, Ledger, Selection,
     scheduler::{self, Sighting},
 };
+use reports::jobs::Summary;
 
 use self::{
     inquiry::Inquiry,
@@ -23,7 +24,6 @@ use self::{
 use super::{
     Answer,
     filter::has_id,
-    jobs::Summary,
     site::{self, Site},
     sites::{Reach, Sites},
 };

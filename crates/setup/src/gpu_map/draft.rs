@@ -11,7 +11,7 @@ use htcondor::tools::slots;
 use jobads::record::RecordRules;
 use ledger::scheduler::GpuIds;
 
-use super::{Arguments, smi};
+use super::smi;
 
 fn is_json(content: &str) -> bool {
     let start = content.trim_start();
@@ -20,6 +20,12 @@ fn is_json(content: &str) -> bool {
         .unwrap_or(start)
         .trim_start()
         .starts_with(['{', ']'])
+}
+
+/// `ccsync gpu-map --help` describes them.
+pub struct Options {
+    pub hosts: Option<String>,
+    pub index_ids: bool,
 }
 
 #[derive(Default)]
@@ -61,28 +67,28 @@ impl Draft {
     pub fn add_addresses_of_slots(
         &mut self,
         mut addresses: GpuIds,
-        arguments: &Arguments,
+        options: &Options,
     ) -> anyhow::Result<()> {
-        self.assumptions.insert(if arguments.index_ids {
+        self.assumptions.insert(if options.index_ids {
             ALL_ADVERTISED
         } else {
             BY_ADDRESS
         });
-        if arguments.index_ids {
+        if options.index_ids {
             addresses.values_mut().for_each(number_in_pci_order);
         }
         self.add(addresses)
     }
 
-    fn add_smi(&mut self, content: &str, hosts: &str, arguments: &Arguments) -> anyhow::Result<()> {
+    fn add_smi(&mut self, content: &str, hosts: &str, options: &Options) -> anyhow::Result<()> {
         let listing = smi::read(content, hosts)?;
         self.assumptions.insert(PRINTED_ORDER);
         self.assumptions
             .extend(listing.assumes_an_order.then_some(PCI_ORDER));
         self.assumptions
-            .extend((!arguments.index_ids).then_some(BY_ADDRESS));
+            .extend((!options.index_ids).then_some(BY_ADDRESS));
         self.unplaced.extend(listing.gaps);
-        if listing.has_unnamed_hosts && arguments.hosts.is_none() {
+        if listing.has_unnamed_hosts && options.hosts.is_none() {
             log::info!(
                 "it is assumed that the file named {hosts} is for the hosts of that name; --hosts names others"
             );
@@ -90,7 +96,7 @@ impl Draft {
         let gpu = |(index, address): (u32, String)| {
             (
                 index.to_string(),
-                Some(if arguments.index_ids {
+                Some(if options.index_ids {
                     index.to_string()
                 } else {
                     address
@@ -110,7 +116,7 @@ impl Draft {
         &mut self,
         path: &Path,
         content: &str,
-        arguments: &Arguments,
+        options: &Options,
     ) -> anyhow::Result<()> {
         if is_json(content) {
             ensure!(
@@ -124,17 +130,13 @@ impl Draft {
             };
             let mut addresses = GpuIds::new();
             slots::add_gpu_addresses(&mut addresses, content, &rules)?;
-            return self.add_addresses_of_slots(addresses, arguments);
+            return self.add_addresses_of_slots(addresses, options);
         }
         if let Some(cause) = other_kind_of_file(content) {
             bail!("{cause}");
         }
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        self.add_smi(
-            content,
-            arguments.hosts.as_deref().unwrap_or(&name),
-            arguments,
-        )
+        self.add_smi(content, options.hosts.as_deref().unwrap_or(&name), options)
     }
 }
 

@@ -7,59 +7,10 @@ use base::{
     sys::time,
 };
 use ledger::{Amounts, Usage};
-use serde::Serialize;
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Group {
-    User,
-    #[value(alias = "account")]
-    Project,
-    Partition,
-    Cluster,
-    State,
-    Month,
-    Day,
-    #[value(alias = "node")]
-    Host,
-    #[value(alias = "gpu_model")]
-    GpuModel,
-    Qos,
-}
+use super::Group;
 
-impl Group {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::User => "user",
-            Self::Project => "project",
-            Self::Partition => "partition",
-            Self::Cluster => "cluster",
-            Self::State => "state",
-            Self::Month => "month",
-            Self::Day => "day",
-            Self::Host => "host",
-            Self::GpuModel => "gpuModel",
-            Self::Qos => "qos",
-        }
-    }
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::User => "USER",
-            Self::Project => "PROJECT",
-            Self::Partition => "PARTITION",
-            Self::Cluster => "CLUSTER",
-            Self::State => "STATE",
-            Self::Month => "MONTH",
-            Self::Day => "DAY",
-            Self::Host => "HOST",
-            Self::GpuModel => "GPU MODEL",
-            Self::Qos => "QOS",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Default)]
 pub struct Sum {
     pub runs: u64,
     pub core_hours: f64,
@@ -69,7 +20,6 @@ pub struct Sum {
     pub preempted_core_hours: f64,
     pub preempted_gpu_hours: f64,
     pub billing_hours: f64,
-    #[serde(skip)]
     pub shares: Shares,
 }
 

@@ -1,4 +1,4 @@
-//! `ccsync cockpit-config`
+//! Writes the server's and the collectors' files, from probes of the nodes.
 
 mod access;
 mod document;
@@ -15,65 +15,35 @@ use std::{
 
 use anyhow::{Context, ensure};
 use base::{
+    config::Settings,
     exit::{Exit, OrExit, Result},
     sys::files,
 };
+use ledger::scheduler::Scheduler;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::probe::{Probe, SCRIPT as PROBE_SCRIPT};
 use self::{
     document::{Document, LARGEST_FILE},
     gpu_naming::{GpuNaming, gpu_ids_of},
     kinds::{Contradictions, Kinds},
     metrics::{Collector, Metric},
 };
-use super::{Answer, Report, Text, site, sites::Sites};
 
 const USUAL_TIMESTEP: u32 = 60;
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Arguments {
-    /// Print the probe, a shell script to run on one node of each kind, or on all
-    #[arg(long, conflicts_with = "files")]
-    pub probe: bool,
-    /// What the probe has printed
-    #[arg(value_name = "FILE", required_unless_present = "probe")]
-    files: Vec<PathBuf>,
-    /// The directory for the server's and the nodes' files; what they have already is kept
-    #[arg(long, short, value_name = "DIR", default_value = ".")]
-    output: PathBuf,
-    /// The seconds between measurements [default: as in cluster.json, or 60]
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(2..=3600))]
-    timestep: Option<u32>,
-    /// Take probes that contradict the scheduler
-    #[arg(long)]
-    force: bool,
+/// `ccsync cockpit-config --help` describes them.
+pub struct Options {
+    pub output: PathBuf,
+    pub timestep: Option<u32>,
+    pub force: bool,
 }
 
 #[derive(Serialize)]
 pub struct Written {
-    path: PathBuf,
-    changes: Vec<String>,
-}
-
-impl Report for Vec<Written> {
-    fn write(&self, text: &mut Text) {
-        let mut rows = Vec::new();
-        for Written { path, changes } in self {
-            let unchanged = changes
-                .is_empty()
-                .then(|| "it has all of this already".into());
-            rows.extend(
-                changes
-                    .iter()
-                    .cloned()
-                    .chain(unchanged)
-                    .map(|change| [path.display().to_string(), change]),
-            );
-        }
-        text.table(["FILE", "CHANGE"], rows)
-    }
+    pub path: PathBuf,
+    pub changes: Vec<String>,
 }
 
 fn write(path: &Path, content: &str, mode: u32) -> Result<()> {
@@ -120,43 +90,42 @@ fn describe_cluster(
     Ok(())
 }
 
-fn read_probes(path: &Path) -> Result<Vec<probe::Probe>> {
-    let text = files::read_text(path, LARGEST_FILE).or_exit(Exit::NoInput)?;
-    probe::read(&text)
-        .with_context(|| path.display().to_string())
-        .or_exit(Exit::BadData)
-}
-
-pub fn probe_script() -> Answer<Option<String>> {
-    Answer::well(Some(probe::SCRIPT.trim_end().into()))
-}
-
-pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<Written>>> {
+pub fn read_probes(paths: &[PathBuf]) -> Result<Vec<Probe>> {
     let mut probes = Vec::new();
-    for path in &arguments.files {
-        probes.extend(read_probes(path)?);
+    for path in paths {
+        let text = files::read_text(path, LARGEST_FILE).or_exit(Exit::NoInput)?;
+        let of_file = probe::read(&text).with_context(|| path.display().to_string());
+        probes.extend(of_file.or_exit(Exit::BadData)?);
     }
-    let site = Sites::one(site)?.with_server()?;
-    let Some(server) = site.settings.server() else {
+    Ok(probes)
+}
+
+pub fn run(
+    settings: &Settings,
+    scheduler: &dyn Scheduler,
+    probes: &[Probe],
+    options: &Options,
+) -> Result<Vec<Written>> {
+    let Some(server) = settings.server() else {
         return Err(Exit::Config.saying("the collector needs the server's URL, a token and the cluster's name; put them into our settings first"));
     };
-    let mut machines = site.scheduler.machines()?;
-    machines.retain(|machine| !site.settings.ignore.covers_machine(machine));
-    let contradictions = if arguments.force {
+    let mut machines = scheduler.machines()?;
+    machines.retain(|machine| !settings.ignore.covers_machine(machine));
+    let contradictions = if options.force {
         Contradictions::Allowed
     } else {
         Contradictions::Refused
     };
-    let kinds = kinds::sort(&machines, &probes, contradictions).or_exit(Exit::BadData)?;
+    let kinds = kinds::sort(&machines, probes, contradictions).or_exit(Exit::BadData)?;
     let metrics = metrics::for_kinds(&kinds);
 
     let read =
-        |name: &str, mode| Document::read(arguments.output.join(name), mode).or_exit(Exit::BadData);
+        |name: &str, mode| Document::read(options.output.join(name), mode).or_exit(Exit::BadData);
     let mut cluster = read("cluster.json", 0o644)?;
     let place = cluster.path.display().to_string();
     let collector = Collector {
         server: &server,
-        timestep: timestep_of(&cluster.json, arguments.timestep)
+        timestep: timestep_of(&cluster.json, options.timestep)
             .context(place.clone())
             .or_exit(Exit::BadData)?,
         gpu_ids: gpu_ids_of(&cluster.json),
@@ -169,10 +138,9 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<W
         read("collector.json", 0o600)?.merge(collector.settings(&kinds, &metrics));
     access::set_token(
         &mut collector_settings,
-        access::collectors_token(&site.settings).or_exit(Exit::Config)?,
+        access::collectors_token(settings).or_exit(Exit::Config)?,
     );
-    let further_files =
-        access::further_files(&site.settings, &arguments.output).or_exit(Exit::Config)?;
+    let further_files = access::further_files(settings, &options.output).or_exit(Exit::Config)?;
     let documents = [
         cluster,
         collector_settings,
@@ -194,12 +162,12 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<W
         written.push(Written { path, changes });
     }
     for (name, content) in further_files {
-        let path = arguments.output.join(name);
+        let path = options.output.join(name);
         write(&path, &content, 0o644)?;
         written.push(Written {
             path,
             changes: vec!["it is new".into()],
         });
     }
-    Ok(Answer::well(written))
+    Ok(written)
 }

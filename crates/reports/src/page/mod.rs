@@ -3,30 +3,22 @@
 mod chart;
 mod numbers;
 
-use std::{collections::BTreeMap, fs::File, io::Write, path::Path};
+use std::collections::BTreeMap;
 
 use anyhow::Context;
-use base::{
-    exit::{Exit, OrExit, Result},
-    sys::{
-        text::{percent, printable},
-        time,
-    },
+use base::sys::{
+    text::{percent, printable},
+    time,
 };
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use strum::VariantArray;
 
 use self::{chart::Column, numbers::number};
-use crate::commands::usage::{Resource, Sum, Sums, Survey, Waste};
+use crate::usage::{Resource, Sum, Sums, Survey, Waste};
 
 /// Beyond this many, the columns are months.
 const MOST_DAYS: usize = 100;
 const ROWS_SHOWN: usize = 15;
-
-pub fn create(path: &Path) -> Result<File> {
-    File::create(path)
-        .with_context(|| format!("cannot write {}", path.display()))
-        .or_exit(Exit::Io)
-}
 
 fn shown(name: &str) -> String {
     if name.is_empty() {
@@ -145,20 +137,20 @@ fn waste(waste: &Waste) -> Markup {
         table {
             thead { tr { th.name {} @for title in titles { th { (title) } th { "Share" } th { "No figure" } } } }
             @for row in waste.rows.iter().take(ROWS_SHOWN) {
-                tr { td.name { (shown(&row.heading.name)) } @for cell in row.cells() { td { (cell) } } }
+                tr { td.name { (shown(&row.name())) } @for cell in waste.figures(row) { td { (cell) } } }
             }
-            tfoot { tr { td.name { "All" } @for cell in waste.total.cells() { td { (cell) } } } }
+            tfoot { tr { td.name { "All" } @for cell in waste.figures(&waste.total) { td { (cell) } } } }
         }
-        @if !waste.worst_runs.is_empty() {
+        @if !waste.worst.runs.is_empty() {
             h2 { "The most wasteful jobs" }
             table {
                 thead { tr { th.name { "Job" } th.name { "User" } th.name { "Project" } @for title in titles { th { (title) } } } }
-                @for run in waste.worst_runs {
+                @for run in &waste.worst.runs {
                     tr {
                         td.name { a href=[&run.link] { (shown(&run.id)) } }
                         td.name { (shown(&run.user)) }
                         td.name { (shown(&run.project)) }
-                        @for cell in run.hours() { td { (cell) } }
+                        @for &resource in Resource::VARIANTS { td { (run.idle_hours_in_words(resource)) } }
                     }
                 }
             }
@@ -207,6 +199,6 @@ fn page(survey: &Survey) -> anyhow::Result<Markup> {
     })
 }
 
-pub fn write(mut file: File, survey: &Survey) -> Result<()> {
-    Ok(file.write_all(page(survey).or_exit(Exit::Io)?.0.as_bytes())?)
+pub fn html(survey: &Survey) -> anyhow::Result<String> {
+    Ok(page(survey)?.into_string())
 }

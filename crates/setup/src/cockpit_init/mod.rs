@@ -1,4 +1,4 @@
-//! `ccsync cockpit-init`
+//! Sets up a private ClusterCockpit, or gives an existing one new keys.
 
 mod account;
 mod certificate;
@@ -25,65 +25,31 @@ use rustls::pki_types::ServerName;
 use serde::Serialize;
 
 use self::{certificate::Certificate, program::Program};
-use super::{Answer, Report, Text};
 
 /// What the machine of ccsync needs from the server's.
 const HANDOVER: &str = "for-ccsync";
 const PASSWORD: &str = "admin-password";
 const UNIT: &str = "cc-backend.service";
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Arguments {
-    /// The server's directory, which must be new or empty
-    #[arg(value_name = "DIR")]
-    directory: PathBuf,
-    /// The cc-backend program [default: that in DIR, or in PATH]
-    #[arg(long, value_name = "FILE")]
-    program: Option<PathBuf>,
-    /// The user that the server runs as [default: for root a new user clustercockpit, otherwise yourself]
-    #[arg(long, value_name = "NAME")]
-    user: Option<String>,
-    /// The names or addresses under which others reach the server; the first goes into its URL [default: this machine's name]
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    host: Vec<String>,
-    /// The address and port that the server listens on
-    #[arg(long, value_name = "ADDRESS:PORT", default_value = "0.0.0.0:8443")]
-    listen: SocketAddr,
-    /// Your site's certificate for the server, as PEM [default: a self-signed one]
-    #[arg(long, value_name = "FILE")]
-    certificate: Option<PathBuf>,
-    /// The certificate's key, if that is in another file
-    #[arg(long, value_name = "FILE", requires = "certificate")]
-    key: Option<PathBuf>,
-    /// For a server that is there: give it new keys and tokens, which ends all its tokens and sessions
-    #[arg(long, conflicts_with_all = ["user", "host", "listen", "certificate"])]
-    new_keys: bool,
+/// `ccsync cockpit-init --help` describes them.
+pub struct Options {
+    pub directory: PathBuf,
+    pub program: Option<PathBuf>,
+    pub user: Option<String>,
+    pub host: Vec<String>,
+    pub listen: SocketAddr,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub new_keys: bool,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Installation {
-    directory: PathBuf,
+    pub directory: PathBuf,
     /// `None` for a server that was there.
-    url: Option<String>,
-    next_steps: Vec<String>,
-}
-
-impl Report for Installation {
-    fn write(&self, text: &mut Text) {
-        let directory = self.directory.display();
-        text.line(match self.url {
-            Some(_) => format!(
-                "{directory} has a private ClusterCockpit, with its own keys, TLS and three tokens."
-            ),
-            None => format!("The server in {directory} has new keys and three new tokens."),
-        });
-        text.line("\nThe next steps:");
-        for (index, step) in self.next_steps.iter().enumerate() {
-            text.line(format!("{}. {step}", index + 1));
-        }
-    }
+    pub url: Option<String>,
+    pub next_steps: Vec<String>,
 }
 
 /// All that is decided before a file is written.
@@ -160,8 +126,8 @@ impl Plan<'_> {
     }
 }
 
-fn hosts(arguments: &Arguments) -> anyhow::Result<Vec<String>> {
-    let mut hosts = Vec::from_iter(arguments.host.iter().map(|host| host.trim().to_owned()));
+fn hosts(options: &Options) -> anyhow::Result<Vec<String>> {
+    let mut hosts = Vec::from_iter(options.host.iter().map(|host| host.trim().to_owned()));
     if hosts.is_empty() {
         hosts.push(nix::unistd::gethostname()?.to_string_lossy().into());
     }
@@ -194,22 +160,22 @@ fn check_is_new(server: &Path) -> Result<()> {
     Err(Exit::Usage.saying(format!("{name} is not empty, and nothing in it was changed; choose a new directory, or use --new-keys for a server that is there")))
 }
 
-fn plan<'a>(server: &'a Path, arguments: &Arguments) -> Result<Plan<'a>> {
-    let program = Program::find(arguments.program.as_deref(), server).or_exit(Exit::NoInput)?;
-    let hosts = hosts(arguments).or_exit(Exit::Usage)?;
-    let certificate = match &arguments.certificate {
-        Some(path) => Certificate::of_site(path, arguments.key.as_ref().unwrap_or(path), &hosts[0]),
+fn plan<'a>(server: &'a Path, options: &Options) -> Result<Plan<'a>> {
+    let program = Program::find(options.program.as_deref(), server).or_exit(Exit::NoInput)?;
+    let hosts = hosts(options).or_exit(Exit::Usage)?;
+    let certificate = match &options.certificate {
+        Some(path) => Certificate::of_site(path, options.key.as_ref().unwrap_or(path), &hosts[0]),
         None => Certificate::self_signed(&hosts),
     };
     let certificate = certificate.or_exit(Exit::BadData)?;
     let server_path = templates::plain_path(server).or_exit(Exit::Usage)?;
     let program_path = templates::plain_path(&program.path).or_exit(Exit::Usage)?;
     let user =
-        account::for_the_server(arguments.user.as_deref(), server).or_exit(Exit::NoPermission)?;
+        account::for_the_server(options.user.as_deref(), server).or_exit(Exit::NoPermission)?;
     Ok(Plan {
-        unit: templates::unit(server_path, program_path, &user.name, arguments.listen),
-        url: url_of(&hosts[0], arguments.listen.port()),
-        listen: arguments.listen,
+        unit: templates::unit(server_path, program_path, &user.name, options.listen),
+        url: url_of(&hosts[0], options.listen.port()),
+        listen: options.listen,
         server,
         program,
         user,
@@ -227,9 +193,9 @@ fn warn_if_out_of_reach(user: &User, path: &Path) {
     }
 }
 
-fn create(server: &Path, arguments: &Arguments) -> Result<Installation> {
+fn create(server: &Path, options: &Options) -> Result<Installation> {
     check_is_new(server)?;
-    let plan = plan(server, arguments)?;
+    let plan = plan(server, options)?;
     fs::create_dir_all(server)
         .and_then(|()| directory::take_over(&server.canonicalize()?))
         .with_context(|| format!("cannot create {}", server.display()))
@@ -251,7 +217,7 @@ fn create(server: &Path, arguments: &Arguments) -> Result<Installation> {
     })
 }
 
-fn give_new_keys(server: &Path, arguments: &Arguments) -> Result<Installation> {
+fn give_new_keys(server: &Path, options: &Options) -> Result<Installation> {
     let name = server.display();
     let config = server.join("config.json").metadata();
     let config = config
@@ -263,7 +229,7 @@ fn give_new_keys(server: &Path, arguments: &Arguments) -> Result<Installation> {
         uid => uid,
     };
     users::give_up_root(owner)?;
-    let program = Program::find(arguments.program.as_deref(), server).or_exit(Exit::NoInput)?;
+    let program = Program::find(options.program.as_deref(), server).or_exit(Exit::NoInput)?;
     program.run(&["-version"]).or_exit(Exit::Unavailable)?;
     directory::close_to_others(server)
         .with_context(|| format!("cannot make {name} private"))
@@ -285,15 +251,14 @@ fn give_new_keys(server: &Path, arguments: &Arguments) -> Result<Installation> {
     })
 }
 
-pub fn run(arguments: &Arguments) -> Result<Answer<Installation>> {
-    let mut server = std::path::absolute(&arguments.directory)?;
+pub fn run(options: &Options) -> Result<Installation> {
+    let mut server = std::path::absolute(&options.directory)?;
     if server.exists() {
         server = server.canonicalize()?;
     }
-    let installation = if arguments.new_keys {
-        give_new_keys(&server, arguments)?
+    if options.new_keys {
+        give_new_keys(&server, options)
     } else {
-        create(&server, arguments)?
-    };
-    Ok(Answer::well(installation))
+        create(&server, options)
+    }
 }

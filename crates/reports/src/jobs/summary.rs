@@ -3,17 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 
 use base::{
-    exit::Result,
     model::{Share, Shares},
-    sys::{
-        text::{counted, percent},
-        time,
-    },
+    sys::text::{counted, percent},
 };
 use ledger::Entry;
 use serde::Serialize;
-
-use crate::commands::{Answer, Report, Text, filter::Filter, sites::Sites};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -80,26 +74,4 @@ impl Summary {
             ),
         ]
     }
-}
-
-impl Report for Summary {
-    fn write(&self, text: &mut Text) {
-        match self.runs {
-            0 => text.line("There is no such run."),
-            _ => text.line(self.sentences().join("\n")),
-        }
-    }
-}
-
-pub fn summary(sites: &Sites, filter: &Filter) -> Result<Answer<Summary>> {
-    filter.check()?;
-    let mut report = Summary::default();
-    let now = time::now();
-    for (_, ledger) in sites.ledgers()? {
-        filter.each(&ledger, |entry| report.add(&entry, now))?;
-    }
-    Ok(Answer {
-        report,
-        verdict: filter.check_id_is_known(sites),
-    })
 }

@@ -1,0 +1,73 @@
+//! `ccsync cockpit-config`
+
+use std::path::PathBuf;
+
+use base::exit::Result;
+use setup::cockpit_config::{self, Options, PROBE_SCRIPT, Written};
+
+use super::{Answer, Report, Text, site, sites::Sites};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Print the probe, a shell script to run on one node of each kind, or on all
+    #[arg(long, conflicts_with = "files")]
+    pub probe: bool,
+    /// What the probe has printed
+    #[arg(value_name = "FILE", required_unless_present = "probe")]
+    files: Vec<PathBuf>,
+    /// The directory for the server's and the nodes' files; what they have already is kept
+    #[arg(long, short, value_name = "DIR", default_value = ".")]
+    output: PathBuf,
+    /// The seconds between measurements [default: as in cluster.json, or 60]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(2..=3600))]
+    timestep: Option<u32>,
+    /// Take probes that contradict the scheduler
+    #[arg(long)]
+    force: bool,
+}
+
+impl Arguments {
+    fn options(&self) -> Options {
+        Options {
+            output: self.output.clone(),
+            timestep: self.timestep,
+            force: self.force,
+        }
+    }
+}
+
+impl Report for Vec<Written> {
+    fn write(&self, text: &mut Text) {
+        let mut rows = Vec::new();
+        for Written { path, changes } in self {
+            let unchanged = changes
+                .is_empty()
+                .then(|| "it has all of this already".into());
+            rows.extend(
+                changes
+                    .iter()
+                    .cloned()
+                    .chain(unchanged)
+                    .map(|change| [path.display().to_string(), change]),
+            );
+        }
+        text.table(["FILE", "CHANGE"], rows)
+    }
+}
+
+pub fn probe_script() -> Answer<Option<String>> {
+    Answer::well(Some(PROBE_SCRIPT.trim_end().into()))
+}
+
+pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<Written>>> {
+    let probes = cockpit_config::read_probes(&arguments.files)?;
+    let site = Sites::one(site)?.with_server()?;
+    cockpit_config::run(
+        &site.settings,
+        &*site.scheduler,
+        &probes,
+        &arguments.options(),
+    )
+    .map(Answer::well)
+}

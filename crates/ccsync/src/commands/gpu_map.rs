@@ -1,0 +1,96 @@
+//! `ccsync gpu-map`
+
+use std::path::PathBuf;
+
+use base::{
+    exit::{Exit, Result},
+    sys::text::{self, counted},
+};
+use setup::gpu_map::{self, IdChange, Mapping, Options};
+
+use super::{Answer, Report, Text, site, sites::Sites};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Saved output of nvidia-smi --query-gpu=index,pci.bus_id --format=csv, rocm-smi --showbus or amd-smi list, for the hosts that
+    /// the file is named after (g01.csv, g[01-08].csv) or that pdsh or clush has put into it. For HTCondor, saved output of
+    /// condor_status -json. Without a file, HTCondor is asked for its slots, and for Slurm the server for its topology
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The hosts that the output of nvidia-smi or rocm-smi is for, in place of the file's name
+    #[arg(long, value_name = "LIST")]
+    hosts: Option<String>,
+    /// Give each GPU its index as its id, as the metric collector does by default, in place of its PCI address
+    #[arg(long)]
+    index_ids: bool,
+    /// Merge the map into this file, and show what has changed, instead of printing it
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Replace that file, so that it keeps no GPU that the new map lacks
+    #[arg(long, requires = "output")]
+    force: bool,
+    /// The map is JSON in any case
+    #[arg(long)]
+    json: bool,
+}
+
+impl Arguments {
+    fn options(&self) -> Options {
+        Options {
+            hosts: self.hosts.clone(),
+            index_ids: self.index_ids,
+        }
+    }
+}
+
+impl Report for Mapping {
+    fn write(&self, text: &mut Text) {
+        let id = |id: &Option<String>| id.clone().unwrap_or("-".into());
+        let row = |change: &IdChange| {
+            [
+                change.host.clone(),
+                change.gpu.clone(),
+                id(&change.old),
+                id(&change.new),
+            ]
+        };
+        match self {
+            Self::Map(json) => text.line(text::printable_json(json.trim_end())),
+            Self::Unchanged(path) => {
+                text.line(format!("{} has all of these GPUs already.", path.display()))
+            }
+            Self::Changes(changes) if changes.is_empty() => {}
+            Self::Changes(changes) => text.table(
+                ["HOST", "GPU", "ID BEFORE", "ID NOW"],
+                changes.iter().map(row),
+            ),
+        }
+    }
+}
+
+pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Mapping>> {
+    let options = arguments.options();
+    let draft = if arguments.files.is_empty() {
+        // Nothing in the state directory is touched, and root may have to write the map.
+        let site = Sites::one(site)?.with_server()?;
+        gpu_map::draft_from_scheduler(&site.settings, site.own_scheduler()?, &options)?
+    } else {
+        gpu_map::draft_from_files(&arguments.files, &options)?
+    };
+    let mut answer = Answer::well(gpu_map::finish(
+        &draft,
+        arguments.output.as_deref(),
+        arguments.force,
+    )?);
+    if !draft.unplaced.is_empty() {
+        let (gpus, names) = (
+            counted(draft.unplaced.len(), "GPU"),
+            text::some_of(&draft.unplaced, 50),
+        );
+        answer.verdict = Err(Exit::Unhealthy.saying(format!(
+            "{gpus} could not be placed; add to the map by hand: {names}"
+        )));
+    }
+    Ok(answer)
+}

@@ -1,0 +1,120 @@
+//! `ccsync usage` and `ccsync waste`
+
+use std::{ops::Range, path::PathBuf};
+
+use base::{
+    exit::{Exit, OrExit, Result},
+    sys::time,
+};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use reports::usage::{Group, Hours, Question, Resource, Survey, Waste};
+use strum::{EnumMessage, ParseError, VariantArray};
+
+use super::{
+    Block, Report, Text, site,
+    sites::{Reach, Sites},
+};
+
+/// Takes every spelling of a variant, and shows the first in the help.
+pub fn one_of<Choice>() -> impl TypedValueParser<Value = Choice>
+where
+    Choice: EnumMessage + VariantArray + std::str::FromStr<Err = ParseError> + Clone + Send + Sync,
+{
+    let values = Choice::VARIANTS.iter().map(|variant| {
+        let spellings = variant.get_serializations();
+        PossibleValue::new(spellings[0]).aliases(&spellings[1..])
+    });
+    PossibleValuesParser::new(values).try_map(|word| word.parse::<Choice>())
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// What to sum by; several are separated by commas
+    #[arg(
+        long,
+        default_value = "user",
+        ignore_case = true,
+        value_delimiter = ',', value_parser = one_of::<Group>()
+    )]
+    by: Vec<Group>,
+    /// Count physics.theory as physics; with a number, keep that many parts of a project's name
+    #[arg(long, value_name = "PARTS", num_args = 0..=1, default_missing_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
+    roll_up: Option<u8>,
+    /// The period is this month, such as 2026-03
+    #[arg(long, value_parser = time::parse_month, conflicts_with_all = ["quarter", "since", "until"])]
+    month: Option<Range<i64>>,
+    /// The period is this quarter, such as 2026-Q1
+    #[arg(long, value_parser = time::parse_quarter, conflicts_with_all = ["since", "until"])]
+    quarter: Option<Range<i64>>,
+    /// The start of the period: a date, a date and time, or an age such as 7d [default: all that the ledger has]
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    since: Option<i64>,
+    /// The end of the period [default: now]
+    #[arg(long, value_name = "TIME")]
+    until: Option<time::TypedTime>,
+    /// Sum over these ledgers, or their state directories, in place of this machine's; may be repeated
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    ledger: Vec<PathBuf>,
+    /// Add the total to CSV and JSON too, as a last row
+    #[arg(long)]
+    total: bool,
+}
+
+impl Arguments {
+    fn period(&self, now: i64) -> Range<i64> {
+        let chosen = self.month.clone().or(self.quarter.clone());
+        let until = self.until.as_ref().map(|time| time.as_end(self.since));
+        chosen.unwrap_or(self.since.unwrap_or(0)..until.unwrap_or(now + 1))
+    }
+}
+
+impl Report for Hours<'_> {
+    fn write(&self, text: &mut Text) {
+        text.0.push(Block::Table(self.table()));
+    }
+}
+
+impl Report for Waste<'_> {
+    fn write(&self, text: &mut Text) {
+        let Some(table) = self.table() else {
+            return text.line("No run in this period has ended and is long enough to count.");
+        };
+        text.0.push(Block::Table(table));
+        let Some(worst) = self.worst_runs() else {
+            return text
+                .line("\nNo run has a figure; ccsync check says what the site must switch on.");
+        };
+        text.line("");
+        text.0.push(Block::Table(worst));
+    }
+}
+
+pub fn survey(
+    site: &site::Arguments,
+    arguments: &Arguments,
+    waste_of: Option<Resource>,
+    has_charts: bool,
+) -> Result<Survey> {
+    let now = time::now();
+    let period = arguments.period(now);
+    time::check_period(period.start, period.end).or_exit(Exit::Usage)?;
+    let question = Question {
+        groups: arguments.by.clone(),
+        project_depth: arguments.roll_up.map_or(usize::MAX, usize::from),
+        period,
+        resource: waste_of.unwrap_or(Resource::Gpu),
+        has_total: arguments.total,
+        has_charts,
+    };
+    let mut survey = Survey::new(&question, now);
+    for path in &arguments.ledger {
+        survey.add_path(path)?;
+    }
+    if arguments.ledger.is_empty() {
+        for (site, ledger) in Sites::find(site, Reach::Ledgers)?.ledgers()? {
+            survey.add(&ledger, Some(&site.settings))?;
+        }
+    }
+    Ok(survey)
+}

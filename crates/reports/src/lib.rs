@@ -1,0 +1,15 @@
+//! What the ledger tells a site: its `jobs`, their `usage` and waste, and the `page` with charts.
+//!
+//! Each report declares its columns once, and gives them as a table, as CSV and as JSON. It prints nothing.
+#![forbid(unsafe_code)]
+
+mod columns;
+pub mod jobs;
+pub mod page;
+mod table;
+pub mod usage;
+
+#[cfg(test)]
+use ledger::testing;
+
+pub use self::table::Table;
