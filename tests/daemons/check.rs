@@ -67,20 +67,11 @@ fn use_map(map: String) {
     set("CCSYNC_GPU_MAP = /lab/map.json");
 }
 
-fn rename_node(receiver: &Receiver, name: &str) {
-    receiver.front().model().cluster =
-        serde_json::from_str(&CLUSTER_JSON.replace("node01", name)).unwrap();
-}
-
 mistakes! {
     url_without_scheme: |_| set("CCSYNC_URL = cockpit") => "configuration", "CCSYNC_URL: the URL must start", "config.d";
     plugin_not_listed: |_| set("SCHEDD.PLUGINS =") => "plugin", "not in SCHEDD.PLUGINS", "condor_restart";
     plugin_not_restarted: |_| set("CCSYNC_STATE_DIR = /var/lib/condor/other") => "plugin", "has not started the courier", "condor_restart";
-    server_down: |server| server.set_fault(Fault::Down) => "server", "no answer from", "firewall";
-    wrong_path: |server| set(&format!("CCSYNC_URL = {}/cockpit", server.url)) => "server", "HTTP 404", "start page";
-    address_not_allowed: |server| server.set_fault(Fault::Answers(error(401, "unknown ip"))) => "server", "unknown ip", "api-allowed-ips";
     token_unreadable: |_| _ = sh("chmod 600 /lab/token") => "token", "Permission denied", "chown root:condor /lab/token";
-    https_on_a_plain_port: |server| set(&format!("CCSYNC_URL = {}", server.url.replace("http", "https"))) => "server", "no answer from", "http://";
     ledger_of_root: |_| _ = sh(&format!("chown root {}/ledger.sqlite", pool::STATE)) => "state", "ledger.sqlite belongs to root", "chown -R condor";
     metrics_in_no_directory: |_| set("CCSYNC_METRICS_FILE = /srv/none/ccsync.prom") => "metrics", "cannot write to /srv/none", "create that directory";
     mended_but_not_restarted: |_| {
@@ -89,13 +80,6 @@ mistakes! {
         wait_for("a failed delivery", || try_sh("ccsync status").1.contains("PROBLEM delivery"));
         set("CCSYNC_APIKEY_FILE = /lab/moved");
     } => "service", "the settings have changed", "condor_restart";
-    token_expired: |_| write("/lab/token", token::with(&["api"], -90_000)) => "token", "expired 1d 1h ago", "-jwt";
-    token_without_role: |_| write("/lab/token", token::with(&["user"], 9999)) => "token", "(user) lack api", "-jwt";
-    token_of_another_server: |_| write("/lab/token", token::good() + "A") => "server", "signature is invalid", "this very server";
-    nats_mode: |server| server.front().model().nats_only = true => "routes", "NATS", "CCSYNC_NATS_URL";
-    unknown_cluster: |_| set("CCSYNC_CLUSTER_NAME = Lab") => "cluster", "no cluster \"Lab\"", "one of: lab";
-    host_in_no_subcluster: |server| rename_node(server, "other") => "hosts", "in no subcluster: node01", "cluster.json";
-    host_spelled_differently: |server| rename_node(server, "Node1") => "hosts", "node01 is Node1 there", "cluster.json";
     gpu_map_broken: |_| use_map(MAP.replace("],", "").replace("},", "}")) => "gpu-map", "at line 8", "gpu-map";
     gpu_not_mapped: |_| use_map(MAP.replace("GPU-b1", "GPU-ff")) => "gpus", "GPU-b1223334 on node01", "gpu-map";
         gpus_swapped: |_| use_map(MAP.replace(":40:", ":x:").replace(":41:", ":40:").replace(":x:", ":41:")) => "gpus", "GPU-a0223334 on node01 is at 00000000:40:00.0, not", "gpu-map";

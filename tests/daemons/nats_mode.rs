@@ -195,15 +195,14 @@ fn an_unreadable_archive_entry_keeps_no_other_job_running() {
         let _broker = Broker::start("");
         let receiver = Receiver::stand_in_by_nats("cc");
         receiver.set_fault(Fault::HasUnreadableArchive);
-        cluster::start("plain", "");
         configure(&receiver, "nats_server_subject = 'cc'");
-        let sync = cluster::start_sync();
-        submit("", "2");
+        let began = now() - 700;
+        for state in ["RUNNING", "COMPLETED"] {
+            fs::write("/lab/jobs.txt", gpu_job(1, state, began)).unwrap();
+            sh("slurm-sync --cluster lab --input /lab/jobs.txt");
+        }
         receiver.wait_for_table(&["jobState"], json!([["completed"]]));
-        wait_for("a clean ledger", || {
-            sh("ccsync jobs --undelivered --json") == "[]"
-        });
-        cluster::kill(sync);
+        assert_eq!(sh("ccsync jobs --undelivered --json"), "[]");
     });
 }
 

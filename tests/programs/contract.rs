@@ -432,7 +432,8 @@ fn shows_a_running_jobs_gpu_data_only_with_several_nodes_and_archives_zeros_for_
         server.feed("g01", "00000000:40:00.0", 90, began..began + 300);
         let node = json!({"hostname": "g01", "accelerators": ["00000000:40:00.0"]});
         for (row, time, has_plot) in [(1, began + 600, false), (2, began, true)] {
-            // Like all our records it has metadata, without which the job class tagger can crash the server.
+            // Like all our records it has metadata. Without any, 1.5.4 crashes just after the archiving,
+            // when the job class tagger copies its hint into a nil map (`archive.UpdateMetadata`).
             let job = json!({
                 "jobId": row, "startTime": time, "numAcc": 1, "numNodes": row, "resources": vec![&node; row],
                 "metaData": {"jobName": "train"},

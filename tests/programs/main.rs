@@ -1,5 +1,6 @@
 //! Tests of the built programs that need neither root nor a scheduler.
 
+mod check;
 mod cockpit_init;
 mod contract;
 mod first_plot;

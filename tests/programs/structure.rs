@@ -40,6 +40,41 @@ fn the_plugin_reaches_nothing_that_could_make_the_schedd_wait() {
     }
 }
 
+fn dependencies_of(package: &str) -> BTreeSet<String> {
+    let mut tree = Command::new(env!("CARGO"));
+    tree.args([
+        "tree",
+        "--locked",
+        "--offline",
+        "--edges=normal,build",
+        "--prefix=none",
+        "--package",
+        package,
+    ]);
+    let listed = crate::support::output(&mut tree);
+    listed
+        .lines()
+        .filter_map(|line| Some(line.split(' ').next()?.to_owned()))
+        .collect()
+}
+
+#[test]
+fn the_plugin_needs_no_database_or_network_and_the_programs_no_cpp() {
+    let (of_plugin, of_programs) = (dependencies_of("ccsync-plugin"), dependencies_of("ccsync"));
+    for name in ["rusqlite", "rustls", "ring", "ureq", "tokio", "clap"] {
+        assert!(
+            of_programs.contains(name) && !of_plugin.contains(name),
+            "{name}"
+        );
+    }
+    for name in ["ccsync-plugin", "bindgen"] {
+        assert!(
+            of_plugin.contains(name) && !of_programs.contains(name),
+            "{name}"
+        );
+    }
+}
+
 #[test]
 fn the_architecture_page_draws_every_stage_of_a_delivery() {
     let page = fs::read_to_string("../../docs/architecture.md").unwrap();

@@ -361,7 +361,15 @@ impl Receiver {
             token: token.into(),
             body,
         };
-        self.front().pass_on(&request).expect("an answer")
+        let mut front = self.front();
+        front
+            .pass_on(&request)
+            .unwrap_or_else(|| match &front.behind {
+                Behind::Real(backend) => {
+                    panic!("no answer; the server's log has:\n{}", backend.log())
+                }
+                Behind::StandIn(_) => panic!("no answer"),
+            })
     }
 
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Reply {

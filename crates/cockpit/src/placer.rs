@@ -105,3 +105,40 @@ pub fn slim_down(run: &mut Run, placement: &mut Placement, hardware: &Hardware) 
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use base::model::{Cores, Fact, Origin};
+
+    use super::*;
+    use crate::testing::{
+        self, Server,
+        model::{CLUSTER_JSON, Version},
+    };
+
+    #[test]
+    fn a_changed_topology_file_is_picked_up_within_a_minute() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, CLUSTER_JSON).unwrap();
+        let mut settings = testing::settings(Origin::Slurm);
+        settings.topology = Some(file.path().into());
+        let mut run = testing::run("1", 100);
+        run.nodes[0].cores = Some(Cores::Processors([0].into_iter().collect()));
+        let mut ledger = testing::ledger();
+        testing::record(&mut ledger, &[Fact::ran(run, None, false)], 100);
+        let entry = ledger.entry(1).unwrap().unwrap();
+        let mut placer = Placer::new(Hardware::new(&settings).unwrap(), &settings);
+        let mut cluster_at = |now| {
+            placer
+                .place(&mut Server::new(Version::V15).api(), &entry, now)
+                .unwrap();
+            placer.hardware.topology.as_ref().unwrap().cluster.clone()
+        };
+
+        assert_eq!(cluster_at(100), "lab");
+        fs::write(&file, CLUSTER_JSON.replace("\"lab\"", "\"mended\"")).unwrap();
+        assert_eq!([cluster_at(130), cluster_at(160)], ["lab", "mended"]);
+    }
+}

@@ -2,9 +2,6 @@
 //! HTCondor's commands in `tools` for the queue and the history. `execute` runs on execute nodes.
 #![forbid(unsafe_code)]
 
-#[cfg(test)]
-use ledger::testing;
-
 mod checks;
 pub mod execute;
 mod intake;
@@ -13,5 +10,8 @@ mod schedd;
 pub mod supervisor;
 mod supplement;
 pub mod tools;
+
+#[cfg(test)]
+use ledger::testing;
 
 pub use self::schedd::Schedd;

@@ -11,7 +11,7 @@ pub mod epilogue;
 pub mod fuzz;
 pub mod holding;
 pub mod outcome;
-pub mod project;
+mod project;
 pub mod record;
 pub mod tracker;
 

@@ -3,16 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
+    path::Path,
     sync::Arc,
 };
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use base::{
     config::{HostNames, Settings},
     model::{Binding, Fact, Machine, WrittenId, hostlist},
-    sys::command::Tools,
+    sys::{command::Tools, files, text},
 };
-use cockpit::hardware::topology::Topology;
 use ledger::{
     Entry, Ledger, Selection,
     scheduler::{
@@ -20,6 +20,7 @@ use ledger::{
         Scheduler, ServiceState, Sighting,
     },
 };
+use serde::Deserialize;
 
 use crate::{
     Controller, Job, Notes, RecordRules, Scope, State,
@@ -37,6 +38,18 @@ pub struct Cluster {
     settings: Settings,
     rules: RecordRules,
     bulletin: Arc<Bulletin>,
+}
+
+fn name_in_topology(path: &Path) -> anyhow::Result<String> {
+    const LARGEST_FILE: u64 = 64 << 20;
+    #[derive(Deserialize)]
+    struct Named {
+        name: String,
+    }
+    let parsed = text::parse_json::<Named>(&files::read_text(path, LARGEST_FILE)?);
+    Ok(parsed
+        .with_context(|| format!("{} is no cluster.json", path.display()))?
+        .name)
 }
 
 impl Cluster {
@@ -110,7 +123,7 @@ impl Cluster {
     /// The name for a cluster that was given none.
     pub fn default_name(&self) -> Result<String> {
         match &self.settings.topology {
-            Some(path) => Ok(Topology::read(path).map_err(Error::Misconfigured)?.cluster),
+            Some(path) => name_in_topology(path).map_err(Error::Misconfigured),
             None => self.source(),
         }
     }

@@ -2,19 +2,16 @@
 //! rest of its record from `enrich`. `Cluster` is the `Scheduler`, and `roster` says which clusters are served.
 #![forbid(unsafe_code)]
 
-#[cfg(any(fuzzing, test))]
-pub mod fuzz;
-#[cfg(test)]
-use ledger::testing;
-
 mod allotment;
 mod checks;
 mod cluster;
-pub mod enrich;
+mod enrich;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 
 pub mod intake;
 pub mod job;
-pub mod parse;
+mod parse;
 pub mod prolog;
 mod queue;
 pub mod record;
@@ -25,6 +22,9 @@ pub mod source;
 mod tests;
 pub mod tools;
 mod unit;
+
+#[cfg(test)]
+use ledger::testing;
 
 pub use self::cluster::Cluster;
 use self::{

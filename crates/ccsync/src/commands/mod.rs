@@ -6,7 +6,6 @@ pub mod check;
 pub mod cockpit_config;
 pub mod cockpit_init;
 mod dispatch;
-pub mod dry_run;
 pub mod erase;
 pub mod execute_config;
 pub mod explain;
@@ -30,7 +29,6 @@ pub mod scrub;
 pub mod site;
 pub mod sites;
 pub mod status;
-pub mod supervisor;
 pub mod usage;
 
 pub use self::report::{Answer, Block, Report, Text};

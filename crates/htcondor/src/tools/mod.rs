@@ -1,12 +1,12 @@
 //! HTCondor's own commands, and what they print.
 
-pub mod ad_list;
+pub(crate) mod ad_list;
 pub mod config_val;
-pub mod history;
-pub mod local_schedd;
-pub mod parallel;
-pub mod queue;
-pub mod search;
+pub(crate) mod history;
+pub(crate) mod local_schedd;
+pub(crate) mod parallel;
+pub(crate) mod queue;
+pub(crate) mod search;
 pub mod slots;
 mod spill;
 pub mod whole_ad;

@@ -1,3 +1,5 @@
+use std::{cell::RefCell, rc::Rc};
+
 use base::{
     config::Settings,
     model::{Ending, Fact, Origin, Outcome, Run},
@@ -301,4 +303,53 @@ fn a_rebuilt_ledger_believes_our_record_over_an_edited_ad() {
     let entry = site.ledger.entry(1).unwrap().unwrap();
     assert_eq!((&*entry.run.project, entry.run.cpus), ("poor", 8));
     assert!(entry.is_up_to_date());
+}
+
+#[test]
+fn a_run_is_not_forgotten_until_a_listing_has_shown_its_stop() {
+    let mut site = Fixture::new([running("1.0", 100)]);
+    // The server goes down just as the stop is sent.
+    let mut has_had_the_stop = false;
+    site.server.meddle(move |model, path, handle| {
+        has_had_the_stop |= path.contains("stop_job");
+        (!has_had_the_stop).then(|| handle(model))
+    });
+    testing::record(&mut site.ledger, &[ended("1.0", 100, 150)], 1000);
+    let pass = site
+        .server
+        .sender(&site.settings)
+        .pass(&mut site.ledger, 1000, || true);
+    assert!(matches!(pass, Ok(Pass::Interrupted(..))));
+
+    site.ledger.forget(&[1], 1000).unwrap();
+
+    site.server.meddle(|model, _, handle| Some(handle(model)));
+    site.deliver();
+    site.expect(&[], &[DONE]);
+}
+
+#[test]
+fn a_trial_job_that_comes_back_with_a_restored_server_is_removed() {
+    let mut site = Fixture::new([ended("1.0", 100, 150)]);
+    let backup = Rc::<RefCell<Option<Model>>>::default();
+    let taken = Rc::clone(&backup);
+    site.server.meddle(move |model, path, handle| {
+        // Before the last deletion, the server has the new record and the trial job.
+        if path.contains("delete_job") {
+            taken.replace(Some(model.clone()));
+        }
+        Some(handle(model))
+    });
+    transition::order(
+        &mut site.ledger,
+        &[1],
+        &Order::Replace { force: true },
+        1000,
+    )
+    .unwrap();
+    site.deliver();
+    *site.server.model() = backup.take().unwrap();
+    assert_eq!(site.server.jobs().len(), 2);
+
+    site.expect(&[Trial], &[DONE]);
 }

@@ -2,7 +2,7 @@
 //! and sender. In the end the server must hold exactly the runs that happened. On the way no source
 //! may change the job of another, and no status may be clean beside a wrong record.
 //!
-//! `HISTORIES=100000 cargo test --release --lib simulation` runs it at length; `SEED` is the first seed.
+//! `HISTORIES=100000 cargo test --release -p ccsync-service simulation` runs it at length; `SEED` is the first seed.
 
 mod bridge;
 mod condor;
@@ -140,16 +140,6 @@ fn simulate(history: impl Fn(u64) -> usize) {
 #[test]
 fn htcondor_sites() {
     simulate(|seed| history(seed, Way::Rest, condor::Pool::new));
-}
-
-#[test]
-fn a_run_is_not_forgotten_until_a_listing_has_shown_its_stop() {
-    assert!(history(11190, Way::Rest, condor::Pool::new) > 0);
-}
-
-#[test]
-fn a_trial_job_that_comes_back_with_a_restored_server_is_removed() {
-    assert!(history(18897, Way::Rest, condor::Pool::new) > 0);
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Slurm's own commands, one file for each question that we ask.
 
-pub mod accounting;
+pub(crate) mod accounting;
 pub mod controller;
 pub mod details;
 pub mod listing;
-pub mod nodes;
-pub mod search;
-pub mod steps;
+pub(crate) mod nodes;
+pub(crate) mod search;
+pub(crate) mod steps;
 
 use anyhow::Result;
 use base::sys::command::Tools;

@@ -7,8 +7,7 @@ use base::{
 };
 use slurm::roster::Roster;
 
-use super::Arguments;
-use crate::commands::supervisor;
+use super::{Arguments, supervisor};
 
 pub enum Choice {
     One(Settings),

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod choice;
+mod dry_run;
+mod supervisor;
 
 use std::{path::Path, sync::Arc};
 
@@ -30,8 +32,10 @@ use slurm::{
 };
 
 pub use self::arguments::Arguments;
-use self::choice::{Choice, choose_cluster, settings_for_saved_output};
-use crate::commands::{dry_run::DryRun, supervisor};
+use self::{
+    choice::{Choice, choose_cluster, settings_for_saved_output},
+    dry_run::DryRun,
+};
 
 /// The cluster of a saved output, for lack of a name.
 const UNNAMED: &str = "unnamed";

@@ -7,11 +7,12 @@ use base::model::Fact;
 use ledger::{Selection, scheduler::Error::HiddenJobs};
 use tempfile::TempDir;
 
+use super::*;
 use crate::{
+    helpers, metrics,
     scripted::{Facts, Scripted},
     status::Status,
     testing::{SCHEDD, running},
-    *,
 };
 
 struct ServiceUnderTest {
