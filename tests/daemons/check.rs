@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use crate::support::{
     cluster, json_list,
-    model::{CLUSTER_JSON, Version::V15, error},
+    model::{CLUSTER_JSON, Version::V15},
     pool,
-    receiver::{Fault, Receiver},
-    rig, sh, token, try_sh, wait_for,
+    receiver::Receiver,
+    rig, sh, try_sh, wait_for,
 };
 
 const MAP: &str = include_str!("../../examples/gpu-map.json");

@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use crate::support::{
     cluster::{self, submit, wait_until},
     model::Version::V15,
-    pause,
     receiver::Receiver,
     rig, sh, try_sh, wait_for,
 };
