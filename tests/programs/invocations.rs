@@ -20,7 +20,7 @@ fn slurm_sync(arguments: &str) -> (i32, String, String) {
 #[test]
 fn the_try_out_prints_each_request() {
     let (code, output, complaints) = slurm_sync(&format!(
-        "--dry-run --input {SAMPLE} --topology examples/cluster.json --gpu-map examples/gpu-map.json"
+        "--dry-run --input {SAMPLE} --topology ../../examples/cluster.json --gpu-map ../../examples/gpu-map.json"
     ));
     let lines: Vec<Value> = output
         .lines()
