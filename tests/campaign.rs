@@ -65,6 +65,11 @@ fn submit_to_slurm(count: u64) {
     }
 }
 
+fn stop(sync: &mut Child) {
+    sync.kill().unwrap();
+    sync.wait().unwrap();
+}
+
 fn strike(
     random: &mut fastrand::Rng,
     receiver: &Receiver,
@@ -76,8 +81,44 @@ fn strike(
         Behind::Real(backend) => act(backend),
         Behind::StandIn(_) => unreachable!(),
     };
-    match random.u8(0..if broker.is_some() { 16 } else { 14 }) {
-        14.. => {
+    match random.u8(0..if broker.is_some() { 21 } else { 19 }) {
+        14 => {
+            rig::kill(cluster::pid("slurmdbd"));
+            pause(5.0 * outage);
+            cluster::start_slurmdbd();
+            "slurmdbd killed"
+        }
+        15 => {
+            fs::write("/lab/blank", "").unwrap();
+            pause(outage);
+            fs::remove_file("/lab/blank").unwrap();
+            "Slurm's queue shown as empty"
+        }
+        16 => {
+            stop(sync);
+            sh(&format!("rm -f {}/ledger*", cluster::STATE));
+            "Slurm's ledger and its mark lost"
+        }
+        17 => {
+            stop(sync);
+            let ledger = format!("{}/ledger.sqlite", cluster::STATE);
+            try_sh(&format!(
+                "if [ -e /lab/backup ]; then rm -f {ledger}*; mv /lab/backup {ledger}; else ccsync backup --scheduler slurm /lab/backup; fi"
+            ));
+            "Slurm's ledger copied or restored"
+        }
+        18 => {
+            let damage = "UPDATE records SET json = 'x' || json WHERE row = (SELECT row FROM records ORDER BY random() LIMIT 1)";
+            for disk in DISKS {
+                let flags = rusqlite::OpenFlags::SQLITE_OPEN_READ_WRITE;
+                let ledger =
+                    rusqlite::Connection::open_with_flags(format!("{disk}/ledger.sqlite"), flags);
+                // A ledger that has just been lost has no row to damage.
+                let _ = ledger.and_then(|ledger| ledger.execute_batch(damage));
+            }
+            "a row damaged in each ledger"
+        }
+        19.. => {
             *broker = None;
             pause(outage);
             *broker = Some(Broker::start(""));
@@ -284,6 +325,20 @@ fn is_unknown_to_slurm(run: &Logged, crashes: &[i64]) -> bool {
     crashes.iter().any(was_unsaved) && !starts.any(|start| (0..=2).contains(&(run.start - start)))
 }
 
+fn is_accounted_as_ended(run: &Logged) -> bool {
+    let rows = sh(&format!(
+        "SLURM_TIME_FORMAT=%s sacct -aXDPn -S now-1day -j {} -o Start,End",
+        run.job
+    ));
+    let mut times = rows.lines().filter_map(|row| row.split_once('|'));
+    times.any(|(start, end)| {
+        start
+            .parse()
+            .is_ok_and(|start: i64| (0..=2).contains(&(run.start - start)))
+            && end != "Unknown"
+    })
+}
+
 /// Prints the comparison, and returns the number of runs that are lost, doubled, left running, or
 /// in a wrong state without a known cause.
 fn compare(
@@ -299,6 +354,18 @@ fn compare(
             .filter(|job| job["metaData"]["scheduler"] == scheduler),
     );
     let mut ledger = json_list(&sh(&format!("ccsync jobs --json --scheduler {scheduler}")));
+    let status = try_sh(&format!("ccsync status --scheduler {scheduler}")).1;
+    let is_in_the_ledger = |job: &&Value| {
+        ledger
+            .iter()
+            .any(|run| run["jobId"] == job["jobId"] && run["state"] == job["jobState"])
+    };
+    let differing = recorded.len() - recorded.iter().filter(is_in_the_ledger).count();
+    println!(
+        "{scheduler}: the ledger lacks {differing} of the server's records, or has them otherwise\n{status}"
+    );
+    let is_named = status.contains("may be missing") || status.contains("must be wrong");
+    let silently_differing = if is_named { 0 } else { differing };
     ledger.retain(|run| run["inferred"] == true);
     let (total, running) = (
         logged.len(),
@@ -333,6 +400,12 @@ fn compare(
                 "missing, and after its crash Slurm itself has no record of it".into()
             }
             (None, Some(_)) => (lost += 1, "lost".into()).1,
+            (Some(_), Some(_))
+                if inferred && scheduler == "slurm" && is_accounted_as_ended(&run) =>
+            {
+                wrong += 1;
+                "inferred, though accounting has its end".into()
+            }
             (Some(ours), theirs) if inferred => {
                 format!(
                     "inferred as {ours}, logged as {}",
@@ -367,7 +440,7 @@ fn compare(
     recorded
         .iter()
         .for_each(|job| println!("  not in the log: {job}"));
-    lost + wrong + recorded.len() + running
+    lost + wrong + recorded.len() + running + silently_differing
 }
 
 fn campaign() {
@@ -390,10 +463,13 @@ fn campaign() {
         "accounting",
         "SchedulerType=sched/builtin\nMessageTimeout=5\nPrologSlurmctld=/opt/ccsync/slurm-sync-prolog",
     );
+    let blank = cluster::intercept(
+        "[ -e /lab/blank ] && [[ $0 = *squeue ]] && [ $1 != --version ] && exit",
+    );
     // Slurm's events are what the server hears. HTCondor's go elsewhere, so that both ways are tried.
     cluster::configure(
         &receiver,
-        &format!("nats_url = '{url}'\nreconcile_interval = {RECONCILE_INTERVAL}"),
+        &format!("nats_url = '{url}'\nreconcile_interval = {RECONCILE_INTERVAL}\n{blank}"),
     );
     pool::start(&format!(
         "{}CCSYNC_NATS_URL = {url}\nCCSYNC_NATS_SUBJECT = events\nCCSYNC_NATS_SERVER_SUBJECT = jobs\nCCSYNC_RECONCILE_INTERVAL = {RECONCILE_INTERVAL}",
@@ -442,6 +518,10 @@ fn campaign() {
         println!("{:4} {kind}", times.len());
     }
 
+    // A start looks for damaged rows, which otherwise happens once an hour.
+    stop(&mut sync);
+    sync = cluster::start_sync();
+    kill_one("^/opt/ccsync/ccsync courier --worker");
     pause(2.5 * RECONCILE_INTERVAL);
     // A lost message with no later start behind it is repeated only after the longest wait for a commit.
     let deadline = now() + 400;

@@ -21,12 +21,12 @@ pub fn fill_ledger(runs: usize) {
     sh("rm -rf /lab/state");
     build_backlog("/lab/state", 1);
     change_ledger(&format!(
-        "UPDATE runs SET job = '2.0'; UPDATE deliveries SET state = json_set(state, '$.stage', 'delivered', '$.id', 1), duty = 0, is_backlog = 0, id = 1;
+        "UPDATE runs SET job = '2.0'; UPDATE deliveries SET state = json_object('phase', 'done'), duty = 0, is_backlog = 0, id = 1;
          WITH RECURSIVE n(n) AS (SELECT 2 WHERE {runs} > 1 UNION ALL SELECT n + 1 FROM n WHERE n < {runs})
          INSERT INTO runs (row, submit_id, job, start, attempt, submitted, number, stop, outcome, epilogue)
          SELECT n, 0, (n + 1) || '.0', start, 1, 1, 1, stop + n % 1000, outcome, json_object('cpu_milliseconds', n % 9973) FROM n, runs WHERE row = 1;
          INSERT INTO deliveries (row, id, state, sequence)
-         SELECT row, (row + 1) << 32, json_object('id', (row + 1) << 32, 'stage', 'delivered'), row FROM runs WHERE row > 1;
+         SELECT row, (row + 1) << 32, json_object('phase', 'done'), row FROM runs WHERE row > 1;
          INSERT INTO records SELECT runs.row, json, NULL FROM runs, records WHERE runs.row > 1 AND records.row = 1;
          UPDATE records SET json = json_set(json, '$.key.job', (row + 1) || '.0', '$.user', 'user' || (row % 500));
          INSERT OR REPLACE INTO cursors VALUES ('verified', {runs});"
@@ -65,7 +65,7 @@ pub fn run() {
             if command == "retry" {
                 let ledger =
                     rusqlite::Connection::open(format!("/lab/{runs}/ledger.sqlite")).unwrap();
-                ledger.execute_batch("UPDATE deliveries SET duty = 3, sequence = NULL, state = json_set(state, '$.stage', 'seen', '$.message', 'no subcluster found')").unwrap();
+                ledger.execute_batch("UPDATE deliveries SET duty = 3, sequence = NULL, state = json_object('phase', json_object('open', json_object()), 'wait', json_object('refused', 'no subcluster found'))").unwrap();
             }
             figures(cost(
                 1,

@@ -137,6 +137,10 @@ pub fn main(knobs: &[String]) {
         let [verb, from, until] = line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{line}")
         };
+        let (verb, time) = match verb.strip_suffix("-now") {
+            Some(verb) => (verb, text(crate::support::now())),
+            None => (verb, time.clone()),
+        };
         for key in (from.parse::<u32>().unwrap()..until.parse().unwrap())
             .map(|proc| text(format!("1.{proc}")))
         {
@@ -178,7 +182,7 @@ impl Host {
         )
     }
 
-    /// `verb` is `start`, `end` or `both`.
+    /// `verb` is `start`, `end` or `both`. With `-now` after it, the time is the true one.
     pub fn jobs(&mut self, verb: &str, procs: std::ops::Range<usize>) {
         writeln!(
             self.0.stdin.as_mut().unwrap(),

@@ -12,6 +12,7 @@ mod masks;
 mod measure;
 mod pinning;
 mod schedd;
+mod short_jobs;
 mod slurm;
 mod steps;
 #[path = "../../tests/support/mod.rs"]
@@ -22,7 +23,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 23] = [
+const PARTS: [(&str, fn()); 25] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("masks", masks::run),
@@ -46,6 +47,8 @@ const PARTS: [(&str, fn()); 23] = [
     ("schedd", schedd::run),
     ("instructions", instructions::run),
     ("server", delivery::real_server),
+    ("short-20", short_jobs::twenty_a_second),
+    ("short-100", short_jobs::a_hundred_a_second),
 ];
 
 fn main() {

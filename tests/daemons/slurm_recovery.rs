@@ -131,3 +131,86 @@ fn accounting_fills_gaps_and_tells_true_endings() {
         cluster::kill(sync);
     });
 }
+
+fn wait_until_slurm_has_forgotten() {
+    wait_for("Slurm to forget", || sh("squeue -ah -t all").is_empty());
+}
+
+#[test]
+fn runs_that_slurmdbd_hears_of_late_are_fetched_when_it_has_caught_up() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::start("accounting", "MinJobAge=2");
+        cluster::configure(&receiver, "reconcile_interval = 3");
+        let sync = cluster::start_sync();
+        wait_until_recorded(submit("-w n01", "5"), 1);
+        cluster::kill(sync);
+        rig::kill(cluster::pid("slurmdbd"));
+        for _ in 0..5 {
+            submit("-w n02", "0");
+        }
+        wait_until_slurm_has_forgotten();
+        // As after an outage of two hours, which is more than each reconciliation reads again.
+        let ledger = rusqlite::Connection::open("/var/lib/ccsync/ledger.sqlite").unwrap();
+        let set_back = "UPDATE cursors SET value = value - 7200 WHERE name IN ('history', 'history_floor', 'feed_seen')";
+        ledger.execute_batch(set_back).unwrap();
+
+        let sync = cluster::start_sync();
+        wait_for("the blind time", || {
+            try_sh("ccsync usage").2.contains("may be missing")
+        });
+        cluster::start_slurmdbd();
+        receiver.wait_for_table(&["jobState"], json!(vec![["completed"]; 6]));
+        wait_for("a covered time", || try_sh("ccsync usage").2.is_empty());
+        let [accounted, recorded] = both_views(&receiver);
+        assert_eq!(recorded, accounted);
+        cluster::kill(sync);
+    });
+}
+
+#[test]
+fn without_accounting_a_guess_is_corrected_and_a_blind_time_is_named() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::start("plain", "MinJobAge=2");
+        let blank = cluster::intercept(
+            "[ -e /lab/blank ] && [[ $0 = *squeue ]] && [ $1 != --version ] && exit",
+        );
+        cluster::configure(&receiver, blank);
+        let sync = cluster::start_sync();
+        let job = submit("-w n01", "600");
+        let server_has = |state: &str| receiver.wait_for_table(&["jobState"], json!([[state]]));
+        server_has("running");
+        sh("touch /lab/blank");
+        server_has("failed");
+        sh("rm /lab/blank");
+        server_has("running");
+
+        cluster::kill(sync);
+        sh("ccsync retire --yes");
+        server_has("cancelled");
+        let sync = cluster::start_sync();
+        server_has("running");
+
+        cluster::kill(sync);
+        sh("cp -a /var/lib/ccsync /lab/backup");
+        let sync = cluster::start_sync();
+        sh(&format!("scancel {job}"));
+        submit("-w n02", "3");
+        let both = json!([["cancelled"], ["completed"]]);
+        receiver.wait_for_table(&["jobState"], both.clone());
+        cluster::kill(sync);
+        wait_until_slurm_has_forgotten();
+
+        sh("rm -r /var/lib/ccsync/*; cp -a /lab/backup/. /var/lib/ccsync");
+        let sync = cluster::start_sync();
+        wait_for("the runs to be taken back", || {
+            let runs = json_list(&try_sh("ccsync jobs --json").1);
+            Value::from_iter(runs.iter().map(|run| json!([run["state"]]))) == both
+        });
+        let (code, status, _) = try_sh("ccsync status");
+        assert!(code == 1 && status.contains("may be missing"), "{status}");
+        assert_eq!(receiver.table(&["jobState"]), both);
+        cluster::kill(sync);
+    });
+}

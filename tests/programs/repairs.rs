@@ -432,3 +432,61 @@ fn a_start_that_is_too_large_goes_without_the_ids_of_whole_nodes() {
         json!([18, [1, 9], null])
     );
 }
+
+#[test]
+fn a_run_that_an_input_lacked_is_opened_again_and_gets_its_true_end() {
+    let receiver = Receiver::start(V15);
+    let site = Site::new(&receiver.url, "");
+    let began = now() - 700;
+    let steps = [
+        (gpu_job(1, "RUNNING", began), "running"),
+        ("No jobs in the system\n".into(), "failed"),
+        (gpu_job(1, "RUNNING", began), "running"),
+        ("No jobs in the system\n".into(), "failed"),
+        (gpu_job(1, "COMPLETED", began), "completed"),
+    ];
+    for (input, state) in steps {
+        assert_eq!(site.sync_text(&input).0, 0);
+        assert_eq!(receiver.table(&["jobState"]), json!([[state]]));
+        assert_eq!(site.jobs("", "state"), json!([state]));
+    }
+    assert_eq!(
+        receiver.table(&["duration", "endReason"]),
+        json!([[600, "it exited with code 0"]])
+    );
+}
+
+#[test]
+fn a_damaged_record_stops_no_report_and_copies_of_one_ledger_are_refused() {
+    let receiver = Receiver::start(V15);
+    let site = Site::new(&receiver.url, "");
+    site.sync_text(
+        &[1, 2]
+            .map(|id| gpu_job(id, "COMPLETED", now() - 700))
+            .concat(),
+    );
+    let (state, copy) = (site.0.path().join("state"), site.0.path().join("copy"));
+    site.ccsync(&format!("backup {}", copy.display()));
+    let ledger = rusqlite::Connection::open(state.join("ledger.sqlite")).unwrap();
+    let renamed = "json_set(json, '$.source', json_object('told', 'new'), '$.changes',
+        json_array(json_object('aspect', 'source', 'from', json ->> '$.source.assumed', 'to', 'new', 'time', 1)))";
+    let changes = format!(
+        "UPDATE records SET json = 'x' || json WHERE row = 1; UPDATE binding SET json = {renamed}"
+    );
+    ledger.execute_batch(&changes).unwrap();
+
+    let (code, report, warning) = site.ccsync("usage --json");
+    assert!(
+        code == 0 && report.contains("\"runs\": 1") && warning.contains("row 1"),
+        "{report}{warning}"
+    );
+    let (code, _, complaint) = site.ccsync(&format!(
+        "usage --ledger {} {}",
+        state.display(),
+        copy.display()
+    ));
+    assert!(
+        code == 64 && complaint.contains("given twice"),
+        "{complaint}"
+    );
+}

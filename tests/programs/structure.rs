@@ -76,25 +76,22 @@ fn the_plugin_needs_no_database_or_network_and_the_programs_no_cpp() {
 }
 
 #[test]
-fn the_architecture_page_draws_every_stage_of_a_delivery() {
+fn the_architecture_page_draws_every_phase_of_a_delivery() {
     let page = fs::read_to_string("../../docs/architecture.md").unwrap();
     let drawing = page
-        .split("`ledger::Stage`:")
+        .split("`Phase`:")
         .nth(1)
         .unwrap()
         .split("```")
         .nth(1)
         .unwrap();
-    let code = fs::read_to_string("../../crates/ledger/src/delivery.rs").unwrap();
-    let variants = code
-        .split("pub enum Stage {")
-        .nth(1)
-        .unwrap()
-        .split('}')
-        .next()
-        .unwrap();
-    let stages = variants.lines().filter(|line| !line.contains("//"));
-    let stages = BTreeSet::from_iter(stages.filter_map(|line| line.trim().strip_suffix(',')));
+    let code = fs::read_to_string("../../crates/cockpit/src/delivery/state.rs").unwrap();
+    let (_, variants) = code.split_once("enum Phase {\n").unwrap();
+    let (variants, _) = variants.split_once("\n}").unwrap();
+    let names = variants
+        .lines()
+        .filter_map(|line| line.strip_prefix("    ")?.split([' ', '(', ',']).next());
+    let stages = BTreeSet::from_iter(names.filter(|name| name.starts_with(char::is_uppercase)));
     let is_a_name = |word: &&str| word.starts_with(char::is_uppercase);
     let drawn = BTreeSet::from_iter(drawing.split_whitespace().filter(is_a_name));
     assert_eq!(drawn, stages);

@@ -39,7 +39,7 @@ pub fn configure(receiver: &Receiver, lines: &str) {
 /// Lets a shell script run before each of Slurm's commands that `slurm-sync` makes. Returns the setting for that.
 pub fn intercept(script: &str) -> &'static str {
     fs::create_dir_all("/lab/bin").unwrap();
-    for command in ["squeue", "scontrol", "sacct"] {
+    for command in ["squeue", "scontrol", "sacct", "sdiag"] {
         fs::write(
             format!("/lab/bin/{command}"),
             format!("#!/bin/bash\n{script}\nexec /usr/bin/{command} \"$@\"\n"),
@@ -74,6 +74,10 @@ pub fn kill(mut sync: Child) {
 
 pub fn sync_log() -> String {
     rig::read("/lab/log/slurm-sync.log")
+}
+
+pub fn start_slurmdbd() {
+    sh("LD_LIBRARY_PATH=/opt/mariadb-client slurmdbd");
 }
 
 pub fn pid(daemon: &str) -> u32 {

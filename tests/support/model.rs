@@ -571,7 +571,8 @@ impl Model {
                     .to_string()
             );
         }
-        Ok((200, json!({"Meta": job, "Data": null}).to_string()))
+        // Some builds after 1.5.4 have this object where the others have null.
+        Ok((200, json!({"Meta": job, "Data": {}}).to_string()))
     }
 
     fn list(&self, query: &str) -> Handled {

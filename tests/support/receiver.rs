@@ -450,6 +450,7 @@ pub fn take_details(job: &mut Value) -> serde_json::Map<String, Value> {
         "exitSignal",
         "endReason",
         "peakMemoryMB",
+        "endingIsInferred",
     ];
     keys.into_iter()
         .filter_map(|key| meta.remove_entry(key))

@@ -9,10 +9,11 @@ use base::{
     config::{Server, Settings},
     sys::time,
 };
-use ledger::{Cursor, Entry, Ledger, Selection, Step, StoppedBy, Switch};
+use ledger::{Cursor, Ledger, Selection, Step, Switch};
 
 use crate::{
-    Api, Broker, Connection, Dialect, Failure, Nats, Start, Stop,
+    Api, Broker, Connection, Dialect, Failure, Nats, Start, Stop, Tracked,
+    delivery::StoppedBy,
     event::{self, Occasion},
     hardware::{Hardware, Placement},
     keys,
@@ -36,8 +37,8 @@ pub struct Announcer {
 }
 
 /// Another bridge has published it, or the whole run lies in a trial.
-fn is_no_news(step: Step, entry: &Entry, trial_until: i64) -> bool {
-    let stored = &entry.delivery.stored;
+fn is_no_news(step: Step, entry: &Tracked, trial_until: i64) -> bool {
+    let stored = entry.delivery.copy();
     let has_ended_in_the_trial = entry.end.is_some_and(|end| end.time <= trial_until);
     match step {
         Step::Start => stored.is_inherited || has_ended_in_the_trial,
@@ -63,7 +64,7 @@ impl Announcer {
 
     /// Publishes all that waits. The inner error is the broker's or the server's.
     pub fn pass(&mut self, ledger: &mut Ledger, now: i64) -> ledger::Result<Result<(), Failure>> {
-        let commit_wait = self.settings.commit_wait.as_secs() as i64;
+        let commit_wait = self.settings.commit_wait().as_secs() as i64;
         loop {
             // A server that heard a stop before its commit would give the job no application tag.
             let may_hear = self.server.is_some() && self.settings.nats.server_hears_the_events();
@@ -91,7 +92,7 @@ impl Announcer {
             let redaction = keys::redaction_for_sending(&self.settings);
             let mut lines = Vec::new();
             for event in &events {
-                let entry = ledger.entry(event.row)?;
+                let entry = ledger.tracked(event.row)?;
                 let Some(mut entry) = entry.filter(|run| !is_no_news(event.step, run, trial_until))
                 else {
                     continue;
@@ -125,7 +126,7 @@ impl Announcer {
     }
 
     /// Whether consumers have heard of a run that took this one's place after its end.
-    fn is_overtaken(&mut self, entry: &Entry, ledger: &Ledger, now: i64) -> ledger::Result<bool> {
+    fn is_overtaken(&mut self, entry: &Tracked, ledger: &Ledger, now: i64) -> ledger::Result<bool> {
         let heard_through = ledger.cursor(Cursor::Announced)?.unwrap_or(0);
         let Some(end) = entry.end.filter(|end| end.time <= heard_through) else {
             return Ok(false);
@@ -147,7 +148,7 @@ impl Announcer {
         Ok(false)
     }
 
-    fn place(&mut self, entry: &Entry, now: i64) -> Placement {
+    fn place(&mut self, entry: &Tracked, now: i64) -> Placement {
         let is_resting = time::is_recent(self.server_failed_at, REST_FOR_THE_SERVER, now);
         if let (Some(server), false) = (&mut self.server, is_resting) {
             match self.placer.place(server, entry, now) {
@@ -161,12 +162,12 @@ impl Announcer {
     /// A start comes with its placement, and a stop without one.
     fn line(
         &self,
-        mut entry: Entry,
+        mut entry: Tracked,
         placement: Option<Placement>,
         source: &str,
         longest: usize,
     ) -> Option<String> {
-        let sent_to = entry.delivery.stored.cluster.clone();
+        let sent_to = entry.delivery.copy().cluster.clone();
         let cluster = sent_to.or(self.settings.cluster.clone());
         let envelope = Envelope {
             cluster: cluster.as_deref().unwrap_or(source),
@@ -178,7 +179,7 @@ impl Announcer {
             let stop = Stop::new(&entry, entry.end?, envelope);
             return Some(event::of_stop(&stop, Occasion::Live));
         };
-        let line_if_it_fits = |entry: &Entry, placement: &Placement| {
+        let line_if_it_fits = |entry: &Tracked, placement: &Placement| {
             let mut start = Start::new(entry, placement, envelope);
             // With a tag it would go past the application tagger of a server that hears it.
             if !self.settings.nats.server_hears_the_events() {

@@ -28,10 +28,13 @@ type Listing = Result<Vec<ServerJob>, Failure>;
 #[derive(Clone)]
 pub struct Span(String);
 
-/// Whether each metric has data for the seconds between the starts of two running jobs.
+/// Whether each metric has data for the seconds from the start of a running trial job.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DataQuestion {
-    pub rows: [i64; 2],
+    /// Its row.
+    pub trial: i64,
+    /// The row of one that starts where those seconds end. `None` if they end now.
+    pub trial_afterwards: Option<i64>,
     pub seconds: i64,
     pub metrics: Vec<String>,
 }
@@ -110,6 +113,11 @@ impl Page {
 struct Found {
     #[serde(alias = "meta")]
     meta: ServerJob,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Plots {
     #[serde(alias = "data")]
     data: Option<Vec<Plot>>,
 }
@@ -348,15 +356,18 @@ impl<T: Transport> Api<T> {
             let points = metric.series.iter().map(|series| series.data.len()).max()?;
             Some((name, (points as i64, metric.timestep.max(1))))
         };
-        let plots = body_of::<Found>(&reply)?.data.unwrap_or_default();
+        let plots = body_of::<Plots>(&reply)?.data.unwrap_or_default();
         Ok(plots.into_iter().filter_map(longest).collect())
     }
 
     /// A series does not tell when it begins, so only the difference in their lengths shows that.
     pub fn has_data(&mut self, question: &DataQuestion) -> Result<bool, Failure> {
         let (seconds, metrics) = (question.seconds, &question.metrics);
-        let from_the_start = self.series(question.rows[0], metrics)?;
-        let from_the_end = self.series(question.rows[1], metrics)?;
+        let from_the_start = self.series(question.trial, metrics)?;
+        let from_the_end = match question.trial_afterwards {
+            Some(row) => self.series(row, metrics)?,
+            None => Lengths::new(),
+        };
         Ok(metrics.iter().all(|metric| {
             from_the_start.get(metric).is_some_and(|(points, step)| {
                 let later_points = from_the_end.get(metric).map_or(0, |(points, _)| *points);

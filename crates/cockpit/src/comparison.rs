@@ -2,11 +2,11 @@
 //! only in what they do with the result.
 
 use base::model::{Ending, Node, Outcome, Run, hostlist::short_name, meta};
-use ledger::{Delivery, StoppedBy};
 use serde::Serialize;
 
 use crate::{
-    Content, ServerJob, Start,
+    Content, Delivery, ServerJob, Start,
+    delivery::StoppedBy,
     server_job::{before_1_5, describe_ending},
 };
 
@@ -16,6 +16,8 @@ pub enum Verdict {
     /// The server has another ending, and a better witness for it.
     KnowsBetter,
     StillRunning,
+    /// The server has an ending that we had inferred, and the scheduler has since told otherwise.
+    OurGuess(String),
     Differs(String),
 }
 
@@ -47,16 +49,23 @@ fn has_ending(job: &ServerJob, end: Ending) -> bool {
 pub fn of_ending(job: &ServerJob, end: Option<Ending>, delivery: &Delivery) -> Verdict {
     let differs = |truth: &str| {
         let ending = job.describe_ending();
-        Verdict::Differs(format!("the server has it as {ending}, but it {truth}"))
+        let difference = format!("the server has it as {ending}, but it {truth}");
+        if job.has_our_guess() {
+            Verdict::OurGuess(difference)
+        } else {
+            Verdict::Differs(difference)
+        }
     };
     // So the server and other bridges close a job whose end they do not know.
     let was_swept = job.job_state == "failed" && job.duration <= 1;
-    let had_a_witness = delivery.stored.stopped_by == StoppedBy::Predecessor;
+    let had_a_witness =
+        delivery.copy().stopped_by == StoppedBy::Predecessor && !job.has_our_guess();
     match delivery.ending(end) {
         None if job.is_running() => Verdict::Agrees,
         None => differs("is running"),
         Some(_) if job.is_running() => Verdict::StillRunning,
         Some(end) if has_ending(job, end) => Verdict::Agrees,
+        Some(end) if end.inferred && job.has_our_guess() => Verdict::KnowsBetter,
         Some(end) if !was_swept && (end.inferred || had_a_witness) => Verdict::KnowsBetter,
         Some(end) => differs(&format!("was {}", describe_ending(end, job.start_time))),
     }
@@ -70,7 +79,7 @@ pub fn includes_later_runs(job: &ServerJob, end: Option<Ending>) -> bool {
 
 /// Of the ending, and of the content that the server took.
 pub fn of_record(job: &ServerJob, end: Option<Ending>, delivery: &Delivery) -> Verdict {
-    let digest = delivery.stored.digest;
+    let digest = delivery.copy().digest;
     match of_ending(job, end, delivery) {
         Verdict::Agrees | Verdict::KnowsBetter
             if digest.is_some_and(|digest| digest != job.content.digest()) =>
@@ -92,7 +101,10 @@ pub fn differences(
     for ((field, server), (_, ledger)) in job.content.fields().iter().zip(start.content.fields()) {
         all.push(Difference::new(field, server, ledger));
     }
-    let has_another_ending = matches!(of_ending(job, end, delivery), Verdict::Differs(_));
+    let has_another_ending = matches!(
+        of_ending(job, end, delivery),
+        Verdict::Differs(_) | Verdict::OurGuess(_)
+    );
     if has_another_ending || includes_later_runs(job, end) {
         let ours = end.map_or("running".into(), |end| describe_ending(end, job.start_time));
         all.push(Difference::new("ending", job.describe_ending(), ours));

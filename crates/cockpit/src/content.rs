@@ -1,10 +1,12 @@
 //! The part of a record that every listing shows, in a form that is the same for ours and the server's.
 
 use base::model::{Gap, Gaps, Run};
-use ledger::Delivery;
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{Placement, Resource};
+use crate::{
+    Delivery,
+    hardware::{Placement, Resource},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -31,11 +33,7 @@ impl Content {
 
     /// With all that a replaced record had, and this one lacks.
     pub fn merged(mut self, delivery: &Delivery) -> Self {
-        let old_record = delivery
-            .replacement
-            .as_ref()
-            .and_then(|old| old.old_record.as_ref());
-        let Some(old) = old_record.and_then(|job| Self::deserialize(job).ok()) else {
+        let Some(old) = delivery.old_record().map(|job| job.content) else {
             return self;
         };
         if self.project.is_empty() {

@@ -15,6 +15,7 @@ pub mod testing;
 pub mod comparison;
 mod connection;
 mod content;
+pub mod delivery;
 mod dialect;
 mod event;
 mod failure;
@@ -25,12 +26,12 @@ pub mod link;
 mod nats;
 pub mod placeholder;
 mod placer;
+mod read_back;
 mod record;
 pub mod rewriter;
 pub mod sender;
 mod server_job;
 pub mod tls;
-pub mod transition;
 mod transport;
 mod walk;
 mod writer;
@@ -41,11 +42,12 @@ pub use self::{
     comparison::Difference,
     connection::Connection,
     content::Content,
+    delivery::{Delivery, Outline, Progress, Tracked},
     dialect::{Dialect, Way},
     failure::{Failure, OutageCause, Setback},
     index::{Index, Sighting},
     nats::Nats,
-    record::{Start, Stop, redact_old_record},
+    record::{Start, Stop},
     server_job::{Change, Claim, MetaData, ServerJob},
     transport::{Broker, Reply, Request, Transport},
     walk::Walk,

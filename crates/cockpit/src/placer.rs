@@ -7,10 +7,9 @@ use base::{
     model::{Node, Run, meta},
     sys::time,
 };
-use ledger::Entry;
 
 use crate::{
-    Api, Failure, Setback, Transport,
+    Api, Failure, Setback, Tracked, Transport,
     api::TOPOLOGY_LIFE,
     hardware::{Hardware, Placement, topology::Topology},
 };
@@ -42,7 +41,7 @@ impl Placer {
     pub fn place<T: Transport>(
         &mut self,
         api: &mut Api<T>,
-        entry: &Entry,
+        entry: &Tracked,
         now: i64,
     ) -> Result<Placement, Failure> {
         if let Some(life) = self.life_for(entry)
@@ -55,7 +54,7 @@ impl Placer {
     }
 
     /// How old a topology may be for this run. `None` if it needs none.
-    fn life_for(&self, entry: &Entry) -> Option<i64> {
+    fn life_for(&self, entry: &Tracked) -> Option<i64> {
         let needs_it = |node: &&Node| node.cores.is_some() || !node.gpu_addresses.is_empty();
         let mut needing = entry.run.nodes.iter().filter(needs_it).peekable();
         needing.peek()?;
@@ -128,7 +127,7 @@ mod tests {
         run.nodes[0].cores = Some(Cores::Processors([0].into_iter().collect()));
         let mut ledger = testing::ledger();
         testing::record(&mut ledger, &[Fact::ran(run, None, false)], 100);
-        let entry = ledger.entry(1).unwrap().unwrap();
+        let entry = ledger.tracked(1).unwrap().unwrap();
         let mut placer = Placer::new(Hardware::new(&settings).unwrap(), &settings);
         let mut cluster_at = |now| {
             placer

@@ -2,15 +2,17 @@
 
 use base::{
     model::{
-        Ending, JobName, Masks, Outcome, Redaction, RunKey, Scripts, Sharing, Tag, info, meta::*,
+        Detail, Ending, JobName, Masks, Outcome, Redaction, RunKey, Scripts, Sharing, Tag, info,
+        meta::*,
     },
     sys::text::cut,
 };
-use ledger::{Delivery, Entry};
+use ledger::Entry;
 use serde::Serialize;
 
 use crate::{
-    Change, Content, Dialect, MetaData, ServerJob, hardware::Placement, server_job::before_1_5,
+    Change, Content, Delivery, Dialect, MetaData, ServerJob, Tracked, hardware::Placement,
+    server_job::before_1_5,
 };
 
 const MAX_TAG: usize = 255;
@@ -62,24 +64,6 @@ pub struct Envelope<'a> {
     pub dialect: Dialect,
 }
 
-/// The record that a resend has deleted, or is about to.
-pub fn old_record(delivery: &Delivery) -> Option<ServerJob> {
-    serde_json::from_value(delivery.replacement.as_ref()?.old_record.clone()?).ok()
-}
-
-pub fn redact_old_record(delivery: &mut Delivery, redaction: &Redaction) {
-    let Some(before) = old_record(delivery) else {
-        return;
-    };
-    let mut after = before.clone();
-    after.redact(redaction);
-    if after != before
-        && let Some(replacement) = &mut delivery.replacement
-    {
-        replacement.old_record = serde_json::to_value(after).ok();
-    }
-}
-
 /// The text on the info tab of a job's page, as it is at the start.
 fn info(entry: &Entry, source: &str) -> String {
     let run = &entry.run;
@@ -97,35 +81,52 @@ fn info(entry: &Entry, source: &str) -> String {
     lines.join("\n")
 }
 
-/// The keys and values that a record lacks of its run's ending. What a replaced record had stays.
+/// The keys and values that a record lacks of its run's ending, in the order in which they are to be added.
 pub fn lacking_details(
     entry: &Entry,
     delivery: &Delivery,
     present: &MetaData,
 ) -> Vec<(&'static str, String)> {
-    if delivery.ending(entry.end) != entry.end {
+    let Some(end) = entry
+        .end
+        .filter(|end| delivery.ending(entry.end) == Some(*end))
+    else {
         return Vec::new();
+    };
+    let mut wanted = Vec::new();
+    // It comes first, so that no guess is ever on the server without it.
+    let was_a_guess = present.contains_key(ENDING_IS_INFERRED);
+    if end.inferred || was_a_guess {
+        wanted.push((ENDING_IS_INFERRED, end.inferred.to_string()));
     }
-    let mut lacking = Vec::new();
-    let old_info = present.get(SLURM_INFO).map_or("", String::as_str);
-    let mut info = old_info.to_owned();
-    for detail in entry.details() {
-        let line = format!("\n{}={}", detail.label, detail.value);
-        let old_value = detail.key.and_then(|key| present.get(key));
-        if old_value.is_some() && delivery.replacement.is_some() {
-            continue;
+    let mut details = entry.details();
+    let old_record = delivery.old_record();
+    for detail in &mut details {
+        let Some(key) = detail.key else { continue };
+        // What a replaced record had stays.
+        if let Some(kept) = old_record.as_ref().and_then(|old| old.meta(key)) {
+            detail.value = kept.into();
         }
-        if !old_info.contains(&line) {
-            info += &line;
-        }
-        if let Some(key) = detail.key.filter(|_| old_value != Some(&detail.value)) {
-            lacking.push((key, detail.value));
-        }
+        wanted.push((key, detail.value.clone()));
     }
-    if info != old_info {
-        lacking.insert(0, (SLURM_INFO, info));
+    let present_info = present.get(SLURM_INFO).map_or("", String::as_str);
+    wanted.push((SLURM_INFO, with_details(present_info, &details)));
+    wanted.retain(|(key, value)| present.get(*key) != Some(value));
+    wanted
+}
+
+/// An earlier entry of the ending stays only if there is no newer word on its subject.
+fn with_details(text: &str, details: &[Detail]) -> String {
+    let (start, mut earlier) = info::split_off_ending(text);
+    let is_outdated =
+        |label| label == info::HINT || details.iter().any(|detail| detail.label == label);
+    earlier.retain(|line| !info::label_of(line).is_some_and(is_outdated));
+    let mut lines = vec![start.to_owned()];
+    lines.extend(earlier.into_iter().map(str::to_owned));
+    for Detail { label, value, .. } in details {
+        lines.push(format!("{label}={}", value.replace('\n', " ")));
     }
-    lacking
+    lines.join("\n")
 }
 
 /// The edits that give a record of ours the script and the arguments that it went out without.
@@ -156,8 +157,8 @@ pub fn withheld_text(entry: &Entry, job: &ServerJob, envelope: Envelope) -> Vec<
     edits
 }
 
-fn meta_data(entry: &Entry, old: Option<&ServerJob>, envelope: Envelope) -> MetaData {
-    let Entry { run, origin, .. } = entry;
+fn meta_data(entry: &Tracked, old: Option<&ServerJob>, envelope: Envelope) -> MetaData {
+    let Entry { run, origin, .. } = &entry.entry;
     let mut meta_data = MetaData::from_iter(run.meta.iter().cloned());
     meta_data.insert(SLURM_INFO.into(), info(entry, envelope.source));
     meta_data.extend(old.into_iter().flat_map(|old| old.meta_data.clone()));
@@ -196,12 +197,12 @@ pub fn scheduler_tag(entry: &Entry) -> Tag {
 }
 
 /// The site's, and those of a record that was replaced.
-pub fn tags(entry: &Entry, dialect: Dialect, tag_runs: bool) -> Vec<Tag> {
+pub fn tags(entry: &Tracked, dialect: Dialect, tag_runs: bool) -> Vec<Tag> {
     let mut tags = Vec::from_iter(entry.run.tags.iter().map(|(kind, name)| tag(kind, name)));
     if tag_runs && dialect == Dialect::From15 {
         tags.push(scheduler_tag(entry));
     }
-    for kept in entry.delivery.replacement.iter().flat_map(|old| &old.tags) {
+    for kept in entry.delivery.kept().iter().flat_map(|old| &old.tags) {
         let mut kept = kept.clone();
         kept.scope.take_if(|scope| scope == "global");
         // The server fails on a tag that comes twice.
@@ -214,15 +215,15 @@ pub fn tags(entry: &Entry, dialect: Dialect, tag_runs: bool) -> Vec<Tag> {
 
 impl Start {
     /// Without tags.
-    pub fn new(entry: &Entry, placement: &Placement, envelope: Envelope) -> Self {
-        let Entry { run, origin, .. } = entry;
-        let old = old_record(&entry.delivery);
+    pub fn new(entry: &Tracked, placement: &Placement, envelope: Envelope) -> Self {
+        let Entry { run, origin, .. } = &entry.entry;
+        let old = entry.delivery.old_record();
         let old = old.as_ref();
         let content = Content::new(run, placement).merged(&entry.delivery);
         let old_array = old.map(|old| old.array_job_id).filter(|&id| id != 0);
         let sharing = old.and_then(ServerJob::sharing).unwrap_or(run.sharing);
         Self {
-            job_id: entry.delivery.id,
+            job_id: entry.delivery.id(),
             array_job_id: origin.array_id(run).or(old_array),
             cluster: envelope.cluster.into(),
             start_time: run.key.start,
@@ -280,10 +281,10 @@ pub struct Stop {
 
 impl Stop {
     /// It goes where the start went.
-    pub fn new(entry: &Entry, end: Ending, envelope: Envelope) -> Self {
-        let cluster = entry.delivery.stored.cluster.as_deref();
+    pub fn new(entry: &Tracked, end: Ending, envelope: Envelope) -> Self {
+        let cluster = entry.delivery.copy().cluster.as_deref();
         Self {
-            job_id: entry.delivery.id,
+            job_id: entry.delivery.id(),
             cluster: cluster.unwrap_or(envelope.cluster).into(),
             partition: entry.run.partition.clone(),
             start_time: entry.run.key.start,

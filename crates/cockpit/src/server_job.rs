@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use base::{
-    model::{Binding, Ending, Node, Origin, Outcome, Redaction, Run, RunKey, Sharing, Tag, meta},
+    model::{Binding, Ending, Origin, Outcome, Redaction, Run, RunKey, Sharing, Tag, info, meta},
     sys::time,
 };
 use serde::{Deserialize, Deserializer, Serialize};
@@ -117,22 +117,6 @@ impl ServerJob {
         }
     }
 
-    /// What the record tells of its run.
-    pub fn to_run(&self, key: RunKey) -> Run {
-        let content = &self.content;
-        let hosts = content.resources.iter().map(|node| node.hostname.clone());
-        Run {
-            key,
-            user: content.user.clone(),
-            project: content.project.clone(),
-            partition: content.partition.clone(),
-            cpus: content.num_hwthreads,
-            gpus: content.num_acc,
-            nodes: hosts.map(Node::named).collect(),
-            ..Run::default()
-        }
-    }
-
     /// Where the server keeps its files, below the directory of the archive.
     pub fn archive_directory(&self) -> String {
         let (thousands, rest) = (self.job_id / 1000, self.job_id % 1000);
@@ -167,7 +151,44 @@ impl ServerJob {
 
     pub fn ending(&self) -> Option<Ending> {
         let outcome = Outcome::from_name(&self.job_state)?;
-        Some(Ending::known(self.start_time + self.duration, outcome))
+        Some(Ending {
+            time: self.start_time + self.duration,
+            outcome,
+            inferred: self.has_our_guess(),
+        })
+    }
+
+    /// It needs the job's metadata.
+    pub fn has_our_guess(&self) -> bool {
+        // The records of 0.3 and earlier have only these reasons to show it.
+        const REASONS: [&str; 2] = ["it vanished, and nothing tells", "ccsync was retired while"];
+        let reason = self.meta(meta::END_REASON).unwrap_or_default();
+        match self.meta(meta::ENDING_IS_INFERRED) {
+            Some(truth) => truth == "true",
+            None => self.is_signed() && REASONS.iter().any(|start| reason.starts_with(start)),
+        }
+    }
+
+    /// One that a ledger of our source had from the scheduler. We give a record its reason just before its stop.
+    pub fn ending_told_to_us(&self) -> Option<Ending> {
+        let is_by_us = self.is_signed() && self.meta(meta::END_REASON).is_some();
+        self.ending().filter(|end| is_by_us && !end.inferred)
+    }
+
+    pub fn forget_details_of_the_ending(&mut self) {
+        use meta::{END_REASON, ENDING_IS_INFERRED, EXIT_CODE, EXIT_SIGNAL, PEAK_MEMORY};
+        for key in [
+            END_REASON,
+            ENDING_IS_INFERRED,
+            EXIT_CODE,
+            EXIT_SIGNAL,
+            PEAK_MEMORY,
+        ] {
+            self.meta_data.remove(key);
+        }
+        if let Some(text) = self.meta_data.get_mut(meta::SLURM_INFO) {
+            text.truncate(info::split_off_ending(text).0.len());
+        }
     }
 
     pub fn is_running(&self) -> bool {

@@ -14,6 +14,9 @@ use crate::supplement::Supplement;
 /// How soon we notice that the schedd has ended, and delete a spool file that has gone quiet.
 const TICK: Duration = Duration::from_secs(1);
 
+/// In seconds. In a longer pause the schedd may have run without the plugin, or another ledger may have had the spool.
+const LONGEST_SURE_PAUSE: i64 = 30;
+
 pub struct SpoolIntake {
     state_dir: PathBuf,
     reader: Reader,
@@ -46,7 +49,10 @@ impl SpoolIntake {
         })?;
         self.supplement.complete_held_runs(recorder)?;
         // A disk that is full for the plugin leaves us nothing to fail on, but costs facts all the same.
-        Ok(state_dir::check_room(&self.state_dir)?)
+        state_dir::check_room(&self.state_dir)?;
+        Ok(recorder
+            .ledger
+            .note_feed((recorder.clock)(), LONGEST_SURE_PAUSE)?)
     }
 }
 

@@ -19,8 +19,8 @@ use jobads::record::RecordRules;
 use ledger::{
     Ledger,
     scheduler::{
-        Checks, Error, GpuIds, Intake, Portions, Queue, Result, Runs, Scheduler, ServiceState,
-        Sighting, steps,
+        Checks, Error, GpuIds, HistoryState, Intake, Portions, Queue, Result, Runs, Scheduler,
+        ServiceState, Sighting, steps,
     },
 };
 
@@ -129,6 +129,10 @@ impl Runs for Schedd {
             Ok(())
         })?;
         Ok(all)
+    }
+
+    fn history_state(&self) -> Result<HistoryState> {
+        Ok(self.histories(&Binding::default()).state()?)
     }
 
     fn ended_between(&self, binding: &Binding, from: i64, until: i64) -> Result<Vec<Fact>> {

@@ -28,10 +28,7 @@ impl Ledger {
         let json = serde_json::to_string(&after)?;
         change.execute("INSERT INTO binding VALUES (?1)", [json])?;
         if let (None, Some(cluster)) = (before.cluster(), after.cluster()) {
-            // Format 1 did not note where a run went.
-            let complete = "UPDATE deliveries SET state = json_set(state, '$.stored.cluster', ?1)
-                            WHERE state ->> 'stage' IN ('seen', 'delivered') AND state ->> '$.stored.cluster' IS NULL";
-            change.execute(complete, [cluster])?;
+            change.execute(include_str!("cluster_of_format_1.sql"), [cluster])?;
         }
         change.commit()?;
         for news in &after.changes()[before.changes().len()..] {

@@ -3,7 +3,7 @@
 use base::model::{Gap, Gaps};
 use strum::VariantArray;
 
-use crate::{Entry, LONGEST_DELAY, Ledger, Result, Sql, rows::IS_FREE};
+use crate::{DeliveryState, LONGEST_DELAY, Ledger, Result, Sql, Tracked, rows::IS_FREE};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -37,7 +37,7 @@ impl Ledger {
     /// Without those that a failure has put off.
     pub fn backlog_up_to(&self, last_row: i64, now: i64) -> Result<Backlog> {
         let query = format!(
-"SELECT count(*) FILTER (WHERE is_due), count(*) FILTER (WHERE NOT is_due AND (duty = 2 OR state ->> 'tries' = 0))
+"SELECT count(*) FILTER (WHERE is_due), count(*) FILTER (WHERE NOT is_due AND (duty = 2 OR failures = 0))
              FROM (SELECT *, duty = 1 AND not_before NOT BETWEEN ?2 + 1 AND ?2 + {LONGEST_DELAY} AS is_due
                    FROM deliveries WHERE is_backlog AND row <= ?1 AND {IS_FREE})"
         );
@@ -87,19 +87,18 @@ impl Ledger {
         Ok(Gap::VARIANTS.iter().copied().map(of_gap).collect())
     }
 
-    pub fn first_refused(&self, limit: u32) -> Result<Vec<Entry>> {
+    pub fn first_refused<D: DeliveryState>(&self, limit: u32) -> Result<Vec<Tracked<D>>> {
         self.collect("WHERE duty = 3 ORDER BY row LIMIT ?1", [limit])
     }
 
-    pub fn first_conflict(&self) -> Result<Option<Entry>> {
+    pub fn first_conflict<D: DeliveryState>(&self) -> Result<Option<Tracked<D>>> {
         let clause = "WHERE has_conflict ORDER BY row LIMIT 1";
         Ok(self.collect(clause, [])?.pop())
     }
 
-    /// Why the most stubborn run has not been delivered.
-    pub fn first_complaint(&self) -> Result<Option<String>> {
-        let clause = "WHERE duty = 1 AND not_before > 0 AND state ->> 'tries' > 0 ORDER BY is_stubborn DESC, row LIMIT 1";
-        let entry = self.collect(clause, [])?.pop();
-        Ok(entry.and_then(|entry| entry.delivery.message))
+    /// Of the runs that a failure has put off.
+    pub fn most_stubborn<D: DeliveryState>(&self) -> Result<Option<Tracked<D>>> {
+        let clause = "WHERE duty = 1 AND not_before > 0 AND failures > 0 ORDER BY is_stubborn DESC, row LIMIT 1";
+        Ok(self.collect(clause, [])?.pop())
     }
 }

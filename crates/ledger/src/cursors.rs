@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use strum::IntoStaticStr;
 
-use crate::{Ledger, Result, Sql};
+use crate::{Ledger, Result, Sql, Switch};
 
 /// History lags behind, so each pass reads this much of it again.
 const OVERLAP: i64 = 3600;
@@ -22,6 +22,8 @@ pub enum Cursor {
     History,
     /// Nothing before this is read from the history unless the administrator asks.
     HistoryFloor,
+    /// When the live feed last had all that the scheduler showed.
+    FeedSeen,
     /// Where `History` stood before it moved on by more than an hour, and where it went.
     LeapFrom,
     LeapTo,
@@ -50,6 +52,11 @@ pub struct HistorySpan {
 }
 
 impl HistorySpan {
+    /// For a history that has yet to hear of all that has happened.
+    pub fn read_all_again(&mut self) {
+        self.next = None;
+    }
+
     pub fn read_again_from(&mut self, time: i64) {
         if let Some(next) = &mut self.next {
             *next = time.clamp(self.from, *next);
@@ -58,12 +65,13 @@ impl HistorySpan {
 }
 
 impl Ledger {
-    /// For a new ledger, which is to hold the runs that end from `history_from` on.
-    pub fn begin(self, now: i64, history_from: i64) -> Result<Self> {
-        self.set_cursor(Cursor::CompleteSince, now)?;
-        self.set_cursor(Cursor::History, history_from)?;
-        self.set_cursor(Cursor::UsageFrom, history_from)?;
-        self.set_cursor(Cursor::HistoryFloor, history_from)?;
+    /// For a new ledger, which is to hold the runs that end from now on.
+    pub fn begin(self, now: i64) -> Result<Self> {
+        use Cursor::{CompleteSince, FeedSeen, History, HistoryFloor, UsageFrom};
+        for cursor in [CompleteSince, FeedSeen, History, HistoryFloor, UsageFrom] {
+            self.set_cursor(cursor, now)?;
+        }
+        self.set_switch(Switch::MayFollowALostLedger, true)?;
         self.trusted_time(now)?;
         Ok(self)
     }

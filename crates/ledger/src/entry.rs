@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use base::model::{
-    Consumption, Detail, Ending, Epilogue, Fact, Origin, Redaction, Run, RunKey, WrittenId, meta,
+    Consumption, Detail, Ending, Epilogue, Fact, Origin, Redaction, Run, RunKey, WrittenId, info,
+    meta,
 };
-use rusqlite::{Connection, Params, Row};
-use strum::IntoStaticStr;
+use rusqlite::{Params, Row};
 
 use crate::{
-    Delivery, Ledger, Result, Sql, Stage,
+    DeliveryState, Error, Ledger, Result, Sql, Tracked,
     rows::{self, ending_in, key_in},
 };
 
@@ -27,34 +27,28 @@ pub struct Entry {
     pub is_summed: bool,
     /// Its start has, or had, an event.
     pub is_announced: bool,
-    pub delivery: Delivery,
 }
 
-/// A delivery in one word, for people.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum Progress {
-    Pending,
-    Started,
-    Delivered,
-    Refused,
-    Conflict,
-    Erased,
+fn origin_of(submit_id: Option<u8>) -> Origin {
+    match submit_id {
+        Some(submit_id) => Origin::Condor { submit_id },
+        None => Origin::Slurm,
+    }
 }
 
 impl Entry {
-    const COLUMNS: &str = "row, submit_id, json, number, stop, outcome, inferred, epilogue, suspended, is_summed, is_announced";
+    const COLUMNS: &str = "row, job, start, attempt, submit_id, json, number, stop, outcome, inferred, epilogue, suspended, is_summed, is_announced";
 
     fn from_row(row: &Row) -> Result<Self> {
-        let origin = match row.get("submit_id")? {
-            Some(submit_id) => Origin::Condor { submit_id },
-            None => Origin::Slurm,
-        };
+        let origin = origin_of(row.get("submit_id")?);
         let mut run: Run = serde_json::from_slice(row.get_ref("json")?.as_bytes()?)?;
         if let Some(script) = row.get("script_text")? {
             run.meta.push((meta::JOB_SCRIPT.into(), script));
         }
         let epilogue = row.get_ref("epilogue")?.as_str_or_null()?;
+        if run.key != key_in(row)? {
+            return Err(Error::damaged("a record is not that of its run"));
+        }
         Ok(Self {
             row: row.get("row")?,
             origin,
@@ -65,7 +59,6 @@ impl Entry {
             suspended: row.get("suspended")?,
             is_summed: row.get("is_summed")?,
             is_announced: row.get("is_announced")?,
-            delivery: rows::delivery_in(row)?,
         })
     }
 
@@ -89,7 +82,10 @@ impl Entry {
             let consumption = self.consumption();
             let figures = consumption.figures().into_iter();
             let figures = figures.map(|figure| (figure.label, figure.value));
-            let hints = consumption.hints().into_iter().map(|hint| ("Hint", hint));
+            let hints = consumption
+                .hints()
+                .into_iter()
+                .map(|hint| (info::HINT, hint));
             for (label, value) in figures.chain(hints) {
                 let key = None;
                 details.push(Detail { key, label, value });
@@ -105,31 +101,6 @@ impl Entry {
     /// Without suspensions.
     pub fn seconds(&self, now: i64) -> i64 {
         (self.end.map_or(now, |end| end.time) - self.run.key.start - self.suspended).max(0)
-    }
-
-    pub fn progress(&self) -> Progress {
-        let delivery = &self.delivery;
-        if delivery.stage == Stage::Erased {
-            Progress::Erased
-        } else if delivery.is_refused() {
-            Progress::Refused
-        } else if delivery.is_backlog(self.end.is_some()) {
-            Progress::Pending
-        } else if delivery.stored.conflict.is_some() {
-            Progress::Conflict
-        } else if delivery.stage == Stage::Delivered {
-            Progress::Delivered
-        } else {
-            Progress::Started
-        }
-    }
-
-    /// Whether the server has all that has happened so far, and agrees.
-    pub fn is_up_to_date(&self) -> bool {
-        matches!(
-            self.progress(),
-            Progress::Started | Progress::Delivered | Progress::Erased
-        )
     }
 }
 
@@ -191,46 +162,126 @@ impl Selection {
     }
 }
 
+const SCRIPT: &str = "(SELECT text FROM scripts WHERE script = records.script)";
+const NO_SCRIPT: &str = "NULL";
+
+fn query(script: &str, clause: &str) -> String {
+    let columns = [Entry::COLUMNS, rows::DELIVERY_COLUMNS, script].join(", ");
+    let tables = "deliveries CROSS JOIN runs USING (row) CROSS JOIN records USING (row)";
+    format!("SELECT {columns} AS script_text FROM {tables} {clause}")
+}
+
+fn tracked_in<D: DeliveryState>(row: &Row) -> Result<Tracked<D>> {
+    Ok(Tracked {
+        entry: Entry::from_row(row)?,
+        delivery: rows::delivery_in(row)?,
+        version: row.get("version")?,
+    })
+}
+
+impl Selection {
+    fn clause(self) -> String {
+        format!("WHERE {} ORDER BY row", self.rows())
+    }
+}
+
 impl Ledger {
+    fn one<T>(&self, script: &str, row: i64, read: fn(&Row) -> Result<T>) -> Result<Option<T>> {
+        let mut found = None;
+        self.each_readable(&query(script, "WHERE row = ?1"), [row], read, |run| {
+            found = Some(run)
+        })?;
+        Ok(found)
+    }
+
     /// Visits runs one at a time, so that a large ledger needs no memory. They lack their scripts.
     pub fn each(&self, selection: Selection, visit: impl FnMut(Entry)) -> Result<()> {
-        let clause = format!("WHERE {} ORDER BY row", selection.rows());
-        select(&self.db, NO_SCRIPT, &clause, [], visit)
+        self.each_readable(
+            &query(NO_SCRIPT, &selection.clause()),
+            [],
+            Entry::from_row,
+            visit,
+        )
+    }
+
+    /// The same with their deliveries.
+    pub fn each_tracked<D: DeliveryState>(
+        &self,
+        selection: Selection,
+        visit: impl FnMut(Tracked<D>),
+    ) -> Result<()> {
+        self.each_readable(
+            &query(NO_SCRIPT, &selection.clause()),
+            [],
+            tracked_in,
+            visit,
+        )
     }
 
     /// The same by their start.
-    pub fn in_order(&self, selection: Selection) -> Result<impl Iterator<Item = Result<Entry>>> {
+    pub fn in_order<D: DeliveryState>(
+        &self,
+        selection: Selection,
+    ) -> Result<impl Iterator<Item = Result<Tracked<D>>>> {
         let chosen = selection.rows();
         let query = format!("SELECT row FROM runs WHERE {chosen} ORDER BY start, row");
         let rows = self.db.column(&query, [])?.into_iter();
-        Ok(rows.filter_map(|row| without_script(&self.db, row).transpose()))
+        Ok(rows.filter_map(|row| self.one(NO_SCRIPT, row, tracked_in).transpose()))
     }
 
     /// For a message, so it does not fail.
     pub fn written_id(&self, key: &RunKey) -> String {
-        let run = self.outline_of(key).unwrap_or(None);
-        let entry = run.and_then(|run| without_script(&self.db, run.row).ok()?);
+        let row = self.row_of(key).unwrap_or(None);
+        let entry = row.and_then(|row| self.entry_without_script(row).ok()?);
         entry.map_or(key.job.clone(), |entry| entry.run.written_id())
     }
 
     /// All runs of a ledger are from one kind of scheduler. `None` if it has no run.
     pub fn origin(&self) -> Result<Option<Origin>> {
-        Ok(self.collect("LIMIT 1", [])?.pop().map(|entry| entry.origin))
+        let origin_in = |row: &Row| Ok(origin_of(row.get("submit_id")?));
+        Ok(self
+            .db
+            .rows("SELECT submit_id FROM runs LIMIT 1", [], origin_in)?
+            .pop())
     }
 
     pub fn list(&self, selection: Selection) -> Result<Vec<Entry>> {
-        self.collect(&format!("WHERE {} ORDER BY row", selection.rows()), [])
+        let mut entries = Vec::new();
+        self.each_readable(
+            &query(SCRIPT, &selection.clause()),
+            [],
+            Entry::from_row,
+            |entry| entries.push(entry),
+        )?;
+        Ok(entries)
+    }
+
+    pub fn list_tracked<D: DeliveryState>(&self, selection: Selection) -> Result<Vec<Tracked<D>>> {
+        self.collect(&selection.clause(), [])
     }
 
     pub fn entry(&self, row: i64) -> Result<Option<Entry>> {
-        with_script(&self.db, row)
+        self.one(SCRIPT, row, Entry::from_row)
     }
 
-    pub(super) fn collect(&self, clause: &str, values: impl Params) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        let keep = |entry| entries.push(entry);
-        select(&self.db, SCRIPT, clause, values, keep)?;
-        Ok(entries)
+    pub fn tracked<D: DeliveryState>(&self, row: i64) -> Result<Option<Tracked<D>>> {
+        self.one(SCRIPT, row, tracked_in)
+    }
+
+    pub(super) fn entry_without_script(&self, row: i64) -> Result<Option<Entry>> {
+        self.one(NO_SCRIPT, row, Entry::from_row)
+    }
+
+    pub(super) fn collect<D: DeliveryState>(
+        &self,
+        clause: &str,
+        values: impl Params,
+    ) -> Result<Vec<Tracked<D>>> {
+        let mut runs = Vec::new();
+        self.each_readable(&query(SCRIPT, clause), values, tracked_in, |run| {
+            runs.push(run)
+        })?;
+        Ok(runs)
     }
 
     /// In seconds, and 0 for none.
@@ -244,39 +295,9 @@ impl Ledger {
 
     /// The keys of the runs that have not ended.
     pub fn running(&self) -> Result<Vec<RunKey>> {
-        let query = "SELECT job, start, attempt FROM runs WHERE stop IS NULL";
-        self.db.rows(query, [], key_in)
+        let query = "SELECT row, job, start, attempt FROM runs WHERE stop IS NULL";
+        let mut keys = Vec::new();
+        self.each_readable(query, [], key_in, |key| keys.push(key))?;
+        Ok(keys)
     }
-}
-
-const SCRIPT: &str = "(SELECT text FROM scripts WHERE script = records.script)";
-const NO_SCRIPT: &str = "NULL";
-
-fn select(
-    db: &Connection,
-    script: &str,
-    clause: &str,
-    values: impl Params,
-    mut visit: impl FnMut(Entry),
-) -> Result<()> {
-    let columns = [Entry::COLUMNS, rows::DELIVERY_COLUMNS, script].join(", ");
-    let tables = "deliveries CROSS JOIN runs USING (row) CROSS JOIN records USING (row)";
-    let query = format!("SELECT {columns} AS script_text FROM {tables} {clause}");
-    db.rows(&query, values, |row| Entry::from_row(row).map(&mut visit))?;
-    Ok(())
-}
-
-fn select_one(db: &Connection, script: &str, row: i64) -> Result<Option<Entry>> {
-    let mut found = None;
-    let keep = |entry| found = Some(entry);
-    select(db, script, "WHERE row = ?1", [row], keep)?;
-    Ok(found)
-}
-
-pub(super) fn without_script(db: &Connection, row: i64) -> Result<Option<Entry>> {
-    select_one(db, NO_SCRIPT, row)
-}
-
-pub(super) fn with_script(db: &Connection, row: i64) -> Result<Option<Entry>> {
-    select_one(db, SCRIPT, row)
 }

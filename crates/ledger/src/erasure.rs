@@ -6,7 +6,7 @@ use base::model::{Ending, Epilogue, Run, RunKey, info, meta};
 use rusqlite::Connection;
 
 use crate::{
-    Delivery, Entry, Error, Ledger, Result, Sql, Stage, deliveries, entry,
+    DeliveryColumns, DeliveryState, Error, Ledger, Result, Sql, Tracked, deliveries,
     erased::{ErasedSpan, digest_of, is_erased, remember},
     file, records, usage,
 };
@@ -32,7 +32,7 @@ fn without_its_user(run: &Run) -> Run {
     }
 }
 
-fn erase_run(db: &Connection, entry: &Entry, now: i64) -> Result<()> {
+fn erase_run<D: DeliveryState>(db: &Connection, entry: &Tracked<D>, now: i64) -> Result<()> {
     let epilogue = Epilogue {
         reason: None,
         ..entry.epilogue.clone()
@@ -42,13 +42,13 @@ fn erase_run(db: &Connection, entry: &Entry, now: i64) -> Result<()> {
     for table in ["events", "holds"] {
         db.run(&format!("DELETE FROM {table} WHERE row = ?1"), [entry.row])?;
     }
-    let mut delivery = Delivery {
-        id: entry.delivery.id,
-        stage: Stage::Erased,
-        version: entry.delivery.version,
-        ..Delivery::default()
+    db.run("UPDATE runs SET is_erased = 1 WHERE row = ?1", [entry.row])?;
+    let finished = DeliveryColumns {
+        id: entry.delivery.columns(true)?.id,
+        is_done: true,
+        ..DeliveryColumns::default()
     };
-    deliveries::write(db, entry.row, &mut delivery, true, now)?;
+    deliveries::write(db, entry.row, entry.version, &finished, now)?;
     remember(db, &entry.run.key)
 }
 
@@ -58,11 +58,15 @@ impl Ledger {
     }
 
     /// Takes the user out of these runs, and returns the runs as they were. They are never sent again.
-    pub fn erase_runs(&mut self, rows: &[i64], now: i64) -> Result<Vec<Entry>> {
+    pub fn erase_runs<D: DeliveryState>(
+        &mut self,
+        rows: &[i64],
+        now: i64,
+    ) -> Result<Vec<Tracked<D>>> {
         let change = self.change()?;
         let mut erased = Vec::new();
         for &row in rows {
-            if let Some(entry) = entry::without_script(&change, row)? {
+            if let Some(entry) = self.tracked(row)? {
                 erase_run(&change, &entry, now)?;
                 erased.push(entry);
             }
@@ -92,23 +96,23 @@ impl Ledger {
     }
 
     /// Lets `rewrite` change the text of these runs: the record, the epilogue and what the delivery has kept.
-    pub fn rewrite_runs(
+    pub fn rewrite_runs<D: DeliveryState + PartialEq>(
         &mut self,
         rows: &[i64],
         now: i64,
-        rewrite: impl Fn(&Entry) -> Entry,
+        rewrite: impl Fn(&Tracked<D>) -> Tracked<D>,
     ) -> Result<()> {
         let change = self.change()?;
         for &row in rows {
-            let Some(before) = entry::with_script(&change, row)? else {
+            let Some(before) = self.tracked(row)? else {
                 continue;
             };
-            let mut after = rewrite(&before);
+            let after = rewrite(&before);
             records::write_record(&change, row, &after.run)?;
             records::write_epilogue(&change, row, &after.epilogue)?;
             if after.delivery != before.delivery {
-                let has_ended = after.end.is_some();
-                deliveries::write(&change, row, &mut after.delivery, has_ended, now)?;
+                let columns = after.delivery.columns(after.end.is_some())?;
+                deliveries::write(&change, row, before.version, &columns, now)?;
             }
         }
         Ok(change.commit()?)
@@ -141,7 +145,9 @@ impl Ledger {
     /// Writes the file anew, so that no page has a remnant of what was removed.
     pub fn wipe_remnants(&self) -> Result<()> {
         const TRIES: usize = 15;
-        self.db.execute_batch("VACUUM")?;
+        // Nobody can tell whose text a damaged record has.
+        self.db
+            .execute_batch("UPDATE damaged_runs SET record = NULL; VACUUM")?;
         for _ in 0..TRIES {
             if self.empty_log()? {
                 return Ok(());

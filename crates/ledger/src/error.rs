@@ -38,6 +38,18 @@ impl Error {
 
 impl From<rusqlite::Error> for Error {
     fn from(cause: rusqlite::Error) -> Self {
+        use rusqlite::Error::{
+            FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType, Utf8Error,
+        };
+        if matches!(
+            cause,
+            FromSqlConversionFailure(..)
+                | IntegralValueOutOfRange(..)
+                | InvalidColumnType(..)
+                | Utf8Error(..)
+        ) {
+            return Self::damaged(cause);
+        }
         match cause.sqlite_error_code() {
             Some(DatabaseCorrupt | NotADatabase) => Self::Damaged(cause.to_string()),
             _ => Self::Unusable(cause.to_string()),

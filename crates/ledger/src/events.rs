@@ -38,7 +38,7 @@ impl Ledger {
     pub fn waiting_events(&self, sender_has_since: i64, in_doubt_until: i64) -> Result<Vec<Event>> {
         let query = "SELECT row, is_stop, was_tried FROM events CROSS JOIN runs USING (row) CROSS JOIN deliveries USING (row)
              WHERE NOT (is_stop AND is_backlog AND due_since >= ?1) AND row NOT IN (SELECT row FROM holds WHERE lack != 'usage')
-               AND NOT (start <= ?2 AND state ->> 'stage' = 'to_find' AND duty != 3)
+               AND NOT (start <= ?2 AND is_to_be_found AND duty != 3)
              ORDER BY time, stop IS NOT time, start, row, is_stop LIMIT ?3";
         let values = (sender_has_since, in_doubt_until, BATCH);
         self.db.rows(query, values, |row| {

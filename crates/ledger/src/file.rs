@@ -1,6 +1,10 @@
 //! The ledger's file: opening it, creating it, and replacing a damaged one.
 
-use std::{fs, io, path::Path, time::Duration};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use base::sys::{
     state_dir::{self, LEDGER},
@@ -8,32 +12,35 @@ use base::sys::{
 };
 use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
-use crate::{Error, Ledger, Result, Selection, Sql, migration::FORMAT};
+use crate::{Error, Ledger, Result, Selection, Sql, migration::FORMAT, salvage};
 
-/// Undelivered runs went with a ledger that is lost. This much of the scheduler's history is read for them.
-const REFILL: i64 = 7 * DAY;
 pub(super) const PATIENCE_WITH_WRITERS: Duration = Duration::from_secs(30);
 const NO_CHECKPOINT: DbConfig = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
 impl Ledger {
+    /// Undelivered runs went with a ledger that is lost. This many seconds of history are read for them.
+    pub const REFILL: i64 = 7 * DAY;
+
     /// For the holder of the state directory's lock. Creates the ledger, and replaces a damaged one.
     pub fn open_or_create(directory: &Path, now: i64) -> Result<Self> {
         let path = directory.join(LEDGER);
         let mark = directory.join(state_dir::LEDGER_MARK);
         // A file that is there but empty was a ledger once.
         let was_there = path.exists() || mark.exists();
-        let history_from = if was_there { now - REFILL } else { now };
         let name = path.display();
         if mark.exists() && !path.exists() {
             let remedy = "a new ledger is begun and filled from a week of history";
             log::error!("{name} is gone, so {remedy}");
         }
-        let mut opened = Self::prepare(&path, now, history_from);
+        let mut opened = Self::prepare(&path, now, was_there);
         if let Err(Error::Damaged(cause)) = &opened {
             let stuck = |cause| Error::Unusable(format!("cannot move the damaged {name}: {cause}"));
             let aside = set_aside(&path, now).map_err(stuck)?;
-            log::error!("the ledger is set aside as {aside}, and a new one is begun: {cause}");
-            opened = Self::prepare(&path, now, now - REFILL);
+            log::error!(
+                "the ledger is set aside as {}, and a new one gets all that can still be read: {cause}",
+                aside.display()
+            );
+            opened = Self::succeed(&aside, &path, now);
         }
         let ledger = opened.map_err(|error| error.on_opening(&path))?;
         // If the disk is full, the next start makes it.
@@ -41,7 +48,7 @@ impl Ledger {
         Ok(ledger)
     }
 
-    fn prepare(path: &Path, now: i64, history_from: i64) -> Result<Self> {
+    fn prepare(path: &Path, now: i64, replaces_another: bool) -> Result<Self> {
         // SQLite gives its other files the mode of this one.
         if !path.exists() {
             state_dir::private_file(path)?;
@@ -51,11 +58,30 @@ impl Ledger {
         ledger.db.pragma_update(None, "journal_mode", "WAL")?;
         if ledger.format()? == 0 {
             ledger.create_tables()?;
-            return ledger.begin(now, history_from);
+            ledger = ledger.begin(now)?;
+            if replaces_another {
+                ledger.look_back_to(now - Self::REFILL, now)?;
+            }
+            return Ok(ledger);
         }
         ledger.convert_in_place()?;
         ledger.guarding_the_evidence(Self::check_records)?;
+        ledger.set_damaged_runs_aside(now)?;
         Ok(ledger)
+    }
+
+    /// A new ledger at `path`, with what can be read of the damaged one.
+    fn succeed(damaged: &Path, path: &Path, now: i64) -> Result<Self> {
+        let draft = path.with_extension("salvage");
+        let salvaged = salvage::copy_readable_rows(damaged, &draft).and_then(|is_whole| {
+            drop(Self::prepare(&draft, now, true)?.with_only_whole_runs(is_whole, now)?);
+            Ok(fs::rename(&draft, path)?)
+        });
+        if let Err(cause) = salvaged {
+            log::error!("nothing can be read of {}: {cause}", damaged.display());
+            let _ = fs::remove_file(&draft);
+        }
+        Self::prepare(path, now, true)
     }
 
     fn guarding_the_evidence(&self, check: fn(&Self) -> Result<()>) -> Result<()> {
@@ -123,20 +149,15 @@ impl Ledger {
         if format == FORMAT {
             return Ok(self);
         }
-        let mut copy = Self {
-            db: self.temporary_copy()?,
-            is_a_converted_copy: true,
-        };
+        let mut copy = Self::of_connection(self.temporary_copy()?);
+        copy.is_a_converted_copy = true;
         copy.migrate(format)?;
         Ok(copy)
     }
 
     pub fn in_memory() -> Result<Self> {
         let db = Connection::open_in_memory()?;
-        let mut ledger = Self {
-            db,
-            is_a_converted_copy: false,
-        };
+        let mut ledger = Self::of_connection(db);
         ledger.create_tables()?;
         Ok(ledger)
     }
@@ -144,10 +165,7 @@ impl Ledger {
     fn connect(path: &Path) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let db = Connection::open_with_flags(path, flags)?;
-        let ledger = Self {
-            db,
-            is_a_converted_copy: false,
-        };
+        let ledger = Self::of_connection(db);
         ledger.db.busy_timeout(PATIENCE_WITH_WRITERS)?;
         ledger.db.set_prepared_statement_cache_capacity(64);
         ledger.leave_untouched_on_close(true)?;
@@ -186,22 +204,22 @@ impl Ledger {
     }
 
     fn check_pages(&self) -> Result<()> {
-        match self.db.value::<String>("PRAGMA quick_check(1)", [])? {
+        match self.db.value::<String>("PRAGMA integrity_check(1)", [])? {
             Some(verdict) if verdict != "ok" => Err(Error::damaged(verdict)),
             _ => Ok(()),
         }
     }
 
-    /// SQLite does not notice damage inside a record, but the sender would.
+    /// SQLite does not notice damage inside a record. Other runs show theirs when they are read.
     fn check_records(&self) -> Result<()> {
         self.binding()?;
-        self.each(Selection::Undelivered, drop)?;
+        self.blind_times()?;
         self.each(Selection::Running, drop)
     }
 }
 
 /// Returns where it is now.
-fn set_aside(path: &Path, now: i64) -> io::Result<String> {
+fn set_aside(path: &Path, now: i64) -> io::Result<PathBuf> {
     let name = |stamp| path.with_file_name(format!("ledger.damaged-{stamp}.sqlite"));
     let aside = (now..).map(name).find(|name| !name.exists());
     let aside = aside.ok_or(io::ErrorKind::AlreadyExists)?;
@@ -211,5 +229,5 @@ fn set_aside(path: &Path, now: i64) -> io::Result<String> {
             fs::rename(part, aside.with_extension(extension))?;
         }
     }
-    Ok(aside.display().to_string())
+    Ok(aside)
 }

@@ -64,8 +64,12 @@ impl Ledger {
         let now = time::now();
         let mut copy = Self::in_memory()?;
         copy.note(Topic::Intake, last_poll, None)?;
-        for entry in self.in_order(Selection::Since(now - LONGEST_STAY_IN_A_QUEUE))? {
-            let entry = entry?;
+        let mut entries = Vec::new();
+        self.each(Selection::Since(now - LONGEST_STAY_IN_A_QUEUE), |entry| {
+            entries.push(entry)
+        })?;
+        entries.sort_by_key(|entry| entry.run.key.start);
+        for entry in entries {
             let lack = exists(&self.db, entry.row, Lack::Details)?.then_some(Lack::Details);
             copy.record(settings, &[entry.into_fact().lacking(lack)], now)?;
         }

@@ -19,6 +19,9 @@ const LONGEST_INSTANT_RUN: i64 = 1;
 /// How often the schedd can match one job within a second.
 const MOST_MATCHES_IN_A_SECOND: u32 = 4;
 
+/// In seconds, from the hook to the start that accounting has.
+const LONGEST_BOOT: i64 = 3600;
+
 /// What the ledger has of a run, without its record.
 pub(super) struct KnownRun {
     pub row: i64,
@@ -28,7 +31,7 @@ pub(super) struct KnownRun {
     pub number: u32,
     stop: Option<i64>,
     inferred: bool,
-    stop_is_sent: bool,
+    is_erased: bool,
 }
 
 impl KnownRun {
@@ -62,8 +65,19 @@ impl KnownRun {
         }
     }
 
+    /// Slurm moves a start that the hook has noted, when the nodes are ready.
+    fn was_only_noted_as(&self, run: &Run, end: Option<Ending>) -> bool {
+        let is_only_noted = self.attempt == 0 && self.inferred && self.stop == Some(self.start);
+        let is_the_next_start = (self.start..self.start + LONGEST_BOOT).contains(&run.key.start);
+        is_only_noted
+            && is_the_next_start
+            && run.earlier_runs + 1 == self.number
+            && end.is_some_and(|end| !end.inferred)
+    }
+
     fn is_edited_into(&self, run: &Run, end: Option<Ending>) -> bool {
         self.has_attempt_of(run)
+            || self.was_only_noted_as(run, end)
             || self.overlaps_or_ends_with(run, end)
             || (self.start == run.key.start && !self.leaves_room_for(run, end))
     }
@@ -72,16 +86,20 @@ impl KnownRun {
         self.stop.is_none()
     }
 
-    /// A true ending replaces an inferred one, until that is sent or the run is erased.
+    /// Whatever the scheduler tells later replaces a guess, unless the run is erased.
+    pub fn has_a_guess(&self) -> bool {
+        self.inferred && !self.is_erased
+    }
+
     pub fn takes(&self, end: Ending) -> bool {
-        self.stop.is_none() || (self.inferred && !end.inferred && !self.stop_is_sent)
+        self.stop.is_none() || (self.has_a_guess() && !end.inferred)
     }
 }
 
 /// The newest comes first.
 pub(super) fn runs_of(db: &Connection, job: &str) -> Result<Vec<KnownRun>> {
-    let query = "SELECT row, start, attempt, submitted, number, stop, inferred, sequence IS NOT NULL AS stop_is_sent
-                 FROM runs CROSS JOIN deliveries USING (row) WHERE job = ?1 ORDER BY start DESC, attempt DESC";
+    let query = "SELECT row, start, attempt, submitted, number, stop, inferred, is_erased
+        FROM runs WHERE job = ?1 ORDER BY start DESC, attempt DESC";
     db.rows(query, [job], |row| {
         Ok(KnownRun {
             row: row.get("row")?,
@@ -91,7 +109,7 @@ pub(super) fn runs_of(db: &Connection, job: &str) -> Result<Vec<KnownRun>> {
             number: row.get("number")?,
             stop: row.get("stop")?,
             inferred: row.get("inferred")?,
-            stop_is_sent: row.get("stop_is_sent")?,
+            is_erased: row.get("is_erased")?,
         })
     })
 }

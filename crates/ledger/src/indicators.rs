@@ -24,6 +24,8 @@ pub enum Switch {
     ServerHearsEvents,
     /// The service was started with a server.
     ServiceDelivers,
+    /// The ledger is new, and the server has yet to show whether it has earlier records of our source.
+    MayFollowALostLedger,
 }
 
 impl Ledger {

@@ -5,8 +5,10 @@
 
 mod backup;
 mod binding;
+mod blind_times;
 mod counts;
 mod cursors;
+mod damage;
 mod deliveries;
 mod delivery;
 mod entry;
@@ -23,6 +25,7 @@ mod notes;
 mod records;
 mod removal;
 mod rows;
+mod salvage;
 pub mod scheduler;
 mod sql;
 mod store;
@@ -32,15 +35,18 @@ pub mod testing;
 mod tests;
 mod usage;
 
+use std::{cell::RefCell, collections::BTreeSet};
+
 use rusqlite::{Connection, Transaction, TransactionBehavior::Immediate};
 
 use self::sql::Sql;
 pub use self::{
+    blind_times::{BlindTime, Witness},
     counts::{Backlog, Incomplete},
     cursors::{Cursor, HistorySpan},
-    deliveries::{LONGEST_DELAY, Outline},
-    delivery::{Delivery, Duty, Replacement, Sending, Stage, StoppedBy, Stored},
-    entry::{Entry, Progress, Selection},
+    deliveries::LONGEST_DELAY,
+    delivery::{DeliveryColumns, DeliveryState, Outline, Schedule, StoredDelivery, Tracked},
+    entry::{Entry, Selection},
     erased::ErasedSpan,
     erasure::ERASED_USER,
     error::{Error, Result},
@@ -55,11 +61,21 @@ pub use self::{
 pub struct Ledger {
     db: Connection,
     is_a_converted_copy: bool,
+    /// The rows that could not be read, until they are set aside.
+    damaged_rows: RefCell<BTreeSet<i64>>,
 }
 
 impl Ledger {
+    fn of_connection(db: Connection) -> Self {
+        Self {
+            db,
+            is_a_converted_copy: false,
+            damaged_rows: RefCell::default(),
+        }
+    }
+
     /// Takes the write lock at once, so that no other writer can make the change fail halfway.
-    fn change(&mut self) -> Result<Transaction<'_>> {
-        Ok(self.db.transaction_with_behavior(Immediate)?)
+    fn change(&self) -> Result<Transaction<'_>> {
+        Ok(Transaction::new_unchecked(&self.db, Immediate)?)
     }
 }

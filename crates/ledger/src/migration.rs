@@ -49,10 +49,7 @@ impl Ledger {
             create_views(&change, format)?;
             source = "temp.";
         }
-        for table in REWRITTEN {
-            let copy = format!("INSERT INTO main.{table} SELECT * FROM {source}{table}");
-            change.execute_batch(&copy)?;
-        }
+        change.execute_batch(&include_str!("from_format_3.sql").replace("of_format_3_", source))?;
         for view in change.column::<String>("SELECT name FROM sqlite_temp_schema", [])? {
             change.execute_batch(&format!("DROP VIEW temp.{view}"))?;
         }

@@ -3,9 +3,7 @@
 use base::model::Fact;
 use rusqlite::Connection;
 
-use crate::{
-    Cursor, Ledger, Result, Sql, deliveries, entry, records::delete_script_if_unused, usage,
-};
+use crate::{Cursor, Ledger, Result, Sql, records::delete_script_if_unused, usage};
 
 pub(super) fn delete(db: &Connection, row: i64) -> Result<()> {
     let delete = "DELETE FROM records WHERE row = ?1 RETURNING script";
@@ -20,7 +18,7 @@ impl Ledger {
     /// Deletes up to `limit` delivered runs that ended before `time`, and says how many.
     pub fn prune(&mut self, time: i64, limit: u32, shortest_waste: i64) -> Result<usize> {
         let old = "SELECT row FROM runs CROSS JOIN deliveries USING (row)
-                   WHERE stop < ?1 AND +sequence IS NOT NULL AND NOT has_conflict
+                   WHERE stop < ?1 AND +sequence IS NOT NULL AND NOT has_conflict AND NOT is_backlog
                    AND row NOT IN (SELECT row FROM events) ORDER BY stop LIMIT ?2";
         let rows: Vec<i64> = self.db.column(old, (time, limit))?;
         if !rows.is_empty() {
@@ -28,12 +26,14 @@ impl Ledger {
         }
         let change = self.change()?;
         for &row in &rows {
-            if let Some(entry) = entry::without_script(&change, row)? {
+            if let Some(entry) = self.entry_without_script(row)? {
                 usage::add_to_sums(&change, &entry, shortest_waste)?;
+                delete(&change, row)?;
             }
-            delete(&change, row)?;
         }
-        change.execute("DELETE FROM forgotten WHERE time < ?1", [time])?;
+        for table in ["forgotten", "damaged_runs"] {
+            change.execute(&format!("DELETE FROM {table} WHERE time < ?1"), [time])?;
+        }
         change.commit()?;
         Ok(rows.len())
     }
@@ -48,7 +48,10 @@ impl Ledger {
         let change = self.change()?;
         for &row in rows {
             // The sender may have started it since it was chosen.
-            if deliveries::outline(&change, row)?.is_some_and(|run| run.delivery.may_be_open()) {
+            if change.finds(
+                "SELECT 1 FROM deliveries WHERE row = ?1 AND may_be_open",
+                [row],
+            )? {
                 continue;
             }
             let remember = "INSERT OR REPLACE INTO forgotten SELECT job, start, attempt, ?2 FROM runs WHERE row = ?1";

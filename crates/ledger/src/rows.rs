@@ -3,7 +3,7 @@
 use base::model::{Ending, Outcome, RunKey};
 use rusqlite::Row;
 
-use crate::{Delivery, Duty, Result};
+use crate::{DeliveryState, Error, Result, StoredDelivery};
 
 /// The values of the column `duty`, which the indexes and queries have as digits.
 pub(super) const REST: u8 = 0;
@@ -11,7 +11,8 @@ pub(super) const SEND: u8 = 1;
 pub(super) const WATCH: u8 = 2;
 pub(super) const REFUSED: u8 = 3;
 
-pub(super) const DELIVERY_COLUMNS: &str = "state, version, duty, not_before";
+pub(super) const DELIVERY_COLUMNS: &str =
+    "state, version, duty, id, spares_used, is_late, is_erased";
 
 /// For a query of the table `deliveries`.
 pub(super) const IS_FREE: &str = "row NOT IN (SELECT row FROM holds)";
@@ -26,7 +27,10 @@ pub(super) fn key_in(row: &Row) -> Result<RunKey> {
 
 pub(super) fn ending_in(row: &Row) -> Result<Option<Ending>> {
     let outcome = row.get_ref("outcome")?.as_str_or_null()?;
-    let outcome = outcome.and_then(Outcome::from_name);
+    let unknown = || Error::damaged("a run has an unknown state");
+    let outcome = outcome
+        .map(|name| Outcome::from_name(name).ok_or_else(unknown))
+        .transpose()?;
     Ok(match (row.get("stop")?, outcome) {
         (Some(time), Some(outcome)) => Some(Ending {
             time,
@@ -37,16 +41,13 @@ pub(super) fn ending_in(row: &Row) -> Result<Option<Ending>> {
     })
 }
 
-pub(super) fn delivery_in(row: &Row) -> Result<Delivery> {
-    let time = row.get("not_before")?;
-    Ok(Delivery {
-        version: row.get("version")?,
-        duty: match row.get("duty")? {
-            SEND => Duty::SendAt(time),
-            WATCH => Duty::WatchUntil(time),
-            REFUSED => Duty::Refused,
-            _ => Duty::Rest,
-        },
-        ..serde_json::from_slice(row.get_ref("state")?.as_bytes()?)?
+pub(super) fn delivery_in<Delivery: DeliveryState>(row: &Row) -> Result<Delivery> {
+    Delivery::read(StoredDelivery {
+        id: row.get("id")?,
+        spares_used: row.get("spares_used")?,
+        is_late: row.get("is_late")?,
+        is_erased: row.get("is_erased")?,
+        is_due: row.get::<_, u8>("duty")? == SEND,
+        state: row.get_ref("state")?.as_bytes_or_null()?,
     })
 }

@@ -15,7 +15,8 @@ CREATE TABLE runs (
     epilogue  TEXT,             -- exit code and the like, as JSON
     family    INTEGER,          -- its array or heterogeneous job
     suspended INTEGER NOT NULL DEFAULT 0, -- seconds
-    is_summed INTEGER NOT NULL DEFAULT 0  -- it was pruned before, and has been imported again
+    is_summed INTEGER NOT NULL DEFAULT 0, -- it was pruned before, and has been imported again
+    is_erased INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 -- Format 1 has this table too, without the last column.
@@ -34,20 +35,40 @@ CREATE TABLE IF NOT EXISTS scripts (
 
 -- How far ClusterCockpit has each run. Another destination gets a table of its own.
 CREATE TABLE deliveries (
-    row          INTEGER PRIMARY KEY,
-    state        TEXT    NOT NULL DEFAULT '{}', -- the type Delivery, as JSON; the next columns follow from it, for the indexes
-    version      INTEGER NOT NULL DEFAULT 0,
-    id           INTEGER NOT NULL DEFAULT 0,
-    duty         INTEGER NOT NULL DEFAULT 0,    -- 0 rest, 1 send, 2 watch for the server's commit, 3 refused
-    not_before   INTEGER NOT NULL DEFAULT 0,
-    due_since    INTEGER NOT NULL DEFAULT 0,
-    is_backlog   INTEGER NOT NULL DEFAULT 0,
-    is_stubborn  INTEGER NOT NULL DEFAULT 0,
-    is_urgent    INTEGER NOT NULL DEFAULT 0,
-    gaps         INTEGER NOT NULL DEFAULT 0,
-    has_conflict INTEGER NOT NULL DEFAULT 0,
-    sequence     INTEGER,                       -- the order in which runs were delivered
-    is_announced INTEGER NOT NULL DEFAULT 0     -- its start has, or had, an event
+    row            INTEGER PRIMARY KEY,
+    state          TEXT,                       -- the type cockpit::Delivery, as JSON; NULL until the sender has turned to it
+    version        INTEGER NOT NULL DEFAULT 0,
+    id             INTEGER NOT NULL DEFAULT 0,
+    spares_used    INTEGER NOT NULL DEFAULT 0,
+    is_late        INTEGER NOT NULL DEFAULT 0,
+    duty           INTEGER NOT NULL DEFAULT 0, -- 0 rest, 1 send, 2 watch for the server's commit, 3 refused
+    not_before     INTEGER NOT NULL DEFAULT 0,
+    due_since      INTEGER NOT NULL DEFAULT 0,
+    failures       INTEGER NOT NULL DEFAULT 0, -- this and the next columns follow from the state, for queries
+    is_backlog     INTEGER NOT NULL DEFAULT 0,
+    is_stubborn    INTEGER NOT NULL DEFAULT 0,
+    is_urgent      INTEGER NOT NULL DEFAULT 0,
+    is_to_be_found INTEGER NOT NULL DEFAULT 0,
+    may_be_open    INTEGER NOT NULL DEFAULT 0,
+    gaps           INTEGER NOT NULL DEFAULT 0,
+    has_conflict   INTEGER NOT NULL DEFAULT 0,
+    sequence       INTEGER,                    -- the order in which runs were delivered
+    is_announced   INTEGER NOT NULL DEFAULT 0  -- its start has, or had, an event
+) STRICT;
+
+-- The times in which runs may have ended unseen.
+CREATE TABLE blind_times (
+    since    INTEGER NOT NULL,
+    until    INTEGER NOT NULL,
+    noted_at INTEGER NOT NULL,
+    next     TEXT    NOT NULL -- who is still to be asked: history, server or nobody
+) STRICT;
+
+-- The runs that could not be read, with their bytes. They are kept as long as other runs are.
+CREATE TABLE damaged_runs (
+    time   INTEGER NOT NULL,
+    job    TEXT,
+    record BLOB
 ) STRICT;
 
 -- What a run still lacks. Nothing is sent for it meanwhile.

@@ -8,9 +8,8 @@ use base::{
 use rusqlite::Connection;
 
 use crate::{
-    Cursor, Delivery, Duty, Entry, Error, Ledger, Result, Sql,
-    Stage::*,
-    Step, deliveries, erased, events, holds,
+    Cursor, DeliveryColumns, Entry, Error, Ledger, Result, Schedule, Sql, Step, deliveries, erased,
+    events, holds,
     identity::{KnownRun, runs_of, subject},
     records::write_record,
     removal, usage,
@@ -22,6 +21,8 @@ pub enum Effect {
     Nothing,
     Adds,
     Ends,
+    /// The run goes on, so that its inferred ending was wrong.
+    Reopens,
     /// It brings the details for which a run is held.
     Completes,
     /// It is about a run that `ccsync erase` has removed, and changes nothing.
@@ -34,6 +35,7 @@ impl Effect {
             Self::Nothing => "it changes nothing",
             Self::Adds => "the run is new",
             Self::Ends => "it ends the run",
+            Self::Reopens => "the run goes on after all",
             Self::Completes => "it has the run's details",
             Self::Erased => "the run is erased",
         }
@@ -72,10 +74,22 @@ fn effect(
 ) -> Result<Effect> {
     Ok(match (subject, fact) {
         (None, Fact::Ran { run, end, .. }) if erased::is_erased(db, run, *end)? => Effect::Erased,
+        (None, Fact::Ran { run, end, .. })
+            if usage::is_bare_end_of_a_pruned_run(db, run, *end)? =>
+        {
+            Effect::Nothing
+        }
         (None, Fact::Ran { run, .. }) if !ignore.covers(fact) && !is_forgotten(db, &run.key)? => {
             Effect::Adds
         }
         (Some(known), _) if fact.end().is_some_and(|end| known.takes(end)) => Effect::Ends,
+        (Some(known), _)
+            if known.has_a_guess()
+                && fact.shows_it_running_now()
+                && known.start == fact.key().start =>
+        {
+            Effect::Reopens
+        }
         (Some(known), _) if details_for(db, known, fact)?.is_some() => Effect::Completes,
         _ => Effect::Nothing,
     })
@@ -148,8 +162,10 @@ fn add(
     origin: Origin,
     run: &Run,
     is_late: bool,
+    has_ended: bool,
     others: &[KnownRun],
-) -> Result<(i64, Delivery)> {
+    now: i64,
+) -> Result<i64> {
     let key = &run.key;
     let number = number_of(run, others);
     let (id, spares_used) = match origin.first_id(&key.job) {
@@ -169,17 +185,30 @@ fn add(
         run.family(),
         usage::is_summed(db, key)?,
     ))?;
-    db.run("INSERT INTO deliveries (row) VALUES (?)", [row])?;
+    db.run(
+        "INSERT INTO deliveries (row, is_late) VALUES (?, ?)",
+        (row, is_late),
+    )?;
     write_record(db, row, run)?;
-    let delivery = Delivery {
+    let is_history = is_late && has_ended;
+    let untouched = DeliveryColumns {
         id,
         spares_used,
-        stage: if is_late { ToFind } else { ToStart },
-        duty: Duty::SendAt(0),
-        is_late,
-        ..Delivery::default()
+        schedule: Schedule::SendAt(0),
+        is_backlog: true,
+        is_urgent: !is_history,
+        is_to_be_found: is_late,
+        ..DeliveryColumns::default()
     };
-    Ok((row, delivery))
+    deliveries::write(db, row, 0, &untouched, now)?;
+    Ok(row)
+}
+
+fn reopen(db: &Connection, row: i64, now: i64) -> Result<()> {
+    let update = "UPDATE runs SET stop = NULL, outcome = NULL, inferred = 0, epilogue = NULL, suspended = 0 WHERE row = ?1";
+    db.run(update, [row])?;
+    db.run("DELETE FROM events WHERE row = ?1 AND is_stop", [row])?;
+    deliveries::wake(db, row, now)
 }
 
 /// Those of this run alone.
@@ -206,7 +235,7 @@ fn end(db: &Connection, row: i64, end: Ending, epilogue: &Epilogue, now: i64) ->
     let outcome = end.outcome.name();
     let values = (row, end.time, outcome, end.inferred, json, suspended);
     db.run(update, values)?;
-    deliveries::call_for_the_stop(db, row, now)
+    deliveries::wake(db, row, now)
 }
 
 impl Ledger {
@@ -217,7 +246,7 @@ impl Ledger {
     /// Stores the entry's project and hardware. The text that the ledger has stays as it is.
     pub fn correct_allocation(&mut self, corrected: &Entry) -> Result<()> {
         let change = self.change()?;
-        if let Some(Entry { run, .. }) = super::entry::with_script(&change, corrected.row)? {
+        if let Some(Entry { run, .. }) = self.entry(corrected.row)? {
             let run = Run {
                 user: run.user,
                 meta: run.meta,
@@ -230,8 +259,7 @@ impl Ledger {
     }
 
     /// The run's next spare id that no other run has, and how many spares are used up with it.
-    pub fn next_spare_id(&self, entry: &Entry) -> Result<(i64, u32)> {
-        let used = entry.delivery.spares_used;
+    pub fn next_spare_id(&self, entry: &Entry, used: u32) -> Result<(i64, u32)> {
         free_spare(&self.db, entry.origin, &entry.run.key, used)
     }
 
@@ -268,18 +296,24 @@ impl Ledger {
                 provenance == Provenance::LeftOpen && known.is_none() && effect == Effect::Nothing;
             let row = match (known, fact) {
                 (Some(known), _) if effect == Effect::Ends => known.row,
+                (Some(known), _) if effect == Effect::Reopens => {
+                    reopen(&change, known.row, now)?;
+                    known.row
+                }
                 (None, Fact::Ran { run, late, .. })
                     if effect == Effect::Adds || is_only_to_be_closed =>
                 {
                     let is_older = settings.is_read_only || run.key.start <= others_have_sent_until;
-                    let (row, mut delivery) = add(
+                    let run = redaction.of_run(run);
+                    let row = add(
                         &change,
                         settings.origin,
-                        &redaction.of_run(run),
+                        &run,
                         *late || is_older,
+                        fact.end().is_some(),
                         &runs,
+                        now,
                     )?;
-                    deliveries::write(&change, row, &mut delivery, fact.end().is_some(), now)?;
                     holds::add(&change, row, fact.lacks(), now)?;
                     row
                 }

@@ -12,7 +12,7 @@ use base::{
 
 use crate::{
     migration::FORMAT,
-    testing::{self, SCHEDD, done, ended, record, run, running, sample, settings},
+    testing::{self, BareDelivery, SCHEDD, done, ended, record, run, running, sample, settings},
     *,
 };
 
@@ -30,8 +30,8 @@ fn ledger_with(facts: &[Fact]) -> Ledger {
     ledger
 }
 
-fn after(facts: &[Fact]) -> Vec<Entry> {
-    ledger_with(facts).list(Selection::All).unwrap()
+fn after(facts: &[Fact]) -> Vec<Tracked<BareDelivery>> {
+    ledger_with(facts).list_tracked(Selection::All).unwrap()
 }
 
 struct Directory(tempfile::TempDir);
@@ -119,10 +119,10 @@ fn prunes_only_what_is_delivered_and_old() {
 #[test]
 fn a_clock_that_is_set_back_delays_nothing() {
     let mut ledger = ledger_with(&[running("1.0", 1)]);
-    let mut entry = ledger.entry(1).unwrap().unwrap();
-    entry.delivery.duty = Duty::SendAt(10_000);
+    let mut entry = ledger.tracked::<BareDelivery>(1).unwrap().unwrap();
+    entry.delivery.schedule = Schedule::SendAt(10_000);
     ledger.save([&mut entry], 0).unwrap();
-    let due = [9_990, 10_000, 5_000].map(|now| ledger.due(now, 9).unwrap().len());
+    let due = [9_990, 10_000, 5_000].map(|now| ledger.due::<BareDelivery>(now, 9).unwrap().len());
     assert_eq!(due, [0, 1, 1]);
 }
 
@@ -161,25 +161,17 @@ fn refuses_a_newer_ledger_and_leaves_it_alone() {
 fn reads_format_1() {
     let directory = Directory::new();
     fs::write(directory.file(), sample("formats/ledger-1")).unwrap();
-    let [ended, running] = directory.open(5).due(0, 9).unwrap().try_into().unwrap();
+    let [ended, running] = directory
+        .open(5)
+        .due::<BareDelivery>(0, 9)
+        .unwrap()
+        .try_into()
+        .unwrap();
     assert_eq!((ended.delivery.id, &*ended.run.user), (3, "bob"));
     assert_eq!(ended.end, Some(Ending::known(1_798_175_864, Failed)));
     let node = &running.run.nodes[0];
     assert_eq!(node.gpus, ["1", "3"]);
     assert_eq!(node.cores, Some(Cores::Threads((2..4).collect())));
-}
-
-#[test]
-fn a_damaged_record_or_an_emptied_file_starts_a_recovery() {
-    let directory = Directory::new();
-    record(&mut directory.open(5), &[running("1.0", 1)], 0);
-    let damage = "UPDATE records SET json = '{\"cpus\": []}'";
-    directory.open(5).db.execute_batch(damage).unwrap();
-    for now in [1_000_000, 2_000_000] {
-        let history_from = directory.open(now).cursor(Cursor::History).unwrap();
-        assert_eq!(history_from, Some(now - 604_800));
-        fs::write(directory.file(), "").unwrap();
-    }
 }
 
 #[test]
@@ -197,13 +189,17 @@ fn a_run_that_is_ignored_from_now_on_still_ends() {
 #[test]
 fn a_writer_overwrites_neither_a_newer_delivery_nor_the_news_of_an_end() {
     let mut ledger = ledger_with(&[running("1.0", 1)]);
-    let mut read_first = ledger.entry(1).unwrap().unwrap();
+    let mut read_first = ledger.tracked::<BareDelivery>(1).unwrap().unwrap();
     let mut read_too = read_first.clone();
     record(&mut ledger, &[ended("1.0", 1, 5)], 0);
-    (read_first.delivery.stage, read_first.delivery.duty) = (Stage::Seen, Duty::Rest);
+    read_first.delivery = BareDelivery {
+        id: 7,
+        schedule: Schedule::Rest,
+    };
+    read_too.delivery.id = 8;
     let stale = ledger.save([&mut read_first, &mut read_too], 0).unwrap();
     assert_eq!(stale, [1]);
-    assert_eq!(ledger.due(0, 9).unwrap()[0].delivery.stage, Stage::Seen);
+    assert_eq!(ledger.due::<BareDelivery>(0, 9).unwrap()[0].delivery.id, 7);
 }
 
 #[test]
@@ -211,8 +207,128 @@ fn a_past_hour_of_a_running_job_is_the_same_whenever_it_is_asked_for() {
     let ledger = ledger_with(&[running("1.0", 100)]);
     for now in 9000..9200 {
         let mut seconds = 0.0;
-        let add = |usage: Usage, _: Option<&Entry>| seconds += usage.amounts.core_seconds;
+        let add =
+            |usage: Usage, _: Option<&Tracked<BareDelivery>>| seconds += usage.amounts.core_seconds;
         ledger.each_usage(&(3600..7200), 0, now, add).unwrap();
         assert_eq!(seconds, 3600.0, "at {now}");
     }
+}
+
+fn blind_periods(ledger: &Ledger) -> Vec<(i64, i64)> {
+    let times = ledger.blind_times().unwrap().into_iter();
+    times
+        .map(|time| (time.period.start, time.period.end))
+        .collect()
+}
+
+fn core_seconds(ledger: &Ledger) -> f64 {
+    let mut seconds = 0.0;
+    let add =
+        |usage: Usage, _: Option<&Tracked<BareDelivery>>| seconds += usage.amounts.core_seconds;
+    ledger
+        .each_usage(&(0..1_000_000), 0, 1_000_000, add)
+        .unwrap();
+    seconds
+}
+
+#[test]
+fn an_emptied_file_is_blind_for_a_week() {
+    let directory = Directory::new();
+    assert_eq!(blind_periods(&directory.open(5)), []);
+    fs::write(directory.file(), "").unwrap();
+    assert_eq!(
+        blind_periods(&directory.open(1_000_000)),
+        [(395_200, 1_000_000)]
+    );
+}
+
+#[test]
+fn a_damaged_record_costs_only_its_run() {
+    let mut ledger = ledger_with(&[ended("1.0", 10, 20), ended("2.0", 10, 40)]);
+    testing::damage(&ledger, 1);
+    assert_eq!(core_seconds(&ledger), 30.0);
+    ledger.set_damaged_runs_aside(99).unwrap();
+    assert_eq!(ledger.damaged_since(0).unwrap(), ["1.0"]);
+    assert_eq!(blind_periods(&ledger), [(10, 21)]);
+    assert_eq!(record(&mut ledger, &[ended("1.0", 10, 20)], 99), 1);
+}
+
+#[test]
+fn damage_to_any_index_loses_no_run_and_no_sum() {
+    let directory = Directory::new();
+    let mut ledger = directory.open(5);
+    let runs = Vec::from_iter((1..=40).map(|job| ended(&format!("{job}.0"), 10, 10 + job)));
+    record(&mut ledger, &runs, 100);
+    testing::mark_delivered(&mut ledger, &Vec::from_iter(1..=40));
+    assert_eq!(ledger.prune(31, 100, 0).unwrap(), 20);
+    let roots: Vec<u32> = ledger
+        .db
+        .column(
+            "SELECT rootpage FROM sqlite_schema WHERE type = 'index'",
+            [],
+        )
+        .unwrap();
+    drop(ledger);
+    let sound = fs::read(directory.file()).unwrap();
+    for (root, now) in roots.into_iter().zip(1000..) {
+        let mut damaged = sound.clone();
+        damaged[(root as usize - 1) * 4096..][..16].fill(0x55);
+        fs::write(directory.file(), damaged).unwrap();
+        let ledger = directory.open(now);
+        assert_eq!(
+            (core_seconds(&ledger), blind_periods(&ledger)),
+            (820.0, vec![]),
+            "page {root}"
+        );
+    }
+}
+
+#[test]
+fn a_damaged_page_of_records_costs_only_its_runs() {
+    let directory = Directory::new();
+    let runs = Vec::from_iter((1..=200).map(|job| ended(&format!("{job}.0"), 10, 11)));
+    record(&mut directory.open(5), &runs, 100);
+    let mut bytes = fs::read(directory.file()).unwrap();
+    let has_the_run = |page: &&mut [u8]| page.windows(13).any(|text| text == b"\"job\":\"100.0\"");
+    bytes.chunks_mut(4096).find(has_the_run).unwrap()[..16].fill(0x55);
+    fs::write(directory.file(), bytes).unwrap();
+    let ledger = directory.open(1000);
+    let lost = ledger.damaged_since(0).unwrap();
+    assert!(
+        lost.contains(&"100.0".into()) && lost.len() < 30,
+        "{lost:?}"
+    );
+    assert_eq!(ledger.list(Selection::All).unwrap().len() + lost.len(), 200);
+}
+
+#[test]
+fn only_a_present_sighting_reopens_and_only_a_guess() {
+    let guessed = Fact::ran(attempt(100, 1), Some(Ending::vanished(105)), false);
+    let seen = running("1.0", 100).seen_now();
+    assert_eq!(
+        after(&[guessed.clone(), running("1.0", 100)])[0].end,
+        Some(Ending::vanished(105))
+    );
+    let mut ledger = ledger_with(&[guessed]);
+    record(&mut ledger, std::slice::from_ref(&seen), 0);
+    assert_eq!(ledger.running().unwrap().len(), 1);
+    assert_eq!(after(&[ended("1.0", 100, 110), seen])[0].end, done(110));
+}
+
+#[test]
+fn the_bare_end_of_a_pruned_run_is_no_new_run() {
+    let of_slurm = |start| Fact::ran(attempt(start, 0), done(200), true);
+    let mut ledger = ledger_with(&[of_slurm(100)]);
+    testing::mark_delivered(&mut ledger, &[1]);
+    assert_eq!(ledger.prune(300, 9, 0).unwrap(), 1);
+    assert_eq!(record(&mut ledger, &[of_slurm(200)], 400), 0);
+}
+
+#[test]
+fn a_pause_of_the_feed_is_blind_beyond_the_schedulers_memory() {
+    let ledger = Ledger::in_memory().unwrap().begin(1000).unwrap();
+    for now in [1005, 1305, 2000, 2005] {
+        ledger.note_feed(now, 300).unwrap();
+    }
+    assert_eq!(blind_periods(&ledger), [(1305, 1700)]);
 }

@@ -3,12 +3,14 @@
 use std::{ops::Range, rc::Rc};
 
 use base::{
-    model::{RunKey, Share, Shares},
+    model::{Ending, Run, RunKey, Share, Shares},
     sys::time,
 };
 use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
 
-use crate::{Cursor, Entry, ErasedSpan, Ledger, Result, Selection, Sql, erased::hash};
+use crate::{
+    Cursor, DeliveryState, Entry, ErasedSpan, Ledger, Result, Selection, Sql, Tracked, erased::hash,
+};
 
 /// What reports can tell runs apart by.
 #[derive(Clone, Debug, PartialEq)]
@@ -136,6 +138,25 @@ pub(super) fn is_summed(db: &Connection, key: &RunKey) -> Result<bool> {
     db.finds("SELECT 1 FROM summed WHERE hash = ?1", [hash(key)])
 }
 
+/// Stands in `summed` for the end of a Slurm run. No run has this attempt.
+fn key_of_the_end(job: &str, end: i64) -> RunKey {
+    RunKey {
+        job: job.into(),
+        start: end,
+        attempt: u32::MAX,
+    }
+}
+
+/// slurmdbd gives the end in place of a start that it never heard of.
+pub(super) fn is_bare_end_of_a_pruned_run(
+    db: &Connection,
+    run: &Run,
+    end: Option<Ending>,
+) -> Result<bool> {
+    let is_bare_end = run.key.attempt == 0 && end.is_some_and(|end| end.time == run.key.start);
+    Ok(is_bare_end && is_summed(db, &key_of_the_end(&run.key.job, run.key.start))?)
+}
+
 /// What adds a new row of sums to the one that has its labels.
 fn additions() -> String {
     let addition = |column| format!("{column} = {column} + excluded.{column}");
@@ -169,7 +190,14 @@ pub(super) fn rename_in_sums(db: &Connection, span: &ErasedSpan, new_name: &str)
 /// For a run that is about to be pruned.
 pub(super) fn add_to_sums(db: &Connection, entry: &Entry, shortest_waste: i64) -> Result<()> {
     let remember = "INSERT OR IGNORE INTO summed VALUES (?1)";
-    if db.run(remember, [hash(&entry.run.key)])? == 0 || entry.is_summed {
+    let key = &entry.run.key;
+    if let Some(end) = entry
+        .end
+        .filter(|end| key.attempt == 0 && end.time > key.start)
+    {
+        db.run(remember, [hash(&key_of_the_end(&key.job, end.time))])?;
+    }
+    if db.run(remember, [hash(key)])? == 0 || entry.is_summed {
         return Ok(());
     }
     let additions = additions();
@@ -235,16 +263,16 @@ fn sum_in(row: &Row) -> Result<Usage> {
 impl Ledger {
     /// Visits what lies in the period, cut to it, and with its run unless that is pruned.
     /// Returns whether a day's sum had to be cut, which is a guess.
-    pub fn each_usage(
+    pub fn each_usage<D: DeliveryState>(
         &self,
         period: &Range<i64>,
         shortest_waste: i64,
         now: i64,
-        mut visit: impl FnMut(Usage, Option<&Entry>),
+        mut visit: impl FnMut(Usage, Option<&Tracked<D>>),
     ) -> Result<bool> {
         // The service may move runs into the sums meanwhile.
         let _one_view = self.db.unchecked_transaction()?;
-        self.each(Selection::MostlySince(period.start), |entry| {
+        self.each_tracked(Selection::MostlySince(period.start), |entry| {
             if !entry.is_summed
                 && let Some(usage) = Usage::of_run(&entry, shortest_waste, now).within(period)
             {

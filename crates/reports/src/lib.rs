@@ -3,6 +3,7 @@
 //! Each report declares its columns once, and gives them as a table, as CSV and as JSON. It prints nothing.
 #![forbid(unsafe_code)]
 
+mod blind_times;
 mod columns;
 pub mod jobs;
 pub mod page;
@@ -12,4 +13,4 @@ pub mod usage;
 #[cfg(test)]
 use ledger::testing;
 
-pub use self::table::Table;
+pub use self::{blind_times::warn_of_blind_times, table::Table};

@@ -10,9 +10,9 @@ use base::{
         time::{self, DAY},
     },
 };
-use cockpit::{Api, Dialect, announcer::Announcer, hardware::Hardware};
+use cockpit::{Api, Delivery, Dialect, announcer::Announcer, hardware::Hardware};
 use ledger::{
-    Ledger,
+    Ledger, Selection,
     scheduler::{Scheduler, ServiceState},
 };
 
@@ -49,6 +49,12 @@ pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     // If a reader is in the way, the next pruning empties it.
     ledger.empty_log()?;
     Ok(())
+}
+
+/// Reads every run, because nothing else may ever read a delivered one until it is pruned.
+pub fn look_for_damage(ledger: &mut Ledger) -> Result<()> {
+    ledger.each_tracked::<Delivery>(Selection::All, drop)?;
+    Ok(ledger.set_damaged_runs_aside(time::now())?)
 }
 
 pub fn reconcile(Shared(settings, scheduler): Shared) -> impl Chore {

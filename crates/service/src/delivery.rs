@@ -167,7 +167,7 @@ impl<'a> Handover<'a> {
             let (due, uncommitted) = (backlog.due_now, backlog.waiting);
             let is_done = due == 0 && (until == Until::Sent || uncommitted == 0);
             if is_done || self.settings.server().is_none() {
-                return match ledger.first_complaint()?.filter(|_| is_own_work) {
+                return match status::first_complaint(ledger)?.filter(|_| is_own_work) {
                     Some(problem) => Err(waiting(problem)),
                     None => announced.unwrap_or(Ok(())),
                 };
@@ -178,7 +178,7 @@ impl<'a> Handover<'a> {
             if backlog != unchanged_since.1 {
                 unchanged_since = (Instant::now(), backlog);
             }
-            let patience = self.settings.commit_wait.max(Duration::from_secs(120));
+            let patience = self.settings.commit_wait().max(Duration::from_secs(120));
             if unchanged_since.0.elapsed() > patience + GRACE_FOR_THE_SERVICE {
                 return Err(waiting("the server does not list what it was sent"));
             }

@@ -21,6 +21,7 @@ pub struct Scripted {
     pub on_nodes: Vec<(&'static str, i64)>,
     pub created: i64,
     pub history: Vec<Fact>,
+    pub history_state: Option<HistoryState>,
     pub is_down: bool,
 }
 
@@ -49,6 +50,13 @@ impl Runs for Scripted {
 
     fn unrecorded(&self, _: &Ledger, _: ServiceState) -> Facts {
         Ok(Vec::new())
+    }
+
+    fn history_state(&self) -> Result<HistoryState> {
+        Ok(self
+            .history_state
+            .clone()
+            .unwrap_or(HistoryState::WholeSince(0)))
     }
 
     fn ended_between(&self, _: &Binding, from: i64, until: i64) -> Facts {

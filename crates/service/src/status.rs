@@ -1,18 +1,21 @@
 //! The service's health, for people and for Prometheus.
 
-use std::{collections::BTreeMap, mem};
+use std::{collections::BTreeMap, mem, ops::Range};
 
 use base::{
     VERSION,
     config::{Settings, Token},
     sys::{
         files, process, state_dir,
-        text::counted,
+        text::{counted, some_of},
         time::{self, DAY},
     },
 };
-use cockpit::keys::{STOCK_KEYS, has_stock_signature, steps_to_new_keys};
-use ledger::{Counter, Entry, Incomplete, Ledger, Result, Topic, scheduler::Scheduler};
+use cockpit::{
+    Delivery, Tracked,
+    keys::{STOCK_KEYS, has_stock_signature, steps_to_new_keys},
+};
+use ledger::{Counter, Incomplete, Ledger, Result, Topic, Witness, scheduler::Scheduler};
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -68,6 +71,8 @@ pub struct Status {
     pub incomplete: BTreeMap<&'static str, u32>,
     /// Running jobs on the server that have our kind of id, and no owner.
     pub strays: i64,
+    /// The times of the last day's findings in which runs may have ended unseen.
+    pub blind_times: Vec<Range<i64>>,
     pub token_expires: Option<i64>,
     pub problems: Vec<Problem>,
     /// Worth knowing, and no fault.
@@ -116,11 +121,11 @@ impl Status {
         let counts = ledger.counts()?;
 
         let first_refused = ledger.first_refused(REFUSED_SHOWN)?;
-        let refusal = |entry: Entry| Refusal {
+        let refusal = |entry: Tracked| Refusal {
             id: entry.run.written_id(),
-            scheduler_job_id: entry.run.key.job,
-            job_id: entry.delivery.id,
-            reason: entry.delivery.message.unwrap_or_default(),
+            scheduler_job_id: entry.run.key.job.clone(),
+            job_id: entry.delivery.id(),
+            reason: entry.delivery.complaint().unwrap_or_default().into(),
         };
         let mut status = Self {
             scheduler: settings.origin.name(),
@@ -151,6 +156,7 @@ impl Status {
         }
         status.examine_backlog(settings, ledger)?;
         status.examine_records(ledger, &settings.invocation)?;
+        status.examine_blind_times(settings, ledger)?;
         status.take_notes(settings, ledger)?;
         Ok(status)
     }
@@ -201,7 +207,7 @@ impl Status {
             self.note(format!("read_only is on, so nothing is sent; {} resend shows where the server's records differ from ours", settings.invocation));
         } else if self.backlog_age > STALE_AFTER {
             let age = time::length(self.backlog_age);
-            let reason = ledger.first_complaint()?;
+            let reason = first_complaint(ledger)?;
             let reason = reason.as_deref().unwrap_or("run ccsync check");
             self.add_problem("backlog", format!("a run has waited for {age}: {reason}"));
         }
@@ -209,8 +215,13 @@ impl Status {
     }
 
     fn examine_records(&mut self, ledger: &Ledger, ccsync: &str) -> Result<()> {
-        if let Some(entry) = ledger.first_conflict()? {
-            let conflict = entry.delivery.stored.conflict.unwrap_or_default();
+        if let Some(entry) = ledger.first_conflict::<Delivery>()? {
+            let conflict = entry
+                .delivery
+                .copy()
+                .conflict
+                .as_deref()
+                .unwrap_or_default();
             self.add_problem("conflict", format!("{} on the server must be wrong, first job {}: {conflict}; to replace them, run: {ccsync} resend --undelivered --yes", counted(self.conflicts as usize, "record"), entry.run.written_id()));
         }
         for group @ Incomplete { gap, runs, .. } in ledger.incomplete()? {
@@ -225,6 +236,41 @@ impl Status {
                 None if gap.is_of_the_archive() && age <= ARCHIVE_MATTERS => self.add_problem("metrics", format!("{message}; {ccsync} jobs --incomplete lists them, and {ccsync} explain ID names the cause; this passes an hour after the last such run")),
                 _ => self.note(message),
             }
+        }
+        Ok(())
+    }
+
+    fn examine_blind_times(&mut self, settings: &Settings, ledger: &Ledger) -> Result<()> {
+        let time_to_ask = match settings.reconcile_interval.as_secs() {
+            0 => 0,
+            seconds => seconds as i64 + STALE_AFTER,
+        };
+        let mut overdue = Vec::new();
+        let mut being_fetched = Vec::new();
+        for blind in ledger.blind_times()? {
+            let is_younger_than =
+                |seconds| time::is_recent(Some(blind.noted_at), seconds, self.time);
+            if blind.next == Witness::History && is_younger_than(time_to_ask) {
+                being_fetched.push(blind.in_words());
+            } else if is_younger_than(DAY) {
+                overdue.push(blind.in_words());
+                self.blind_times.push(blind.period);
+            }
+        }
+        if !being_fetched.is_empty() {
+            self.note(format!(
+                "the runs that ended {} are still to be fetched from the scheduler's history",
+                some_of(&being_fetched, 3)
+            ));
+        }
+        if !overdue.is_empty() {
+            let (times, ccsync) = (some_of(&overdue, 3), &settings.invocation);
+            self.add_problem("blind", format!("runs that ended {times} may be missing, because ccsync was not looking and the scheduler's history has not covered that time; if it has them after all, {ccsync} backfill imports them; this passes after a day"));
+        }
+        let damaged = ledger.damaged_since(self.time - DAY)?;
+        if !damaged.is_empty() {
+            let runs = counted(damaged.len(), "damaged run");
+            self.note(format!("the ledger has set {runs} aside, of job {}; the history or the server brings such a run back", some_of(&damaged, 3)));
         }
         Ok(())
     }
@@ -250,7 +296,7 @@ impl Status {
         }
         let skipped = ledger.counter(Counter::Skipped)?;
         if skipped > 0 {
-            let ads = counted(skipped, "damaged ad");
+            let ads = counted(skipped, "damaged record");
             self.note(format!(
                 "the last reconciliation skipped {ads} in the history"
             ));
@@ -272,6 +318,12 @@ impl Status {
     pub fn is_healthy(&self) -> bool {
         self.problems.is_empty() && self.refused == 0
     }
+}
+
+/// Why the most stubborn run has not been delivered.
+pub(crate) fn first_complaint(ledger: &Ledger) -> Result<Option<String>> {
+    let run: Option<Tracked> = ledger.most_stubborn()?;
+    Ok(run.and_then(|run| run.delivery.complaint().map(str::to_owned)))
 }
 
 pub fn no_ledger(settings: &Settings) -> String {

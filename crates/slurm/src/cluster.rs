@@ -4,7 +4,10 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use anyhow::{Context, anyhow};
@@ -16,8 +19,8 @@ use base::{
 use ledger::{
     Entry, Ledger, Selection,
     scheduler::{
-        Checks, Error, Flaw, GpuIds, Intake, MOST_JOBS_SOUGHT, Queue, Result, RunRecorder, Runs,
-        Scheduler, ServiceState, Sighting,
+        Checks, Error, Flaw, GpuIds, HistoryState, Intake, MOST_JOBS_SOUGHT, Queue, Result,
+        RunRecorder, Runs, Scheduler, ServiceState, Sighting,
     },
 };
 use serde::Deserialize;
@@ -30,7 +33,7 @@ use crate::{
     prolog::Folder,
     queue::{Bulletin, Resizes},
     source::Live,
-    tools::{accounting, details, listing, nodes, search, steps},
+    tools::{accounting, agent_queue, details, listing, nodes, search, steps},
     unit::Unit,
 };
 
@@ -38,6 +41,8 @@ pub struct Cluster {
     settings: Settings,
     rules: RecordRules,
     bulletin: Arc<Bulletin>,
+    /// Counts the rows of accounting that give no run.
+    skipped: AtomicUsize,
 }
 
 fn name_in_topology(path: &Path) -> anyhow::Result<String> {
@@ -58,6 +63,7 @@ impl Cluster {
             settings: settings.clone(),
             rules: RecordRules::new(settings),
             bulletin: Arc::default(),
+            skipped: AtomicUsize::new(0),
         }
     }
 
@@ -99,8 +105,13 @@ impl Cluster {
         for mut job in jobs.into_iter().filter(|job| job.ending().is_some()) {
             notes.complete(&mut job);
             nodes.add_to(self.tools(), &mut job);
-            let fact = job.fact(&self.rules, true);
-            facts.extend(fact.inspect_err(|cause| log::error!("{cause:#}")));
+            match job.fact(&self.rules, true) {
+                Ok(fact) => facts.push(fact),
+                Err(cause) => {
+                    log::error!("{cause:#}");
+                    self.skipped.fetch_add(1, Ordering::Relaxed);
+                }
+            }
         }
         facts
     }
@@ -155,7 +166,11 @@ impl Runs for Cluster {
         let slurm = Live::as_an_onlooker(&self.settings);
         Poller::once(slurm, &mut RunRecorder::new(&mut copy, &self.settings))?;
         let entries = copy.list(Selection::All)?;
-        Ok(entries.into_iter().map(Entry::into_fact).collect())
+        Ok(entries
+            .into_iter()
+            .map(Entry::into_fact)
+            .map(Fact::seen_now)
+            .collect())
     }
 
     fn add_usage(&self, facts: &mut [Fact]) {
@@ -179,6 +194,17 @@ impl Runs for Cluster {
                 }
             }
         }
+    }
+
+    fn history_state(&self) -> Result<HistoryState> {
+        if !self.has_accounting()? {
+            return Ok(HistoryState::Missing);
+        }
+        Ok(agent_queue::state_of_accounting(self.tools()))
+    }
+
+    fn take_skipped(&self) -> usize {
+        self.skipped.swap(0, Ordering::Relaxed)
     }
 
     fn ended_between(&self, binding: &Binding, from: i64, until: i64) -> Result<Vec<Fact>> {

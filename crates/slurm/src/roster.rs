@@ -150,6 +150,9 @@ impl Roster<'_> {
             for command in ["squeue", "scontrol", "sacct"] {
                 settings.tools.add_option(command, option.clone());
             }
+            settings
+                .tools
+                .add_option("sdiag", format!("--cluster={cluster}"));
         }
         self.with_section(cluster, settings)
     }

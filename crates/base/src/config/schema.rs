@@ -135,7 +135,7 @@ fn of_the_records() -> Vec<Setting> {
 #[rustfmt::skip]
 fn of_the_service() -> Vec<Setting> {
     vec![
-        key("commit_wait").knob("CCSYNC_COMMIT_WAIT").seconds(0..=WEEK, |all| &mut all.commit_wait),
+        key("commit_wait").knob("CCSYNC_COMMIT_WAIT").seconds(0..=WEEK, |all| &mut all.chosen_commit_wait),
         key("keep_days").knob("CCSYNC_KEEP_DAYS").number(0..=36_500, |all| &mut all.keep_days),
         key("short_run").knob("CCSYNC_SHORT_RUN").number(0..=WEEK, |all| &mut all.shortest_waste),
         key("reconcile_interval").knob("CCSYNC_RECONCILE_INTERVAL").seconds(0..=WEEK, |all| &mut all.reconcile_interval),

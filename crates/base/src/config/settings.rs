@@ -49,8 +49,8 @@ pub struct Settings {
     pub sends_scripts: bool,
     pub masks: Masks,
     pub tag_runs: bool,
-    /// For how long the stop of a run waits for the server to list its start.
-    pub commit_wait: Duration,
+    /// After this time a stop goes out though no listing has shown its job. Without it, none does.
+    pub chosen_commit_wait: Option<Duration>,
     pub default_project: String,
     pub ignore: Ignore,
 
@@ -208,7 +208,7 @@ impl Settings {
             sends_scripts: true,
             masks: Masks::default(),
             tag_runs: false,
-            commit_wait: Duration::from_secs(300),
+            chosen_commit_wait: None,
             invocation: "ccsync".into(),
             default_project: String::new(),
             ignore: Ignore::default(),
@@ -292,6 +292,11 @@ impl Settings {
     /// Whether the scheduler says which CPUs each run has.
     pub fn expects_cpu_ids(&self) -> bool {
         self.origin == Origin::Slurm || self.htcondor.machine_attributes.cpu_ids
+    }
+
+    /// The time within which the server should list a start.
+    pub fn commit_wait(&self) -> Duration {
+        self.chosen_commit_wait.unwrap_or(Duration::from_secs(300))
     }
 
     /// Zero switches the reports off.

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ending, Outcome};
+use super::{Ending, Outcome, meta};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -147,15 +147,15 @@ impl Epilogue {
             })
         };
         match self.exit {
-            Some(Exit::Code(code)) => add("exitCode", "ExitCode", code.to_string()),
-            Some(Exit::Signal(signal)) => add("exitSignal", "ExitSignal", signal.to_string()),
+            Some(Exit::Code(code)) => add(meta::EXIT_CODE, "ExitCode", code.to_string()),
+            Some(Exit::Signal(signal)) => add(meta::EXIT_SIGNAL, "ExitSignal", signal.to_string()),
             None => {}
         }
         if let Some(end) = end {
-            add("endReason", "Reason", self.reason_for(end));
+            add(meta::END_REASON, "Reason", self.reason_for(end));
         }
         if let Some(megabytes) = self.peak_memory_mb {
-            add("peakMemoryMB", "PeakMemoryMB", megabytes.to_string());
+            add(meta::PEAK_MEMORY, "PeakMemoryMB", megabytes.to_string());
         }
         details
     }

@@ -17,6 +17,9 @@ pub enum Fact {
         end: Option<Ending>,
         /// Found after the event, so that the ledger or the server may know it already.
         late: bool,
+        /// The scheduler shows it like this at this moment. A fact from the spool may be old.
+        #[serde(skip)]
+        is_seen_now: bool,
         #[serde(default, skip_serializing_if = "Epilogue::is_empty")]
         epilogue: Epilogue,
         /// The ledger holds a new run back until it has these.
@@ -40,6 +43,7 @@ impl Fact {
             run: Box::new(run),
             end,
             late,
+            is_seen_now: false,
             epilogue: Epilogue::default(),
             lacks: Vec::new(),
         }
@@ -60,6 +64,24 @@ impl Fact {
         let suspension = told.suspension.or(epilogue.suspension);
         *epilogue = Epilogue { suspension, ..told };
         self
+    }
+
+    pub fn seen_now(mut self) -> Self {
+        if let Self::Ran { is_seen_now, .. } = &mut self {
+            *is_seen_now = true;
+        }
+        self
+    }
+
+    pub fn shows_it_running_now(&self) -> bool {
+        matches!(
+            self,
+            Self::Ran {
+                is_seen_now: true,
+                end: None,
+                ..
+            }
+        )
     }
 
     pub fn lacking(mut self, missing: impl IntoIterator<Item = Lack>) -> Self {

@@ -17,6 +17,8 @@ pub enum Gap {
     GpuMapContradicted = 7,
     NoMetrics = 8,
     NoGpuMetrics = 9,
+    #[strum(serialize = "tags_not_added")]
+    TagsRefused = 10,
 }
 
 impl Gap {
@@ -32,6 +34,7 @@ impl Gap {
             Self::GpuMapContradicted => {
                 "without GPU ids, because the GPU map has other addresses than the slot"
             }
+            Self::TagsRefused => "without their tags, because the server did not take them",
             Self::NoMetrics => "and got an archive without any metric",
             Self::NoGpuMetrics => "and got an archive without GPU metrics",
             Self::GpuNotInMap => "without GPU ids, because the GPU map lacks them",

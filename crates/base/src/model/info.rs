@@ -3,6 +3,7 @@
 /// The label of the entry with the job's command and its arguments.
 pub const COMMAND: &str = "Command";
 
+pub const HINT: &str = "Hint";
 /// The entries that identify a Slurm job. They come before any that the job's owner can write.
 pub const IDENTIFYING: [&str; 5] = ["JobId", "Restarts", "SubmitTime", "ArrayTaskId", "HetJobId"];
 
@@ -27,6 +28,34 @@ pub fn entries(info: &str) -> Vec<String> {
         }
     }
     entries
+}
+
+/// The labels of the entries that a run's ending adds. They come last.
+const OF_THE_ENDING: [&str; 11] = [
+    "ExitCode",
+    "ExitSignal",
+    "Reason",
+    "PeakMemoryMB",
+    "CpuEfficiency",
+    "MemoryEfficiency",
+    "GpuEfficiency",
+    "GpuMemoryMB",
+    "GpuModel",
+    "TimeEfficiency",
+    HINT,
+];
+
+/// The text without the entries of the ending, and those entries.
+pub fn split_off_ending(info: &str) -> (&str, Vec<&str>) {
+    let mut start = info;
+    let mut ending = Vec::new();
+    while let Some((rest, last)) = start.rsplit_once('\n')
+        && label_of(last).is_some_and(|label| OF_THE_ENDING.contains(&label))
+    {
+        ending.insert(0, last);
+        start = rest;
+    }
+    (start, ending)
 }
 
 fn position_of_command(entries: &[String]) -> Option<usize> {

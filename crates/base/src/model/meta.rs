@@ -11,6 +11,12 @@ pub const JOB_SCRIPT: &str = "jobScript";
 pub const SLURM_INFO: &str = "slurmInfo";
 pub const SUBMIT_TIME: &str = "submitTime";
 pub const DAG_NODE: &str = "dagNode";
+pub const EXIT_CODE: &str = "exitCode";
+pub const EXIT_SIGNAL: &str = "exitSignal";
+pub const END_REASON: &str = "endReason";
+pub const PEAK_MEMORY: &str = "peakMemoryMB";
+/// It is `true` while the record's ending is our guess.
+pub const ENDING_IS_INFERRED: &str = "endingIsInferred";
 /// Marks the passing job of a resend, and has the key of its run.
 pub const TRIAL_OF: &str = "ccsyncTrialOf";
 /// Most versions of ClusterCockpit show it as raw HTML, so nothing ever goes there.
@@ -28,6 +34,7 @@ pub fn is_reserved(key: &str) -> bool {
         JOB_SCRIPT,
         SLURM_INFO,
         TRIAL_OF,
+        ENDING_IS_INFERRED,
         MESSAGE,
     ];
     reserved.iter().any(|name| name.eq_ignore_ascii_case(key))

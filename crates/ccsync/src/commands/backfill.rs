@@ -17,7 +17,7 @@ use base::{
 use indicatif::{ProgressBar, ProgressStyle};
 use ledger::{
     Effect, Provenance,
-    scheduler::{self, Queue, ServiceState},
+    scheduler::{self, HistoryState, Queue, ServiceState},
 };
 use serde::Serialize;
 use service::delivery::Until;
@@ -107,7 +107,7 @@ impl Report for Import {
         if self.skipped > 0 {
             text.line(format!(
                 "ccsync skipped {} as damaged or incomplete; the warnings above say why.",
-                counted(self.skipped, "ad")
+                counted(self.skipped, "record")
             ));
         }
     }
@@ -139,6 +139,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Import>> {
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}")
         .map_err(|cause| Exit::Io.saying(cause))?;
     let bar = ProgressBar::new((until - since) as u64).with_style(style);
+    let history = scheduler.history_state()?;
     let mut found = 0;
     let mut added = 0;
     let mut left_out: BTreeMap<Omission, usize> = BTreeMap::new();
@@ -203,6 +204,13 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Import>> {
             .ledger
             .note_usage_is_whole(earliest.max(since)..until)?;
     }
+    match history {
+        HistoryState::WholeSince(time) => dispatch.ledger.note_covered(since.max(time)..until)?,
+        HistoryState::Behind(reason) => {
+            log::warn!("the latest runs may be missing, because {reason}")
+        }
+        HistoryState::Missing => {}
+    }
     let skipped = scheduler.take_skipped();
     let refused = dispatch
         .ledger
@@ -221,6 +229,11 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Import>> {
             "the server refused {}; ccsync status says why",
             counted(refused as usize, "run")
         )));
+    }
+    if skipped > 0 && answer.verdict.is_ok() {
+        let records = counted(skipped, "record");
+        answer.verdict =
+            Err(Exit::Unhealthy.saying(format!("{records} of the history could not be imported")));
     }
     Ok(answer)
 }

@@ -11,8 +11,8 @@ use base::{
         time,
     },
 };
-use cockpit::{MetaData, ServerJob, Way, placeholder, rewriter::Rewriter};
-use ledger::{Entry, Ledger, Selection};
+use cockpit::{Delivery, MetaData, ServerJob, Tracked, Way, placeholder, rewriter::Rewriter};
+use ledger::{Ledger, Selection};
 use serde::Serialize;
 
 use super::{
@@ -101,7 +101,7 @@ impl Report for Erasure {
 
 /// The chosen runs of one user, wherever they are.
 struct Traces {
-    in_ledger: Vec<Entry>,
+    in_ledger: Vec<Tracked>,
     on_server: Vec<Record>,
     /// The ids of all the user's running jobs, chosen or not.
     running: BTreeSet<String>,
@@ -109,7 +109,7 @@ struct Traces {
 
 fn running_jobs(site: &Site, ledger: &Ledger, user: &str) -> Result<BTreeSet<String>> {
     let mut ids = BTreeSet::new();
-    ledger.each(Selection::Running, |entry| {
+    ledger.each_tracked(Selection::Running, |entry: Tracked| {
         if entry.run.user == user {
             ids.insert(entry.run.written_id());
         }
@@ -185,7 +185,7 @@ impl Traces {
 
     fn lines(&self) -> Vec<Line> {
         let mut lines: BTreeMap<(i64, &RunKey), Line> = BTreeMap::new();
-        let new_line = |entry: &Entry| Line {
+        let new_line = |entry: &Tracked| Line {
             id: entry.run.written_id(),
             scheduler_job_id: entry.run.key.job.clone(),
             start_time: entry.run.key.start,
@@ -230,7 +230,7 @@ fn erase_in_ledger(
     traces: &Traces,
     filter: &Filter,
     user: &str,
-) -> Result<Vec<Entry>> {
+) -> Result<Vec<Tracked>> {
     let keys = BTreeSet::from_iter(
         traces
             .on_server
@@ -241,7 +241,7 @@ fn erase_in_ledger(
     let mut just_sent = Vec::new();
     for entries in traces.in_ledger.chunks(RUNS_IN_A_CHANGE) {
         let rows = Vec::from_iter(entries.iter().map(|entry| entry.row));
-        for erased in ledger.erase_runs(&rows, time::now())? {
+        for erased in ledger.erase_runs::<Delivery>(&rows, time::now())? {
             let was_on_server = keys.contains(&erased.run.key);
             if !was_on_server
                 && (erased.delivery.has_record() || erased.delivery.unlisted_since().is_some())

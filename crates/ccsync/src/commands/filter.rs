@@ -1,6 +1,6 @@
 //! The flags with which `jobs` and the repairs choose runs.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Range};
 
 use anyhow::Context;
 use base::{
@@ -11,7 +11,8 @@ use base::{
     },
     sys::time,
 };
-use ledger::{ERASED_USER, Entry, ErasedSpan, Ledger, Selection};
+use cockpit::{Progress, Tracked};
+use ledger::{ERASED_USER, ErasedSpan, Ledger, Selection};
 use strum::VariantArray;
 
 use super::sites::Sites;
@@ -86,8 +87,8 @@ fn is_empty_or_has(choices: &[String], fits: impl Fn(&str) -> bool) -> bool {
 }
 
 /// Whether `id` is the run's in ClusterCockpit, or names its job.
-pub fn has_id(entry: &Entry, id: WrittenId) -> bool {
-    id == WrittenId::Number(entry.delivery.id) || id.names(&entry.run)
+pub fn has_id(entry: &Tracked, id: WrittenId) -> bool {
+    id == WrittenId::Number(entry.delivery.id()) || id.names(&entry.run)
 }
 
 fn hosts(list: &str) -> anyhow::Result<HashSet<String>> {
@@ -120,6 +121,10 @@ impl Filter {
         *self == Self::default()
     }
 
+    pub fn period(&self) -> Range<i64> {
+        self.since.unwrap_or(0)..self.until().unwrap_or(i64::MAX)
+    }
+
     fn until(&self) -> Option<i64> {
         Some(self.until.as_ref()?.as_end(self.since))
     }
@@ -142,7 +147,7 @@ impl Filter {
         let span_of = |project| ErasedSpan {
             user,
             project,
-            period: self.since.unwrap_or(0)..self.until().unwrap_or(i64::MAX),
+            period: self.period(),
         };
         if self.project.is_empty() {
             return vec![span_of(None)];
@@ -153,7 +158,7 @@ impl Filter {
             .collect()
     }
 
-    pub fn wants(&self, entry: &Entry) -> bool {
+    pub fn wants(&self, entry: &Tracked) -> bool {
         is_empty_or_has(&self.user, |user| user.trim() == entry.run.user)
             && is_empty_or_has(&self.state, |state| state == entry.state())
             && self
@@ -170,8 +175,8 @@ impl Filter {
                 .as_ref()
                 .is_none_or(|hosts| entry.run.nodes.iter().any(|node| is_among(node, hosts)))
             && (!self.refused || entry.delivery.is_refused())
-            && (!self.undelivered || !entry.is_up_to_date())
-            && (!self.incomplete || entry.delivery.stored.gaps != Gaps::default())
+            && (!self.undelivered || !Progress::of(entry).is_up_to_date())
+            && (!self.incomplete || entry.delivery.copy().gaps != Gaps::default())
     }
 
     pub fn check(&self) -> Result<()> {
@@ -191,8 +196,8 @@ impl Filter {
         }
     }
 
-    pub fn each(&self, ledger: &Ledger, mut visit: impl FnMut(Entry)) -> Result<()> {
-        Ok(ledger.each(self.selection(), |entry| {
+    pub fn each(&self, ledger: &Ledger, mut visit: impl FnMut(Tracked)) -> Result<()> {
+        Ok(ledger.each_tracked(self.selection(), |entry: Tracked| {
             if self.wants(&entry) {
                 visit(entry);
             }
@@ -202,7 +207,7 @@ impl Filter {
     pub fn in_order<'a>(
         &'a self,
         ledger: &'a Ledger,
-    ) -> Result<impl Iterator<Item = ledger::Result<Entry>>> {
+    ) -> Result<impl Iterator<Item = ledger::Result<Tracked>>> {
         Ok(ledger
             .in_order(self.selection())?
             .filter(|entry| !entry.as_ref().is_ok_and(|entry| !self.wants(entry))))
@@ -213,7 +218,9 @@ impl Filter {
         let Some(id) = self.id else { return Ok(()) };
         let mut is_known = false;
         for (_, ledger) in sites.ledgers()? {
-            ledger.each(Selection::Near(id), |entry| is_known |= has_id(&entry, id))?;
+            ledger.each_tracked(Selection::Near(id), |entry: Tracked| {
+                is_known |= has_id(&entry, id)
+            })?;
         }
         if is_known {
             return Ok(());

@@ -7,8 +7,8 @@ use base::{
     model::{Machine, MachineState, Node},
     sys::{state_dir, text::counted, time},
 };
-use cockpit::hardware::Hardware;
-use ledger::{Entry, Selection};
+use cockpit::{Tracked, hardware::Hardware};
+use ledger::Selection;
 use serde::Serialize;
 use strum::IntoStaticStr;
 
@@ -68,13 +68,13 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    fn add_holder(&mut self, entry: &Entry, node: &Node, sent_id: Option<&String>) {
+    fn add_holder(&mut self, entry: &Tracked, node: &Node, sent_id: Option<&String>) {
         self.runs.push(Holder {
             id: entry.run.written_id(),
             since: entry.run.key.start,
             sent_id: sent_id.cloned(),
             scheduler_job_id: entry.run.key.job.clone(),
-            job_id: entry.delivery.id,
+            job_id: entry.delivery.id(),
             user: entry.run.user.clone(),
         });
         self.is_held_whole |= !node.shares_gpus;
@@ -117,7 +117,7 @@ impl Survey {
     }
 }
 
-fn survey(machines: &[Machine], running: Vec<Entry>, hardware: &Hardware) -> Vec<Gpu> {
+fn survey(machines: &[Machine], running: Vec<Tracked>, hardware: &Hardware) -> Vec<Gpu> {
     let mut survey = Survey::default();
     for machine in machines {
         for name in &machine.gpu_names {
@@ -133,7 +133,7 @@ fn survey(machines: &[Machine], running: Vec<Entry>, hardware: &Hardware) -> Vec
             let host = hardware.host_name(node);
             let sent = entry
                 .delivery
-                .stored
+                .copy()
                 .gpu_ids
                 .get(index)
                 .map_or(&[][..], Vec::as_slice);
@@ -180,7 +180,7 @@ pub fn run(site: &Site) -> Result<Answer<Vec<Gpu>>> {
     });
     let gpus = survey(
         &machines,
-        site.ledger()?.list(Selection::Running)?,
+        site.ledger()?.list_tracked(Selection::Running)?,
         &hardware,
     );
     if !state_dir::is_locked(&site.settings.state_dir) {
@@ -275,7 +275,7 @@ mod tests {
             };
             let gpus = survey(
                 &[machine],
-                ledger.list(Selection::Running).unwrap(),
+                ledger.list_tracked(Selection::Running).unwrap(),
                 &Hardware::default(),
             );
             assert_eq!(

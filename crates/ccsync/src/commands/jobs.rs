@@ -15,6 +15,7 @@ pub fn with_lines(
     let ledgers = sites.ledgers()?;
     let mut of_clusters = Vec::new();
     for (site, ledger) in &ledgers {
+        reports::warn_of_blind_times(ledger, &filter.period())?;
         of_clusters.push(
             filter
                 .in_order(ledger)?
@@ -47,6 +48,7 @@ pub fn summary(sites: &Sites, filter: &Filter) -> Result<Answer<Summary>> {
     let mut report = Summary::default();
     let now = time::now();
     for (_, ledger) in sites.ledgers()? {
+        reports::warn_of_blind_times(&ledger, &filter.period())?;
         filter.each(&ledger, |entry| report.add(&entry, now))?;
     }
     Ok(Answer {

@@ -4,11 +4,11 @@ use std::{thread, time::Duration};
 
 use base::{
     exit::{Abort, Exit, Result},
-    model::{Binding, Epilogue, Origin, Run, RunKey, Source, meta},
+    model::{Binding, Origin, Source},
     sys::{text::counted, time},
 };
-use cockpit::{Api, Claim, Connection, Failure, ServerJob, Span, Walk};
-use ledger::{Delivery, Entry, Ledger, Stage};
+use cockpit::{Api, Claim, Connection, Delivery, Failure, ServerJob, Span, Tracked, Walk};
+use ledger::Ledger;
 
 use super::site::Site;
 
@@ -22,7 +22,7 @@ pub const ONLY_THE_LEDGER: &str =
 pub struct Record {
     pub job: ServerJob,
     /// The ledger's, or else made from the record, so that the usual filters apply.
-    pub entry: Entry,
+    pub entry: Tracked,
 }
 
 pub struct OurRecords {
@@ -38,30 +38,6 @@ pub struct OurRecords {
 
 pub fn unavailable(failure: Failure) -> Abort {
     service::Error::from(failure).into()
-}
-
-fn entry_of_pruned_run(job: &ServerJob, key: RunKey, origin: Origin) -> Entry {
-    let info = job.meta(meta::SLURM_INFO).unwrap_or_default();
-    let run = Run {
-        array_id: Some(job.array_job_id).filter(|&id| id != 0),
-        meta: vec![(meta::SLURM_INFO.into(), info.into())],
-        ..job.to_run(key)
-    };
-    let mut delivery = Delivery::default();
-    delivery.id = job.job_id;
-    delivery.stage = Stage::Delivered;
-    Entry {
-        row: 0,
-        origin,
-        run,
-        number: 1,
-        end: job.ending(),
-        epilogue: Epilogue::default(),
-        suspended: 0,
-        is_summed: true,
-        is_announced: false,
-        delivery,
-    }
 }
 
 impl OurRecords {
@@ -82,7 +58,7 @@ impl OurRecords {
             api,
             binding,
             origin: settings.origin,
-            commit_wait: settings.commit_wait.as_secs() as i64,
+            commit_wait: settings.commit_wait().as_secs() as i64,
             highest_row: 0,
             omissions: Vec::new(),
         }))
@@ -94,23 +70,23 @@ impl OurRecords {
             Claim::Unsigned(key) => (key, false),
             Claim::Foreign => return Ok(None),
         };
-        let outline = match ledger.outline_of(&key)? {
+        let outline = match ledger.outline_of::<Delivery>(&key)? {
             Some(outline) => Some(outline),
             None => ledger
                 .find(job.job_id, job.start_time)?
                 .filter(|run| run.key.job == key.job),
         };
-        let entry = match outline {
-            Some(outline) => ledger.entry(outline.row)?,
+        let entry: Option<Tracked> = match outline {
+            Some(outline) => ledger.tracked(outline.row)?,
             None => None,
         };
         let is_ours = match &entry {
             _ if is_signed => true,
-            Some(entry) if entry.delivery.stage == Stage::Erased => true,
+            Some(entry) if entry.delivery.is_erased() => true,
             Some(entry) => job.is(&entry.run, &self.binding, self.origin),
             None => ledger.has_pruned(&key)?,
         };
-        let entry = entry.unwrap_or_else(|| entry_of_pruned_run(&job, key, self.origin));
+        let entry = entry.unwrap_or_else(|| job.to_tracked(key, self.origin));
         Ok(is_ours.then_some(Record { job, entry }))
     }
 
@@ -139,17 +115,17 @@ impl OurRecords {
         Ok(())
     }
 
-    fn is_listed(&mut self, entry: &Entry) -> Result<bool> {
+    fn is_listed(&mut self, entry: &Tracked) -> Result<bool> {
         let start = entry.run.key.start;
-        let stored_in = entry.delivery.stored.cluster.as_deref();
+        let stored_in = entry.delivery.copy().cluster.as_deref();
         let span = Span::new(stored_in.unwrap_or(self.api.cluster()), start, start);
         let listing = self.api.whole_jobs_in(&[span]).swap_remove(0);
         let jobs = listing.map_err(unavailable)?;
-        Ok(jobs.iter().any(|job| job.job_id == entry.delivery.id))
+        Ok(jobs.iter().any(|job| job.job_id == entry.delivery.id()))
     }
 
     /// A start is in the server's cache until its next commit, and no request can change it there.
-    pub fn wait_until_listed(&mut self, entries: &[Entry]) -> Result<()> {
+    pub fn wait_until_listed(&mut self, entries: &[Tracked]) -> Result<()> {
         let mut has_said_so = false;
         let mut missing = 0;
         for entry in entries {

@@ -107,13 +107,17 @@ fn lines<'a>(site: &Site, ledger: &Ledger, plan: &'a Plan) -> Vec<Line> {
     let line = |(key, repair): &'a (RunKey, Repair)| {
         let server = match repair {
             Repair::Added => known.get(key).copied().unwrap_or(Action::Add),
-            Repair::StartAgain | Repair::Missing => Action::Add,
+            Repair::StartAgain | Repair::Missing | Repair::Reopened | Repair::Corrected => {
+                Action::Add
+            }
             Repair::Ended
             | Repair::Inferred
             | Repair::StopAgain
             | Repair::TakenOver
             | Repair::Trial => Action::Close,
-            Repair::Conflict | Repair::LeftAlone | Repair::Unowned => Action::Leave,
+            Repair::Conflict | Repair::LeftAlone | Repair::Unowned | Repair::TakenBack => {
+                Action::Leave
+            }
         };
         Line {
             id: written_id(key),

@@ -10,10 +10,10 @@ use base::{
     },
 };
 use cockpit::{
-    Api, Change, Content, Difference, comparison,
-    transition::{self, Order, WOULD_LOSE_PLOTS},
+    Api, Change, Content, Delivery, Difference, comparison,
+    delivery::{Order, StoppedBy, order},
 };
-use ledger::{Ledger, Stage, StoppedBy};
+use ledger::Ledger;
 use serde::Serialize;
 use service::delivery::{self, Until};
 
@@ -117,7 +117,7 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
     let mut chosen = Vec::new();
     arguments.filter.each(ledger, |entry| {
         // One that has not been sent will go out under today's settings anyway.
-        let is_on_trial = site.settings.is_read_only && entry.delivery.stage != Stage::Erased;
+        let is_on_trial = site.settings.is_read_only && !entry.delivery.is_erased();
         if entry.delivery.has_record() || is_on_trial {
             chosen.push((entry.run.key.start, entry.row));
         }
@@ -125,7 +125,7 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
     chosen.sort_unstable();
     let mut lines = Vec::new();
     for (start_time, row) in chosen {
-        let Some(entry) = ledger.entry(row)? else {
+        let Some(entry) = ledger.tracked(row)? else {
             continue;
         };
         let mut preview = sender
@@ -136,7 +136,7 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
                 .differences
                 .retain(|difference| !is_further_metadata(difference));
         }
-        let is_included = entry.delivery.stored.stopped_by == StoppedBy::OneRecordForAll
+        let is_included = entry.delivery.copy().stopped_by == StoppedBy::OneRecordForAll
             || preview
                 .record
                 .as_ref()
@@ -164,8 +164,8 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
                 needs_replacing,
                 script_edits,
                 id: entry.run.written_id(),
-                scheduler_job_id: entry.run.key.job,
-                job_id: entry.delivery.id,
+                scheduler_job_id: entry.run.key.job.clone(),
+                job_id: entry.delivery.id(),
                 start_time,
                 differences: preview.differences,
                 row,
@@ -241,6 +241,13 @@ fn add_scripts(site: &Site, lines: &[Line]) -> Result<()> {
     Ok(())
 }
 
+fn why_not_replaced(delivery: &Delivery) -> Option<&str> {
+    let is_unfinished = !delivery.was_replaced();
+    delivery
+        .complaint()
+        .or(is_unfinished.then_some("the server has yet to list its new record"))
+}
+
 /// Gives its obstacle to each record that would have lost plots.
 fn replace(site: &Site, arguments: &Arguments, lines: &mut [Line]) -> Result<()> {
     let free = lines.iter().filter(|line| line.is_to_be_replaced());
@@ -252,7 +259,7 @@ fn replace(site: &Site, arguments: &Arguments, lines: &mut [Line]) -> Result<()>
     let mut dispatch = Dispatch::open(site)?;
     dispatch.handover.check_service_has_these_settings()?;
     let force = arguments.force;
-    transition::order(
+    order(
         &mut dispatch.ledger,
         &rows,
         &Order::Replace { force },
@@ -260,16 +267,16 @@ fn replace(site: &Site, arguments: &Arguments, lines: &mut [Line]) -> Result<()>
     )?;
     dispatch.deliver(Until::Finished)?;
     for line in lines.iter_mut().filter(|line| line.is_to_be_replaced()) {
-        let entry = dispatch.ledger.entry(line.row)?;
-        match entry.and_then(|entry| entry.delivery.message).as_deref() {
-            None => {}
-            Some(WOULD_LOSE_PLOTS) => line.obstacle = Some(Obstacle::ArchivedPlots),
-            Some(reason) => {
-                return Err(Exit::Unhealthy.saying(format!(
-                    "job {} is not delivered yet, and waits in the ledger: {reason}",
-                    line.id
-                )));
-            }
+        let Some(run) = dispatch.ledger.tracked::<Delivery>(line.row)? else {
+            continue;
+        };
+        if run.delivery.was_kept_for_its_plots() {
+            line.obstacle = Some(Obstacle::ArchivedPlots);
+        } else if let Some(reason) = why_not_replaced(&run.delivery) {
+            let id = &line.id;
+            return Err(Exit::Unhealthy.saying(format!(
+                "job {id} is not delivered yet, and waits in the ledger: {reason}"
+            )));
         }
     }
     Ok(())

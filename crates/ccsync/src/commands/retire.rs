@@ -5,7 +5,8 @@ use base::{
     model::{Ending, Epilogue, Fact, Outcome},
     sys::{text::counted, time},
 };
-use ledger::{Entry, Ledger, Selection, scheduler::ServiceState};
+use cockpit::Tracked;
+use ledger::{Ledger, Selection, scheduler::ServiceState};
 use reports::jobs;
 use serde::Serialize;
 use service::delivery::Until;
@@ -51,10 +52,10 @@ impl Report for Retired {
     }
 }
 
-fn open_runs(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Entry>> {
+fn open_runs(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Tracked>> {
     let mut open = Vec::new();
-    ledger.each(Selection::Running, |entry| {
-        let has_a_spare_id = entry.origin.first_id(&entry.run.key.job) != Some(entry.delivery.id);
+    ledger.each_tracked(Selection::Running, |entry: Tracked| {
+        let has_a_spare_id = entry.origin.first_id(&entry.run.key.job) != Some(entry.delivery.id());
         // What a trial has recorded is another bridge's to end.
         if (has_a_spare_id || !arguments.spare_ids) && !site.settings.is_read_only {
             open.push(entry);
@@ -63,8 +64,8 @@ fn open_runs(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<
     Ok(open)
 }
 
-/// It counts as inferred, so that the true ending takes its place in the ledger if ccsync comes back.
-fn early_ending(entry: &Entry, now: i64) -> Fact {
+/// It counts as inferred, so that the truth takes its place if ccsync comes back.
+fn early_ending(entry: &Tracked, now: i64) -> Fact {
     let end = Ending {
         inferred: true,
         ..Ending::known(now, Outcome::Cancelled)
@@ -75,7 +76,7 @@ fn early_ending(entry: &Entry, now: i64) -> Fact {
     })
 }
 
-fn end_records(site: &Site, arguments: &Arguments) -> Result<Vec<Entry>> {
+fn end_records(site: &Site, arguments: &Arguments) -> Result<Vec<Tracked>> {
     if site.service_state() == ServiceState::Running {
         return Err(
             Exit::TryLater.saying("the service would go on starting records; stop it first")

@@ -5,7 +5,10 @@ use base::{
     model::WrittenId,
     sys::time,
 };
-use cockpit::transition::{self, Order};
+use cockpit::{
+    Delivery, Tracked,
+    delivery::{self, Order},
+};
 use ledger::{Ledger, Selection};
 use serde::Serialize;
 use service::delivery::Until;
@@ -23,7 +26,7 @@ pub struct Arguments {
 /// Those of the job.
 fn refused_rows(ledger: &Ledger, id: WrittenId) -> Result<Vec<i64>> {
     let mut rows = Vec::new();
-    ledger.each(Selection::Near(id), |entry| {
+    ledger.each_tracked(Selection::Near(id), |entry: Tracked| {
         if entry.delivery.is_refused() && has_id(&entry, id) {
             rows.push(entry.row);
         }
@@ -57,7 +60,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Retries>> {
         None => ledger.refused_rows()?,
         Some(id) => refused_rows(ledger, id)?,
     };
-    transition::order(ledger, &rows, &Order::Retry, time::now())?;
+    delivery::order(ledger, &rows, &Order::Retry, time::now())?;
     dispatch.deliver(Until::Finished)?;
 
     let retried = rows.len();
@@ -72,12 +75,11 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Retries>> {
         delivered: retried - left.len(),
     });
     if let Some(&row) = left.first()
-        && let Some(entry) = dispatch.ledger.entry(row)?
+        && let Some(entry) = dispatch.ledger.tracked::<Delivery>(row)?
     {
         let reason = entry
             .delivery
-            .message
-            .as_deref()
+            .complaint()
             .unwrap_or("no server is configured");
         answer.verdict = Err(Exit::Unhealthy.saying(format!(
             "job {} is still not delivered: {reason}",

@@ -8,10 +8,10 @@ use base::{
     sys::{state_dir, text::counted, time},
 };
 use cockpit::{
-    ServerJob,
+    ServerJob, Tracked,
     rewriter::{self, Rewriter},
 };
-use ledger::{Entry, Ledger};
+use ledger::Ledger;
 use serde::Serialize;
 
 use super::{
@@ -54,7 +54,7 @@ struct Line {
 struct Lines(BTreeMap<(i64, RunKey), Line>);
 
 impl Lines {
-    fn of(&mut self, entry: &Entry) -> &mut Line {
+    fn of(&mut self, entry: &Tracked) -> &mut Line {
         let key = &entry.run.key;
         self.0.entry((key.start, key.clone())).or_insert(Line {
             id: entry.run.written_id(),
@@ -107,14 +107,14 @@ impl Report for Scrubbed {
     }
 }
 
-fn scrubbed(entry: &Entry, redaction: &Redaction) -> Entry {
+fn scrubbed(entry: &Tracked, redaction: &Redaction) -> Tracked {
     let mut after = entry.clone();
     after.redact(redaction);
-    cockpit::redact_old_record(&mut after.delivery, redaction);
+    after.delivery.redact_old_record(redaction);
     after
 }
 
-fn changed_fields(before: &Entry, after: &Entry) -> BTreeSet<String> {
+fn changed_fields(before: &Tracked, after: &Tracked) -> BTreeSet<String> {
     let mut fields = BTreeSet::new();
     for field in &before.run.meta {
         if !after.run.meta.contains(field) {
@@ -139,7 +139,7 @@ fn scrub_ledger(
     arguments: &Arguments,
     redaction: &Redaction,
     lines: &mut Lines,
-) -> Result<Vec<Entry>> {
+) -> Result<Vec<Tracked>> {
     let mut chosen = Vec::new();
     let mut unlisted = Vec::new();
     arguments.filter.each(ledger, |entry| {
@@ -151,7 +151,7 @@ fn scrub_ledger(
     for rows in chosen.chunks(RUNS_IN_A_CHANGE) {
         let mut to_change = Vec::new();
         for &row in rows {
-            let Some(entry) = ledger.entry(row)? else {
+            let Some(entry) = ledger.tracked(row)? else {
                 continue;
             };
             let fields = changed_fields(&entry, &scrubbed(&entry, redaction));

@@ -1,5 +1,6 @@
 //! The sender makes ClusterCockpit agree with the ledger. It reads no clock.
 
+mod parts;
 mod preview;
 #[cfg(test)]
 mod tests;
@@ -11,20 +12,16 @@ use std::{
     time::Duration,
 };
 
-use base::{config::Settings, model::Binding};
-use ledger::{Entry, Ledger, Stage, Switch};
+use base::{model::Binding, sys::time};
+use ledger::{Ledger, Switch};
 
-use self::{
-    watch::Watch,
-    wave::{Flight, Wave},
-};
+pub use self::parts::Sender;
+use self::wave::{Flight, Wave};
 use crate::{
-    Api, Failure, Index, Transport,
-    hardware::Hardware,
+    Failure, Index, Tracked, Transport,
+    delivery::{Conditions, FAILURES_IN_AN_OUTAGE},
     keys,
-    placer::Placer,
     record::Envelope,
-    transition::{Conditions, FAILURES_IN_AN_OUTAGE},
 };
 
 const BATCH: u32 = 256;
@@ -43,18 +40,6 @@ pub enum Pass {
     Interrupted(usize, Failure),
 }
 
-pub struct Sender<T> {
-    pub api: Api<T>,
-    pub placer: Placer,
-    settings: Settings,
-    is_a_dry_run: bool,
-    server_hears_events: bool,
-    pub index: Index,
-    /// When the listings were last dropped for their age.
-    index_since: i64,
-    watch: Watch,
-}
-
 /// The pause after `failures` outages in a row. Jitter keeps a site's schedds out of step.
 pub fn backoff(failures: u32) -> Duration {
     let longest = Duration::from_millis(250 << failures.min(6));
@@ -62,7 +47,7 @@ pub fn backoff(failures: u32) -> Duration {
 }
 
 /// The oldest runs that are due. If there are more than a batch, the live ones go before them.
-fn most_urgent(ledger: &Ledger, now: i64) -> ledger::Result<VecDeque<Entry>> {
+fn most_urgent(ledger: &Ledger, now: i64) -> ledger::Result<VecDeque<Tracked>> {
     let mut oldest = ledger.due(now, BATCH)?;
     if oldest.len() < BATCH as usize {
         return Ok(oldest.into());
@@ -75,9 +60,9 @@ fn most_urgent(ledger: &Ledger, now: i64) -> ledger::Result<VecDeque<Entry>> {
 }
 
 /// It ends before an id comes again, because the server takes the runs of one id only in their order.
-fn next_wave(due: &mut VecDeque<Entry>, length: usize) -> Vec<Entry> {
+fn next_wave(due: &mut VecDeque<Tracked>, length: usize) -> Vec<Tracked> {
     let mut ids = HashSet::new();
-    let is_new = |entry: &&Entry| ids.insert(entry.delivery.id);
+    let is_new = |entry: &&Tracked| ids.insert(entry.delivery.id());
     let length = due.iter().take(length).take_while(is_new).count();
     due.drain(..length).collect()
 }
@@ -102,7 +87,7 @@ impl Tally {
                 self.setbacks_in_a_row = 0;
             }
             Some(failure @ Failure::Later(..)) => {
-                if delivery.tries == 1 {
+                if delivery.failures() == 1 {
                     log::warn!("job {job} is sent again later: {failure}");
                 }
                 self.setbacks_in_a_row += 1;
@@ -113,37 +98,20 @@ impl Tally {
             Some(failure @ Failure::Outage(..)) => self.outage = Some(failure.clone()),
             Some(Failure::Refused(_)) => self.setbacks_in_a_row = 0,
         }
-        if let (true, Some(cause)) = (delivery.is_refused(), &delivery.message) {
+        if let Some(cause) = delivery.complaint()
+            && delivery.is_refused()
+        {
             log::warn!("the server refuses job {job}, which is set aside: {cause}");
         }
-        if let (Stage::Delivered, Some(conflict)) = (delivery.stage, &delivery.stored.conflict) {
+        if let Some(conflict) = &delivery.copy().conflict
+            && delivery.is_idle()
+        {
             log::warn!("job {job} is in conflict: {conflict}");
         }
     }
 }
 
 impl<T: Transport> Sender<T> {
-    pub fn new(api: Api<T>, hardware: Hardware, settings: &Settings) -> Self {
-        Self {
-            api,
-            placer: Placer::new(hardware, settings),
-            settings: settings.clone(),
-            is_a_dry_run: false,
-            server_hears_events: false,
-            index: Index::new(Binding::default(), settings.origin),
-            index_since: 0,
-            watch: Watch::default(),
-        }
-    }
-
-    /// Its server knows nothing, and lists nothing.
-    pub fn for_a_dry_run(mut self) -> Self {
-        self.placer.asks_the_server = false;
-        self.settings.commit_wait = Duration::ZERO;
-        self.is_a_dry_run = true;
-        self
-    }
-
     /// Sends a batch, for as long as `go_on` allows.
     pub fn pass(
         &mut self,
@@ -167,6 +135,7 @@ impl<T: Transport> Sender<T> {
             Ok(_) => due = most_urgent(ledger, now)?,
             Err(failure) => return Ok(Pass::Unreachable(failure)),
         }
+        ledger.set_damaged_runs_aside(now)?;
         if due.is_empty() {
             return Ok(Pass::Idle);
         }
@@ -181,6 +150,7 @@ impl<T: Transport> Sender<T> {
         self.server_hears_events = self.api.hears_the_events(way);
         ledger.set_switch(Switch::ServerHearsEvents, self.server_hears_events)?;
 
+        let start_delay = self.start_delay(ledger, now)?;
         let cluster = self.api.cluster().to_owned();
         let job_name = self.settings.job_name.clone();
         let mut wave = Wave {
@@ -193,7 +163,10 @@ impl<T: Transport> Sender<T> {
             conditions: Conditions {
                 now,
                 way,
-                commit_wait: self.settings.commit_wait.as_secs() as i64,
+                starts_are_overheard: self.server_hears_events,
+                commit_wait: self.settings.commit_wait().as_secs() as i64,
+                may_stop_unlisted: self.settings.chosen_commit_wait.is_some(),
+                start_delay,
                 committed_through: self.watch.committed_through,
                 commit_time: self.watch.commit_time,
             },
@@ -215,6 +188,19 @@ impl<T: Transport> Sender<T> {
             None => Pass::Delivered(tally.delivered),
             Some(failure) => Pass::Interrupted(tally.delivered, failure),
         })
+    }
+
+    /// When many runs start, a start waits a little. A short run has ended by then, and needs no edits.
+    /// The server lists no start before its next commit, so the wait is never longer than a commit has taken.
+    fn start_delay(&self, ledger: &Ledger, now: i64) -> ledger::Result<i64> {
+        const LONGEST_DELAY: i64 = 20;
+        const MANY_RUNS: u32 = 100;
+        const LATELY: i64 = 30;
+        let is_busy = time::is_recent(ledger.start_of_earlier_run(MANY_RUNS)?, LATELY, now);
+        if !is_busy || self.server_hears_events {
+            return Ok(0);
+        }
+        Ok(self.watch.longest_unlisted.min(LONGEST_DELAY))
     }
 
     /// Returns the number of waiting runs that are due again. The inner error is an outage.

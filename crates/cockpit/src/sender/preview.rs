@@ -1,12 +1,11 @@
 //! What would change on the server if a run were sent again under today's settings.
 
-use ledger::{Entry, StoppedBy};
-
-use super::Sender;
+use super::parts::Sender;
 use crate::{
-    Change, Difference, Failure, ServerJob, Start, Transport, comparison, index, keys,
+    Change, Difference, Failure, ServerJob, Start, Tracked, Transport, comparison,
+    delivery::StoppedBy,
+    index, keys,
     record::{self, Envelope},
-    transition::replacement_of,
 };
 
 pub struct Preview {
@@ -22,18 +21,17 @@ pub struct Preview {
 
 impl<T: Transport> Sender<T> {
     /// Changes nothing. It is quickest for runs in the order of their starts.
-    pub fn preview(&mut self, entry: &Entry, now: i64) -> Result<Preview, Failure> {
+    pub fn preview(&mut self, entry: &Tracked, now: i64) -> Result<Preview, Failure> {
         let placement = self.placer.place(&mut self.api, entry, now)?;
         let mut records = self.index.records(&mut self.api, &entry.run)?;
         for job in &mut records {
             job.redact(&self.settings.redaction_for_the_ledger());
         }
-        let record = index::best_of(&records, entry.delivery.id).cloned();
+        let record = index::best_of(&records, entry.delivery.id()).cloned();
         let mut merged = entry.clone();
         merged.redact(&keys::redaction_for_sending(&self.settings));
         if let Some(job) = &record {
-            merged.delivery.replacement =
-                Some(replacement_of(job, &records, entry.end, &entry.delivery));
+            merged.delivery.keep(job, &records, entry.end);
         }
         let envelope = Envelope {
             dialect: self.api.dialect()?,
@@ -43,10 +41,10 @@ impl<T: Transport> Sender<T> {
         };
         let start = Start::new(&merged, &placement, envelope);
         let script_edits = match &record {
-            Some(job) if !entry.delivery.is_slim => record::withheld_text(&merged, job, envelope),
+            Some(job) if !entry.delivery.is_slim() => record::withheld_text(&merged, job, envelope),
             _ => Vec::new(),
         };
-        let is_included = entry.delivery.stored.stopped_by == StoppedBy::OneRecordForAll
+        let is_included = entry.delivery.copy().stopped_by == StoppedBy::OneRecordForAll
             || (!entry.delivery.has_record()
                 && self.index.is_included(&mut self.api, &entry.run)?);
         let absent = |words| vec![Difference::new("record", words, entry.state())];

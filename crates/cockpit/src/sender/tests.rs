@@ -1,18 +1,21 @@
 use std::{cell::RefCell, collections::HashSet, rc::Rc};
 
-use base::model::{Ending, Fact, Outcome::*};
+use base::model::{Ending, Fact, Gap, Outcome::*};
 use ledger::{LONGEST_DELAY, Selection};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::testing::{
-    self, SCHEDD, Server, done, ended,
-    model::{
-        APPLICATION,
-        Version::{self, *},
-        error,
+use crate::{
+    Progress,
+    testing::{
+        self, SCHEDD, Server, done, ended,
+        model::{
+            APPLICATION,
+            Version::{self, *},
+            error,
+        },
+        run, running, settings,
     },
-    run, running, settings,
 };
 
 struct Bench {
@@ -75,12 +78,16 @@ impl Bench {
         Value::from_iter(self.server.jobs().iter().map(|job| job[name].clone()))
     }
 
-    fn entries(&self) -> Vec<Entry> {
-        self.ledger.list(Selection::All).unwrap()
+    fn entries(&self) -> Vec<Tracked> {
+        self.ledger.list_tracked(Selection::All).unwrap()
     }
 
     fn deliveries(&self) -> Vec<&'static str> {
-        Vec::from_iter(self.entries().iter().map(|run| run.progress().into_str()))
+        Vec::from_iter(
+            self.entries()
+                .iter()
+                .map(|run| Progress::of(run).into_str()),
+        )
     }
 }
 
@@ -126,7 +133,7 @@ fn a_refused_run_blocks_no_other() {
     bench.deliver(Fact::ran(stray, None, false)).finish("2.0");
     assert_eq!(bench.deliveries(), ["refused", "delivered"]);
     let words = "HTTP 400: no subcluster found for cluster lab and host stray";
-    assert_eq!(bench.entries()[0].delivery.message, Some(words.into()));
+    assert_eq!(bench.entries()[0].delivery.complaint(), Some(words));
 }
 
 #[test]
@@ -187,7 +194,7 @@ fn after_a_lost_ledger_tells_a_duplicate_from_a_different_run() {
             bench.ledger = testing::ledger();
             bench.deliver(Fact::ran(run("1.0", 200), None, late));
             assert_eq!(bench.field("jobId"), json!([1_i64 << 32, spare]));
-            assert_eq!(bench.entries()[0].delivery.id, spare);
+            assert_eq!(bench.entries()[0].delivery.id(), spare);
         }
     }
 }
@@ -255,8 +262,9 @@ fn a_short_run_gets_its_application_its_tags_and_its_ending_before_its_stop() {
 }
 
 #[test]
-fn a_server_that_does_not_commit_delays_a_stop_by_the_commit_wait_and_no_more() {
+fn a_sites_own_commit_wait_lets_a_stop_go_out_unlisted() {
     let mut bench = Bench::new(V15);
+    bench.sender.settings.chosen_commit_wait = Some(Duration::from_secs(300));
     let end = Some(Ending::known(110, Timeout));
     for (now, end, state) in [
         (1000, None, "running"),
@@ -283,4 +291,123 @@ fn no_stop_goes_to_a_job_in_the_cache_that_may_be_anothers() {
     assert_eq!(bench.field("jobState"), json!(["running"]));
     bench.finish("1.0");
     assert_eq!(bench.field("jobState"), json!(["running", "completed"]));
+}
+
+#[test]
+fn by_default_no_stop_reaches_a_job_that_has_taken_the_place_of_ours_in_the_cache() {
+    let mut bench = Bench::new(V15);
+    bench.record([ended("1.0", 100, 110)]).pass(1);
+    bench.server.model().jobs[0].deleted = true;
+    bench.server.start_anothers(1 << 32, json!({"user": "bob"}));
+    for _ in 0..30 {
+        bench.pass(100);
+    }
+    assert_eq!(bench.field("jobState"), json!(["running"]));
+    bench.finish("1.0");
+    assert_eq!(bench.field("jobState"), json!(["running", "completed"]));
+}
+
+#[test]
+fn refused_tags_are_no_lost_exit_code() {
+    let mut bench = Bench::new(V15);
+    bench.sender.settings.tag_runs = true;
+    bench.server.break_archive("tag_job");
+    bench.deliver(running("1.0", 100)).finish("1.0");
+    let gaps = Vec::from_iter(bench.entries()[0].delivery.copy().gaps.iter());
+    assert_eq!(gaps, [Gap::TagsRefused]);
+    assert_eq!(
+        bench.field("metaData")[0]["endReason"],
+        "one of its nodes failed"
+    );
+}
+
+#[test]
+fn whatever_the_scheduler_tells_later_replaces_a_delivered_guess() {
+    let guess = || Fact::ran(run("1.0", 100), Some(Ending::vanished(105)), false);
+    let brief = |bench: &Bench| {
+        let [job] = &bench.server.jobs()[..] else {
+            panic!("{:?}", bench.server.jobs())
+        };
+        let info = job["metaData"]["slurmInfo"].as_str().unwrap();
+        assert!(
+            !info.contains("vanished") && job["metaData"]["endingIsInferred"] != "true",
+            "{job}"
+        );
+        json!([
+            job["jobState"],
+            job["duration"],
+            job["metaData"]["endReason"],
+            bench.deliveries()
+        ])
+    };
+    for version in [V13, V14, V15] {
+        let mut bench = Bench::new(version);
+        bench
+            .deliver(guess())
+            .deliver(running("1.0", 100).seen_now());
+        assert_eq!(brief(&bench), json!(["running", 0, null, ["started"]]));
+        bench.deliver(guess()).deliver(ended("1.0", 100, 150));
+        assert_eq!(
+            brief(&bench),
+            json!(["completed", 50, "it completed", ["delivered"]])
+        );
+    }
+}
+
+#[test]
+fn a_guess_whose_plots_would_be_lost_is_corrected_only_in_the_ledger() {
+    let mut bench = Bench::new(V15);
+    bench.deliver(Fact::ran(
+        run("1.0", 100),
+        Some(Ending::vanished(700)),
+        false,
+    ));
+    bench.server.model().jobs[0].body["statistics"] = json!({"cpu_user": {"avg": 1}});
+    bench.deliver(ended("1.0", 100, 900));
+    assert_eq!(
+        (bench.field("jobState"), bench.deliveries()),
+        (json!(["failed"]), vec!["conflict"])
+    );
+    let conflict = bench.entries()[0].delivery.copy().conflict.clone().unwrap();
+    assert!(
+        conflict.contains("was completed") && conflict.contains("would lose plots"),
+        "{conflict}"
+    );
+}
+
+#[test]
+fn a_guess_gives_way_to_the_true_ending_that_an_earlier_ledger_has_sent() {
+    let mut bench = Bench::new(V15);
+    bench.deliver(running("1.0", 100));
+    let backup = testing::backup_of(&bench.ledger);
+    bench.deliver(ended("1.0", 100, 150)).ledger = backup;
+    bench.deliver(Fact::ended(run("1.0", 100).key, Ending::vanished(105)));
+    assert_eq!(
+        (bench.entries()[0].end, bench.deliveries()),
+        (done(150), vec!["delivered"])
+    );
+}
+
+#[test]
+fn many_short_runs_need_little_more_than_a_start_and_a_stop() {
+    let mut bench = Bench::new(V15);
+    let jobs_of = |second: i64| (0..10).map(move |proc| format!("{second}.{proc}"));
+    let mut paths = bench.note_paths();
+    for second in 1000..1240 {
+        bench.record(jobs_of(second).map(|job| running(&job, second)));
+        bench.record(jobs_of(second - 10).map(|job| ended(&job, second - 10, second)));
+        if second % 60 == 0 {
+            bench.server.model().commit_cache();
+        }
+        while bench.pass(0) != Pass::Idle {}
+        bench.now += 1;
+        if second == 1119 {
+            paths = bench.note_paths();
+        }
+    }
+    let requests = paths.borrow().len();
+    assert!(
+        (2400..=3000).contains(&requests),
+        "{requests} for 1200 runs"
+    );
 }

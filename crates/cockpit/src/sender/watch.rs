@@ -5,9 +5,7 @@
 
 use std::collections::HashMap;
 
-use ledger::{Delivery, Outline, Stage};
-
-use crate::{Api, Failure, Index, Transport, api::Span};
+use crate::{Api, Delivery, Failure, Index, Outline, Transport, api::Span};
 
 /// In seconds. A server without a cache answers within the first.
 const EAGER_FOR: i64 = 10;
@@ -27,12 +25,13 @@ pub struct Watch {
     /// As that was when the listings were last dropped.
     pub committed_through: i64,
     pub commit_time: i64,
+    /// The longest that a start was seen to wait in the server's cache, in seconds.
+    pub longest_unlisted: i64,
 }
 
 impl Watch {
     pub fn is_time(&mut self, oldest: &Outline, is_busy: bool, now: i64) -> bool {
-        let sending = oldest.delivery.sending.as_ref();
-        let sent_at = sending.map_or(0, |start| start.last_at);
+        let sent_at = oldest.delivery.unlisted_since().unwrap_or(0);
         let asked_at = *self.asked_at.get_or_insert(now - 1);
         let interval = match now - sent_at {
             _ if is_busy => BUSY_INTERVAL,
@@ -60,10 +59,8 @@ impl Watch {
     }
 
     pub fn note_listed(&mut self, delivery: &Delivery) {
-        let waits = matches!(delivery.stage, Stage::StartSent | Stage::StartTaken);
-        let start = delivery.sending.as_ref().filter(|start| !start.is_in_doubt);
-        if let Some(start) = start.filter(|_| waits && !delivery.is_replacing()) {
-            self.latest_listed_start = start.last_at;
+        if let Some(sent_at) = delivery.only_start_at() {
+            self.latest_listed_start = sent_at;
         }
     }
 
@@ -83,14 +80,21 @@ impl Watch {
         let start = run.key.start;
         let second = Span::new(api.cluster(), start, start);
         if !api.has_more_jobs(second, self.sizes.get(&start).copied().unwrap_or(0))? {
+            if let Some(sent_at) = run.delivery.unlisted_since()
+                && run.delivery.is_in_the_cache()
+            {
+                self.longest_unlisted = self.longest_unlisted.max(now - sent_at);
+            }
             return Ok(false);
         }
         self.drop_listings(index);
         index.fetch(api, [start].into())?;
         self.note_size(index, start);
-        let is_listed = index.lists(run.delivery.id, start);
-        if let (true, Some(sending)) = (is_listed, &run.delivery.sending) {
-            self.commit_time = now - sending.last_at;
+        let is_listed = index.lists(run.delivery.id(), start);
+        if let Some(sent_at) = run.delivery.unlisted_since()
+            && is_listed
+        {
+            self.commit_time = now - sent_at;
         }
         Ok(is_listed)
     }

@@ -1,20 +1,21 @@
-//! Takes several runs through `transition` together. Each round makes the next request of each.
+//! Takes several runs through their deliveries together. Each round makes the next request of each.
 
 use std::time::Duration;
 
-use base::model::{Redaction, Tag};
-use ledger::{Entry, Ledger, Stage, Step};
+use base::model::{Fact, Redaction, Tag};
+use ledger::{Ledger, Provenance, Step};
 
-use super::Sender;
+use super::parts::Sender;
 use crate::{
-    Answer, Claim, Content, Dialect, Failure, Setback, Sighting, Start, Stop, Transport, Way,
+    Answer, Claim, Content, Delivery, Dialect, Failure, Setback, Sighting, Start, Stop, Tracked,
+    Transport, Way,
     api::Answers,
     comparison,
+    delivery::{Conditions, News, Request, Situation},
     hardware::Placement,
     index::Seconds,
     placer,
     record::{self, Envelope},
-    transition::{Conditions, Event, News, Request, Situation, transition},
     writer::{ByNats, ByRest, Publication, Writer},
 };
 
@@ -26,7 +27,7 @@ const MOST_REQUESTS: usize = 64;
 
 /// A run on its way through a wave.
 pub struct Flight {
-    pub entry: Entry,
+    pub entry: Tracked,
     placement: Option<Placement>,
     sighting: Sighting,
     pub request: Option<Request>,
@@ -70,7 +71,7 @@ fn goes_on(flights: &[Flight]) -> bool {
 
 impl<T: Transport> Wave<'_, T> {
     /// No two of the runs may have one id. A crash at any point only repeats requests.
-    pub fn deliver(&mut self, entries: Vec<Entry>) -> ledger::Result<Vec<Flight>> {
+    pub fn deliver(&mut self, entries: Vec<Tracked>) -> ledger::Result<Vec<Flight>> {
         let mut flights = Vec::from_iter(entries.into_iter().map(|entry| self.board(entry)));
         let rounds = [Self::look, Self::rare, Self::edit, Self::start, Self::stop];
         for round in rounds.into_iter().cycle() {
@@ -84,7 +85,7 @@ impl<T: Transport> Wave<'_, T> {
         Ok(flights)
     }
 
-    fn board(&mut self, mut entry: Entry) -> Flight {
+    fn board(&mut self, mut entry: Tracked) -> Flight {
         entry.redact(&self.redaction);
         let mut flight = Flight {
             entry,
@@ -104,12 +105,12 @@ impl<T: Transport> Wave<'_, T> {
 
     fn place(&mut self, flight: &mut Flight) -> Result<(), Failure> {
         let entry = &mut flight.entry;
-        if matches!(entry.delivery.stage, Stage::Seen | Stage::StoppedUnseen) {
+        if entry.delivery.is_past_its_start() {
             return Ok(());
         }
         let Sender { api, placer, .. } = &mut *self.sender;
         let mut placement = placer.place(api, entry, self.conditions.now)?;
-        if entry.delivery.is_slim {
+        if entry.delivery.is_slim() {
             placer::slim_down(&mut entry.run, &mut placement, &placer.hardware);
         }
         flight.placement = Some(placement);
@@ -118,20 +119,20 @@ impl<T: Transport> Wave<'_, T> {
 
     /// A tag would take the start past the cache of 1.5, and so past the server's application tagger.
     /// A replacement has its tags from before, and need not wait.
-    fn start_has_tags(&self, entry: &Entry) -> bool {
+    fn start_has_tags(&self, entry: &Tracked) -> bool {
         self.envelope.dialect == Dialect::Before15
             || self.sender.is_a_dry_run
             || entry.delivery.is_replacing()
     }
 
     /// A replacement learns of more on its way.
-    fn tags(&self, entry: &Entry) -> Vec<Tag> {
+    fn tags(&self, entry: &Tracked) -> Vec<Tag> {
         record::tags(entry, self.envelope.dialect, self.sender.settings.tag_runs)
     }
 
     fn tell(&mut self, flight: &mut Flight, news: News) {
         let situation = Situation {
-            entry: &flight.entry,
+            entry: &flight.entry.entry,
             placement: flight.placement.as_ref(),
             tags: &self.tags(&flight.entry),
             // A server in NATS mode attaches none.
@@ -140,9 +141,7 @@ impl<T: Transport> Wave<'_, T> {
             cluster: self.envelope.cluster,
             conditions: self.conditions,
         };
-        let delivery = flight.entry.delivery.clone();
-        (flight.entry.delivery, flight.request) =
-            transition(delivery, Event::News(situation, news));
+        flight.request = flight.entry.delivery.take(news, situation);
         self.guard_against_repeats(flight);
     }
 
@@ -151,7 +150,7 @@ impl<T: Transport> Wave<'_, T> {
         let Some(request) = flight.request.clone().filter(|request| !is_a_look(request)) else {
             return;
         };
-        let change = (flight.entry.delivery.id, request);
+        let change = (flight.entry.delivery.id(), request);
         if !flight.asked.contains(&change) && flight.asked.len() < MOST_REQUESTS {
             flight.asked.push(change);
         } else if self.conditions.way == Way::Nats && flight.pauses < MOST_PAUSES {
@@ -183,10 +182,12 @@ impl<T: Transport> Wave<'_, T> {
         }
         let entries = chosen.iter_mut().map(|(flight, _)| &mut flight.entry);
         let stale = self.ledger.save(entries, self.conditions.now)?;
-        chosen.retain_mut(|(flight, _)| {
-            let is_stale = stale.contains(&flight.entry.row);
-            flight.request.take_if(|_| is_stale).is_none()
-        });
+        for (flight, _) in chosen.iter_mut() {
+            if stale.contains(&flight.entry.row) {
+                flight.request = None;
+            }
+        }
+        chosen.retain(|(flight, _)| flight.request.is_some());
         Ok(())
     }
 
@@ -200,7 +201,7 @@ impl<T: Transport> Wave<'_, T> {
         let row_of = |(flight, request): &(&mut Flight, Request)| match request {
             Request::LookAtHolder(row) => Some(*row),
             _ if flight.entry.delivery.is_replacing() => None,
-            _ => flight.entry.delivery.stored.row,
+            _ => flight.entry.delivery.copy().row,
         };
         let rows = Vec::from_iter(chosen.iter().map(row_of));
         let known_rows = rows.iter().flatten().copied();
@@ -223,10 +224,10 @@ impl<T: Transport> Wave<'_, T> {
                     self.see(flight)?;
                 }
                 job => {
-                    let has_our_id = matches!(job, Some(Ok(job)) if job.job_id == delivery.id);
+                    let has_our_id = matches!(job, Some(Ok(job)) if job.job_id == delivery.id());
                     flight.sighting.id_is_taken = is_a_holder && has_our_id;
                     let is_outdated = match request {
-                        Request::LookAtHolder(_) => delivery.is_repeat,
+                        Request::LookAtHolder(_) => delivery.is_repeat(),
                         _ => *request == Request::LookAfresh || row.is_some(),
                     };
                     for second in seconds_of(&flight.entry) {
@@ -248,7 +249,7 @@ impl<T: Transport> Wave<'_, T> {
             };
             // A listing that fails for good must not hold a run for ever. The ids still catch a duplicate.
             let delivery = &flight.entry.delivery;
-            let does_without = delivery.tries >= LISTING_TRIES && !delivery.is_replacing();
+            let does_without = delivery.failures() >= LISTING_TRIES && !delivery.is_replacing();
             match listed {
                 Ok(()) => self.see(flight)?,
                 Err(Failure::Later(Setback::Unexplained, _)) if does_without => self.see(flight)?,
@@ -260,18 +261,18 @@ impl<T: Transport> Wave<'_, T> {
 
     fn fill_sighting(&mut self, flight: &mut Flight) -> Result<(), Failure> {
         let (api, index) = (&mut self.sender.api, &mut self.sender.index);
-        let Entry { run, delivery, .. } = &flight.entry;
+        let (run, delivery) = (&flight.entry.run, &flight.entry.delivery);
         let sighting = &mut flight.sighting;
         sighting.records = index.records(api, run)?;
         self.sender.watch.note_size(index, run.key.start);
         for second in seconds_of(&flight.entry) {
             sighting.trials.extend(index.trials(api, &run.key, second)?);
         }
-        sighting.holder_started_with_us = index.lists(delivery.id, run.key.start);
-        if delivery.stage == Stage::ToFind && flight.entry.end.is_some() {
+        sighting.holder_started_with_us = index.lists(delivery.id(), run.key.start);
+        if delivery.is_to_be_found() && flight.entry.end.is_some() {
             sighting.is_part_of_an_earlier_record = index.is_included(api, run)?;
         }
-        if delivery.stage == Stage::ToReplace {
+        if delivery.is_to_be_deleted() {
             for job in &mut sighting.records {
                 // The index has no scripts.
                 let whole = api.job(job.row)?;
@@ -290,8 +291,13 @@ impl<T: Transport> Wave<'_, T> {
         // An older bridge's job tells only the second of its start, which two runs can share.
         let mut records = Vec::new();
         for job in flight.sighting.records.drain(..) {
-            let is_signed_or_ours = job.is_signed() || job.job_id == entry.delivery.id;
-            if is_signed_or_ours || self.ledger.find(job.job_id, job.start_time)?.is_none() {
+            let is_signed_or_ours = job.is_signed() || job.job_id == entry.delivery.id();
+            if is_signed_or_ours
+                || self
+                    .ledger
+                    .find::<Delivery>(job.job_id, job.start_time)?
+                    .is_none()
+            {
                 records.push(job);
             }
         }
@@ -301,8 +307,22 @@ impl<T: Transport> Wave<'_, T> {
             if job.is_running() {
                 self.sender.watch.note_listed(delivery);
             }
+            // A ledger that is restored or new has only a guess where an earlier one had the truth.
+            if let Some(end) = job.ending_told_to_us()
+                && entry.end.is_some_and(|ours| ours.inferred)
+            {
+                let fact = Fact::ended(entry.run.key.clone(), end).with(job.to_epilogue());
+                self.ledger.record_as(
+                    Provenance::Past,
+                    &self.sender.settings,
+                    &[fact],
+                    self.conditions.now,
+                )?;
+                flight.request = None;
+                return Ok(());
+            }
             let claim = job.claim(&self.sender.index.binding, entry.origin);
-            if let (None, Some(placement)) = (&delivery.stored.cluster, &mut flight.placement)
+            if let (None, Some(placement)) = (&delivery.copy().cluster, &mut flight.placement)
                 && entry.origin.owners_can_edit_jobs()
                 && matches!(claim, Claim::Ours(_))
             {
@@ -338,7 +358,9 @@ impl<T: Transport> Wave<'_, T> {
                     answer.map(|has_data| self.tell(flight, News::HasData(has_data)))
                 }
                 _ => {
-                    let (id, spares_used) = self.ledger.next_spare_id(&flight.entry)?;
+                    let (id, spares_used) = self
+                        .ledger
+                        .next_spare_id(&flight.entry, flight.entry.delivery.spares_used())?;
                     self.tell(flight, News::NewId(id, spares_used));
                     Ok(())
                 }
@@ -409,7 +431,7 @@ impl<T: Transport> Wave<'_, T> {
             return (trial, Publication::First);
         }
         let delivery = &entry.delivery;
-        start.cluster = delivery.stored.cluster.clone().unwrap_or(start.cluster);
+        start.cluster = delivery.copy().cluster.clone().unwrap_or(start.cluster);
         if self.start_has_tags(entry) {
             start.tags = self.tags(entry);
         }
@@ -418,7 +440,7 @@ impl<T: Transport> Wave<'_, T> {
             start.tags.push(record::scheduler_tag(entry));
         }
         let is_a_deletion = |(_, request): &(i64, Request)| matches!(request, Request::Delete(_));
-        let publication = match (delivery.is_repeat, entry.is_announced) {
+        let publication = match (delivery.is_repeat(), entry.is_announced) {
             (true, _) if flight.asked.iter().any(is_a_deletion) => Publication::First,
             (true, _) => Publication::Repeat,
             (false, true) if flight.asked.len() == 1 => Publication::Announced,
@@ -457,7 +479,7 @@ impl<T: Transport> Wave<'_, T> {
             let is_heard = self.sender.server_hears_events;
             let stands_in = is_heard && self.ledger.has_waiting_event(row, Step::Stop)?;
             events.extend(stands_in.then_some((row, Step::Stop)));
-            let publication = match flight.entry.delivery.tries {
+            let publication = match flight.entry.delivery.failures() {
                 _ if stands_in => Publication::Live,
                 0 => Publication::First,
                 _ => Publication::Repeat,
@@ -474,8 +496,8 @@ impl<T: Transport> Wave<'_, T> {
 }
 
 /// Those in which the server may have a job for this run. A trial can also start at its end.
-fn seconds_of(entry: &Entry) -> Seconds {
-    let end = entry.end.filter(|_| entry.delivery.replacement.is_some());
+fn seconds_of(entry: &Tracked) -> Seconds {
+    let end = entry.end.filter(|_| entry.delivery.kept().is_some());
     let start = entry.run.key.start;
     Seconds::from([start, end.map_or(start, |end| end.time)])
 }

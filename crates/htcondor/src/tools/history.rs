@@ -12,7 +12,7 @@ use base::{
     sys::{command::Tools, text},
 };
 use jobads::record::RecordRules;
-use ledger::scheduler::steps;
+use ledger::scheduler::{HistoryState, steps};
 
 use super::{
     ad_list,
@@ -214,15 +214,27 @@ impl History<'_> {
 
     /// When the oldest run in the epoch history ended. `None` if it has none.
     pub fn oldest_epoch(&self) -> Result<Option<i64>> {
+        self.oldest_in(Log::Epochs)
+    }
+
+    /// Without epochs, the jobs' history is the best that the site has.
+    pub fn state(&self) -> Result<HistoryState> {
+        let mut logs = [Log::Epochs, Log::Jobs].into_iter();
+        let Some(log) = logs.find(|log| self.schedd.has_history(log.knob())) else {
+            return Ok(HistoryState::Missing);
+        };
+        if !self.schedd.has_rotated(log.knob()) {
+            return Ok(HistoryState::WholeSince(i64::MIN));
+        }
+        Ok(HistoryState::WholeSince(
+            self.oldest_in(log)?.unwrap_or(i64::MIN),
+        ))
+    }
+
+    fn oldest_in(&self, log: Log) -> Result<Option<i64>> {
         let arguments = [
-            Log::Epochs.flags(),
-            &[
-                "-forwards",
-                "-limit",
-                "1",
-                "-af",
-                Log::Epochs.time_attribute(),
-            ],
+            log.flags(),
+            &["-forwards", "-limit", "1", "-af", log.time_attribute()],
         ]
         .concat();
         let output = self.schedd.tools().run("condor_history", &arguments)?;

@@ -14,7 +14,8 @@ const HISTORIES: [&str; 2] = ["HISTORY", "JOB_EPOCH_HISTORY"];
 
 pub struct LocalSchedd {
     tools: Tools,
-    histories: Vec<&'static str>,
+    /// The knobs of those that are switched on, each with its file.
+    histories: Vec<(&'static str, PathBuf)>,
     /// In its spool, the schedd keeps an ad with its name and address.
     ad_file: Option<PathBuf>,
 }
@@ -26,7 +27,7 @@ impl LocalSchedd {
         for knob in HISTORIES {
             if let Some(file) = knobs::value_of(knobs, knob) {
                 tools.set_variable(&format!("_CONDOR_{knob}"), file);
-                histories.push(knob);
+                histories.push((knob, file.into()));
             }
         }
         let ad_file = knobs::value_of(knobs, "SCHEDD_DAEMON_AD_FILE");
@@ -43,7 +44,25 @@ impl LocalSchedd {
     }
 
     pub fn has_history(&self, knob: &str) -> bool {
-        self.histories.contains(&knob)
+        self.histories.iter().any(|(name, _)| *name == knob)
+    }
+
+    /// HTCondor renames a full history by adding the time, and deletes the oldest of those files.
+    pub fn has_rotated(&self, knob: &str) -> bool {
+        let Some((_, file)) = self.histories.iter().find(|(name, _)| *name == knob) else {
+            return false;
+        };
+        let start_of_rotated = format!("{}.2", file.display());
+        let siblings = file
+            .parent()
+            .and_then(|directory| directory.read_dir().ok());
+        let mut siblings = siblings.into_iter().flatten().flatten();
+        siblings.any(|sibling| {
+            sibling
+                .path()
+                .to_string_lossy()
+                .starts_with(&start_of_rotated)
+        })
     }
 
     /// As it has last told the pool.

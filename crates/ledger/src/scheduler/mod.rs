@@ -14,7 +14,7 @@ pub use self::{
     checks::{Checks, Finding, Report, Verdict},
     error::{Error, Result},
     recorder::RunRecorder,
-    runs::{Portions, Queue, Runs, ServiceState, steps},
+    runs::{HistoryState, Portions, Queue, Runs, ServiceState, steps},
     sighting::{MOST_JOBS_SOUGHT, Sighting},
 };
 use crate::Ledger;

@@ -36,6 +36,16 @@ pub enum ServiceState {
     Stopped,
 }
 
+/// How far the scheduler's history can be relied on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HistoryState {
+    Missing,
+    /// It may have yet to hear of runs that have ended, for this reason.
+    Behind(String),
+    /// It has every run that has ended from this time on.
+    WholeSince(i64),
+}
+
 /// Facts, a bounded number at a time.
 pub type Portions<'a> = Box<dyn Iterator<Item = Result<Vec<Fact>>> + 'a>;
 
@@ -48,6 +58,9 @@ pub trait Runs {
 
     /// What a live tracker has found, or without a service would find, that may not be in the ledger yet.
     fn unrecorded(&self, ledger: &Ledger, service: ServiceState) -> Result<Vec<Fact>>;
+
+    /// Ask it before the history is read.
+    fn history_state(&self) -> Result<HistoryState>;
 
     /// The runs that history has for a span of time, oldest first. A history that several schedulers
     /// share gives only those of the binding's sources.

@@ -9,7 +9,7 @@ use base::{
     model::{Efficiency, EndFields, meta},
     sys::{text, time},
 };
-use ledger::Entry;
+use cockpit::{Progress, Tracked};
 use serde::{Serialize, Serializer};
 
 pub use self::summary::Summary;
@@ -22,7 +22,7 @@ const LONGEST_NAME_IN_THE_TABLE: usize = 40;
 
 /// One run.
 pub struct Line {
-    entry: Entry,
+    entry: Tracked,
     /// Among the Slurm clusters of one service.
     cluster: Option<String>,
     hosts: Vec<String>,
@@ -35,7 +35,7 @@ static COLUMNS: LazyLock<Columns<Line>> = LazyLock::new(|| Columns::new(vec![
     Column::new("scheduler", |line: &Line| line.entry.origin.name()),
     Column::new("schedulerJobId", |line: &Line| line.entry.run.key.job.clone()),
     Column::new("runNumber", |line: &Line| line.entry.number).in_table(2, "RUN"),
-    Column::new("jobId", |line: &Line| line.entry.delivery.id).in_table(2, "COCKPIT ID"),
+    Column::new("jobId", |line: &Line| line.entry.delivery.id()).in_table(2, "COCKPIT ID"),
     Column::new("name", |line: &Line| line.name().to_owned()).in_table(6, "NAME").shown_as(Line::short_name),
     Column::new("user", |line: &Line| line.entry.run.user.clone()).in_table(2, "USER"),
     Column::new("project", |line: &Line| line.entry.run.project.clone()).in_table(2, "PROJECT"),
@@ -47,7 +47,7 @@ static COLUMNS: LazyLock<Columns<Line>> = LazyLock::new(|| Columns::new(vec![
     Column::new("stopTime", Line::stop_time),
     Column::new("state", |line: &Line| line.entry.state()).in_table(5, "STATE").shown_as(Line::state_with_its_doubt),
     Column::new("inferred", Line::is_inferred),
-    Column::new("delivery", |line: &Line| line.entry.progress().into_str()).in_table(5, "DELIVERY"),
+    Column::new("delivery", |line: &Line| Progress::of(&line.entry).into_str()).in_table(5, "DELIVERY"),
     Column::new("message", Line::message),
     Column::new("id", |line: &Line| line.entry.run.written_id()).in_table(1, "JOB"),
     Column::new("cluster", |line: &Line| line.cluster.clone()).in_table(0, "CLUSTER").in_json_unless_empty(),
@@ -85,7 +85,7 @@ pub fn table(lines: &[Line]) -> Table {
 }
 
 impl Line {
-    pub fn new(entry: Entry, settings: &Settings) -> Self {
+    pub fn new(entry: Tracked, settings: &Settings) -> Self {
         let nodes = entry.run.nodes.iter();
         Self {
             cluster: settings.slurm.this_cluster.clone(),
@@ -140,14 +140,14 @@ impl Line {
     fn message(&self) -> Option<String> {
         let delivery = &self.entry.delivery;
         delivery
-            .message
-            .clone()
-            .or(delivery.stored.conflict.clone())
+            .complaint()
+            .map(str::to_owned)
+            .or(delivery.copy().conflict.clone())
     }
 
     /// Why it was sent without some ids.
     fn gaps(&self) -> Vec<String> {
-        let gaps = self.entry.delivery.stored.gaps.iter();
+        let gaps = self.entry.delivery.copy().gaps.iter();
         gaps.map(|gap| gap.name().to_owned()).collect()
     }
 }

@@ -10,11 +10,12 @@ mod worst;
 
 pub(crate) use self::sums::{Sum, Sums};
 
-use std::{collections::HashSet, ops::Range, path::Path};
+use std::{ops::Range, path::Path};
 
 use base::{
     config::{SHORTEST_WASTE, Settings},
     exit::{Exit, Result},
+    model::Binding,
     sys::{state_dir, time, users},
 };
 use ledger::{Cursor, Ledger};
@@ -48,7 +49,13 @@ pub struct Survey {
     worst: WorstRuns,
     has_total: bool,
     now: i64,
-    sources: HashSet<String>,
+    bindings: Vec<Binding>,
+}
+
+/// Also if one is a copy from before the source was renamed.
+fn are_of_one_source(a: &Binding, b: &Binding) -> bool {
+    a.source().is_some_and(|name| b.has_source(name))
+        || b.source().is_some_and(|name| a.has_source(name))
 }
 
 impl Survey {
@@ -65,7 +72,7 @@ impl Survey {
             has_total: question.has_total,
             period: question.period.clone(),
             now,
-            sources: HashSet::new(),
+            bindings: Vec::new(),
         }
     }
 
@@ -83,14 +90,17 @@ impl Survey {
         let name = binding.source().map_or("the ledger".into(), |source| {
             format!("the ledger of {source}")
         });
-        if binding
-            .source()
-            .is_some_and(|source| !self.sources.insert(source.into()))
+        if self
+            .bindings
+            .iter()
+            .any(|other| are_of_one_source(&binding, other))
         {
             return Err(Exit::Usage.saying(format!(
                 "{name} is given twice, which would count its runs twice"
             )));
         }
+        self.bindings.push(binding.clone());
+        crate::warn_of_blind_times(ledger, &self.period)?;
         if let Some(from) = ledger.cursor(Cursor::UsageFrom)?
             && (1..from).contains(&self.period.start)
         {

@@ -151,6 +151,8 @@ impl Sums {
 
 #[cfg(test)]
 mod tests {
+    use cockpit::Tracked;
+
     use super::*;
     use crate::testing::{self, settings};
     use base::model::{Ending, Epilogue, Fact, Origin, Run, Suspension};
@@ -159,7 +161,9 @@ mod tests {
     fn report(ledger: &Ledger, groups: &[Group], period: &Range<i64>) -> Vec<String> {
         let mut sums = Sums::new(groups, 1, period.clone());
         ledger
-            .each_usage(period, 0, 1 << 32, |usage, _| sums.add(&usage, "lab"))
+            .each_usage(period, 0, 1 << 32, |usage, _: Option<&Tracked>| {
+                sums.add(&usage, "lab")
+            })
             .unwrap();
         let line = |(values, sum): (&[String], Sum)| {
             format!(
@@ -218,7 +222,7 @@ mod tests {
             );
             let mut idle = 0.0;
             ledger
-                .each_usage(&period, 300, 1 << 32, |usage, _| {
+                .each_usage(&period, 300, 1 << 32, |usage, _: Option<&Tracked>| {
                     idle += usage.amounts.shares.cpu.idle
                 })
                 .unwrap();

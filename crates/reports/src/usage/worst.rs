@@ -3,8 +3,7 @@
 use std::sync::LazyLock;
 
 use base::{config::Settings, model::Shares};
-use cockpit::link;
-use ledger::Entry;
+use cockpit::{Tracked, link};
 use serde::{Serialize, Serializer};
 
 use super::resource::{Resource, hours_in_words};
@@ -59,9 +58,9 @@ pub struct WorstRuns {
     pub runs: Vec<WorstRun>,
 }
 
-fn link_to(entry: &Entry, settings: &Settings) -> Option<String> {
+fn link_to(entry: &Tracked, settings: &Settings) -> Option<String> {
     let url = settings.url.as_deref()?;
-    let stored = &entry.delivery.stored;
+    let stored = entry.delivery.copy();
     match stored.row {
         Some(row) => Some(link::to_row(url, row)),
         None => link::to_job(
@@ -82,7 +81,7 @@ impl WorstRuns {
         }
     }
 
-    pub fn consider(&mut self, entry: &Entry, shares: Shares, settings: Option<&Settings>) {
+    pub fn consider(&mut self, entry: &Tracked, shares: Shares, settings: Option<&Settings>) {
         let rank = self.resource.rank(shares);
         let place = self
             .runs

@@ -199,7 +199,10 @@ impl Service {
             helpers.repeat(Topic::Metrics, METRICS_INTERVAL, chore)?;
         }
         let settings = settings.clone();
-        let chore = move |ledger: &mut Ledger| prune(ledger, &settings);
+        let chore = move |ledger: &mut Ledger| {
+            chores::look_for_damage(ledger)?;
+            prune(ledger, &settings)
+        };
         helpers.repeat(Topic::Housekeeping, PRUNING_INTERVAL, chore)
     }
 

@@ -12,11 +12,12 @@ use base::{
     sys::{text::counted, time},
 };
 use cockpit::{
-    Api, Claim, Failure, ServerJob, Setback, Span, Transport,
+    Api, Claim, Failure, Outline, ServerJob, Setback, Span, Transport,
     archive::{self, Coverage},
     comparison::{self, Verdict},
+    delivery::StoppedBy,
 };
-use ledger::{Counter, Cursor, Ledger, Outline, Stage, StoppedBy};
+use ledger::{Counter, Cursor, Ledger};
 
 use super::{Plan, Repair};
 use crate::Result;
@@ -41,14 +42,14 @@ pub struct Audit<'a, T> {
 }
 
 fn can_bear_witness(run: &Outline) -> bool {
-    let stored = &run.delivery.stored;
+    let stored = run.delivery.copy();
     stored.stopped_by == StoppedBy::OurRequest && stored.conflict.is_none()
 }
 
 impl<T: Transport> Audit<'_, T> {
     pub fn of_the_latest(mut self, ledger: &Ledger) -> Result<()> {
         let verified = ledger.cursor(Cursor::Verified)?.unwrap_or(0);
-        let new = ledger.delivered_after(verified, MOST_NEW_RUNS)?;
+        let new: Vec<Outline> = ledger.delivered_after(verified, MOST_NEW_RUNS)?;
         let latest = new.last().and_then(|run| run.sequence);
         self.verify(new)?;
         let before_unarchived = self.unarchived.iter().min().map(|first| first - 1);
@@ -59,7 +60,7 @@ impl<T: Transport> Audit<'_, T> {
             runs.truncate(witness + MOST_PARALLEL_REQUESTS as usize);
         }
         while let Some(earliest) = runs.last().and_then(|run| run.sequence) {
-            runs.retain(|run| run.delivery.stored.conflict.is_none());
+            runs.retain(|run| run.delivery.copy().conflict.is_none());
             if self.verify(runs)? {
                 break;
             }
@@ -73,7 +74,7 @@ impl<T: Transport> Audit<'_, T> {
 
     pub fn since(mut self, time: i64, ledger: &Ledger) -> Result<()> {
         self.plan.counters.insert(Counter::Unverified, 0);
-        let mut runs = ledger.delivered_since(time, 0, 10 * BATCH)?;
+        let mut runs: Vec<Outline> = ledger.delivered_since(time, 0, 10 * BATCH)?;
         while let Some(last_row) = runs.last().map(|run| run.row) {
             self.verify(runs)?;
             runs = ledger.delivered_since(time, last_row, 10 * BATCH)?;
@@ -83,11 +84,12 @@ impl<T: Transport> Audit<'_, T> {
 
     /// Returns whether the server has some of them as it should, and none otherwise.
     fn verify(&mut self, mut runs: Vec<Outline>) -> Result<bool> {
-        runs.retain(|run| run.delivery.stored.stopped_by != StoppedBy::OneRecordForAll);
-        runs.retain(|run| run.delivery.stage != Stage::Erased);
-        runs.sort_by_cached_key(|run| (run.delivery.stored.cluster.clone(), run.key.start));
+        runs.retain(|run| run.delivery.copy().stopped_by != StoppedBy::OneRecordForAll);
+        // A run that is due again is the sender's.
+        runs.retain(|run| !run.delivery.is_erased() && run.delivery.is_idle());
+        runs.sort_by_cached_key(|run| (run.delivery.copy().cluster.clone(), run.key.start));
         let are_near = |a: &Outline, b: &Outline| {
-            a.delivery.stored.cluster == b.delivery.stored.cluster
+            a.delivery.copy().cluster == b.delivery.copy().cluster
                 && b.key.start - a.key.start <= NEAR
         };
         let mut are_sound = Vec::new();
@@ -101,7 +103,7 @@ impl<T: Transport> Audit<'_, T> {
 
     /// It lists no metadata, which would be most of the answer.
     fn verify_neighbours(&mut self, runs: &[Outline]) -> Result<Vec<bool>> {
-        let cluster = runs[0].delivery.stored.cluster.as_deref();
+        let cluster = runs[0].delivery.copy().cluster.as_deref();
         let (first, last) = (runs[0].key.start, runs[runs.len() - 1].key.start);
         let span = Span::new(cluster.unwrap_or(self.api.cluster()), first, last);
         let listed = match self.api.jobs_in(span) {
@@ -116,7 +118,7 @@ impl<T: Transport> Audit<'_, T> {
         };
         let by_id = listed.iter().map(|job| ((job.job_id, job.start_time), job));
         let by_id: HashMap<(i64, i64), &ServerJob> = by_id.collect();
-        let job_of = |run: &Outline| by_id.get(&(run.delivery.id, run.key.start)).copied();
+        let job_of = |run: &Outline| by_id.get(&(run.delivery.id(), run.key.start)).copied();
         runs.iter()
             .map(|run| self.judge(run, job_of(run)))
             .collect()
@@ -124,24 +126,35 @@ impl<T: Transport> Audit<'_, T> {
 
     /// Returns whether the server has the run as it should.
     fn judge(&mut self, run: &Outline, job: Option<&ServerJob>) -> Result<bool> {
-        let verdict = |job| comparison::of_record(job, run.end, &run.delivery);
+        let verdict = |job: &ServerJob| comparison::of_record(job, run.end, &run.delivery);
         match job.zip(job.map(verdict)) {
             None => self.plan.send_again(run, Repair::Missing),
             Some((job, Verdict::Agrees | Verdict::KnowsBetter)) => {
                 self.plan.note_conflict(run, None);
                 return self.read_archive(run, job).map(|()| true);
             }
-            // Another source may have taken the id after the server lost our job.
-            Some((job, _)) if self.is_foreign(job)? => self.plan.send_again(run, Repair::Missing),
-            Some((_, Verdict::StillRunning)) => self.plan.send_again(run, Repair::StopAgain),
-            Some((_, Verdict::Differs(how))) => self.plan.note_conflict(run, Some(how)),
+            Some((job, _)) => {
+                // Only its metadata show whose it is, and whether its ending is our guess.
+                let whole = self.api.job(job.row)?;
+                let has_a_conflict = run.delivery.copy().conflict.is_some();
+                match verdict(&whole) {
+                    // Another source may have taken the id after the server lost our job.
+                    _ if whole.claim(&self.plan.binding, self.origin) == Claim::Foreign => {
+                        self.plan.send_again(run, Repair::Missing)
+                    }
+                    Verdict::StillRunning => self.plan.send_again(run, Repair::StopAgain),
+                    Verdict::OurGuess(_) if !has_a_conflict => {
+                        self.plan.send_again(run, Repair::Corrected)
+                    }
+                    Verdict::OurGuess(_) => self
+                        .plan
+                        .note_conflict(run, run.delivery.copy().conflict.clone()),
+                    Verdict::Differs(how) => self.plan.note_conflict(run, Some(how)),
+                    Verdict::Agrees | Verdict::KnowsBetter => self.plan.note_conflict(run, None),
+                }
+            }
         }
         Ok(false)
-    }
-
-    fn is_foreign(&mut self, job: &ServerJob) -> Result<bool> {
-        let whole = self.api.job(job.row)?;
-        Ok(whole.claim(&self.plan.binding, self.origin) == Claim::Foreign)
     }
 
     fn read_archive(&mut self, run: &Outline, job: &ServerJob) -> Result<()> {
@@ -164,7 +177,7 @@ impl<T: Transport> Audit<'_, T> {
         }
         match coverage {
             // Its data may have been too old for the metric store.
-            _ if run.delivery.is_late && self.now - run.key.start > SURELY_IN_THE_STORE => {}
+            _ if run.delivery.is_late() && self.now - run.key.start > SURELY_IN_THE_STORE => {}
             Some(Coverage::Nothing) => self.plan.note_gap(run, Gap::NoMetrics),
             Some(Coverage::NoGpus) => self.plan.note_gap(run, Gap::NoGpuMetrics),
             Some(Coverage::Whole | Coverage::NoCpus) | None => {}

@@ -5,6 +5,7 @@
 //! longer has is really over, and did not just start between two looks.
 
 mod audit;
+mod lost_records;
 mod plan;
 mod planned_ledger;
 mod reconciler;
@@ -15,6 +16,7 @@ mod tests;
 
 use base::model::Source;
 use cockpit::{Api, Transport};
+use ledger::Witness;
 
 pub use self::{
     plan::{Plan, Repair},
@@ -36,7 +38,10 @@ impl Reconciler<'_> {
         plan.binding.follow(self.settings.origin, cluster, now);
 
         // In a trial the server's jobs are another bridge's.
-        let strays = match server.filter(|_| !self.settings.is_read_only) {
+        let mut server = server.filter(|_| !self.settings.is_read_only);
+        plan.blind_times = self.ledger.blind_times()?;
+        plan.blind_times.retain(|time| time.next != Witness::Nobody);
+        let strays = match &mut server {
             Some(server) => self.compare_with_server(server, now, &mut plan),
             None => Ok(Vec::new()),
         };
@@ -46,9 +51,17 @@ impl Reconciler<'_> {
             }
             other => other,
         }))?;
+        let server = server.filter(|_| strays.is_some());
         if plan.survive(source.map_err(Error::from))?.is_some() {
-            let compared = scheduler_side::compare(self, strays, now, &mut plan);
-            plan.survive(compared)?;
+            let compared = scheduler_side::compare(&mut self, strays, now, &mut plan);
+            if plan.survive(compared)?.is_some()
+                && let Some(server) = server
+            {
+                let searched = self.look_for_an_earlier_ledger(server, &mut plan);
+                plan.survive(searched)?;
+                let taken = self.take_records_back(server, &mut plan);
+                plan.survive(taken)?;
+            }
         }
         Ok(plan)
     }

@@ -7,8 +7,8 @@ use base::{
     model::{Binding, Ending, Fact, Gap, Run, RunKey, Source},
     sys::text::counted,
 };
-use cockpit::transition::{Event, Order, transition};
-use ledger::{Counter, Cursor, HistorySpan, Ledger, Outline, Provenance};
+use cockpit::{Outline, delivery::Order};
+use ledger::{BlindTime, Counter, Cursor, HistorySpan, Ledger, Provenance, Switch};
 use strum::IntoStaticStr;
 
 use crate::{Error, Result};
@@ -20,6 +20,9 @@ pub enum Repair {
     Added,
     Ended,
     Inferred,
+    Reopened,
+    TakenBack,
+    Corrected,
     StartAgain,
     StopAgain,
     Missing,
@@ -37,6 +40,9 @@ impl Repair {
             Self::Added => "was missing from the ledger",
             Self::Ended => "ended while we were not looking",
             Self::Inferred => "is gone, and nothing tells how: closed when last seen",
+            Self::Reopened => "was closed by a guess, and still runs: opened again",
+            Self::TakenBack => "was missing from the ledger: taken back from the server",
+            Self::Corrected => "has a guessed ending on the server: corrected",
             Self::StartAgain => "is not running on the server: its start is sent again",
             Self::StopAgain => "is still running on the server: its stop is sent again",
             Self::TakenOver => {
@@ -57,6 +63,16 @@ impl Repair {
     }
 }
 
+/// What the server has shown of a new ledger.
+#[derive(Clone, Copy)]
+pub(super) enum Beginning {
+    First,
+    /// The lost ledger may have had undelivered runs from this time on.
+    AfterALoss {
+        since: i64,
+    },
+}
+
 #[derive(Default)]
 pub struct Plan {
     pub repairs: Vec<(RunKey, Repair)>,
@@ -73,6 +89,9 @@ pub struct Plan {
     left_open: Vec<Fact>,
     /// By row, from the server's archive.
     pub(super) gpu_loads: Vec<(i64, u32)>,
+    /// Those for which somebody is still to be asked, as they will be afterwards.
+    pub(super) blind_times: Vec<BlindTime>,
+    pub(super) beginning: Option<Beginning>,
     pub(super) history: Option<HistorySpan>,
     /// The last delivery that the audit has seen.
     pub(super) verified: Option<i64>,
@@ -128,13 +147,13 @@ impl Plan {
         if conflict.is_some() {
             self.repairs.push((run.key.clone(), Repair::Conflict));
         }
-        if conflict != run.delivery.stored.conflict {
+        if conflict != run.delivery.copy().conflict {
             self.note(run, Order::NoteConflict(conflict));
         }
     }
 
     pub(super) fn note_gap(&mut self, run: &Outline, gap: Gap) {
-        if !run.delivery.stored.gaps.has(gap) {
+        if !run.delivery.copy().gaps.has(gap) {
             self.note(run, Order::NoteGap(gap));
         }
     }
@@ -157,13 +176,27 @@ impl Plan {
         }
         ledger.record_as(Provenance::LeftOpen, settings, &self.left_open, now)?;
         let rows = Vec::from_iter(self.orders.keys().copied());
-        ledger.change_deliveries(&rows, now, |run| {
+        ledger.change_deliveries(&rows, now, |run: Outline| {
             let (compared, order) = self.orders.get(&run.row)?;
             // The sender or a command may have got further since.
             let is_as_compared = compared.delivery == run.delivery;
-            is_as_compared.then(|| transition(run.delivery, Event::Order(order.clone())).0)
+            is_as_compared.then(|| run.delivery.obey(order.clone()))
         })?;
         ledger.note_gpu_loads(&self.gpu_loads)?;
+        for time in &self.blind_times {
+            ledger.update_blind_time(time)?;
+        }
+        match self.beginning {
+            Some(Beginning::First) => ledger.set_switch(Switch::MayFollowALostLedger, false)?,
+            Some(Beginning::AfterALoss { since }) => {
+                log::warn!(
+                    "the server has records of our source that this ledger never sent, so the history is read for what the lost ledger had"
+                );
+                ledger.look_back_to(since, now)?;
+            }
+            None => {}
+        }
+        ledger.set_damaged_runs_aside(now)?;
         if let Some(span) = self.history {
             ledger.note_history_read(span)?;
         }

@@ -66,6 +66,7 @@ impl<'a> PlannedLedger<'a> {
             Effect::Ends if self.ended.insert(key.clone()) => {
                 self.plan.repairs.push((key, Repair::Ended))
             }
+            Effect::Reopens => self.plan.repairs.push((key, Repair::Reopened)),
             _ => {}
         }
         self.plan.facts.push(fact);

@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use base::model::{Run, RunKey};
-use cockpit::{Api, Claim, Failure, ServerJob, Transport};
-use ledger::{Duty, Outline, Stage};
+use cockpit::{Api, Claim, Delivery, Failure, Outline, ServerJob, Transport};
 
 use super::{Plan, Reconciler, Repair};
 use crate::{Error, Result};
@@ -25,9 +24,7 @@ impl Stray {
 
 fn should_be_listed(run: &Outline) -> bool {
     let delivery = &run.delivery;
-    (delivery.stage, delivery.duty) == (Stage::Seen, Duty::Rest)
-        && run.end.is_none()
-        && delivery.stored.conflict.is_none()
+    delivery.is_open_and_idle() && run.end.is_none() && delivery.copy().conflict.is_none()
 }
 
 impl Reconciler<'_> {
@@ -48,10 +45,10 @@ impl Reconciler<'_> {
         for job in &running {
             listed.insert((job.cluster.as_str(), job.job_id, job.start_time));
         }
-        for run in self.ledger.unfinished()? {
-            let cluster = run.delivery.stored.cluster.as_deref();
+        for run in self.ledger.unfinished::<Delivery>()? {
+            let cluster = run.delivery.copy().cluster.as_deref();
             let cluster = cluster.unwrap_or(api.cluster());
-            let is_listed = listed.contains(&(cluster, run.delivery.id, run.key.start));
+            let is_listed = listed.contains(&(cluster, run.delivery.id(), run.key.start));
             if unfinished.get(&run.row) == Some(&run) && should_be_listed(&run) && !is_listed {
                 plan.send_again(&run, Repair::StartAgain);
             }
@@ -59,9 +56,8 @@ impl Reconciler<'_> {
 
         let origins = plan.binding.origins(self.settings.origin);
         running.retain(|job| origins.iter().any(|us| us.could_have_given(job.job_id)));
-        let is_settled = |run: &Outline| {
-            run.delivery.stage == Stage::Delivered && !unfinished.contains_key(&run.row)
-        };
+        let is_settled =
+            |run: &Outline| run.delivery.is_done() && !unfinished.contains_key(&run.row);
         self.find_strays(api, running, is_settled, plan)
     }
 
@@ -97,14 +93,14 @@ impl Reconciler<'_> {
             match (job.claim(&plan.binding, self.settings.origin), known) {
                 (Claim::Foreign, _) => _ = foreign.insert(identity),
                 (Claim::Trial(key), _) => {
-                    let run = self.ledger.outline_of(&key)?;
-                    if let Some(run) = run.filter(|run| run.delivery.duty == Duty::Rest) {
+                    let run: Option<Outline> = self.ledger.outline_of(&key)?;
+                    if let Some(run) = run.filter(|run| run.delivery.is_idle()) {
                         plan.send_again(&run, Repair::Trial);
                     }
                 }
                 (_, Some(run)) => plan.send_again(&run, Repair::StopAgain),
                 (Claim::Ours(key), None) => match self.ledger.outline_of(&key)? {
-                    Some(run) if is_settled(&run) && run.delivery.id != id => {
+                    Some(run) if is_settled(&run) && run.delivery.id() != id => {
                         plan.note_double(&run, id)
                     }
                     _ => strays.push(Stray { key, job }),

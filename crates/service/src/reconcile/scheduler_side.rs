@@ -3,30 +3,37 @@
 use std::collections::{BTreeSet, HashSet};
 
 use base::model::{Ending, Fact, RunKey};
-use ledger::{Counter, HistorySpan, scheduler::Queue};
+use ledger::{
+    BlindTime, Counter, Cursor, HistorySpan, Witness,
+    scheduler::{HistoryState, Queue},
+};
 
 use super::{Plan, Reconciler, Repair, planned_ledger::PlannedLedger, running::Stray};
-use crate::Result;
+use crate::{Error, Result};
 
 /// The live tracker knows more about a run than history does, so it gets to speak first.
 const HEAD_START: i64 = 5;
+/// In seconds. Without a history, only the ended jobs that are still in the queue can be found.
+const STAY_IN_THE_QUEUE: i64 = 3600;
 
 struct Comparison<'a, 'p> {
-    site: Reconciler<'a>,
+    site: &'p mut Reconciler<'a>,
     planned: PlannedLedger<'p>,
     queue: Queue,
+    history: HistoryState,
     /// Jobs on nodes that have no open run.
     unrecorded: BTreeSet<String>,
 }
 
 /// `strays` is `None` if the server could not be asked.
 pub fn compare(
-    site: Reconciler,
+    site: &mut Reconciler,
     strays: Option<Vec<Stray>>,
     now: i64,
     plan: &mut Plan,
 ) -> Result<()> {
     let (ledger, scheduler) = (site.ledger, site.scheduler);
+    let history = scheduler.history_state()?;
     let open = ledger.running()?;
     let queue = scheduler.queue()?;
     let mut gone = Vec::new();
@@ -53,6 +60,7 @@ pub fn compare(
         site,
         planned,
         queue,
+        history,
         unrecorded,
     };
     comparison.read_history(&gone, &strays, now)?;
@@ -73,6 +81,7 @@ impl Comparison<'_, '_> {
                 // The end of a run that is still on its nodes is the live tracker's, or read again next time.
                 Some(end) if self.queue.has(fact.key()) => span.read_again_from(end.time),
                 None if !self.unrecorded.contains(&fact.key().job) => {}
+                None if self.queue.has(fact.key()) => self.planned.take(fact.seen_now())?,
                 _ => self.planned.take(fact)?,
             }
         }
@@ -82,11 +91,27 @@ impl Comparison<'_, '_> {
     fn read_history(&mut self, gone: &[RunKey], strays: &[Stray], now: i64) -> Result<()> {
         let scheduler = self.site.scheduler;
         let mut span = self.site.ledger.history_span(now - HEAD_START)?;
-        let from = span.from.min(self.site.options.since.unwrap_or(span.from));
+        let mut from = span.from.min(self.site.options.since.unwrap_or(span.from));
+        match self.history {
+            HistoryState::Missing => {
+                from = from.max(span.until - STAY_IN_THE_QUEUE);
+                span.read_all_again();
+            }
+            HistoryState::Behind(_) => span.read_all_again(),
+            // The live feed has yet to say whether it has covered what the history lacks.
+            HistoryState::WholeSince(time) if time > span.from => span.read_again_from(
+                self.site
+                    .ledger
+                    .cursor(Cursor::FeedSeen)?
+                    .unwrap_or(span.until),
+            ),
+            HistoryState::WholeSince(_) => {}
+        }
         let binding = self.planned.plan.binding.clone();
         for facts in scheduler.history(&binding, from, span.until)? {
             self.take_from_history(facts?, &mut span)?;
         }
+        self.cover_blind_times(from, &mut span)?;
         let skipped = scheduler.take_skipped();
         self.planned.plan.counters.insert(Counter::Skipped, skipped);
         let strays = strays.iter().map(|stray| &stray.key);
@@ -101,6 +126,47 @@ impl Comparison<'_, '_> {
         // Those were counted above, or at an earlier time.
         scheduler.take_skipped();
         self.planned.plan.history = Some(span);
+        Ok(())
+    }
+
+    /// The history from `read_from` to the end of the span has just been read.
+    fn cover_blind_times(&mut self, read_from: i64, span: &mut HistorySpan) -> Result<()> {
+        let binding = self.planned.plan.binding.clone();
+        let mut times = self.planned.plan.blind_times.clone();
+        let is_open = |time: &&mut BlindTime| time.next == Witness::History;
+        for time in times.iter_mut().filter(is_open) {
+            let whole_since = match &self.history {
+                HistoryState::WholeSince(time) => *time,
+                HistoryState::Missing => {
+                    time.next = Witness::Server;
+                    continue;
+                }
+                HistoryState::Behind(reason) => {
+                    let words = format!(
+                        "the runs of a time in which ccsync was not looking cannot be fetched yet, because {reason}"
+                    );
+                    self.planned
+                        .plan
+                        .survive::<()>(Err(Error::Unresolved(words)))?;
+                    continue;
+                }
+            };
+            let unread = time.period.start..time.period.end.min(read_from).min(span.until);
+            for facts in
+                self.site
+                    .scheduler
+                    .history(&binding, unread.start, unread.end.max(unread.start))?
+            {
+                self.take_from_history(facts?, span)?;
+            }
+            if whole_since <= time.period.start {
+                time.period.start = time.period.start.max(span.until);
+            } else if time.period.end <= span.until {
+                time.period.end = time.period.end.min(whole_since);
+                time.next = Witness::Server;
+            }
+        }
+        self.planned.plan.blind_times = times;
         Ok(())
     }
 

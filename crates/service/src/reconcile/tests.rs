@@ -6,15 +6,20 @@ use base::{
     sys::time::DAY,
 };
 use cockpit::{
+    Progress, Tracked,
+    delivery::{self, Order},
     sender::Pass,
-    transition::{self, Order},
 };
-use ledger::{Counter, Cursor, Ledger, Topic, scheduler::ServiceState};
+use ledger::{
+    Counter, Cursor, Ledger, Topic,
+    scheduler::{HistoryState, ServiceState},
+};
 use serde_json::{Value, json};
 
 use super::{Repair::*, *};
 use crate::{
     scripted::Scripted,
+    status::Status,
     testing::{
         self, SCHEDD, Server, done, ended,
         model::{Model, Version},
@@ -238,7 +243,7 @@ fn a_wrong_clock_neither_imports_the_past_nor_skips_the_present() {
     let ended = |job, time| past(job, time - 50, time);
     for step in [-200 * DAY, DAY / 2, 365 * DAY] {
         let mut site = Fixture::new([]);
-        site.ledger = site.ledger.begin(NOW, NOW).unwrap();
+        site.ledger = site.ledger.begin(NOW).unwrap();
         site.schedd.history = vec![ended("1.0", NOW - 200 * DAY - 10), ended("2.0", NOW - DAY)];
         for now in [NOW + 10, NOW + step, NOW + step + 300] {
             site.now = now;
@@ -269,7 +274,7 @@ fn a_run_that_the_server_has_twice_is_a_conflict_until_it_is_replaced() {
     site.inherit(64, copy);
     site.expect(&[Conflict], &[DONE, RUNNING]);
     let order = Order::Replace { force: false };
-    transition::order(&mut site.ledger, &[1], &order, 1000).unwrap();
+    delivery::order(&mut site.ledger, &[1], &order, 1000).unwrap();
     site.deliver();
     site.expect(&[], &[DONE]);
 }
@@ -285,7 +290,9 @@ fn our_own_job_gets_its_true_ending_whatever_is_ignored_or_forgotten() {
     site.expect(&[Ended; 2], &[("timeout", 50); 2]);
     site.expect(&[], &[("timeout", 50); 2]);
     let ledger = &site.ledger;
-    let counted = ledger.each_usage(&(0..2000), 0, 2000, |usage, _| panic!("{usage:?} counts"));
+    let counted = ledger.each_usage(&(0..2000), 0, 2000, |usage, _: Option<&Tracked>| {
+        panic!("{usage:?} counts")
+    });
     counted.unwrap();
 }
 
@@ -297,12 +304,13 @@ fn a_rebuilt_ledger_believes_our_record_over_an_edited_ad() {
         ..run("1.0", 100)
     };
     let mut site = Fixture::new([Fact::ran(in_project("poor", 8), done(150), false)]);
-    site.ledger = testing::ledger().begin(1000, 0).unwrap();
+    site.ledger = testing::ledger().begin(1000).unwrap();
+    site.ledger.look_back_to(0, 1000).unwrap();
     site.schedd.history = vec![Fact::ran(in_project("rich", 1), done(150), true)];
     site.expect(&[Added], &[DONE]);
-    let entry = site.ledger.entry(1).unwrap().unwrap();
+    let entry: Tracked = site.ledger.tracked(1).unwrap().unwrap();
     assert_eq!((&*entry.run.project, entry.run.cpus), ("poor", 8));
-    assert!(entry.is_up_to_date());
+    assert!(Progress::of(&entry).is_up_to_date());
 }
 
 #[test]
@@ -340,7 +348,7 @@ fn a_trial_job_that_comes_back_with_a_restored_server_is_removed() {
         }
         Some(handle(model))
     });
-    transition::order(
+    delivery::order(
         &mut site.ledger,
         &[1],
         &Order::Replace { force: true },
@@ -352,4 +360,96 @@ fn a_trial_job_that_comes_back_with_a_restored_server_is_removed() {
     assert_eq!(site.server.jobs().len(), 2);
 
     site.expect(&[Trial], &[DONE]);
+}
+
+impl Fixture {
+    fn problems(&self, now: i64) -> Vec<&'static str> {
+        let status = Status::of_ledger(&self.settings, &self.ledger, now).unwrap();
+        status
+            .problems
+            .iter()
+            .map(|problem| problem.topic)
+            .collect()
+    }
+
+    /// Its feed is back at `now`, after a pause since 1000.
+    fn after_a_pause(now: i64) -> Self {
+        let mut site = Self::new([]);
+        site.ledger = site.ledger.begin(1000).unwrap();
+        site.ledger.note_feed(now, 300).unwrap();
+        site.now = now;
+        site
+    }
+}
+
+#[test]
+fn a_history_that_is_behind_is_asked_until_it_has_caught_up() {
+    let mut site = Fixture::after_a_pause(9000);
+    site.schedd.history_state = Some(HistoryState::Behind("it is late".into()));
+    site.expect(&[], &[]);
+    assert_eq!(site.problems(12_000), ["blind"]);
+
+    site.schedd.history_state = None;
+    site.schedd.history = vec![past("1.0", 1100, 1150)];
+    site.expect(&[Added], &[DONE]);
+    assert_eq!(site.ledger.blind_times().unwrap(), []);
+}
+
+#[test]
+fn what_no_history_covers_fails_the_status_for_a_day() {
+    for (history, blind) in [
+        (HistoryState::Missing, 1000..8700),
+        (HistoryState::WholeSince(5000), 1000..5000),
+    ] {
+        let mut site = Fixture::after_a_pause(9000);
+        site.schedd.history_state = Some(history);
+        site.expect(&[], &[]);
+        assert_eq!(site.ledger.blind_times().unwrap()[0].period, blind);
+        assert_eq!(
+            [site.problems(9000), site.problems(9000 + DAY)],
+            [vec!["blind"], vec![]]
+        );
+    }
+}
+
+#[test]
+fn the_servers_records_show_that_a_state_directory_was_lost() {
+    let mut site = Fixture::new([ended("1.0", 100, 150)]);
+    site.ledger = testing::ledger().begin(900).unwrap();
+    site.schedd.history = vec![past("1.0", 100, 150), past("2.0", 200, 250)];
+    site.expect(&[], &[DONE]);
+    site.expect(&[Added, Added], &[DONE, DONE]);
+}
+
+#[test]
+fn a_first_start_imports_nothing() {
+    let mut site = Fixture::new([]);
+    site.inherit(64, signed("1.0", "other"));
+    site.ledger = testing::ledger().begin(900).unwrap();
+    site.schedd.history = vec![past("2.0", 200, 250)];
+    site.expect(&[], &[RUNNING]);
+    site.expect(&[], &[RUNNING]);
+}
+
+#[test]
+fn a_damaged_run_that_no_history_has_comes_back_from_the_server() {
+    let mut site = Fixture::new([ended("1.0", 100, 150)]);
+    site.schedd.history_state = Some(HistoryState::Missing);
+    testing::damage(&site.ledger, 1);
+    assert_eq!(site.ledger.entry(1).unwrap(), None);
+    site.expect(&[], &[DONE]);
+    site.expect(&[TakenBack], &[DONE]);
+    assert_eq!(site.ledger.entry(2).unwrap().unwrap().end, done(150));
+}
+
+#[test]
+fn a_run_that_was_retired_and_still_runs_is_opened_again() {
+    let mut site = Fixture::new([Fact::ran(
+        run("1.0", 100),
+        Some(Ending::vanished(120)),
+        false,
+    )]);
+    site.schedd.on_nodes = vec![("1.0", 100)];
+    site.schedd.history = vec![Fact::ran(run("1.0", 100), None, true)];
+    site.expect(&[Reopened], &[RUNNING]);
 }

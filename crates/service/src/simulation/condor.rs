@@ -15,7 +15,7 @@ use jobads::{
 };
 use ledger::{
     Ledger,
-    scheduler::{self, Queue, Runs, ServiceState},
+    scheduler::{self, HistoryState, Queue, Runs, ServiceState},
 };
 use serde_json::{Map, Value, json};
 
@@ -354,6 +354,7 @@ impl World for Pool {
             .record(settings, &self.facts_in_spool(0), now)
             .unwrap();
         self.spool_offset = self.spool.len();
+        ledger.note_feed(now, 30).unwrap();
     }
 
     fn restart_bridge(&mut self) {
@@ -384,6 +385,10 @@ impl World for Pool {
         self.has_epochs
     }
 
+    fn can_do_without_the_ledger(&self) -> bool {
+        self.has_epochs
+    }
+
     fn truth(&self) -> Vec<Truth> {
         self.truth.clone()
     }
@@ -409,6 +414,14 @@ impl Runs for Pool {
 
     fn unrecorded(&self, _: &Ledger, _: ServiceState) -> scheduler::Result<Vec<Fact>> {
         Ok(self.facts_in_spool(0))
+    }
+
+    fn history_state(&self) -> scheduler::Result<HistoryState> {
+        Ok(if self.has_epochs {
+            HistoryState::WholeSince(0)
+        } else {
+            HistoryState::Missing
+        })
     }
 
     fn ended_between(&self, _: &Binding, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {

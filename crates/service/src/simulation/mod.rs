@@ -49,6 +49,12 @@ trait World: Runs {
     fn mishap(&mut self, random: &mut Rng, now: i64);
     /// Without it, we must see every run while it is there.
     fn has_history(&self) -> bool;
+    /// Whether the service finds the running jobs again by itself.
+    fn can_do_without_the_ledger(&self) -> bool;
+    /// Whether the scheduler itself has forgotten the run while a fault hid it.
+    fn has_hidden(&self, _: &Truth) -> bool {
+        false
+    }
     fn truth(&self) -> Vec<Truth>;
 }
 

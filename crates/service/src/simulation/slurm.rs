@@ -1,6 +1,6 @@
 //! A Slurm that requeues, forgets ended jobs, fails polls, and may have accounting, a hook and a long queue.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, mem};
 
 use base::{
     config::Settings,
@@ -9,7 +9,7 @@ use base::{
 use fastrand::Rng;
 use ledger::{
     Ledger, Topic,
-    scheduler::{self, Queue, RunRecorder, Runs, ServiceState},
+    scheduler::{self, HistoryState, Queue, RunRecorder, Runs, ServiceState},
 };
 use slurm::{
     intake::Poller,
@@ -20,7 +20,7 @@ use slurm::{
 
 use super::{Truth, World, slurm_commands::Commands};
 
-const MIN_JOB_AGE: i64 = 300;
+pub const MIN_JOB_AGE: i64 = 300;
 const PURGE_INTERVAL: i64 = 60;
 
 /// What Slurm's commands answer from.
@@ -38,9 +38,22 @@ pub struct Controller {
     just_cleaned: (u32, i64),
     pub now: i64,
     pub failing_calls: u8,
+    /// Up to `late_until`, accounting has only so many of the past runs.
+    heard: usize,
+    late_until: i64,
+    /// The next poll finds the queue empty.
+    pub is_blank: bool,
 }
 
 impl Controller {
+    pub fn accounted(&self) -> &[Job] {
+        if self.now < self.late_until {
+            &self.past[..self.heard]
+        } else {
+            &self.past
+        }
+    }
+
     pub fn listed(&self) -> impl Iterator<Item = &Job> {
         let (cleaned, next_purge) = self.just_cleaned;
         self.jobs.iter().filter(move |job| {
@@ -56,6 +69,7 @@ pub struct Cluster {
     pub slurm: Controller,
     poller: Option<Poller<Commands>>,
     random: Rng,
+    was_blank: bool,
     /// By job and start, the runs that a listing has shown.
     pub shown: BTreeSet<(u32, i64)>,
 }
@@ -83,6 +97,7 @@ impl Cluster {
             name,
             slurm,
             poller: None,
+            was_blank: false,
             random: random.fork(),
             shown: BTreeSet::new(),
         }
@@ -113,7 +128,7 @@ impl Cluster {
     fn past_runs(&self, wanted: impl Fn(&Job) -> bool) -> Vec<Fact> {
         let jobs = self
             .slurm
-            .past
+            .accounted()
             .iter()
             .filter(|job| self.slurm.has_accounting && wanted(job));
         jobs.map(|job| {
@@ -195,22 +210,39 @@ impl World for Cluster {
 
     fn take_in(&mut self, ledger: &mut Ledger, settings: &Settings, now: i64) {
         while !self.poll(ledger, settings, now) {}
+        if mem::take(&mut self.slurm.is_blank) && !self.slurm.has_accounting {
+            self.was_blank = true;
+            self.take_in(ledger, settings, now);
+        }
     }
 
     fn restart_bridge(&mut self) {
         self.poller = None;
     }
 
-    fn mishap(&mut self, random: &mut Rng, _: i64) {
-        self.slurm.failing_calls = if self.slurm.has_accounting {
-            random.u8(1..3)
-        } else {
-            0
-        };
+    fn mishap(&mut self, random: &mut Rng, now: i64) {
+        let slurm = &mut self.slurm;
+        match random.u8(0..3) {
+            0 if slurm.has_accounting => slurm.failing_calls = random.u8(1..3),
+            1 if slurm.has_accounting && now >= slurm.late_until => {
+                slurm.heard = slurm.past.len();
+                slurm.late_until = now + random.choice([75, 1000]).unwrap();
+            }
+            _ => slurm.is_blank = true,
+        }
     }
 
     fn has_history(&self) -> bool {
         self.slurm.has_accounting
+    }
+
+    fn can_do_without_the_ledger(&self) -> bool {
+        true
+    }
+
+    /// Slurm forgets at once that a job has run before its requeue.
+    fn has_hidden(&self, run: &Truth) -> bool {
+        self.was_blank && !self.slurm.has_accounting && run.outcome == Outcome::Preempted
     }
 
     fn truth(&self) -> Vec<Truth> {
@@ -245,6 +277,16 @@ impl Runs for Cluster {
 
     fn unrecorded(&self, _: &Ledger, _: ServiceState) -> scheduler::Result<Vec<Fact>> {
         Ok(Vec::new())
+    }
+
+    fn history_state(&self) -> scheduler::Result<HistoryState> {
+        Ok(match self.slurm.has_accounting {
+            false => HistoryState::Missing,
+            true if self.slurm.accounted().len() < self.slurm.past.len() => {
+                HistoryState::Behind("it is late".into())
+            }
+            true => HistoryState::WholeSince(0),
+        })
     }
 
     fn ended_between(&self, _: &Binding, from: i64, until: i64) -> scheduler::Result<Vec<Fact>> {

@@ -21,7 +21,10 @@ use slurm::{
     },
 };
 
-use super::{network::Crash, slurm::Controller};
+use super::{
+    network::Crash,
+    slurm::{Controller, MIN_JOB_AGE},
+};
 
 type RunId = (u32, i64);
 
@@ -102,6 +105,7 @@ impl Commands {
         let is_merged =
             |job: &Job| job.state == State::Waiting && job.restarts > 0 && job.array_id.is_some();
         let jobs = self.controller.listed().filter(|job| match scope {
+            _ if self.controller.is_blank => false,
             Scope::All => !is_merged(job),
             Scope::EveryTask => true,
             Scope::One(id) | Scope::NewRun(id) => job.id == id,
@@ -124,6 +128,7 @@ impl Slurm for Commands {
             has_accounting: controller.has_accounting,
             long_queue: controller.long_queue,
             lists_states: controller.lists_states,
+            min_job_age: MIN_JOB_AGE as u64,
             ..Setup::default()
         })
     }
@@ -186,7 +191,7 @@ impl Slurm for Commands {
             .jobs
             .iter()
             .filter(|job| job.state == State::Running);
-        let runs = self.controller.past.iter().chain(running);
+        let runs = self.controller.accounted().iter().chain(running);
         Ok(runs.filter(|job| ids.contains(&job.id)).cloned().collect())
     }
 

@@ -6,7 +6,7 @@ use base::model::RunKey;
 
 use crate::{Allocation, Job, prolog::Note, tools::details};
 
-/// In seconds. By then a reconciliation has had the run from accounting, or it never took place.
+/// In seconds. A note that is unused for so long cannot be read, or its run never took place.
 const LIFE_OF_AN_UNUSED_NOTE: i64 = 2 * 3600;
 
 pub struct Kept {
@@ -18,6 +18,14 @@ pub struct Kept {
     pub is_used: bool,
     /// How often accounting has answered, and not had its run.
     pub misses: u32,
+}
+
+impl Kept {
+    /// Then its run is recorded with a guess at its end, which accounting can still correct.
+    pub fn has_waited_for_accounting(&self, now: i64) -> bool {
+        const MOST_MISSES: u32 = 12;
+        self.misses >= MOST_MISSES || now - self.read_at > LIFE_OF_AN_UNUSED_NOTE / 2
+    }
 }
 
 #[derive(Default)]

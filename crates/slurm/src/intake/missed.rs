@@ -8,9 +8,6 @@ use ledger::scheduler::Result;
 use super::{JobsById, Poller};
 use crate::{Job, Setup, Slurm, State, job};
 
-/// Then a run that accounting does not have is left to reconciliation.
-const MOST_MISSES: u32 = 12;
-
 /// The noted run with a guess at its end. `None` if the listed job may still show it.
 fn ended_unseen(noted: &Job, listed: Option<&Job>) -> Option<Job> {
     let (end, outcome) = match listed {
@@ -34,7 +31,8 @@ fn ended_unseen(noted: &Job, listed: Option<&Job>) -> Option<Job> {
 
 impl<S: Slurm> Poller<S> {
     pub(super) fn take_missed_runs(&mut self, listing: &JobsById, setup: Setup) -> Result<()> {
-        let mut missed = BTreeSet::new();
+        let mut to_ask_for = BTreeSet::new();
+        let mut to_guess = BTreeSet::new();
         for kept in self.notes.unused() {
             let note = &kept.note;
             let listed = listing.get(&note.job).copied();
@@ -42,34 +40,44 @@ impl<S: Slurm> Poller<S> {
             let is_known = |noted| self.tracker.knows(noted);
             kept.is_used = listed.is_some_and(|job| job.has_run() && note.is_of(job))
                 || note.only_reading().is_some_and(is_known);
-            let can_be_found = if setup.has_accounting {
-                kept.misses < MOST_MISSES
-            } else {
-                note.only_reading().is_some()
-            };
             let is_over = |noted| ended_unseen(noted, listed).is_some();
-            if !kept.is_used && can_be_found && note.readings.iter().any(is_over) {
-                missed.insert(note.job);
+            if kept.is_used || !note.readings.iter().any(is_over) {
+                continue;
+            }
+            if setup.has_accounting && !kept.has_waited_for_accounting(setup.time) {
+                to_ask_for.insert(note.job);
+            } else if note.only_reading().is_some() {
+                to_guess.insert(note.job);
             }
         }
-        if missed.is_empty() {
-            return Ok(());
+        if !to_ask_for.is_empty() {
+            let runs = self.accounted_runs(&to_ask_for);
+            self.state_missed_runs(runs, false);
         }
-        let mut runs = if setup.has_accounting {
-            self.accounted_runs(&missed)
-        } else {
-            self.guessed_runs(&missed, listing)?
-        };
+        if !to_guess.is_empty() {
+            let runs = self.guessed_runs(&to_guess, listing)?;
+            self.state_missed_runs(runs, true);
+        }
+        Ok(())
+    }
+
+    fn state_missed_runs(&mut self, mut runs: Vec<Job>, are_guessed: bool) {
         runs.sort_by_key(|job| (job.start, job.id));
         for mut job in runs {
             self.slurm.add_node_facts(&mut job);
             let mut fact = self.tracker.state(job, true);
-            if let Ok(Fact::Ran { end: Some(end), .. }) = &mut fact {
-                end.inferred = !setup.has_accounting;
+            if are_guessed
+                && let Ok(Fact::Ran {
+                    run,
+                    end: Some(end),
+                    ..
+                }) = &mut fact
+            {
+                end.inferred = true;
+                self.tracker.forget(&run.key);
             }
             self.keep(fact);
         }
-        Ok(())
     }
 
     fn accounted_runs(&mut self, missed: &BTreeSet<u32>) -> Vec<Job> {
@@ -99,7 +107,11 @@ impl<S: Slurm> Poller<S> {
             unmerged = self.queue.look_again(&mut self.slurm)?;
         }
         let mut runs = Vec::new();
-        for kept in self.notes.unused() {
+        for kept in self
+            .notes
+            .unused()
+            .filter(|kept| missed.contains(&kept.note.job))
+        {
             let id = &kept.note.job;
             let listed = listing.get(id).copied().or(unmerged.get(id));
             let noted = kept.note.only_reading();

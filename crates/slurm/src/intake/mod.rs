@@ -56,6 +56,8 @@ pub struct Poller<S> {
     /// The runs whose details have failed come last, so that they block no other.
     failures: HashMap<RunKey, u32>,
     wait: Option<Wait>,
+    /// The time of a listing that the ledger has yet to note, and for how many seconds back it shows ended jobs.
+    seen: Option<(i64, i64)>,
 }
 
 impl<S: Slurm> Poller<S> {
@@ -73,6 +75,7 @@ impl<S: Slurm> Poller<S> {
             unrecorded: Vec::new(),
             failures: HashMap::new(),
             wait: None,
+            seen: None,
         })
     }
 
@@ -101,6 +104,9 @@ impl<S: Slurm> Poller<S> {
         }
         let polled = self.poll(recorder);
         self.flush(recorder)?;
+        if let Some((time, memory)) = self.seen.take() {
+            recorder.ledger.note_feed(time, memory)?;
+        }
         scripts::add_to_held_runs(&mut self.slurm, recorder, time_for_scripts)?;
         self.usage
             .add_to_held_runs(&mut self.slurm, recorder, false)?;
@@ -130,6 +136,8 @@ impl<S: Slurm> Poller<S> {
         let looked = self.look();
         let (listing, setup) = looked.inspect_err(|_| self.queue.bulletin.withdraw())?;
         self.wants_usage = setup.tells_usage;
+        // Slurm keeps ended jobs for ever with a MinJobAge of 0, and a saved output tells nothing of it.
+        self.seen = (setup.min_job_age > 0).then_some((setup.time, setup.min_job_age as i64));
         let mut changes = self.tracker.compare(&listing, setup);
         log::debug!(
             "poll: {} listed, {} new, {} ended, {} gone",

@@ -121,7 +121,7 @@ impl Tracker {
         let known = running(listed, now);
         self.runs.insert((listed.id, listed.start), known);
         let late = self.first_listing.is_none_or(|first| listed.start <= first);
-        self.state(listed.clone(), late)
+        Ok(self.state(listed.clone(), late)?.seen_now())
     }
 
     /// The fact for a job as any output shows it.
@@ -145,10 +145,19 @@ impl Tracker {
     }
 
     pub fn end(&mut self, key: RunKey, end: Ending) -> Fact {
-        if let Some(id_and_start) = id_and_start(&key) {
+        if end.inferred {
+            self.forget(&key);
+        } else if let Some(id_and_start) = id_and_start(&key) {
             self.runs.insert(id_and_start, Known::Ended);
         }
         Fact::ended(key, end)
+    }
+
+    /// For a run whose ending is a guess. If Slurm lists it after all, it is news again.
+    pub fn forget(&mut self, key: &RunKey) {
+        if let Some(id_and_start) = id_and_start(key) {
+            self.runs.remove(&id_and_start);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Slurm's own commands, one file for each question that we ask.
 
 pub(crate) mod accounting;
+pub(crate) mod agent_queue;
 pub mod controller;
 pub mod details;
 pub mod listing;

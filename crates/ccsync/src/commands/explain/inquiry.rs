@@ -8,14 +8,15 @@ use base::{
     sys::{text, time},
 };
 use cockpit::{
-    Api, Connection, Failure, Index, ServerJob,
+    Api, Connection, Failure, Index, Progress, ServerJob, Tracked,
     archive::{self, Coverage},
     comparison,
+    delivery::StoppedBy,
     hardware::{Hardware, topology::Topology},
     link,
     sender::Sender,
 };
-use ledger::{Cursor, Entry, Ledger, Progress, Stage, StoppedBy, Topic, scheduler::ServiceState};
+use ledger::{Cursor, Ledger, Topic, scheduler::ServiceState};
 
 use super::story::{RunStory, Stored, Verdict};
 use crate::commands::{plots::Survey, site::Site};
@@ -97,9 +98,9 @@ impl<'a> Inquiry<'a> {
         format!("{remedy}, then run: {}", self.resend(story))
     }
 
-    pub fn of_entry(&mut self, entry: &Entry) -> Result<RunStory> {
+    pub fn of_entry(&mut self, entry: &Tracked) -> Result<RunStory> {
         let delivery = &entry.delivery;
-        let verdict = match entry.progress() {
+        let verdict = match Progress::of(entry) {
             Progress::Refused => Verdict::Refused,
             Progress::Pending => Verdict::Waiting,
             Progress::Erased => Verdict::Erased,
@@ -114,10 +115,10 @@ impl<'a> Inquiry<'a> {
             verdict,
         );
         story.run_number = entry.number;
-        story.job_id = delivery.has_record().then_some(entry.delivery.id);
+        story.job_id = delivery.has_record().then_some(entry.delivery.id());
         match verdict {
             Verdict::Refused => {
-                let reason = delivery.message.clone().unwrap_or_default();
+                let reason = delivery.complaint().unwrap_or_default();
                 story.fault(
                     format!("the server has refused it: {reason}"),
                     format!(
@@ -129,7 +130,7 @@ impl<'a> Inquiry<'a> {
             Verdict::Waiting => self.tell_why_it_waits(&mut story, entry)?,
             _ => {}
         }
-        if let Some(conflict) = &delivery.stored.conflict {
+        if let Some(conflict) = &delivery.copy().conflict {
             story.fault(conflict, self.resend(&story));
         }
         if entry.end.is_some_and(|end| end.inferred) {
@@ -137,7 +138,7 @@ impl<'a> Inquiry<'a> {
         }
         // The server itself is asked about its archive.
         for gap in delivery
-            .stored
+            .copy()
             .gaps
             .iter()
             .filter(|gap| !gap.is_of_the_archive())
@@ -149,7 +150,7 @@ impl<'a> Inquiry<'a> {
             }
         }
 
-        if delivery.stored.stopped_by == StoppedBy::OneRecordForAll {
+        if delivery.copy().stopped_by == StoppedBy::OneRecordForAll {
             story.job_id = None;
             story
                 .note("it is part of the record that cc-slurm-adapter made of the job's first run");
@@ -158,9 +159,9 @@ impl<'a> Inquiry<'a> {
                 Record::Found(job) => {
                     self.compare(&mut story, entry, &job);
                     self.tell_of_record(&mut story, &entry.run, &job);
-                    self.tell_of_data(&mut story, &job, delivery.is_late);
+                    self.tell_of_data(&mut story, &job, delivery.is_late());
                 }
-                Record::Missing if delivery.stage == Stage::StartTaken => story.note("the server has its start, and lists it after its next commit, as a rule within two minutes"),
+                Record::Missing if delivery.is_in_the_cache() => story.note("the server has its start, and lists it after its next commit, as a rule within two minutes"),
                 Record::Missing if !delivery.is_replacing() => {
                     story.verdict = Verdict::NotRecorded;
                     story.fault("the server took it, and no longer has it", self.command(&format!("reconcile --since @{}", entry.run.key.start)));
@@ -171,7 +172,7 @@ impl<'a> Inquiry<'a> {
         Ok(story)
     }
 
-    fn tell_why_it_waits(&self, story: &mut RunStory, entry: &Entry) -> Result<()> {
+    fn tell_why_it_waits(&self, story: &mut RunStory, entry: &Tracked) -> Result<()> {
         for hold in self.ledger.holds_of(entry.row)? {
             story.note(format!(
                 "it is held in the ledger while it waits for {}, and goes without at the first look after {}",
@@ -179,7 +180,7 @@ impl<'a> Inquiry<'a> {
                 time::local(hold.until)
             ));
         }
-        let own_cause = entry.delivery.message.clone();
+        let own_cause = entry.delivery.complaint().map(str::to_owned);
         if self.site.settings.is_read_only {
             story.note("nothing is sent while read_only is on");
         } else if !self.site.scheduler.has_server() {
@@ -195,7 +196,7 @@ impl<'a> Inquiry<'a> {
         Ok(())
     }
 
-    fn compare(&mut self, story: &mut RunStory, entry: &Entry, job: &ServerJob) {
+    fn compare(&mut self, story: &mut RunStory, entry: &Tracked, job: &ServerJob) {
         let preview = self
             .server
             .as_mut()
@@ -210,7 +211,7 @@ impl<'a> Inquiry<'a> {
                 self.resend(story),
             );
         }
-        if !entry.is_up_to_date() {
+        if !Progress::of(entry).is_up_to_date() {
             return;
         }
         match comparison::of_ending(job, entry.end, &entry.delivery) {
@@ -221,6 +222,7 @@ impl<'a> Inquiry<'a> {
                     self.command("reconcile"),
                 );
             }
+            comparison::Verdict::OurGuess(conflict) => story.fault(conflict, self.resend(story)),
             comparison::Verdict::Differs(conflict) if entry.end.is_none() => {
                 story.fault(conflict, self.command("reconcile"))
             }

@@ -11,8 +11,9 @@ use base::{
     model::{Fact, Gap, Source, WrittenId},
     sys::{text::counted, time},
 };
+use cockpit::{Progress, Tracked};
 use ledger::{
-    Entry, Ledger, Selection,
+    Ledger, Selection,
     scheduler::{self, Sighting},
 };
 use reports::jobs::Summary;
@@ -38,15 +39,15 @@ pub struct Arguments {
 }
 
 /// Those that are not well come first, if there are too many to tell.
-fn entries(ledger: &Ledger, id: WrittenId, story: &mut Story) -> Result<Vec<Entry>> {
+fn entries(ledger: &Ledger, id: WrittenId, story: &mut Story) -> Result<Vec<Tracked>> {
     let mut troubled = Vec::new();
     let mut sound = Vec::new();
     let mut summary = Summary::default();
-    ledger.each(Selection::Near(id), |entry| {
+    ledger.each_tracked(Selection::Near(id), |entry: Tracked| {
         if has_id(&entry, id) {
             summary.add(&entry, time::now());
-            let is_sound =
-                entry.is_up_to_date() && !entry.delivery.stored.gaps.iter().any(Gap::can_be_mended);
+            let is_sound = Progress::of(&entry).is_up_to_date()
+                && !entry.delivery.copy().gaps.iter().any(Gap::can_be_mended);
             let list = if is_sound { &mut sound } else { &mut troubled };
             if list.len() < MOST_RUNS_TOLD {
                 list.push(entry);
