@@ -12,6 +12,7 @@ mod masks;
 mod measure;
 mod pinning;
 mod schedd;
+mod series;
 mod short_jobs;
 mod slurm;
 mod steps;
@@ -23,7 +24,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 25] = [
+const PARTS: [(&str, fn()); 26] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("masks", masks::run),
@@ -47,6 +48,7 @@ const PARTS: [(&str, fn()); 25] = [
     ("schedd", schedd::run),
     ("instructions", instructions::run),
     ("server", delivery::real_server),
+    ("series", series::run),
     ("short-20", short_jobs::twenty_a_second),
     ("short-100", short_jobs::a_hundred_a_second),
 ];

@@ -193,25 +193,61 @@ fn htcondor_runs_have_the_efficiency_of_their_epochs() {
 }
 
 #[test]
-fn a_gpu_that_htcondor_does_not_watch_has_the_load_of_the_archive() {
+fn an_owners_edits_lower_no_usage_and_a_self_checkpointing_job_has_no_cpu_figure() {
     rig::inside(|| {
-        let receiver = Receiver::exactly(V15);
-        pool::start(&(pool::knobs(&receiver) + "CCSYNC_SHORT_RUN = 0"));
-        pool::submit_until_gate("request_gpus = 1");
-        wait_for("the start", || !receiver.jobs().is_empty());
-        let job = receiver.jobs().remove(0);
-        let gpu = job["resources"][0]["accelerators"][0].as_str().unwrap();
-        receiver.feed("node01", gpu, 2, now() - 120..now() + 240);
-        receiver.feed("node01", gpu, 2, now()..now() + 1);
-        sh("sleep 3");
-        pool::open_gate();
-        delivered_runs(1);
-        wait_for("the load", || {
+        let receiver = Receiver::start(V15);
+        pool::start(&(pool::knobs(&receiver) + "PID_SNAPSHOT_INTERVAL = 1"));
+        prepare_work();
+        let job = pool::submit("executable = /lab/work; arguments = 8; checkpoint_exit_code = 85");
+        pool::wait_until_executing(job, 1);
+        sh(&format!(
+            "runuser -u alice -- condor_qedit {job} CumulativeSuspensionTime 1000000"
+        ));
+        let run = delivered_runs(1).remove(0);
+        let core_seconds = json_of("ccsync usage --json")[0]["coreHours"]
+            .as_f64()
+            .unwrap()
+            * 3600.0;
+        assert_eq!(core_seconds.round(), seconds_of(&run) as f64);
+        assert_eq!(run["cpuEfficiency"], Value::Null);
+    });
+}
+
+#[test]
+fn a_figure_that_sacct_could_not_give_in_time_comes_later() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::start("accounting", "JobAcctGatherType=jobacct_gather/linux");
+        cluster::configure(
+            &receiver,
+            cluster::intercept("[ -e /lab/down ] && [[ $0 = *sacct ]] && exit 1"),
+        );
+        prepare_work();
+        let sync = cluster::start_sync();
+        sh(
+            "touch /lab/down; runuser -u alice -- sbatch -o /dev/null --array=1-2 --wrap '/lab/work 3'",
+        );
+        assert!(
+            delivered_runs(2)
+                .iter()
+                .all(|run| run["cpuEfficiency"].is_null())
+        );
+        sh("rm /lab/down");
+        wait_for("the figures", || {
             sh("ccsync reconcile");
-            delivered_runs(1)[0]["gpuEfficiency"] == 0.02
+            delivered_runs(2)
+                .iter()
+                .all(|run| run["cpuWitness"] == "accounting")
         });
-        let waste = json_of("ccsync waste --json");
-        assert_eq!(waste["rows"][0]["gpu"]["share"], 1.0);
+        wait_for("the info tabs", || {
+            receiver
+                .table(&["slurmInfo"])
+                .to_string()
+                .matches("CpuEfficiency")
+                .count()
+                == 2
+        });
+        cluster::kill(sync);
     });
 }
 

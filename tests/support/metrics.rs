@@ -14,6 +14,24 @@ pub struct Store {
     cached: HashMap<(i64, String), Value>,
 }
 
+#[derive(Clone, serde::Serialize)]
+pub struct Series {
+    pub hostname: String,
+    pub id: String,
+    pub data: Vec<Option<f64>>,
+}
+
+fn with_gaps(samples: &BTreeMap<i64, f64>, from: i64, until: i64) -> Vec<Option<f64>> {
+    let mut data = Vec::new();
+    let mut first = None;
+    for (time, value) in samples.range(from..until.max(from)) {
+        let position = (time - *first.get_or_insert(*time)) / TIMESTEP;
+        data.resize(position as usize, None);
+        data.push(Some(*value));
+    }
+    data
+}
+
 impl Store {
     /// Lines such as `cpu_user,hostname=H,type=hwthread,type-id=3 value=95 SECONDS`.
     pub fn write(&mut self, lines: &str) {
@@ -40,10 +58,11 @@ impl Store {
         }
     }
 
-    /// One series for each id that the store knows, even from other times. Nothing pads one that begins late.
-    pub fn series(&self, job: &Value, until: i64) -> BTreeMap<String, Vec<Vec<f64>>> {
+    /// One series for each id that the store knows, even from other times. A gap is filled with `None`,
+    /// and nothing pads a series that begins late or ends early.
+    pub fn series(&self, job: &Value, until: i64) -> BTreeMap<String, Vec<Series>> {
         let start = job["startTime"].as_i64().unwrap();
-        let mut all: BTreeMap<String, Vec<Vec<f64>>> = BTreeMap::new();
+        let mut all: BTreeMap<String, Vec<Series>> = BTreeMap::new();
         for ([metric, host, id], samples) in &self.samples {
             let is_held = |node: &Value| {
                 let has = |ids: &Value| {
@@ -56,13 +75,13 @@ impl Store {
                 };
                 node["hostname"] == *host && holds_it
             };
-            let values = Vec::from_iter(
-                samples
-                    .range(start..until.max(start))
-                    .map(|(_, value)| *value),
-            );
             if job["resources"].as_array().unwrap().iter().any(is_held) && !samples.is_empty() {
-                all.entry(metric.clone()).or_default().push(values);
+                let series = Series {
+                    hostname: host.clone(),
+                    id: id.clone(),
+                    data: with_gaps(samples, start, until),
+                };
+                all.entry(metric.clone()).or_default().push(series);
             }
         }
         all
@@ -73,8 +92,9 @@ impl Store {
         let key = (job["id"].as_i64()?, job["jobState"].to_string());
         if !self.cached.contains_key(&key) {
             let stop = job["startTime"].as_i64()? + job["duration"].as_i64()?;
-            let mean = |(metric, series): (String, Vec<Vec<f64>>)| {
-                let values = series.concat();
+            let mean = |(metric, series): (String, Vec<Series>)| {
+                let values =
+                    Vec::from_iter(series.into_iter().flat_map(|series| series.data).flatten());
                 let average = values.iter().sum::<f64>() / values.len().max(1) as f64;
                 (
                     metric,

@@ -510,9 +510,13 @@ impl Model {
         if job["jobState"] == "running" && job["numNodes"] == 1 {
             all.remove("acc_utilization");
         }
-        let plot = |(name, series): (String, Vec<Vec<f64>>)| {
-            let series = Value::from_iter(series.iter().map(|data| json!({"data": data})));
-            json!({"name": name, "metric": {"timestep": metrics::TIMESTEP, "series": series}})
+        let plot = |(name, series): (String, Vec<metrics::Series>)| {
+            let scope = if name == "acc_utilization" {
+                "accelerator"
+            } else {
+                "hwthread"
+            };
+            json!({"name": name, "scope": scope, "metric": {"timestep": metrics::TIMESTEP, "series": series}})
         };
         Ok((
             200,

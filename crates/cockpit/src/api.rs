@@ -1,14 +1,11 @@
 //! The routes that we use.
 
-use std::{collections::HashMap, iter::zip, sync::Arc};
+use std::{io::BufReader, iter::zip, sync::Arc};
 
 use base::{config::Server, model::Machine, sys::time};
 use http::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
 use crate::{
@@ -16,12 +13,11 @@ use crate::{
     Setback, Transport, Way,
     answer::{self, Expected},
     hardware::topology::{ClusterDescription, Topology},
+    series::{Plot, Tally, null_as_empty},
 };
 
 /// One for each request, up to the last that was sent.
 pub type Answers = Vec<Result<Answer, Failure>>;
-/// The longest series of each metric, in points and in seconds a point.
-type Lengths = HashMap<String, (i64, i64)>;
 type Listing = Result<Vec<ServerJob>, Failure>;
 
 /// The jobs of a cluster that have started in some seconds.
@@ -116,27 +112,14 @@ struct Found {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
 struct Plots {
-    #[serde(alias = "data")]
-    data: Option<Vec<Plot>>,
-}
-
-#[derive(Deserialize)]
-struct Plot {
-    name: String,
-    metric: Metric,
-}
-
-#[derive(Deserialize)]
-struct Metric {
-    timestep: i64,
-    series: Vec<Series>,
-}
-
-#[derive(Deserialize)]
-struct Series {
-    data: Vec<IgnoredAny>,
+    #[serde(
+        rename = "Data",
+        alias = "data",
+        default,
+        deserialize_with = "null_as_empty"
+    )]
+    data: Vec<Plot<Tally>>,
 }
 
 pub struct Api<T> {
@@ -345,35 +328,61 @@ impl<T: Transport> Api<T> {
         self.jobs_at([row].into_iter()).swap_remove(0)
     }
 
-    /// Of those of these metrics that have data for the job.
-    pub fn series(&mut self, row: i64, metrics: &[String]) -> Result<Lengths, Failure> {
-        let reply = self.call(Request::new(Method::POST, format!("jobs/{row}"), &metrics))?;
-        // So it answers if the metric store has nothing at all.
-        if reply.status == 200 && reply.body.is_empty() {
-            return Ok(HashMap::new());
+    /// For an answer that can be too large to hold as text. `None` if it is empty.
+    pub(crate) fn get_large<Body: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+    ) -> Result<Option<Body>, Failure> {
+        let mut parsed = None;
+        let reply = self.transport.stream(request, &mut |bytes| {
+            let reader = serde_json::Deserializer::from_reader(BufReader::new(bytes));
+            parsed = reader.into_iter::<Body>().next();
+        })?;
+        if reply.status != 200 {
+            return Err(answer::failure(&reply));
         }
-        let longest = |Plot { name, metric }| {
-            let points = metric.series.iter().map(|series| series.data.len()).max()?;
-            Some((name, (points as i64, metric.timestep.max(1))))
-        };
-        let plots = body_of::<Plots>(&reply)?.data.unwrap_or_default();
-        Ok(plots.into_iter().filter_map(longest).collect())
+        parsed
+            .transpose()
+            .map_err(|cause| Failure::later(format!("cannot read the server's series: {cause}")))
     }
 
-    /// A series does not tell when it begins, so only the difference in their lengths shows that.
+    /// Of those of these metrics that the server has for the job.
+    pub(crate) fn series(
+        &mut self,
+        row: i64,
+        metrics: &[String],
+    ) -> Result<Vec<Plot<Tally>>, Failure> {
+        if metrics.is_empty() {
+            return Ok(Vec::new());
+        }
+        let plots: Option<Plots> =
+            self.get_large(&Request::new(Method::POST, format!("jobs/{row}"), &metrics))?;
+        Ok(plots.map_or(Vec::new(), |plots| plots.data))
+    }
+
+    /// A series does not tell when it begins, so only the difference in their numbers of samples shows that.
     pub fn has_data(&mut self, question: &DataQuestion) -> Result<bool, Failure> {
-        let (seconds, metrics) = (question.seconds, &question.metrics);
-        let from_the_start = self.series(question.trial, metrics)?;
+        let from_the_start = self.series(question.trial, &question.metrics)?;
         let from_the_end = match question.trial_afterwards {
-            Some(row) => self.series(row, metrics)?,
-            None => Lengths::new(),
+            Some(row) => self.series(row, &question.metrics)?,
+            None => Vec::new(),
         };
-        Ok(metrics.iter().all(|metric| {
-            from_the_start.get(metric).is_some_and(|(points, step)| {
-                let later_points = from_the_end.get(metric).map_or(0, |(points, _)| *points);
-                points - later_points >= fewest_points(seconds / step)
-            })
-        }))
+        let most_samples = |plots: &[Plot<Tally>], name: &str| {
+            let of_metric = plots.iter().filter(|plot| plot.name == name);
+            of_metric
+                .flat_map(|plot| &plot.metric.series)
+                .map(|series| series.data.measured)
+                .max()
+        };
+        let is_whole = |name: &String| {
+            let Some(plot) = from_the_start.iter().find(|plot| plot.name == *name) else {
+                return false;
+            };
+            let [all, later] = [&from_the_start, &from_the_end]
+                .map(|plots| most_samples(plots, name).unwrap_or(0));
+            all - later >= fewest_points(question.seconds / plot.metric.timestep.max(1))
+        };
+        Ok(question.metrics.iter().all(is_whole))
     }
 
     /// Without their metadata.

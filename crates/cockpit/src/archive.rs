@@ -1,35 +1,19 @@
 //! What the server's metrics of a job tell: its GPU load, and for what it has no data.
 
-use std::collections::HashMap;
+use base::model::SeriesLoads;
+use ledger::Entry;
 
-use crate::{Api, Failure, ServerJob, Transport, hardware::topology::Metric};
-
-/// The names that sites and cc-metric-collector give to a GPU's load in percent.
-const GPU_LOADS: [&str; 3] = ["acc_utilization", "nv_util", "rocm_gfx_util"];
+use crate::{
+    Api, Failure, ServerJob, Transport,
+    hardware::topology::{Metric, Topology},
+    loads,
+    series::{Plot, Tally},
+};
 
 /// The statistics are 0 for what was idle, and also for what the metric store has only from other times.
 fn is_above_zero(job: &ServerJob, metric: &Metric) -> bool {
     let figures = job.statistics.get(&metric.name);
     figures.is_some_and(|figures| figures["max"].as_f64().is_some_and(|max| max != 0.0))
-}
-
-/// In thousandths of a busy GPU. The statistics are means over the job's nodes, so each must have as many GPUs.
-pub fn gpu_load(job: &ServerJob, metrics: &[Metric], coverage: Option<Coverage>) -> Option<u32> {
-    let nodes = &job.content.resources;
-    let on_each = nodes.first()?.accelerators.len();
-    if on_each == 0 || nodes.iter().any(|node| node.accelerators.len() != on_each) {
-        return None;
-    }
-    let has_gpu_data = matches!(coverage, Some(Coverage::Whole | Coverage::NoCpus));
-    let is_usable = |metric: &&Metric| {
-        GPU_LOADS.contains(&metric.name.as_str()) && (has_gpu_data || is_above_zero(job, metric))
-    };
-    let mean = |metric: &Metric| job.statistics.get(&metric.name)?["avg"].as_f64();
-    let mut loads = metrics.iter().filter(is_usable);
-    let (metric, percent) = loads.find_map(|metric| Some((metric, mean(metric)?)))?;
-    let is_a_sum = metric.aggregation == "sum";
-    let gpus_in_the_figure = if is_a_sum { 1 } else { on_each };
-    Some((10.0 * percent * (gpus_in_the_figure * nodes.len()) as f64).round() as u32)
 }
 
 /// For how many of a job's measurements there must have been time, before their absence means something.
@@ -74,6 +58,33 @@ pub fn in_doubt(job: &ServerJob, metrics: &[Metric], now: i64) -> Vec<String> {
     doubtful.map(|metric| metric.name.clone()).collect()
 }
 
+fn coverage(job: &ServerJob, metrics: &[Metric], plots: &[Plot<Tally>]) -> Coverage {
+    let has_samples = |plot: &Plot<Tally>| {
+        plot.metric
+            .series
+            .iter()
+            .any(|series| series.data.measured > 0)
+    };
+    let has_data = |metric: &Metric| {
+        is_above_zero(job, metric)
+            || plots
+                .iter()
+                .any(|plot| plot.name == metric.name && has_samples(plot))
+    };
+    let is_listed = |metric: &Metric| has_data(metric) || job.statistics.contains_key(&metric.name);
+    let gpus = Vec::from_iter(metrics.iter().filter(|metric| is_of_gpus(metric)));
+    let cpus = Vec::from_iter(metrics.iter().filter(|metric| metric.scope == "hwthread"));
+    if !metrics.iter().any(has_data) {
+        Coverage::Nothing
+    } else if shows_gpu_data(job) && !gpus.is_empty() && !gpus.into_iter().any(has_data) {
+        Coverage::NoGpus
+    } else if !cpus.is_empty() && !cpus.into_iter().any(is_listed) {
+        Coverage::NoCpus
+    } else {
+        Coverage::Whole
+    }
+}
+
 /// For a job from a listing. It takes a request if any metric is in doubt. `None` if it cannot be told.
 pub fn ask_coverage<T: Transport>(
     api: &mut Api<T>,
@@ -84,23 +95,42 @@ pub fn ask_coverage<T: Transport>(
     if !can_tell(job, metrics, now) {
         return Ok(None);
     }
-    let series = match &in_doubt(job, metrics, now)[..] {
-        [] => HashMap::new(),
-        names => api.series(job.row, names)?,
-    };
-    let has_data = |metric: &Metric| {
-        is_above_zero(job, metric) || matches!(series.get(&metric.name), Some((1.., _)))
-    };
-    let is_listed = |metric: &Metric| has_data(metric) || job.statistics.contains_key(&metric.name);
-    let gpus = Vec::from_iter(metrics.iter().filter(|metric| is_of_gpus(metric)));
-    let cpus = Vec::from_iter(metrics.iter().filter(|metric| metric.scope == "hwthread"));
-    Ok(Some(if !metrics.iter().any(has_data) {
-        Coverage::Nothing
-    } else if shows_gpu_data(job) && !gpus.is_empty() && !gpus.into_iter().any(has_data) {
-        Coverage::NoGpus
-    } else if !cpus.is_empty() && !cpus.into_iter().any(is_listed) {
-        Coverage::NoCpus
-    } else {
-        Coverage::Whole
-    }))
+    let plots = api.series(job.row, &in_doubt(job, metrics, now))?;
+    Ok(Some(coverage(job, metrics, &plots)))
+}
+
+/// What the archive has of a delivered run.
+#[derive(Default)]
+pub struct Reading {
+    pub coverage: Option<Coverage>,
+    /// `None` if no series was worth asking for.
+    pub loads: Option<SeriesLoads>,
+}
+
+/// For an archived job from a listing. It takes one request at the most, and none for a short run.
+pub fn read<T: Transport>(
+    api: &mut Api<T>,
+    job: &ServerJob,
+    entry: &Entry,
+    topology: &Topology,
+    shortest: i64,
+    now: i64,
+) -> Result<Reading, Failure> {
+    let metrics = &topology.metrics;
+    let mut names = in_doubt(job, metrics, now);
+    let is_short = job.duration < shortest;
+    if is_short && !names.is_empty() {
+        return Ok(Reading::default());
+    }
+    if !is_short && job.has_archive_files() {
+        let needs_cpus = entry.run.is_of_htcondor() || entry.epilogue.cpu_milliseconds.is_none();
+        names.extend(loads::wanted_metrics(job, &entry.run, needs_cpus, topology));
+        names.sort();
+        names.dedup();
+    }
+    let plots = api.series(job.row, &names)?;
+    Ok(Reading {
+        coverage: can_tell(job, metrics, now).then(|| coverage(job, metrics, &plots)),
+        loads: (!names.is_empty()).then(|| loads::read(job, &plots, topology)),
+    })
 }

@@ -22,7 +22,10 @@ use ureq::{
     },
 };
 
-use crate::{Broker, Failure, Nats, OutageCause, Reply, Request, Transport, tls, transport};
+use crate::{
+    Broker, Failure, Nats, OutageCause, Reply, Request, Transport, tls,
+    transport::{self, BodyReader},
+};
 
 /// Fewer requests than this are not worth a further connection.
 const REQUESTS_FOR_A_CONNECTION: usize = 4;
@@ -127,7 +130,13 @@ impl Connection {
         Ok(())
     }
 
-    fn exchange(&self, agent: &Agent, token: &str, request: &Request) -> Result<Reply, Failure> {
+    fn exchange(
+        &self,
+        agent: &Agent,
+        token: &str,
+        request: &Request,
+        read: Option<&mut BodyReader>,
+    ) -> Result<Reply, Failure> {
         let url = &self.server.url;
         let head = http::Request::builder()
             .method(&request.method)
@@ -152,6 +161,15 @@ impl Connection {
             let advice = "redirects are not followed, so configure the final URL";
             let words = format!("{url} redirects to {target}; {advice}");
             return Err(Failure::Outage(OutageCause::Redirect, words));
+        }
+        if let Some(read) = read
+            && status == 200
+        {
+            read(&mut response.body_mut().as_reader());
+            return Ok(Reply {
+                status: 200,
+                body: String::new(),
+            });
         }
         let bytes = response.body_mut().with_config().limit(MAX_ANSWER).reader();
         let mut body = io::read_to_string(text::decoder(bytes))
@@ -203,6 +221,14 @@ impl Transport for Connection {
         self.call_all(std::slice::from_ref(request)).swap_remove(0)
     }
 
+    fn stream(&mut self, request: &Request, read: &mut BodyReader) -> Result<Reply, Failure> {
+        let (agent, token) = self.prepare()?;
+        log::debug!("request: {} {}", request.method, request.path);
+        let reply = self.exchange(&agent, &token.text, request, Some(read))?;
+        self.agent = Some(agent);
+        Ok(reply)
+    }
+
     fn call_all(&mut self, requests: &[Request]) -> Vec<Result<Reply, Failure>> {
         let (agent, token) = match self.prepare() {
             Ok(prepared) => prepared,
@@ -210,7 +236,7 @@ impl Transport for Connection {
         };
         let exchange = |request @ Request { method, path, .. }: &Request| {
             let began = Instant::now();
-            let reply = self.exchange(&agent, &token.text, request);
+            let reply = self.exchange(&agent, &token.text, request, None);
             let outcome = match &reply {
                 Ok(reply) => format!("{} after {:.1?}", reply.status, began.elapsed()),
                 Err(failure) => failure.to_string(),

@@ -115,14 +115,9 @@ pub fn lacking_details(
     wanted
 }
 
-/// An earlier entry of the ending stays only if there is no newer word on its subject.
+/// The entries of an earlier ending, or of earlier figures, make way.
 fn with_details(text: &str, details: &[Detail]) -> String {
-    let (start, mut earlier) = info::split_off_ending(text);
-    let is_outdated =
-        |label| label == info::HINT || details.iter().any(|detail| detail.label == label);
-    earlier.retain(|line| !info::label_of(line).is_some_and(is_outdated));
-    let mut lines = vec![start.to_owned()];
-    lines.extend(earlier.into_iter().map(str::to_owned));
+    let mut lines = vec![info::split_off_ending(text).0.to_owned()];
     for Detail { label, value, .. } in details {
         lines.push(format!("{label}={}", value.replace('\n', " ")));
     }

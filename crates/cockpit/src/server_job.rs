@@ -8,7 +8,7 @@ use base::{
 };
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::Content;
+use crate::{Content, series::null_as_empty};
 
 pub type MetaData = BTreeMap<String, String>;
 
@@ -68,12 +68,6 @@ impl Change {
 
 fn is_namesake(a: &Tag, b: &Tag) -> bool {
     (&a.kind, &a.name) == (&b.kind, &b.name)
-}
-
-fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    source: D,
-) -> Result<T, D::Error> {
-    Ok(Option::deserialize(source)?.unwrap_or_default())
 }
 
 /// Before 1.5, some routes write a time as RFC 3339.

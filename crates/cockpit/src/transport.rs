@@ -1,6 +1,6 @@
 //! One request and its answer, by whatever way they travel.
 
-use std::time::Duration;
+use std::{io::Read, mem, time::Duration};
 
 use base::config::NatsSettings;
 use http::Method;
@@ -44,8 +44,19 @@ pub fn lets_others_follow(reply: &Result<Reply, Failure>) -> bool {
     matches!(reply, Ok(reply) if ![401, 429, 503].contains(&reply.status))
 }
 
+pub type BodyReader<'a> = dyn FnMut(&mut dyn Read) + 'a;
+
 pub trait Transport {
     fn call(&mut self, request: &Request) -> Result<Reply, Failure>;
+
+    /// The body of an answer with status 200 goes to `read`, and is not in the reply.
+    fn stream(&mut self, request: &Request, read: &mut BodyReader) -> Result<Reply, Failure> {
+        let mut reply = self.call(request)?;
+        if reply.status == 200 {
+            read(&mut mem::take(&mut reply.body).as_bytes());
+        }
+        Ok(reply)
+    }
 
     /// The server may handle them in any order. After an outage the rest is not sent, and has no reply.
     fn call_all(&mut self, requests: &[Request]) -> Vec<Result<Reply, Failure>> {

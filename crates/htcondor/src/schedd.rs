@@ -1,7 +1,7 @@
 //! The local schedd, asked through HTCondor's own tools.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     sync::atomic::{AtomicUsize, Ordering},
 };
 
@@ -147,6 +147,17 @@ impl Runs for Schedd {
         Ok(Box::new(steps(from, until).map(|(from, until)| {
             self.ended_between(binding, from, until)
         })))
+    }
+
+    fn divided_gpus(&self) -> Result<HashMap<(String, String), u32>> {
+        let mut parts = HashMap::new();
+        for machine in self.machines()? {
+            for name in machine.gpu_names {
+                *parts.entry((machine.host.clone(), name)).or_default() += 1;
+            }
+        }
+        parts.retain(|_, count| *count > 1);
+        Ok(parts)
     }
 
     fn take_skipped(&self) -> usize {

@@ -67,6 +67,11 @@ fn suspension(ad: &impl Attributes) -> Option<Suspension> {
     })
 }
 
+fn megabytes(ad: &impl Attributes, in_kilobytes: Attr) -> Option<u64> {
+    let kilobytes = ad.integer(in_kilobytes).filter(|&size| size > 0)?;
+    Some(kilobytes.unsigned_abs().div_ceil(1024))
+}
+
 /// The node reports every five minutes, and once more when a run exits or is evicted. After any other
 /// end the figures are that old, which only a long run makes small.
 fn usage(status: JobStatus, ad: &impl Attributes, run: &Run, end: Ending) -> Epilogue {
@@ -79,7 +84,12 @@ fn usage(status: JobStatus, ad: &impl Attributes, run: &Run, end: Ending) -> Epi
     let cpu = ad
         .real(Attr::USER_CPU)
         .map(|user| user + ad.real(Attr::SYSTEM_CPU).unwrap_or(0.0));
-    let cpu = cpu.filter(|&cpu| is_fresh && (cpu > 0.0 || seconds >= SHORTEST_THAT_SHOWS));
+    // A node that has seen the job tells its memory too. Some tell neither for a Docker job.
+    let was_seen = seconds >= SHORTEST_THAT_SHOWS && megabytes(ad, Attr::PEAK_MEMORY).is_some();
+    // The node counts anew whenever such a job has exited for a checkpoint.
+    let restarts_itself = ad.integer(Attr::CHECKPOINT_EXIT_CODE).is_some();
+    let is_whole = is_fresh && !restarts_itself;
+    let cpu = cpu.filter(|&cpu| is_whole && (cpu > 0.0 || was_seen));
     // A later run is sent those of the run before until it has its own.
     let of_gpus = |attr| {
         ad.real(attr)
@@ -87,6 +97,8 @@ fn usage(status: JobStatus, ad: &impl Attributes, run: &Run, end: Ending) -> Epi
     };
     Epilogue {
         cpu_milliseconds: cpu.map(|seconds| (seconds * 1000.0) as u64),
+        // Without cgroups, the resident size can miss a peak that the image size has.
+        memory_ceiling_mb: megabytes(ad, Attr::PEAK_IMAGE_SIZE).filter(|_| is_whole),
         gpu_load: of_gpus(Attr::GPU_LOAD).map(|gpus| (gpus * 1000.0).round() as u64),
         gpu_memory_mb: of_gpus(Attr::GPU_MEMORY).map(|size| size as u64),
         ..Epilogue::default()
@@ -105,12 +117,12 @@ pub fn epilogue(
         JobStatus::Removed => ad.text(Attr::REMOVE_REASON),
         JobStatus::Running | JobStatus::Completed => None,
     };
-    let kilobytes = ad.integer(Attr::PEAK_MEMORY).filter(|&size| size > 0);
+
     Epilogue {
         exit: exit(ad).filter(|_| has_exited_by_itself(status, ad)),
         reason,
         suspension: suspension(ad),
-        peak_memory_mb: kilobytes.map(|size| size.unsigned_abs().div_ceil(1024)),
+        peak_memory_mb: megabytes(ad, Attr::PEAK_MEMORY),
         ..single_run.map_or(Epilogue::default(), |(run, end)| {
             usage(status, ad, run, end)
         })

@@ -182,6 +182,10 @@ impl RecordRules {
                     .filter(|_| !is_parallel(ad))
                     .map(u64::from),
                 gpu_model: ad.text(Attr::GPU_MODEL).filter(|_| gpus > 0),
+                gpu_parts: ad
+                    .text(Attr::ASSIGNED_GPUS)
+                    .map(|names| text::items(&names).count() as u32)
+                    .filter(|&parts| gpus > 0 && parts > gpus),
                 dag: ad.integer(Attr::DAG),
                 ..Allotment::default()
             },

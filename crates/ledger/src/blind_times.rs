@@ -14,7 +14,7 @@ const HEARTBEAT: i64 = 5;
 /// Who may still know of the runs of a blind time. The ledger stores the names, so they are a format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
-pub enum Witness {
+pub enum NextToAsk {
     History,
     /// The history does not reach that far, and the server may have records of ours.
     Server,
@@ -27,7 +27,7 @@ pub struct BlindTime {
     row: i64,
     pub period: Range<i64>,
     pub noted_at: i64,
-    pub next: Witness,
+    pub next: NextToAsk,
 }
 
 impl BlindTime {
@@ -44,7 +44,7 @@ pub(super) fn add(db: &Connection, period: Range<i64>, now: i64) -> Result<()> {
     let insert = "INSERT INTO blind_times VALUES (?1, ?2, ?3, ?4)";
     db.run(
         insert,
-        (period.start, period.end, now, Witness::History.into_str()),
+        (period.start, period.end, now, NextToAsk::History.into_str()),
     )?;
     Ok(())
 }

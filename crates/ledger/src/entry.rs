@@ -98,9 +98,22 @@ impl Entry {
         Consumption::new(&self.run, self.end, &self.epilogue, self.suspended)
     }
 
-    /// Without suspensions.
-    pub fn seconds(&self, now: i64) -> i64 {
-        (self.end.map_or(now, |end| end.time) - self.run.key.start - self.suspended).max(0)
+    /// For which it has held its nodes. GPUs are charged for all of that time.
+    pub fn seconds_held(&self, now: i64) -> i64 {
+        (self.end.map_or(now, |end| end.time) - self.run.key.start).max(0)
+    }
+
+    pub fn core_seconds(&self, now: i64) -> f64 {
+        self.seconds_on_its_cores(now) as f64 * f64::from(self.run.counted_cpus())
+    }
+
+    pub fn gpu_seconds(&self, now: i64) -> f64 {
+        self.seconds_held(now) as f64 * self.run.counted_gpus()
+    }
+
+    pub fn seconds_on_its_cores(&self, now: i64) -> i64 {
+        self.run
+            .seconds_on_its_cores(self.seconds_held(now), self.suspended)
     }
 }
 

@@ -53,3 +53,8 @@ SELECT row,
         ELSE NOT has_conflict END,
     gaps, has_conflict, sequence, is_announced
 FROM parts_3;
+
+-- A GPU load of an earlier format has no witness. The audit goes back, and takes it from the archive again.
+UPDATE main.cursors SET value = min(value, coalesce((SELECT min(sequence) - 1
+    FROM main.deliveries JOIN main.runs USING (row) WHERE instr(epilogue, '"gpu_load":')), value)) WHERE name = 'verified';
+UPDATE main.runs SET epilogue = json_remove(epilogue, '$.gpu_load') WHERE instr(epilogue, '"gpu_load":') AND json_valid(epilogue);

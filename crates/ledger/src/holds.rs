@@ -4,7 +4,7 @@ use base::{config::Settings, model::Lack, sys::time};
 use rusqlite::Connection;
 use strum::VariantArray;
 
-use crate::{Entry, Ledger, Result, Selection, Sql, Topic, records};
+use crate::{Entry, Ledger, Result, Selection, Sql, Topic, figures, records};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hold {
@@ -105,11 +105,12 @@ impl Ledger {
             if lift(&change, entry.row, lack, now)? {
                 records::write_record(&change, entry.row, &redaction.of_run(&entry.run))?;
                 if lack == Lack::Usage {
-                    records::write_epilogue(
+                    let epilogue = figures::with_known_watchers(
                         &change,
-                        entry.row,
-                        &redaction.of_epilogue(&entry.epilogue),
+                        &entry.run,
+                        redaction.of_epilogue(&entry.epilogue),
                     )?;
+                    records::write_epilogue(&change, entry.row, &epilogue)?;
                 }
             }
         }

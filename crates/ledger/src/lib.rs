@@ -16,6 +16,7 @@ mod erased;
 mod erasure;
 mod error;
 mod events;
+mod figures;
 mod file;
 mod holds;
 mod identity;
@@ -41,7 +42,7 @@ use rusqlite::{Connection, Transaction, TransactionBehavior::Immediate};
 
 use self::sql::Sql;
 pub use self::{
-    blind_times::{BlindTime, Witness},
+    blind_times::{BlindTime, NextToAsk},
     counts::{Backlog, Incomplete},
     cursors::{Cursor, HistorySpan},
     deliveries::LONGEST_DELAY,
@@ -51,6 +52,7 @@ pub use self::{
     erasure::ERASED_USER,
     error::{Error, Result},
     events::Step,
+    figures::LateFigure,
     holds::Held,
     indicators::{Counter, Switch},
     notes::Topic,

@@ -71,6 +71,9 @@ CREATE TABLE damaged_runs (
     record BLOB
 ) STRICT;
 
+-- The nodes on which Slurm's accounting has been seen to measure GPUs.
+CREATE TABLE hosts_with_watched_gpus (host TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
 -- What a run still lacks. Nothing is sent for it meanwhile.
 CREATE TABLE IF NOT EXISTS holds (
     row   INTEGER NOT NULL,
@@ -164,3 +167,4 @@ CREATE INDEX deliveries_in_backlog ON deliveries (row, duty, not_before, due_sin
 CREATE INDEX deliveries_in_conflict ON deliveries (row) WHERE has_conflict;
 CREATE INDEX events_in_order ON events (time);
 CREATE INDEX deliveries_with_gaps ON deliveries (gaps) WHERE gaps != 0;
+CREATE INDEX runs_awaiting_usage ON runs (stop) WHERE instr(epilogue, '"awaits_usage":true');

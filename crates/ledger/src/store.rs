@@ -9,7 +9,7 @@ use rusqlite::Connection;
 
 use crate::{
     Cursor, DeliveryColumns, Entry, Error, Ledger, Result, Schedule, Sql, Step, deliveries, erased,
-    events, holds,
+    events, figures, holds,
     identity::{KnownRun, runs_of, subject},
     records::write_record,
     removal, usage,
@@ -327,13 +327,11 @@ impl Ledger {
                 if ending.inferred && now >= fact.key().start {
                     ending.time = ending.time.min(now);
                 }
-                end(
-                    &change,
-                    row,
-                    ending,
-                    &redaction.of_epilogue(fact.epilogue()),
-                    now,
-                )?;
+                let mut epilogue = redaction.of_epilogue(fact.epilogue());
+                if let Some(run) = fact.run() {
+                    epilogue = figures::with_known_watchers(&change, run, epilogue)?;
+                }
+                end(&change, row, ending, &epilogue, now)?;
                 if fact.lacks().contains(&Lack::Usage) {
                     holds::add(&change, row, &[Lack::Usage], now)?;
                 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use base::{
-    model::{Cores, Ending, Fact, Names, Outcome::*, Run},
+    model::{Cores, Ending, Epilogue, Fact, Names, Outcome::*, Run},
     sys::state_dir::LEDGER,
 };
 
@@ -331,4 +331,34 @@ fn a_pause_of_the_feed_is_blind_beyond_the_schedulers_memory() {
         ledger.note_feed(now, 300).unwrap();
     }
     assert_eq!(blind_periods(&ledger), [(1305, 1700)]);
+}
+
+#[test]
+fn an_untouched_gpu_is_idle_where_slurm_has_been_seen_to_measure() {
+    let of_slurm = |job, ceiling, gpus_are_watched| {
+        let told = Epilogue {
+            gpu_ceiling: Some(ceiling),
+            gpus_are_watched,
+            ..Epilogue::default()
+        };
+        Fact::ran(
+            Run {
+                gpus: 1,
+                ..run(job, 100)
+            },
+            done(900),
+            true,
+        )
+        .with(told)
+    };
+    let runs = after(&[
+        of_slurm("1", 0, false),
+        of_slurm("2", 900, true),
+        of_slurm("3", 0, false),
+    ]);
+    let efficiency = |run: &Tracked<BareDelivery>| run.consumption().efficiency().gpu_efficiency;
+    assert_eq!(
+        Vec::from_iter(runs.iter().map(efficiency)),
+        [None, None, Some(0.0)]
+    );
 }

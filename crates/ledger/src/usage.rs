@@ -66,8 +66,9 @@ impl Usage {
     /// No scheduler tells when a run was suspended, only for how long.
     fn of_run(entry: &Entry, shortest_waste: i64, now: i64) -> Self {
         let run = &entry.run;
-        let seconds = entry.seconds(now) as f64;
-        let shares = (entry.seconds(now) >= shortest_waste).then(|| entry.consumption().shares());
+        let seconds = entry.seconds_on_its_cores(now) as f64;
+        let shares =
+            (entry.seconds_held(now) >= shortest_waste).then(|| entry.consumption().shares());
         Self {
             labels: Rc::new(Labels {
                 user: run.user.clone(),
@@ -83,8 +84,8 @@ impl Usage {
             amounts: Amounts {
                 begun: 1,
                 carried: 0,
-                core_seconds: seconds * f64::from(run.counted_cpus()),
-                gpu_seconds: seconds * run.counted_gpus(),
+                core_seconds: entry.core_seconds(now),
+                gpu_seconds: entry.gpu_seconds(now),
                 billing_seconds: seconds * f64::from(run.allotment.billing.unwrap_or(0)),
                 shares: shares.unwrap_or_default(),
             },
@@ -294,16 +295,6 @@ impl Ledger {
             Ok(())
         })?;
         Ok(cuts_a_day)
-    }
-
-    /// By row, in thousandths of a GPU. The scheduler's own figure stays.
-    pub fn note_gpu_loads(&mut self, loads: &[(i64, u32)]) -> Result<()> {
-        let update = "UPDATE runs SET epilogue = json_insert(coalesce(epilogue, '{}'), '$.gpu_load', ?2) WHERE row = ?1";
-        let change = self.change()?;
-        for &load in loads {
-            change.run(update, load)?;
-        }
-        Ok(change.commit()?)
     }
 
     /// The first second of each day whose sums have something in the span.

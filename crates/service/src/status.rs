@@ -15,7 +15,7 @@ use cockpit::{
     Delivery, Tracked,
     keys::{STOCK_KEYS, has_stock_signature, steps_to_new_keys},
 };
-use ledger::{Counter, Incomplete, Ledger, Result, Topic, Witness, scheduler::Scheduler};
+use ledger::{Counter, Incomplete, Ledger, NextToAsk, Result, Topic, scheduler::Scheduler};
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -250,7 +250,7 @@ impl Status {
         for blind in ledger.blind_times()? {
             let is_younger_than =
                 |seconds| time::is_recent(Some(blind.noted_at), seconds, self.time);
-            if blind.next == Witness::History && is_younger_than(time_to_ask) {
+            if blind.next == NextToAsk::History && is_younger_than(time_to_ask) {
                 being_fetched.push(blind.in_words());
             } else if is_younger_than(DAY) {
                 overdue.push(blind.in_words());

@@ -53,6 +53,25 @@ impl Job {
         Some(Vec::from_iter(types).join("+"))
     }
 
+    /// Slurm allocates whole cores, so also threads that the job has not asked for. Further cores are the job's own choice.
+    fn asked_cpus(&self) -> Option<u32> {
+        let asked = gres::tres_count(self.field(Field::AskedTres)?, "cpu")?;
+        let allocated = self.allocated_cpus();
+        let told = self
+            .allocations
+            .iter()
+            .filter_map(|node| node.shape?.threads_per_core)
+            .max();
+        let threads_per_core = match told {
+            // On some nodes Slurm's CPUs are whole cores.
+            Some(_) if allocated != self.cpu_count() => 1,
+            Some(threads) => threads.max(1),
+            None if allocated <= asked.saturating_mul(2) => 2,
+            None => 1,
+        };
+        Some(asked.max(allocated.div_ceil(threads_per_core))).filter(|&cpus| cpus < allocated)
+    }
+
     pub(super) fn allotment(&self, gpus: u32) -> Allotment {
         let tres = self.field(Field::Tres).unwrap_or_default();
         let memory_mb = gres::tres_kilobytes(tres, "mem").map(|size| size / 1024);
@@ -62,7 +81,8 @@ impl Job {
             gpu_share: (gpus > 0).then(|| self.gpu_share()).flatten(),
             qos: self.field(Field::Qos).map(str::to_owned),
             billing: gres::tres_count(tres, "billing"),
-            dag: None,
+            asked_cpus: self.asked_cpus(),
+            ..Allotment::default()
         }
     }
 }

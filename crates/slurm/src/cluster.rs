@@ -14,7 +14,7 @@ use anyhow::{Context, anyhow};
 use base::{
     config::{HostNames, Settings},
     model::{Binding, Fact, Machine, WrittenId, hostlist},
-    sys::{command::Tools, files, text},
+    sys::{command::Tools, files, text, time},
 };
 use ledger::{
     Entry, Ledger, Selection,
@@ -33,7 +33,7 @@ use crate::{
     prolog::Folder,
     queue::{Bulletin, Resizes},
     source::Live,
-    tools::{accounting, agent_queue, details, listing, nodes, search, steps},
+    tools::{accounting, agent_queue, controller, details, listing, nodes, search, steps},
     unit::Unit,
 };
 
@@ -116,6 +116,25 @@ impl Cluster {
         facts
     }
 
+    fn add_steps(&self, facts: &mut [&mut Fact]) -> anyhow::Result<()> {
+        let release = controller::client_release(self.tools())?;
+        for some in facts.chunks_mut(steps::JOBS_PER_CALL) {
+            let runs = Vec::from_iter(some.iter().filter_map(|fact| fact.run()));
+            let steps = steps::Steps::ask(self.tools(), &runs, release)?;
+            for fact in some {
+                let end = fact.end().map_or(0, |end| end.time);
+                match fact.run().and_then(|run| steps.usage_of(run, end)) {
+                    Some(usage) => {
+                        *fact.epilogue_mut() = fact.epilogue().clone().with_usage_of(&usage)
+                    }
+                    // Accounting has answered, and is not that far behind.
+                    None => fact.epilogue_mut().awaits_usage = time::now() - end < time::DAY,
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn sight(&self, found: search::Found) -> Result<Sighting> {
         let jobs = self.list(Scope::One(found.id))?;
         let Some(listed) = jobs.iter().find(|job| job.id == found.id && job.has_run()) else {
@@ -175,24 +194,21 @@ impl Runs for Cluster {
 
     fn add_usage(&self, facts: &mut [Fact]) {
         let mut ended = Vec::from_iter(facts);
-        ended
-            .retain(|fact| fact.true_end().is_some() && fact.epilogue().cpu_milliseconds.is_none());
-        let is_wanted = self.settings.slurm.asks_for_steps && !ended.is_empty();
-        if !is_wanted || !self.has_accounting().unwrap_or(false) {
+        ended.retain(|fact| {
+            fact.run().is_some()
+                && fact.true_end().is_some()
+                && fact.epilogue().cpu_milliseconds.is_none()
+        });
+        if ended.is_empty() {
             return;
         }
-        for some in ended.chunks_mut(steps::JOBS_PER_CALL) {
-            let jobs = Vec::from_iter(some.iter().map(|fact| fact.key().job.as_str()));
-            let steps = match steps::Steps::ask(self.tools(), &jobs) {
-                Ok(steps) => steps,
-                Err(cause) => return log::warn!("runs go without what they have used: {cause:#}"),
-            };
-            for fact in some {
-                let end = fact.end().map_or(0, |end| end.time);
-                if let Some(usage) = steps.usage_of(fact.key(), end) {
-                    *fact.epilogue_mut() = fact.epilogue().clone().with_usage_of(&usage);
-                }
-            }
+        let is_to_be_had =
+            self.settings.slurm.asks_for_steps && self.has_accounting().unwrap_or(true);
+        ended
+            .iter_mut()
+            .for_each(|fact| fact.epilogue_mut().awaits_usage = is_to_be_had);
+        if is_to_be_had && let Err(cause) = self.add_steps(&mut ended) {
+            log::warn!("what runs have used is fetched later: {cause:#}");
         }
     }
 

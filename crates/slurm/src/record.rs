@@ -140,7 +140,7 @@ impl Job {
     }
 
     /// All threads of the allocated cores, where those are known.
-    fn cpu_count(&self) -> u32 {
+    pub(super) fn cpu_count(&self) -> u32 {
         let mut nodes = self.allocations.iter();
         match nodes.try_fold(0u32, |sum, node| sum.checked_add(node.threads()?)) {
             Some(threads @ 1..) => threads,

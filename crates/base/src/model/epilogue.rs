@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ending, Outcome, meta};
+use super::{Ending, Outcome, SeriesLoads, meta};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -72,11 +72,26 @@ pub struct Epilogue {
     pub suspension: Option<Suspension>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_milliseconds: Option<u64>,
-    /// In thousandths of a busy GPU, as the mean over the run.
+    /// HTCondor's mean over the run, in thousandths of a busy GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_load: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_memory_mb: Option<u64>,
+    /// From Slurm's peaks: the most that the mean load of its cards can have been, in thousandths.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_ceiling: Option<u32>,
+    /// Slurm has been seen to measure the GPUs of these nodes. Otherwise it has 0 for any load.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gpus_are_watched: bool,
+    /// The run cannot have had more, not even between two samples.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_ceiling_mb: Option<u64>,
+    /// Accounting has yet to tell what the run has used.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_usage: bool,
+    /// `None` until the server's archive has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub series: Option<SeriesLoads>,
 }
 
 /// For how long a job was suspended.
@@ -91,6 +106,7 @@ pub struct Suspension {
 }
 
 /// One thing that an epilogue tells.
+#[derive(PartialEq, Eq)]
 pub struct Detail {
     /// In `metaData`.
     pub key: Option<&'static str>,
@@ -104,14 +120,23 @@ impl Epilogue {
         *self == Self::default()
     }
 
-    /// With the figures of what the run has used from `other`.
+    /// With what Slurm's accounting has told in `other`.
     pub fn with_usage_of(self, other: &Self) -> Self {
         Self {
             peak_memory_mb: other.peak_memory_mb,
             cpu_milliseconds: other.cpu_milliseconds,
-            gpu_load: other.gpu_load,
+            gpu_ceiling: other.gpu_ceiling,
+            gpus_are_watched: other.gpus_are_watched,
+            awaits_usage: other.awaits_usage,
             gpu_memory_mb: other.gpu_memory_mb,
             ..self
+        }
+    }
+
+    pub fn awaiting_usage() -> Self {
+        Self {
+            awaits_usage: true,
+            ..Self::default()
         }
     }
 

@@ -109,6 +109,13 @@ impl Fact {
         epilogue
     }
 
+    pub fn run(&self) -> Option<&Run> {
+        match self {
+            Self::Ran { run, .. } => Some(run),
+            Self::Ended { .. } => None,
+        }
+    }
+
     pub fn key(&self) -> &RunKey {
         match self {
             Self::Ran { run, .. } => &run.key,

@@ -1,10 +1,10 @@
 //! What all other parts speak of: runs, facts and machines. It does no I/O.
 
 mod binding;
-mod consumption;
 mod ending;
 mod epilogue;
 mod fact;
+mod figures;
 mod gap;
 pub mod hostlist;
 mod ignore;
@@ -25,10 +25,13 @@ mod slurm_field;
 
 pub use self::{
     binding::{Binding, OtherSource, Source},
-    consumption::{Consumption, Efficiency, Share, Shares},
     ending::{Ending, Outcome},
     epilogue::{Detail, EndFields, Epilogue, Exit, Suspension},
     fact::Fact,
+    figures::{
+        Consumption, Efficiency, Figure, Kind, Load, NEXT_TO_NOTHING, SeriesLoads, Share, Shares,
+        Witness,
+    },
     gap::{Gap, Gaps},
     ignore::{Ignore, OwnHosts},
     index_set::{IndexSet, MAX_INDEX},

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::IndexSet;
+use super::{IndexSet, cluster_and_proc};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RunKey {
@@ -60,7 +60,7 @@ pub struct Allotment {
     pub memory_mb: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_model: Option<String>,
-    /// In cards, for shards and MPS.
+    /// In cards, for shards, MPS and cards that HTCondor divides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_share: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,6 +68,12 @@ pub struct Allotment {
     /// Slurm's price of an hour.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub billing: Option<u32>,
+    /// Where Slurm has added threads of the same cores to those that the job has asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked_cpus: Option<u32>,
+    /// How often HTCondor has named a card, where it has named one several times.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_parts: Option<u32>,
     /// The job of the DAGMan that has submitted it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dag: Option<i64>,
@@ -100,10 +106,47 @@ impl Node {
     }
 }
 
+/// Such as `1g.5gb`, or `NVIDIA A100 MIG 3g.20gb`.
+fn names_a_mig_profile(model: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit();
+    model
+        .split_once("g.")
+        .is_some_and(|(before, after)| before.ends_with(is_digit) && after.starts_with(is_digit))
+}
+
 impl Run {
     /// As the scheduler's own reports count them.
     pub fn counted_cpus(&self) -> u32 {
         self.accounted_cpus.unwrap_or(self.cpus)
+    }
+
+    pub fn wanted_cpus(&self) -> u32 {
+        self.allotment.asked_cpus.unwrap_or(self.counted_cpus())
+    }
+
+    pub fn is_of_htcondor(&self) -> bool {
+        cluster_and_proc(&self.key.job).is_some()
+    }
+
+    /// Slurm gives a suspended job's cores to others. An HTCondor run keeps its slot, and its owner can write that time.
+    pub fn seconds_on_its_cores(&self, held: i64, suspended: i64) -> i64 {
+        if self.is_of_htcondor() {
+            held
+        } else {
+            (held - suspended).max(0)
+        }
+    }
+
+    /// Others may work on its cards too, so a card's load is not this run's.
+    pub fn has_parts_of_gpus(&self) -> bool {
+        let model = self.allotment.gpu_model.as_deref().unwrap_or_default();
+        let has_an_instance = |node: &Node| node.gpus.iter().any(|name| name.starts_with("MIG"));
+        self.allotment.gpu_share.is_some()
+            || names_a_mig_profile(model)
+            || self
+                .nodes
+                .iter()
+                .any(|node| node.shares_gpus || has_an_instance(node))
     }
 
     pub fn counted_gpus(&self) -> f64 {

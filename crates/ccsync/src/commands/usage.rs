@@ -3,6 +3,7 @@
 use std::{ops::Range, path::PathBuf};
 
 use base::{
+    config::SHORTEST_WASTE,
     exit::{Exit, OrExit, Result},
     sys::time,
 };
@@ -11,7 +12,8 @@ use reports::usage::{Group, Hours, Question, Resource, Survey, Waste};
 use strum::{EnumMessage, ParseError, VariantArray};
 
 use super::{
-    Block, Report, Text, site,
+    Block, Report, Text,
+    site::{self, Site},
     sites::{Reach, Sites},
 };
 
@@ -81,12 +83,12 @@ impl Report for Waste<'_> {
             return text.line("No run in this period has ended and is long enough to count.");
         };
         text.0.push(Block::Table(table));
-        let Some(worst) = self.worst_runs() else {
-            return text
-                .line("\nNo run has a figure; ccsync check says what the site must switch on.");
-        };
-        text.line("");
-        text.0.push(Block::Table(worst));
+        if let Some(worst) = self.worst_runs() {
+            text.line("");
+            text.0.push(Block::Table(worst));
+        } else if !self.has_a_figure() {
+            text.line("\nNo run has a figure; ccsync check says what the site must switch on.");
+        }
     }
 }
 
@@ -106,6 +108,11 @@ pub fn survey(
         resource: waste_of.unwrap_or(Resource::Gpu),
         has_total: arguments.total,
         has_charts,
+        shortest_waste: match arguments.ledger[..] {
+            [] => SHORTEST_WASTE,
+            // This machine need not have settings of its own.
+            _ => Site::read(site).map_or(SHORTEST_WASTE, |own| own.settings.shortest_waste),
+        },
     };
     let mut survey = Survey::new(&question, now);
     for path in &arguments.ledger {

@@ -252,6 +252,15 @@ impl NodeKind {
         Ok(())
     }
 
+    pub fn threads_per_core(&self) -> u32 {
+        self.sockets
+            .iter()
+            .flatten()
+            .map(Vec::len)
+            .max()
+            .unwrap_or(1) as u32
+    }
+
     pub fn processors(&self) -> usize {
         self.sockets.iter().flatten().map(Vec::len).sum()
     }

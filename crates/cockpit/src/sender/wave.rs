@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base::model::{Fact, Redaction, Tag};
-use ledger::{Ledger, Provenance, Step};
+use ledger::{LateFigure, Ledger, Provenance, Step};
 
 use super::parts::Sender;
 use crate::{
@@ -71,7 +71,8 @@ fn goes_on(flights: &[Flight]) -> bool {
 
 impl<T: Transport> Wave<'_, T> {
     /// No two of the runs may have one id. A crash at any point only repeats requests.
-    pub fn deliver(&mut self, entries: Vec<Tracked>) -> ledger::Result<Vec<Flight>> {
+    pub fn deliver(&mut self, mut entries: Vec<Tracked>) -> ledger::Result<Vec<Flight>> {
+        self.drop_figures_of_old_records(&mut entries)?;
         let mut flights = Vec::from_iter(entries.into_iter().map(|entry| self.board(entry)));
         let rounds = [Self::look, Self::rare, Self::edit, Self::start, Self::stop];
         for round in rounds.into_iter().cycle() {
@@ -83,6 +84,19 @@ impl<T: Transport> Wave<'_, T> {
         let entries = flights.iter_mut().map(|flight| &mut flight.entry);
         self.ledger.save(entries, self.conditions.now)?;
         Ok(flights)
+    }
+
+    /// A new record may have other cards, so the audit reads its archive afresh.
+    fn drop_figures_of_old_records(&mut self, entries: &mut [Tracked]) -> ledger::Result<()> {
+        for entry in entries {
+            if entry.delivery.is_replacing() && entry.epilogue.series.take().is_some() {
+                self.ledger.note_late_figures(
+                    &[(entry.row, LateFigure::Series(None))],
+                    self.conditions.now,
+                )?;
+            }
+        }
+        Ok(())
     }
 
     fn board(&mut self, mut entry: Tracked) -> Flight {

@@ -48,6 +48,7 @@ attributes! {
     HOLD_REASON = "HoldReason", Ending;
     // Without the suffix it is rounded up by a quarter.
     PEAK_MEMORY = "ResidentSetSize_RAW", Ending;
+    PEAK_IMAGE_SIZE = "ImageSize_RAW", Ending;
     STATUS_SINCE = "EnteredCurrentStatus", Ending;
     EXIT_CODE = "ExitCode", Ending;
     SUSPENDED_FOR = "CumulativeSuspensionTime", Ending;
@@ -92,6 +93,7 @@ attributes! {
     DOCKER_IMAGE = "DockerImage", Inherited;
     SINGULARITY_IMAGE = "SingularityImage", Inherited;
     IS_INTERACTIVE = "InteractiveJob", Inherited;
+    CHECKPOINT_EXIT_CODE = "SuccessCheckpointExitCode", Inherited;
     DAG_NODE = "DAGNodeName", Inherited;
     LAST_HOLD_REASON = "LastHoldReason", Inherited;
 }

@@ -76,6 +76,11 @@ pub trait Runs {
     /// Adds what the ended ones among these runs have used, where that takes further questions.
     fn add_usage(&self, _: &mut [Fact]) {}
 
+    /// By host and name, the cards that the scheduler offers several times, each with how often.
+    fn divided_gpus(&self) -> Result<HashMap<(String, String), u32>> {
+        Ok(HashMap::new())
+    }
+
     /// How many records of the history could not be used, since this was last asked.
     fn take_skipped(&self) -> usize {
         0

@@ -6,6 +6,7 @@ use base::model::Fact;
 pub const MOST_JOBS_SOUGHT: usize = 20;
 
 /// The texts go on after "the job".
+#[expect(clippy::large_enum_variant, reason = "most sightings are runs")]
 pub enum Sighting {
     /// It has not run, or waits to run again.
     NotOnNodes {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use base::{
     config::Settings,
-    model::{Efficiency, EndFields, meta},
+    model::{Efficiency, EndFields, Figure, meta},
     sys::{text, time},
 };
 use cockpit::{Progress, Tracked};
@@ -68,7 +68,20 @@ static COLUMNS: LazyLock<Columns<Line>> = LazyLock::new(|| Columns::new(vec![
     Column::new("peakMemoryMb", |line: &Line| line.efficiency.peak_memory_mb),
     Column::new("gpuMemoryMb", |line: &Line| line.efficiency.gpu_memory_mb),
     Column::new("gpuModel", |line: &Line| line.efficiency.gpu_model.clone()),
+    Column::new("cpuWitness", |line: &Line| line.efficiency.cpu_figure.map(witness)),
+    Column::new("cpuShareSeen", |line: &Line| line.efficiency.cpu_figure.map(|figure| figure.share)),
+    Column::new("memoryWitness", |line: &Line| line.efficiency.memory_figure.map(witness)),
+    Column::new("memoryShareSeen", |line: &Line| line.efficiency.memory_figure.map(|figure| figure.share)),
+    Column::new("gpuWitness", |line: &Line| line.efficiency.gpu_figure.map(witness)),
+    Column::new("gpuShareSeen", |line: &Line| line.efficiency.gpu_figure.map(|figure| figure.share)),
+    Column::new("gpuKind", |line: &Line| line.efficiency.gpu_figure.map(|figure| figure.kind.into_str())),
+    Column::new("gpuFigure", |line: &Line| line.efficiency.gpu_figure.map(|figure| figure.value)),
+    Column::new("idleGpus", |line: &Line| line.efficiency.idle_gpus),
 ]));
+
+fn witness(figure: Figure) -> &'static str {
+    figure.witness.into_str()
+}
 
 /// The cluster is the table's first column, and is left out where there is only one.
 pub fn header(with_cluster: bool) -> Vec<&'static str> {

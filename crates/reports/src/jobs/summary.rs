@@ -34,9 +34,8 @@ impl Summary {
         self.jobs += usize::from(self.seen.insert(entry.run.key.job.clone()));
         self.runs += 1;
         *self.states.entry(entry.state()).or_default() += 1;
-        let hours = entry.seconds(now) as f64 / 3600.0;
-        self.core_hours += hours * f64::from(entry.run.counted_cpus());
-        self.gpu_hours += hours * entry.run.counted_gpus();
+        self.core_hours += entry.core_seconds(now) / 3600.0;
+        self.gpu_hours += entry.gpu_seconds(now) / 3600.0;
         self.peak_memory_mb = self.peak_memory_mb.max(entry.epilogue.peak_memory_mb);
         self.shares += entry.consumption().shares();
         let Shares { cpu, memory, gpu } = self.shares;

@@ -13,7 +13,7 @@ pub(crate) use self::sums::{Sum, Sums};
 use std::{ops::Range, path::Path};
 
 use base::{
-    config::{SHORTEST_WASTE, Settings},
+    config::Settings,
     exit::{Exit, Result},
     model::Binding,
     sys::{state_dir, time, users},
@@ -34,6 +34,8 @@ pub struct Question {
     /// Whether CSV and JSON end with the total.
     pub has_total: bool,
     pub has_charts: bool,
+    /// In seconds, for the ledgers of other machines.
+    pub shortest_waste: i64,
 }
 
 /// What only the page shows.
@@ -49,6 +51,7 @@ pub struct Survey {
     worst: WorstRuns,
     has_total: bool,
     now: i64,
+    shortest_waste: i64,
     bindings: Vec<Binding>,
 }
 
@@ -72,6 +75,7 @@ impl Survey {
             has_total: question.has_total,
             period: question.period.clone(),
             now,
+            shortest_waste: question.shortest_waste,
             bindings: Vec::new(),
         }
     }
@@ -110,7 +114,8 @@ impl Survey {
             );
         }
         let cluster = binding.cluster().or(binding.source()).unwrap_or_default();
-        let shortest_waste = settings.map_or(SHORTEST_WASTE, |settings| settings.shortest_waste);
+        let shortest_waste =
+            settings.map_or(self.shortest_waste, |settings| settings.shortest_waste);
         let cuts_a_day =
             ledger.each_usage(&self.period, shortest_waste, self.now, |usage, entry| {
                 self.sums.add(&usage, cluster);

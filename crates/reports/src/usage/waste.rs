@@ -124,6 +124,11 @@ impl<'a> Waste<'a> {
         (!self.rows.is_empty()).then(|| self.columns.table(self.rows.iter().chain([&self.total])))
     }
 
+    pub fn has_a_figure(&self) -> bool {
+        let Shares { cpu, gpu, memory } = self.total.sum.shares;
+        cpu.measured + gpu.measured + memory.measured > 0.0
+    }
+
     /// `None` if the ledger has no run with waste.
     pub fn worst_runs(&self) -> Option<Table> {
         (!self.worst.runs.is_empty()).then(|| self.worst.table())

@@ -13,11 +13,11 @@ use base::{
 };
 use cockpit::{
     Api, Claim, Failure, Outline, ServerJob, Setback, Span, Transport,
-    archive::{self, Coverage},
+    archive::{self, Coverage, Reading},
     comparison::{self, Verdict},
     delivery::StoppedBy,
 };
-use ledger::{Counter, Cursor, Ledger};
+use ledger::{Counter, Cursor, LateFigure, Ledger};
 
 use super::{Plan, Repair};
 use crate::Result;
@@ -27,14 +27,17 @@ const MOST_NEW_RUNS: u32 = 50_000;
 const BATCH: u32 = 500;
 /// Starts that are at most this many seconds apart share a listing.
 const NEAR: i64 = 60;
-/// Seconds after its end in which a run is seen again, if it has no archive yet.
-const TIME_TO_ARCHIVE: i64 = 600;
+/// Seconds after its end in which a run is seen again, if its archive cannot be read yet.
+const TIME_TO_ARCHIVE: i64 = 3600;
 /// Seconds for which any metric store keeps its data.
 const SURELY_IN_THE_STORE: i64 = 3600;
 
 pub struct Audit<'a, T> {
     pub api: &'a mut Api<T>,
     pub plan: &'a mut Plan,
+    pub ledger: &'a Ledger,
+    /// In seconds. The series of a shorter run are not read.
+    pub shortest_run: i64,
     pub origin: Origin,
     pub now: i64,
     /// The places in the order of delivery of the runs that are to be seen again.
@@ -47,7 +50,8 @@ fn can_bear_witness(run: &Outline) -> bool {
 }
 
 impl<T: Transport> Audit<'_, T> {
-    pub fn of_the_latest(mut self, ledger: &Ledger) -> Result<()> {
+    pub fn of_the_latest(mut self) -> Result<()> {
+        let ledger = self.ledger;
         let verified = ledger.cursor(Cursor::Verified)?.unwrap_or(0);
         let new: Vec<Outline> = ledger.delivered_after(verified, MOST_NEW_RUNS)?;
         let latest = new.last().and_then(|run| run.sequence);
@@ -72,7 +76,8 @@ impl<T: Transport> Audit<'_, T> {
         Ok(())
     }
 
-    pub fn since(mut self, time: i64, ledger: &Ledger) -> Result<()> {
+    pub fn since(mut self, time: i64) -> Result<()> {
+        let ledger = self.ledger;
         self.plan.counters.insert(Counter::Unverified, 0);
         let mut runs: Vec<Outline> = ledger.delivered_since(time, 0, 10 * BATCH)?;
         while let Some(last_row) = runs.last().map(|run| run.row) {
@@ -157,23 +162,41 @@ impl<T: Transport> Audit<'_, T> {
         Ok(false)
     }
 
+    fn see_again_if_recent(&mut self, run: &Outline) {
+        let is_recent = matches!(run.end, Some(end) if self.now - end.time < TIME_TO_ARCHIVE);
+        self.unarchived.extend(run.sequence.filter(|_| is_recent));
+    }
+
     fn read_archive(&mut self, run: &Outline, job: &ServerJob) -> Result<()> {
         if !job.has_been_archived() {
-            let is_recent = matches!(run.end, Some(end) if self.now - end.time < TIME_TO_ARCHIVE);
-            self.unarchived.extend(run.sequence.filter(|_| is_recent));
+            self.see_again_if_recent(run);
             return Ok(());
         }
         let topology = match self.api.topology(self.now) {
             Err(Failure::Later(Setback::UnusableTopology, _)) => return Ok(()),
             topology => topology?,
         };
-        let metrics = &topology.metrics;
-        let coverage = match archive::ask_coverage(self.api, job, metrics, self.now) {
-            Err(outage @ Failure::Outage(..)) => return Err(outage.into()),
-            answer => answer.unwrap_or(None),
+        let entry = self.ledger.entry(run.row)?;
+        let Some(entry) = entry.filter(|entry| entry.epilogue.series.is_none()) else {
+            return Ok(());
         };
-        if let Some(load) = archive::gpu_load(job, metrics, coverage) {
-            self.plan.gpu_loads.push((run.row, load));
+        let Reading { coverage, loads } = match archive::read(
+            self.api,
+            job,
+            &entry,
+            &topology,
+            self.shortest_run,
+            self.now,
+        ) {
+            Err(outage @ Failure::Outage(..)) => return Err(outage.into()),
+            Err(_) => {
+                self.see_again_if_recent(run);
+                return Ok(());
+            }
+            Ok(reading) => reading,
+        };
+        if loads.is_some() {
+            self.plan.figures.push((run.row, LateFigure::Series(loads)));
         }
         match coverage {
             // Its data may have been too old for the metric store.

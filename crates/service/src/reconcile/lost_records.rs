@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use base::model::{Fact, RunKey};
 use cockpit::{Api, Claim, Outline, ServerJob, Transport, Walk};
-use ledger::{BlindTime, Cursor, Effect, Ledger, Switch, Witness};
+use ledger::{BlindTime, Cursor, Effect, Ledger, NextToAsk, Switch};
 
 use super::{Plan, Reconciler, Repair, plan::Beginning};
 use crate::Result;
@@ -67,9 +67,9 @@ impl Reconciler<'_> {
     ) -> Result<()> {
         for position in 0..plan.blind_times.len() {
             let time = plan.blind_times[position].clone();
-            if time.next == Witness::Server {
+            if time.next == NextToAsk::Server {
                 self.take_back(&time, api, plan)?;
-                plan.blind_times[position].next = Witness::Nobody;
+                plan.blind_times[position].next = NextToAsk::Nobody;
             }
         }
         Ok(())

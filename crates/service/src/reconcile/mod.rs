@@ -5,6 +5,7 @@
 //! longer has is really over, and did not just start between two looks.
 
 mod audit;
+mod late_figures;
 mod lost_records;
 mod plan;
 mod planned_ledger;
@@ -16,7 +17,7 @@ mod tests;
 
 use base::model::Source;
 use cockpit::{Api, Transport};
-use ledger::Witness;
+use ledger::NextToAsk;
 
 pub use self::{
     plan::{Plan, Repair},
@@ -40,7 +41,8 @@ impl Reconciler<'_> {
         // In a trial the server's jobs are another bridge's.
         let mut server = server.filter(|_| !self.settings.is_read_only);
         plan.blind_times = self.ledger.blind_times()?;
-        plan.blind_times.retain(|time| time.next != Witness::Nobody);
+        plan.blind_times
+            .retain(|time| time.next != NextToAsk::Nobody);
         let strays = match &mut server {
             Some(server) => self.compare_with_server(server, now, &mut plan),
             None => Ok(Vec::new()),
@@ -53,6 +55,8 @@ impl Reconciler<'_> {
         }))?;
         let server = server.filter(|_| strays.is_some());
         if plan.survive(source.map_err(Error::from))?.is_some() {
+            let completed = self.complete_figures(&mut plan);
+            plan.survive(completed)?;
             let compared = scheduler_side::compare(&mut self, strays, now, &mut plan);
             if plan.survive(compared)?.is_some()
                 && let Some(server) = server
@@ -76,13 +80,15 @@ impl Reconciler<'_> {
         let audit = audit::Audit {
             api,
             plan,
+            ledger: self.ledger,
+            shortest_run: self.settings.shortest_waste,
             origin: self.settings.origin,
             now,
             unarchived: Vec::new(),
         };
         match self.options.since {
-            Some(time) => audit.since(time, self.ledger)?,
-            None => audit.of_the_latest(self.ledger)?,
+            Some(time) => audit.since(time)?,
+            None => audit.of_the_latest()?,
         }
         Ok(strays)
     }

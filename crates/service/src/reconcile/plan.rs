@@ -8,7 +8,7 @@ use base::{
     sys::text::counted,
 };
 use cockpit::{Outline, delivery::Order};
-use ledger::{BlindTime, Counter, Cursor, HistorySpan, Ledger, Provenance, Switch};
+use ledger::{BlindTime, Counter, Cursor, HistorySpan, LateFigure, Ledger, Provenance, Switch};
 use strum::IntoStaticStr;
 
 use crate::{Error, Result};
@@ -87,8 +87,8 @@ pub struct Plan {
     doubled: HashSet<i64>,
     /// The endings of runs that only the server has, as running.
     left_open: Vec<Fact>,
-    /// By row, from the server's archive.
-    pub(super) gpu_loads: Vec<(i64, u32)>,
+    /// By row.
+    pub(super) figures: Vec<(i64, LateFigure)>,
     /// Those for which somebody is still to be asked, as they will be afterwards.
     pub(super) blind_times: Vec<BlindTime>,
     pub(super) beginning: Option<Beginning>,
@@ -182,7 +182,9 @@ impl Plan {
             let is_as_compared = compared.delivery == run.delivery;
             is_as_compared.then(|| run.delivery.obey(order.clone()))
         })?;
-        ledger.note_gpu_loads(&self.gpu_loads)?;
+        for figures in self.figures.chunks(1000) {
+            ledger.note_late_figures(figures, now)?;
+        }
         for time in &self.blind_times {
             ledger.update_blind_time(time)?;
         }

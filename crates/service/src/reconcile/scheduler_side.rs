@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use base::model::{Ending, Fact, RunKey};
 use ledger::{
-    BlindTime, Counter, Cursor, HistorySpan, Witness,
+    BlindTime, Counter, Cursor, HistorySpan, NextToAsk,
     scheduler::{HistoryState, Queue},
 };
 
@@ -133,12 +133,12 @@ impl Comparison<'_, '_> {
     fn cover_blind_times(&mut self, read_from: i64, span: &mut HistorySpan) -> Result<()> {
         let binding = self.planned.plan.binding.clone();
         let mut times = self.planned.plan.blind_times.clone();
-        let is_open = |time: &&mut BlindTime| time.next == Witness::History;
+        let is_open = |time: &&mut BlindTime| time.next == NextToAsk::History;
         for time in times.iter_mut().filter(is_open) {
             let whole_since = match &self.history {
                 HistoryState::WholeSince(time) => *time,
                 HistoryState::Missing => {
-                    time.next = Witness::Server;
+                    time.next = NextToAsk::Server;
                     continue;
                 }
                 HistoryState::Behind(reason) => {
@@ -163,7 +163,7 @@ impl Comparison<'_, '_> {
                 time.period.start = time.period.start.max(span.until);
             } else if time.period.end <= span.until {
                 time.period.end = time.period.end.min(whole_since);
-                time.next = Witness::Server;
+                time.next = NextToAsk::Server;
             }
         }
         self.planned.plan.blind_times = times;

@@ -1,8 +1,11 @@
-//! What ended runs have used. Their stops wait for it, because a record can take it only before its stop.
+//! What ended runs have used. Their stops wait a little for it, so that the record gets it with its ending.
 
 use std::time::{Duration, Instant};
 
-use base::{model::Lack, sys::time::Lately};
+use base::{
+    model::{Epilogue, Lack},
+    sys::time::Lately,
+};
 use ledger::{Held, scheduler::RunRecorder};
 
 use crate::{Slurm, tools::steps::JOBS_PER_CALL};
@@ -32,11 +35,11 @@ impl UsageInquiry {
             let mut steps = None;
             let has_time = is_last_try || began.elapsed() < TIME_IN_A_POLL;
             if has_time && !self.failed.is_within(PAUSE_AFTER_A_FAILURE) {
-                let jobs = Vec::from_iter(some.iter().map(|held| held.entry.run.key.job.as_str()));
-                match slurm.steps(&jobs) {
+                let runs = Vec::from_iter(some.iter().map(|held| &held.entry.run));
+                match slurm.steps(&runs) {
                     Ok(answer) => steps = Some(answer),
                     Err(cause) => {
-                        log::warn!("runs go without what they have used: {cause:#}");
+                        log::warn!("what runs have used is fetched later: {cause:#}");
                         self.failed = Lately::now();
                     }
                 }
@@ -45,7 +48,9 @@ impl UsageInquiry {
             let steps = steps.unwrap_or_default();
             for Held { entry, is_overdue } in some {
                 let key = &entry.run.key;
-                let usage = entry.end.and_then(|end| steps.usage_of(key, end.time));
+                let usage = entry
+                    .end
+                    .and_then(|end| steps.usage_of(&entry.run, end.time));
                 if usage.is_some() || *is_overdue || gives_up {
                     let mut entry = entry.clone();
                     // By it we find a record that cc-slurm-adapter has made of all runs.
@@ -53,7 +58,9 @@ impl UsageInquiry {
                     let first =
                         first.filter(|&time| entry.run.earlier_runs > 0 && time < key.start);
                     entry.run.first_start = first.or(entry.run.first_start);
-                    entry.epilogue = entry.epilogue.with_usage_of(&usage.unwrap_or_default());
+                    entry.epilogue = entry
+                        .epilogue
+                        .with_usage_of(&usage.unwrap_or_else(Epilogue::awaiting_usage));
                     ready.push(entry);
                 }
             }

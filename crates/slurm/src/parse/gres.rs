@@ -182,6 +182,11 @@ pub fn tres_count(list: &str, name: &str) -> Option<u32> {
     tres(list, name)?.parse().ok()
 }
 
+/// A length of time from such a list, without its fraction of a second.
+pub fn tres_time<'a>(list: &'a str, name: &str) -> Option<&'a str> {
+    tres(list, name)?.split('.').next()
+}
+
 /// A size from such a list. One without a unit is in bytes.
 pub fn tres_kilobytes(list: &str, name: &str) -> Option<u64> {
     let size = tres(list, name)?;

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::Result;
 use base::{
     config::{Details, Settings},
+    model::Run,
     sys::{
         command::Tools,
         time::{self, Lately},
@@ -140,8 +141,8 @@ impl Slurm for Live {
         accounting::runs_of(&self.tools, ids)
     }
 
-    fn steps(&mut self, jobs: &[&str]) -> Result<Steps> {
-        Steps::ask(&self.tools, jobs)
+    fn steps(&mut self, runs: &[&Run]) -> Result<Steps> {
+        Steps::ask(&self.tools, runs, self.release.unwrap_or(Release(0, 0, 0)))
     }
 
     fn add_node_facts(&mut self, job: &mut Job) {

@@ -6,6 +6,7 @@ mod saved;
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, bail};
+use base::model::Run;
 use ledger::scheduler;
 
 pub use self::{live::Live, saved::Saved};
@@ -61,7 +62,7 @@ pub trait Slurm {
         bail!("it has no accounting")
     }
 
-    fn steps(&mut self, _: &[&str]) -> Result<Steps> {
+    fn steps(&mut self, _: &[&Run]) -> Result<Steps> {
         bail!("it has no accounting")
     }
 

@@ -4,15 +4,16 @@ use std::{collections::HashMap, ops::Range, time::Duration};
 
 use anyhow::{Context, Result};
 use base::{
-    model::{Epilogue, RunKey},
+    model::{Epilogue, Run},
     sys::command::Tools,
 };
 
-use super::sacct;
+use super::{controller::Release, sacct};
 use crate::{job, parse::gres};
 
 /// Each costs slurmdbd a query.
 pub const JOBS_PER_CALL: usize = 200;
+const FIRST_RELEASE_WITH_EVERY_CARD: Release = Release(24, 5, 1);
 const TIME_FOR_A_CALL: Duration = Duration::from_secs(15);
 /// Seconds for which a step may outlast its run, while it is killed.
 const LONGEST_AFTERMATH: i64 = 120;
@@ -25,8 +26,8 @@ struct Step {
     /// The peaks of all its tasks together.
     memory_kb: Option<u64>,
     gpu_memory_kb: Option<u64>,
-    /// In percent of one GPU.
-    gpu_load: Option<u32>,
+    /// The sum of its tasks' highest samples, in percent of one GPU.
+    gpu_peak: Option<u32>,
 }
 
 /// By job.
@@ -34,6 +35,8 @@ struct Step {
 pub struct Steps {
     steps: HashMap<String, Vec<Step>>,
     runs: HashMap<String, Vec<Range<i64>>>,
+    /// An older Slurm tells only the load of a task's last card.
+    has_every_card: bool,
 }
 
 /// `None` for a line that sacct would not print.
@@ -42,13 +45,15 @@ fn row(line: &str) -> Option<(&str, bool, Step)> {
         return None;
     };
     let (whole_seconds, thousandths) = cpu.split_once('.').unwrap_or((cpu, "0"));
+    let total = job::duration(whole_seconds) as u64 * 1000 + thousandths.parse::<u64>().ok()?;
+    // At some sites only the samples have a step's time, and a killed step's total lacks its children.
+    let sampled = gres::tres_time(usage, "cpu").map_or(0, job::duration) as u64 * 1000;
     let step = Step {
         span: start.parse().unwrap_or(0)..end.parse().unwrap_or(i64::MAX),
-        cpu_milliseconds: job::duration(whole_seconds) as u64 * 1000
-            + thousandths.parse::<u64>().ok()?,
+        cpu_milliseconds: total.max(sampled),
         memory_kb: gres::tres_kilobytes(usage, "mem").filter(|&size| size > 0),
         gpu_memory_kb: gres::tres_kilobytes(usage, "gres/gpumem").filter(|&size| size > 0),
-        gpu_load: gres::tres_count(usage, "gres/gpuutil"),
+        gpu_peak: gres::tres_count(usage, "gres/gpuutil"),
     };
     Some((id.split('.').next()?, id.contains('.'), step))
 }
@@ -69,11 +74,35 @@ fn peak_megabytes(steps: &[&Step], size: fn(&Step) -> Option<u64>) -> Option<u64
     Some(levels.max()?.unsigned_abs().div_ceil(1024))
 }
 
+/// The plain number of an array's last task would fetch the steps of the whole array.
+fn id_for_sacct(run: &Run) -> String {
+    match run.array_id {
+        Some(array) if array.to_string() == run.key.job => run.written_id(),
+        _ => run.key.job.clone(),
+    }
+}
+
+/// In thousandths. A peak is a sum over cards for NVIDIA and a mean for AMD, so each card may have had all of it.
+fn gpu_ceiling(steps: &[&Step], seconds: i64) -> Option<u32> {
+    let mut percent_seconds = 0;
+    for step in steps {
+        percent_seconds += i64::from(step.gpu_peak?) * (step.span.end - step.span.start).max(1);
+    }
+    Some(
+        (10 * percent_seconds.unsigned_abs())
+            .div_ceil(seconds.max(1).unsigned_abs())
+            .min(1000) as u32,
+    )
+}
+
 impl Steps {
-    pub fn ask(tools: &Tools, jobs: &[&str]) -> Result<Self> {
+    pub fn ask(tools: &Tools, runs: &[&Run], release: Release) -> Result<Self> {
         let format = "JobIDRaw,Start,End,TotalCPU,TRESUsageInTot";
+        let jobs = Vec::from_iter(runs.iter().map(|run| id_for_sacct(run)));
         let choice = ["--parsable2", "--jobs", &jobs.join(",")];
-        Self::parse(&sacct(&tools.within(TIME_FOR_A_CALL), format, &choice)?)
+        let mut steps = Self::parse(&sacct(&tools.within(TIME_FOR_A_CALL), format, &choice)?)?;
+        steps.has_every_card = release >= FIRST_RELEASE_WITH_EVERY_CARD;
+        Ok(steps)
     }
 
     fn parse(output: &str) -> Result<Self> {
@@ -94,9 +123,11 @@ impl Steps {
     }
 
     /// `None` while accounting has not heard of the end of the run, or of one of its steps.
-    pub fn usage_of(&self, key: &RunKey, end: i64) -> Option<Epilogue> {
+    pub fn usage_of(&self, run: &Run, end: i64) -> Option<Epilogue> {
+        let key = &run.key;
         let runs = self.runs.get(&key.job)?;
-        runs.iter().find(|run| (end..i64::MAX).contains(&run.end))?;
+        runs.iter()
+            .find(|span| (end..i64::MAX).contains(&span.end))?;
         let of_job = self.steps.get(&key.job).into_iter().flatten();
         let overlaps = |step: &&Step| step.span.start <= end && step.span.end >= key.start;
         let steps = Vec::from_iter(of_job.filter(overlaps));
@@ -110,17 +141,14 @@ impl Steps {
             return Some(Epilogue::default());
         }
         let gpu_memory_mb = peak_megabytes(&steps, |step| step.gpu_memory_kb);
-        let load = |step: &&Step| {
-            i64::from(step.gpu_load.unwrap_or(0)) * (step.span.end - step.span.start)
-        };
-        let gpu_load = 10 * steps.iter().map(load).sum::<i64>() / (end - key.start).max(1);
+        let sees_all_cards = run.gpus == 1 || (run.gpus > 1 && self.has_every_card);
         let cpu_milliseconds = steps.iter().map(|step| step.cpu_milliseconds).sum();
         Some(Epilogue {
             // Any process takes some, so 0 is that of a node that was lost, or of a site that gathers none.
             cpu_milliseconds: Some(cpu_milliseconds).filter(|&time| time > 0),
             peak_memory_mb: peak_megabytes(&steps, |step| step.memory_kb),
-            // Slurm has 0 for both also where it cannot see the GPUs.
-            gpu_load: gpu_memory_mb.map(|_| gpu_load.unsigned_abs()),
+            gpu_ceiling: gpu_ceiling(&steps, end - key.start).filter(|_| sees_all_cards),
+            gpus_are_watched: gpu_memory_mb.is_some(),
             gpu_memory_mb,
             ..Epilogue::default()
         })
@@ -130,24 +158,63 @@ impl Steps {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing;
+
+    fn usage(rows: &str, start: i64, end: i64) -> Option<Epilogue> {
+        let run = Run {
+            gpus: 1,
+            ..testing::run("7", start)
+        };
+        Steps::parse(rows).unwrap().usage_of(&run, end)
+    }
 
     #[test]
     fn sums_the_steps_of_each_run_alone() {
-        let steps = Steps::parse(
-            "7|100|200|05:00.500|\n7.batch|100|200|00:00.500|mem=2048K,gres/gpumem=0,gres/gpuutil=0\n\
-             7.0|100|150|02:00|mem=10M,gres/gpumem=1.50G,gres/gpuutil=80\n7.1|150|200|03:00|mem=30M\n\
-             7|300|400|00:01|\n7.batch|300|400|00:01|gres/gpumem=0,gres/gpuutil=0\n8|100|Unknown|00:00:00|\n",
-        )
-        .unwrap();
-        let figures = |job, start, end| {
-            let told = steps.usage_of(&RunKey::of_slurm(job, start), end)?;
-            let of_cpus = [told.cpu_milliseconds, told.peak_memory_mb];
-            Some((of_cpus, [told.gpu_load, told.gpu_memory_mb]))
+        let rows = "7|100|200|05:00.500|\n7.batch|100|200|00:00.500|mem=2048K,gres/gpumem=0,gres/gpuutil=0\n\
+             7.0|100|150|02:00|mem=10M,gres/gpumem=1.50G,gres/gpuutil=80\n7.1|150|200|03:00|mem=30M,gres/gpuutil=0\n\
+             7|300|400|00:01|\n7.batch|300|400|00:01|gres/gpumem=0,gres/gpuutil=0\n7|500|Unknown|00:00:00|\n";
+        let first = usage(rows, 100, 200).unwrap();
+        assert_eq!(
+            [
+                first.cpu_milliseconds,
+                first.peak_memory_mb,
+                first.gpu_memory_mb
+            ],
+            [Some(300_500), Some(32), Some(1536)]
+        );
+        assert_eq!(
+            (first.gpu_ceiling, first.gpus_are_watched),
+            (Some(400), true)
+        );
+        let second = usage(rows, 300, 400).unwrap();
+        assert_eq!(
+            (
+                second.cpu_milliseconds,
+                second.gpu_ceiling,
+                second.gpus_are_watched
+            ),
+            (Some(1000), Some(0), false)
+        );
+        assert_eq!(usage(rows, 120, 200), Some(Epilogue::default()));
+        assert_eq!(usage(rows, 500, 600), None);
+    }
+
+    #[test]
+    fn takes_cpu_time_from_the_samples_where_the_total_lacks_it() {
+        let rows = "7|100|200|00:00:00|\n7.0|100|200|00:00:00|cpu=00:01:30,mem=1M\n";
+        assert_eq!(
+            usage(rows, 100, 200).unwrap().cpu_milliseconds,
+            Some(90_000)
+        );
+    }
+
+    #[test]
+    fn asks_for_an_arrays_last_task_alone() {
+        let mut run = Run {
+            array_id: Some(14),
+            ..testing::run("14", 1)
         };
-        let all = ([Some(300_500), Some(32)], [Some(400), Some(1536)]);
-        assert_eq!(figures(7, 100, 200), Some(all));
-        assert_eq!(figures(7, 300, 400), Some(([Some(1000), None], [None; 2])));
-        assert_eq!(figures(7, 120, 200), Some(([None; 2], [None; 2])));
-        assert_eq!(figures(8, 100, 200), None);
+        run.meta = vec![("slurmInfo".into(), "JobId=14\nArrayTaskId=7".into())];
+        assert_eq!(id_for_sacct(&run), "14_7");
     }
 }
