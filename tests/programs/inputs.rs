@@ -319,6 +319,9 @@ fn what_to_ignore_may_have_a_domain_a_glob_or_a_pattern() {
         ("ignore_hosts = '^g0[0-9]$'", 0),
         ("ignore_hosts = 'g0?1'", 1),
         ("ignore_users = 'a*'", 0),
+        ("ignore_users = ['bob', '^an{1,2}$']", 0),
+        ("ignore_users = ['^svc', 'ann']", 0),
+        ("ignore_users = ['an', 'nn*']", 1),
         ("ignore_projects = '^(bio|chem)'", 0),
         ("ignore_partitions = 'cpu*'", 1),
     ] {
@@ -333,6 +336,44 @@ fn what_to_ignore_may_have_a_domain_a_glob_or_a_pattern() {
 }
 
 #[test]
+fn an_ambiguous_item_to_ignore_is_refused_with_its_key() {
+    let site = Site::new("", "ignore_users = ['bob', 'svc.*']");
+    let (code, _, complaint) = site.sync();
+    assert_eq!(code, 78);
+    assert!(
+        complaint.contains("ignore_users") && complaint.contains("write svc* for"),
+        "{complaint}"
+    );
+}
+
+#[test]
+fn endless_input_is_refused_within_little_memory() {
+    for (source, cause) in [
+        ("cat /dev/zero", "NUL byte"),
+        (
+            r#"printf '{"a": "'; tr '\0' a </dev/zero"#,
+            "longer than the limit",
+        ),
+        ("yes $(printf %0999d 0)", "longer than the limit"),
+        ("yes $(printf '%0999d\\r' 0)", "longer than the limit"),
+    ] {
+        let capped = format!("ulimit -v 1000000; ({source}) | \"$0\" --dry-run --input -");
+        let (code, _, log) =
+            outcome(Command::new("bash").args(["-c", &capped, env!("CARGO_BIN_EXE_slurm-sync")]));
+        assert!(code == 65 && log.contains(cause), "{source}: {code} {log}");
+    }
+}
+
+#[test]
+fn a_huge_name_or_account_is_cut() {
+    let huge = "é".repeat(500_000);
+    let text = support::saved::gpu_job(7, "RUNNING", 1_790_000_000);
+    let (_, records, _) = dry_run(&text.replace("train", &huge).replace("bio", &huge));
+    assert_eq!(records[0]["metaData"]["jobName"], huge[..4096]);
+    assert_eq!(records[0]["project"], huge[..4096]);
+}
+
+#[test]
 fn filters_take_what_the_schedulers_tools_take() {
     let site = Site::new("", "");
     let job = |id, state| support::saved::gpu_job(id, state, 1_790_000_000);
@@ -342,6 +383,8 @@ fn filters_take_what_the_schedulers_tools_take() {
         ("--state CD", json!(["15"])),
         ("--state oom,failed", json!(["16"])),
         ("--id 15.0", json!(["15"])),
+        ("--id 16,15", json!(["15", "16"])),
+        ("--since 010126 --until 12.31.26", json!(["15", "16"])),
         ("--id 15.batch", json!(["15"])),
         ("--since 2026-09 --until 2026-09", json!(["15", "16"])),
     ] {

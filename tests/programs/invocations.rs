@@ -200,17 +200,15 @@ fn a_request_larger_than_any_buffer_arrives_whole() {
         let receiver = Receiver::stand_in(V15, tls);
         let site = Site::new(&receiver.url, "ca_file = 'ca.pem'");
         site.write("ca.pem", &ca);
-        let name = Vec::from_iter((0..200_000).map(|number| number.to_string())).join(",");
-        let sample = fs::read_to_string(SAMPLE).unwrap();
-        let input = site.write(
-            "input.txt",
-            &sample.replace("JobName=failed", &format!("JobName={name}")),
+        let job = crate::support::saved::gpu_job(7, "RUNNING", 1_790_000_000);
+        site.sync_text(
+            &job.replace("=g01", "=g01,node[00001-60000]")
+                .replace("gpu:1(IDX:1)", "")
+                .replace(",gres/gpu=1", ""),
         );
-        site.run(
-            env!("CARGO_BIN_EXE_slurm-sync"),
-            &format!("--input {}", input.display()),
-        );
-        assert!(receiver.jobs()[0]["metaData"]["jobName"] == name);
+        let resources = receiver.jobs()[0]["resources"].take();
+        assert_eq!(resources.as_array().unwrap().len(), 60_001);
+        assert_eq!(resources[60_000]["hostname"], "node60000");
     }
 }
 

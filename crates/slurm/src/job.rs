@@ -13,7 +13,7 @@ use base::{
 
 use crate::parse::gres::Gpus;
 
-const MAX_FIELD: usize = 4096;
+pub const MAX_FIELD: usize = 4096;
 /// Hosts, CPU ranges and GPUs of one job in all. The largest machines have about a third of that.
 pub const MAX_SIZE: u64 = 1 << 20;
 

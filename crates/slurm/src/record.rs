@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use base::{
     config::Settings,
     model::{Cores, Fact, Field, IndexSet, Node, Run, hostlist, meta},
+    sys::text::cut,
 };
 
 use crate::{
@@ -162,7 +163,7 @@ impl Job {
     fn standard_meta(&self) -> Vec<(String, String)> {
         let (info, submit) = (self.info(), self.submit.to_string());
         let entries = [
-            (meta::JOB_NAME, Some(&*self.name)),
+            (meta::JOB_NAME, Some(cut(&self.name, job::MAX_FIELD))),
             (meta::SLURM_INFO, Some(&info)),
             (meta::SUBMIT_TIME, (self.submit > 0).then_some(&submit)),
             ("dependency", self.field(Field::Dependency)),
@@ -198,9 +199,9 @@ impl Job {
             earlier_runs: self.restarts.saturating_add(self.resizes),
             first_start: self.first_start,
             array_id: self.array_id.map(i64::from),
-            user: self.user.clone(),
-            project: project.clone(),
-            partition: self.partition.clone(),
+            user: cut(&self.user, job::MAX_FIELD).into(),
+            project: cut(project, job::MAX_FIELD).into(),
+            partition: cut(&self.partition, job::MAX_FIELD).into(),
             sharing: self.sharing,
             walltime: self.time_limit,
             cpus: self.cpu_count(),

@@ -7,6 +7,7 @@ mod fact;
 mod figures;
 mod gap;
 pub mod hostlist;
+mod id_list;
 mod ignore;
 mod index_set;
 pub mod info;
@@ -33,6 +34,7 @@ pub use self::{
         Witness,
     },
     gap::{Gap, Gaps},
+    id_list::{IdList, ListedId},
     ignore::{Ignore, OwnHosts},
     index_set::{IndexSet, MAX_INDEX},
     job_id::WrittenId,

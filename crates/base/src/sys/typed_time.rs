@@ -62,20 +62,58 @@ fn read(text: &str, now: i64) -> Option<Range<i64>> {
 }
 
 fn date(text: &str, today: Date) -> Option<Date> {
-    match (text, &Vec::from_iter(text.split('/'))[..]) {
-        ("today" | "midnight", _) => Some(today),
-        ("yesterday", _) => today.yesterday().ok(),
-        ("tomorrow", _) => today.tomorrow().ok(),
-        (_, [month, day]) => Date::new(today.year(), month.parse().ok()?, day.parse().ok()?).ok(),
-        (_, [_, _, year]) if year.len() == 2 => Date::strptime("%m/%d/%y", text).ok(),
-        _ => Date::strptime("%Y-%m-%d", text)
-            .ok()
-            .filter(|date| date.year() >= 1000),
+    match text {
+        "today" | "midnight" => Some(today),
+        "yesterday" => today.yesterday().ok(),
+        "tomorrow" => today.tomorrow().ok(),
+        _ => iso_date(text).or_else(|| date_of_sacct(text, today)),
+    }
+}
+
+fn iso_date(text: &str) -> Option<Date> {
+    let date = Date::strptime("%Y-%m-%d", text).ok()?;
+    (date.year() >= 1000).then_some(date)
+}
+
+/// The parts of `MM/DD[/YY]`, `MM.DD[.YY]` or `MMDD[YY]`.
+fn month_day_and_year(text: &str) -> Option<Vec<&str>> {
+    if text.contains('/') {
+        return Some(text.split('/').collect());
+    }
+    let parts: Vec<&str> = if text.contains('.') {
+        text.split('.').collect()
+    } else {
+        let pairs = text.as_bytes().chunks(2).map(str::from_utf8);
+        pairs.collect::<Result<_, _>>().ok()?
+    };
+    parts.iter().all(|part| part.len() == 2).then_some(parts)
+}
+
+/// As for sacct, a month that has not begun this year is last year's.
+fn date_of_sacct(text: &str, today: Date) -> Option<Date> {
+    let parts = month_day_and_year(text)?;
+    if !parts.concat().bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    match parts[..] {
+        [month, day] => {
+            let month: i8 = month.parse().ok()?;
+            let year = today.year() - i16::from(month > today.month());
+            Date::new(year, month, day.parse().ok()?).ok()
+        }
+        [_, _, year] if year.len() == 2 => Date::strptime("%m/%d/%y", parts.join("/")).ok(),
+        _ => None,
     }
 }
 
 fn clock_time(text: &str) -> Option<Time> {
-    let text = if text == "noon" { "12:00" } else { text };
+    let text = match text {
+        "elevenses" => "11:00",
+        "noon" => "12:00",
+        "fika" => "15:00",
+        "teatime" => "16:00",
+        other => other,
+    };
     let text = text.replace(' ', "");
     ["%H:%M:%S", "%H:%M", "%I:%M:%S%P", "%I:%M%P"]
         .iter()
@@ -142,6 +180,11 @@ mod tests {
             ("2026-12-01 9:00", "2026-12-01 09:00:00"),
             ("2026-12-01t09:00:01", "2026-12-01 09:00:01"),
             ("12/01", "2026-12-01 00:00:00"),
+            ("1201", "2026-12-01 00:00:00"),
+            ("092425", "2025-09-24 00:00:00"),
+            ("09.24", "2026-09-24 00:00:00"),
+            ("09.24.25-09:00", "2025-09-24 09:00:00"),
+            ("teatime", "2026-12-20 16:00:00"),
             ("12/01/25-09:00", "2025-12-01 09:00:00"),
         ] {
             let time = read(text, now).unwrap_or_else(|| panic!("{text}"));
@@ -151,6 +194,19 @@ mod tests {
             ["25:00:00", "26-12-01", "now7"].map(|text| read(text, now)),
             [None, None, None]
         );
+    }
+
+    #[test]
+    fn a_month_that_lies_ahead_is_last_years() {
+        let now = parse("2027-01-05 15:00").unwrap();
+        let day = |text| read(text, now).map(|time| time::local(time.start)[..10].to_owned());
+        for text in ["12/01", "12.01", "1201", "12/01-09:00"] {
+            assert_eq!(day(text).unwrap(), "2026-12-01", "{text}");
+        }
+        assert_eq!(day("01/20").unwrap(), "2027-01-20");
+        for text in ["2026", "24.09.26", "1.5", "120", "é1201"] {
+            assert_eq!(day(text), None, "{text}");
+        }
     }
 
     #[test]

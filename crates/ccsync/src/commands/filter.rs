@@ -6,7 +6,7 @@ use anyhow::Context;
 use base::{
     exit::{Exit, OrExit, Result},
     model::{
-        Gaps, Node, Outcome, Run, WrittenId,
+        Gaps, IdList, ListedId, Node, Outcome, Run, WrittenId,
         hostlist::{self, short_name},
     },
     sys::time,
@@ -46,9 +46,9 @@ pub struct Filter {
     /// Only runs that were sent without some CPU or GPU ids, or archived without data
     #[arg(long)]
     incomplete: bool,
-    /// Only this job: 4711, 14_7 or 10+1 in Slurm, 12.3 in HTCondor, the first number alone for all its jobs, or ClusterCockpit's id
+    /// Only these jobs, with commas: 4711, 14_7, 14_[1-3] or 10+1 in Slurm, 12.3 in HTCondor, the first number alone for all its jobs, or ClusterCockpit's id
     #[arg(long)]
-    id: Option<WrittenId>,
+    id: Option<IdList>,
 }
 
 fn slurm_code(outcome: Outcome) -> &'static str {
@@ -89,6 +89,10 @@ fn is_empty_or_has(choices: &[String], fits: impl Fn(&str) -> bool) -> bool {
 /// Whether `id` is the run's in ClusterCockpit, or names its job.
 pub fn has_id(entry: &Tracked, id: WrittenId) -> bool {
     id == WrittenId::Number(entry.delivery.id()) || id.names(&entry.run)
+}
+
+fn is_listed(entry: &Tracked, item: &ListedId) -> bool {
+    has_id(entry, item.id) && item.admits(&entry.run)
 }
 
 fn hosts(list: &str) -> anyhow::Result<HashSet<String>> {
@@ -166,7 +170,10 @@ impl Filter {
                 .zip(entry.end)
                 .is_none_or(|(since, end)| end.time >= since)
             && self.until().is_none_or(|until| entry.run.key.start < until)
-            && self.id.is_none_or(|id| has_id(entry, id))
+            && self
+                .id
+                .as_ref()
+                .is_none_or(|ids| ids.items().iter().any(|item| is_listed(entry, item)))
             && is_empty_or_has(&self.project, |project| {
                 is_in_project(&entry.run, project.trim())
             })
@@ -187,7 +194,7 @@ impl Filter {
     }
 
     fn selection(&self) -> Selection {
-        match (self.id, self.since) {
+        match (self.id.as_ref().and_then(IdList::only), self.since) {
             (Some(id), _) => Selection::Near(id),
             _ if self.refused => Selection::Refused,
             _ if self.undelivered => Selection::Undelivered,
@@ -215,18 +222,22 @@ impl Filter {
 
     /// Fails if an id was given of which no ledger has a run.
     pub fn check_id_is_known(&self, sites: &Sites) -> Result<()> {
-        let Some(id) = self.id else { return Ok(()) };
-        let mut is_known = false;
-        for (_, ledger) in sites.ledgers()? {
-            ledger.each_tracked(Selection::Near(id), |entry: Tracked| {
-                is_known |= has_id(&entry, id)
-            })?;
+        let Some(ids) = &self.id else { return Ok(()) };
+        let ledgers = sites.ledgers()?;
+        for item in ids.items() {
+            let mut is_known = false;
+            for (_, ledger) in &ledgers {
+                ledger.each_tracked(Selection::Near(item.id), |entry: Tracked| {
+                    is_known |= is_listed(&entry, item)
+                })?;
+            }
+            if !is_known {
+                return Err(Exit::Unhealthy.saying(format!(
+                    "the ledger has no run of job {item}; ccsync explain {} says why",
+                    item.id
+                )));
+            }
         }
-        if is_known {
-            return Ok(());
-        }
-        Err(Exit::Unhealthy.saying(format!(
-            "the ledger has no run of job {id}; ccsync explain {id} says why"
-        )))
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Where a poll gets its answers: from the running Slurm, from a saved output, or from a simulation.
 
 mod live;
+mod readers;
 mod saved;
 
 use std::{collections::BTreeSet, time::Duration};

@@ -13,7 +13,10 @@ use jiff::tz::TimeZone;
 use ledger::scheduler;
 use serde_json::de::IoRead;
 
-use super::{Job, Scope, Setup, Slurm};
+use super::{
+    Job, Scope, Setup, Slurm,
+    readers::{self, Delimited, ForeignLineEnd, MAX_RECORD, WithLineFeeds},
+};
 use crate::{
     State,
     parse::{json, text},
@@ -45,16 +48,6 @@ fn check_size(size: u64) -> Result<()> {
 
 fn count_lines(text: &str) -> usize {
     memchr::memchr_iter(b'\n', text.as_bytes()).count()
-}
-
-/// What an editor has put in place of Slurm's LF. The first line decides, because Slurm prints a
-/// CR in a job's name as it is.
-fn foreign_line_end(start: &[u8]) -> Option<&'static str> {
-    match &start[memchr::memchr2(b'\r', b'\n', start)?..] {
-        [b'\r', b'\n', ..] => Some("\r\n"),
-        [b'\r', rest @ ..] if !rest.contains(&b'\n') => Some("\r"),
-        _ => None,
-    }
 }
 
 /// Other JSON with an empty list of jobs would end every running one.
@@ -98,19 +91,25 @@ impl Saved {
             !start.starts_with(GZIP_MARK),
             "it is compressed; unpack it first"
         );
-        let whole = BufReader::with_capacity(PORTION, start.chain(input));
+        ensure!(
+            !start.starts_with(b"\0"),
+            "it begins with a NUL byte, so it is neither the output of scontrol -d show job nor Slurm's JSON"
+        );
+        let whole = |delimiter| {
+            BufReader::with_capacity(PORTION, Delimited::new(start.chain(input), delimiter))
+        };
         if start.trim_ascii_start().starts_with(b"{") {
             ensure!(
                 is_of_the_queue(&start),
                 "it shows no job_state, so it is not a queue as squeue --json prints it; the output of sacct --json cannot be read, but ccsync backfill imports those runs"
             );
-            return Self::parse_json(whole);
+            return Self::parse_json(whole(b'"'));
         }
-        match foreign_line_end(&start) {
-            None => Self::parse_text(whole, PORTION, zone),
+        match ForeignLineEnd::of(&start) {
+            None => Self::parse_text(whole(b'\n'), PORTION, zone),
             Some(line_end) => {
-                let text = io::read_to_string(whole)?.replace(line_end, "\n");
-                Self::parse_text(text.as_bytes(), PORTION, zone)
+                let restored = WithLineFeeds::new(whole(line_end.last_byte()), line_end);
+                Self::parse_text(BufReader::new(restored), PORTION, zone)
             }
         }
     }
@@ -161,7 +160,7 @@ impl Saved {
         let mut first_line = 1;
         loop {
             // At least as much again, so that a huge record is not parsed over and over.
-            let more = portion.max(unread.len()) as u64;
+            let more = portion.max(unread.len()).min(MAX_RECORD + 1 - unread.len()) as u64;
             input.by_ref().take(more).read_to_end(&mut unread)?;
             input.read_until(b'\n', &mut unread)?;
             let text = String::from_utf8(unread)?;
@@ -190,6 +189,7 @@ impl Saved {
             }
             unread = text.into_bytes();
             unread.drain(..used);
+            ensure!(unread.len() <= MAX_RECORD, readers::too_long());
         }
     }
 
