@@ -23,3 +23,8 @@ adapted slurm-sync.service "$prefix/lib/systemd/system"
 [[ -e $destdir$etc/condor/config.d/50-ccsync.conf ]] || adapted 50-ccsync.conf "$etc/condor/config.d"
 mkdir -p "$destdir$prefix/share"
 cp -R --no-preserve=mode,ownership "$share/." "$destdir$prefix/share"
+
+# A startd that has missed ccsync-affinity says that jobs are not pinned, until it reads its configuration again.
+if [[ -z $destdir ]] && condor_config_val -subsystem STARTD StartersPinJobs >/dev/null 2>&1; then
+    condor_reconfig -daemon startd >/dev/null || true
+fi

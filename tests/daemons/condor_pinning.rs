@@ -186,6 +186,82 @@ fn jobs_still_run_once_the_package_is_removed_and_a_claim_from_before_gives_no_i
 }
 
 #[test]
+fn pinning_resumes_when_the_package_is_installed_again() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        node::start(&receiver, "");
+        sh(&format!(
+            "mv {PROGRAM} /lab/program; /project/packaging/debian/postrm remove"
+        ));
+        wait_until_the_node_says("false");
+        sh(&format!(
+            "mv /lab/program {PROGRAM}; /project/packaging/debian/postinst configure"
+        ));
+        wait_until_the_node_says("starter");
+        assert_is_pinned_to_its_one_id(&receiver, witness(""), 1);
+    });
+}
+
+#[track_caller]
+fn assert_is_pinned_to_its_one_id(receiver: &Receiver, job: u32, count: usize) {
+    let ids = ids_of_last(receiver, count);
+    assert_eq!(ids, json!(node::processors_seen_by(job)));
+    assert_eq!(ids.as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_slot_with_any_prefix_is_pinned_or_gives_no_ids() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        node::start(
+            &receiver,
+            "SLOT_TYPE_1 = cpus=1\nSLOT_TYPE_1_NAME_PREFIX = a100
+             SLOT_TYPE_2 = cpus=1\nSLOT_TYPE_2_NAME_PREFIX = gpu0slot\nNUM_SLOTS_TYPE_2 = 1
+             SLOT_TYPE_2_PARTITIONABLE = true\nENFORCE_CPU_AFFINITY = false",
+        );
+        assert_is_pinned_to_its_one_id(&receiver, witness("requirements = SlotID == 1"), 1);
+        assert!(sh("condor_history 1 -af LastRemoteHost").starts_with("a1001_1@"));
+
+        witness("requirements = SlotID == 2");
+        assert_eq!(ids_of_last(&receiver, 2), Value::Null);
+        let report = try_sh("ccsync check").1;
+        assert!(
+            report.contains("first number in a slot's name is 0"),
+            "{report}"
+        );
+    });
+}
+
+#[test]
+fn the_only_slot_of_a_node_is_pinned_whatever_its_log_is_called() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        node::prepare_witness();
+        let [first, _] = node::confine_to_two_processors();
+        let ids = pool::id_knobs(&format!("--reserve {first}"));
+        let slot = "SLOT_TYPE_1_PARTITIONABLE = false\nSTARTD_RESOURCE_PREFIX = vm\nSTARTER_LOG = $(LOG)/vm.vmware";
+        pool::start(&(pool::knobs(&receiver) + &ids + slot));
+        assert_is_pinned_to_its_one_id(&receiver, witness(""), 1);
+    });
+}
+
+#[test]
+fn a_knob_that_overrides_the_pinning_gives_no_ids_and_is_named() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        node::start(&receiver, "SLOT_TYPE_1.ENFORCE_CPU_AFFINITY = false");
+        let job = witness("");
+        assert_eq!(ids_of_last(&receiver, 1), Value::Null);
+        assert_eq!(node::processors_seen_by(job).len(), 2);
+        let report = try_sh("ccsync check").1;
+        assert!(
+            report.contains("SLOT_TYPE_1.ENFORCE_CPU_AFFINITY overrides"),
+            "{report}"
+        );
+    });
+}
+
+#[test]
 fn a_consumption_policy_hands_out_an_id_for_each_cpu() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);

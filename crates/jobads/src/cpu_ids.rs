@@ -3,15 +3,15 @@
 //! `c003` is processor 3. `c001_009` is processor 9, and `c001_001_009` processors 1 and 9: the first
 //! number only sorts, because HTCondor 23 hands the names out in the order of their text.
 
-use base::{
-    model::{IndexSet, MAX_INDEX},
-    sys::text::items,
-};
+use base::{model::IndexSet, sys::text::items};
 
 /// The slot attribute that tells how jobs are pinned. On a node that pins them, it has one of these two values.
 pub const IS_PINNED: &str = "CpuIdsArePinned";
 pub const BY_THE_STARTER: &str = "starter";
 pub const OWN_CONTAINERS: &str = "starter, containers";
+
+/// The starter's mask has no room for a higher one.
+pub const LAST_PROCESSOR: u32 = 1023;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pinning {
@@ -50,6 +50,20 @@ impl Pinning {
     }
 }
 
+/// A starter takes the first number in its slot's name for the slot's number, and sets no mask if
+/// that is 0. `slot` is the part of the name before the `@`.
+pub fn counts_as_slot_zero(slot: &str) -> bool {
+    let mut numbers = slot.split(|c: char| !c.is_ascii_digit());
+    let first = numbers.find(|number| !number.is_empty());
+    first.is_some_and(|number| number.parse() == Ok(0))
+}
+
+/// The same for a whole name, such as `gpu0slot1_2@node01`.
+pub fn is_in_slot_zero(name: &str) -> bool {
+    name.split_once('@')
+        .is_some_and(|(slot, _)| counts_as_slot_zero(slot))
+}
+
 pub fn name(rank: usize, processors: &[u32], width: usize) -> String {
     let mut name = format!("c{rank:0width$}");
     for processor in processors {
@@ -68,7 +82,12 @@ pub fn processors(names: &str, cpus: u32) -> Option<IndexSet> {
         let numbers = name.strip_prefix('c')?;
         let numbers = numbers.split_once('_').map_or(numbers, |(_, rest)| rest);
         for number in numbers.split('_') {
-            processors.push(number.parse().ok().filter(|&number| number <= MAX_INDEX)?);
+            processors.push(
+                number
+                    .parse()
+                    .ok()
+                    .filter(|&number| number <= LAST_PROCESSOR)?,
+            );
         }
     }
     Some(processors.into_iter().collect())
@@ -79,6 +98,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_the_first_number_of_a_slots_name_counts() {
+        let names = [
+            "gpu0slot1_2@n1",
+            "a100slot1@n0",
+            "x01@n1",
+            "slot10@n1",
+            "n0.org",
+        ];
+        assert_eq!(
+            names.map(is_in_slot_zero),
+            [true, false, false, false, false]
+        );
+    }
+
+    #[test]
     fn reads_each_form_and_nothing_else() {
         let read =
             |names: &str, cpus| processors(names, cpus).map(|set| Vec::from_iter(set.iter()));
@@ -87,7 +121,7 @@ mod tests {
             read(&format!("{},c002_010", name(1, &[1, 9], 3)), 2),
             Some(vec![1, 9, 10])
         );
-        for (names, cpus) in [("c001", 2), ("", 0), ("c1,x2", 2), ("c", 1), ("c99999", 1)] {
+        for (names, cpus) in [("c001", 2), ("", 0), ("c1,x2", 2), ("c", 1), ("c1024", 1)] {
             assert_eq!(read(names, cpus), None, "{names}");
         }
     }

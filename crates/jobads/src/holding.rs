@@ -106,8 +106,9 @@ impl HoldingRules {
     }
 
     pub fn single_slot(&self, ad: &impl Attributes) -> Option<Holding> {
+        let slot = ad.text(Attr::HOST)?;
         let mut node = Node {
-            host: host_of(&ad.text(Attr::HOST)?).to_owned(),
+            host: host_of(&slot).to_owned(),
             ..Node::default()
         };
         let cpus = ad
@@ -119,6 +120,7 @@ impl HoldingRules {
             && let Some(names) = ad.text(Attr::CPU_IDS)
             && ad.integer(Attr::UNIVERSE) != Some(VM_UNIVERSE)
             && pinning.reaches(habitat(ad))
+            && !cpu_ids::is_in_slot_zero(&slot)
         {
             node.cores = cpu_ids::processors(&names, cpus).map(Cores::Processors);
         }

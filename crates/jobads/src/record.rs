@@ -401,6 +401,8 @@ mod tests {
                 false,
             ),
             ("JobUniverse=13", false),
+            (r#"RemoteHost="a100slot1_1@n1""#, true),
+            (r#"RemoteHost="gpu0slot1_1@n1""#, false),
             ("CpusProvisioned=3", false),
         ] {
             assert_eq!(by_starter(more).cores.is_some(), has_ids, "{more}");

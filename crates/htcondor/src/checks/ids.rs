@@ -9,11 +9,11 @@ use base::{
     },
     sys::text::{counted, items, some_of},
 };
-use jobads::cpu_ids::{IS_PINNED, Pinning};
+use jobads::cpu_ids::{self, IS_PINNED, LAST_PROCESSOR, Pinning};
 use ledger::scheduler::Report;
 
 use crate::{
-    execute::{affinity::WITHDRAWN, configuration::SCHEDD_LINES},
+    execute::{affinity::WITHDRAWN, configuration::SCHEDD_LINES, overrides::OVERRIDDEN_BY},
     tools::slots::{self, Slot},
 };
 
@@ -35,22 +35,54 @@ fn lacks_cpu_ids(slot: &Slot) -> bool {
     items(slot.text("AssignedCpuIds")).count() as u64 != slot.amount("TotalSlotCpus")
 }
 
+/// Why the starters of a slot set no mask.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Obstacle<'a> {
+    Knob(&'a str),
+    PinningIsOff,
+    SlotZero,
+    Names,
+}
+
+impl<'a> Obstacle<'a> {
+    fn of(slot: &'a Slot) -> Option<Self> {
+        let names = slot.text("AssignedCpuIds");
+        if names.is_empty() {
+            return None;
+        }
+        if Pinning::from_text(slot.text(IS_PINNED)) == Pinning::Off {
+            return Some(match slot.text(OVERRIDDEN_BY) {
+                "" => Self::PinningIsOff,
+                knob => Self::Knob(knob),
+            });
+        }
+        if cpu_ids::is_in_slot_zero(slot.text("Name")) {
+            return Some(Self::SlotZero);
+        }
+        let processors = cpu_ids::processors(names, items(names).count() as u32);
+        processors.is_none().then_some(Self::Names)
+    }
+
+    fn remedy(&self) -> String {
+        match self {
+            Self::Knob(knob) => format!("there, {knob} overrides the pinning; remove that knob, and run condor_reconfig"),
+            Self::PinningIsOff => format!("there, $(LOCK)/{WITHDRAWN} has the cause if a starter has failed; else ccsync-affinity is missing, ASSIGN_CPU_AFFINITY is on, or ccsync execute-config has to be run again"),
+            Self::SlotZero => "there, the first number in a slot's name is 0, for which HTCondor sets no mask; change the slot type's NAME_PREFIX, and restart the startd".into(),
+            Self::Names => format!("there, CpuIds has a name that ccsync execute-config did not write, or a processor above {LAST_PROCESSOR}, which HTCondor cannot pin to; run execute-config again, with --reserve for such processors"),
+        }
+    }
+}
+
 fn cpus(report: &mut Report, slots: &[Slot]) {
-    let pinning = |slot: &Slot| Pinning::from_text(slot.text(IS_PINNED));
-    let has_cpu_ids = |slot: &Slot| !slot.text("AssignedCpuIds").is_empty();
-    let unpinned = hosts_where(slots, |slot| {
-        has_cpu_ids(slot) && pinning(slot) == Pinning::Off
-    });
+    let obstacles = BTreeSet::from_iter(slots.iter().filter_map(Obstacle::of));
     let without = hosts_where(slots, lacks_cpu_ids);
-    if !unpinned.is_empty() {
-        report.fail(
-            CHECK,
-            format!(
-                "jobs are not pinned, and so get no ids, on {}",
-                some_of(&unpinned, 3)
-            ),
-            format!("there, $(LOCK)/{WITHDRAWN} has the cause if a starter has failed; else ccsync-affinity is missing, ASSIGN_CPU_AFFINITY is on, or ccsync execute-config has to be run again"),
-        );
+    if !obstacles.is_empty() {
+        for obstacle in obstacles {
+            let hosts = hosts_where(slots, |slot| Obstacle::of(slot).as_ref() == Some(&obstacle));
+            let hosts = some_of(&hosts, 3);
+            let problem = format!("jobs are not pinned, and so get no ids, on {hosts}");
+            report.fail(CHECK, problem, obstacle.remedy());
+        }
     } else if !without.is_empty() {
         report.warn(CHECK, format!("jobs will show the load of the whole node on {}, where a slot has not one id for each CPU", some_of(&without, 3)), ON_EACH_NODE);
     } else {
@@ -72,6 +104,7 @@ pub fn examine(report: &mut Report, settings: &Settings, knobs: &Knobs) {
         "AssignedCpuIds",
         "GpuPciIds",
         IS_PINNED,
+        OVERRIDDEN_BY,
     ];
     let Some(mut slots) = report.attempt(
         CHECK,

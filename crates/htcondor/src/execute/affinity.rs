@@ -5,7 +5,7 @@
 //! word. From then on jobs run unpinned and get no ids, until a starter has an answer again.
 
 use std::{
-    fs,
+    env, fs,
     os::unix::process::parent_id,
     path::{Path, PathBuf},
     thread,
@@ -19,7 +19,12 @@ use base::{
 };
 use jobads::cpu_ids;
 
-use super::{configuration::STARTERS_PIN, processors};
+use super::{
+    configuration::STARTERS_PIN,
+    overrides::{self, OVERRIDDEN_BY},
+    processors,
+    slot_name::SlotName,
+};
 
 pub const STARTD: &str = "condor_startd";
 
@@ -33,27 +38,6 @@ const MAX_FILE: u64 = 1 << 20;
 /// These two are in `$(LOCK)`, and hold the cause. The startd turns the first into the second.
 const WITHDRAWING: &str = "ccsync-unpinned.new";
 pub const WITHDRAWN: &str = "ccsync-unpinned";
-
-/// `slot1_2` is dynamic slot 2 of slot 1. Nothing but these numbers is taken from a starter's command line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct SlotNumber {
-    slot: u32,
-    dynamic: u32,
-}
-
-impl SlotNumber {
-    /// `None` for a starter that runs no job. With `-slot-name`, `-a` may be the job's id.
-    fn in_command_line(words: &[String]) -> Option<Self> {
-        let after = |flag: &str| words.iter().skip_while(|word| *word != flag).nth(1);
-        let name = after("-slot-name").or_else(|| after("-a"))?;
-        let numbers = name.trim_start_matches(|c: char| !c.is_ascii_digit());
-        let (slot, dynamic) = numbers.split_once('_').unwrap_or((numbers, "0"));
-        Some(Self {
-            slot: slot.parse().ok()?,
-            dynamic: dynamic.parse().ok()?,
-        })
-    }
-}
 
 /// From HTCondor's configuration.
 pub struct Places {
@@ -78,32 +62,34 @@ fn processors_in(answer: &str) -> Result<IndexSet> {
     Ok(wanted)
 }
 
-/// Both or neither, because without a list the starter pins by the slot's number.
-fn knobs(processors: &IndexSet) -> String {
+/// All or none, because without a list the starter pins by the slot's number.
+///
+/// `STARTER.` lets them win over the same knobs in a later file. Without the slot's name, a starter looks
+/// for `.slot` in the name of its log, and sets no mask if the slot has another prefix.
+fn knobs(slot: &SlotName, processors: &IndexSet) -> String {
     let numbers = Vec::from_iter(processors.iter().map(|number| number.to_string()));
     if numbers.is_empty() {
         return String::new();
     }
     format!(
-        "ENFORCE_CPU_AFFINITY = true\nSTARTD_ASSIGNED_AFFINITY = {}\n",
+        "STARTER.ENFORCE_CPU_AFFINITY = true\nSTARTER.STARTD_ASSIGNED_AFFINITY = {}\nSTARTER.STARTER_SLOT_NAME = {slot}\n",
         numbers.join(",")
     )
 }
 
-fn ask_once(places: &Places, slot: SlotNumber, time_limit: Duration) -> Result<String> {
+fn ask_once(places: &Places, slot: &SlotName, time_limit: Duration) -> Result<String> {
     let addresses = files::read_text(&places.address_file, MAX_FILE)?;
     let address = addresses.lines().next().unwrap_or_default();
     let mut tools = Tools::default();
     tools.directory = Some(places.bin.clone());
     tools.timeout = time_limit;
-    let SlotNumber { slot, dynamic } = slot;
-    let constraint = format!("SlotID == {slot} && (DSlotId ?: 0) == {dynamic}");
+    let constraint = slot.constraint();
     let selection = ["-direct", address, "-constraint", &constraint];
     let format = ["-af", "int(Cpus)", "AssignedCpuIds"];
     tools.run("condor_status", &[&selection[..], &format].concat())
 }
 
-fn ask(places: &Places, slot: SlotNumber, patience: Duration) -> Result<IndexSet> {
+fn ask(places: &Places, slot: &SlotName, patience: Duration) -> Result<IndexSet> {
     let deadline = Instant::now() + patience;
     loop {
         let time_left = deadline.saturating_duration_since(Instant::now());
@@ -124,10 +110,10 @@ struct Memory {
 }
 
 impl Memory {
-    fn new(lock: &Path, slot: SlotNumber, starter: u32) -> Self {
+    fn new(lock: &Path, slot: &SlotName, starter: u32) -> Self {
         let birth = process::start_in_ticks(starter).unwrap_or_default();
         Self {
-            file: lock.join(format!("ccsync-slot{}_{}", slot.slot, slot.dynamic)),
+            file: lock.join(format!("ccsync-{slot}")),
             owner: format!("{starter} {birth}\n"),
         }
     }
@@ -164,31 +150,42 @@ const REFUSAL: &str = "error : ccsync-affinity cannot tell the slot's processors
 
 pub fn for_starter(places: &Places) -> String {
     let starter = parent_id();
-    let Some(slot) = SlotNumber::in_command_line(&process::command_line(starter)) else {
-        return String::new();
-    };
-    let memory = Memory::new(&places.lock, slot, starter);
-    if let Some(processors) = memory.recall() {
-        return knobs(&processors);
-    }
     let withdrawn = places.lock.join(WITHDRAWN);
+    let refuse = |cause| {
+        withdraw(&places.lock, starter, &cause);
+        REFUSAL.to_owned()
+    };
+    let slot = match SlotName::in_command_line(&process::command_line(starter)) {
+        Some(Ok(slot)) => slot,
+        Some(Err(cause)) if !withdrawn.exists() => return refuse(cause),
+        _ => return String::new(),
+    };
+    // The schedd sees the slot's name too, and gives these jobs no ids.
+    if cpu_ids::counts_as_slot_zero(slot.as_str()) {
+        return String::new();
+    }
+    // The site has switched ASSIGN_CPU_AFFINITY on, and our knobs would win over its choice.
+    if env::var_os("_CONDOR_STARTD_ASSIGNED_AFFINITY").is_some() {
+        return String::new();
+    }
+    let memory = Memory::new(&places.lock, &slot, starter);
+    if let Some(processors) = memory.recall() {
+        return knobs(&slot, &processors);
+    }
     let processors = if withdrawn.exists() {
-        let answer = ask(places, slot, PATIENCE_WHILE_WITHDRAWN);
+        let answer = ask(places, &slot, PATIENCE_WHILE_WITHDRAWN);
         if answer.is_ok() && fs::remove_file(withdrawn).is_ok() {
             have_the_startd_read_its_configuration(starter);
         }
         answer.unwrap_or_default()
     } else {
-        match ask(places, slot, PATIENCE) {
+        match ask(places, &slot, PATIENCE) {
             Ok(processors) => processors,
-            Err(cause) => {
-                withdraw(&places.lock, starter, &cause);
-                return REFUSAL.into();
-            }
+            Err(cause) => return refuse(cause),
         }
     };
     memory.keep(&processors);
-    knobs(&processors)
+    knobs(&slot, &processors)
 }
 
 pub fn for_startd(lock: &Path) -> String {
@@ -196,7 +193,12 @@ pub fn for_startd(lock: &Path) -> String {
     if process::is_named(parent_id(), STARTD) {
         let _ = fs::rename(lock.join(WITHDRAWING), lock.join(WITHDRAWN));
     }
-    format!("{STARTERS_PIN} = {}\n", !lock.join(WITHDRAWN).exists())
+    let overriding = overrides::find();
+    let starters_pin = overriding.is_none() && !lock.join(WITHDRAWN).exists();
+    format!(
+        "{STARTERS_PIN} = {starters_pin}\n{OVERRIDDEN_BY} = \"{}\"\nSTARTD_ATTRS = $(STARTD_ATTRS) {OVERRIDDEN_BY}\n",
+        overriding.unwrap_or_default()
+    )
 }
 
 #[cfg(test)]
@@ -204,29 +206,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn takes_only_the_slots_numbers_from_the_starter() {
-        for (line, expected) in [
-            ("condor_starter -f -a slot1_2 node01", Some((1, 2))),
-            ("condor_starter -f -a slot12 node01", Some((12, 0))),
-            ("condor_starter -a 77.3 -slot-name vm3_10 n", Some((3, 10))),
-            ("condor_starter -a2 slot9 -a slot1_1 n", Some((1, 1))),
-            ("condor_starter -a slot1||true", None),
-            ("condor_starter -classad", None),
-        ] {
-            let words = Vec::from_iter(line.split(' ').map(str::to_owned));
-            let slot = SlotNumber::in_command_line(&words);
-            assert_eq!(slot.map(|slot| (slot.slot, slot.dynamic)), expected);
-        }
-    }
-
-    #[test]
     fn pins_only_to_processors_that_it_may_use() {
         let allowed = processors::allowed_for(std::process::id()).unwrap();
         let first = allowed.first().unwrap();
         let pinned = processors_in(&format!("1 c007_{first:03}\n")).unwrap();
         assert_eq!(pinned, IndexSet::from_iter([*first]));
-        assert_eq!(knobs(&processors_in("2 undefined").unwrap()), "");
-        assert!(processors_in("1 c60000").is_err());
+        assert_eq!(processors_in("2 undefined").unwrap(), IndexSet::default());
+        assert!(processors_in("1 c1023").is_err());
         assert!(processors_in("").is_err());
     }
 }

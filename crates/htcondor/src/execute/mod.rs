@@ -2,4 +2,6 @@
 
 pub mod affinity;
 pub mod configuration;
+pub(crate) mod overrides;
 pub mod processors;
+mod slot_name;

@@ -43,6 +43,7 @@ fn fill_in_node(node: &mut Node, slots: &[&Slot], job: Habitat) {
     let processors = |slot: &&Slot| {
         cpu_ids::processors(slot.text("AssignedCpuIds"), slot.amount("Cpus") as u32)
             .filter(|_| pinning(slot).reaches(job))
+            .filter(|_| !cpu_ids::is_in_slot_zero(slot.text("Name")))
     };
     let all: Option<Vec<IndexSet>> = slots.iter().map(processors).collect();
     node.cores = all.map(|sets| Cores::Processors(IndexSet::union(sets)));

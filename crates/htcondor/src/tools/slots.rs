@@ -11,7 +11,7 @@ use jobads::{holding, record::RecordRules};
 use ledger::scheduler::GpuIds;
 use serde_json::{Map, Value};
 
-const ATTRIBUTES: &str = "Name,Machine,State,Activity,Draining,DrainReason,Offline,PartitionableSlot,Cpus,Memory,GPUs,TotalCpus,TotalMemory,TotalGPUs,AssignedGPUs";
+const ATTRIBUTES: &str = "Name,Machine,State,Activity,Draining,DrainReason,Offline,PartitionableSlot,TotalSlots,Cpus,Memory,GPUs,TotalCpus,TotalMemory,TotalGPUs,AssignedGPUs";
 
 pub fn attributes_for_machines(gpu_resources: &[String]) -> String {
     let further = gpu_resources
@@ -217,8 +217,11 @@ fn by_startd<'a>(slots: &[&'a Slot]) -> Vec<Vec<&'a Slot>> {
             let number = prefix.trim_start_matches(char::is_alphabetic);
             number.split('_').count() <= 2 && number.starts_with(|c: char| c.is_ascii_digit())
         };
+        let has_siblings = slot.amount("TotalSlots") > 1;
         let startd = match name.split_once('@') {
-            Some((prefix, startd)) if is_a_slot(prefix) || startd.contains('@') => startd,
+            Some((prefix, startd)) if has_siblings || is_a_slot(prefix) || startd.contains('@') => {
+                startd
+            }
             _ => name,
         };
         startds.entry(startd).or_default().push(slot);
@@ -345,6 +348,14 @@ mod tests {
         };
         assert_eq!(cpus_of(["glidein_11_111@e01", "glidein_22_222@e01"]), 8);
         assert_eq!(cpus_of(["slot1@e01", "slot2_1@e01"]), 4);
+    }
+
+    #[test]
+    fn slots_with_any_prefix_belong_to_one_startd() {
+        let slot = |name| json!({"Name": name, "TotalSlots": 2, "TotalCpus": 4});
+        let ads = json!(["big_gpu1@e01", "big_gpu1_1@e01"].map(slot));
+        let slots = parse(&ads.to_string()).unwrap();
+        assert_eq!(machines(&slots, &RecordRules::default())[0].cpus.total, 4);
     }
 
     #[test]
