@@ -7,7 +7,11 @@ use base::{
 };
 use ledger::scheduler::{Checks, Flaw, Report, Scheduler};
 
-use crate::{Controller, prolog, roster, tools::nodes, unit::Unit};
+use crate::{
+    Controller, prolog, roster,
+    tools::{database, nodes},
+    unit::Unit,
+};
 
 pub struct ClusterChecks<'a> {
     pub cluster: &'a dyn Scheduler,
@@ -64,6 +68,11 @@ impl Checks for ClusterChecks<'_> {
         let Ok(controller) = Controller::ask(&self.settings.tools) else {
             return;
         };
+        if controller.has_accounting
+            && let Some(hidden) = database::hidden_history(&self.settings.tools)
+        {
+            report.fail("history", hidden.reason, hidden.remedy);
+        }
         let interval = self.settings.slurm.poll_interval().as_secs();
         let age = controller.min_job_age;
         if (1..2 * interval).contains(&age) {

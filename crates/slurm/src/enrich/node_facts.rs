@@ -1,6 +1,9 @@
 //! What a run's record needs to know of its nodes.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use base::{
     model::{Cores, Machine, Sharing, hostlist},
@@ -15,20 +18,41 @@ const LEAST_PAUSE: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct NodeFacts {
     machines: HashMap<String, Machine>,
+    transient: HashSet<String>,
     asked: Lately,
+    failed: Lately,
+    /// A cloud node may have booted under a new name since the last question.
+    names_may_be_old: bool,
 }
 
 impl NodeFacts {
+    /// The next run on a transient node then costs one question, which serves all runs until the next call.
+    pub fn doubt_names(&mut self) {
+        self.names_may_be_old = true;
+    }
+
     fn learn(&mut self, tools: &Tools) {
-        if self.asked.is_within(LEAST_PAUSE) {
-            return;
-        }
         let by_host = |machine: Machine| (machine.host.clone(), machine);
-        match nodes::ask(tools, &[]) {
-            Ok(machines) => self.machines = machines.into_iter().map(by_host).collect(),
-            Err(cause) => log::warn!("cannot read the nodes' processors: {cause:#}"),
+        match nodes::ask_in_full(tools, &[]) {
+            Ok(nodes) => {
+                self.machines = nodes.machines.into_iter().map(by_host).collect();
+                self.transient = nodes.transient;
+            }
+            Err(cause) => {
+                log::warn!("cannot read the nodes' names and processors: {cause:#}");
+                self.failed = Lately::now();
+            }
         }
         self.asked = Lately::now();
+        self.names_may_be_old = false;
+    }
+
+    fn must_ask_about(&self, node: &Allocation) -> bool {
+        let is_unknown = !self.machines.contains_key(&node.host);
+        if self.names_may_be_old && (is_unknown || self.transient.contains(&node.host)) {
+            return !self.failed.is_within(LEAST_PAUSE);
+        }
+        is_unknown && !self.asked.is_within(LEAST_PAUSE)
     }
 
     pub fn add_to(&mut self, tools: &Tools, job: &mut Job) {
@@ -36,8 +60,7 @@ impl NodeFacts {
             let hosts = hostlist::expand(&job.node_list).unwrap_or_default();
             job.allocations = hosts.into_iter().map(Allocation::on).collect();
         }
-        let is_unknown = |node: &Allocation| !self.machines.contains_key(&node.host);
-        if job.allocations.iter().any(is_unknown) {
+        if job.allocations.iter().any(|node| self.must_ask_about(node)) {
             self.learn(tools);
         }
         // A job with --exclusive holds all GPUs of its nodes, which its record no longer shows once it has ended.

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use base::{
-    config::{Details, Settings},
+config::{Details, HostNames, Settings},
     model::Run,
     sys::{
         command::Tools,
@@ -35,6 +35,7 @@ pub struct Live {
     tools: Tools,
     details: Details,
     asks_for_steps: bool,
+    host_names: HostNames,
     controller: Controller,
     release: Option<Release>,
     learned: Lately,
@@ -51,6 +52,7 @@ impl Live {
             tools: settings.tools.clone(),
             details: settings.slurm.details,
             asks_for_steps: settings.slurm.asks_for_steps,
+            host_names: settings.host_names,
             controller: Controller::default(),
             release: None,
             learned: Lately::default(),
@@ -97,6 +99,9 @@ impl Slurm for Live {
             self.learn()?;
         }
         self.fetcher.forget();
+        if self.host_names == HostNames::OfTheOs {
+            self.nodes.doubt_names();
+        }
         Ok(Setup {
             time: time::now(),
             has_accounting: self.controller.has_accounting,

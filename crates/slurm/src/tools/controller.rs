@@ -98,7 +98,7 @@ pub fn client_release(tools: &Tools) -> Result<Release> {
     }
 }
 
-fn is_operator(tools: &Tools, user: &str) -> Result<bool> {
+pub(super) fn is_operator(tools: &Tools, user: &str) -> Result<bool> {
     let arguments = ["-nP", "show", "user", user, "format=AdminLevel"];
     let level = tools.run("sacctmgr", &arguments)?;
     Ok(matches!(level.trim(), "Operator" | "Administrator"))

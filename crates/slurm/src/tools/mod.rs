@@ -3,6 +3,7 @@
 pub(crate) mod accounting;
 pub(crate) mod agent_queue;
 pub mod controller;
+pub(crate) mod database;
 pub mod details;
 pub mod listing;
 pub(crate) mod nodes;

@@ -1,6 +1,6 @@
 //! The nodes in `scontrol show node`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use base::{
@@ -119,12 +119,36 @@ pub fn parse(output: &str, gpu_gres: &[String]) -> Vec<Machine> {
     Vec::from_iter(output.lines().filter_map(|line| node(line, gpu_gres)))
 }
 
+/// The name of a node that gets its `NodeHostName` anew whenever it registers.
+fn name_if_transient(line: &str) -> Option<&str> {
+    let value = |key: &str| line.split(' ').find_map(|word| word.strip_prefix(key));
+    let flags = value("State=")?;
+    let marks = ["CLOUD", "DYNAMIC", "FUTURE", "POWER"];
+    value("NodeName=").filter(|_| marks.iter().any(|mark| flags.contains(mark)))
+}
+
+pub struct Nodes {
+    /// Without their counts of jobs.
+    pub machines: Vec<Machine>,
+    /// The hosts that can come back under another `NodeHostName`, as cloud nodes do.
+    pub transient: HashSet<String>,
+}
+
+pub fn ask_in_full(tools: &Tools, gpu_gres: &[String]) -> Result<Nodes> {
+    let arguments = ["--all", "--details", "--oneliner", "show", "node"];
+    let output = tools.run("scontrol", &arguments)?;
+    let machines = parse(&output, gpu_gres);
+    ensure!(!machines.is_empty(), "scontrol shows no node");
+    let transient = output.lines().filter_map(name_if_transient);
+    Ok(Nodes {
+        machines,
+        transient: transient.map(str::to_owned).collect(),
+    })
+}
+
 /// Without their counts of jobs.
 pub fn ask(tools: &Tools, gpu_gres: &[String]) -> Result<Vec<Machine>> {
-    let arguments = ["--all", "--details", "--oneliner", "show", "node"];
-    let nodes = parse(&tools.run("scontrol", &arguments)?, gpu_gres);
-    ensure!(!nodes.is_empty(), "scontrol shows no node");
-    Ok(nodes)
+    Ok(ask_in_full(tools, gpu_gres)?.machines)
 }
 
 #[cfg(test)]
