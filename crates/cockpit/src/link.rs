@@ -1,9 +1,9 @@
 //! The address at which ClusterCockpit lists a job. The job's own page is under a database row that
 //! only the server knows.
 
-use std::fmt::Display;
+use std::{collections::BTreeSet, fmt::Display};
 
-use base::model::{JobName, Origin, WrittenId};
+use base::model::{JobName, Origin, Run, WrittenId};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -38,6 +38,35 @@ fn filter(origin: Origin, name: &JobName, job: &str) -> Option<String> {
     }
 }
 
+/// Web servers take addresses of about 8,000 bytes.
+const MOST_IDS: usize = 250;
+
+/// The ids that these runs have on the server, unless one was taken and had to be replaced.
+fn ids_of(origin: Origin, runs: &[Run]) -> Vec<i64> {
+    let mut ids = BTreeSet::new();
+    for run in runs {
+        let first_id = origin.first_id(&run.key.job);
+        ids.extend(first_id);
+        if run.earlier_runs > 0 || first_id.is_none() {
+            ids.extend(origin.spare_ids(&run.key).next());
+        }
+    }
+    ids.into_iter().collect()
+}
+
+/// The jobs of a DAG, and the parts of a heterogeneous job, share nothing that the server can filter by.
+fn of_each_run(origin: Origin, runs: &[Run]) -> String {
+    let ids = ids_of(origin, runs);
+    if ids.len() > MOST_IDS {
+        log::warn!(
+            "the address has room for only {MOST_IDS} of the {} runs",
+            ids.len()
+        );
+    }
+    let filters = ids.iter().take(MOST_IDS).map(|id| format!("jobId={id}"));
+    Vec::from_iter(filters).join("&")
+}
+
 pub fn to_job(
     url: &str,
     cluster: &str,
@@ -45,9 +74,20 @@ pub fn to_job(
     name: &JobName,
     job: &str,
 ) -> Option<String> {
+    Some(to_list(url, cluster, &filter(origin, name, job)?))
+}
+
+pub fn to_slurm_array(url: &str, cluster: &str, array: WrittenId) -> String {
+    to_list(url, cluster, &of_array(array, None))
+}
+
+pub fn to_runs(url: &str, cluster: &str, origin: Origin, runs: &[Run]) -> String {
+    to_list(url, cluster, &of_each_run(origin, runs))
+}
+
+fn to_list(url: &str, cluster: &str, filter: &str) -> String {
     let cluster = utf8_percent_encode(cluster, ESCAPED);
-    let filter = filter(origin, name, job)?;
-    Some(format!("{url}/monitoring/jobs/?cluster={cluster}&{filter}"))
+    format!("{url}/monitoring/jobs/?cluster={cluster}&{filter}")
 }
 
 /// The page of one record.
@@ -58,6 +98,18 @@ pub fn to_row(url: &str, row: i64) -> String {
 #[cfg(test)]
 mod tests {
     use super::{Origin::Slurm, *};
+
+    #[test]
+    fn lists_the_id_of_each_run_of_a_dag() {
+        let origin = Origin::Condor { submit_id: 0 };
+        let mut runs = ["2.0", "3.0", "3.0"].map(|job| base::testing::run(job, 100));
+        runs[2].earlier_runs = 1;
+        let spare = origin.spare_ids(&runs[2].key).next().unwrap();
+        assert_eq!(
+            of_each_run(origin, &runs),
+            format!("jobId={spare}&jobId={}&jobId={}", 2i64 << 32, 3i64 << 32)
+        );
+    }
 
     #[test]
     fn uses_the_closest_filter_that_the_records_allow() {

@@ -28,6 +28,7 @@ use crate::{
     checks::ScheddChecks,
     intake::SpoolIntake,
     tools::{
+        access,
         history::History,
         local_schedd::LocalSchedd,
         queue, search,
@@ -85,7 +86,8 @@ impl Schedd {
     fn slots(&self, attributes: &str) -> Result<Vec<Slot>> {
         let output = self
             .tools()
-            .run("condor_status", &["-json", "-attributes", attributes])?;
+            .run("condor_status", &["-json", "-attributes", attributes])
+            .map_err(access::with_hint)?;
         let mut slots = slots::parse(&output).context("cannot read the output of condor_status")?;
         slots.retain(|slot| {
             slot.whole_host()
@@ -115,10 +117,8 @@ impl Runs for Schedd {
     }
 
     fn queue(&self) -> Result<Queue> {
-        Ok(queue::ask(
-            &self.local,
-            &self.settings().htcondor.queue_log,
-        )?)
+        Ok(queue::ask(&self.local, &self.settings().htcondor.queue_log)
+            .map_err(access::with_hint)?)
     }
 
     /// The plugin writes the spool whether or not a service reads it.
@@ -195,7 +195,7 @@ impl Scheduler for Schedd {
         ) {
             return Ok(Vec::new());
         }
-        let found = search::jobs_named(&self.local, &id.to_string())?;
+        let found = search::jobs_named(&self.local, id)?;
         let Some(since) = found.iter().map(|job| job.submitted).min() else {
             return Ok(Vec::new());
         };
@@ -205,7 +205,10 @@ impl Scheduler for Schedd {
             since,
         )?;
         runs.retain(|fact| matches!(fact, Fact::Ran { .. }));
-        let has_run = |job: &str| runs.iter().any(|fact| fact.key().job == job);
+        // The best witness of each run comes first. An epoch, for one, takes a hold for an eviction.
+        runs.dedup_by(|later, first| later.key() == first.key());
+        let jobs_with_runs = BTreeSet::from_iter(runs.iter().map(|fact| fact.key().job.as_str()));
+        let has_run = |job: &str| jobs_with_runs.contains(job);
         let mut sightings = Vec::from_iter(
             found
                 .iter()
@@ -226,7 +229,10 @@ impl Scheduler for Schedd {
 
     fn gpu_addresses(&self) -> Result<Option<GpuIds>> {
         let mut addresses = GpuIds::new();
-        let output = self.tools().run("condor_status", &["-json"])?;
+        let output = self
+            .tools()
+            .run("condor_status", &["-json"])
+            .map_err(access::with_hint)?;
         slots::add_gpu_addresses(&mut addresses, &output, &self.rules)?;
         Ok(Some(addresses))
     }

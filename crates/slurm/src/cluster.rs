@@ -33,9 +33,20 @@ use crate::{
     prolog::Folder,
     queue::{Bulletin, Resizes},
     source::Live,
-    tools::{accounting, agent_queue, controller, details, listing, nodes, search, steps},
+    tools::{
+        accounting, agent_queue, controller, database, details, listing, nodes, search, steps,
+    },
     unit::Unit,
 };
+
+const MOST_JOBS_IN_DETAIL: usize = 20;
+
+/// How much is asked about a job that an id names.
+#[derive(Clone, Copy)]
+enum Depth {
+    Listing,
+    Details,
+}
 
 pub struct Cluster {
     settings: Settings,
@@ -135,8 +146,26 @@ impl Cluster {
         Ok(())
     }
 
-    fn sight(&self, found: search::Found) -> Result<Sighting> {
-        let jobs = self.list(Scope::One(found.id))?;
+    /// Each of the first jobs costs two questions. One listing serves all others, without their details.
+    fn sight_all(&self, found: Vec<search::Found>) -> Result<Vec<Sighting>> {
+        let listing = if found.len() > MOST_JOBS_IN_DETAIL {
+            self.list(Scope::All)?
+        } else {
+            Vec::new()
+        };
+        let mut sightings = Vec::new();
+        for (position, found) in found.into_iter().enumerate() {
+            sightings.push(if position < MOST_JOBS_IN_DETAIL {
+                let own_listing = self.list(Scope::One(found.id))?;
+                self.sight(found, &own_listing, Depth::Details)?
+            } else {
+                self.sight(found, &listing, Depth::Listing)?
+            });
+        }
+        Ok(sightings)
+    }
+
+    fn sight(&self, found: search::Found, jobs: &[Job], depth: Depth) -> Result<Sighting> {
         let Some(listed) = jobs.iter().find(|job| job.id == found.id && job.has_run()) else {
             let why = match found.state {
                 State::Waiting => format!("is pending, for the reason {}", found.reason),
@@ -145,7 +174,10 @@ impl Cluster {
             let job = found.written_id;
             return Ok(Sighting::NotOnNodes { job, why });
         };
-        let whole = details::one_as_text(self.tools(), listed).unwrap_or(None);
+        let whole = match depth {
+            Depth::Details => details::one_as_text(self.tools(), listed).unwrap_or(None),
+            Depth::Listing => None,
+        };
         let job = whole.as_ref().unwrap_or(listed);
         Ok(Sighting::Ran(job.fact(&self.rules, true)?))
     }
@@ -216,6 +248,9 @@ impl Runs for Cluster {
         if !self.has_accounting()? {
             return Ok(HistoryState::Missing);
         }
+        if let Some(hidden) = database::hidden_history(self.tools()) {
+            return Ok(HistoryState::Behind(hidden.reason));
+        }
         Ok(agent_queue::state_of_accounting(self.tools()))
     }
 
@@ -275,8 +310,7 @@ impl Scheduler for Cluster {
         let mut found = search::in_the_queue(self.tools(), &id);
         found.truncate(MOST_JOBS_SOUGHT);
         let listed = BTreeSet::from_iter(found.iter().map(|found| found.id));
-        let sightings = found.into_iter().map(|found| self.sight(found));
-        let mut sightings = sightings.collect::<Result<Vec<Sighting>>>()?;
+        let mut sightings = self.sight_all(found)?;
         if !has_accounting {
             return Ok(sightings);
         }

@@ -15,13 +15,13 @@ use base::{
         schema::URL_KNOB,
     },
     exit::{Abort, Exit, Result},
-    model::{Origin, Source},
+    model::{Binding, Origin, Source, WrittenId},
     sys::{command::Tools, state_dir, text::excerpt, time, users},
 };
 use htcondor::{Schedd, tools::config_val};
 use ledger::{
     Ledger,
-    scheduler::{self, Scheduler, ServiceState},
+    scheduler::{self, Scheduler, ServiceState, Sighting},
 };
 use service::status;
 use slurm::{Cluster, tools::controller};
@@ -238,6 +238,26 @@ impl Site {
     pub fn with_server(mut self) -> scheduler::Result<Self> {
         self.settings.cluster = self.scheduler.cluster_on_server()?;
         Ok(self)
+    }
+
+    /// For a command that can do without the server. A login node has no token, and the scheduler may be down.
+    pub fn with_cluster_name(mut self) -> Self {
+        self.settings.cluster = match self.scheduler.cluster_on_server() {
+            Ok(name) => name,
+            Err(_) => self
+                .settings
+                .cluster
+                .take()
+                .or_else(|| self.scheduler.source().ok()),
+        };
+        self
+    }
+
+    /// What the scheduler alone knows of a job.
+    pub fn look_for(&self, id: WrittenId) -> scheduler::Result<Vec<Sighting>> {
+        let mut binding = Binding::default();
+        binding.rename(Source::Told(self.scheduler.source()?), time::now());
+        self.scheduler.look_for(&binding, id)
     }
 
     /// Fails if another scheduler answers than the ledger's. A user who cannot see the ledger is not held to it.

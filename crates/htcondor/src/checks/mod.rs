@@ -17,7 +17,7 @@ use base::{
 use ledger::scheduler::{Checks, Report, Scheduler};
 
 use self::knobs::Reading;
-use crate::tools::{config_val, history::History};
+use crate::tools::{access, config_val, history::History};
 
 const RESTART: &str = "condor_restart -daemon schedd";
 
@@ -192,6 +192,10 @@ impl Checks for ScheddChecks<'_> {
                 ),
             );
         }
+    }
+
+    fn remedy_for(&self, error: &str) -> Option<String> {
+        access::is_a_refusal(error).then(access::remedy)
     }
 
     fn recovery(&self, report: &mut Report) {

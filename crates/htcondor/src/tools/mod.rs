@@ -1,5 +1,6 @@
 //! HTCondor's own commands, and what they print.
 
+pub(crate) mod access;
 pub(crate) mod ad_list;
 pub mod config_val;
 pub(crate) mod history;

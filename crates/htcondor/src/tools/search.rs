@@ -1,6 +1,7 @@
 //! The jobs that an id names, as a user would look for them.
 
 use anyhow::Result;
+use base::model::WrittenId;
 use jobads::{outcome::JobStatus, record};
 use ledger::scheduler::{MOST_JOBS_SOUGHT, Sighting};
 
@@ -8,6 +9,7 @@ use super::local_schedd::LocalSchedd;
 
 pub struct Found {
     pub job: String,
+    cluster: i64,
     pub submitted: i64,
     universe: i64,
     status: JobStatus,
@@ -26,6 +28,7 @@ fn row(line: &str) -> Option<Found> {
             cluster.parse::<u32>().ok()?,
             proc.parse::<u32>().ok()?
         ),
+        cluster: cluster.parse().ok()?,
         submitted: submitted.parse().unwrap_or(0),
         universe: universe.parse().unwrap_or(0),
         status: JobStatus::from_code(status.parse().ok()),
@@ -33,12 +36,16 @@ fn row(line: &str) -> Option<Found> {
     })
 }
 
-/// In the queue, and then in the history.
-pub fn jobs_named(schedd: &LocalSchedd, id: &str) -> Result<Vec<Found>> {
-    let most = if id.contains('.') {
-        1
-    } else {
-        MOST_JOBS_SOUGHT
+/// In the queue, and then in the history. The id of a DAG names the jobs of its nodes.
+pub fn jobs_named(schedd: &LocalSchedd, id: WrittenId) -> Result<Vec<Found>> {
+    let (constraint, most) = match id {
+        WrittenId::Proc { cluster, proc } => {
+            (format!("ClusterId == {cluster} && ProcId == {proc}"), 1)
+        }
+        _ => (
+            format!("ClusterId == {id} || DAGManJobId =?= {id}"),
+            MOST_JOBS_SOUGHT,
+        ),
     };
     let limit = most.to_string();
     let columns = [
@@ -55,7 +62,10 @@ pub fn jobs_named(schedd: &LocalSchedd, id: &str) -> Result<Vec<Found>> {
     let ask = |tool, flag| -> Result<Vec<Found>> {
         Ok(schedd
             .tools()
-            .run(tool, &[&[flag, id], &columns[..]].concat())?
+            .run(
+                tool,
+                &[&[flag, "-constraint", &constraint], &columns[..]].concat(),
+            )?
             .lines()
             .filter_map(row)
             .collect())
@@ -63,6 +73,11 @@ pub fn jobs_named(schedd: &LocalSchedd, id: &str) -> Result<Vec<Found>> {
     let mut found = ask("condor_q", "-allusers")?;
     if found.len() < most && schedd.has_history("HISTORY") {
         found.extend(ask("condor_history", "-local")?);
+    }
+    // DAGMan's own job runs on no node, and says nothing about the DAG.
+    let is_a_node = |job: &Found| id.family().is_some_and(|dag| job.cluster != dag);
+    if found.iter().any(is_a_node) {
+        found.retain(is_a_node);
     }
     Ok(found)
 }

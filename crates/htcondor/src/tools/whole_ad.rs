@@ -85,6 +85,8 @@ enum Moment {
 enum Witness {
     /// The job is still in the status that the run left it in.
     Status,
+    /// The run was vacated for a hold, which has been lifted since.
+    PastHold,
     /// The shadow wrote the ad as the run ended. It does not know about holds and removals.
     Epoch,
     Leftovers,
@@ -311,8 +313,14 @@ impl WholeAd {
             self.replace(Attr::HOLD_REASON, self.value(Attr::LAST_HOLD_REASON));
             left_for = JobStatus::Held;
         }
+        let was_vacated =
+            self.integer(Attr::VACATE_TIME).is_some() && self.integer(Attr::VACATE_CODE).is_some();
         Departure {
-            witness: Witness::Leftovers,
+            witness: if was_held && was_vacated {
+                Witness::PastHold
+            } else {
+                Witness::Leftovers
+            },
             left_for,
             time,
         }

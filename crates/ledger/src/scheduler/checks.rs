@@ -16,6 +16,11 @@ pub trait Checks {
 
     fn service(&self, report: &mut Report, is_running: bool);
 
+    /// What to do about this error of the scheduler's commands, if its cause is a known one.
+    fn remedy_for(&self, _error: &str) -> Option<String> {
+        None
+    }
+
     /// Whether runs can be missed, and whether missed runs can be recovered.
     fn recovery(&self, report: &mut Report);
 

@@ -3,7 +3,7 @@
 use base::model::Fact;
 
 /// An id of a large array or cluster is explained by its first jobs.
-pub const MOST_JOBS_SOUGHT: usize = 20;
+pub const MOST_JOBS_SOUGHT: usize = 1000;
 
 /// The texts go on after "the job".
 #[expect(clippy::large_enum_variant, reason = "most sightings are runs")]

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use base::{
-config::{Details, HostNames, Settings},
+    config::{Details, HostNames, Settings},
     model::Run,
     sys::{
         command::Tools,

@@ -41,12 +41,20 @@ fn machines(
     scheduler: &dyn Scheduler,
     checks: &dyn Checks,
 ) -> Option<Vec<Machine>> {
-    let remedy = format!(
-        "the scheduler must be up, and its commands must work for {}",
-        users::own_name()
-    );
-    let queue = report.attempt("scheduler", scheduler.queue(), &remedy)?;
-    let machines = report.attempt("scheduler", scheduler.machines(), &remedy)?;
+    let answers = scheduler
+        .queue()
+        .and_then(|queue| Ok((queue, scheduler.machines()?)));
+    let (queue, machines) = match answers {
+        Ok(answers) => answers,
+        Err(cause) => {
+            let remedy = checks.remedy_for(&format!("{cause:#}")).unwrap_or_else(|| {
+                let user = users::own_name();
+                format!("the scheduler must be up, and its commands must work for {user}")
+            });
+            report.fail("scheduler", cause, remedy);
+            return None;
+        }
+    };
     report.pass(
         "scheduler",
         format!(

@@ -1,34 +1,73 @@
-//! `ccsync explain` for a user, who may read neither the ledger nor the token. Only the scheduler is asked.
+//! `ccsync explain` for a user who may not read the ledger, and on a machine that has none. Only the scheduler is asked.
 
 use std::collections::BTreeMap;
 
 use base::{
     exit::Result,
-    model::{Binding, Fact, Source, WrittenId},
-    sys::{time, users},
+    model::{Fact, Origin, Outcome, Run, WrittenId, meta},
+    sys::users,
 };
-use cockpit::link;
 use ledger::scheduler::Sighting;
 
-use super::story::{RunStory, Story, Verdict};
-use crate::commands::site::Site;
+use super::{
+    crowd,
+    story::{RunStory, Story, Verdict},
+};
+use crate::commands::{link, site::Site};
 
-pub fn add_site(story: &mut Story, site: &Site, id: WrittenId) -> Result<()> {
-    let settings = &site.settings;
-    let scheduler = settings.origin.title();
-    let mut binding = Binding::default();
-    binding.rename(Source::Told(site.scheduler.source()?), time::now());
-    // The history comes after the queue, and knows more of an ending.
-    let mut by_key = BTreeMap::new();
-    for sighting in site.scheduler.look_for(&binding, id)? {
-        story.note_job_without_a_run(scheduler, &sighting);
-        if let Sighting::Ran(fact) = sighting {
-            by_key.insert(fact.key().clone(), fact);
+pub enum Asker {
+    Root,
+    User(String),
+}
+
+impl Asker {
+    /// Call it before root is given up.
+    pub fn of_this_process() -> Self {
+        if users::effective_uid() == users::ROOT {
+            Self::Root
+        } else {
+            Self::User(users::own_name())
         }
     }
-    let user = users::own_name();
-    let mut facts = Vec::from_iter(by_key.into_values());
-    facts.retain(|fact| matches!(fact, Fact::Ran { run, .. } if id.names(run) && run.user == user));
+
+    fn may_see(&self, run: &Run) -> bool {
+        match self {
+            Self::Root => true,
+            Self::User(name) => run.user == *name,
+        }
+    }
+}
+
+/// One fact for each run. The history comes after the queue, and knows more of an ending.
+fn runs_among(sightings: &[Sighting], is_wanted: impl Fn(&Run) -> bool) -> Vec<Fact> {
+    let mut by_key = BTreeMap::new();
+    for sighting in sightings {
+        if let Sighting::Ran(fact @ Fact::Ran { run, .. }) = sighting
+            && is_wanted(run)
+        {
+            by_key.insert(&run.key, fact);
+        }
+    }
+    by_key.into_values().cloned().collect()
+}
+
+fn add_notes(story: &mut RunStory, run: &Run, origin: Origin) {
+    if let Some(node) = run.meta(meta::DAG_NODE) {
+        story.note(format!("it is the DAG's node {node}"));
+    }
+    if origin != Origin::Slurm && story.state == Outcome::Preempted.name() {
+        story.note("once a hold is over, HTCondor's history can show it as an eviction; ClusterCockpit has such a run as cancelled");
+    }
+}
+
+pub fn add_site(story: &mut Story, site: &Site, id: WrittenId, asker: &Asker) -> Result<()> {
+    let settings = &site.settings;
+    let scheduler = settings.origin.title();
+    let sightings = site.look_for(id)?;
+    let mut facts = runs_among(&sightings, |run| id.names(run) && asker.may_see(run));
+    story.notes.extend(crowd::summary(&facts));
+    crowd::note_jobs_without_a_run(story, scheduler, &sightings);
+    story.notes.extend(crowd::shorten(&mut facts));
     site.scheduler.add_usage(&mut facts);
     for fact in &facts {
         if let Fact::Ran {
@@ -38,29 +77,22 @@ pub fn add_site(story: &mut Story, site: &Site, id: WrittenId) -> Result<()> {
             let suspended = epilogue
                 .suspension
                 .map_or(0, |suspension| suspension.seconds);
-            story
-                .runs
-                .push(RunStory::new(run, *end, epilogue, suspended, Verdict::Ran));
+            let mut told = RunStory::new(run, *end, epilogue, suspended, Verdict::Ran);
+            add_notes(&mut told, run, settings.origin);
+            story.runs.push(told);
             story.verdict = story.verdict.min(Verdict::Ran);
         }
     }
     if story.verdict == Verdict::Unknown {
-        story
-            .notes
-            .push(format!("{scheduler} has no such job of {user}'s."));
-    } else if let (Some(url), Some(cluster), false) =
-        (&settings.url, &settings.cluster, facts.is_empty())
+        story.notes.push(match asker {
+            Asker::Root => format!("{scheduler} has no such job."),
+            Asker::User(user) => format!("{scheduler} has no such job of {user}'s."),
+        });
+    } else if !facts.is_empty()
+        && let Ok(address) =
+            link::address(settings, id, &link::Known::from_sightings(id, &sightings))
     {
-        let address = link::to_job(
-            url,
-            cluster,
-            settings.origin,
-            &settings.job_name,
-            &id.to_string(),
-        );
-        story
-            .notes
-            .extend(address.map(|address| format!("Its plots are at {address}")));
+        story.notes.push(format!("Its plots are at {address}"));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! `ccsync explain`: asks the ledger, the scheduler, the filters and the server about one job.
 
+mod crowd;
 mod for_users;
 mod inquiry;
 mod story;
@@ -8,8 +9,8 @@ use std::collections::HashSet;
 
 use base::{
     exit::{Exit, Result},
-    model::{Fact, Gap, Source, WrittenId},
-    sys::{text::counted, time},
+    model::{Fact, Gap, IdList, Source, WrittenId},
+    sys::{files, text::counted, time},
 };
 use cockpit::{Progress, Tracked};
 use ledger::{
@@ -19,6 +20,8 @@ use ledger::{
 use reports::jobs::Summary;
 
 use self::{
+    crowd::MOST_RUNS_TOLD,
+    for_users::Asker,
     inquiry::Inquiry,
     story::{Story, Verdict},
 };
@@ -29,12 +32,11 @@ use super::{
     sites::{Reach, Sites},
 };
 
-const MOST_RUNS_TOLD: usize = 20;
-
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
     /// The job: 4711, 14_7 or 10+1 in Slurm, 12.3 or 12 in HTCondor, or ClusterCockpit's id
+    #[arg(value_parser = IdList::parse_one)]
     id: WrittenId,
 }
 
@@ -109,16 +111,26 @@ fn add_site(story: &mut Story, site: &Site, id: WrittenId) -> Result<()> {
         }
         runs.push(run);
     }
+    crowd::note_jobs_without_a_run(story, scheduler, &sightings);
     let mut told = HashSet::new();
+    let mut unrecorded = Vec::new();
     for sighting in &sightings {
-        story.note_job_without_a_run(scheduler, sighting);
         if let Sighting::Ran(fact @ Fact::Ran { run, .. }) = sighting
             && id.names(run)
             && told.insert(&run.key)
             && ledger.preview(&site.settings, fact)?.1.is_none()
         {
-            runs.push(inquiry.of_unrecorded(fact, run)?);
+            unrecorded.push((fact, run));
         }
+    }
+    for (fact, run) in unrecorded.iter().take(MOST_RUNS_TOLD) {
+        runs.push(inquiry.of_unrecorded(fact, run)?);
+    }
+    if unrecorded.len() > MOST_RUNS_TOLD {
+        story.notes.push(format!(
+            "The ledger lacks {} runs that {scheduler} has, and {MOST_RUNS_TOLD} of them are shown.",
+            unrecorded.len()
+        ));
     }
     if let Some(failure) = inquiry.failure {
         story
@@ -137,6 +149,7 @@ fn add_site(story: &mut Story, site: &Site, id: WrittenId) -> Result<()> {
 
 pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Story>> {
     let id = arguments.id;
+    let asker = Asker::of_this_process();
     let sites = Sites::find(&site.for_any_user(), Reach::SlurmdbdToo)?;
     let mut story = Story {
         id: id.to_string(),
@@ -145,10 +158,18 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Story
         notes: Vec::new(),
     };
     for site in &sites.all {
-        // The cluster's name may take a scheduler that is down, and the ledger can still tell much.
-        let site = site.clone().with_server().unwrap_or(site.clone());
-        match Ledger::open(&site.settings.state_dir) {
-            Err(ledger::Error::Denied(_)) => for_users::add_site(&mut story, &site, id)?,
+        let site = site.clone().with_cluster_name();
+        let state_dir = &site.settings.state_dir;
+        match Ledger::open(state_dir) {
+            Err(ledger::Error::Denied(_)) => for_users::add_site(&mut story, &site, id, &asker)?,
+            // A login node has no state directory, and cannot see what the service does elsewhere.
+            Ok(None) if !files::may_write(state_dir) => {
+                for_users::add_site(&mut story, &site, id, &asker)?;
+                story.notes.push(format!(
+                    "This machine has no ledger in {}, so it cannot tell what ClusterCockpit has. An administrator can ask on the machine of the service.",
+                    state_dir.display()
+                ));
+            }
             _ => add_site(&mut story, &site, id)?,
         }
     }

@@ -40,7 +40,7 @@ impl Verdict {
             Self::Delivered => "is delivered to ClusterCockpit",
             Self::Ignored => "is left out by the site's settings",
             Self::Erased => "was removed with ccsync erase",
-            Self::Ran => "is known to the scheduler",
+            Self::Ran => "has several runs",
             Self::NotStarted => "has not started, so there is nothing to record",
             Self::Unknown => "is not known",
         }
@@ -172,6 +172,15 @@ impl RunStory {
         });
     }
 
+    /// Without the ledger, nothing is known of the delivery, and the run's state is the news.
+    fn headline(&self) -> String {
+        match (self.verdict, self.stop_time) {
+            (Verdict::Ran, Some(_)) => format!("has ended as {}", self.state),
+            (Verdict::Ran, None) => "is running".into(),
+            (verdict, _) => verdict.words().into(),
+        }
+    }
+
     fn rows(&self) -> Vec<[String; 2]> {
         let start = time::local(self.start_time);
         let when = match self.stop_time {
@@ -267,7 +276,11 @@ impl Story {
 
 impl Report for Story {
     fn write(&self, text: &mut Text) {
-        text.line(format!("Job {} {}.", self.id, self.verdict.words()));
+        let words = match (self.verdict, &self.runs[..]) {
+            (Verdict::Ran, [run]) => run.headline(),
+            (verdict, _) => verdict.words().into(),
+        };
+        text.line(format!("Job {} {words}.", self.id));
         for note in &self.notes {
             text.line(printable(note));
         }
@@ -282,7 +295,7 @@ impl Report for Story {
                 "Run {} of job {}{source} {}.",
                 run.run_number,
                 run.id,
-                run.verdict.words()
+                run.headline()
             )));
             text.table([], run.rows());
         }
