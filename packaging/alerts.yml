@@ -35,3 +35,13 @@ groups:
         expr: ccsync_token_expiry_timestamp_seconds - time() < 14 * 86400
         annotations:
           summary: The API token of ccsync on {{ $labels.instance }} expires within two weeks
+      - alert: CcsyncIdleGpus
+        expr: ccsync_idle_gpus > 0
+        for: 1h
+        annotations:
+          summary: Running jobs leave {{ $value }} GPUs idle; see ccsync waste --running
+      - alert: CcsyncUnmeasuredGpus
+        expr: ccsync_unmeasured_gpus > 0
+        for: 2h
+        annotations:
+          summary: The load of {{ $value }} allocated GPUs is not measured; ccsync waste --running names the cause

@@ -10,7 +10,7 @@ umask 022
 # Installs a file of packaging/ with the paths of this prefix.
 adapted() {
     local edits="s|/usr/bin/|$prefix/bin/|; s|/usr/lib/ccsync/|$prefix/lib/ccsync/|; s|/etc/ccsync/|$etc/ccsync/|"
-    [[ $etc == /etc ]] || edits+="; s|^ExecStart=.*|& --config $etc/ccsync/slurm-sync.toml|"
+    [[ $etc == /etc ]] || edits+="; s|^ExecStart=.*slurm-sync|& --config $etc/ccsync/slurm-sync.toml|"
     mkdir -p "$destdir$2"
     sed "$edits" "packaging/$1" >"$destdir$2/$1"
 }
@@ -18,7 +18,9 @@ adapted() {
 install -D -m 755 -t "$destdir$prefix/bin" "$built/ccsync" "$built/slurm-sync" "$built/slurm-sync-prolog"
 install -D -m 644 -t "$destdir$prefix/lib/ccsync" "$built/libccsync.so"
 install -D -m 755 -t "$destdir$prefix/lib/ccsync" "$built/ccsync-affinity"
-adapted slurm-sync.service "$prefix/lib/systemd/system"
+for unit in slurm-sync.service ccsync-notify.service ccsync-notify.timer; do
+    adapted "$unit" "$prefix/lib/systemd/system"
+done
 [[ -e $destdir$etc/ccsync/slurm-sync.toml ]] || adapted slurm-sync.toml "$etc/ccsync"
 [[ -e $destdir$etc/condor/config.d/50-ccsync.conf ]] || adapted 50-ccsync.conf "$etc/condor/config.d"
 mkdir -p "$destdir$prefix/share"

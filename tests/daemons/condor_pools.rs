@@ -95,8 +95,9 @@ fn backfill_reads_a_torn_history_once_and_whole() {
         .unwrap();
         sh("chmod 755 /lab/bin/*; ln -s /usr/bin/condor_q /lab/bin");
         pool::configure(&format!("{}{site}BIN = /lab/bin", pool::knobs(&receiver)));
-        let counts: Value =
-            serde_json::from_str(&sh("ccsync backfill --since 100d --json")).unwrap();
+        let (code, counts, error) = try_sh("ccsync backfill --since 100d --json");
+        assert!(code == 1 && error.contains("1 record"), "{error}");
+        let counts: Value = serde_json::from_str(&counts).unwrap();
         assert_eq!(
             counts,
             json!({"found": 7, "imported": 7, "refused": 0, "skipped": 1, "leftOut": {}})

@@ -9,13 +9,15 @@ use crate::support::{
 };
 
 /// With what its output must have. `ID` is a job that has ended.
-const COMMANDS: [(&str, &str); 24] = [
+const COMMANDS: [(&str, &str); 26] = [
     ("check", "ok"),
     ("status", "running"),
     ("explain ID", "is delivered"),
     ("jobs", "delivered"),
     ("usage", "CORE"),
     ("waste", "long enough to count"),
+    ("waste --running", "none was measured to be idle"),
+    ("notify", "No mail is due"),
     ("gpus", "free"),
     ("nodes", "CPUS"),
     ("gpu-map", "00000000:40:00.0"),
@@ -46,8 +48,9 @@ fn install(group: &str) {
     sh(
         "mkdir /etc/cc-slurm-adapter; echo '{\"ccRestUrl\": \"http://127.0.0.1\"}' >/etc/cc-slurm-adapter/config.json",
     );
+    fs::write("/etc/ccsync/watch-token", token::watch()).unwrap();
     sh(&format!(
-        "chown root:{group} /etc/ccsync/token && chmod 640 /etc/ccsync/token"
+        "chown root:{group} /etc/ccsync/*token && chmod 640 /etc/ccsync/*token"
     ));
 }
 
@@ -82,7 +85,7 @@ fn for_htcondor() {
             ccsync execute-config --output /etc/condor/config.d/99-ccsync-execute.conf",
             receiver.url
         ));
-        pool::start("");
+        pool::start("CCSYNC_WATCH_TOKEN_FILE = /etc/ccsync/watch-token");
         let job = node::witness("request_gpus = 1");
         let record = receiver.ended_jobs(1).remove(0);
         assert_eq!(
@@ -103,7 +106,7 @@ fn for_slurm() {
         // The rig's g05 has other GPUs than its subcluster, on purpose.
         cluster::start("accounting", "PrologSlurmctld=/usr/bin/slurm-sync-prolog");
         sh(&format!(
-            "sed -i -E '/^# ?(url|token_file|job_name) =/s/^# ?//; s,https://cockpit.example.org,{},' /etc/ccsync/slurm-sync.toml
+            "sed -i -E '/^# ?(url|token_file|watch_token_file|job_name) =/s/^# ?//; s,https://cockpit.example.org,{},' /etc/ccsync/slurm-sync.toml
             install -d -o slurm -g slurm {}
             echo 'ignore_hosts = \"g05\"' >>/etc/ccsync/slurm-sync.toml
             ccsync gpu-map --output /etc/ccsync/gpu-map.json

@@ -100,7 +100,7 @@ fn slurm_jobs_are_explained_by_the_ids_that_users_have() {
 }
 
 #[test]
-fn htcondor_jobs_are_explained_and_suspended_time_is_no_usage() {
+fn htcondor_jobs_are_explained_and_suspended_time_is_charged() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
         pool::start(&format!(
@@ -139,17 +139,14 @@ fn htcondor_jobs_are_explained_and_suspended_time_is_no_usage() {
                 .all(|run| (5..=length(run)).contains(&number(run, "suspended"))),
             "{runs:#?}"
         );
-        let used: i64 = runs
-            .iter()
-            .map(|run| length(run) - number(run, "suspended"))
-            .sum();
+        let held: i64 = runs.iter().map(length).sum();
         assert_eq!(
             (json_of("ccsync usage --json")[0]["coreHours"]
                 .as_f64()
                 .unwrap()
                 * 3600.0)
                 .round(),
-            used as f64
+            held as f64
         );
 
         assert_eq!(

@@ -174,7 +174,7 @@ fn without_accounting_a_guess_is_corrected_and_a_blind_time_is_named() {
         let receiver = Receiver::start(V15);
         cluster::start("plain", "MinJobAge=2");
         let blank = cluster::intercept(
-            "[ -e /lab/blank ] && [[ $0 = *squeue ]] && [ $1 != --version ] && exit",
+            "[ -e /lab/blank ] && [[ $0 = *squeue ]] && [ $1 != --version ] && exec echo 'JOBID|'",
         );
         cluster::configure(&receiver, blank);
         let sync = cluster::start_sync();

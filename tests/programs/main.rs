@@ -15,3 +15,4 @@ mod structure;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;
+mod watch;

@@ -87,6 +87,25 @@ impl Store {
         all
     }
 
+    /// As in the real server, an id without data is left out, and the later series move up to its name.
+    pub fn window(
+        &self,
+        metric: &str,
+        host: &str,
+        ids: &[String],
+        times: std::ops::Range<i64>,
+    ) -> Vec<Series> {
+        let known = ids
+            .iter()
+            .filter_map(|id| self.samples.get(&[metric.into(), host.into(), id.clone()]));
+        let series = |(samples, id): (_, &String)| Series {
+            hostname: host.into(),
+            id: id.clone(),
+            data: with_gaps(samples, times.start, times.end),
+        };
+        known.zip(ids).map(series).collect()
+    }
+
     /// For a job that has ended. `None` if no metric has data.
     pub fn statistics(&mut self, job: &Value) -> Option<Value> {
         let key = (job["id"].as_i64()?, job["jobState"].to_string());

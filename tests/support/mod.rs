@@ -12,6 +12,7 @@ pub mod probes;
 pub mod receiver;
 pub mod rig;
 pub mod saved;
+pub mod smtp;
 pub mod token;
 
 use std::{

@@ -277,6 +277,44 @@ impl Model {
         handled.unwrap_or_else(|refusal| refusal)
     }
 
+    /// Only `nodeMetricsList`, with its arguments in the variables. Every node counts as one that has had a state.
+    pub fn answer_query(&self, body: &[u8], is_support: bool) -> Value {
+        if !is_support {
+            return json!({"errors": [{"message": "you need to be administrator or support staff for this query"}], "data": null});
+        }
+        let asked = &serde_json::from_slice::<Value>(body).unwrap()["variables"];
+        let time = |name: &str| {
+            asked[name]
+                .as_str()
+                .unwrap()
+                .parse::<jiff::Timestamp>()
+                .unwrap()
+                .as_second()
+        };
+        let kind = each(&self.cluster["subClusters"])
+            .find(|kind| kind["name"] == asked["kind"])
+            .unwrap();
+        let ids = match asked["scope"].as_str().unwrap() {
+            "accelerator" => Vec::from_iter(
+                each(&kind["topology"]["accelerators"])
+                    .map(|card| card["id"].as_str().unwrap().to_owned()),
+            ),
+            _ => each(&kind["topology"]["node"])
+                .map(Value::to_string)
+                .collect(),
+        };
+        let item = |host: &String| {
+            let plot = |name: &Value| {
+                let series =
+                    self.store
+                        .window(name.as_str().unwrap(), host, &ids, time("from")..time("to"));
+                json!({"name": name, "metric": {"timestep": metrics::TIMESTEP, "series": series}})
+            };
+            json!({"host": host, "metrics": Value::from_iter(each(&asked["metrics"]).map(plot))})
+        };
+        json!({"data": {"nodeMetricsList": {"items": Value::from_iter(self.hosts.iter().map(item))}}})
+    }
+
     /// In NATS mode. Nothing is answered, and a bad line ends its message.
     pub fn hear(&mut self, message: &str) {
         for event in message

@@ -69,6 +69,12 @@ impl Front {
             (Behind::Real(backend), _) => {
                 http::send(&self.agent, &format!("http://{}", backend.address), request)
             }
+            (Behind::StandIn(model), None) if request.path == "/query" => Some((
+                200,
+                model
+                    .answer_query(&request.body, token::may_read_series(&request.token))
+                    .to_string(),
+            )),
             (Behind::StandIn(_), None) => Some((404, "<html>not found</html>".into())),
             (Behind::StandIn(model), Some(path)) => token::refusal(&request.token, model.version)
                 .or_else(|| Some(model.handle(&request.method, path, &request.body))),
@@ -450,6 +456,7 @@ pub fn take_details(job: &mut Value) -> serde_json::Map<String, Value> {
         "exitSignal",
         "endReason",
         "peakMemoryMB",
+        "ccsyncAllotment",
         "endingIsInferred",
     ];
     keys.into_iter()

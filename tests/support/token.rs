@@ -48,6 +48,19 @@ pub fn good() -> String {
     with(&["api"], 90 * 86_400)
 }
 
+pub fn watch() -> String {
+    with(&["api", "support"], 90 * 86_400)
+}
+
+pub fn may_read_series(token: &str) -> bool {
+    genuine_claims(token).is_some_and(|claims| {
+        claims["roles"]
+            .as_array()
+            .unwrap()
+            .contains(&json!("support"))
+    })
+}
+
 pub fn server_environment() -> String {
     let public = key().public_key().as_ref().to_vec();
     let [private, public, cookies] =

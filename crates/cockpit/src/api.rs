@@ -60,7 +60,7 @@ impl Span {
 }
 
 /// Of a series that is whole for so many steps. Either end may fall between two points.
-fn fewest_points(steps: i64) -> i64 {
+pub(crate) fn fewest_points(steps: i64) -> i64 {
     match steps {
         ..=1 => steps - 1,
         2 => 1,

@@ -138,9 +138,14 @@ impl Connection {
         read: Option<&mut BodyReader>,
     ) -> Result<Reply, Failure> {
         let url = &self.server.url;
+        let below = if request.path.starts_with('/') {
+            ""
+        } else {
+            "/api/"
+        };
         let head = http::Request::builder()
             .method(&request.method)
-            .uri(format!("{url}/api/{}", request.path))
+            .uri(format!("{url}{below}{}", request.path))
             .header("X-Auth-Token", token);
         let send = || match request.method {
             Method::GET => agent.run(head.body(())?),

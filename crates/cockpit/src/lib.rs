@@ -36,6 +36,7 @@ mod server_job;
 pub mod tls;
 mod transport;
 mod walk;
+pub mod watch;
 mod writer;
 
 pub use self::{

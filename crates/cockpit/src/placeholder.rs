@@ -15,7 +15,7 @@ use crate::{
 
 /// In seconds.
 const PLOTS_STAY_CACHED: i64 = 5 * 3600;
-const NAME: &str = "placeholder of ccsync erase";
+pub(crate) const NAME: &str = "placeholder of ccsync erase";
 /// The value of `monitoringStatus` with which the server archives nothing.
 const NOT_MONITORED: u8 = 0;
 

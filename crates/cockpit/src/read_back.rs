@@ -1,11 +1,63 @@
 //! What a record on the server tells of its run, for when no ledger has the run.
 
-use base::model::{Epilogue, Exit, Node, Origin, Run, RunKey, info, meta};
+use base::model::{Allotment, Epilogue, Exit, Node, Origin, Run, RunKey, info, meta};
 use ledger::Entry;
+use serde::{Deserialize, Serialize};
 
-use crate::{Delivery, ServerJob, Tracked};
+use crate::{Delivery, ServerJob, Tracked, hardware::Resource, placeholder};
+
+/// What reports and the watch need of a run beyond ClusterCockpit's own fields. Records hold it, so the names are a format.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct RecordedAllotment {
+    #[serde(flatten)]
+    allotment: Allotment,
+    /// As the scheduler counts them.
+    cpus: Option<u32>,
+    gpus: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    shares_gpus: bool,
+}
+
+pub(crate) fn allotment_of(run: &Run) -> Option<String> {
+    let recorded = RecordedAllotment {
+        allotment: run.allotment.clone(),
+        cpus: Some(run.counted_cpus()),
+        gpus: Some(run.gpus),
+        shares_gpus: run.has_parts_of_gpus(),
+    };
+    serde_json::to_string(&recorded).ok()
+}
 
 impl ServerJob {
+    /// For a record of any source. One of another bridge has only its number, and counts as Slurm's.
+    pub fn as_tracked(&self) -> Tracked {
+        let key = RunKey {
+            job: self
+                .meta(meta::SCHEDULER_JOB_ID)
+                .map_or(self.job_id.to_string(), str::to_owned),
+            start: self.start_time,
+            attempt: self
+                .meta(meta::ATTEMPT)
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0),
+        };
+        let origin = self
+            .submit_id()
+            .map_or(Origin::Slurm, |submit_id| Origin::Condor { submit_id });
+        let mut tracked = self.to_tracked(key, origin);
+        tracked.run.meta.extend(
+            self.meta(meta::JOB_NAME)
+                .map(|name| (meta::JOB_NAME.into(), name.into())),
+        );
+        tracked
+    }
+
+    /// One of the jobs that `resend` and `erase` need for a moment.
+    pub fn is_no_run(&self) -> bool {
+        self.meta(meta::TRIAL_OF).is_some() || self.meta(meta::JOB_NAME) == Some(placeholder::NAME)
+    }
+
     /// For a run that is in no ledger at hand.
     pub fn to_tracked(&self, key: RunKey, origin: Origin) -> Tracked {
         let run = self.to_run(key);
@@ -31,15 +83,24 @@ impl ServerJob {
             .and_then(|text| text.parse().ok());
         let (info_at_the_start, _) =
             info::split_off_ending(self.meta(meta::SLURM_INFO).unwrap_or_default());
-        let hosts = content.resources.iter().map(|node| node.hostname.clone());
+        let recorded = self
+            .meta(meta::ALLOTMENT)
+            .and_then(|json| serde_json::from_str(json).ok());
+        let recorded: RecordedAllotment = recorded.unwrap_or_default();
+        let node_of = |resource: &Resource| Node {
+            shares_gpus: recorded.shares_gpus,
+            ..Node::named(resource.hostname.clone())
+        };
         Run {
             key,
             user: content.user.clone(),
             project: content.project.clone(),
             partition: content.partition.clone(),
             cpus: content.num_hwthreads,
-            gpus: content.num_acc,
-            nodes: hosts.map(Node::named).collect(),
+            accounted_cpus: recorded.cpus.filter(|&cpus| cpus != content.num_hwthreads),
+            gpus: recorded.gpus.unwrap_or(content.num_acc),
+            nodes: content.resources.iter().map(node_of).collect(),
+            allotment: recorded.allotment,
             array_id: Some(self.array_job_id).filter(|&id| id != 0),
             earlier_runs: number.map_or(0, |number: u32| number.saturating_sub(1)),
             walltime: self.walltime,

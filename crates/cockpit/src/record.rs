@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::{
     Change, Content, Delivery, Dialect, MetaData, ServerJob, Tracked, hardware::Placement,
-    server_job::before_1_5,
+    read_back, server_job::before_1_5,
 };
 
 const MAX_TAG: usize = 255;
@@ -162,6 +162,7 @@ fn meta_data(entry: &Tracked, old: Option<&ServerJob>, envelope: Envelope) -> Me
     let attempt = Some(run.key.attempt).filter(|&attempt| attempt > 0);
     let ours = [
         (JOB_NAME, name),
+        (ALLOTMENT, read_back::allotment_of(run)),
         (SOURCE, Some(envelope.source.into())),
         (SCHEDULER, Some(origin.name().into())),
         (SCHEDULER_JOB_ID, Some(run.key.job.clone())),

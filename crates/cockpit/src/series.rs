@@ -30,6 +30,7 @@ pub struct Lines<Data> {
 pub struct Series<Data> {
     #[serde(default)]
     pub hostname: String,
+    pub id: Option<String>,
     pub data: Data,
 }
 

@@ -11,7 +11,7 @@ use crate::Failure;
 #[derive(Clone, Debug)]
 pub struct Request {
     pub method: Method,
-    /// It follows `/api/`.
+    /// It follows `/api/`, unless it begins with a slash.
     pub path: String,
     /// JSON, or nothing.
     pub body: String,

@@ -1,7 +1,7 @@
 //! The local schedd, asked through HTCondor's own tools.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::atomic::{AtomicUsize, Ordering},
 };
 
@@ -225,6 +225,20 @@ impl Scheduler for Schedd {
             slot.count_as_gpus(resources);
         }
         Ok(slots::machines(&slots, &self.rules))
+    }
+
+    /// The collector knows those of every schedd.
+    fn suspended_jobs(&self) -> Result<HashSet<String>> {
+        let arguments = ["-constraint", r#"Activity == "Suspended""#, "-af", "JobId"];
+        let output = self.tools().run("condor_status", &arguments)?;
+        Ok(output.lines().map(|job| job.trim().to_owned()).collect())
+    }
+
+    fn mail_domain(&self) -> Result<Option<String>> {
+        let knob = |name| knobs::value_of(&self.knobs, name);
+        Ok(knob("EMAIL_DOMAIN")
+            .or(knob("UID_DOMAIN"))
+            .map(str::to_owned))
     }
 
     fn gpu_addresses(&self) -> Result<Option<GpuIds>> {

@@ -22,7 +22,10 @@ pub(super) fn digest_of(user: &str) -> Vec<u8> {
 }
 
 pub(super) fn hash(key: &RunKey) -> i64 {
-    let text = format!("{}/{}/{}", key.job, key.start, key.attempt);
+    hash_of_text(&format!("{}/{}/{}", key.job, key.start, key.attempt))
+}
+
+pub(super) fn hash_of_text(text: &str) -> i64 {
     let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
     let first = digest.as_ref().first_chunk().copied();
     i64::from_be_bytes(first.unwrap_or_default())

@@ -4,7 +4,7 @@ use strum::IntoStaticStr;
 
 use crate::{Ledger, Result};
 
-/// What a reconciliation has counted. The ledger stores the names, so they are a format.
+/// What a reconciliation or the watch has counted. The ledger stores the names, so they are a format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Counter {
@@ -14,6 +14,8 @@ pub enum Counter {
     Skipped,
     /// The runs that the server could not list, when there last were any.
     Unverified,
+    IdleGpus,
+    UnmeasuredGpus,
 }
 
 /// The ledger stores the names, so they are a format.
@@ -32,6 +34,10 @@ impl Ledger {
     pub fn counter(&self, counter: Counter) -> Result<usize> {
         let number = self.number(counter.into())?.unwrap_or(0);
         Ok(usize::try_from(number).unwrap_or(0))
+    }
+
+    pub fn counter_if_set(&self, counter: Counter) -> Result<Option<i64>> {
+        self.number(counter.into())
     }
 
     pub fn set_counter(&self, counter: Counter, count: usize) -> Result<()> {

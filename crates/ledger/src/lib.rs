@@ -23,6 +23,7 @@ mod identity;
 mod indicators;
 mod migration;
 mod notes;
+mod notices;
 mod records;
 mod removal;
 mod rows;

@@ -17,6 +17,7 @@ pub enum Topic {
     NodeStates,
     Metrics,
     Housekeeping,
+    Watch,
 }
 
 impl Topic {
@@ -30,6 +31,7 @@ impl Topic {
             Self::Reconciliation => "reconciliation",
             Self::NodeStates => "reporting node states",
             Self::Metrics => "writing the metrics file",
+            Self::Watch => "watching running jobs",
             Self::Housekeeping => "pruning the ledger",
         }
     }

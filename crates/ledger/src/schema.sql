@@ -74,6 +74,19 @@ CREATE TABLE damaged_runs (
 -- The nodes on which Slurm's accounting has been seen to measure GPUs.
 CREATE TABLE hosts_with_watched_gpus (host TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
 
+-- The running jobs that the watch has found idle, by a hash of their key.
+CREATE TABLE idle_runs (
+    hash      INTEGER PRIMARY KEY,
+    since     INTEGER NOT NULL,
+    last_seen INTEGER NOT NULL
+) STRICT;
+
+-- When somebody was last told of something, by a hash of what that was. It names nobody.
+CREATE TABLE notices (
+    hash    INTEGER PRIMARY KEY,
+    sent_at INTEGER NOT NULL
+) STRICT;
+
 -- What a run still lacks. Nothing is sent for it meanwhile.
 CREATE TABLE IF NOT EXISTS holds (
     row   INTEGER NOT NULL,

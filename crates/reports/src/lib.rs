@@ -4,13 +4,20 @@
 #![forbid(unsafe_code)]
 
 mod blind_times;
+mod choice;
 mod columns;
 pub mod jobs;
+pub mod mail;
 pub mod page;
+pub mod running;
 mod table;
 pub mod usage;
 
 #[cfg(test)]
 use ledger::testing;
 
-pub use self::{blind_times::warn_of_blind_times, table::Table};
+pub use self::{
+    blind_times::warn_of_blind_times,
+    choice::{Choice, is_in_project},
+    table::Table,
+};

@@ -32,7 +32,9 @@ pub struct Shared(pub Arc<Settings>, pub Arc<dyn Scheduler>);
 
 pub fn prune(ledger: &mut Ledger, settings: &Settings) -> Result<()> {
     const PORTION: u32 = 1000;
-    let limit = ledger.trusted_time(time::now())? - i64::from(settings.keep_days) * DAY;
+    let now = ledger.trusted_time(time::now())?;
+    ledger.forget_old_notices(now)?;
+    let limit = now - i64::from(settings.keep_days) * DAY;
     let mut has_pruned = false;
     loop {
         let count = ledger.prune(limit, PORTION, settings.shortest_waste)?;

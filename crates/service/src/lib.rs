@@ -15,6 +15,7 @@ mod scripted;
 #[cfg(test)]
 mod simulation;
 pub mod status;
+pub mod watch;
 
 #[cfg(test)]
 use cockpit::testing;

@@ -13,6 +13,7 @@ backlog_age_seconds How long the oldest run of the backlog has waited.
 backlog_runs Runs with a start or stop to send.
 conflict_runs Runs that the server has otherwise than the ledger.
 held_runs Runs that wait for something that the scheduler has yet to tell.
+idle_gpus GPUs that running jobs have left idle for the whole window.
 incomplete_runs Runs that were sent without some CPU or GPU ids.
 last_delivery_timestamp_seconds When a run was last delivered.
 last_poll_timestamp_seconds When the scheduler was last heard.
@@ -23,6 +24,7 @@ running_runs Runs that have not ended.
 status_timestamp_seconds When these metrics were taken.
 stray_jobs Running jobs on the server of no known owner.
 token_expiry_timestamp_seconds When the API token expires.
+unmeasured_gpus GPUs of running jobs that were not measured for the whole window.
 up Whether the service is running.
 waiting_events Events that wait for the NATS broker.";
 
@@ -41,6 +43,8 @@ fn value(status: &Status, gauge: &str) -> Option<i64> {
         "status_timestamp_seconds" => status.time,
         "stray_jobs" => status.strays,
         "token_expiry_timestamp_seconds" => status.token_expires?,
+        "idle_gpus" => status.idle_gpus?,
+        "unmeasured_gpus" => status.unmeasured_gpus?,
         "up" => status.alive.into(),
         "waiting_events" => status.waiting_events.into(),
         _ => return None,

@@ -1,7 +1,7 @@
 //! A scheduler that says what a test tells it to.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeSet, HashSet, VecDeque},
     sync::{Arc, Mutex},
     thread,
     time::Duration,
@@ -83,6 +83,14 @@ impl Scheduler for Scripted {
 
     fn machines(&self) -> Result<Vec<Machine>> {
         Ok(Vec::new())
+    }
+
+    fn suspended_jobs(&self) -> Result<HashSet<String>> {
+        Ok(HashSet::new())
+    }
+
+    fn mail_domain(&self) -> Result<Option<String>> {
+        Ok(None)
     }
 
     fn gpu_addresses(&self) -> Result<Option<GpuIds>> {

@@ -73,6 +73,9 @@ pub struct Status {
     pub strays: i64,
     /// The times of the last day's findings in which runs may have ended unseen.
     pub blind_times: Vec<Range<i64>>,
+    /// In the whole cluster. `None` unless the watch has looked lately.
+    pub idle_gpus: Option<i64>,
+    pub unmeasured_gpus: Option<i64>,
     pub token_expires: Option<i64>,
     pub problems: Vec<Problem>,
     /// Worth knowing, and no fault.
@@ -149,6 +152,10 @@ impl Status {
             strays: ledger.counter(Counter::Strays)? as i64,
             ..Self::default()
         };
+        if time::is_recent(ledger.last_success(Topic::Watch)?, 2 * STALE_AFTER, now) {
+            status.idle_gpus = ledger.counter_if_set(Counter::IdleGpus)?;
+            status.unmeasured_gpus = ledger.counter_if_set(Counter::UnmeasuredGpus)?;
+        }
         for &topic in Topic::VARIANTS {
             if let Some(problem) = ledger.problem(topic)? {
                 status.add_problem(topic.into_str(), problem);

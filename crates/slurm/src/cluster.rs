@@ -1,7 +1,7 @@
 //! The Slurm cluster of this machine, asked through Slurm's own commands.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     mem,
     path::Path,
     sync::{
@@ -349,6 +349,14 @@ impl Scheduler for Cluster {
             }
         }
         Ok(machines)
+    }
+
+    fn suspended_jobs(&self) -> Result<HashSet<String>> {
+        Ok(listing::suspended(self.tools())?)
+    }
+
+    fn mail_domain(&self) -> Result<Option<String>> {
+        Ok(self.controller()?.mail_domain)
     }
 
     fn gpu_addresses(&self) -> Result<Option<GpuIds>> {

@@ -15,7 +15,9 @@ use crate::{
 };
 
 /// HTCondor's own knobs that tell which schedd this is, where its things are, and what it records.
-pub const OF_HTCONDOR: [&str; 12] = [
+pub const OF_HTCONDOR: [&str; 14] = [
+    "EMAIL_DOMAIN",
+    "UID_DOMAIN",
     "LOCAL_DIR",
     "LOG",
     "BIN",

@@ -7,6 +7,7 @@ pub mod clusters;
 pub mod conversion;
 pub mod file;
 pub mod knobs;
+mod notices;
 pub mod public;
 pub mod schema;
 mod setting;
@@ -18,6 +19,7 @@ mod value;
 
 pub use self::{
     broker::{NatsSettings, Secret},
+    notices::{Exemptions, NoticeSettings},
     settings::{Details, HostNames, MachineAttributes, SHORTEST_WASTE, Server, Settings, TlsFiles},
     token::{Claims, Holder, Token},
     url::base_url,

@@ -10,6 +10,7 @@ pub use super::setting::Form;
 use super::{
     Details, HostNames, Secret, Settings, Token, attributes, base_url, broker,
     clusters::Clusters,
+    notices,
     setting::{Setting, adapter, key, knob},
     value::Value,
 };
@@ -46,6 +47,7 @@ pub(super) static SCHEMA: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         of_the_scheduler(),
         of_the_records(),
         of_the_service(),
+        of_the_notices(),
     ];
     groups.into_iter().flatten().collect()
 });
@@ -145,6 +147,25 @@ fn of_the_service() -> Vec<Setting> {
         key("log_level").knob("CCSYNC_LOG_LEVEL").one_of(&LOG_LEVELS, |all| &mut all.log_level),
         knob("CCSYNC_LOG").path(|all| &mut all.htcondor.log),
         knob("CCSYNC_PROGRAM").path(|all| &mut all.htcondor.program),
+    ]
+}
+
+#[rustfmt::skip]
+fn of_the_notices() -> Vec<Setting> {
+    vec![
+        key("idle_window").knob("CCSYNC_IDLE_WINDOW").number(30..=86_400, |all| &mut all.notices.idle_window),
+        key("idle_command").knob("CCSYNC_IDLE_COMMAND").path(|all| &mut all.notices.idle_command),
+        key("exempt_users").knob("CCSYNC_EXEMPT_USERS").parsed_by(Names::parse, |all| &mut all.notices.exempt.users),
+        key("exempt_projects").knob("CCSYNC_EXEMPT_PROJECTS").parsed_by(Names::parse, |all| &mut all.notices.exempt.projects),
+        key("exempt_partitions").knob("CCSYNC_EXEMPT_PARTITIONS").parsed_by(Names::parse, |all| &mut all.notices.exempt.partitions),
+        key("exempt_qos").parsed_by(Names::parse, |all| &mut all.notices.exempt.qos),
+        key("mail_from").knob("CCSYNC_MAIL_FROM").text(|all| &mut all.notices.from),
+        key("mail_reply_to").knob("CCSYNC_MAIL_REPLY_TO").text(|all| &mut all.notices.reply_to),
+        key("mail_domain").knob("CCSYNC_MAIL_DOMAIN").text(|all| &mut all.notices.domain),
+        key("mail_address_file").knob("CCSYNC_MAIL_ADDRESS_FILE").path(|all| &mut all.notices.address_file),
+        key("mail_text_file").knob("CCSYNC_MAIL_TEXT_FILE").path(|all| &mut all.notices.text_file),
+        key("mail_trial_to").knob("CCSYNC_MAIL_TRIAL_TO").text(|all| &mut all.notices.trial_to),
+        key("mail_relay").knob("CCSYNC_MAIL_RELAY").parsed_by(notices::relay, |all| &mut all.notices.relay),
     ]
 }
 

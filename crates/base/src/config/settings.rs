@@ -6,7 +6,7 @@ use log::LevelFilter;
 use regex_lite::Regex;
 
 use super::{
-    Holder, NatsSettings, Token,
+    Holder, NatsSettings, NoticeSettings, Token,
     clusters::{Clusters, Sections},
 };
 use crate::{
@@ -62,6 +62,7 @@ pub struct Settings {
     pub chosen_node_state_interval: Option<Duration>,
     pub metrics_file: Option<PathBuf>,
     pub log_level: LevelFilter,
+    pub notices: NoticeSettings,
     pub tools: Tools,
 
     pub htcondor: HtcondorSettings,
@@ -218,6 +219,7 @@ impl Settings {
             chosen_node_state_interval: None,
             metrics_file: None,
             log_level: LevelFilter::Info,
+            notices: NoticeSettings::default(),
             tools: Tools::default(),
             htcondor: HtcondorSettings {
                 partition: "main".into(),

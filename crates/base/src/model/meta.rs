@@ -17,6 +17,8 @@ pub const END_REASON: &str = "endReason";
 pub const PEAK_MEMORY: &str = "peakMemoryMB";
 /// It is `true` while the record's ending is our guess.
 pub const ENDING_IS_INFERRED: &str = "endingIsInferred";
+/// The run's `Allotment`, as JSON.
+pub const ALLOTMENT: &str = "ccsyncAllotment";
 /// Marks the passing job of a resend, and has the key of its run.
 pub const TRIAL_OF: &str = "ccsyncTrialOf";
 /// Most versions of ClusterCockpit show it as raw HTML, so nothing ever goes there.
@@ -35,6 +37,7 @@ pub fn is_reserved(key: &str) -> bool {
         SLURM_INFO,
         TRIAL_OF,
         ENDING_IS_INFERRED,
+        ALLOTMENT,
         MESSAGE,
     ];
     reserved.iter().any(|name| name.eq_ignore_ascii_case(key))

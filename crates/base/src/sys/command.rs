@@ -4,7 +4,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     fs::File,
-    io::{self, Read, Seek},
+    io::{self, Read, Seek, Write},
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::mpsc,
@@ -92,7 +92,7 @@ impl Tools {
     /// The standard output of a command that succeeded.
     pub fn run(&self, name: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
         let began = Instant::now();
-        let child = self.spawn(name, arguments, Stdio::piped())?;
+        let child = self.spawn(name, arguments, Stdio::null(), Stdio::piped())?;
         let output = see_through(name, child, |child| {
             collect(child, self.timeout, MAX_OUTPUT)
         });
@@ -108,12 +108,23 @@ impl Tools {
     /// The same in a temporary file, for a command that may take `times` as long as others.
     pub fn run_into_file(&self, name: &str, arguments: &[&str], times: u32) -> Result<File> {
         let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
-        let child = self.spawn(name, arguments, file.try_clone()?.into())?;
+        let child = self.spawn(name, arguments, Stdio::null(), file.try_clone()?.into())?;
         see_through(name, child, |child| {
             Watch::new(child, self.timeout * times)?.until_success(child)
         })?;
         file.rewind()?;
         Ok(file)
+    }
+
+    /// Runs a command that reads `input`, and whose output does not matter.
+    pub fn feed(&self, name: &str, input: &[u8]) -> Result<()> {
+        let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
+        file.write_all(input)?;
+        file.rewind()?;
+        let child = self.spawn(name, &[] as &[&str], file.into(), Stdio::null())?;
+        see_through(name, child, |child| {
+            Watch::new(child, self.timeout)?.until_success(child)
+        })
     }
 
     fn sets(&self, variable: &OsStr) -> bool {
@@ -122,7 +133,13 @@ impl Tools {
             .any(|(name, _)| variable.eq_ignore_ascii_case(name))
     }
 
-    fn spawn(&self, name: &str, arguments: &[impl AsRef<OsStr>], output: Stdio) -> Result<Child> {
+    fn spawn(
+        &self,
+        name: &str,
+        arguments: &[impl AsRef<OsStr>],
+        input: Stdio,
+        output: Stdio,
+    ) -> Result<Child> {
         let program = self.directory.clone().unwrap_or_default().join(name);
         let options = self.options.iter().filter(|(command, _)| *command == name);
         Command::new(&program)
@@ -138,7 +155,7 @@ impl Tools {
                 ("SLURM_BITSTR_LEN", "0"),
             ])
             .current_dir("/")
-            .stdin(Stdio::null())
+            .stdin(input)
             .stdout(output)
             .stderr(Stdio::piped())
             .spawn()

@@ -6,13 +6,14 @@ use anyhow::Context;
 use base::{
     exit::{Exit, OrExit, Result},
     model::{
-        Gaps, IdList, ListedId, Node, Outcome, Run, WrittenId,
+        Gaps, IdList, ListedId, Node, Outcome, WrittenId,
         hostlist::{self, short_name},
     },
     sys::time,
 };
 use cockpit::{Progress, Tracked};
 use ledger::{ERASED_USER, ErasedSpan, Ledger, Selection};
+use reports::is_in_project;
 use strum::VariantArray;
 
 use super::sites::Sites;
@@ -25,6 +26,9 @@ pub struct Filter {
     /// Only these projects' runs, with those of their subgroups: physics also takes physics.theory
     #[arg(long, alias = "account", value_delimiter = ',')]
     project: Vec<String>,
+    /// Only runs in these partitions
+    #[arg(long, value_delimiter = ',')]
+    partition: Vec<String>,
     /// Only runs on this host, or on one of a list such as g[01-04]
     #[arg(long, value_name = "LIST", value_parser = hosts)]
     host: Option<HashSet<String>>,
@@ -114,12 +118,6 @@ fn is_among(node: &Node, hosts: &HashSet<String>) -> bool {
     })
 }
 
-fn is_in_project(run: &Run, project: &str) -> bool {
-    run.project
-        .strip_prefix(project)
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-}
-
 impl Filter {
     pub fn takes_everything(&self) -> bool {
         *self == Self::default()
@@ -143,8 +141,10 @@ impl Filter {
 
     /// This choice in the terms of the daily sums. It is empty if they cannot tell the chosen runs from others.
     pub fn erased_spans<'a>(&'a self, user: &'a str) -> Vec<ErasedSpan<'a>> {
-        let chooses_single_runs =
-            self.host.is_some() || self.id.is_some() || !self.state.is_empty();
+        let chooses_single_runs = self.host.is_some()
+            || self.id.is_some()
+            || !self.state.is_empty()
+            || !self.partition.is_empty();
         if chooses_single_runs || self.undelivered || self.refused || self.incomplete {
             return Vec::new();
         }
@@ -164,6 +164,9 @@ impl Filter {
 
     pub fn wants(&self, entry: &Tracked) -> bool {
         is_empty_or_has(&self.user, |user| user.trim() == entry.run.user)
+            && is_empty_or_has(&self.partition, |partition| {
+                partition.trim() == entry.run.partition
+            })
             && is_empty_or_has(&self.state, |state| state == entry.state())
             && self
                 .since
@@ -175,7 +178,7 @@ impl Filter {
                 .as_ref()
                 .is_none_or(|ids| ids.items().iter().any(|item| is_listed(entry, item)))
             && is_empty_or_has(&self.project, |project| {
-                is_in_project(&entry.run, project.trim())
+                is_in_project(&entry.run.project, project.trim())
             })
             && self
                 .host

@@ -2,12 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Context;
 use base::{
     exit::{Exit, OrExit, Result},
     model::{Machine, MachineState, Node},
-    sys::{state_dir, text::counted, time},
+    sys::{
+        state_dir,
+        text::{counted, percent},
+        time,
+    },
 };
-use cockpit::{Tracked, hardware::Hardware};
+use cockpit::{
+    Tracked,
+    hardware::Hardware,
+    watch::{self, Watcher},
+};
 use ledger::Selection;
 use serde::Serialize;
 use strum::IntoStaticStr;
@@ -60,6 +69,8 @@ pub struct Gpu {
     id: Option<String>,
     state: GpuState,
     runs: Vec<Holder>,
+    /// The mean of the last minutes, from 0 to 1.
+    load: Option<f64>,
     /// How many runs may have it at once. HTCondor lists a divided card once for each part.
     #[serde(skip)]
     parts: usize,
@@ -165,6 +176,23 @@ fn survey(machines: &[Machine], running: Vec<Tracked>, hardware: &Hardware) -> V
     gpus
 }
 
+fn add_loads(site: &Site, gpus: &mut [Gpu]) -> anyhow::Result<()> {
+    const RECENT: i64 = 300;
+    let site = site.clone().with_server()?;
+    let mut watcher = Watcher::connect(&site.settings).with_context(watch::how_to_switch_on)?;
+    let hosts = Vec::from_iter(gpus.iter().map(|gpu| gpu.host.as_str()));
+    let loads = watcher.recent_gpu_loads(&hosts, RECENT, time::now())?;
+    for gpu in gpus {
+        let sent_id = gpu.runs.iter().find_map(|run| run.sent_id.clone());
+        gpu.load = gpu
+            .id
+            .clone()
+            .or(sent_id)
+            .and_then(|id| loads.get(&(gpu.host.clone(), id)).copied());
+    }
+    Ok(())
+}
+
 pub fn run(site: &Site) -> Result<Answer<Vec<Gpu>>> {
     let hardware = Hardware::new(&site.settings).or_exit(Exit::Config)?;
     if let Err(problem) = hardware.map_health() {
@@ -178,11 +206,14 @@ pub fn run(site: &Site) -> Result<Answer<Vec<Gpu>>> {
         log::warn!("free GPUs are not shown: {cause:#}");
         Vec::new()
     });
-    let gpus = survey(
+    let mut gpus = survey(
         &machines,
         site.ledger()?.list_tracked(Selection::Running)?,
         &hardware,
     );
+    if let Err(cause) = add_loads(site, &mut gpus) {
+        log::info!("the loads are not shown: {cause}");
+    }
     if !state_dir::is_locked(&site.settings.state_dir) {
         log::warn!("the service is not running, so this may be out of date");
     }
@@ -222,6 +253,7 @@ impl Report for Vec<Gpu> {
                     .map(time::local)
                     .unwrap_or_default(),
                 list(|run| run.sent_id.as_deref().unwrap_or("-")),
+                gpu.load.map_or("-".into(), |_| percent(gpu.load)),
             ]
         };
         let header = [
@@ -233,6 +265,7 @@ impl Report for Vec<Gpu> {
             "USER",
             "SINCE",
             "ID THAT WAS SENT",
+            "LOAD",
         ];
         text.table(header, self.iter().map(row));
     }

@@ -7,6 +7,7 @@ use cockpit::{
     Api, Connection, Failure, ServerJob,
     archive::{self, Coverage},
     hardware::topology::Metric,
+    watch::{Unjudged, Verdict, Watcher},
 };
 
 const JOBS_LISTED: usize = 500;
@@ -32,8 +33,46 @@ pub fn end_of(job: &ServerJob) -> i64 {
     job.ending().map_or(i64::MAX, |end| end.time)
 }
 
+/// Only the watch's token shows the GPUs of a running job on one node.
+pub fn coverage(
+    api: &mut Api<Connection>,
+    watcher: &mut Option<Watcher>,
+    job: &ServerJob,
+    metrics: &[Metric],
+) -> Result<Option<Coverage>, Failure> {
+    const STEPS_LOOKED_AT: i64 = 2;
+    let now = time::now();
+    let coverage = archive::ask_coverage(api, job, metrics, now)?;
+    let hides_its_gpus = job.is_running() && job.content.hides_gpu_data_while_running();
+    let Some(watcher) = watcher
+        .as_mut()
+        .filter(|_| hides_its_gpus && coverage == Some(Coverage::Whole))
+    else {
+        return Ok(coverage);
+    };
+    let seconds = STEPS_LOOKED_AT
+        * metrics
+            .iter()
+            .map(|metric| metric.timestep)
+            .max()
+            .unwrap_or(0);
+    let watched = watcher
+        .look_at(job, seconds, &Unjudged::default(), now)
+        .unwrap_or(None);
+    let lacks_gpus = watched.is_some_and(|watched| watched.verdict == Verdict::NoGpuData);
+    Ok(if lacks_gpus {
+        Some(Coverage::NoGpus)
+    } else {
+        coverage
+    })
+}
+
 impl Survey {
-    pub fn take(api: &mut Api<Connection>, metrics: &[Metric]) -> Result<Self, Failure> {
+    pub fn take(
+        api: &mut Api<Connection>,
+        watcher: &mut Option<Watcher>,
+        metrics: &[Metric],
+    ) -> Result<Self, Failure> {
         let now = time::now();
         let mut jobs = api.latest_jobs(JOBS_LISTED, false)?;
         // Jobs with GPUs are the rarer ones, and tell more.
@@ -46,12 +85,15 @@ impl Survey {
                     other.content.first_host() == job.content.first_host()
                         && archive::shows_gpu_data(other) >= archive::shows_gpu_data(&job)
                 };
-                if asked == JOBS_ASKED || samples.iter().any(|sample| is_alike(&sample.job)) {
+                let is_watched = watcher.is_some() && job.is_running() && job.content.gpu_ids() > 0;
+                if asked == JOBS_ASKED
+                    || (!is_watched && samples.iter().any(|sample| is_alike(&sample.job)))
+                {
                     continue;
                 }
                 asked += 1;
             }
-            if let Some(coverage) = archive::ask_coverage(api, &job, metrics, now)? {
+            if let Some(coverage) = coverage(api, watcher, &job, metrics)? {
                 samples.push(Sample { job, coverage });
             }
         }
@@ -66,7 +108,7 @@ impl Survey {
             let of_host = last.entry((host, false)).or_insert(sample);
             if of_host.coverage != Coverage::Nothing
                 && sample.coverage != Coverage::Nothing
-                && archive::shows_gpu_data(&sample.job)
+                && (archive::shows_gpu_data(&sample.job) || sample.coverage == Coverage::NoGpus)
             {
                 last.entry((host, true)).or_insert(sample);
             }

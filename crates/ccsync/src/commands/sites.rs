@@ -5,7 +5,7 @@ use std::rc::Rc;
 use base::{
     config::clusters::Clusters,
     exit::{Abort, Exit, OrExit, Result},
-    sys::state_dir,
+    sys::{state_dir, users},
 };
 use ledger::Ledger;
 use slurm::{Cluster, roster::Roster};
@@ -32,6 +32,23 @@ impl Sites {
         let general = Site::read(arguments)?;
         state_dir::become_its_user(&general.settings.state_dir).or_exit(Exit::Io)?;
         Self::of(general, arguments, reach)
+    }
+
+    /// Reads each ledger with its owner's rights. Root stays root, and can write its report anywhere.
+    pub fn borrow_ledgers(
+        arguments: &Arguments,
+        mut visit: impl FnMut(&Site, &Ledger) -> Result<()>,
+    ) -> Result<()> {
+        let general = Site::read(arguments)?;
+        let owner = state_dir::user_of(&general.settings.state_dir);
+        let read = || {
+            let sites = Self::of(general, arguments, Reach::Ledgers)?;
+            sites
+                .ledgers()?
+                .iter()
+                .try_for_each(|(site, ledger)| visit(site, ledger))
+        };
+        users::with_files_of(owner, || Ok(read()))?
     }
 
     /// The one that `--cluster` names, else the machine's own. It leaves the user as it is.

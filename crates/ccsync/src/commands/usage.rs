@@ -8,25 +8,28 @@ use base::{
     sys::time,
 };
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use reports::usage::{Group, Hours, Question, Resource, Survey, Waste};
+use reports::{
+    Choice,
+    usage::{Group, Hours, Question, Resource, Survey, Waste},
+};
 use strum::{EnumMessage, ParseError, VariantArray};
 
 use super::{
     Block, Report, Text,
     site::{self, Site},
-    sites::{Reach, Sites},
+    sites::Sites,
 };
 
 /// Takes every spelling of a variant, and shows the first in the help.
-pub fn one_of<Choice>() -> impl TypedValueParser<Value = Choice>
+pub fn one_of<Variant>() -> impl TypedValueParser<Value = Variant>
 where
-    Choice: EnumMessage + VariantArray + std::str::FromStr<Err = ParseError> + Clone + Send + Sync,
+    Variant: EnumMessage + VariantArray + std::str::FromStr<Err = ParseError> + Clone + Send + Sync,
 {
-    let values = Choice::VARIANTS.iter().map(|variant| {
+    let values = Variant::VARIANTS.iter().map(|variant| {
         let spellings = variant.get_serializations();
         PossibleValue::new(spellings[0]).aliases(&spellings[1..])
     });
-    PossibleValuesParser::new(values).try_map(|word| word.parse::<Choice>())
+    PossibleValuesParser::new(values).try_map(|word| word.parse::<Variant>())
 }
 
 #[derive(clap::Args)]
@@ -40,6 +43,15 @@ pub struct Arguments {
         value_delimiter = ',', value_parser = one_of::<Group>()
     )]
     by: Vec<Group>,
+    /// Only these users' runs, such as ann,bob
+    #[arg(long, value_delimiter = ',')]
+    user: Vec<String>,
+    /// Only these projects' runs, with those of their subgroups: physics also takes physics.theory
+    #[arg(long, alias = "account", value_delimiter = ',')]
+    project: Vec<String>,
+    /// Only runs in these partitions
+    #[arg(long, value_delimiter = ',')]
+    partition: Vec<String>,
     /// Count physics.theory as physics; with a number, keep that many parts of a project's name
     #[arg(long, value_name = "PARTS", num_args = 0..=1, default_missing_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
     roll_up: Option<u8>,
@@ -64,6 +76,14 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    pub fn choice(&self) -> Choice {
+        Choice {
+            users: self.user.clone(),
+            projects: self.project.clone(),
+            partitions: self.partition.clone(),
+        }
+    }
+
     fn period(&self, now: i64) -> Range<i64> {
         let chosen = self.month.clone().or(self.quarter.clone());
         let until = self.until.as_ref().map(|time| time.as_end(self.since));
@@ -108,6 +128,7 @@ pub fn survey(
         resource: waste_of.unwrap_or(Resource::Gpu),
         has_total: arguments.total,
         has_charts,
+        choice: arguments.choice(),
         shortest_waste: match arguments.ledger[..] {
             [] => SHORTEST_WASTE,
             // This machine need not have settings of its own.
@@ -119,9 +140,9 @@ pub fn survey(
         survey.add_path(path)?;
     }
     if arguments.ledger.is_empty() {
-        for (site, ledger) in Sites::find(site, Reach::Ledgers)?.ledgers()? {
-            survey.add(&ledger, Some(&site.settings))?;
-        }
+        Sites::borrow_ledgers(site, |site, ledger| {
+            survey.add(ledger, Some(&site.settings))
+        })?;
     }
     Ok(survey)
 }

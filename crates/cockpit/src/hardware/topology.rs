@@ -252,6 +252,11 @@ impl NodeKind {
         Ok(())
     }
 
+    /// The processors of each.
+    pub fn cores(&self) -> impl Iterator<Item = &Vec<u32>> {
+        self.sockets.iter().flatten()
+    }
+
     pub fn threads_per_core(&self) -> u32 {
         self.sockets
             .iter()

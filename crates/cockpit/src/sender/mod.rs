@@ -1,10 +1,10 @@
 //! The sender makes ClusterCockpit agree with the ledger. It reads no clock.
 
+mod commits;
 mod parts;
 mod preview;
 #[cfg(test)]
 mod tests;
-mod watch;
 mod wave;
 
 use std::{
@@ -167,8 +167,8 @@ impl<T: Transport> Sender<T> {
                 commit_wait: self.settings.commit_wait().as_secs() as i64,
                 may_stop_unlisted: self.settings.chosen_commit_wait.is_some(),
                 start_delay,
-                committed_through: self.watch.committed_through,
-                commit_time: self.watch.commit_time,
+                committed_through: self.commits.committed_through,
+                commit_time: self.commits.commit_time,
             },
             redaction: keys::redaction_for_sending(&self.settings),
             sender: self,
@@ -200,7 +200,7 @@ impl<T: Transport> Sender<T> {
         if !is_busy || self.server_hears_events {
             return Ok(0);
         }
-        Ok(self.watch.longest_unlisted.min(LONGEST_DELAY))
+        Ok(self.commits.longest_unlisted.min(LONGEST_DELAY))
     }
 
     /// Returns the number of waiting runs that are due again. The inner error is an outage.
@@ -211,17 +211,21 @@ impl<T: Transport> Sender<T> {
         now: i64,
     ) -> ledger::Result<Result<usize, Failure>> {
         let Some(oldest) = ledger.watched(0)? else {
-            self.watch.rest();
+            self.commits.rest();
             return Ok(Ok(0));
         };
-        if !self.watch.is_time(&oldest, is_busy, now) {
+        if !self.commits.is_time(&oldest, is_busy, now) {
             return Ok(Ok(0));
         }
-        let mut runs = Vec::from_iter([oldest].into_iter().chain(ledger.watched(self.watch.turn)?));
+        let mut runs = Vec::from_iter(
+            [oldest]
+                .into_iter()
+                .chain(ledger.watched(self.commits.turn)?),
+        );
         runs.dedup();
         let mut has_committed = false;
         for run in &runs {
-            match self.watch.sees(run, &mut self.api, &mut self.index, now) {
+            match self.commits.sees(run, &mut self.api, &mut self.index, now) {
                 Err(outage @ Failure::Outage(..)) => return Ok(Err(outage)),
                 Err(_) | Ok(false) => continue,
                 Ok(true) => has_committed = true,
@@ -230,7 +234,7 @@ impl<T: Transport> Sender<T> {
         }
         let woken = ledger.wake_watched(has_committed, now)?;
         if woken > 0 && !has_committed {
-            self.watch.drop_listings(&mut self.index);
+            self.commits.drop_listings(&mut self.index);
         }
         Ok(Ok(woken))
     }

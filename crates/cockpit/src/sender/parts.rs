@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base::{config::Settings, model::Binding};
 
-use super::watch::Watch;
+use super::commits::Commits;
 use crate::{Api, Index, Transport, hardware::Hardware, placer::Placer};
 
 pub struct Sender<T> {
@@ -16,7 +16,7 @@ pub struct Sender<T> {
     pub index: Index,
     /// When the listings were last dropped for their age.
     pub(super) index_since: i64,
-    pub(super) watch: Watch,
+    pub(super) commits: Commits,
 }
 
 impl<T: Transport> Sender<T> {
@@ -29,7 +29,7 @@ impl<T: Transport> Sender<T> {
             server_hears_events: false,
             index: Index::new(Binding::default(), settings.origin),
             index_since: 0,
-            watch: Watch::default(),
+            commits: Commits::default(),
         }
     }
 

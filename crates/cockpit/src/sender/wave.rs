@@ -278,7 +278,7 @@ impl<T: Transport> Wave<'_, T> {
         let (run, delivery) = (&flight.entry.run, &flight.entry.delivery);
         let sighting = &mut flight.sighting;
         sighting.records = index.records(api, run)?;
-        self.sender.watch.note_size(index, run.key.start);
+        self.sender.commits.note_size(index, run.key.start);
         for second in seconds_of(&flight.entry) {
             sighting.trials.extend(index.trials(api, &run.key, second)?);
         }
@@ -319,7 +319,7 @@ impl<T: Transport> Wave<'_, T> {
         if let Some(job) = flight.sighting.records.first() {
             let delivery = &entry.delivery;
             if job.is_running() {
-                self.sender.watch.note_listed(delivery);
+                self.sender.commits.note_listed(delivery);
             }
             // A ledger that is restored or new has only a guess where an earlier one had the truth.
             if let Some(end) = job.ending_told_to_us()

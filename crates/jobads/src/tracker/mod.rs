@@ -332,13 +332,10 @@ impl Tracker {
         let view = View {
             stay: &stay.ad,
             job: &job.ad,
-            cluster: None,
+            cluster: self.clusters.get(&id.cluster),
         };
         let end = stay.ending(&view, now);
-        let is_parallel = record::is_parallel(&View {
-            cluster: self.clusters.get(&id.cluster),
-            ..view
-        });
+        let is_parallel = record::is_parallel(&view);
         let single_run = match &stay.phase {
             Phase::Recorded(runs) if !is_parallel => runs.first().map(|run| (run, end)),
             _ => None,

@@ -6,7 +6,7 @@ mod recorder;
 mod runs;
 mod sighting;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use base::model::{Binding, Machine, WrittenId};
 
@@ -43,6 +43,12 @@ pub trait Scheduler: Runs + Send + Sync {
     fn look_for(&self, binding: &Binding, id: WrittenId) -> Result<Vec<Sighting>>;
 
     fn machines(&self) -> Result<Vec<Machine>>;
+
+    /// The scheduler's ids of the jobs that are suspended, in the whole cluster.
+    fn suspended_jobs(&self) -> Result<HashSet<String>>;
+
+    /// The one to which the scheduler sends its own mails.
+    fn mail_domain(&self) -> Result<Option<String>>;
 
     /// `None` if the scheduler does not know where its GPUs sit.
     fn gpu_addresses(&self) -> Result<Option<GpuIds>>;

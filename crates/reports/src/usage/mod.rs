@@ -22,6 +22,7 @@ use ledger::{Cursor, Ledger};
 
 use self::worst::WorstRuns;
 pub use self::{group::Group, hours::Hours, resource::Resource, waste::Waste};
+use crate::Choice;
 
 /// What a survey is to find out.
 pub struct Question {
@@ -34,6 +35,7 @@ pub struct Question {
     /// Whether CSV and JSON end with the total.
     pub has_total: bool,
     pub has_charts: bool,
+    pub choice: Choice,
     /// In seconds, for the ledgers of other machines.
     pub shortest_waste: i64,
 }
@@ -51,6 +53,7 @@ pub struct Survey {
     worst: WorstRuns,
     has_total: bool,
     now: i64,
+    choice: Choice,
     shortest_waste: i64,
     bindings: Vec<Binding>,
 }
@@ -75,6 +78,7 @@ impl Survey {
             has_total: question.has_total,
             period: question.period.clone(),
             now,
+            choice: question.choice.clone(),
             shortest_waste: question.shortest_waste,
             bindings: Vec::new(),
         }
@@ -118,6 +122,13 @@ impl Survey {
             settings.map_or(self.shortest_waste, |settings| settings.shortest_waste);
         let cuts_a_day =
             ledger.each_usage(&self.period, shortest_waste, self.now, |usage, entry| {
+                let labels = &usage.labels;
+                if !self
+                    .choice
+                    .takes(&labels.user, &labels.project, &labels.partition)
+                {
+                    return;
+                }
                 self.sums.add(&usage, cluster);
                 if let Some(charts) = &mut self.charts {
                     charts.by_day.add(&usage, cluster);

@@ -33,10 +33,12 @@ use crate::{
     delivery,
     helpers::Helpers,
     reporter::Reporter,
+    watch,
 };
 
 const EVENT_INTERVAL: Duration = Duration::from_secs(2);
 pub const METRICS_INTERVAL: Duration = Duration::from_secs(15);
+const WATCH_INTERVAL: Duration = Duration::from_secs(300);
 const PRUNING_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct Service {
@@ -193,6 +195,11 @@ impl Service {
             None if settings.nats.is_on() => {}
             // Those of a broker that was given up would keep their runs from being pruned. A full disk can wait.
             None => _ = self.ledger.drop_all_events(),
+        }
+        if let Some(chore) = watch::chore(site.clone()) {
+            // Looks that overlap tell since when a job is idle.
+            let half_a_window = Duration::from_secs(settings.notices.idle_window as u64 / 2);
+            helpers.repeat(Topic::Watch, WATCH_INTERVAL.min(half_a_window), chore)?;
         }
         if let Some(file) = settings.metrics_file.clone() {
             let chore = chores::write_metrics(site, file);

@@ -29,7 +29,6 @@ use crate::{
 const KNOWLEDGE_LIFE: Duration = Duration::from_secs(600);
 /// A shorter queue costs the controller under 20 ms, and a listing also shows what states cannot.
 const LONG_QUEUE: usize = 2000;
-const FIRST_RELEASE_WITH_STATES: Release = Release(23, 11, 6);
 
 pub struct Live {
     tools: Tools,
@@ -108,7 +107,7 @@ impl Slurm for Live {
             tells_usage: self.controller.has_accounting && self.asks_for_steps,
             long_queue: LONG_QUEUE,
             // For states, squeue asks this machine's controller whichever cluster is named.
-            lists_states: self.release >= Some(FIRST_RELEASE_WITH_STATES)
+            lists_states: self.release >= Some(listing::FIRST_RELEASE_WITH_STATES)
                 && !self.tools.has_option("--clusters"),
             shows_outcomes: matches!(self.fetcher.form, Form::Json(_)),
             grace: self.controller.grace,

@@ -23,6 +23,7 @@ pub struct Controller {
     /// For all users but root and `SlurmUser`.
     pub limits_requests: bool,
     pub gathers_usage: bool,
+    pub mail_domain: Option<String>,
     hides_jobs: bool,
     pub slurm_uid: Option<u32>,
 }
@@ -52,6 +53,9 @@ impl Controller {
             has_accounting: text("AccountingStorageType").contains("slurmdbd"),
             min_job_age: number("MinJobAge").unwrap_or(0).into(),
             prologs: Vec::from_iter(pairs.iter().filter(is_a_prolog).map(|pair| pair.1.into())),
+            mail_domain: get("MailDomain")
+                .filter(|domain| *domain != "(null)")
+                .map(str::to_owned),
             hides_jobs: lists("PrivateData", "jobs"),
             slurm_uid: slurm_uid.and_then(|uid| uid.parse().ok()),
         })

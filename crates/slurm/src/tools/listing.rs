@@ -1,17 +1,23 @@
 //! The cheap view of the queue: one line for each job, with no field that its owner can write.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, ensure};
 use base::{
     model::Field,
     sys::{command::Tools, text::excerpt},
 };
 
-use super::{squeue, without_cluster_line};
+use super::{
+    controller::{self, Release},
+    squeue, without_cluster_line,
+};
 use crate::{Job, State, job};
 
 /// Slurm rewrites a dependency in its own words, so that is no free text either.
 const FORMAT: &str = "JobID:|,State:|,Dependency:|,RestartCnt:|,SubmitTime:|,StartTime:|,EndTime:|,TimeLimit:|,\
                       NumCPUs:|,ArrayJobID:|,ArrayTaskID:|,UserID:|,UserName:|,Partition:|,NodeList:|,exit_code:|,ResizeTime:|,TimeUsed:|";
+pub const FIRST_RELEASE_WITH_STATES: Release = Release(23, 11, 6);
 const FIELDS_FROM_TIME_LIMIT_TO_NODE_LIST: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +58,29 @@ pub fn states(tools: &Tools) -> Result<Vec<Brief>> {
     let arguments = [&scope[..], &["--Format", "JobID:|,State:|,JobArrayID:|"]].concat();
     let output = without_cluster_line(tools.run("squeue", &arguments)?);
     parse(&output, brief)
+}
+
+/// By their plain numbers. It is as cheap as a listing of states where Slurm has that.
+pub fn suspended(tools: &Tools) -> Result<HashSet<String>> {
+    let release = controller::client_release(tools)?;
+    let mut arguments = vec![
+        "--local",
+        "--noheader",
+        "--states=SUSPENDED,STOPPED",
+        "--Format",
+        "JobID:|",
+    ];
+    let lists_states = release >= FIRST_RELEASE_WITH_STATES && !tools.has_option("--clusters");
+    arguments.push(if lists_states {
+        "--only-job-state"
+    } else {
+        "--all"
+    });
+    let output = without_cluster_line(tools.run("squeue", &arguments)?);
+    Ok(output
+        .lines()
+        .filter_map(|line| Some(line.split_once('|')?.0.to_owned()))
+        .collect())
 }
 
 fn brief(line: &str) -> Option<Brief> {

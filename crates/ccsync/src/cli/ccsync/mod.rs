@@ -4,11 +4,7 @@ mod courier;
 mod manuals;
 mod render;
 
-use std::{
-    fs::File,
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::PathBuf};
 
 use anyhow::Context;
 use base::{
@@ -25,8 +21,8 @@ use crate::commands::{
     Answer, Report, backfill, backup, check, cockpit_config, cockpit_init, erase, execute_config,
     explain,
     filter::Filter,
-    forget, gpu_map, gpus, jobs, link, migrate, nodes, rebind, reconcile, resend, retire, retry,
-    scrub,
+    forget, gpu_map, gpus, jobs, link, migrate, nodes, notify, rebind, reconcile, resend, retire,
+    retry, running, scrub,
     site::{self, Site},
     sites::{Reach, Sites},
     status, usage,
@@ -108,9 +104,14 @@ enum Command {
         /// What to rank by
         #[arg(long, default_value = "gpu", ignore_case = true, value_parser = usage::one_of::<Resource>())]
         of: Resource,
+        /// List the running jobs that are idle now, in the whole cluster; it needs the watch's token
+        #[arg(long, conflicts_with_all = ["month", "quarter", "since", "until", "ledger", "html", "by", "total"])]
+        running: bool,
         #[command(flatten)]
         summed: Summed,
     },
+    /// Show the mails that are due to the owners of idle jobs, and send them with --yes
+    Notify(Formatted<notify::Arguments>),
     /// Show which run holds which GPU, and which GPUs are free
     Gpus(Format),
     /// Show free and total CPUs, GPUs and memory by partition and node
@@ -198,19 +199,29 @@ fn show_jobs(sites: &Sites, filter: &Filter, format: &ListFormat) -> Result<()> 
     })
 }
 
-fn create_page(path: &Path) -> Result<File> {
-    File::create(path)
-        .with_context(|| format!("cannot write {}", path.display()))
-        .or_exit(Exit::Io)
+fn show_running(sites: &Sites, summed: &Summed) -> Result<()> {
+    let report = running::run(sites, &summed.arguments.choice())?;
+    if summed.format.csv || summed.format.other.json {
+        report
+            .unmeasured()
+            .iter()
+            .for_each(|sentence| log::warn!("{sentence}"));
+    }
+    if summed.format.csv {
+        return render::whole_csv(report.csv());
+    }
+    summed.format.other.show(Answer::well(report))
 }
 
 /// With `waste_of`, it shows the waste and otherwise the usage.
 fn show_sums(site: &site::Arguments, summed: &Summed, waste_of: Option<Resource>) -> Result<()> {
-    // Root may have to open it, and becomes the ledger's user.
-    let page = summed.html.as_deref().map(create_page).transpose()?;
-    let survey = usage::survey(site, &summed.arguments, waste_of, page.is_some())?;
-    if let Some(mut file) = page {
-        file.write_all(page::html(&survey).or_exit(Exit::Io)?.as_bytes())?;
+    let survey = usage::survey(site, &summed.arguments, waste_of, summed.html.is_some())?;
+    // Only now, so that a failure leaves an earlier page as it is.
+    if let Some(path) = &summed.html {
+        let written = fs::write(path, page::html(&survey).or_exit(Exit::Io)?);
+        written
+            .with_context(|| format!("cannot write {}", path.display()))
+            .or_exit(Exit::Io)?;
     }
     let format = summed.format.other;
     match (waste_of, summed.format.csv) {
@@ -251,7 +262,13 @@ pub fn main(
         } => format.other.show(jobs::summary(&recorded()?, filter)?),
         Command::Jobs { filter, format, .. } => show_jobs(&recorded()?, filter, format),
         Command::Usage(summed) => show_sums(&site, summed, None),
-        Command::Waste { of, summed } => show_sums(&site, summed, Some(*of)),
+        Command::Waste {
+            running: true,
+            summed,
+            ..
+        } => show_running(&recorded()?, summed),
+        Command::Notify(command) => command.show_each_with_server(&recorded()?, notify::run),
+        Command::Waste { of, summed, .. } => show_sums(&site, summed, Some(*of)),
         Command::Gpus(format) => format.show_each(&served()?, gpus::run),
         Command::Nodes(format) => format.show_each(&served()?, nodes::run),
         Command::GpuMap(arguments) => as_text.show(gpu_map::run(&site, arguments)?),

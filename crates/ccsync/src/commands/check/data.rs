@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use base::{
-    config::Server,
+    config::{Server, Settings},
     sys::{
         text::{counted, some_of},
         time,
     },
 };
-use cockpit::{Api, Failure};
+use cockpit::{
+    Api, Failure,
+    watch::{self, Watcher},
+};
 use ledger::scheduler::Report;
 
 use crate::commands::plots::{Diagnosis, Survey};
@@ -17,14 +20,20 @@ use crate::commands::plots::{Diagnosis, Survey};
 /// In seconds. What was wrong before may have been mended since.
 const RECENT: i64 = 6 * 3600;
 
-fn survey(server: &Server) -> Result<Survey, Failure> {
+fn survey(server: &Server, settings: &Settings) -> Result<Survey, Failure> {
     let mut api = Api::connect(server);
     let topology = api.topology(time::now())?;
-    Survey::take(&mut api, &topology.metrics)
+    Survey::take(&mut api, &mut Watcher::connect(settings), &topology.metrics)
 }
 
-pub fn examine(report: &mut Report, server: &Server) {
-    let survey = match survey(server) {
+pub fn examine(report: &mut Report, server: &Server, settings: &Settings) {
+    if settings.watch_token_file.is_none() {
+        report.pass(
+            "watch-token",
+            format!("none is set, which is fine; {}", watch::how_to_switch_on()),
+        );
+    }
+    let survey = match survey(server, settings) {
         Ok(survey) => survey,
         Err(failure) => {
             let message = format!("the server does not tell whether jobs have data: {failure}");

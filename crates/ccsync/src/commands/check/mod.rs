@@ -146,7 +146,7 @@ fn examine(report: &mut Report, site: Site, is_installed_service: bool) -> Optio
         &machines,
         hardware.topology.as_ref().unwrap_or(&topology),
     );
-    data::examine(report, &server);
+    data::examine(report, &server, &settings);
     Some(())
 }
 

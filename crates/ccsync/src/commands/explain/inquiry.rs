@@ -9,17 +9,24 @@ use base::{
 };
 use cockpit::{
     Api, Connection, Failure, Index, Progress, ServerJob, Tracked,
-    archive::{self, Coverage},
+    archive::Coverage,
     comparison,
     delivery::StoppedBy,
     hardware::{Hardware, topology::Topology},
     link,
     sender::Sender,
+    watch::Watcher,
 };
 use ledger::{Cursor, Ledger, Topic, scheduler::ServiceState};
 
-use super::story::{RunStory, Stored, Verdict};
-use crate::commands::{plots::Survey, site::Site};
+use super::{
+    load,
+    story::{RunStory, Stored, Verdict},
+};
+use crate::commands::{
+    plots::{self, Survey},
+    site::Site,
+};
 
 /// Seconds within which a running service has seen a run.
 const TIME_TO_NOTICE: i64 = 90;
@@ -33,6 +40,7 @@ pub struct Inquiry<'a> {
     topology: Option<Arc<Topology>>,
     /// Taken for the first run that lacks data.
     survey: Option<Survey>,
+    watcher: Option<Watcher>,
 }
 
 /// What the server says of a run.
@@ -60,6 +68,7 @@ impl<'a> Inquiry<'a> {
             failure: None,
             topology: None,
             survey: None,
+            watcher: Watcher::connect(settings),
         }
     }
 
@@ -280,6 +289,9 @@ impl<'a> Inquiry<'a> {
     }
 
     fn tell_of_data(&mut self, story: &mut RunStory, job: &ServerJob, is_late: bool) {
+        if job.is_running() {
+            load::tell(story, job, self.watcher.as_mut(), self.site);
+        }
         let Some(Sender { api, .. }) = &mut self.server else {
             return;
         };
@@ -287,7 +299,7 @@ impl<'a> Inquiry<'a> {
             .topology
             .as_ref()
             .map_or(&[][..], |topology| &topology.metrics);
-        let coverage = match archive::ask_coverage(api, job, metrics, time::now()) {
+        let coverage = match plots::coverage(api, &mut self.watcher, job, metrics) {
             Ok(Some(Coverage::Whole)) => return,
             Ok(Some(coverage)) => coverage,
             Ok(None) if job.has_been_archived() && job.statistics.is_empty() => {
@@ -307,7 +319,7 @@ impl<'a> Inquiry<'a> {
             );
         }
         if self.survey.is_none() {
-            self.survey = Some(Survey::take(api, metrics).unwrap_or_default());
+            self.survey = Some(Survey::take(api, &mut self.watcher, metrics).unwrap_or_default());
         }
         if let Some(diagnosis) = self
             .survey

@@ -3,6 +3,7 @@
 mod crowd;
 mod for_users;
 mod inquiry;
+mod load;
 mod story;
 
 use std::collections::HashSet;

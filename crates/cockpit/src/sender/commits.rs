@@ -15,7 +15,7 @@ const BUSY_INTERVAL: i64 = 60;
 const MOST_SECONDS: usize = 10_000;
 
 #[derive(Default)]
-pub struct Watch {
+pub struct Commits {
     asked_at: Option<i64>,
     /// Chooses the second run to ask for, since the oldest may be lost.
     pub turn: u32,
@@ -29,7 +29,7 @@ pub struct Watch {
     pub longest_unlisted: i64,
 }
 
-impl Watch {
+impl Commits {
     pub fn is_time(&mut self, oldest: &Outline, is_busy: bool, now: i64) -> bool {
         let sent_at = oldest.delivery.unlisted_since().unwrap_or(0);
         let asked_at = *self.asked_at.get_or_insert(now - 1);

@@ -1,0 +1,65 @@
+//! `ccsync notify`
+
+mod idle;
+mod outbox;
+
+use base::{
+    exit::{Exit, Result},
+    sys::{
+        text::{counted, printable},
+        time,
+    },
+};
+
+use self::outbox::{Notices, Outbox};
+use super::{Answer, Report, Text, site::Site};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Send the mails; without it, they are only shown
+    #[arg(long)]
+    yes: bool,
+}
+
+impl Report for Notices {
+    fn write(&self, text: &mut Text) {
+        if self.mails.is_empty() {
+            return text.line("No mail is due.");
+        }
+        if self.is_sending {
+            for mail in self.mails.iter().filter(|mail| mail.is_sent) {
+                text.line(format!(
+                    "Sent to {}: {}",
+                    printable(&mail.to.join(", ")),
+                    mail.letter.subject
+                ));
+            }
+            return;
+        }
+        for mail in &self.mails {
+            text.line(format!(
+                "To: {}\nSubject: {}\n\n{}",
+                printable(&mail.to.join(", ")),
+                mail.letter.subject,
+                mail.letter.body
+            ));
+        }
+        let mails = counted(self.mails.len(), "mail");
+        text.line(match self.has_a_sender {
+            true => format!("--yes would send {mails}."),
+            false => format!(
+                "--yes would send {mails}, once mail_from or CCSYNC_MAIL_FROM names a sender."
+            ),
+        });
+    }
+}
+
+pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Notices>> {
+    if arguments.yes && site.settings.is_read_only {
+        return Err(Exit::Config.saying("read_only is on, so no mail is sent"));
+    }
+    let mut outbox = Outbox::open(site, arguments.yes, time::now())?;
+    idle::tell_owners(site, &mut outbox)?;
+    Ok(outbox.close())
+}
