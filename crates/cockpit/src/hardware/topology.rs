@@ -1,6 +1,7 @@
 //! A cluster's nodes as ClusterCockpit describes them, and the OS numbers of allocated cores.
 
 use std::{
+    borrow::Cow,
     collections::{HashMap, HashSet},
     path::Path,
 };
@@ -226,7 +227,27 @@ impl NodeKind {
         }
     }
 
+    /// By default Slurm leaves out a hybrid processor's E-cores, which have fewer threads than the others.
+    fn as_scheduled(&self, shape: Option<Shape>) -> Cow<'_, Self> {
+        let cores = || self.sockets.iter().flatten();
+        let most_threads = cores().map(Vec::len).max().unwrap_or(0);
+        let large_cores = cores().filter(|core| core.len() == most_threads).count();
+        let scheduled = shape.map(|shape| shape.sockets as usize * shape.cores_per_socket as usize);
+        if large_cores == cores().count() || scheduled != Some(large_cores) {
+            return Cow::Borrowed(self);
+        }
+        let mut kind = self.clone();
+        for socket in &mut kind.sockets {
+            socket.retain(|core| core.len() == most_threads);
+        }
+        Cow::Owned(kind)
+    }
+
     pub fn agrees_with(&self, shape: Shape) -> Result<()> {
+        self.as_scheduled(Some(shape)).has_shape(shape)
+    }
+
+    fn has_shape(&self, shape: Shape) -> Result<()> {
         self.check_itself()?;
         let sockets = self.sockets_for(Some(shape));
         let first_socket = self.sockets.first();
@@ -292,8 +313,12 @@ impl NodeKind {
 
     /// All threads of the allocated cores, ascending.
     pub fn hwthreads(&self, cores: &Cores, shape: Option<Shape>) -> Result<Vec<u32>> {
+        self.as_scheduled(shape).threads_of(cores, shape)
+    }
+
+    fn threads_of(&self, cores: &Cores, shape: Option<Shape>) -> Result<Vec<u32>> {
         if let Some(shape) = shape {
-            self.agrees_with(shape)?;
+            self.has_shape(shape)?;
         }
         let own_sockets = &self.sockets_for(shape);
         let found: Option<Vec<&Vec<u32>>> = match cores {
@@ -353,6 +378,26 @@ mod tests {
 
     fn set(text: &str) -> IndexSet {
         IndexSet::parse(text).unwrap()
+    }
+
+    #[test]
+    fn leaves_e_cores_out_where_slurm_does() {
+        let hybrid = kind(
+            json!([[0, 1, 2, 3, 4, 5]]),
+            json!([[0], [1], [2, 3], [4, 5]]),
+        );
+        let shape = |cores_per_socket| Shape {
+            sockets: 1,
+            cores_per_socket,
+            threads_per_core: Some(2),
+        };
+        assert!(hybrid.agrees_with(shape(2)).is_ok());
+        assert!(hybrid.agrees_with(shape(3)).is_err());
+        let second_core = Cores::Threads(set("2-3"));
+        assert_eq!(
+            hybrid.hwthreads(&second_core, Some(shape(2))).unwrap(),
+            [4, 5]
+        );
     }
 
     #[test]
