@@ -16,7 +16,11 @@ fn blocks_of(page: &str) -> Vec<String> {
         .skip(1)
         .map(|rest| rest.split("```").next().unwrap());
     blocks
-        .map(|block| block.replace("n01,g01", "node01"))
+        .map(|block| {
+            block
+                .replace("n01,g01", "node01")
+                .replace("SUBCLUSTER", "*")
+        })
         .collect()
 }
 

@@ -8,31 +8,13 @@ use crate::support::{
     self,
     model::Version::V15,
     now,
-    probes::{GPU, node, probe, site_with_nodes},
+    probes::{self, GPU, NO_SERVER, node, nodes_by_subcluster, probe, read, site_with_nodes},
     receiver::Receiver,
     saved::{Site, gpu_job},
 };
 
 fn configure(site: &Site, probes: &str) -> (i32, String, String) {
-    let probes = site.write("probes", probes);
-    site.ccsync(&format!(
-        "cockpit-config {} --output {}",
-        probes.display(),
-        site.0.path().display()
-    ))
-}
-
-fn read(site: &Site, name: &str) -> Value {
-    serde_json::from_slice(&fs::read(site.0.path().join(name)).unwrap()).unwrap()
-}
-
-fn nodes_by_subcluster(site: &Site) -> Value {
-    let all = read(site, "cluster.json")["subClusters"].take();
-    all.as_array()
-        .unwrap()
-        .iter()
-        .map(|one| json!([one["name"], one["nodes"]]))
-        .collect()
+    probes::configure(site, probes, "--collector-url https://cockpit.test")
 }
 
 #[test]
@@ -43,7 +25,7 @@ fn the_files_have_each_kinds_true_numbers_and_agree() {
         node("n11", 4, 0),
         node("g01", 4, 2),
     ];
-    let site = site_with_nodes("http://cockpit.test", &nodes);
+    let site = site_with_nodes(NO_SERVER, &nodes);
     let saved = format!(
         "\u{feff}srun: job 1 queued\n{}{}",
         probe("n10", 4, 0),
@@ -77,19 +59,22 @@ fn the_files_have_each_kinds_true_numbers_and_agree() {
         read(&site, "uiConfig.json")["metric-config"]["job-view-plot-metrics"][3],
         "acc_utilization"
     );
-    assert_eq!(configure(&site, &saved).1.matches("already").count(), 3);
+    assert_eq!(configure(&site, &saved).1.matches("already").count(), 5);
 }
 
 #[test]
 fn a_sites_own_file_keeps_all_but_what_is_untrue() {
     let nodes = [node("n1", 4, 0), node("n2", 4, 0), node("n3", 8, 0)];
-    let site = site_with_nodes("http://cockpit.test", &nodes);
+    let site = site_with_nodes(NO_SERVER, &nodes);
     let guessed = json!({"name": "old", "nodes": "n1,n3,gone", "flopRateSimd": 7, "topology": {"socket": [[0, 1, 2, 3]]}});
     let own_metric = json!({"name": "flops_any", "timestep": 30});
     let old = json!({"name": "lab", "metricConfig": [own_metric], "subClusters": [guessed]});
     site.write("cluster.json", &format!("\u{feff}{old}\r\n"));
     let (_, report, _) = configure(&site, &(probe("n1", 4, 0) + &probe("n3", 8, 0)));
-    assert!(report.contains("subcluster old loses n3"), "{report}");
+    assert!(
+        report.contains(r#"nodes was "n1,n3,gone", and is now "gone,n[1-2]""#),
+        "{report}"
+    );
     assert_eq!(
         nodes_by_subcluster(&site),
         json!([["old", "gone,n[1-2]"], ["c8", "n3"]])
@@ -108,7 +93,7 @@ fn a_sites_own_file_keeps_all_but_what_is_untrue() {
 
 #[test]
 fn a_probe_that_is_torn_or_contradicts_the_scheduler_names_its_host() {
-    let site = site_with_nodes("http://cockpit.test", &[node("n1", 4, 0), node("g1", 4, 2)]);
+    let site = site_with_nodes(NO_SERVER, &[node("n1", 4, 0), node("g1", 4, 2)]);
     let sound = probe("n1", 4, 0);
     for (other, words) in [
         (
@@ -142,7 +127,7 @@ fn the_probe_shows_this_machine() {
     let line = support::sh(&script);
     let host = support::sh("uname -n | cut -d. -f1");
     let site = site_with_nodes(
-        "http://cockpit.test",
+        NO_SERVER,
         &[format!("NodeName={host} CPUTot=1 State=IDLE\n")],
     );
     assert_eq!(configure(&site, &line).0, 0);
@@ -272,7 +257,7 @@ fn an_idle_gpu_has_no_load_and_a_silent_one_no_figure() {
 
 #[test]
 fn the_nodes_get_the_collectors_token_and_never_the_bridges() {
-    let site = site_with_nodes("https://cockpit.test", &[node("n1", 4, 0)]);
+    let site = site_with_nodes(NO_SERVER, &[node("n1", 4, 0)]);
     let sink_token = || read(&site, "collector.json")["sinks"]["cockpit"]["jwt"].take();
     site.write(
         "collector.json",

@@ -11,6 +11,8 @@ mod invocations;
 mod questions;
 mod repairs;
 mod secrets;
+mod site_files;
+mod site_hardware;
 mod structure;
 #[path = "../support/mod.rs"]
 mod support;

@@ -477,7 +477,7 @@ impl<T: Transport> Api<T> {
         }
     }
 
-    fn clusters(&mut self) -> Result<Vec<ClusterDescription>, Failure> {
+    pub fn clusters(&mut self) -> Result<Vec<ClusterDescription>, Failure> {
         #[derive(Deserialize)]
         struct All {
             clusters: Vec<ClusterDescription>,

@@ -1,15 +1,49 @@
-//! How the nodes reach the server: their token, the certificate that they trust, and their unit.
+//! How the nodes reach the server: its address, their token, the certificate that they trust, and their unit.
 
-use std::path::Path;
+use std::{net::IpAddr, path::Path};
 
-use anyhow::{Result, ensure};
-use base::config::{Holder, Settings, Token};
+use anyhow::{Context, Result, ensure};
+use base::{
+    config::{Holder, Settings, Token},
+    model::{Machine, hostlist::short_name},
+};
 use cockpit::tls;
-use serde_json::Value;
-
-use super::document::{self, Document};
+use serde_json::{Map, Value};
 
 const UNIT: &str = include_str!("cc-metric-collector.service");
+
+fn host_of(url: &str) -> Option<String> {
+    Some(url.parse::<http::Uri>().ok()?.host()?.to_owned())
+}
+
+pub fn is_loopback(url: &str) -> bool {
+    let host = host_of(url).unwrap_or_default().to_lowercase();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    short_name(&host) == "localhost"
+        || address.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+}
+
+/// Our own URL of the server, unless it would lead each node to itself.
+pub fn url_for_nodes(url: &str, machines: &[Machine]) -> Result<String> {
+    let Some(loopback) = host_of(url).filter(|_| is_loopback(url)) else {
+        return Ok(url.into());
+    };
+    let name = nix::unistd::gethostname().context("cannot tell this machine's name")?;
+    let name = name.to_string_lossy();
+    let is_this_machine = |machine: &Machine| short_name(&machine.host) == short_name(&name);
+    if machines.iter().all(is_this_machine) {
+        return Ok(url.into());
+    }
+    let named = url.replacen(&loopback, &name, 1);
+    ensure!(
+        !is_loopback(&named),
+        "the nodes cannot reach the server at {url}; give its address for them with --collector-url"
+    );
+    log::warn!(
+        "the nodes cannot reach the server at {url}, so a new sink gets {named}; the server must listen there, or give another address with --collector-url"
+    );
+    Ok(named)
+}
 
 /// `None` if the site has named none.
 pub fn collectors_token(settings: &Settings) -> Result<Option<String>> {
@@ -30,26 +64,23 @@ fn can_read_all_jobs(token: &Value) -> bool {
 }
 
 /// Gives our sink the collectors' token. Without one, a token of the site's stays unless it is too powerful.
-pub fn set_token(collector: &mut Document, token: Option<String>) {
+pub fn set_token(sink: &mut Map<String, Value>, token: Option<&str>, file: &str) {
     if let Some(token) = token {
-        let settings = serde_json::json!({"sinks": {"cockpit": {"jwt": token}}});
-        return document::merge(&mut collector.json, settings, "", &mut collector.changes);
-    }
-    let Some(sink) = collector.json["sinks"]["cockpit"].as_object_mut() else {
+        sink.insert("jwt".into(), token.into());
         return;
-    };
+    }
     if sink.get("jwt").is_some_and(can_read_all_jobs) {
         sink.remove("jwt");
-        collector
-            .changes
-            .push("sinks.cockpit.jwt is removed, because it could read all users' scripts".into());
+        log::warn!("the token in {file} is removed, because it could read all users' scripts");
     }
-    if !sink.contains_key("jwt") {
-        log::warn!(
-            "collector.json has no token, so the server will refuse its metrics; {}; then name its file in collector_token_file (CCSYNC_COLLECTOR_TOKEN_FILE), and run this again",
-            Holder::Collectors.how_to_make_a_token()
-        );
-    }
+}
+
+pub fn warn_of_missing_token(files: &[String]) {
+    log::warn!(
+        "the sink in {} has no token, so the server will refuse its metrics; {}; then name its file in collector_token_file (CCSYNC_COLLECTOR_TOKEN_FILE), and run this again",
+        files.join(", "),
+        Holder::Collectors.how_to_make_a_token()
+    );
 }
 
 /// The nodes' other files that are not yet as they should be, with their content. A site may edit the unit.

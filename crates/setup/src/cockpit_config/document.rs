@@ -2,81 +2,94 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base::sys::{files, text};
 use serde_json::{Value, json};
 
+use super::{changes, layout, output::Draft};
+
 pub const LARGEST_FILE: u64 = 256 << 20;
 
-/// One of the three JSON files, as it is to be.
 pub struct Document {
     pub path: PathBuf,
-    pub changes: Vec<String>,
+    /// As it is to be.
     pub json: Value,
-    pub mode: u32,
+    old_json: Value,
+    /// Empty for a new file.
+    old_text: String,
 }
 
-/// Adds `new` to `old`, whose other keys and list items stay. Values are not told, since one is the token.
-pub fn merge(old: &mut Value, new: Value, place: &str, changes: &mut Vec<String>) {
-    match (old, new) {
-        (Value::Object(old), Value::Object(new)) => {
-            for (key, value) in new {
-                let place = if place.is_empty() {
-                    key.clone()
-                } else {
-                    format!("{place}.{key}")
-                };
-                merge(
-                    old.entry(key).or_insert(Value::Null),
-                    value,
-                    &place,
-                    changes,
-                );
+/// Adds the keys of `wanted` that `own` lacks. Every value of `own` stays.
+pub fn add_missing(own: &mut Value, wanted: Value) {
+    match (own, wanted) {
+        (Value::Object(own), Value::Object(wanted)) => {
+            for (key, value) in wanted {
+                add_missing(own.entry(key).or_insert(Value::Null), value);
             }
         }
-        (Value::Array(old), Value::Array(mut new)) => {
-            new.retain(|item| !old.contains(item));
-            changes.extend(new.iter().map(|item| format!("{place} gains {item}")));
-            old.extend(new);
-        }
-        (old, new) if *old != new => {
-            changes.push(format!(
-                "{place} is {}",
-                if old.is_null() { "added" } else { "changed" }
-            ));
-            *old = new;
-        }
+        (own @ Value::Null, wanted) => *own = wanted,
         _ => {}
+    }
+}
+
+/// The list at a JSON pointer gains the items that it lacks.
+pub fn extend_list(own: &mut Value, pointer: &str, items: impl IntoIterator<Item = Value>) {
+    let Some(Value::Array(list)) = own.pointer_mut(pointer) else {
+        return;
+    };
+    for item in items {
+        if !list.contains(&item) {
+            list.push(item);
+        }
     }
 }
 
 impl Document {
     /// A file that is not there is an empty one.
-    pub fn read(path: PathBuf, mode: u32) -> anyhow::Result<Self> {
+    pub fn read(path: PathBuf) -> Result<Self> {
+        let mut old_text = String::new();
+        if path.exists() {
+            old_text = files::read_text(&path, LARGEST_FILE)?;
+        }
         let mut json = json!({});
-        if path.metadata().is_ok_and(|about| about.len() > 0) {
-            json = text::parse_json(&files::read_text(&path, LARGEST_FILE)?)
-                .with_context(|| path.display().to_string())?;
+        if old_text.trim().is_empty() {
+            old_text.clear();
+        } else {
+            json = text::parse_json(&old_text).with_context(|| path.display().to_string())?;
         }
         ensure!(json.is_object(), "{} must be a JSON object", path.display());
         Ok(Self {
             path,
-            changes: Vec::new(),
+            old_json: json.clone(),
             json,
-            mode,
+            old_text,
         })
     }
 
-    pub fn merge(mut self, new: Value) -> Self {
-        merge(&mut self.json, new, "", &mut self.changes);
-        self
+    pub fn is_new(&self) -> bool {
+        self.old_text.is_empty()
     }
 
-    pub fn take_list(&mut self, key: &str) -> anyhow::Result<Vec<Value>> {
-        match self.json[key].take() {
+    pub fn list(&self, key: &str) -> Result<Vec<Value>> {
+        match &self.json[key] {
             Value::Null => Ok(Vec::new()),
-            Value::Array(list) => Ok(list),
-            _ => anyhow::bail!("{key} must be a list"),
+            Value::Array(list) => Ok(list.clone()),
+            _ => bail!("{key} must be a list"),
+        }
+    }
+
+    /// `summary` stands for the changes of a new file.
+    pub fn into_draft(self, summary: Vec<String>) -> Draft {
+        let changes = if self.is_new() {
+            summary
+        } else {
+            changes::between(&self.old_json, &self.json)
+        };
+        Draft {
+            content: layout::like(&self.old_text, &self.json),
+            is_secret: changes::has_a_secret(&self.json),
+            path: self.path,
+            changes,
         }
     }
 }

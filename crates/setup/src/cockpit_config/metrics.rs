@@ -1,132 +1,105 @@
-//! The metrics that need no LIKWID: in `cluster.json`, in the collector's settings, and on the pages.
+//! The metrics that need no LIKWID: in `cluster.json`, and on the pages.
 
-use base::config::Server;
 use serde_json::{Value, json};
 
-use super::{GpuNaming, kinds::Kinds, probe::Vendor};
+use super::{
+    document::{add_missing, extend_list},
+    kinds::{Capacity, Kinds},
+    neighbours::Neighbours,
+};
 
 pub struct Metric {
     pub name: &'static str,
     /// The collector's names for it, where they differ.
-    sources: &'static [&'static str],
+    pub sources: &'static [&'static str],
     /// All but its name and its timestep.
     config: Value,
 }
 
-fn has_vendor(kinds: &Kinds, vendor: Vendor) -> bool {
-    kinds
-        .keys()
-        .flat_map(|kind| &kind.gpus)
-        .any(|gpu| gpu.vendor == vendor)
+pub fn cpu_load(cpus: u64) -> Value {
+    json!({"scope": "node", "unit": {"base": ""}, "aggregation": "avg", "peak": cpus, "normal": cpus, "caution": 0, "alert": 0})
 }
 
-pub fn for_kinds(kinds: &Kinds) -> Vec<Metric> {
-    let processors = kinds
-        .keys()
-        .map(|kind| kind.processors().len())
-        .max()
-        .unwrap_or(1);
-    let gigabytes = kinds
-        .values()
-        .map(|members| members.memory_kb)
-        .max()
-        .unwrap_or(0)
-        .div_ceil(1_000_000);
+pub fn mem_used(gigabytes: u64) -> Value {
+    json!({"scope": "node", "unit": {"base": "B", "prefix": "G"}, "aggregation": "sum", "lowerIsBetter": true, "peak": gigabytes, "normal": gigabytes / 2, "caution": gigabytes.saturating_mul(9) / 10, "alert": gigabytes})
+}
+
+fn percentage(scope: &str) -> Value {
+    json!({"scope": scope, "unit": {"base": ""}, "aggregation": "avg", "footprint": "avg", "peak": 100, "normal": 80, "caution": 40, "alert": 10})
+}
+
+pub fn find<'a>(list: &'a [Value], name: &str) -> Option<&'a Value> {
+    list.iter().find(|metric| metric["name"] == name)
+}
+
+/// `own` are the metrics of the site's `cluster.json`.
+pub fn for_kinds(kinds: &Kinds, own: &[Value]) -> Vec<Metric> {
+    let capacities = kinds.values().flat_map(|members| members.hosts.values());
+    let largest = capacities.copied().fold(Capacity::default(), Capacity::max);
     let metric = |name, sources, config| Metric {
         name,
         sources,
         config,
     };
-    let load = |scope: &str| json!({"scope": scope, "unit": {"base": ""}, "aggregation": "avg", "footprint": "avg", "peak": 100, "normal": 80, "caution": 40, "alert": 10});
     let mut all = vec![
-        metric("cpu_user", &[], load("hwthread")),
-        metric(
-            "cpu_load",
-            &["load_one"],
-            json!({"scope": "node", "unit": {"base": ""}, "aggregation": "avg", "peak": processors, "normal": processors, "caution": 0, "alert": 0}),
-        ),
-        metric(
-            "mem_used",
-            &[],
-            json!({"scope": "node", "unit": {"base": "B", "prefix": "G"}, "aggregation": "sum", "lowerIsBetter": true, "peak": gigabytes, "normal": gigabytes / 2, "caution": gigabytes * 9 / 10, "alert": gigabytes}),
-        ),
+        metric("cpu_user", &[], percentage("hwthread")),
+        metric("cpu_load", &["load_one"], cpu_load(largest.cpus)),
+        metric("mem_used", &[], mem_used(largest.gigabytes())),
     ];
-    if kinds.keys().any(|kind| !kind.gpus.is_empty()) {
+    let has_gpus = kinds.keys().any(|kind| !kind.gpus.is_empty());
+    if has_gpus || find(own, "acc_utilization").is_some() {
         all.push(metric(
             "acc_utilization",
             &["nv_util", "rocm_gfx_util"],
-            load("accelerator"),
+            percentage("accelerator"),
         ));
     }
+    all.retain(|metric| {
+        // Renaming it would empty the site's plots.
+        let taken = metric
+            .sources
+            .iter()
+            .find(|source| find(own, source).is_some());
+        if let Some(source) = taken.filter(|_| find(own, metric.name).is_none()) {
+            log::warn!(
+                "{} is not added, because cluster.json has it under the name {source}",
+                metric.name
+            );
+        }
+        taken.is_none()
+    });
     all
 }
 
-/// Adds those that `list` lacks, and returns their names.
-pub fn add_to_cluster(
-    list: &mut Vec<Value>,
-    metrics: &[Metric],
-    timestep: u32,
-) -> Vec<&'static str> {
-    let mut added = Vec::new();
-    for metric in metrics {
-        if list.iter().all(|old| old["name"] != metric.name) {
-            let mut config = metric.config.clone();
-            config["name"] = metric.name.into();
-            config["timestep"] = timestep.into();
-            list.push(config);
-            added.push(metric.name);
+impl Metric {
+    /// The metric store has one aggregation for each name, so that of another cluster holds for ours too.
+    pub fn entry(&self, timestep: u32, neighbours: &Neighbours) -> Value {
+        let mut entry = self.config.clone();
+        entry["name"] = self.name.into();
+        entry["timestep"] = timestep.into();
+        if let Some(aggregation) = neighbours.aggregation_of(self.name) {
+            entry["aggregation"] = aggregation.into();
         }
-    }
-    added
-}
-
-pub struct Collector<'a> {
-    pub server: &'a Server,
-    pub timestep: u32,
-    pub gpu_ids: GpuNaming,
-}
-
-impl Collector<'_> {
-    /// One file serves all nodes: a collector that finds no GPU of its kind says so, and is left out.
-    pub fn settings(&self, kinds: &Kinds, metrics: &[Metric]) -> Value {
-        let Server { url, cluster, .. } = self.server;
-        let mut collectors = json!({"cpustat": {}, "loadavg": {}, "memstat": {}});
-        for (vendor, name) in [(Vendor::Nvidia, "nvidia"), (Vendor::Amd, "rocm_smi")] {
-            if has_vendor(kinds, vendor) {
-                collectors[name] =
-                    json!({"use_pci_info_as_type_id": self.gpu_ids == GpuNaming::Addresses});
-            }
-        }
-        let renamings = metrics
-            .iter()
-            .flat_map(|metric| metric.sources.iter().map(|source| (*source, metric.name)));
-        let query =
-            percent_encoding::utf8_percent_encode(cluster, percent_encoding::NON_ALPHANUMERIC);
-        json!({
-            "main": {"interval": format!("{}s", self.timestep), "duration": "1s"},
-            "collectors": collectors,
-            "router": {
-                "interval_timestamp": true,
-                "process_messages": {
-                    "add_tags_if": [{"key": "cluster", "value": cluster, "if": "true"}],
-                    "rename_messages": Value::from_iter(renamings),
-                    "normalize_units": true,
-                    "change_unit_prefix": {"name == 'mem_used'": "G"},
-                },
-            },
-            "sinks": {"cockpit": {"type": "http", "url": format!("{url}/api/write?cluster={query}"), "precision": "s"}},
-        })
+        entry
     }
 }
 
-pub fn page_settings(metrics: &[Metric], cluster: &Value) -> Value {
-    let names = Vec::from_iter(metrics.iter().map(|metric| metric.name));
-    let mut settings = json!({"metric-config": {"job-list-metrics": names, "job-view-plot-metrics": names, "job-view-table-metrics": names}});
-    let mut all = cluster["metricConfig"].as_array().into_iter().flatten();
+/// A list that the site has gains only the `added` metrics, since it may have left the others out on purpose.
+pub fn add_to_pages(pages: &mut Value, all: &[Metric], added: &[&Metric], has_likwid: bool) {
+    let names = Vec::from_iter(all.iter().map(|metric| metric.name));
+    for list in [
+        "job-list-metrics",
+        "job-view-plot-metrics",
+        "job-view-table-metrics",
+    ] {
+        add_missing(pages, json!({"metric-config": {list: names}}));
+        let added = added.iter().map(|metric| metric.name.into());
+        extend_list(pages, &format!("/metric-config/{list}"), added);
+    }
     // These two plots would be empty without LIKWID's metrics.
-    if !all.any(|metric| metric["name"] == "flops_any") {
-        settings["job-view"] =
+    if !has_likwid {
+        let plots =
             json!({"show-roofline": false, "show-polar-plot": false, "show-footprint": true});
+        add_missing(pages, json!({"job-view": plots}));
     }
-    settings
 }

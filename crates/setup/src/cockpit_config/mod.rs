@@ -1,93 +1,56 @@
 //! Writes the server's and the collectors' files, from probes of the nodes.
 
 mod access;
+mod cards;
+mod changes;
+mod collector;
+mod collector_files;
 mod document;
 mod gpu_naming;
-mod kinds;
+pub(crate) mod kinds;
+mod layout;
 mod metrics;
-mod probe;
+mod neighbours;
+mod output;
+pub(crate) mod probe;
 mod subclusters;
+mod thresholds;
+mod timestep;
+mod topology;
 
-use std::{
-    fs, io, mem,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use base::{
     config::Settings,
     exit::{Exit, OrExit, Result},
+    model::Machine,
     sys::files,
 };
 use ledger::scheduler::Scheduler;
-use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-pub use self::probe::{Probe, SCRIPT as PROBE_SCRIPT};
 use self::{
+    collector::{Address, Collector},
+    collector_files::CollectorFiles,
     document::{Document, LARGEST_FILE},
-    gpu_naming::{GpuNaming, gpu_ids_of},
-    kinds::{Contradictions, Kinds},
-    metrics::{Collector, Metric},
+    gpu_naming::GpuNaming,
+    kinds::Contradictions,
+    neighbours::Neighbours,
+    output::Draft,
+    subclusters::SubCluster,
 };
-
-const USUAL_TIMESTEP: u32 = 60;
+pub use self::{
+    output::Written,
+    probe::{Probe, SCRIPT as PROBE_SCRIPT},
+};
 
 /// `ccsync cockpit-config --help` describes them.
 pub struct Options {
     pub output: PathBuf,
     pub timestep: Option<u32>,
+    pub collector_url: Option<String>,
     pub force: bool,
-}
-
-#[derive(Serialize)]
-pub struct Written {
-    pub path: PathBuf,
-    pub changes: Vec<String>,
-}
-
-fn write(path: &Path, content: &str, mode: u32) -> Result<()> {
-    fs::create_dir_all(path.with_file_name(""))
-        .and_then(|()| files::replace(path, content.as_bytes(), mode))
-        .with_context(|| format!("cannot write {}", path.display()))
-        .or_exit(Exit::Io)
-}
-
-/// The collector has one interval, and data at another than a metric's leave holes.
-fn timestep_of(cluster: &Value, chosen: Option<u32>) -> anyhow::Result<u32> {
-    let old = cluster["metricConfig"][0]["timestep"]
-        .as_u64()
-        .and_then(|step| u32::try_from(step).ok());
-    if let Some((old, chosen)) = old.zip(chosen) {
-        ensure!(
-            old == chosen,
-            "its metrics have a timestep of {old} s, and not of {chosen} s"
-        );
-    }
-    Ok(old.or(chosen).unwrap_or(USUAL_TIMESTEP))
-}
-
-fn describe_cluster(
-    document: &mut Document,
-    name: &str,
-    kinds: &Kinds,
-    metrics: &[Metric],
-    collector: &Collector,
-) -> anyhow::Result<()> {
-    let old_name = mem::replace(&mut document.json["name"], name.into());
-    ensure!(
-        old_name.is_null() || old_name == name,
-        "it is for the cluster {old_name}, and not for {name}"
-    );
-    let mut list = document.take_list("subClusters")?;
-    document.changes = subclusters::merge(&mut list, kinds, collector.gpu_ids)?;
-    document.json["subClusters"] = list.into();
-    let mut list = document.take_list("metricConfig")?;
-    for metric in metrics::add_to_cluster(&mut list, metrics, collector.timestep) {
-        document.changes.push(format!("the metric {metric} is new"));
-    }
-    document.json["metricConfig"] = list.into();
-    Ok(())
 }
 
 pub fn read_probes(paths: &[PathBuf]) -> Result<Vec<Probe>> {
@@ -98,6 +61,140 @@ pub fn read_probes(paths: &[PathBuf]) -> Result<Vec<Probe>> {
         probes.extend(of_file.or_exit(Exit::BadData)?);
     }
     Ok(probes)
+}
+
+/// `cluster.json`, with its two lists taken apart.
+struct Cluster {
+    document: Document,
+    subclusters: Vec<SubCluster>,
+    metrics: Vec<Value>,
+}
+
+impl Cluster {
+    fn new(mut document: Document, name: &str) -> anyhow::Result<Self> {
+        document::add_missing(&mut document.json, json!({"name": name}));
+        let own_name = &document.json["name"];
+        ensure!(
+            own_name == name,
+            "it is for the cluster {own_name}, and not for {name}"
+        );
+        let subclusters = document.list("subClusters")?.into_iter();
+        Ok(Self {
+            subclusters: subclusters
+                .map(SubCluster::read)
+                .collect::<anyhow::Result<_>>()?,
+            metrics: document.list("metricConfig")?,
+            document,
+        })
+    }
+
+    fn into_draft(mut self) -> Draft {
+        let describe = |one: &SubCluster| {
+            format!(
+                "it is new, with subcluster {} for {}",
+                one.name(),
+                one.some_hosts()
+            )
+        };
+        let summary = self.subclusters.iter().map(describe).collect();
+        self.document.json["subClusters"] =
+            self.subclusters.into_iter().map(|one| one.json).collect();
+        self.document.json["metricConfig"] = self.metrics.into();
+        self.document.into_draft(summary)
+    }
+}
+
+/// What the settings, the scheduler and the server say.
+struct Site {
+    cluster: String,
+    machines: Vec<Machine>,
+    neighbours: Neighbours,
+    address: Address,
+    token: Option<String>,
+}
+
+/// Reads the site's files, and writes nothing, so that a refusal leaves all of them alone.
+fn plan(site: Site, probes: &[Probe], options: &Options) -> anyhow::Result<Vec<Draft>> {
+    let document = Document::read(options.output.join("cluster.json"))?;
+    let place = document.path.display().to_string();
+    if document.is_new() && site.neighbours.server_has_our_cluster {
+        log::warn!(
+            "the server has the cluster {} already, and {place} is new; to keep your metrics and subclusters, copy the server's cluster.json there, and run this again",
+            site.cluster
+        );
+    }
+    let mut cluster = Cluster::new(document, &site.cluster).context(place.clone())?;
+    let collector_files = CollectorFiles::read(&options.output)?;
+    let old_collector = collector_files.joined();
+    let mut pages = Document::read(options.output.join("uiConfig.json"))?;
+
+    let contradictions = if options.force {
+        Contradictions::Allowed
+    } else {
+        Contradictions::Refused
+    };
+    let homes = subclusters::homes(&cluster.subclusters);
+    let kinds = kinds::sort(&site.machines, probes, &homes, contradictions)?;
+    let gpu_ids = GpuNaming::of_site(&cluster.document.json, &old_collector);
+    subclusters::merge(&mut cluster.subclusters, &kinds, gpu_ids);
+    ensure!(
+        !cluster.subclusters.is_empty(),
+        "the scheduler has none of the probed hosts"
+    );
+    let nodes = subclusters::nodes(&cluster.subclusters, &kinds);
+
+    let ours = metrics::for_kinds(&kinds, &cluster.metrics);
+    let timestep = timestep::choose(
+        options.timestep,
+        &ours,
+        &cluster.metrics,
+        &old_collector,
+        &site.neighbours,
+    )
+    .context(place.clone())?;
+    let added = Vec::from_iter(
+        ours.iter()
+            .filter(|metric| metrics::find(&cluster.metrics, metric.name).is_none()),
+    );
+    for metric in &added {
+        site.neighbours
+            .refuse_to_coarsen(metric.name, timestep)
+            .context(place.clone())?;
+        cluster
+            .metrics
+            .push(metric.entry(timestep, &site.neighbours));
+    }
+    for subcluster in &cluster.subclusters {
+        if let Some(nodes) = nodes.get(subcluster.name()) {
+            thresholds::add(&mut cluster.metrics, subcluster, nodes.capacity);
+        }
+    }
+    let has_likwid =
+        metrics::find(&cluster.metrics, "flops_any").is_some() || site.neighbours.have("flops_any");
+    metrics::add_to_pages(&mut pages.json, &ours, &added, has_likwid);
+
+    let memory = metrics::find(&cluster.metrics, "mem_used");
+    let collector = Collector {
+        cluster: &site.cluster,
+        address: site.address,
+        token: site.token,
+        timestep,
+        gpu_ids,
+        metrics: &ours,
+        memory_is_in_gigabytes: memory.is_some_and(|metric| metric["unit"]["prefix"] == "G"),
+    };
+    let of_collectors = collector.drafts(
+        collector_files,
+        &cluster.subclusters,
+        &nodes,
+        &options.output,
+    )?;
+    let mut drafts = vec![
+        cluster.into_draft(),
+        pages.into_draft(vec!["it is new".into()]),
+    ];
+    drafts.extend(of_collectors);
+    Ok(drafts)
 }
 
 pub fn run(
@@ -111,63 +208,29 @@ pub fn run(
     };
     let mut machines = scheduler.machines()?;
     machines.retain(|machine| !settings.ignore.covers_machine(machine));
-    let contradictions = if options.force {
-        Contradictions::Allowed
-    } else {
-        Contradictions::Refused
-    };
-    let kinds = kinds::sort(&machines, probes, contradictions).or_exit(Exit::BadData)?;
-    let metrics = metrics::for_kinds(&kinds);
-
-    let read =
-        |name: &str, mode| Document::read(options.output.join(name), mode).or_exit(Exit::BadData);
-    let mut cluster = read("cluster.json", 0o644)?;
-    let place = cluster.path.display().to_string();
-    let collector = Collector {
-        server: &server,
-        timestep: timestep_of(&cluster.json, options.timestep)
-            .context(place.clone())
-            .or_exit(Exit::BadData)?,
-        gpu_ids: gpu_ids_of(&cluster.json),
-    };
-    describe_cluster(&mut cluster, &server.cluster, &kinds, &metrics, &collector)
-        .context(place)
-        .or_exit(Exit::BadData)?;
-    let page_settings = metrics::page_settings(&metrics, &cluster.json);
-    let mut collector_settings =
-        read("collector.json", 0o600)?.merge(collector.settings(&kinds, &metrics));
-    access::set_token(
-        &mut collector_settings,
-        access::collectors_token(settings).or_exit(Exit::Config)?,
-    );
-    let further_files = access::further_files(settings, &options.output).or_exit(Exit::Config)?;
-    let documents = [
-        cluster,
-        collector_settings,
-        read("uiConfig.json", 0o644)?.merge(page_settings),
-    ];
-
-    let mut written = Vec::new();
-    for Document {
-        path,
-        changes,
-        json,
-        mode,
-    } in documents
-    {
-        if !changes.is_empty() {
-            let content = serde_json::to_string_pretty(&json).map_err(io::Error::from)? + "\n";
-            write(&path, &content, mode)?;
+    let address = match &options.collector_url {
+        Some(url) => Address::Chosen(url.clone()),
+        None => {
+            Address::Usual(access::url_for_nodes(&server.url, &machines).or_exit(Exit::Config)?)
         }
-        written.push(Written { path, changes });
-    }
-    for (name, content) in further_files {
-        let path = options.output.join(name);
-        write(&path, &content, 0o644)?;
-        written.push(Written {
-            path,
-            changes: vec!["it is new".into()],
-        });
-    }
-    Ok(written)
+    };
+    let further_files = access::further_files(settings, &options.output).or_exit(Exit::Config)?;
+    let site = Site {
+        cluster: server.cluster.clone(),
+        machines,
+        address,
+        token: access::collectors_token(settings).or_exit(Exit::Config)?,
+        neighbours: Neighbours::ask(server),
+    };
+    let mut drafts = plan(site, probes, options).or_exit(Exit::BadData)?;
+    drafts.extend(further_files.into_iter().map(|(name, content)| Draft {
+        path: options.output.join(name),
+        content,
+        changes: vec!["it is new".into()],
+        is_secret: false,
+    }));
+    drafts
+        .into_iter()
+        .map(|draft| draft.write().or_exit(Exit::Io))
+        .collect()
 }

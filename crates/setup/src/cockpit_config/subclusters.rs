@@ -8,13 +8,31 @@ use serde_json::{Value, json};
 
 use super::{
     GpuNaming,
-    kinds::Kinds,
+    kinds::{Capacity, Homes, Kinds, Members},
     probe::{Gpu, Kind, Vendor},
+    topology,
 };
 
-struct SubCluster {
-    json: Value,
+pub struct SubCluster {
+    pub json: Value,
     hosts: BTreeSet<String>,
+    pub is_new: bool,
+}
+
+/// What the probes show of a subcluster's nodes.
+#[derive(Default)]
+pub struct Nodes {
+    /// That of the largest.
+    pub capacity: Capacity,
+    pub has_nvidia: bool,
+    pub has_amd: bool,
+    pub without_rocm: Vec<String>,
+}
+
+impl Nodes {
+    pub fn can_run_rocm_smi(&self) -> bool {
+        self.has_amd && self.without_rocm.is_empty()
+    }
 }
 
 /// As ranges of numbers of one width, which are all that the server reads.
@@ -43,97 +61,153 @@ fn node_list(hosts: &BTreeSet<String>) -> String {
     Vec::from_iter(terms).join(",")
 }
 
-fn gpu_id(position: usize, gpu: &Gpu, ids: GpuNaming) -> String {
-    match ids {
-        GpuNaming::Addresses => gpu.address.clone(),
-        GpuNaming::Indices => position.to_string(),
-    }
-}
-
-/// The fields of a subcluster that follow from the hardware.
-fn hardware(kind: &Kind, ids: GpuNaming) -> Value {
-    let accelerator = |(position, gpu): (usize, &Gpu)| {
-        let vendor = match gpu.vendor {
-            Vendor::Nvidia => "Nvidia GPU",
-            Vendor::Amd => "AMD GPU",
-        };
-        json!({"id": gpu_id(position, gpu, ids), "type": vendor, "model": gpu.model})
-    };
-    let mut topology = json!({"node": kind.processors(), "socket": kind.sockets, "memoryDomain": kind.memory_domains, "core": kind.cores});
-    if !kind.gpus.is_empty() {
-        topology["accelerators"] = kind.gpus.iter().enumerate().map(accelerator).collect();
-    }
-    json!({
-        "processorType": kind.processor_model,
-        "socketsPerNode": kind.sockets.len(),
-        "coresPerSocket": kind.cores.len() / kind.sockets.len(),
-        "threadsPerCore": kind.cores.iter().map(Vec::len).max(),
-        "topology": topology,
-    })
-}
-
 impl SubCluster {
-    fn read(json: Value) -> Result<Self> {
+    pub fn read(json: Value) -> Result<Self> {
         let nodes = json["nodes"]
             .as_str()
-            .context("a subcluster has no nodes")?;
+            .with_context(|| format!("subcluster {} has no nodes", json["name"]))?;
         let hosts =
             hostlist::expand(nodes).with_context(|| format!("in subcluster {}", json["name"]))?;
         Ok(Self {
             hosts: hosts.into_iter().collect(),
             json,
+            is_new: false,
         })
     }
 
     /// Only a benchmark could tell its peak rates, which the roofline plot alone needs.
-    fn new(name: &str) -> Self {
+    fn new(name: &str, kind: &Kind, ids: GpuNaming) -> Self {
         let unmeasured = |base: &str| json!({"unit": {"base": base, "prefix": "G"}, "value": 0});
-        let json = json!({"name": name, "flopRateScalar": unmeasured("F/s"), "flopRateSimd": unmeasured("F/s"), "memoryBandwidth": unmeasured("B/s")});
+        let mut json = json!({"name": name, "flopRateScalar": unmeasured("F/s"), "flopRateSimd": unmeasured("F/s"), "memoryBandwidth": unmeasured("B/s")});
+        topology::correct(&mut json, kind, ids);
+        topology::name_processor(&mut json, kind);
         Self {
             json,
             hosts: BTreeSet::new(),
+            is_new: true,
         }
     }
 
-    fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.json["name"].as_str().unwrap_or_default()
     }
 
-    /// In all that decides which data a job gets, in whatever order.
-    fn is_of(&self, kind: &Kind, ids: GpuNaming) -> bool {
-        let topology = &self.json["topology"];
-        let sets = |groups: Vec<Vec<u32>>| {
-            BTreeSet::from_iter(groups.into_iter().map(BTreeSet::from_iter))
-        };
-        let has = |level: &str, groups: &[Vec<u32>]| {
-            serde_json::from_value(topology[level].clone())
-                .is_ok_and(|own| sets(own) == sets(groups.to_vec()))
-        };
-        let accelerators = topology["accelerators"].as_array().into_iter().flatten();
-        let own_ids = BTreeSet::from_iter(
-            accelerators.filter_map(|gpu| Some(gpu["id"].as_str()?.to_owned())),
-        );
-        let true_ids = kind
-            .gpus
-            .iter()
-            .enumerate()
-            .map(|(position, gpu)| gpu_id(position, gpu, ids));
-        has("socket", &kind.sockets)
-            && has("memoryDomain", &kind.memory_domains)
-            && has("core", &kind.cores)
-            && own_ids == true_ids.collect()
+    pub fn some_hosts(&self) -> String {
+        listed(&self.hosts)
     }
 
-    fn become_kind(&mut self, kind: &Kind, ids: GpuNaming) {
-        if let (Some(own), Value::Object(new)) = (self.json.as_object_mut(), hardware(kind, ids)) {
-            own.extend(new);
-        }
+    /// One with a star takes every host that no other names.
+    fn takes_the_rest(&self) -> bool {
+        self.hosts.contains("*")
+    }
+
+    fn has_one_of(&self, members: &Members) -> bool {
+        members.hosts.keys().any(|host| self.hosts.contains(host))
+    }
+
+    /// A site words the models in its own way, so a host of the same kind is as good as the same words.
+    fn suits(&self, kind: &Kind, members: &Members, ids: GpuNaming) -> bool {
+        let is_same_model = self.has_one_of(members) || topology::has_models_of(&self.json, kind);
+        topology::fits(&self.json, kind, ids) && (is_same_model || self.takes_the_rest())
     }
 
     fn set_hosts(&mut self, hosts: BTreeSet<String>) {
         self.json["nodes"] = node_list(&hosts).into();
         self.hosts = hosts;
     }
+
+    /// Corrects the topology if it fits none of the probed hosts, and gives up the hosts that it does not fit.
+    fn follow_probes(&mut self, kinds: &Kinds, ids: GpuNaming) {
+        let present = Vec::from_iter(kinds.iter().filter(|(_, members)| self.has_one_of(members)));
+        let Some((first, _)) = present.first() else {
+            return;
+        };
+        if !present
+            .iter()
+            .any(|(kind, _)| topology::fits(&self.json, kind, ids))
+        {
+            topology::correct(&mut self.json, first, ids);
+        }
+        let (staying, leaving): (Vec<_>, Vec<_>) = present
+            .into_iter()
+            .partition(|(kind, _)| topology::fits(&self.json, kind, ids));
+        if !leaving.is_empty() {
+            let mut hosts = self.hosts.clone();
+            hosts.retain(|host| {
+                leaving
+                    .iter()
+                    .all(|(_, members)| !members.hosts.contains_key(host))
+            });
+            self.set_hosts(hosts);
+        }
+        match staying[..] {
+            [] => {}
+            [(kind, _)] => topology::name_processor(&mut self.json, kind),
+            _ => self.warn_of_several_models(&staying),
+        }
+    }
+
+    /// The site may want them together, and the plots are right either way.
+    fn warn_of_several_models(&self, kinds: &[(&Kind, &Members)]) {
+        let mut models = Vec::new();
+        for (kind, members) in kinds {
+            let own = members
+                .hosts
+                .keys()
+                .filter(|host| self.hosts.contains(*host));
+            let gpu = kind.gpus.first().map(|gpu| format!(" with {}", gpu.model));
+            let hosts = listed(&own.cloned().collect());
+            models.push(format!(
+                "{}{} in {hosts}",
+                kind.processor_model,
+                gpu.unwrap_or_default()
+            ));
+        }
+        log::warn!(
+            "subcluster {} has several models: {}; to give a host a subcluster of its own, take it out of nodes in cluster.json, and run this again",
+            self.name(),
+            models.join(", and ")
+        );
+    }
+}
+
+pub fn homes(all: &[SubCluster]) -> Homes {
+    let mut homes = Homes::new();
+    for subcluster in all {
+        for host in &subcluster.hosts {
+            homes
+                .entry(host.clone())
+                .or_insert_with(|| subcluster.name().into());
+        }
+    }
+    homes
+}
+
+/// By the subcluster's name. One without a probe has no entry.
+pub fn nodes(all: &[SubCluster], kinds: &Kinds) -> HashMap<String, Nodes> {
+    let homes = homes(all);
+    let rest = all.iter().find(|subcluster| subcluster.takes_the_rest());
+    let mut by_name: HashMap<String, Nodes> = HashMap::new();
+    for (kind, members) in kinds {
+        let is_nvidia = |gpu: &Gpu| gpu.vendor == Vendor::Nvidia;
+        for (host, capacity) in &members.hosts {
+            let Some(home) = homes
+                .get(host)
+                .map(String::as_str)
+                .or(rest.map(SubCluster::name))
+            else {
+                continue;
+            };
+            let nodes = by_name.entry(home.into()).or_default();
+            nodes.capacity = nodes.capacity.max(*capacity);
+            nodes.has_nvidia |= kind.gpus.iter().chain(&kind.spare_gpus).any(is_nvidia);
+            nodes.has_amd |= !kind.gpus.iter().all(is_nvidia);
+            nodes
+                .without_rocm
+                .extend(members.without_rocm.get(host).cloned());
+        }
+    }
+    by_name
 }
 
 /// Such as `c64` or `c32g4`, by its cores and GPUs.
@@ -156,89 +230,24 @@ fn listed(hosts: &BTreeSet<String>) -> String {
     some_of(&Vec::from_iter(node_list(hosts).split(',')), 5)
 }
 
-/// Returns a sentence for each change.
-pub fn merge(list: &mut Vec<Value>, kinds: &Kinds, ids: GpuNaming) -> Result<Vec<String>> {
-    let mut all = list
-        .drain(..)
-        .map(SubCluster::read)
-        .collect::<Result<Vec<_>>>()?;
-    let kind_of: HashMap<&str, usize> = (kinds.values().enumerate())
-        .flat_map(|(position, members)| {
-            members
-                .hosts
-                .iter()
-                .map(move |host| (host.as_str(), position))
-        })
-        .collect();
-    let mut changes = Vec::new();
-    for old in &mut all {
-        let mut fits = Vec::from_iter(kinds.keys().map(|kind| old.is_of(kind, ids)));
-        let present = BTreeSet::from_iter(
-            old.hosts
-                .iter()
-                .filter_map(|host| kind_of.get(host.as_str()).copied()),
-        );
-        if let Some(&first) = present
-            .first()
-            .filter(|_| present.iter().all(|&position| !fits[position]))
-            && let Some(kind) = kinds.keys().nth(first)
-        {
-            old.become_kind(kind, ids);
-            fits[first] = true;
-            changes.push(format!(
-                "subcluster {} gets the topology and GPUs that its probe has",
-                old.name()
-            ));
-        }
-        let stays = |host: &String| {
-            kind_of
-                .get(host.as_str())
-                .is_none_or(|&position| fits[position])
-        };
-        let (staying, leaving): (BTreeSet<_>, BTreeSet<_>) =
-            old.hosts.iter().cloned().partition(stays);
-        if !leaving.is_empty() {
-            changes.push(format!(
-                "subcluster {} loses {}, whose hardware is another",
-                old.name(),
-                listed(&leaving)
-            ));
-            old.set_hosts(staying);
-        }
+pub fn merge(all: &mut Vec<SubCluster>, kinds: &Kinds, ids: GpuNaming) {
+    for subcluster in all.iter_mut() {
+        subcluster.follow_probes(kinds, ids);
     }
     for (kind, members) in kinds {
-        let is_placed = |host: &String| all.iter().any(|old| old.hosts.contains(host));
-        let homeless = BTreeSet::from_iter(
-            members
-                .hosts
-                .iter()
-                .filter(|host| !is_placed(host))
-                .cloned(),
-        );
+        let is_homeless = |host: &&String| all.iter().all(|old| !old.hosts.contains(*host));
+        let homeless = BTreeSet::from_iter(members.hosts.keys().filter(is_homeless).cloned());
         if homeless.is_empty() {
             continue;
         }
-        let position = all
-            .iter()
-            .position(|old| old.is_of(kind, ids))
-            .unwrap_or_else(|| {
-                let mut new = SubCluster::new(&free_name(kind, &all));
-                new.become_kind(kind, ids);
-                changes.push(format!("subcluster {} is new", new.name()));
-                all.push(new);
-                all.len() - 1
-            });
+        let suitable = all.iter().position(|old| old.suits(kind, members, ids));
+        let position = suitable.unwrap_or_else(|| {
+            all.push(SubCluster::new(&free_name(kind, all), kind, ids));
+            all.len() - 1
+        });
         let home = &mut all[position];
-        // One with a star takes every host that no other names.
-        if !home.hosts.contains("*") {
-            changes.push(format!(
-                "subcluster {} gains {}",
-                home.name(),
-                listed(&homeless)
-            ));
+        if !home.takes_the_rest() {
             home.set_hosts(&home.hosts | &homeless);
         }
     }
-    list.extend(all.into_iter().map(|subcluster| subcluster.json));
-    Ok(changes)
 }
