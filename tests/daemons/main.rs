@@ -24,6 +24,7 @@ mod slurm_clusters;
 mod slurm_ids;
 mod slurm_intake;
 mod slurm_load;
+mod slurm_probe;
 mod slurm_prolog;
 mod slurm_records;
 mod slurm_recovery;

@@ -5,10 +5,11 @@ use std::{collections::BTreeSet, fs};
 use serde_json::json;
 
 use crate::support::{
-    cluster, model::Version::V15, node, pool, receiver::Receiver, rig, sh, token, try_sh, wait_for,
+    cluster, model::Version::V15, node, pool, probes, receiver::Receiver, rig, sh, token, try_sh,
+    wait_for,
 };
 
-/// With what its output must have. `ID` is a job that has ended.
+/// With what its output must have. `ID` is a job that has ended, and `PROBES` the file that Slurm needs.
 const COMMANDS: [(&str, &str); 26] = [
     ("check", "ok"),
     ("status", "running"),
@@ -20,7 +21,7 @@ const COMMANDS: [(&str, &str); 26] = [
     ("notify", "No mail is due"),
     ("gpus", "free"),
     ("nodes", "CPUS"),
-    ("gpu-map", "00000000:40:00.0"),
+    ("gpu-map PROBES", "00000000:40:00.0"),
     ("link ID", "/monitoring/jobs/"),
     ("execute-config", "MACHINE_RESOURCE_CpuIds = c000_"),
     ("cockpit-config --probe", "ccsync-probe"),
@@ -54,9 +55,10 @@ fn install(group: &str) {
     ));
 }
 
-fn run_every_command(job: &str) {
+fn run_every_command(job: &str, probes: &str) {
     for (command, expected) in COMMANDS {
-        let (code, output, remarks) = try_sh(&format!("ccsync {}", command.replace("ID", job)));
+        let command = command.replace("ID", job).replace("PROBES", probes);
+        let (code, output, remarks) = try_sh(&format!("ccsync {command}"));
         let all = output + &remarks;
         assert!(code == 0 && all.contains(expected), "{command}: {all}");
     }
@@ -94,7 +96,7 @@ fn for_htcondor() {
         );
         sh("ccsync gpu-map --output /etc/ccsync/gpu-map.json; test -s /lab/log/CcsyncLog");
         wait_for("the ledger", || sh("ccsync jobs").contains("delivered"));
-        run_every_command("1.0");
+        run_every_command("1.0", "");
     });
 }
 
@@ -105,11 +107,14 @@ fn for_slurm() {
         install("slurm");
         // The rig's g05 has other GPUs than its subcluster, on purpose.
         cluster::start("accounting", "PrologSlurmctld=/usr/bin/slurm-sync-prolog");
+        let gpu_node = probes::gpu_node_of_the_rig();
+        let lines = (1..=8).map(|number| gpu_node.probe("ccsync", &format!("g0{number}")));
+        fs::write("/lab/probes", String::from_iter(lines)).unwrap();
         sh(&format!(
             "sed -i -E '/^# ?(url|token_file|watch_token_file|job_name) =/s/^# ?//; s,https://cockpit.example.org,{},' /etc/ccsync/slurm-sync.toml
             install -d -o slurm -g slurm {}
             echo 'ignore_hosts = \"g05\"' >>/etc/ccsync/slurm-sync.toml
-            ccsync gpu-map --output /etc/ccsync/gpu-map.json
+            ccsync gpu-map /lab/probes --output /etc/ccsync/gpu-map.json
             sed -i -E '/^# ?gpu_map =/s/^# ?//' /etc/ccsync/slurm-sync.toml",
             receiver.url,
             cluster::STATE
@@ -121,7 +126,7 @@ fn for_slurm() {
         receiver.wait_for_table(&["numAcc"], json!([[1]]));
         sh(&format!("scancel {job}"));
         wait_for("the ledger", || sh("ccsync jobs").contains("delivered"));
-        run_every_command(&job.to_string());
+        run_every_command(&job.to_string(), "/lab/probes");
         cluster::kill(sync);
     });
 }

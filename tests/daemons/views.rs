@@ -99,15 +99,11 @@ fn of_a_slurm_cluster() {
         cluster::start("plain", "");
         cluster::configure(&receiver, "node_state_interval = 1\nignore_hosts = 's01'");
         let (code, map, notes) = try_sh("ccsync gpu-map");
-        assert_eq!(
-            serde_json::from_str::<Value>(&map).unwrap()["g03"]["2"],
-            "00000000:42:00.0"
-        );
         assert!(
             code == 1
-                && notes.contains("3 GPUs could not be placed")
-                && notes.contains("0 on g05")
-                && notes.contains("assumed"),
+                && map.is_empty()
+                && notes.contains("31 GPUs could not be placed")
+                && notes.contains("--probe"),
             "{notes}"
         );
 

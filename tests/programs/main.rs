@@ -6,6 +6,7 @@ mod contract;
 mod figures;
 mod first_plot;
 mod formats;
+mod gpu_order;
 mod inputs;
 mod invocations;
 mod questions;

@@ -2,20 +2,18 @@
 
 use std::path::PathBuf;
 
-use base::{
-    exit::{Exit, Result},
-    sys::text::{self, counted},
-};
-use setup::gpu_map::{self, IdChange, Mapping, Options};
+use base::{exit::Result, sys::text};
+use setup::gpu_map::{self, Draft, IdChange, Mapping, Options};
 
 use super::{Answer, Report, Text, site, sites::Sites};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Saved output of nvidia-smi --query-gpu=index,pci.bus_id --format=csv, rocm-smi --showbus or amd-smi list, for the hosts that
-    /// the file is named after (g01.csv, g[01-08].csv) or that pdsh or clush has put into it. For HTCondor, saved output of
-    /// condor_status -json. Without a file, HTCondor is asked for its slots, and for Slurm the server for its topology
+    /// For Slurm, what the probe of cockpit-config has printed on each node with GPUs. For HTCondor, no file, or saved output of
+    /// condor_status -json. If Slurm counts GPUs in their order, also saved output of nvidia-smi --query-gpu=index,pci.bus_id
+    /// --format=csv, rocm-smi --showbus or amd-smi list, for the hosts that the file is named after (g01.csv, g[01-08].csv) or that
+    /// pdsh or clush has put into it. Without a file, only Slurm's nodes with a single GPU are placed
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The hosts that the output of nvidia-smi or rocm-smi is for, in place of the file's name
@@ -69,28 +67,32 @@ impl Report for Mapping {
     }
 }
 
-pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Mapping>> {
+fn draft(site: &site::Arguments, arguments: &Arguments) -> Result<Draft> {
     let options = arguments.options();
-    let draft = if arguments.files.is_empty() {
-        // Nothing in the state directory is touched, and root may have to write the map.
-        let site = Sites::one(site)?.with_server()?;
-        gpu_map::draft_from_scheduler(&site.settings, site.own_scheduler()?, &options)?
-    } else {
-        gpu_map::draft_from_files(&arguments.files, &options)?
-    };
-    let mut answer = Answer::well(gpu_map::finish(
-        &draft,
-        arguments.output.as_deref(),
-        arguments.force,
-    )?);
-    if !draft.unplaced.is_empty() {
-        let (gpus, names) = (
-            counted(draft.unplaced.len(), "GPU"),
-            text::some_of(&draft.unplaced, 50),
-        );
-        answer.verdict = Err(Exit::Unhealthy.saying(format!(
-            "{gpus} could not be placed; add to the map by hand: {names}"
-        )));
+    // Nothing in the state directory is touched, and root may have to write the map.
+    let open_site = || -> Result<_> { Ok(Sites::one(site)?.with_server()?) };
+    if arguments.files.is_empty() {
+        let site = open_site()?;
+        return gpu_map::draft_from_scheduler(&site.settings, site.own_scheduler()?, &options);
     }
-    Ok(answer)
+    let (mut draft, probes) = gpu_map::draft_from_files(&arguments.files, &options)?;
+    if !probes.is_empty() {
+        let site = open_site()?;
+        gpu_map::add_probes(
+            &mut draft,
+            &probes,
+            &site.settings,
+            site.own_scheduler()?,
+            &options,
+        )?;
+    }
+    Ok(draft)
+}
+
+pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Mapping>> {
+    let draft = draft(site, arguments)?;
+    Ok(Answer {
+        report: gpu_map::finish(&draft, arguments.output.as_deref(), arguments.force)?,
+        verdict: draft.completeness(),
+    })
 }

@@ -6,7 +6,12 @@ use std::{
 };
 
 use anyhow::{bail, ensure};
-use base::{config::HostNames, model::hostlist};
+use base::{
+    config::HostNames,
+    exit::{self, Exit},
+    model::hostlist,
+    sys::text::{counted, some_of},
+};
 use htcondor::tools::slots;
 use jobads::record::RecordRules;
 use ledger::scheduler::GpuIds;
@@ -33,18 +38,33 @@ pub struct Draft {
     pub ids: GpuIds,
     /// The GPUs that it lacks.
     pub unplaced: Vec<String>,
+    /// What it would take to place them.
+    pub remedies: BTreeSet<&'static str>,
     pub assumptions: BTreeSet<&'static str>,
 }
 
-const BY_ADDRESS: &str = "the metrics name a GPU by its PCI address (use_pci_info_as_type_id); if they name it 0, 1 and so on, add --index-ids";
+pub const BY_ADDRESS: &str = "the metrics name a GPU by its PCI address (use_pci_info_as_type_id); if they name it 0, 1 and so on, add --index-ids";
 const ALL_ADVERTISED: &str =
     "HTCondor has all GPUs of each host, so that their PCI order gives the collector's indices";
-const PRINTED_ORDER: &str = "Slurm counts GPUs as the tool has printed them, as it does with AutoDetect and without MIG; slurmd -G on a node shows its order";
+const PRINTED_ORDER: &str = "Slurm counts GPUs as the tool has printed them, as it does with AutoDetect and without MIG; to be sure of the order, give the output of the probe instead";
 const PCI_ORDER: &str =
     "the GPUs that are listed without an index are all of their host, and are counted in PCI order";
-pub const TOPOLOGY_ORDER: &str = "the topology lists a node's GPUs in Slurm's order, which slurmd -G on the node shows; a node with another count, or in no subcluster, is not placed";
 
 impl Draft {
+    /// An error that names the GPUs that are not placed, if there are any.
+    pub fn completeness(&self) -> exit::Result<()> {
+        if self.unplaced.is_empty() {
+            return Ok(());
+        }
+        let gpus = counted(self.unplaced.len(), "GPU");
+        let remedies = String::from_iter(self.remedies.iter().map(|remedy| format!("{remedy}; ")));
+        let or = if remedies.is_empty() { "" } else { "or " };
+        Err(Exit::Unhealthy.saying(format!(
+            "{gpus} could not be placed; {remedies}{or}add to the map by hand: {}",
+            some_of(&self.unplaced, 50)
+        )))
+    }
+
     pub fn add(&mut self, ids: GpuIds) -> anyhow::Result<()> {
         for (hosts, mut gpus) in ids {
             hostlist::expand(&hosts)?;
@@ -54,6 +74,9 @@ impl Draft {
                     .map(|(gpu, _)| format!("{gpu} on {hosts}")),
             );
             gpus.retain(|_, id| id.is_some());
+            if gpus.is_empty() {
+                continue;
+            }
             let known = self.ids.entry(hosts.clone()).or_default();
             ensure!(
                 known.is_empty() || *known == gpus,
@@ -121,7 +144,7 @@ impl Draft {
         if is_json(content) {
             ensure!(
                 !content.contains("\"subClusters\""),
-                "it is a cluster.json; set it as topology, and run this without a file"
+                "it is a cluster.json, which does not have the scheduler's names for the GPUs; for Slurm give the output of the probe, and for HTCondor no file"
             );
             // A host that keeps its domain is found with or without it.
             let rules = RecordRules {

@@ -2,6 +2,7 @@
 
 mod draft;
 mod merge;
+mod slurm;
 mod smi;
 
 use std::{
@@ -23,11 +24,11 @@ use cockpit::{
 use ledger::scheduler::{GpuIds, Scheduler};
 use serde::Serialize;
 
-use self::draft::TOPOLOGY_ORDER;
 pub use self::{
     draft::{Draft, Options},
     merge::IdChange,
 };
+use crate::cockpit_config::probe::{self, Probe};
 
 fn machines_with_gpus(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Vec<Machine>> {
     let mut machines = scheduler.machines()?;
@@ -35,49 +36,16 @@ fn machines_with_gpus(settings: &Settings, scheduler: &dyn Scheduler) -> Result<
     Ok(machines)
 }
 
-fn by_own_index(settings: &Settings, scheduler: &dyn Scheduler) -> Result<GpuIds> {
-    let gpu = |name: String| (name.clone(), name.rsplit(':').next().map(str::to_owned));
-    Ok(machines_with_gpus(settings, scheduler)?
-        .into_iter()
-        .map(|machine| {
-            (
-                machine.host,
-                machine.gpu_names.into_iter().map(gpu).collect(),
-            )
-        })
-        .collect())
-}
-
-fn from_topology(settings: &Settings, scheduler: &dyn Scheduler) -> Result<GpuIds> {
-    let topology =
-        match (&settings.topology, &settings.server()) {
-            (Some(path), _) => Topology::read(path).or_exit(Exit::Config)?,
-            (None, Some(server)) => {
-                let topology = Api::connect(server).topology(base::sys::time::now());
-                Topology::clone(&*topology.map_err(|failure| Exit::Unavailable.saying(failure))?)
-            }
-            (None, None) => return Err(Exit::Config.saying(
-                "neither a server nor a topology is configured; give saved output of nvidia-smi",
-            )),
-        };
-    let mut draft = GpuIds::new();
-    for machine in machines_with_gpus(settings, scheduler)? {
-        // With another count, as under MIG, no position in the list can be trusted.
-        let ids = topology
-            .of_host(&machine.host)
-            .map(|kind| &kind.accelerators)
-            .filter(|ids| ids.len() == machine.gpu_names.len());
-        draft.insert(
-            machine.host,
-            machine
-                .gpu_names
-                .into_iter()
-                .enumerate()
-                .map(|(index, name)| (name, ids.map(|ids| ids[index].clone())))
-                .collect(),
-        );
+fn topology(settings: &Settings) -> Result<Topology> {
+    match (&settings.topology, &settings.server()) {
+        (Some(path), _) => Topology::read(path).or_exit(Exit::Config),
+        (None, Some(server)) => {
+            let topology = Api::connect(server).topology(base::sys::time::now());
+            let topology = topology.map_err(|failure| Exit::Unavailable.saying(failure))?;
+            Ok(Topology::clone(&topology))
+        }
+        (None, None) => Err(Exit::Config.saying(slurm::PROBE_NEEDED)),
     }
-    Ok(draft)
 }
 
 fn checked_text(entries: &impl Serialize) -> Result<(String, GpuMap)> {
@@ -144,16 +112,38 @@ fn write(path: &Path, draft: &GpuIds, force: bool) -> Result<Mapping> {
     Ok(Mapping::Changes(old.map_or(Vec::new(), |_| changes)))
 }
 
-pub fn draft_from_files(paths: &[PathBuf], options: &Options) -> Result<Draft> {
+/// The probes in the files are only read. `add_probes` places their GPUs, for which it needs the scheduler.
+pub fn draft_from_files(paths: &[PathBuf], options: &Options) -> Result<(Draft, Vec<Probe>)> {
     let mut draft = Draft::default();
+    let mut probes = Vec::new();
     for path in paths {
         let content = files::read_text(path, MAX_OUTPUT).or_exit(Exit::NoInput)?;
-        let added = draft.add_content(path, &content, options);
+        let added = if probe::is_in(&content) {
+            probe::read(&content).map(|of_file| probes.extend(of_file))
+        } else {
+            draft.add_content(path, &content, options)
+        };
         added
             .with_context(|| path.display().to_string())
             .or_exit(Exit::BadData)?;
     }
-    Ok(draft)
+    Ok((draft, probes))
+}
+
+pub fn add_probes(
+    draft: &mut Draft,
+    probes: &[Probe],
+    settings: &Settings,
+    scheduler: &dyn Scheduler,
+    options: &Options,
+) -> Result<()> {
+    if !settings.origin.names_gpus_by_index() {
+        return Err(Exit::BadData.saying(
+            "a probe does not have HTCondor's names for the GPUs; run this without a file",
+        ));
+    }
+    let machines = machines_with_gpus(settings, scheduler)?;
+    slurm::add_probes(draft, &machines, probes, options).or_exit(Exit::BadData)
 }
 
 pub fn draft_from_scheduler(
@@ -164,10 +154,9 @@ pub fn draft_from_scheduler(
     let mut draft = Draft::default();
     let added = match scheduler.gpu_addresses()? {
         Some(addresses) => draft.add_addresses_of_slots(addresses, options),
-        None if options.index_ids => draft.add(by_own_index(settings, scheduler)?),
         None => {
-            draft.assumptions.insert(TOPOLOGY_ORDER);
-            draft.add(from_topology(settings, scheduler)?)
+            let machines = machines_with_gpus(settings, scheduler)?;
+            slurm::add_single_cards(&mut draft, &machines, &topology(settings)?, options)
         }
     };
     added.or_exit(Exit::BadData)?;
@@ -177,6 +166,7 @@ pub fn draft_from_scheduler(
 /// With `force`, the output keeps no GPU that the draft lacks.
 pub fn finish(draft: &Draft, output: Option<&Path>, force: bool) -> Result<Mapping> {
     if draft.ids.is_empty() {
+        draft.completeness()?;
         return Err(Exit::Unhealthy.saying("no GPU was found, so no map is written"));
     }
     for assumption in &draft.assumptions {
