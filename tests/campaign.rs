@@ -464,7 +464,7 @@ fn campaign() {
         "SchedulerType=sched/builtin\nMessageTimeout=5\nPrologSlurmctld=/opt/ccsync/slurm-sync-prolog",
     );
     let blank = cluster::intercept(
-        "[ -e /lab/blank ] && [[ $0 = *squeue ]] && [ $1 != --version ] && exit",
+        "[ -e /lab/blank ] && [[ $0 = *squeue ]] && [ $1 != --version ] && exec echo 'JOBID|'",
     );
     // Slurm's events are what the server hears. HTCondor's go elsewhere, so that both ways are tried.
     cluster::configure(

@@ -2,7 +2,12 @@
 
 mod support;
 
-use support::{cluster, model::Version, pool, receiver::Receiver, rig, sh, try_sh, wait_for};
+use std::fs;
+
+use support::{
+    cluster, model::Version, now, pool, receiver::Receiver, rig, saved::gpu_job, sh, token, try_sh,
+    wait_for,
+};
 
 /// As the administrator would type them.
 fn show(commands: &[&str]) {
@@ -66,9 +71,35 @@ fn slurm() {
     cluster::kill(sync);
 }
 
+/// A job from a saved listing, which has run for three hours, and made-up series for its GPUs.
+fn idle_job() {
+    let receiver = Receiver::start(Version::V15);
+    println!("\n== A made-up job that has used only one of its two GPUs for the last hour");
+    let began = now() - 3 * 3600;
+    let job = gpu_job(4711, "RUNNING", began)
+        .replace("gpu:1(IDX:1)", "gpu:2(IDX:1-2)")
+        .replace("gres/gpu=1", "gres/gpu=2");
+    for (card, load) in [0, 94, 0, 0].into_iter().enumerate() {
+        receiver.feed(
+            "g01",
+            &format!("00000000:4{card}:00.0"),
+            load,
+            began..now() + 60,
+        );
+    }
+    fs::write("/lab/watch", token::watch()).unwrap();
+    fs::write("/lab/idle.txt", job).unwrap();
+    let settings = "cluster = 'lab'\nstate_dir = '/lab/idle'\nwatch_token_file = '/lab/watch'\nmail_from = 'hpc@example.org'\nmail_domain = 'example.org'";
+    cluster::configure(&receiver, settings);
+    sh("slurm-sync --input /lab/idle.txt");
+    wait_for("the server's commit", || receiver.listing().len() == 1);
+    show(&["waste --running", "notify"]);
+}
+
 fn main() {
     rig::inside(|| {
         htcondor();
         slurm();
+        idle_job();
     });
 }

@@ -18,13 +18,14 @@ mod slurm;
 mod steps;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod watch;
 
 use std::env;
 
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 26] = [
+const PARTS: [(&str, fn()); 27] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("masks", masks::run),
@@ -49,6 +50,7 @@ const PARTS: [(&str, fn()); 26] = [
     ("instructions", instructions::run),
     ("server", delivery::real_server),
     ("series", series::run),
+    ("watch", watch::run),
     ("short-20", short_jobs::twenty_a_second),
     ("short-100", short_jobs::a_hundred_a_second),
 ];

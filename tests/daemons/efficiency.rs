@@ -5,8 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::support::{
-    cluster, json_list, model::Version::V15, now, pool, receiver::Receiver, rig, sh, try_sh,
-    wait_for,
+    cluster, json_list, model::Version::V15, pool, receiver::Receiver, rig, sh, try_sh, wait_for,
 };
 
 /// It takes 100 MB, and computes for a third of its seconds.

@@ -14,6 +14,8 @@ mod condor_runs;
 mod condor_sources;
 mod condor_tokens;
 mod efficiency;
+mod idle_jobs;
+mod known_loads;
 mod manual;
 mod nats_contract;
 mod nats_events;

@@ -155,33 +155,79 @@ fn assert_plotted_and_private(job: &str) {
     assert_eq!(readable.1, "");
 }
 
+/// Types the page up to the first job, and returns the command that submits it. `flags` go to `cockpit-config`.
+pub fn set_up_slurm(flags: &str) -> String {
+    prepare();
+    cluster::start("one-node", "TaskPlugin=task/affinity");
+    let [
+        server,
+        ccsync,
+        files,
+        start_server,
+        start_collector,
+        first_job,
+    ] = blocks_of("start-slurm.md").try_into().unwrap();
+    set_up_the_server(&server);
+    for block in [
+        ccsync,
+        with_flags(&files, flags),
+        start_server.replace("mycluster", "lab"),
+        start_collector,
+    ] {
+        as_root(&block);
+    }
+    let [service, submit, ..] = Vec::from_iter(first_job.lines())[..] else {
+        panic!()
+    };
+    as_root(service);
+    submit.into()
+}
+
+/// The same for HTCondor.
+pub fn set_up_htcondor(flags: &str) -> String {
+    prepare();
+    node::confine_to_two_processors();
+    let [
+        server,
+        ccsync,
+        execute,
+        files,
+        start_server,
+        start_collector,
+        first_job,
+    ] = blocks_of("start-htcondor.md").try_into().unwrap();
+    set_up_the_server(&server);
+    pool::start("MACHINE_RESOURCE_INVENTORY_GPUs =\nMACHINE_RESOURCE_GPUs = 0");
+    as_root(&ccsync);
+    as_root(&execute);
+    wait_for("the startd", || {
+        try_sh("condor_status -af CpuIdsArePinned").1 == "starter"
+    });
+    for block in [with_flags(&files, flags), start_server, start_collector] {
+        as_root(&block);
+    }
+    let [restart, submit, ..] = Vec::from_iter(first_job.lines())[..] else {
+        panic!()
+    };
+    as_root(restart);
+    wait_for("the courier", || {
+        try_sh("ccsync status").1.contains("alive")
+    });
+    submit.into()
+}
+
+fn with_flags(block: &str, flags: &str) -> String {
+    block.replace(
+        "cockpit-config probes",
+        &format!("cockpit-config {flags} probes"),
+    )
+}
+
 #[test]
 #[ignore = "it needs the real programs that CC_BACKEND and CC_COLLECTOR name"]
 fn for_slurm() {
     rig::inside(|| {
-        prepare();
-        cluster::start("one-node", "TaskPlugin=task/affinity");
-        let [
-            server,
-            ccsync,
-            files,
-            start_server,
-            start_collector,
-            first_job,
-        ] = blocks_of("start-slurm.md").try_into().unwrap();
-        set_up_the_server(&server);
-        for block in [
-            ccsync,
-            files,
-            start_server.replace("mycluster", "lab"),
-            start_collector,
-        ] {
-            as_root(&block);
-        }
-        let [service, submit, ..] = Vec::from_iter(first_job.lines())[..] else {
-            panic!()
-        };
-        as_root(service);
+        let submit = set_up_slurm("");
         let job = sh(&format!("cd /lab; runuser -u alice -- {submit}"));
         assert_plotted_and_private(job.split(' ').next_back().unwrap());
     });
@@ -191,34 +237,7 @@ fn for_slurm() {
 #[ignore = "it needs the real programs that CC_BACKEND and CC_COLLECTOR name"]
 fn for_htcondor() {
     rig::inside(|| {
-        prepare();
-        node::confine_to_two_processors();
-        let [
-            server,
-            ccsync,
-            execute,
-            files,
-            start_server,
-            start_collector,
-            first_job,
-        ] = blocks_of("start-htcondor.md").try_into().unwrap();
-        set_up_the_server(&server);
-        pool::start("MACHINE_RESOURCE_INVENTORY_GPUs =\nMACHINE_RESOURCE_GPUs = 0");
-        as_root(&ccsync);
-        as_root(&execute);
-        wait_for("the startd", || {
-            try_sh("condor_status -af CpuIdsArePinned").1 == "starter"
-        });
-        for block in [files, start_server, start_collector] {
-            as_root(&block);
-        }
-        let [restart, submit, ..] = Vec::from_iter(first_job.lines())[..] else {
-            panic!()
-        };
-        as_root(restart);
-        wait_for("the courier", || {
-            try_sh("ccsync status").1.contains("alive")
-        });
+        let submit = set_up_htcondor("");
         sh(&format!("cd /lab; runuser -u alice -- {submit}"));
         assert_plotted_and_private("1.0");
     });

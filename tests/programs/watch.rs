@@ -11,7 +11,7 @@ use crate::support::{
     receiver::Receiver,
     saved::{Site, gpu_job},
     smtp::MailServer,
-    token,
+    token, wait_for,
 };
 
 /// Job 6 is suspended.
@@ -70,6 +70,7 @@ fn cluster(settings: &str) -> Watched {
         "JobId=2 JobName=a\x1b[2J\rBcc: e@x.org",
     );
     assert_eq!(site.sync_text(&jobs).0, 0);
+    wait_for("the server's commit", || receiver.listing().len() == 6);
     Watched {
         site,
         post,

@@ -39,7 +39,7 @@ find "$products" -maxdepth 2 \( -name stand-in-backend -o -name ccsync -o -name 
 
 # Variables that name a file of the host are passed on with a copy of it.
 passed=(PATH=/usr/sbin:/usr/bin:/opt/ccsync HOME=/root LANG=C.UTF-8 CCSYNC_INSIDE=1)
-for name in CC_BACKEND CC_COLLECTOR OTHER_PLUGIN OTHER_PROGRAM; do
+for name in CC_BACKEND CC_COLLECTOR SMTP_SINK OTHER_PLUGIN OTHER_PROGRAM; do
     if [[ -n ${!name-} ]]; then
         install "${!name}" "$root/opt/$name"
         passed+=("$name=/opt/$name")

@@ -135,6 +135,7 @@ pub fn send(agent: &ureq::Agent, url: &str, request: &Request) -> Option<Reply> 
         .run(
             built
                 .header("X-Auth-Token", &request.token)
+                .header("Content-Type", "application/json")
                 .body(&request.body[..])
                 .unwrap(),
         )

@@ -16,7 +16,9 @@ use crate::{
 impl Delivery {
     /// Notes what a new record is to keep of `old`, which is one of the server's `records` of the run.
     pub(crate) fn keep(&mut self, old: &ServerJob, records: &[ServerJob], end: Option<Ending>) {
+        // Of two guesses, the ledger's is the later one.
         let knows_better = comparison::of_ending(old, end, self) == Verdict::KnowsBetter
+            && !old.has_our_guess()
             && !comparison::includes_later_runs(old, end);
         // An ending that has only beaten a guess gives way to the scheduler's word.
         let inferred = end.is_some_and(|end| end.inferred);
@@ -26,7 +28,7 @@ impl Delivery {
             .map(|ending| Ending { inferred, ..ending });
         let ending = better_ending.or(self.kept().and_then(|kept| kept.ending));
         let mut old = old.clone();
-        if old.has_our_guess() && !knows_better {
+        if old.has_our_guess() {
             old.forget_details_of_the_ending();
         }
         let kept = Kept {
