@@ -1,5 +1,7 @@
 //! `make demo`: a few jobs on real schedulers, and what ccsync tells of them.
 
+#[path = "demo/month.rs"]
+mod month;
 mod support;
 
 use std::fs;
@@ -67,7 +69,6 @@ fn slurm() {
     cluster::submit_as("bob", &["-J", "wasteful", "-c16", "--mem=12000"], "8");
     receiver.ended_jobs(5);
     show(&["jobs", "usage --by project", "check", "explain 4", "waste"]);
-    sh("ccsync waste --html /lab/report.html");
     cluster::kill(sync);
 }
 
@@ -101,5 +102,6 @@ fn main() {
         htcondor();
         slurm();
         idle_job();
+        month::write_page();
     });
 }

@@ -11,6 +11,7 @@ mod instructions;
 mod masks;
 mod measure;
 mod pinning;
+mod reports;
 mod schedd;
 mod series;
 mod short_jobs;
@@ -25,7 +26,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: measure::Counting = measure::Counting;
 
-const PARTS: [(&str, fn()); 27] = [
+const PARTS: [(&str, fn()); 30] = [
     ("first-poll", slurm::first_poll),
     ("boundary", boundary::run),
     ("masks", masks::run),
@@ -51,6 +52,9 @@ const PARTS: [(&str, fn()); 27] = [
     ("server", delivery::real_server),
     ("series", series::run),
     ("watch", watch::run),
+    ("site", reports::whole_site),
+    ("many-rows", reports::many_rows),
+    ("pruning", reports::pruning),
     ("short-20", short_jobs::twenty_a_second),
     ("short-100", short_jobs::a_hundred_a_second),
 ];

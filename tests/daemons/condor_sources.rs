@@ -1,5 +1,7 @@
 //! Several schedds on one server, and a schedd whose settings or state change.
 
+use crate::support::{json_list, now};
+use serde_json::Value;
 use std::fs;
 
 use serde_json::json;
@@ -39,6 +41,50 @@ fn submit_to_second(seconds: &str) {
     sh(&format!(
         "runuser -u alice -- condor_submit -name {SECOND} /lab/second.sub"
     ));
+}
+
+#[test]
+fn reports_cover_both_schedds_and_waits_leave_out_holds() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        sh("install -d -o condor /lab/second /lab/second/spool");
+        pool::start(&(pool::knobs(&receiver) + SECOND_SCHEDD));
+        let held = submit("arguments = 600; hold = true");
+        submit_to_second("600\nrequest_gpus = 1");
+        wait_for("the other schedd's job", || {
+            try_sh("ccsync gpus")
+                .1
+                .contains(&format!("1.0 of {SECOND}"))
+        });
+        assert!(!sh("ccsync gpus").contains("unknown"));
+        pause(3.0);
+        let mut ready = Vec::new();
+        for (run, command) in [(1, "condor_release"), (2, "condor_vacate_job")] {
+            ready.push(now());
+            sh(&format!("{command} {held}"));
+            pool::wait_until_executing(held, run);
+        }
+        pause(2.0);
+        sh(&format!("condor_rm -all; condor_rm -name {SECOND} -all"));
+        receiver.ended_jobs(3);
+
+        let runs = json_list(&sh("ccsync jobs --site --json"));
+        let number = |run: &Value, name: &str| run[name].as_i64().unwrap();
+        let ready_at = |run: &Value| number(run, "startTime") - number(run, "waitSeconds");
+        assert_eq!(runs[0]["source"], SECOND);
+        assert_eq!(ready_at(&runs[0]), number(&runs[0], "submitTime"));
+        assert!(
+            ready_at(&runs[1]) >= ready[0] && ready_at(&runs[2]) >= ready[1],
+            "{runs:#?}"
+        );
+
+        let ledgers = format!("--ledger {} /lab/second/state", pool::STATE);
+        for report in ["usage --by user,state,host --csv", "waste --csv"] {
+            wait_for("the same report from both", || {
+                sh(&format!("ccsync {report} --site")) == sh(&format!("ccsync {report} {ledgers}"))
+            });
+        }
+    });
 }
 
 #[test]

@@ -10,12 +10,16 @@ use crate::support::{
 };
 
 /// With what its output must have. `ID` is a job that has ended, and `PROBES` the file that Slurm needs.
-const COMMANDS: [(&str, &str); 26] = [
+const COMMANDS: [(&str, &str); 30] = [
     ("check", "ok"),
     ("status", "running"),
     ("explain ID", "is delivered"),
     ("jobs", "delivered"),
     ("usage", "CORE"),
+    ("usage --site", "CORE"),
+    ("usage --fullness", "states of"),
+    ("jobs --site all", "/monitoring/job/"),
+    ("statements --output /tmp/statements", "No statement"),
     ("waste", "long enough to count"),
     ("waste --running", "none was measured to be idle"),
     ("notify", "No mail is due"),

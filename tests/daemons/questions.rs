@@ -161,7 +161,7 @@ fn usage_agrees_with_sreport_on_requeues_resizes_and_suspensions() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
         cluster::start("accounting", "");
-        cluster::configure(&receiver, "");
+        cluster::configure(&receiver, "node_state_interval = 1");
         let sync = cluster::start_sync();
         let began = now();
         let jobs = [
@@ -174,6 +174,7 @@ fn usage_agrees_with_sreport_on_requeues_resizes_and_suspensions() {
         .map(|options| submit(options, "600"));
         let [requeued, resized, suspended, _by_cores, cancelled_asleep] = jobs;
         jobs.iter().for_each(|job| wait_until_recorded(*job, 1));
+        sh("scontrol update node=n04 state=drain reason=test");
         for step in [
             format!("suspend {requeued},{resized},{suspended}"),
             format!("resume {requeued},{resized},{suspended}"),
@@ -187,7 +188,7 @@ fn usage_agrees_with_sreport_on_requeues_resizes_and_suspensions() {
         }
         wait_until(requeued, "RUNNING");
         pause(5.0);
-        sh("scancel -u alice");
+        sh("scancel -u alice; scontrol update node=n04 state=resume");
         assert_eq!(receiver.ended_jobs(7).len(), 7);
         cluster::kill(sync);
 
@@ -222,6 +223,20 @@ fn usage_agrees_with_sreport_on_requeues_resizes_and_suspensions() {
             sh("ccsync jobs --csv"),
             sh("sacct -aXDP -S now-5hours -o JobID,State,Start,End,Suspended,AllocCPUS")
         );
+
+        // Ours are samples, which can be some seconds off at each of the changes.
+        let fullness = json_of("ccsync usage --fullness --json");
+        for (column, key) in [("Allocated", "allocatedHours"), ("Down", "downHours")] {
+            let report = sh(&format!(
+                "sreport -nP -t seconds cluster utilization start={from} end={until} format={column}"
+            ));
+            let (theirs, ours): (f64, f64) = (
+                report.parse().expect(&report),
+                fullness[0][key].as_f64().unwrap() * 3600.0,
+            );
+            println!("{column}: {ours:.0} for {theirs}");
+            assert!((ours / theirs - 1.0).abs() <= 0.2);
+        }
     });
 }
 

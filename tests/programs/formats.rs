@@ -71,9 +71,9 @@ fn each_ledger_opens_whole_and_sends_nothing_twice() {
         let lasting = |jobs: &str| {
             let mut jobs = support::json_list(jobs);
             for job in &mut jobs {
-                job.as_object_mut()
-                    .unwrap()
-                    .retain(|key, _| !["delivery", "reason", "duration"].contains(&key.as_str()));
+                job.as_object_mut().unwrap().retain(|key, _| {
+                    !["delivery", "reason", "duration", "link", "source"].contains(&key.as_str())
+                });
             }
             jobs
         };

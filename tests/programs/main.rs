@@ -14,6 +14,7 @@ mod repairs;
 mod secrets;
 mod site_files;
 mod site_hardware;
+mod statements;
 mod structure;
 #[path = "../support/mod.rs"]
 mod support;

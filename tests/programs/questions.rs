@@ -115,8 +115,8 @@ fn usage_sums_several_ledgers_for_the_part_inside_the_period() {
     assert_eq!(
         lines,
         [
-            "physics/running,2,8.00,8.00,0.00,0.00,0.00,0.00,physics,running,8.00",
-            "TOTAL,2,8.00,8.00,0.00,0.00,0.00,0.00,,,8.00"
+            "physics/running,2,8.00,8.00,0.00,0.00,0.00,0.00,physics,running,8.00,,,0",
+            "TOTAL,2,8.00,8.00,0.00,0.00,0.00,0.00,,,8.00,,,0"
         ]
     );
     assert_eq!(

@@ -1,6 +1,9 @@
 //! What a record on the server tells of its run, for when no ledger has the run.
 
-use base::model::{Allotment, Epilogue, Exit, Node, Origin, Run, RunKey, info, meta};
+use base::model::{
+    Allotment, Detail, Epilogue, Exit, Node, Origin, Run, RunKey, SeriesLoads, Suspension, info,
+    meta,
+};
 use ledger::Entry;
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +32,56 @@ pub(crate) fn allotment_of(run: &Run) -> Option<String> {
     serde_json::to_string(&recorded).ok()
 }
 
+/// What a report needs to compute an ended run's figures. Records hold it, so the names are a format.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Evidence {
+    #[serde(flatten)]
+    measured: Epilogue,
+    /// It can become known after the start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu_share: Option<f64>,
+}
+
+/// It changes only when a figure does, so it costs no request of its own.
+pub(crate) fn evidence_of(entry: &Entry) -> Option<Detail> {
+    let told = entry.epilogue.clone();
+    let suspension = Suspension {
+        seconds: entry.suspended,
+        ..Suspension::default()
+    };
+    let evidence = Evidence {
+        measured: Epilogue {
+            exit: None,
+            reason: None,
+            peak_memory_mb: None,
+            awaits_usage: false,
+            suspension: (entry.suspended > 0).then_some(suspension),
+            series: told
+                .series
+                .clone()
+                .filter(|loads| *loads != SeriesLoads::default()),
+            ..told
+        },
+        gpu_share: entry.run.allotment.gpu_share,
+    };
+    let value = serde_json::to_string(&evidence).ok()?;
+    (evidence != Evidence::default()).then_some(Detail {
+        key: None,
+        label: info::EVIDENCE,
+        value,
+    })
+}
+
 impl ServerJob {
+    fn evidence(&self) -> Option<Evidence> {
+        // Until the ending is added, the last entry can be one that the owner wrote.
+        self.meta(meta::END_REASON)?;
+        let (_, last) = self.meta(meta::SLURM_INFO)?.rsplit_once('\n')?;
+        let json = last.strip_prefix(info::EVIDENCE)?.strip_prefix('=')?;
+        serde_json::from_str(json).ok()
+    }
+
     /// For a record of any source. One of another bridge has only its number, and counts as Slurm's.
     pub fn as_tracked(&self) -> Tracked {
         let key = RunKey {
@@ -46,10 +98,32 @@ impl ServerJob {
             .submit_id()
             .map_or(Origin::Slurm, |submit_id| Origin::Condor { submit_id });
         let mut tracked = self.to_tracked(key, origin);
-        tracked.run.meta.extend(
-            self.meta(meta::JOB_NAME)
-                .map(|name| (meta::JOB_NAME.into(), name.into())),
-        );
+        for key in [meta::JOB_NAME, meta::SUBMIT_TIME] {
+            let value = self.meta(key).map(|value| (key.into(), value.into()));
+            tracked.run.meta.extend(value);
+        }
+        if let Some(Evidence {
+            measured,
+            gpu_share,
+        }) = self.evidence()
+        {
+            tracked.suspended = measured
+                .suspension
+                .map_or(0, |suspension| suspension.seconds);
+            tracked.run.allotment.gpu_share = gpu_share;
+            let Epilogue {
+                exit,
+                reason,
+                peak_memory_mb,
+                ..
+            } = self.to_epilogue();
+            tracked.epilogue = Epilogue {
+                exit,
+                reason,
+                peak_memory_mb,
+                ..measured
+            };
+        }
         tracked
     }
 

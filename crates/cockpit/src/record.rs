@@ -100,6 +100,7 @@ pub fn lacking_details(
         wanted.push((ENDING_IS_INFERRED, end.inferred.to_string()));
     }
     let mut details = entry.details();
+    details.extend(crate::read_back::evidence_of(entry));
     let old_record = delivery.old_record();
     for detail in &mut details {
         let Some(key) = detail.key else { continue };

@@ -35,12 +35,16 @@ impl Walk {
         self.unreadable
     }
 
-    /// Some jobs with their metadata, the latest first. `None` at the end.
+    pub fn has_given_up(&self) -> bool {
+        self.unreadable >= MOST_UNREADABLE
+    }
+
+    /// Some jobs with their metadata, which started after those of the page before. `None` at the end.
     pub fn next_page<T: Transport>(
         &mut self,
         api: &mut Api<T>,
     ) -> Result<Option<Vec<ServerJob>>, Failure> {
-        while self.unreadable < MOST_UNREADABLE
+        while !self.has_given_up()
             && let Some(period) = self.periods.pop()
         {
             let (first, last) = period.into_inner();
@@ -64,8 +68,8 @@ impl Walk {
 
     fn split(&mut self, first: i64, last: i64) {
         let middle = first.midpoint(last);
-        self.periods.push(first..=middle);
         self.periods.push(middle + 1..=last);
+        self.periods.push(first..=middle);
     }
 
     fn one_by_one<T: Transport>(

@@ -112,6 +112,20 @@ pub fn is_first_run(ad: &impl Attributes) -> bool {
     !has_run_before && ad.count(Attr::STARTS) <= Some(1)
 }
 
+pub fn has_run_or_been_held(ad: &impl Attributes) -> bool {
+    ad.count(Attr::STARTS) > Some(0) || ad.text(Attr::LAST_HOLD_REASON).is_some()
+}
+
+/// A job that was held or has run before was not ready from its submission.
+fn ready_at(ad: &impl Attributes) -> Option<i64> {
+    match ad.integer(Attr::IDLE_AGAIN_SINCE) {
+        Some(0) => None,
+        Some(time) => Some(time),
+        None if has_run_or_been_held(ad) => None,
+        None => ad.integer(Attr::SUBMITTED),
+    }
+}
+
 impl RecordRules {
     pub fn new(settings: &Settings) -> Self {
         let mut names = Names::default();
@@ -187,6 +201,7 @@ impl RecordRules {
                     .map(|names| text::items(&names).count() as u32)
                     .filter(|&parts| gpus > 0 && parts > gpus),
                 dag: ad.integer(Attr::DAG),
+                ready_at: ready_at(ad),
                 ..Allotment::default()
             },
             nodes,

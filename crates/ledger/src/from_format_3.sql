@@ -4,7 +4,7 @@ INSERT INTO main.runs SELECT *, 0 FROM of_format_3_runs;
 INSERT INTO main.events SELECT * FROM of_format_3_events;
 INSERT INTO main.cursors SELECT * FROM of_format_3_cursors;
 INSERT INTO main.binding SELECT * FROM of_format_3_binding;
-INSERT INTO main.sums SELECT * FROM of_format_3_sums;
+INSERT INTO main.sums SELECT *, 0, '', '' FROM of_format_3_sums;
 
 -- A state that cannot be read is looked for on the server again.
 CREATE TEMP VIEW readable_3 AS

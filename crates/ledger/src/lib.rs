@@ -6,6 +6,7 @@
 mod backup;
 mod binding;
 mod blind_times;
+mod capacity;
 mod counts;
 mod cursors;
 mod damage;
@@ -36,6 +37,7 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod wait;
 
 use std::{cell::RefCell, collections::BTreeSet};
 
@@ -44,6 +46,7 @@ use rusqlite::{Connection, Transaction, TransactionBehavior::Immediate};
 use self::sql::Sql;
 pub use self::{
     blind_times::{BlindTime, NextToAsk},
+    capacity::{Capacity, Supply},
     counts::{Backlog, Incomplete},
     cursors::{Cursor, HistorySpan},
     deliveries::LONGEST_DELAY,
@@ -59,6 +62,7 @@ pub use self::{
     notes::Topic,
     store::{Effect, Provenance},
     usage::{Amounts, Usage},
+    wait::Wait,
 };
 
 pub struct Ledger {

@@ -52,6 +52,16 @@ impl Ledger {
         Ok(self.db.execute_batch(update)?)
     }
 
+    pub fn note_server_url(&self, url: &str) -> Result<()> {
+        self.db
+            .run("INSERT OR REPLACE INTO server VALUES (1, ?1)", [url])
+            .map(drop)
+    }
+
+    pub fn server_url(&self) -> Result<Option<String>> {
+        self.db.value("SELECT url FROM server", [])
+    }
+
     pub fn last_success(&self, topic: Topic) -> Result<Option<i64>> {
         let query = "SELECT time FROM notes WHERE topic = ?1 AND time > 0";
         self.db.value(query, [topic.into_str()])

@@ -133,7 +133,7 @@ CREATE TABLE sums (
     partition    TEXT    NOT NULL,
     state        TEXT    NOT NULL,
     host         TEXT    NOT NULL,
-    is_further_host INTEGER NOT NULL, -- these runs are counted under their first host too
+    is_further_host INTEGER NOT NULL, -- from format 3: these runs are counted under their first host too
     gpu_model    TEXT    NOT NULL,
     qos          TEXT    NOT NULL,
     begun        INTEGER NOT NULL, -- runs that started on that day
@@ -145,8 +145,32 @@ CREATE TABLE sums (
     cpu_allocated    REAL NOT NULL, cpu_measured    REAL NOT NULL, cpu_idle    REAL NOT NULL,
     gpu_allocated    REAL NOT NULL, gpu_measured    REAL NOT NULL, gpu_idle    REAL NOT NULL,
     memory_allocated REAL NOT NULL, memory_measured REAL NOT NULL, memory_idle REAL NOT NULL,
-    PRIMARY KEY (day, user, project, partition, state, host, is_further_host, gpu_model, qos)
+    host_set     INTEGER NOT NULL, -- in place of host, for runs on several; else 0
+    size         TEXT    NOT NULL,
+    waits        TEXT    NOT NULL, -- the type Wait, for each run that started on that day
+    PRIMARY KEY (day, user, project, partition, state, host, is_further_host, gpu_model, qos, host_set, size)
 ) STRICT, WITHOUT ROWID;
+
+CREATE TABLE host_sets (
+    hash  INTEGER PRIMARY KEY,
+    hosts TEXT    NOT NULL -- one on each line
+) STRICT;
+
+-- The type Capacity, in seconds, for the part of each hour from first to last.
+CREATE TABLE capacity (
+    hour    INTEGER PRIMARY KEY,
+    first   INTEGER NOT NULL,
+    last    INTEGER NOT NULL,
+    seconds REAL    NOT NULL,
+    cpus REAL NOT NULL, cpus_down REAL NOT NULL, cpus_allocated REAL NOT NULL,
+    gpus REAL NOT NULL, gpus_down REAL NOT NULL, gpus_allocated REAL NOT NULL
+) STRICT;
+
+-- Its one row lets a report on another machine link to the jobs.
+CREATE TABLE server (
+    id  INTEGER PRIMARY KEY CHECK (id = 1),
+    url TEXT    NOT NULL
+) STRICT;
 
 -- A hash of the key of each run in those sums, so that a back-fill counts none twice.
 CREATE TABLE IF NOT EXISTS summed (hash INTEGER PRIMARY KEY) STRICT;

@@ -9,7 +9,8 @@ use base::{
 use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
 
 use crate::{
-    Cursor, DeliveryState, Entry, ErasedSpan, Ledger, Result, Selection, Sql, Tracked, erased::hash,
+    Cursor, DeliveryState, Entry, ErasedSpan, Ledger, Result, Selection, Sql, Tracked, Wait,
+    erased::{hash, hash_of_text},
 };
 
 /// What reports can tell runs apart by.
@@ -21,6 +22,7 @@ pub struct Labels {
     pub state: String,
     pub gpu_model: String,
     pub qos: String,
+    pub size: String,
 }
 
 /// What some runs have used, spread evenly over a span of time.
@@ -60,11 +62,28 @@ pub struct Usage {
     pub is_further_host: bool,
     pub span: Range<i64>,
     pub amounts: Amounts,
+    /// Of the runs that started in the span, where it is known.
+    pub waits: Rc<[Wait]>,
+}
+
+/// The ledger stores these names. A run with GPUs is as large as their number.
+fn size_of(run: &Run) -> &'static str {
+    match (run.gpus, run.counted_cpus()) {
+        (0, ..=1) => "1 core",
+        (0, ..=8) => "2-8 cores",
+        (0, ..=64) => "9-64 cores",
+        (0, ..=512) => "65-512 cores",
+        (0, _) => "513+ cores",
+        (1, _) => "1 GPU",
+        (..=4, _) => "2-4 GPUs",
+        (..=16, _) => "5-16 GPUs",
+        _ => "17+ GPUs",
+    }
 }
 
 impl Usage {
     /// No scheduler tells when a run was suspended, only for how long.
-    fn of_run(entry: &Entry, shortest_waste: i64, now: i64) -> Self {
+    pub fn of_run(entry: &Entry, shortest_waste: i64, now: i64) -> Self {
         let run = &entry.run;
         let seconds = entry.seconds_on_its_cores(now) as f64;
         let shares =
@@ -77,7 +96,13 @@ impl Usage {
                 state: entry.state().into(),
                 gpu_model: run.allotment.gpu_model.clone().unwrap_or_default(),
                 qos: run.allotment.qos.clone().unwrap_or_default(),
+                size: size_of(run).into(),
             }),
+            waits: run
+                .wait_seconds()
+                .map(Wait::of_seconds)
+                .into_iter()
+                .collect(),
             hosts: run.nodes.iter().map(|node| node.host.clone()).collect(),
             is_further_host: false,
             span: run.key.start..entry.end.map_or(now, |end| end.time).max(run.key.start),
@@ -108,13 +133,16 @@ impl Usage {
         let inside = (span.end - span.start) as f64;
         let whole = (self.span.end - self.span.start).max(1) as f64;
         let mut amounts = self.amounts.part(inside, whole);
+        let mut waits = self.waits.clone();
         if !begins_inside {
             amounts.carried += amounts.begun;
             amounts.begun = 0;
+            waits = Rc::default();
         }
         Some(Self {
             span,
             amounts,
+            waits,
             ..self.clone()
         })
     }
@@ -162,6 +190,7 @@ pub(super) fn is_bare_end_of_a_pruned_run(
 fn additions() -> String {
     let addition = |column| format!("{column} = {column} + excluded.{column}");
     Vec::from_iter(AMOUNTS.split(' ').map(addition)).join(", ")
+        + ", waits = waits || excluded.waits"
 }
 
 /// The sums of an erased span. A day that the span only touches is among them.
@@ -176,7 +205,7 @@ fn values_of<'a>(span: &ErasedSpan<'a>) -> (&'a str, Option<&'a str>, i64, i64) 
 pub(super) fn rename_in_sums(db: &Connection, span: &ErasedSpan, new_name: &str) -> Result<()> {
     let (amounts, additions) = (AMOUNTS.replace(' ', ", "), additions());
     let copy = format!(
-        "INSERT INTO sums SELECT day, ?5, project, partition, state, host, is_further_host, gpu_model, qos, {amounts}
+        "INSERT INTO sums SELECT day, ?5, project, partition, state, host, is_further_host, gpu_model, qos, {amounts}, host_set, size, waits
          FROM sums WHERE {IN_SPAN} ON CONFLICT DO UPDATE SET {additions}"
     );
     let (user, project, first_day, end) = values_of(span);
@@ -202,25 +231,42 @@ pub(super) fn add_to_sums(db: &Connection, entry: &Entry, shortest_waste: i64) -
         return Ok(());
     }
     let additions = additions();
-    let places = ["?"; 23].join(", ");
+    let places = ["?"; 26].join(", ");
     let add = format!("INSERT INTO sums VALUES ({places}) ON CONFLICT DO UPDATE SET {additions}");
-    for (day, part) in Usage::of_run(entry, shortest_waste, 0).split(time::day_of) {
-        let of = &part.labels;
-        for (position, (host, sum)) in part.by_host().enumerate() {
-            let Shares { cpu, gpu, memory } = sum.shares;
-            let values: [&[&dyn ToSql]; 7] = [
-                params![day.start, of.user, of.project, of.partition, of.state],
-                params![host, position > 0, of.gpu_model, of.qos],
-                params![sum.begun, sum.carried],
-                params![sum.core_seconds, sum.gpu_seconds, sum.billing_seconds],
-                params![cpu.allocated, cpu.measured, cpu.idle],
-                params![gpu.allocated, gpu.measured, gpu.idle],
-                params![memory.allocated, memory.measured, memory.idle],
-            ];
-            db.run(&add, params_from_iter(values.concat()))?;
-        }
+    let usage = Usage::of_run(entry, shortest_waste, 0);
+    let (host, host_set) = match &usage.hosts[..] {
+        [] => ("", 0),
+        [host] => (host.as_str(), 0),
+        hosts => ("", store_host_set(db, hosts)?),
+    };
+    for (day, part) in usage.split(time::day_of) {
+        let (of, sum) = (&part.labels, part.amounts);
+        let Shares { cpu, gpu, memory } = sum.shares;
+        let waits = Wait::to_text(&part.waits);
+        let values: [&[&dyn ToSql]; 8] = [
+            params![day.start, of.user, of.project, of.partition, of.state],
+            params![host, false, of.gpu_model, of.qos],
+            params![sum.begun, sum.carried],
+            params![sum.core_seconds, sum.gpu_seconds, sum.billing_seconds],
+            params![cpu.allocated, cpu.measured, cpu.idle],
+            params![gpu.allocated, gpu.measured, gpu.idle],
+            params![memory.allocated, memory.measured, memory.idle],
+            params![host_set, of.size, waits],
+        ];
+        db.run(&add, params_from_iter(values.concat()))?;
     }
     Ok(())
+}
+
+/// The names stand once, for however many days the run has lasted.
+fn store_host_set(db: &Connection, hosts: &[String]) -> Result<i64> {
+    let names = hosts.join("\n");
+    let hash = hash_of_text(&names);
+    db.run(
+        "INSERT OR IGNORE INTO host_sets VALUES (?1, ?2)",
+        (hash, names),
+    )?;
+    Ok(hash)
 }
 
 fn share_in(row: &Row, [allocated, measured, idle]: [&str; 3]) -> Result<Share> {
@@ -243,8 +289,13 @@ fn sum_in(row: &Row) -> Result<Usage> {
             state: row.get("state")?,
             gpu_model: row.get("gpu_model")?,
             qos: row.get("qos")?,
+            size: row.get("size")?,
         }),
-        hosts: [row.get("host")?].into(),
+        hosts: match row.get_ref("hosts")?.as_str_or_null()? {
+            Some(names) => names.lines().map(str::to_owned).collect(),
+            None => [row.get("host")?].into(),
+        },
+        waits: Wait::from_text(row.get_ref("waits")?.as_str()?).collect(),
         is_further_host: row.get("is_further_host")?,
         amounts: Amounts {
             begun: row.get("begun")?,
@@ -282,7 +333,7 @@ impl Ledger {
         })?;
 
         let mut cuts_a_day = false;
-        let query = "SELECT * FROM sums WHERE day >= ?1 AND day < ?2";
+        let query = "SELECT * FROM sums LEFT JOIN host_sets ON hash = host_set WHERE day >= ?1 AND day < ?2";
         let days = (period.start - 2 * time::DAY, period.end);
         self.db.rows(query, days, |row| {
             let mut sum = sum_in(row)?;

@@ -9,7 +9,9 @@ mod columns;
 pub mod jobs;
 pub mod mail;
 pub mod page;
+mod provenance;
 pub mod running;
+pub mod statements;
 mod table;
 pub mod usage;
 
@@ -19,5 +21,6 @@ use ledger::testing;
 pub use self::{
     blind_times::warn_of_blind_times,
     choice::{Choice, is_in_project},
-    table::Table,
+    provenance::Provenance,
+    table::{Table, write_csv},
 };

@@ -12,7 +12,7 @@ use base::{
 };
 use cockpit::{Api, Delivery, Dialect, announcer::Announcer, hardware::Hardware};
 use ledger::{
-    Ledger, Selection,
+    Capacity, Ledger, Selection,
     scheduler::{Scheduler, ServiceState},
 };
 
@@ -95,13 +95,23 @@ fn log_repairs(plan: &Plan, ledger: &Ledger) {
 pub fn report_nodes(Shared(settings, scheduler): Shared, server: Server) -> impl Chore {
     let mut server = Api::connect(&server);
     let mut reported = BTreeSet::<String>::new();
-    move |_: &mut Ledger| {
+    let longest_gap = 3 * settings.node_state_interval().as_secs().max(60) as i64;
+    let mut last_look: Option<i64> = None;
+    move |ledger: &mut Ledger| {
+        let mut machines = scheduler.machines()?;
+        machines.retain(|machine| !settings.ignore.covers_machine(machine));
+        let now = time::now();
+        // Nothing is known of a longer time without a look.
+        if let Some(last) = last_look
+            .replace(now)
+            .filter(|last| (1..=longest_gap).contains(&(now - last)))
+        {
+            ledger.note_capacity(last..now, Capacity::of_one_second(&machines))?;
+        }
         server.forget_dialect();
         if server.dialect()? != Dialect::From15 {
             return Ok(());
         }
-        let mut machines = scheduler.machines()?;
-        machines.retain(|machine| !settings.ignore.covers_machine(machine));
         let present = BTreeSet::from_iter(machines.iter().map(|machine| machine.host.clone()));
         // A machine that is switched off just drops out of an HTCondor pool.
         for host in reported.difference(&present) {

@@ -108,6 +108,8 @@ pub struct Job {
     pub first_start: Option<i64>,
     /// A requeue resets it.
     pub submit: i64,
+    /// From then on no hold, dependency or begin time kept it back. 0 if unknown.
+    pub eligible: i64,
     /// Only an estimate while the job waits, as is `end` until it has ended.
     pub start: i64,
     pub end: i64,

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use base::{
     config::Settings,
-    model::{Cores, Fact, Field, IndexSet, Node, Run, hostlist, meta},
+    model::{Allotment, Cores, Fact, Field, IndexSet, Node, Run, hostlist, meta},
     sys::text::cut,
 };
 
@@ -208,7 +208,11 @@ impl Job {
             accounted_cpus: Some(self.allocated_cpus())
                 .filter(|&cpus| cpus > 0 && cpus != self.cpu_count()),
             gpus,
-            allotment: self.allotment(gpus),
+            allotment: Allotment {
+                // A job that is resized has not waited for its new size.
+                ready_at: Some(self.eligible).filter(|&time| time > 0 && self.resizes == 0),
+                ..self.allotment(gpus)
+            },
             nodes,
             flocked: false,
             lacks_details: self.lacks_details,

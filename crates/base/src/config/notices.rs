@@ -23,6 +23,9 @@ pub struct NoticeSettings {
     pub trial_to: Option<String>,
     /// Without it, the local `sendmail` is used.
     pub relay: Option<String>,
+    /// The idle hours of a week from which a user gets a digest, or 0 for never.
+    pub digest_gpu_hours: i64,
+    pub digest_core_hours: i64,
 }
 
 impl Default for NoticeSettings {
@@ -38,6 +41,8 @@ impl Default for NoticeSettings {
             text_file: None,
             trial_to: None,
             relay: None,
+            digest_gpu_hours: 0,
+            digest_core_hours: 0,
         }
     }
 }

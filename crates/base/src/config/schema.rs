@@ -166,6 +166,8 @@ fn of_the_notices() -> Vec<Setting> {
         key("mail_text_file").knob("CCSYNC_MAIL_TEXT_FILE").path(|all| &mut all.notices.text_file),
         key("mail_trial_to").knob("CCSYNC_MAIL_TRIAL_TO").text(|all| &mut all.notices.trial_to),
         key("mail_relay").knob("CCSYNC_MAIL_RELAY").parsed_by(notices::relay, |all| &mut all.notices.relay),
+        key("digest_gpu_hours").knob("CCSYNC_DIGEST_GPU_HOURS").number(0..=1_000_000, |all| &mut all.notices.digest_gpu_hours),
+        key("digest_core_hours").knob("CCSYNC_DIGEST_CORE_HOURS").number(0..=1_000_000, |all| &mut all.notices.digest_core_hours),
     ]
 }
 

@@ -4,6 +4,8 @@
 pub const COMMAND: &str = "Command";
 
 pub const HINT: &str = "Hint";
+/// What the figures were computed from, as JSON. It is the last entry, where no owner can put one.
+pub const EVIDENCE: &str = "Evidence";
 /// The entries that identify a Slurm job. They come before any that the job's owner can write.
 pub const IDENTIFYING: [&str; 5] = ["JobId", "Restarts", "SubmitTime", "ArrayTaskId", "HetJobId"];
 
@@ -31,7 +33,7 @@ pub fn entries(info: &str) -> Vec<String> {
 }
 
 /// The labels of the entries that a run's ending adds. They come last.
-const OF_THE_ENDING: [&str; 11] = [
+const OF_THE_ENDING: [&str; 12] = [
     "ExitCode",
     "ExitSignal",
     "Reason",
@@ -43,6 +45,7 @@ const OF_THE_ENDING: [&str; 11] = [
     "GpuModel",
     "TimeEfficiency",
     HINT,
+    EVIDENCE,
 ];
 
 /// The text without the entries of the ending, and those entries.

@@ -77,6 +77,9 @@ pub struct Allotment {
     /// The job of the DAGMan that has submitted it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dag: Option<i64>,
+    /// From when the job could have started this run, if the scheduler tells it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_at: Option<i64>,
 }
 
 impl Allotment {
@@ -118,6 +121,15 @@ impl Run {
     /// As the scheduler's own reports count them.
     pub fn counted_cpus(&self) -> u32 {
         self.accounted_cpus.unwrap_or(self.cpus)
+    }
+
+    pub fn submit_time(&self) -> Option<i64> {
+        self.meta(super::meta::SUBMIT_TIME)?.parse().ok()
+    }
+
+    pub fn wait_seconds(&self) -> Option<i64> {
+        let ready_at = self.allotment.ready_at.filter(|&time| time > 0)?;
+        Some(self.key.start - ready_at).filter(|&wait| wait >= 0)
     }
 
     pub fn wanted_cpus(&self) -> u32 {

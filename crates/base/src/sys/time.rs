@@ -53,6 +53,13 @@ pub fn day_of(time: i64) -> Range<i64> {
     from_midnight(local_date(time), Span::new().days(1))
 }
 
+/// From Monday to Sunday.
+pub fn week_of(time: i64) -> Range<i64> {
+    let date = local_date(time);
+    let monday = date.saturating_sub(Span::new().days(date.weekday().to_monday_zero_offset()));
+    from_midnight(monday, Span::new().weeks(1))
+}
+
 pub fn month_of(time: i64) -> Range<i64> {
     from_midnight(local_date(time).first_of_month(), Span::new().months(1))
 }

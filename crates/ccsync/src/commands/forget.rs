@@ -4,7 +4,7 @@ use base::{
     exit::{Exit, Result},
     sys::{text::counted, time},
 };
-use reports::jobs;
+use reports::{Provenance, jobs};
 use serde::Serialize;
 
 use super::{Answer, Block, Report, Text, dispatch::Dispatch, filter::Filter, site::Site};
@@ -55,12 +55,14 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Forgotten>> {
     let mut rows = Vec::new();
     let mut lines = Vec::new();
     let mut kept = 0;
-    arguments.filter.each(&site.ledger()?, |entry| {
+    let ledger = site.ledger()?;
+    let from = Provenance::of_ledger(&ledger, Some(&site.settings))?;
+    arguments.filter.each(&ledger, |entry| {
         if entry.delivery.may_be_open() {
             kept += 1;
         } else {
             rows.push(entry.row);
-            lines.push(jobs::Line::new(entry, &site.settings));
+            lines.push(jobs::Line::new(entry, &site.settings, &from));
         }
     })?;
     if arguments.yes {

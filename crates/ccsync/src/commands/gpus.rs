@@ -1,11 +1,11 @@
 //! `ccsync gpus`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
 use base::{
     exit::{Exit, OrExit, Result},
-    model::{Machine, MachineState, Node},
+    model::{Machine, MachineState, Node, meta},
     sys::{
         state_dir,
         text::{counted, percent},
@@ -13,11 +13,11 @@ use base::{
     },
 };
 use cockpit::{
-    Tracked,
+    Api, Delivery, ServerJob, Tracked,
     hardware::Hardware,
     watch::{self, Watcher},
 };
-use ledger::Selection;
+use ledger::{Ledger, Selection};
 use serde::Serialize;
 use strum::IntoStaticStr;
 
@@ -33,6 +33,18 @@ struct Holder {
     since: i64,
     /// The GPU's id in the run's record on the server, which an older GPU map may have given.
     sent_id: Option<String>,
+    /// The access point, if it is another one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<String>,
+}
+
+impl Holder {
+    fn id_with_its_source(&self) -> String {
+        match &self.source {
+            Some(source) => format!("{} of {source}", self.id),
+            None => self.id.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr)]
@@ -79,11 +91,18 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    fn add_holder(&mut self, entry: &Tracked, node: &Node, sent_id: Option<&String>) {
+    fn add_holder(
+        &mut self,
+        entry: &Tracked,
+        node: &Node,
+        sent_id: Option<&String>,
+        source: Option<&str>,
+    ) {
         self.runs.push(Holder {
             id: entry.run.written_id(),
             since: entry.run.key.start,
             sent_id: sent_id.cloned(),
+            source: source.map(str::to_owned),
             scheduler_job_id: entry.run.key.job.clone(),
             job_id: entry.delivery.id(),
             user: entry.run.user.clone(),
@@ -111,7 +130,29 @@ impl Survey {
         })
     }
 
-    /// Another schedd's jobs, and parallel jobs, hold GPUs that our ledger cannot name.
+    /// The server's record can be older than our ledger, so it gets no card that a run of ours holds.
+    fn add_foreign_holder(&mut self, job: &ServerJob, hardware: &Hardware) {
+        let entry = job.as_tracked();
+        for (resource, node) in job.content.resources.iter().zip(&entry.run.nodes) {
+            let of_host = self
+                .0
+                .get_mut(&resource.hostname)
+                .into_iter()
+                .flat_map(BTreeMap::values_mut);
+            for gpu in of_host.filter(|gpu| gpu.runs.len() < gpu.parts) {
+                let id = hardware.gpu_id(&gpu.host, &gpu.gpu);
+                if let Some(sent_id) = resource
+                    .accelerators
+                    .iter()
+                    .find(|sent| Some(sent.as_str()) == id)
+                {
+                    gpu.add_holder(&entry, node, Some(sent_id), job.meta(meta::SOURCE));
+                }
+            }
+        }
+    }
+
+    /// Parallel jobs, and jobs that the server does not list yet, hold GPUs that we cannot name.
     fn doubt_free_gpus(&mut self, machine: &Machine) {
         let Some(of_host) = self.0.get_mut(&machine.host) else {
             return;
@@ -128,7 +169,12 @@ impl Survey {
     }
 }
 
-fn survey(machines: &[Machine], running: Vec<Tracked>, hardware: &Hardware) -> Vec<Gpu> {
+fn survey(
+    machines: &[Machine],
+    running: &[Tracked],
+    foreign: &[ServerJob],
+    hardware: &Hardware,
+) -> Vec<Gpu> {
     let mut survey = Survey::default();
     for machine in machines {
         for name in &machine.gpu_names {
@@ -139,7 +185,7 @@ fn survey(machines: &[Machine], running: Vec<Tracked>, hardware: &Hardware) -> V
             }
         }
     }
-    for entry in &running {
+    for entry in running {
         for (index, node) in entry.run.nodes.iter().enumerate() {
             let host = hardware.host_name(node);
             let sent = entry
@@ -156,9 +202,14 @@ fn survey(machines: &[Machine], running: Vec<Tracked>, hardware: &Hardware) -> V
                     sent.iter()
                         .find(|id| hardware.gpu_id(host, name) == Some(id))
                 };
-                survey.gpu(host, name).add_holder(entry, node, sent_id);
+                survey
+                    .gpu(host, name)
+                    .add_holder(entry, node, sent_id, None);
             }
         }
+    }
+    for job in foreign {
+        survey.add_foreign_holder(job, hardware);
     }
     for machine in machines {
         survey.doubt_free_gpus(machine);
@@ -174,6 +225,39 @@ fn survey(machines: &[Machine], running: Vec<Tracked>, hardware: &Hardware) -> V
     // The length makes 2 sort before 10.
     gpus.sort_by(|a, b| (&a.host, a.gpu.len()).cmp(&(&b.host, b.gpu.len())));
     gpus
+}
+
+/// The running jobs of other sources, on the hosts whose cards our ledger cannot account for.
+fn foreign_jobs(site: &Site, ledger: &Ledger, gpus: &[Gpu]) -> anyhow::Result<Vec<ServerJob>> {
+    let unknown = gpus.iter().filter(|gpu| gpu.state == GpuState::Unknown);
+    let hosts = BTreeSet::from_iter(unknown.map(|gpu| gpu.host.as_str()));
+    if hosts.is_empty() {
+        return Ok(Vec::new());
+    }
+    let server = site
+        .clone()
+        .with_server()?
+        .settings
+        .server()
+        .context("no server is configured")?;
+    let mut api = Api::connect(&server);
+    let mut foreign = Vec::new();
+    for job in api.running_jobs(&server.cluster)? {
+        let mut with_cards = job
+            .content
+            .resources
+            .iter()
+            .filter(|node| !node.accelerators.is_empty());
+        if with_cards.any(|node| hosts.contains(node.hostname.as_str()))
+            && ledger
+                .find::<Delivery>(job.job_id, job.start_time)?
+                .is_none()
+        {
+            foreign.push(api.job(job.row)?);
+        }
+    }
+    foreign.retain(|job| !job.is_no_run());
+    Ok(foreign)
 }
 
 fn add_loads(site: &Site, gpus: &mut [Gpu]) -> anyhow::Result<()> {
@@ -206,11 +290,13 @@ pub fn run(site: &Site) -> Result<Answer<Vec<Gpu>>> {
         log::warn!("free GPUs are not shown: {cause:#}");
         Vec::new()
     });
-    let mut gpus = survey(
-        &machines,
-        site.ledger()?.list_tracked(Selection::Running)?,
-        &hardware,
-    );
+    let ledger = site.ledger()?;
+    let running = ledger.list_tracked(Selection::Running)?;
+    let mut gpus = survey(&machines, &running, &[], &hardware);
+    match foreign_jobs(site, &ledger, &gpus) {
+        Ok(foreign) => gpus = survey(&machines, &running, &foreign, &hardware),
+        Err(cause) => log::warn!("the jobs of other access points are not shown: {cause}"),
+    }
     if let Err(cause) = add_loads(site, &mut gpus) {
         log::info!("the loads are not shown: {cause}");
     }
@@ -244,7 +330,7 @@ impl Report for Vec<Gpu> {
                 gpu.gpu.clone(),
                 gpu.id.clone().unwrap_or("-".into()),
                 gpu.state.name().into(),
-                list(|run| &run.id),
+                Vec::from_iter(gpu.runs.iter().map(Holder::id_with_its_source)).join(","),
                 list(|run| &run.user),
                 gpu.runs
                     .iter()
@@ -308,7 +394,8 @@ mod tests {
             };
             let gpus = survey(
                 &[machine],
-                ledger.list_tracked(Selection::Running).unwrap(),
+                &ledger.list_tracked(Selection::Running).unwrap(),
+                &[],
                 &Hardware::default(),
             );
             assert_eq!(

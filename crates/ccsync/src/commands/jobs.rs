@@ -1,25 +1,29 @@
 //! `ccsync jobs`
 
 use base::{exit::Result, sys::time};
-use reports::jobs::{Line, Summary};
+use reports::{
+    Provenance,
+    jobs::{Extent, Line, Summary},
+};
 
-use super::{Answer, Report, Text, filter::Filter, sites::Sites};
+use super::{Answer, Report, Text, filter::Filter, site, sites::Sites, whole_site::Records};
 
-/// A long list must not be in memory as a whole. `show` also learns whether the lines are of several clusters.
+/// A long list must not be in memory as a whole, so `show` gets its lines one by one.
 pub fn with_lines(
     sites: &Sites,
     filter: &Filter,
-    show: impl FnOnce(&mut dyn Iterator<Item = Line>, bool) -> Result<()>,
+    show: impl FnOnce(&mut dyn Iterator<Item = Line>, Extent) -> Result<()>,
 ) -> Result<()> {
     filter.check()?;
     let ledgers = sites.ledgers()?;
     let mut of_clusters = Vec::new();
     for (site, ledger) in &ledgers {
         reports::warn_of_blind_times(ledger, &filter.period())?;
+        let from = Provenance::of_ledger(ledger, Some(&site.settings))?;
         of_clusters.push(
             filter
                 .in_order(ledger)?
-                .map(|entry| Ok(Line::new(entry?, &site.settings))),
+                .map(move |entry| Ok(Line::new(entry?, &site.settings, &from))),
         );
     }
     let mut failure: Option<ledger::Error> = None;
@@ -27,11 +31,34 @@ pub fn with_lines(
         .into_iter()
         .flatten()
         .map_while(|line| line.map_err(|error| failure = Some(error)).ok());
-    show(&mut lines, ledgers.len() > 1)?;
+    let extent = if ledgers.len() > 1 {
+        Extent::Clusters
+    } else {
+        Extent::OneCluster
+    };
+    show(&mut lines, extent)?;
     match failure {
         Some(error) => Err(error.into()),
         None => filter.check_id_is_known(sites),
     }
+}
+
+pub fn with_lines_of_the_site(
+    site: &site::Arguments,
+    cluster: &str,
+    filter: &Filter,
+    show: impl FnOnce(&mut dyn Iterator<Item = Line>, Extent) -> Result<()>,
+) -> Result<()> {
+    filter.check()?;
+    let records = Records::open(&Sites::for_the_server(site)?, cluster, filter.period())?;
+    let url = records.url.clone();
+    let mut failure = Ok(());
+    let mut lines = records
+        .map_while(|job| job.map_err(|error| failure = Err(error)).ok())
+        .map(|job| Line::of_record(&job, &url))
+        .filter(|line| filter.wants(line.entry()));
+    show(&mut lines, Extent::Site)?;
+    failure
 }
 
 impl Report for Summary {

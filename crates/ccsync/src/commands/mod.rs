@@ -30,7 +30,9 @@ pub mod running;
 pub mod scrub;
 pub mod site;
 pub mod sites;
+pub mod statements;
 pub mod status;
 pub mod usage;
+pub mod whole_site;
 
 pub use self::report::{Answer, Block, Report, Text};

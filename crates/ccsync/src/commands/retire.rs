@@ -7,7 +7,7 @@ use base::{
 };
 use cockpit::Tracked;
 use ledger::{Ledger, Selection, scheduler::ServiceState};
-use reports::jobs;
+use reports::{Provenance, jobs};
 use serde::Serialize;
 use service::delivery::Until;
 
@@ -106,9 +106,10 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Retired>> {
     } else {
         open_runs(site, &ledger, arguments)?
     };
+    let from = Provenance::of_ledger(&ledger, Some(&site.settings))?;
     let lines = runs
         .into_iter()
-        .map(|entry| jobs::Line::new(entry, &site.settings));
+        .map(|entry| jobs::Line::new(entry, &site.settings, &from));
     Ok(Answer::well(Retired {
         lines: lines.collect(),
         is_done: arguments.yes,

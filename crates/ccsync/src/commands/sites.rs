@@ -51,6 +51,14 @@ impl Sites {
         users::with_files_of(owner, || Ok(read()))?
     }
 
+    /// For a command that reads only the server. With a named cluster, it needs no scheduler.
+    pub fn for_the_server(arguments: &Arguments) -> Result<Site> {
+        match arguments.cluster {
+            Some(_) => Self::one(arguments),
+            None => Ok(Site::read(arguments)?),
+        }
+    }
+
     /// The one that `--cluster` names, else the machine's own. It leaves the user as it is.
     pub fn one(arguments: &Arguments) -> Result<Site> {
         let general = Site::read(arguments)?;

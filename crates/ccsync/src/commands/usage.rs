@@ -10,7 +10,7 @@ use base::{
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use reports::{
     Choice,
-    usage::{Group, Hours, Question, Resource, Survey, Waste},
+    usage::{Fullness, Group, Question, Reader, Resource, Survey, Tally, Waste},
 };
 use strum::{EnumMessage, ParseError, VariantArray};
 
@@ -18,6 +18,7 @@ use super::{
     Block, Report, Text,
     site::{self, Site},
     sites::Sites,
+    whole_site::{self, Records},
 };
 
 /// Takes every spelling of a variant, and shows the first in the help.
@@ -30,6 +31,45 @@ where
         PossibleValue::new(spellings[0]).aliases(&spellings[1..])
     });
     PossibleValuesParser::new(values).try_map(|word| word.parse::<Variant>())
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Sources {
+    /// Sum over these ledgers, or their state directories, in place of this machine's; may be repeated
+    #[arg(long, value_name = "PATH", num_args = 1.., conflicts_with = "site")]
+    ledger: Vec<PathBuf>,
+    #[command(flatten)]
+    whole_site: whole_site::Flag,
+}
+
+impl Sources {
+    pub fn read(
+        &self,
+        site: &site::Arguments,
+        tally: &mut dyn Tally,
+        choice: Choice,
+        now: i64,
+    ) -> Result<()> {
+        if let Some(cluster) = &self.whole_site.cluster {
+            let site = Sites::for_the_server(site)?;
+            let mut reader = Reader::new(tally, choice, site.settings.shortest_waste, now);
+            return Records::open(&site, cluster, reader.period.clone())?.read_into(&mut reader);
+        }
+        if self.ledger.is_empty() {
+            let mut reader = Reader::new(tally, choice, SHORTEST_WASTE, now);
+            return Sites::borrow_ledgers(site, |site, ledger| {
+                reader.add(ledger, Some(&site.settings))
+            });
+        }
+        // This machine need not have settings of its own.
+        let shortest_waste =
+            Site::read(site).map_or(SHORTEST_WASTE, |own| own.settings.shortest_waste);
+        let mut reader = Reader::new(tally, choice, shortest_waste, now);
+        self.ledger
+            .iter()
+            .try_for_each(|path| reader.add_path(path))
+    }
 }
 
 #[derive(clap::Args)]
@@ -67,9 +107,8 @@ pub struct Arguments {
     /// The end of the period [default: now]
     #[arg(long, value_name = "TIME")]
     until: Option<time::TypedTime>,
-    /// Sum over these ledgers, or their state directories, in place of this machine's; may be repeated
-    #[arg(long, value_name = "PATH", num_args = 1..)]
-    ledger: Vec<PathBuf>,
+    #[command(flatten)]
+    sources: Sources,
     /// Add the total to CSV and JSON too, as a last row
     #[arg(long)]
     total: bool,
@@ -91,9 +130,13 @@ impl Arguments {
     }
 }
 
-impl Report for Hours<'_> {
+impl Report for Fullness {
     fn write(&self, text: &mut Text) {
-        text.0.push(Block::Table(self.table()));
+        if let Some(table) = self.table() {
+            text.0.push(Block::Table(table));
+            text.line("");
+        }
+        text.line(self.coverage());
     }
 }
 
@@ -125,24 +168,13 @@ pub fn survey(
         groups: arguments.by.clone(),
         project_depth: arguments.roll_up.map_or(usize::MAX, usize::from),
         period,
-        resource: waste_of.unwrap_or(Resource::Gpu),
+        waste_of,
         has_total: arguments.total,
         has_charts,
-        choice: arguments.choice(),
-        shortest_waste: match arguments.ledger[..] {
-            [] => SHORTEST_WASTE,
-            // This machine need not have settings of its own.
-            _ => Site::read(site).map_or(SHORTEST_WASTE, |own| own.settings.shortest_waste),
-        },
     };
-    let mut survey = Survey::new(&question, now);
-    for path in &arguments.ledger {
-        survey.add_path(path)?;
-    }
-    if arguments.ledger.is_empty() {
-        Sites::borrow_ledgers(site, |site, ledger| {
-            survey.add(ledger, Some(&site.settings))
-        })?;
-    }
+    let mut survey = Survey::new(&question);
+    arguments
+        .sources
+        .read(site, &mut survey, arguments.choice(), now)?;
     Ok(survey)
 }

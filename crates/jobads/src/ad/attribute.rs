@@ -74,6 +74,8 @@ attributes! {
     MATCHES = "NumJobMatches", Match;
     STARTS = "NumJobStarts", Match;
     VACATE_REASON = "VacateReason", Match;
+    // The tracker notes it when a job becomes idle again. It is 0 until the schedd has logged the time.
+    IDLE_AGAIN_SINCE = "CcsyncIdleAgainSince", Match;
     OWNER = "Owner", Inherited;
     UNIVERSE = "JobUniverse", Inherited;
     SUBMITTED = "QDate", Inherited;

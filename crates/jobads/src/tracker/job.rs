@@ -40,6 +40,12 @@ impl Job {
                 _ => of_run.set(attr, expression),
             }
         }
+        if status == JobStatus::Idle
+            && record::has_run_or_been_held(snapshot)
+            && let Some(time) = snapshot.expression(Attr::STATUS_SINCE)
+        {
+            job.ad.set(Attr::IDLE_AGAIN_SINCE, time);
+        }
         if job.ad.expression(Attr::HOST).is_some() && job.ad.expression(Attr::START).is_some() {
             let phase = match status {
                 JobStatus::Idle => Phase::Matched,
@@ -88,6 +94,13 @@ impl Job {
 
     pub fn set(&mut self, attr: Attr, expression: &[u8]) {
         let is_running = self.status == JobStatus::Running;
+        // A job that waits for the first time costs no memory for this.
+        if attr == Attr::STATUS_SINCE
+            && self.status == JobStatus::Idle
+            && self.ad.expression(Attr::IDLE_AGAIN_SINCE).is_some()
+        {
+            self.ad.set(Attr::IDLE_AGAIN_SINCE, expression);
+        }
         match (attr, &mut self.stay) {
             (Attr::STATUS, _) => self.set_status(expression),
             (Attr::HOST, _) => {
@@ -117,7 +130,11 @@ impl Job {
         let code = str::from_utf8(expression)
             .ok()
             .and_then(|code| code.trim().parse().ok());
-        self.status = JobStatus::from_code(code);
+        let status = JobStatus::from_code(code);
+        if status == JobStatus::Idle && self.status != JobStatus::Idle {
+            self.ad.set(Attr::IDLE_AGAIN_SINCE, b"0");
+        }
+        self.status = status;
         let Some(stay) = &mut self.stay else { return };
         stay.follow_status(self.status);
         if self.status == JobStatus::Completed {

@@ -9,12 +9,12 @@ use base::{
     model::{Efficiency, EndFields, Figure, meta},
     sys::{text, time},
 };
-use cockpit::{Progress, Tracked};
+use cockpit::{Progress, ServerJob, Tracked};
 use serde::{Serialize, Serializer};
 
 pub use self::summary::Summary;
 use crate::{
-    Table,
+    Provenance, Table,
     columns::{Column, Columns},
 };
 
@@ -28,6 +28,26 @@ pub struct Line {
     hosts: Vec<String>,
     ending: EndFields,
     efficiency: Efficiency,
+    source: String,
+    link: Option<String>,
+}
+
+/// What a list covers, which decides the columns of its table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    OneCluster,
+    Clusters,
+    Site,
+}
+
+impl Extent {
+    /// The cluster is the first column. The source and the link are the last.
+    fn choose<Cell>(self, mut cells: Vec<Cell>) -> Vec<Cell> {
+        if self != Self::Site {
+            cells.truncate(cells.len() - 2);
+        }
+        cells.split_off(usize::from(self == Self::OneCluster))
+    }
 }
 
 #[rustfmt::skip]
@@ -77,15 +97,18 @@ static COLUMNS: LazyLock<Columns<Line>> = LazyLock::new(|| Columns::new(vec![
     Column::new("gpuKind", |line: &Line| line.efficiency.gpu_figure.map(|figure| figure.kind.into_str())),
     Column::new("gpuFigure", |line: &Line| line.efficiency.gpu_figure.map(|figure| figure.value)),
     Column::new("idleGpus", |line: &Line| line.efficiency.idle_gpus),
+    Column::new("submitTime", |line: &Line| line.entry.run.submit_time()),
+    Column::new("waitSeconds", |line: &Line| line.entry.run.wait_seconds()),
+    Column::new("source", |line: &Line| line.source.clone()).in_table(7, "SOURCE"),
+    Column::new("link", |line: &Line| line.link.clone()).in_table(7, "LINK"),
 ]));
 
 fn witness(figure: Figure) -> &'static str {
     figure.witness.into_str()
 }
 
-/// The cluster is the table's first column, and is left out where there is only one.
-pub fn header(with_cluster: bool) -> Vec<&'static str> {
-    COLUMNS.table_header().split_off(usize::from(!with_cluster))
+pub fn header(extent: Extent) -> Vec<&'static str> {
+    extent.choose(COLUMNS.table_header())
 }
 
 pub fn csv_header() -> Vec<&'static str> {
@@ -94,27 +117,57 @@ pub fn csv_header() -> Vec<&'static str> {
 
 /// For the runs of one cluster.
 pub fn table(lines: &[Line]) -> Table {
-    Table::new(header(false), lines.iter().map(|line| line.cells(false)))
+    Table::new(
+        header(Extent::OneCluster),
+        lines.iter().map(|line| line.cells(Extent::OneCluster)),
+    )
 }
 
 impl Line {
-    pub fn new(entry: Tracked, settings: &Settings) -> Self {
-        let nodes = entry.run.nodes.iter();
+    pub fn new(entry: Tracked, settings: &Settings, from: &Provenance) -> Self {
+        let hosts = entry
+            .run
+            .nodes
+            .iter()
+            .map(|node| settings.host_names.of(node).into())
+            .collect();
+        Self::of(entry, settings.slurm.this_cluster.clone(), hosts, from)
+    }
+
+    pub fn of_record(job: &ServerJob, url: &str) -> Self {
+        let entry = job.as_tracked();
+        let hosts = entry
+            .run
+            .nodes
+            .iter()
+            .map(|node| node.host.clone())
+            .collect();
+        Self::of(
+            entry,
+            Some(job.cluster.clone()),
+            hosts,
+            &Provenance::of_record(job, url),
+        )
+    }
+
+    fn of(entry: Tracked, cluster: Option<String>, hosts: Vec<String>, from: &Provenance) -> Self {
         Self {
-            cluster: settings.slurm.this_cluster.clone(),
-            hosts: nodes
-                .map(|node| settings.host_names.of(node).into())
-                .collect(),
+            cluster,
+            hosts,
             ending: EndFields::new(entry.end, &entry.epilogue),
             efficiency: entry.consumption().efficiency(),
+            source: from.source.clone(),
+            link: from.link_to(&entry),
             entry,
         }
     }
 
-    pub fn cells(&self, with_cluster: bool) -> Vec<String> {
-        COLUMNS
-            .table_cells(self)
-            .split_off(usize::from(!with_cluster))
+    pub fn entry(&self) -> &Tracked {
+        &self.entry
+    }
+
+    pub fn cells(&self, extent: Extent) -> Vec<String> {
+        extent.choose(COLUMNS.table_cells(self))
     }
 
     pub fn csv_cells(&self) -> Vec<String> {

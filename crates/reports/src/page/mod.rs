@@ -1,6 +1,7 @@
 //! The page of `usage --html` and `waste --html`. It loads nothing, and has no script.
 
 mod chart;
+mod fullness;
 mod numbers;
 
 use std::collections::BTreeMap;
@@ -13,8 +14,13 @@ use base::sys::{
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use strum::VariantArray;
 
-use self::{chart::Column, numbers::number};
-use crate::usage::{Resource, Sum, Sums, Survey, Waste};
+use self::chart::Column;
+use crate::{
+    statements::Statement,
+    usage::{Resource, Row, Sum, Sums, Survey, Waste},
+};
+
+pub(crate) use self::numbers::{change_in_words, number};
 
 /// Beyond this many, the columns are months.
 const MOST_DAYS: usize = 100;
@@ -30,12 +36,7 @@ fn shown(name: &str) -> String {
 
 /// One for each day or month from the first with a run to the last.
 fn columns(by_day: &Sums, resource: Resource) -> Vec<Column> {
-    let days = BTreeMap::from_iter(
-        by_day
-            .rows()
-            .into_iter()
-            .map(|(values, sum)| (values[0].clone(), sum)),
-    );
+    let days = BTreeMap::from_iter(by_day.rows().map(|row| (row.name(), row)));
     let mut names = Vec::new();
     if let Some((first, last)) = days.keys().next().zip(days.keys().last()) {
         let mut day = time::parse(first).unwrap_or(i64::MAX);
@@ -54,7 +55,7 @@ fn columns(by_day: &Sums, resource: Resource) -> Vec<Column> {
         Column {
             name: names[0][..length].into(),
             hours: sums()
-                .map(|sum| {
+                .map(|Row { sum, .. }| {
                     if resource == Resource::Gpu {
                         sum.gpu_hours
                     } else {
@@ -63,7 +64,7 @@ fn columns(by_day: &Sums, resource: Resource) -> Vec<Column> {
                 })
                 .sum(),
             idle_hours: sums()
-                .filter_map(|sum| resource.idle_hours(sum.shares))
+                .filter_map(|row| resource.idle_hours(row.shares))
                 .sum(),
         }
     };
@@ -85,40 +86,75 @@ fn over_time(by_day: &Sums) -> anyhow::Result<Markup> {
         ));
     }
     Ok(html! {
-        h2 { "Use over time" }
-        p.note { "The orange part is known to have been idle." }
+        h2 { "Allocated hours over time" }
+        p.legend { span.key.allocated {} "Used, or without a figure" span.key.idle {} "Measured to be idle" }
         .charts { @for (title, svg) in charts { div { h3 { (title) } (PreEscaped(svg)) } } }
     })
 }
 
-fn efficiency(sum: Sum, resource: Resource) -> String {
-    percent(resource.of(sum.shares).efficiency())
+fn efficiency(row: &Row, resource: Resource) -> String {
+    resource
+        .of(row.shares)
+        .efficiency()
+        .map_or("-".into(), |share| percent(Some(share)))
 }
 
-fn by_project(sums: &Sums) -> Markup {
-    let rows = sums.rows();
+/// `sums` has one group, such as the project.
+fn hours_by(sums: &Sums, group: &str, most_rows: usize) -> Markup {
+    let rows = Vec::from_iter(sums.rows());
     let most = |hours: fn(&Sum) -> f64| {
         rows.iter()
-            .map(|(_, sum)| hours(sum))
+            .map(|row| hours(&row.sum))
             .fold(f64::MIN_POSITIVE, f64::max)
     };
     let (most_cores, most_gpus) = (most(|sum| sum.core_hours), most(|sum| sum.gpu_hours));
     html! {
-        h2 { "Use by project" }
-        table {
-            thead { tr { th.name { "Project" } th { "Runs" } th { "Core-hours" } th { "Cores used" } th { "GPU-hours" } th { "GPUs used" } } }
-            @for (values, sum) in rows.iter().take(ROWS_SHOWN) {
+        h2 { "Allocated hours by " (group) }
+        p.note { "Efficiency is the part of the measured allocation that did work." }
+        .wide { table {
+            thead { tr { th.name {} th { "Runs" } th { "Core-hours" } th { "Core efficiency" } th { "GPU-hours" } th { "GPU efficiency" } } }
+            @for row in rows.iter().take(most_rows) {
                 tr {
-                    td.name { (shown(&values[0])) }
-                    td { (sum.runs) }
-                    td { (number(sum.core_hours)) meter value=(sum.core_hours / most_cores) {} }
-                    td { (efficiency(*sum, Resource::Cpu)) }
-                    td { (number(sum.gpu_hours)) meter value=(sum.gpu_hours / most_gpus) {} }
-                    td { @if sum.gpu_hours > 0.0 { (efficiency(*sum, Resource::Gpu)) } @else { "-" } }
+                    td.name { (shown(&row.name())) }
+                    td { (number(row.sum.runs as f64)) }
+                    td { (number(row.sum.core_hours)) meter value=(row.sum.core_hours / most_cores) {} }
+                    td { (efficiency(row, Resource::Cpu)) }
+                    td { (number(row.sum.gpu_hours)) meter value=(row.sum.gpu_hours / most_gpus) {} }
+                    td { (efficiency(row, Resource::Gpu)) }
                 }
             }
+        } }
+        @if rows.len() > most_rows { p.note { "These are the largest " (most_rows) " of " (rows.len()) "." } }
+    }
+}
+
+fn waits(by_size: &Sums) -> Markup {
+    let mut rows = Vec::from_iter(by_size.rows().filter(|row| row.waits.is_some()));
+    rows.sort_by_cached_key(|row| {
+        let name = row.name();
+        let digits = name
+            .split(|c: char| !c.is_ascii_digit())
+            .next()
+            .unwrap_or_default();
+        (name.contains("GPU"), digits.parse::<u32>().ok())
+    });
+    let cells = |row: &Row| {
+        html! {
+            @if let Some(waits) = row.waits {
+                td { (number(waits.runs as f64)) } td { (time::length(waits.median)) } td { (time::length(waits.ninetieth)) }
+            }
         }
-        @if rows.len() > ROWS_SHOWN { p.note { "These are the largest " (ROWS_SHOWN) " of " (rows.len()) " projects." } }
+    };
+    html! {
+        @if !rows.is_empty() {
+            h2 { "Waits by job size" }
+            p.note { "A wait runs from when the job could have started. Each figure is right to within 10%." }
+            .wide { table {
+                thead { tr { th.name {} th { "Runs with a known wait" } th { "Half waited at most" } th { "Nine of ten waited at most" } } }
+                @for row in &rows { tr { td.name { (shown(&row.name())) } (cells(row)) } }
+                tfoot { tr { td.name { "All" } (cells(&by_size.total_row())) } }
+            } }
+        }
     }
 }
 
@@ -134,71 +170,123 @@ fn waste(waste: &Waste) -> Markup {
     html! {
         h2 { "Waste by " (groups) }
         p.note { "This is what was allocated and not used. Short runs and running jobs do not count. Time without a figure counts neither as used nor as idle." }
-        table {
+        .wide { table {
             thead { tr { th.name {} @for title in titles { th { (title) } th { "Share" } th { "No figure" } } } }
             @for row in waste.rows.iter().take(ROWS_SHOWN) {
                 tr { td.name { (shown(&row.name())) } @for cell in waste.figures(row) { td { (cell) } } }
             }
             tfoot { tr { td.name { "All" } @for cell in waste.figures(&waste.total) { td { (cell) } } } }
-        }
+        } }
+        @if waste.rows.len() > ROWS_SHOWN { p.note { "These are the worst " (ROWS_SHOWN) " of " (waste.rows.len()) "." } }
         @if !waste.worst.runs.is_empty() {
             h2 { "The most wasteful jobs" }
-            table {
-                thead { tr { th.name { "Job" } th.name { "User" } th.name { "Project" } @for title in titles { th { (title) } } } }
+            .wide { table {
+                thead { tr { th.name { "Job" } th.name { "Source" } th.name { "User" } th.name { "Project" } @for title in titles { th { (title) } } } }
                 @for run in &waste.worst.runs {
                     tr {
                         td.name { a href=[&run.link] { (shown(&run.id)) } }
+                        td.name { (shown(&run.source)) }
                         td.name { (shown(&run.user)) }
                         td.name { (shown(&run.project)) }
                         @for &resource in Resource::VARIANTS { td { (run.idle_hours_in_words(resource)) } }
                     }
                 }
-            }
+            } }
         }
     }
 }
 
-fn page(survey: &Survey) -> anyhow::Result<Markup> {
+fn cards(total: &Row, before: Option<Sum>) -> Markup {
+    let change = |hours: fn(&Sum) -> f64| {
+        before.map(|before| change_in_words(hours(&total.sum), hours(&before)))
+    };
+    let of_efficiency = |resource: Resource, name: &str| {
+        let measured = resource.of(total.shares).unmeasured().map(|unmeasured| {
+            format!(
+                "{} of the allocation has no figure",
+                percent(Some(unmeasured))
+            )
+        });
+        (
+            efficiency(total, resource),
+            format!("of the measured {name}"),
+            measured,
+        )
+    };
+    let cards = [
+        (number(total.sum.runs as f64), "runs".to_owned(), None),
+        (
+            number(total.sum.core_hours),
+            "core-hours allocated".to_owned(),
+            change(|sum| sum.core_hours),
+        ),
+        (
+            number(total.sum.gpu_hours),
+            "GPU-hours allocated".to_owned(),
+            change(|sum| sum.gpu_hours),
+        ),
+        of_efficiency(Resource::Cpu, "core time did work"),
+        of_efficiency(Resource::Gpu, "GPU time did work"),
+        of_efficiency(Resource::Memory, "memory was needed"),
+    ];
+    html! { .cards { @for (figure, words, remark) in cards { div { b { (figure) } (words) @if let Some(remark) = remark { small { (remark) } } } } } }
+}
+
+fn document(title: &str, survey: &Survey, before: Option<Sum>) -> anyhow::Result<String> {
     let charts = survey
         .charts
         .as_ref()
         .context("the sums for the charts are missing")?;
-    let total = survey.sums.total;
-    let days = charts.by_day.rows();
-    let span = days.first().zip(days.last());
-    let cards = [
-        (number(total.runs as f64), "runs"),
-        (number(total.core_hours), "core-hours"),
-        (efficiency(total, Resource::Cpu), "of the cores used"),
-        (number(total.gpu_hours), "GPU-hours"),
-        (efficiency(total, Resource::Gpu), "of the GPUs used"),
-        (efficiency(total, Resource::Memory), "of the memory used"),
-    ];
-    Ok(html! {
+    let days = Vec::from_iter(charts.by_day.rows().map(|row| row.name()));
+    let is_a_statement = before.is_some();
+    let page = html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width";
-                title { "Cluster use and waste" }
+                title { (title) }
                 style { (PreEscaped(include_str!("style.css"))) }
             }
             body {
-                h1 { "Cluster use and waste" }
-                @if let Some(((first, _), (last, _))) = span {
-                    p.note { "This covers the runs from " (first[0]) " to " (last[0]) "." }
-                    .cards { @for (figure, words) in cards { div { b { (figure) } (words) } } }
+                h1 { (title) }
+                @if let Some((first, last)) = days.first().zip(days.last()) {
+                    p.note { "This covers the runs on " (names_of(survey)) " from " (first) " to " (last) "." }
+                    (cards(&survey.sums.total_row(), before))
+                    (fullness::section(&survey.fullness()))
                     (over_time(&charts.by_day)?)
-                    (by_project(&charts.by_project))
+                    @if is_a_statement {
+                        (hours_by(&survey.sums, "user", usize::MAX))
+                    } @else {
+                        (hours_by(&charts.by_project, "project", ROWS_SHOWN))
+                    }
+                    (waits(&charts.by_size))
                     (waste(&survey.waste()))
                 } @else {
                     p { "No run lies in this period." }
                 }
             }
         }
-    })
+    };
+    Ok(page.into_string())
+}
+
+fn names_of(survey: &Survey) -> String {
+    Vec::from_iter(survey.clusters.iter().map(|name| shown(name))).join(", ")
 }
 
 pub fn html(survey: &Survey) -> anyhow::Result<String> {
-    Ok(page(survey)?.into_string())
+    let title = match names_of(survey).as_str() {
+        "" => "Use and waste".to_owned(),
+        names => format!("Use and waste of {names}"),
+    };
+    document(&title, survey, None)
+}
+
+pub(crate) fn of_statement(statement: &Statement) -> anyhow::Result<String> {
+    document(
+        &statement.title(),
+        &statement.survey,
+        Some(statement.before),
+    )
 }

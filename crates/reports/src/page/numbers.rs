@@ -13,3 +13,14 @@ pub fn number(value: f64) -> String {
         .map(String::from_utf8_lossy);
     Vec::from_iter(groups).join(",")
 }
+
+pub fn change_in_words(hours: f64, before: f64) -> String {
+    if before <= 0.0 {
+        return "none recorded in the month before".into();
+    }
+    format!(
+        "{:+.0}% from {} in the month before",
+        100.0 * (hours / before - 1.0),
+        number(before)
+    )
+}

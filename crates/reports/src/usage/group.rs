@@ -19,6 +19,7 @@ pub enum Group {
     #[strum(serialize = "gpu-model", serialize = "gpu_model")]
     GpuModel,
     Qos,
+    Size,
 }
 
 impl Group {
@@ -42,6 +43,7 @@ impl Group {
             Self::Host => "HOST",
             Self::GpuModel => "GPU MODEL",
             Self::Qos => "QOS",
+            Self::Size => "SIZE",
         }
     }
 }

@@ -1,26 +1,35 @@
 //! The report of `ccsync usage`.
 
-use serde::{Serialize, Serializer};
+use base::sys::time;
+use serde::Serialize;
 
 use super::{
     Sum, Sums,
     rows::{self, Row},
+    waits::Percentiles,
 };
-use crate::{
-    Table,
-    columns::{Column, Columns},
-};
+use crate::columns::{Column, Columns};
 
+/// It makes each row only when it is printed, because there can be millions.
 pub struct Hours<'a> {
     columns: Columns<'a, Row<'a>>,
-    rows: Vec<Row<'a>>,
-    total: Row<'a>,
+    sums: &'a Sums,
     /// The table always has it.
     lists_the_total: bool,
 }
 
 fn hours<'a>(key: &'static str, of: fn(&Sum) -> f64) -> Column<'a, Row<'a>> {
     Column::new(key, move |row: &Row| of(&row.sum)).with_decimals(2)
+}
+
+fn wait<'a>(
+    key: &'static str,
+    title: &'static str,
+    of: fn(Percentiles) -> i64,
+) -> Column<'a, Row<'a>> {
+    Column::new(key, move |row: &Row| row.waits.map(of))
+        .in_table(1, title)
+        .shown_as(move |row| row.waits.map(of).map_or("-".into(), time::length))
 }
 
 fn columns(sums: &Sums) -> Columns<'_, Row<'_>> {
@@ -45,7 +54,14 @@ fn columns(sums: &Sums) -> Columns<'_, Row<'_>> {
     if site_has_weights {
         billing = billing.in_table(1, "BILLING-H");
     }
-    all.push(billing);
+    all.extend([
+        billing,
+        wait("medianWaitSeconds", "MEDIAN WAIT", |waits| waits.median),
+        wait("p90WaitSeconds", "P90 WAIT", |waits| waits.ninetieth),
+        Column::new("runsWithWait", |row: &Row| {
+            row.waits.map_or(0, |waits| waits.runs)
+        }),
+    ]);
     Columns::new(all)
 }
 
@@ -53,29 +69,38 @@ impl<'a> Hours<'a> {
     pub fn new(sums: &'a Sums, lists_the_total: bool) -> Self {
         Self {
             columns: columns(sums),
-            rows: Row::all_of(sums),
-            total: Row::total_of(sums),
+            sums,
             lists_the_total,
         }
     }
 
-    fn listed(&self) -> impl Iterator<Item = &Row<'a>> {
-        self.rows
-            .iter()
-            .chain(self.lists_the_total.then_some(&self.total))
+    fn rows(&self, with_total: bool) -> impl Iterator<Item = Row<'a>> {
+        let sums = self.sums;
+        sums.rows().chain(with_total.then(|| sums.total_row()))
     }
 
-    pub fn table(&self) -> Table {
-        self.columns.table(self.rows.iter().chain([&self.total]))
+    pub fn table(&self) -> (Vec<&'static str>, impl Iterator<Item = Vec<String>>) {
+        let rows = self.rows(true).map(|row| self.columns.table_cells(&row));
+        (self.columns.table_header(), rows)
     }
 
-    pub fn csv(&self) -> Table {
-        self.columns.csv(self.listed())
+    pub fn csv(&self) -> (Vec<&'static str>, impl Iterator<Item = Vec<String>>) {
+        let rows = self
+            .rows(self.lists_the_total)
+            .map(|row| self.columns.csv_cells(&row));
+        (self.columns.csv_header(), rows)
+    }
+
+    pub fn json(&self) -> impl Iterator<Item = impl Serialize> {
+        self.rows(self.lists_the_total)
+            .map(|row| JsonRow(&self.columns, row))
     }
 }
 
-impl Serialize for Hours<'_> {
-    fn serialize<Out: Serializer>(&self, out: Out) -> Result<Out::Ok, Out::Error> {
-        out.collect_seq(self.listed().map(|row| self.columns.json(row)))
+struct JsonRow<'c, 'a>(&'c Columns<'a, Row<'a>>, Row<'a>);
+
+impl Serialize for JsonRow<'_, '_> {
+    fn serialize<Out: serde::Serializer>(&self, out: Out) -> Result<Out::Ok, Out::Error> {
+        self.0.json(&self.1).serialize(out)
     }
 }

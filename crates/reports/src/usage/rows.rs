@@ -1,44 +1,37 @@
 //! The rows of a report that sums by groups, and the columns that say what each row is for.
 
-use super::{Group, Sum, Sums};
+use base::model::Shares;
+
+use super::{Group, Sum, waits::Percentiles};
 use crate::columns::Column;
 
 const TOTAL: &str = "TOTAL";
 
 pub struct Row<'a> {
     /// One for each group. `None` for the total.
-    values: Option<&'a [String]>,
+    pub values: Option<Vec<&'a str>>,
     pub sum: Sum,
+    pub shares: Shares,
+    pub waits: Option<Percentiles>,
 }
 
-impl<'a> Row<'a> {
-    pub fn all_of(sums: &'a Sums) -> Vec<Self> {
-        let row = |(values, sum)| Self {
-            values: Some(values),
-            sum,
-        };
-        sums.rows().into_iter().map(row).collect()
-    }
-
-    pub fn total_of(sums: &Sums) -> Self {
-        Self {
-            values: None,
-            sum: sums.total,
-        }
-    }
-
+impl Row<'_> {
     /// The values of all groups.
     pub fn name(&self) -> String {
-        self.values.map_or(TOTAL.into(), |values| values.join("/"))
+        self.values
+            .as_ref()
+            .map_or(TOTAL.into(), |values| values.join("/"))
     }
 
     fn value(&self, position: usize) -> String {
         self.values
-            .map_or(String::new(), |values| values[position].clone())
+            .as_ref()
+            .map_or("", |values| values[position])
+            .into()
     }
 
     fn value_for_people(&self, position: usize) -> String {
-        match self.values {
+        match &self.values {
             None if position == 0 => TOTAL.into(),
             Some(values) if values[position].is_empty() => "(none)".into(),
             _ => self.value(position),

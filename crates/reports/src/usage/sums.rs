@@ -1,6 +1,6 @@
 //! Sums usage by the groups of a report.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::ops::Range;
 
 use base::{
     model::{Outcome, Shares, hostlist::short_name},
@@ -8,7 +8,7 @@ use base::{
 };
 use ledger::{Amounts, Usage};
 
-use super::Group;
+use super::{Group, keys::Keys, rows::Row, waits::Waits};
 
 #[derive(Clone, Copy, Default)]
 pub struct Sum {
@@ -20,13 +20,11 @@ pub struct Sum {
     pub preempted_core_hours: f64,
     pub preempted_gpu_hours: f64,
     pub billing_hours: f64,
-    pub shares: Shares,
 }
 
 impl Sum {
     fn add(&mut self, usage: &Usage, amounts: Amounts, runs: u32) {
         self.runs += u64::from(runs);
-        self.shares += amounts.shares;
         self.billing_hours += amounts.billing_seconds / 3600.0;
         let core_hours = amounts.core_seconds / 3600.0;
         let gpu_hours = amounts.gpu_seconds / 3600.0;
@@ -58,13 +56,27 @@ fn runs_in(usage: &Usage, period_start: i64) -> u32 {
     }
 }
 
+/// The first `depth` parts of a project's name.
+pub fn rolled_up(project: &str, depth: usize) -> String {
+    Vec::from_iter(project.split('.').take(depth)).join(".")
+}
+
+/// The number that the total has among the rows.
+const TOTAL: u32 = u32::MAX;
+
 pub struct Sums {
     pub groups: Vec<Group>,
     /// How many parts of a project's name count.
     project_depth: usize,
     period: Range<i64>,
-    by_values: BTreeMap<Vec<String>, Sum>,
+    keys: Keys,
+    /// By row.
+    sums: Vec<Sum>,
+    /// By row. A report without waste saves half its memory by leaving them out.
+    shares: Option<Vec<Shares>>,
+    waits: Waits,
     pub total: Sum,
+    pub total_shares: Shares,
 }
 
 impl Sums {
@@ -73,8 +85,19 @@ impl Sums {
             groups: groups.into(),
             project_depth,
             period,
-            by_values: BTreeMap::new(),
+            keys: Keys::default(),
+            sums: Vec::new(),
+            shares: Some(Vec::new()),
+            waits: Waits::default(),
             total: Sum::default(),
+            total_shares: Shares::default(),
+        }
+    }
+
+    pub fn without_waste(self) -> Self {
+        Self {
+            shares: None,
+            ..self
         }
     }
 
@@ -86,6 +109,8 @@ impl Sums {
             runs_in(usage, self.period.start)
         };
         self.total.add(usage, usage.amounts, runs);
+        self.total_shares += usage.amounts.shares;
+        self.waits.add(TOTAL, &usage.waits);
         let pieces = if self.groups.contains(&Group::Day) {
             usage.split(time::day_of)
         } else if self.groups.contains(&Group::Month) {
@@ -103,9 +128,7 @@ impl Sums {
         let mut add = |host: &str, amounts: Amounts, runs: u32| {
             let value = |group: &Group| match group {
                 Group::User => labels.user.clone(),
-                Group::Project => {
-                    Vec::from_iter(labels.project.split('.').take(self.project_depth)).join(".")
-                }
+                Group::Project => rolled_up(&labels.project, self.project_depth),
                 Group::Partition => labels.partition.clone(),
                 Group::Cluster => cluster.into(),
                 Group::State => labels.state.clone(),
@@ -114,12 +137,20 @@ impl Sums {
                 Group::Host => short_name(host).into(),
                 Group::GpuModel => labels.gpu_model.clone(),
                 Group::Qos => labels.qos.clone(),
+                Group::Size => labels.size.clone(),
             };
-            let values = self.groups.iter().map(value).collect();
-            self.by_values
-                .entry(values)
-                .or_default()
-                .add(usage, amounts, runs);
+            let row = self
+                .keys
+                .row_of(&Vec::from_iter(self.groups.iter().map(value)));
+            if row == self.sums.len() {
+                self.sums.push(Sum::default());
+            }
+            self.sums[row].add(usage, amounts, runs);
+            if let Some(shares) = &mut self.shares {
+                shares.resize(self.sums.len(), Shares::default());
+                shares[row] += amounts.shares;
+            }
+            self.waits.add(row as u32, &usage.waits);
         };
         let runs = runs_in(usage, period_start);
         if self.groups.contains(&Group::Host) {
@@ -136,16 +167,31 @@ impl Sums {
     }
 
     /// By the values of their groups. With one group that is no time, the largest comes first.
-    pub fn rows(&self) -> Vec<(&[String], Sum)> {
-        let mut rows = Vec::from_iter(
-            self.by_values
-                .iter()
-                .map(|(values, sum)| (&values[..], *sum)),
-        );
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        let mut order = Vec::from_iter(0..self.sums.len() as u32);
+        order.sort_unstable_by(|&a, &b| self.keys.compare(a, b));
         if matches!(self.groups[..], [group] if group != Group::Month && group != Group::Day) {
-            rows.sort_by(|(_, a), (_, b)| b.core_hours.total_cmp(&a.core_hours));
+            let hours = |row: u32| self.sums[row as usize].core_hours;
+            order.sort_by(|&a, &b| hours(b).total_cmp(&hours(a)));
         }
-        rows
+        order.into_iter().map(|row| Row {
+            values: Some(self.keys.key_of(row)),
+            sum: self.sums[row as usize],
+            shares: self
+                .shares
+                .as_ref()
+                .map_or(Shares::default(), |all| all[row as usize]),
+            waits: self.waits.of(row),
+        })
+    }
+
+    pub fn total_row(&self) -> Row<'_> {
+        Row {
+            values: None,
+            sum: self.total,
+            shares: self.total_shares,
+            waits: self.waits.of(TOTAL),
+        }
     }
 }
 
@@ -165,21 +211,17 @@ mod tests {
                 sums.add(&usage, "lab")
             })
             .unwrap();
-        let line = |(values, sum): (&[String], Sum)| {
+        let line = |Row { values, sum, .. }| {
             format!(
                 "{} {} {:.2} {:.2} {:.2}",
-                values.join(" "),
+                values.unwrap_or_default().join(" "),
                 sum.runs,
                 sum.core_hours,
                 sum.failed_core_hours,
                 sum.preempted_core_hours
             )
         };
-        sums.rows()
-            .into_iter()
-            .chain([(&[][..], sums.total)])
-            .map(line)
-            .collect()
+        sums.rows().chain([sums.total_row()]).map(line).collect()
     }
 
     #[test]
@@ -228,6 +270,37 @@ mod tests {
                 .unwrap();
             assert_eq!(idle, 3.0 * 3600.0);
             assert_eq!(ledger.prune(1 << 32, 9, 300).unwrap(), pruned);
+        }
+    }
+
+    #[test]
+    fn waits_outlive_pruning() {
+        let waited = |(job, wait): (&str, i64)| {
+            let mut run = testing::run(job, 1_800_000_000);
+            run.allotment.ready_at = Some(run.key.start - wait);
+            Fact::ran(
+                run,
+                Some(Ending::known(1_800_200_000, Outcome::Completed)),
+                false,
+            )
+        };
+        let facts = [("1", 0), ("2", 5), ("3", 3657), ("4", -1)].map(waited);
+        let mut ledger = testing::ledger();
+        ledger.record(&settings(Origin::Slurm), &facts, 0).unwrap();
+        testing::mark_delivered(&mut ledger, &[1, 2, 3, 4]);
+        for pruned in [4, 0] {
+            let mut sums = Sums::new(&[Group::Day], 1, 0..1 << 32);
+            ledger
+                .each_usage(&(0..1 << 32), 0, 1 << 32, |usage, _: Option<&Tracked>| {
+                    sums.add(&usage, "lab")
+                })
+                .unwrap();
+            let waits = Vec::from_iter(sums.rows().map(|row| {
+                row.waits
+                    .map(|waits| (waits.runs, waits.median, waits.ninetieth))
+            }));
+            assert_eq!(waits[..2], [Some((3, 5, 3657)), None]);
+            assert_eq!(ledger.prune(1 << 32, 9, 0).unwrap(), pruned);
         }
     }
 

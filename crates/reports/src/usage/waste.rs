@@ -63,13 +63,13 @@ fn columns_of_resource<'a>(names: &Names, total: Shares) -> [Column<'a, Row<'a>>
         keys,
     } = *names;
     let [hours_key, share_key, efficiency_key, unknown_key] = keys;
-    let hours = move |row: &Row| resource.idle_hours(row.sum.shares);
+    let hours = move |row: &Row| resource.idle_hours(row.shares);
     let share = move |row: &Row| {
-        let (own, all) = (resource.of(row.sum.shares), resource.of(total));
+        let (own, all) = (resource.of(row.shares), resource.of(total));
         (own.measured > 0.0 && all.idle > 0.0).then(|| own.idle / all.idle)
     };
-    let efficiency = move |row: &Row| resource.of(row.sum.shares).efficiency();
-    let unknown = move |row: &Row| resource.of(row.sum.shares).unmeasured();
+    let efficiency = move |row: &Row| resource.of(row.shares).efficiency();
+    let unknown = move |row: &Row| resource.of(row.shares).unmeasured();
     let columns = [
         Column::new(hours_key, hours)
             .in_json_object(in_json, "idleHours")
@@ -98,21 +98,21 @@ pub struct Waste<'a> {
 }
 
 impl<'a> Waste<'a> {
-    pub(super) fn new(sums: &'a Sums, worst: &'a WorstRuns, csv_has_total: bool) -> Self {
-        let mut rows = Row::all_of(sums);
-        rows.retain(|row| row.sum.shares != Shares::default());
+    pub(crate) fn new(sums: &'a Sums, worst: &'a WorstRuns, csv_has_total: bool) -> Self {
+        let mut rows = Vec::from_iter(sums.rows());
+        rows.retain(|row| row.shares != Shares::default());
         let rank = |shares| worst.resource.rank(shares).map(|idle| idle as u64);
-        rows.sort_by_key(|row| Reverse(rank(row.sum.shares)));
+        rows.sort_by_key(|row| Reverse(rank(row.shares)));
 
         let mut columns = vec![Column::new("name", Row::name)];
         for names in &NAMES {
-            columns.extend(columns_of_resource(names, sums.total.shares));
+            columns.extend(columns_of_resource(names, sums.total_shares));
         }
         columns.extend(rows::columns_of_groups(&sums.groups));
         Self {
             columns: Columns::new(columns),
             rows,
-            total: Row::total_of(sums),
+            total: sums.total_row(),
             worst,
             groups: &sums.groups,
             csv_has_total,
@@ -125,7 +125,7 @@ impl<'a> Waste<'a> {
     }
 
     pub fn has_a_figure(&self) -> bool {
-        let Shares { cpu, gpu, memory } = self.total.sum.shares;
+        let Shares { cpu, gpu, memory } = self.total.shares;
         cpu.measured + gpu.measured + memory.measured > 0.0
     }
 

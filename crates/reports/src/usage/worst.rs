@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
-use base::{config::Settings, model::Shares};
-use cockpit::{Tracked, link};
+use base::model::Shares;
+use cockpit::Tracked;
 use serde::{Serialize, Serializer};
 
 use super::resource::{Resource, hours_in_words};
 use crate::{
-    Table,
+    Provenance, Table,
     columns::{Column, Columns},
 };
 
@@ -19,6 +19,7 @@ pub struct WorstRun {
     run_number: u32,
     pub user: String,
     pub project: String,
+    pub source: String,
     shares: Shares,
     pub link: Option<String>,
 }
@@ -48,6 +49,7 @@ static COLUMNS: LazyLock<Columns<WorstRun>> = LazyLock::new(|| {
         idle_hours("idleGpuHours", "IDLE GPU-H", Resource::Gpu),
         idle_hours("idleCoreHours", "IDLE CORE-H", Resource::Cpu),
         idle_hours("unusedGbHours", "UNUSED GB-H", Resource::Memory),
+        Column::new("source", |run: &WorstRun| run.source.clone()).in_table(0, "SOURCE"),
         Column::new("link", |run: &WorstRun| run.link.clone()).in_table(0, "LINK"),
     ])
 });
@@ -58,21 +60,6 @@ pub struct WorstRuns {
     pub runs: Vec<WorstRun>,
 }
 
-fn link_to(entry: &Tracked, settings: &Settings) -> Option<String> {
-    let url = settings.url.as_deref()?;
-    let stored = entry.delivery.copy();
-    match stored.row {
-        Some(row) => Some(link::to_row(url, row)),
-        None => link::to_job(
-            url,
-            stored.cluster.as_deref()?,
-            entry.origin,
-            &settings.job_name,
-            &entry.run.written_id(),
-        ),
-    }
-}
-
 impl WorstRuns {
     pub fn new(resource: Resource) -> Self {
         Self {
@@ -81,7 +68,7 @@ impl WorstRuns {
         }
     }
 
-    pub fn consider(&mut self, entry: &Tracked, shares: Shares, settings: Option<&Settings>) {
+    pub fn consider(&mut self, entry: &Tracked, shares: Shares, from: &Provenance) {
         let rank = self.resource.rank(shares);
         let place = self
             .runs
@@ -95,7 +82,8 @@ impl WorstRuns {
             user: entry.run.user.clone(),
             project: entry.run.project.clone(),
             shares,
-            link: settings.and_then(|settings| link_to(entry, settings)),
+            source: from.source.clone(),
+            link: from.link_to(entry),
         };
         self.runs.insert(place, run);
         self.runs.truncate(WORST_SHOWN);
@@ -103,6 +91,10 @@ impl WorstRuns {
 
     pub fn table(&self) -> Table {
         COLUMNS.table(&self.runs)
+    }
+
+    pub fn csv(&self) -> Table {
+        COLUMNS.csv(&self.runs)
     }
 }
 

@@ -174,6 +174,8 @@ impl Service {
             return Ok(());
         };
         log::info!("delivering to cluster {} at {}", server.cluster, server.url);
+        // Only links need it, so a full disk must not stop the service here.
+        let _ = ledger.note_server_url(&server.url);
         let stopping = Arc::clone(&self.stopping);
         let server_is_back = Arc::clone(&self.server_is_back);
         self.helpers.spawn(Topic::Delivery, move |ledger, wake| {

@@ -81,6 +81,7 @@ struct Core<'a> {
     span: Range<usize>,
     job: Job,
     times: [&'a str; 3],
+    eligible_time: &'a str,
     resize_time: &'a str,
     lines: Vec<Line<'a>>,
 }
@@ -133,6 +134,7 @@ fn core(text: &str, at: usize) -> Option<Core<'_>> {
             ("SubmitTime", _) => core.times[0] = value,
             ("StartTime", _) => core.times[1] = value,
             ("EndTime", _) => core.times[2] = value,
+            ("EligibleTime", _) => core.eligible_time = value,
             ("ResizeTime", _) => core.resize_time = value,
             ("CronJob", _) => job.is_cron = value == "Yes",
             ("Partition", _) => job.partition = value.into(),
@@ -297,6 +299,7 @@ fn assemble(text: &str, span: Range<usize>, core: Core, zone: &TimeZone) -> Resu
     job.submit = time(submit, 0, zone)?;
     if job.state != State::Waiting {
         ensure!(!start.is_empty(), "job {} has no StartTime", job.id);
+        job.eligible = time(core.eligible_time, job.submit, zone)?;
         job.start = time(start, job.submit, zone)?;
         job.end = time(end, job.start, zone)?;
         job.note_resize(time(core.resize_time, job.start, zone)?);

@@ -47,6 +47,7 @@ fn row(columns: &[&str]) -> Option<Row> {
             _ => State::from_word(state),
         },
         submit: time("Submit").unwrap_or(0),
+        eligible: time("Eligible").unwrap_or(0),
         exit: exit.filter(|_| !goes_on),
         start: time("Start").unwrap_or(0),
         end: time("End").unwrap_or(0),

@@ -13,7 +13,11 @@ use base::{
 };
 use clap::{Args, Parser, Subcommand};
 use log::LevelFilter;
-use reports::{page, usage::Resource};
+use reports::{
+    jobs::{Extent, Line},
+    page,
+    usage::{Hours, Resource},
+};
 
 use self::render::Format;
 use super::verbosity::Verbosity;
@@ -25,7 +29,7 @@ use crate::commands::{
     retry, running, scrub,
     site::{self, Site},
     sites::{Reach, Sites},
-    status, usage,
+    statements, status, usage, whole_site,
 };
 
 /// Shows and repairs what the bridge from HTCondor or Slurm to ClusterCockpit does
@@ -92,25 +96,35 @@ enum Command {
         #[command(flatten)]
         filter: Filter,
         /// Sum the runs up, such as those of an array or a DAG that --id names
-        #[arg(long, conflicts_with = "csv")]
+        #[arg(long, conflicts_with_all = ["csv", "site"])]
         summary: bool,
+        #[command(flatten)]
+        whole_site: whole_site::Flag,
         #[command(flatten)]
         format: ListFormat,
     },
-    /// Report core-hours and GPU-hours by user, project, partition, host, GPU model, month and more
-    Usage(Summed),
+    /// Report core-hours, GPU-hours and waits by user, project, partition, host, GPU model, size, month and more
+    Usage {
+        /// Show how much of the cores and GPUs was down, free, allocated but idle, and used
+        #[arg(long, conflicts_with_all = ["by", "user", "project", "partition", "site", "total"])]
+        fullness: bool,
+        #[command(flatten)]
+        summed: Summed,
+    },
+    /// Write a month's statement for each project into a folder, as HTML and CSV
+    Statements(Formatted<statements::Arguments>),
     /// Rank who has left how much of their GPUs, cores and memory idle
     Waste {
         /// What to rank by
         #[arg(long, default_value = "gpu", ignore_case = true, value_parser = usage::one_of::<Resource>())]
         of: Resource,
         /// List the running jobs that are idle now, in the whole cluster; it needs the watch's token
-        #[arg(long, conflicts_with_all = ["month", "quarter", "since", "until", "ledger", "html", "by", "total"])]
+        #[arg(long, conflicts_with_all = ["month", "quarter", "since", "until", "ledger", "site", "html", "by", "total"])]
         running: bool,
         #[command(flatten)]
         summed: Summed,
     },
-    /// Show the mails that are due to the owners of idle jobs, and send them with --yes
+    /// Show the mails that are due about idle jobs, statements and digests, and send them with --yes
     Notify(Formatted<notify::Arguments>),
     /// Show which run holds which GPU, and which GPUs are free
     Gpus(Format),
@@ -181,22 +195,58 @@ impl<T: Args> Formatted<T> {
     }
 }
 
-fn show_jobs(sites: &Sites, filter: &Filter, format: &ListFormat) -> Result<()> {
-    jobs::with_lines(sites, filter, |lines, has_clusters| {
-        if format.other.json {
-            render::json_list(lines)
-        } else if format.csv {
-            render::csv(
-                reports::jobs::csv_header(),
-                lines.map(|line| line.csv_cells()),
-            )
-        } else {
-            render::table(
-                reports::jobs::header(has_clusters),
-                lines.map(|line| line.cells(has_clusters)),
-            )
-        }
+fn show_lines(
+    lines: &mut dyn Iterator<Item = Line>,
+    extent: Extent,
+    format: &ListFormat,
+) -> Result<()> {
+    if format.other.json {
+        render::json_list(lines)
+    } else if format.csv {
+        render::csv(
+            reports::jobs::csv_header(),
+            lines.map(|line| line.csv_cells()),
+        )
+    } else {
+        render::table(
+            reports::jobs::header(extent),
+            lines.map(|line| line.cells(extent)),
+        )
+    }
+}
+
+fn show_hours(hours: &Hours, format: &ListFormat) -> Result<()> {
+    if format.other.json {
+        render::json_list(hours.json())
+    } else if format.csv {
+        let (header, rows) = hours.csv();
+        render::csv(header, rows)
+    } else {
+        let (header, rows) = hours.table();
+        render::table(header, rows)
+    }
+}
+
+fn show_notices(
+    sites: &Sites,
+    site: &site::Arguments,
+    command: &Formatted<notify::Arguments>,
+) -> Result<()> {
+    command.format.show_each(sites, |one| {
+        let is_first = one.settings.state_dir == sites.all[0].settings.state_dir;
+        notify::run(
+            &one.clone().with_server()?,
+            &command.arguments,
+            is_first && site.cluster.is_none(),
+        )
     })
+}
+
+#[derive(Clone, Copy)]
+enum Shown {
+    Hours,
+    Fullness,
+    Waste(Resource),
 }
 
 fn show_running(sites: &Sites, summed: &Summed) -> Result<()> {
@@ -214,7 +264,11 @@ fn show_running(sites: &Sites, summed: &Summed) -> Result<()> {
 }
 
 /// With `waste_of`, it shows the waste and otherwise the usage.
-fn show_sums(site: &site::Arguments, summed: &Summed, waste_of: Option<Resource>) -> Result<()> {
+fn show_sums(site: &site::Arguments, summed: &Summed, shown: Shown) -> Result<()> {
+    let waste_of = match shown {
+        Shown::Waste(resource) => Some(resource),
+        Shown::Hours | Shown::Fullness => None,
+    };
     let survey = usage::survey(site, &summed.arguments, waste_of, summed.html.is_some())?;
     // Only now, so that a failure leaves an earlier page as it is.
     if let Some(path) = &summed.html {
@@ -224,11 +278,12 @@ fn show_sums(site: &site::Arguments, summed: &Summed, waste_of: Option<Resource>
             .or_exit(Exit::Io)?;
     }
     let format = summed.format.other;
-    match (waste_of, summed.format.csv) {
-        (None, false) => format.show(Answer::well(survey.usage())),
-        (None, true) => render::whole_csv(survey.usage().csv()),
-        (Some(_), false) => format.show(Answer::well(survey.waste())),
-        (Some(_), true) => render::whole_csv(survey.waste().csv()),
+    match (shown, summed.format.csv) {
+        (Shown::Hours, _) => show_hours(&survey.usage(), &summed.format),
+        (Shown::Fullness, false) => format.show(Answer::well(survey.fullness())),
+        (Shown::Fullness, true) => render::whole_csv(survey.fullness().csv()),
+        (Shown::Waste(_), false) => format.show(Answer::well(survey.waste())),
+        (Shown::Waste(_), true) => render::whole_csv(survey.waste().csv()),
     }
 }
 
@@ -259,16 +314,36 @@ pub fn main(
             filter,
             summary: true,
             format,
+            ..
         } => format.other.show(jobs::summary(&recorded()?, filter)?),
-        Command::Jobs { filter, format, .. } => show_jobs(&recorded()?, filter, format),
-        Command::Usage(summed) => show_sums(&site, summed, None),
+        Command::Jobs {
+            filter,
+            format,
+            whole_site,
+            ..
+        } => {
+            let show =
+                |lines: &mut dyn Iterator<Item = Line>, extent| show_lines(lines, extent, format);
+            match &whole_site.cluster {
+                Some(cluster) => jobs::with_lines_of_the_site(&site, cluster, filter, show),
+                None => jobs::with_lines(&recorded()?, filter, show),
+            }
+        }
+        Command::Usage {
+            fullness: true,
+            summed,
+        } => show_sums(&site, summed, Shown::Fullness),
+        Command::Usage { summed, .. } => show_sums(&site, summed, Shown::Hours),
+        Command::Statements(command) => command
+            .format
+            .show(statements::run(&site, &command.arguments)?),
         Command::Waste {
             running: true,
             summed,
             ..
         } => show_running(&recorded()?, summed),
-        Command::Notify(command) => command.show_each_with_server(&recorded()?, notify::run),
-        Command::Waste { of, summed, .. } => show_sums(&site, summed, Some(*of)),
+        Command::Notify(command) => show_notices(&recorded()?, &site, command),
+        Command::Waste { of, summed, .. } => show_sums(&site, summed, Shown::Waste(*of)),
         Command::Gpus(format) => format.show_each(&served()?, gpus::run),
         Command::Nodes(format) => format.show_each(&served()?, nodes::run),
         Command::GpuMap(arguments) => as_text.show(gpu_map::run(&site, arguments)?),

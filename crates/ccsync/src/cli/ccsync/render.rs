@@ -185,32 +185,11 @@ pub fn table<Row: AsRef<[String]>>(
     Ok(out.flush()?)
 }
 
-/// A spreadsheet would run a cell that starts like a formula, and a terminal obey an escape.
-fn harmless_cell(cell: &str) -> String {
-    let quote = if cell.trim_start().starts_with(['=', '+', '-', '@']) {
-        "'"
-    } else {
-        ""
-    };
-    format!("{quote}{}", printable(cell))
-}
-
 pub fn csv<Row: AsRef<[String]>>(
     header: impl AsRef<[&'static str]>,
     rows: impl IntoIterator<Item = Row>,
 ) -> Result<()> {
-    let mut writer = csv::Writer::from_writer(io::stdout());
-    let plain_error = |error: csv::Error| match error.into_kind() {
-        csv::ErrorKind::Io(error) => error,
-        other => io::Error::other(format!("{other:?}")),
-    };
-    writer.write_record(header.as_ref()).map_err(plain_error)?;
-    for row in rows {
-        writer
-            .write_record(row.as_ref().iter().map(|cell| harmless_cell(cell)))
-            .map_err(plain_error)?;
-    }
-    Ok(writer.flush()?)
+    Ok(reports::write_csv(io::stdout(), header.as_ref(), rows)?)
 }
 
 pub fn whole_csv(Table { header, rows }: Table) -> Result<()> {

@@ -6,6 +6,7 @@ use base::{
     exit::Result,
     sys::{command::Tools, time::DAY},
 };
+use cockpit::watch::Watcher;
 use reports::{
     Choice,
     mail::{Recipient, letters},
@@ -37,9 +38,8 @@ fn feed_command(command: &Path, findings: &[Finding], outbox: &mut Outbox) -> Re
     Ok(())
 }
 
-pub fn tell_owners(site: &Site, outbox: &mut Outbox) -> Result<()> {
+pub fn tell_owners(site: &Site, mut watcher: Watcher, outbox: &mut Outbox) -> Result<()> {
     let settings = &site.settings;
-    let mut watcher = running::watcher(site)?;
     let unjudged = service::watch::unjudged(&*site.scheduler)?;
     let jobs = running::look(site, &mut watcher, &unjudged, outbox.now)?;
     let mut idle = IdleNow::default();

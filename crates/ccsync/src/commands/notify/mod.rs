@@ -2,9 +2,10 @@
 
 mod idle;
 mod outbox;
+mod periodic;
 
 use base::{
-    exit::{Exit, Result},
+    exit::{Abort, Exit, Result},
     sys::{
         text::{counted, printable},
         time,
@@ -12,7 +13,7 @@ use base::{
 };
 
 use self::outbox::{Notices, Outbox};
-use super::{Answer, Report, Text, site::Site};
+use super::{Answer, Report, Text, running, site::Site};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -55,11 +56,27 @@ impl Report for Notices {
     }
 }
 
-pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Notices>> {
+/// Of several clusters of one service, only one `speaks_for_the_site`, so that no statement goes out twice.
+pub fn run(
+    site: &Site,
+    arguments: &Arguments,
+    speaks_for_the_site: bool,
+) -> Result<Answer<Notices>> {
     if arguments.yes && site.settings.is_read_only {
         return Err(Exit::Config.saying("read_only is on, so no mail is sent"));
     }
     let mut outbox = Outbox::open(site, arguments.yes, time::now())?;
-    idle::tell_owners(site, &mut outbox)?;
+    let has_other_mails = periodic::wants_digests(site) || !outbox.addresses.projects().is_empty();
+    match running::watcher(site) {
+        Ok(watcher) => idle::tell_owners(site, watcher, &mut outbox)?,
+        Err(Abort::Exit(_, cause)) if has_other_mails => {
+            log::info!("nobody is told of idle jobs: {cause}")
+        }
+        Err(other) => return Err(other),
+    }
+    if speaks_for_the_site {
+        periodic::send_statements(site, &mut outbox)?;
+        periodic::send_digests(site, &mut outbox)?;
+    }
     Ok(outbox.close())
 }

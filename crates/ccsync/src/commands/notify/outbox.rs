@@ -152,7 +152,15 @@ impl Outbox {
         Ok(())
     }
 
-    pub fn note_as_told(&self, topics: &[String]) -> Result<()> {
+    /// For topics that need no mail, or no more. A call that only shows the mails changes nothing.
+    pub fn note_as_done(&self, topics: &[String]) -> Result<()> {
+        if self.is_sending() && self.post.is_some() {
+            self.note_as_told(topics)?;
+        }
+        Ok(())
+    }
+
+    fn note_as_told(&self, topics: &[String]) -> Result<()> {
         let subjects = Vec::from_iter(topics.iter().map(|topic| self.in_history(topic)));
         Ok(self.ledger.note_notices(&subjects, self.now)?)
     }
