@@ -1,14 +1,13 @@
 //! Several schedds on one server, and a schedd whose settings or state change.
 
-use crate::support::{json_list, now};
-use serde_json::Value;
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{
+    json_list,
     model::Version::V15,
-    pause,
+    now, pause,
     pool::{self, STATE, submit},
     receiver::{Fault, Receiver},
     rig, sh, try_sh, wait_for,

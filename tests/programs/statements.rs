@@ -12,7 +12,6 @@ use crate::support::{
     receiver::Receiver,
     saved::{Site, gpu_job},
     smtp::MailServer,
-    wait_for,
 };
 
 fn last_month() -> std::ops::Range<i64> {
@@ -148,20 +147,20 @@ fn a_statement_and_a_digest_are_mailed_once() {
         "project:bio head@x.org\nproject:gone old@x.org\n",
     );
     let monday = time::week_of(time::week_of(now() - DAY / 4).start - 1).start;
-    other.sync_text(
-        &(job(5, "joe", "art", monday, 10, 0) + &job(6, "kim", "art", monday + 1, 1, 0)),
-    );
+    other.edit_config("keep_days", "read_only = true\nkeep_days");
+    let jobs = job(5, "joe", "art", monday, 10, 0) + &job(6, "kim", "art", monday + 1, 1, 0);
+    other.sync_text(&jobs);
     // Accounting has told that each has used one second.
     let ledger = rusqlite::Connection::open(other.0.path().join("state/ledger.sqlite")).unwrap();
     ledger.execute_batch("UPDATE runs SET epilogue = json_set(epilogue, '$.cpu_milliseconds', 1000) WHERE job IN ('5', '6')").unwrap();
-    assert_eq!(other.ccsync("resend --id 5,6 --yes --force").0, 0);
+    other.edit_config("read_only = true", "");
+    assert_eq!(other.sync_text(&jobs).0, 0);
+    receiver.ended_jobs(6);
     let waste = |site: &Site, flag: &str| {
         let report = site.ccsync(&format!("waste --project art --json {flag}")).1;
         serde_json::from_str::<Value>(&report).unwrap()["total"].take()
     };
-    wait_for("the figures", || {
-        waste(&site, "--site") == waste(&other, "")
-    });
+    assert_eq!(waste(&site, "--site"), waste(&other, ""));
     assert!(waste(&site, "--site")["cpu"]["idleHours"].as_f64() > Some(21.9));
 
     post.set_down(true);

@@ -126,6 +126,14 @@ impl Job {
         }
     }
 
+    /// A held job may have had no entry, and then its change of status has gone unseen.
+    pub fn note_release(&mut self, now: i64) {
+        if self.status == JobStatus::Idle && self.ad.expression(Attr::IDLE_AGAIN_SINCE).is_none() {
+            self.ad
+                .set(Attr::IDLE_AGAIN_SINCE, now.to_string().as_bytes());
+        }
+    }
+
     fn set_status(&mut self, expression: &[u8]) {
         let code = str::from_utf8(expression)
             .ok()

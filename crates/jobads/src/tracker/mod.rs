@@ -184,7 +184,11 @@ impl Tracker {
                 if attr == Attr::START && self.jobs.get(&id).is_some_and(Job::can_be_matched) {
                     self.rematch(id, now);
                 }
-                self.jobs.entry(id).or_default().set(attr, expression);
+                let job = self.jobs.entry(id).or_default();
+                job.set(attr, expression);
+                if let (Attr::LAST_HOLD_REASON, Some(now)) = (attr, now) {
+                    job.note_release(now);
+                }
                 self.note_change(id);
             }
             Event::Delete(Key::Job(id), attr) => {
