@@ -3,6 +3,7 @@
 mod check;
 mod cockpit_init;
 mod contract;
+mod documents;
 mod figures;
 mod first_plot;
 mod formats;

@@ -312,7 +312,7 @@ fn a_command_waits_for_a_commit_no_longer_than_it_is_told_and_says_so() {
     let site = Site::new(&receiver.url, "commit_wait = 6");
     let (code, _, remarks) = site.sync();
     assert!(
-        code == 0 && remarks.contains("1 for the server's next commit"),
+        code == 0 && remarks.contains("ClusterCockpit to list 1 run"),
         "{remarks}"
     );
     assert_eq!(

@@ -9,7 +9,7 @@ use crate::support::{
     json_list,
     model::Version::V15,
     now,
-    receiver::Receiver,
+    receiver::{Fault, Receiver},
     saved::{Site, gpu_job},
     smtp::MailServer,
 };
@@ -106,6 +106,10 @@ fn the_site_has_the_sum_of_the_ledgers_and_their_waits() {
     assert!(listed[0][3].as_str().unwrap().starts_with(&receiver.url));
     let (code, _, error) = one.ccsync("usage --site nowhere");
     assert!(code == 64 && error.contains("only lab"), "{error}");
+
+    receiver.set_fault(Fault::HasUnreadableArchive);
+    let (code, output, error) = one.ccsync("usage --site");
+    assert_eq!((code, output.as_str()), (69, ""), "{error}");
 }
 
 #[test]

@@ -131,6 +131,16 @@ fn waiting(problem: impl Display) -> Error {
     Error::Server(format!("{problem}; the runs wait in the ledger"))
 }
 
+fn progress_in_words(due: usize, unlisted: usize) -> String {
+    if due > 0 {
+        return format!("sending {}", counted(due, "more run"));
+    }
+    format!(
+        "waiting for ClusterCockpit to list {} (by default up to 2 minutes)",
+        counted(unlisted, "run")
+    )
+}
+
 impl<'a> Handover<'a> {
     pub fn new(settings: &'a Settings, lock: Lock, restart_command: &'a str) -> Result<Self> {
         let announce = chores::announce(settings)?;
@@ -152,6 +162,7 @@ impl<'a> Handover<'a> {
         let last_row = ledger.last_in_backlog()?.unwrap_or(0);
         let began = Instant::now();
         let mut next_word = began + FIRST_WORD;
+        let mut last_progress = String::new();
         let mut unchanged_since = (began, Backlog::default());
         loop {
             let directory = &self.settings.state_dir;
@@ -182,9 +193,10 @@ impl<'a> Handover<'a> {
             if unchanged_since.0.elapsed() > patience + GRACE_FOR_THE_SERVICE {
                 return Err(waiting("the server does not list what it was sent"));
             }
-            if Instant::now() > next_word {
-                let due = counted(due as usize, "run");
-                log::info!("{due} to be sent, and {uncommitted} for the server's next commit");
+            let progress = progress_in_words(due as usize, uncommitted as usize);
+            if Instant::now() > next_word && progress != last_progress {
+                log::info!("{progress}");
+                last_progress = progress;
                 next_word = Instant::now() + BETWEEN_WORDS;
             }
             if due == 0 {

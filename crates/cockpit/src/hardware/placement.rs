@@ -232,7 +232,7 @@ impl Hardware {
                     placement.gaps.add(Gap::GpuNotInMap);
                     if !self.is_silent && self.warned.insert(format!("gpu {host}")) {
                         log::warn!(
-                            "the GPU map has no {gpu} on {host}: such GPUs are counted, but show no metrics"
+                            "the GPU map has no entry for GPU {gpu} of node {host}, so that GPU is counted but shows no metrics"
                         );
                     }
                 }
