@@ -26,7 +26,7 @@ fn bar(parts: &Parts) -> Markup {
     html! {
         h3 { "Jobs held " (share(parts.allocated())) " of the " (parts.resource) "' " (number(parts.total)) " hours" }
         .bar { @for segment in &SEGMENTS { span class=(segment.class) style={ "flex-grow:" ((segment.hours)(parts) / parts.total) } {} } }
-        p.legend { @for segment in &SEGMENTS { span class={ "key " (segment.class) } {} (segment.words) " " (share((segment.hours)(parts))) } }
+        p.legend { @for segment in &SEGMENTS { span { span class={ "key " (segment.class) } {} (segment.words) " " (share((segment.hours)(parts))) } } }
     }
 }
 

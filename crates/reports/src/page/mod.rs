@@ -87,7 +87,7 @@ fn over_time(by_day: &Sums) -> anyhow::Result<Markup> {
     }
     Ok(html! {
         h2 { "Allocated hours over time" }
-        p.legend { span.key.allocated {} "Used, or without a figure" span.key.idle {} "Measured to be idle" }
+        p.legend { span { span.key.allocated {} "Used, or without a figure" } span { span.key.idle {} "Measured to be idle" } }
         .charts { @for (title, svg) in charts { div { h3 { (title) } (PreEscaped(svg)) } } }
     })
 }
