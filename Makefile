@@ -49,7 +49,7 @@ test: rootfs
 	$(CARGO) test --locked --test daemons -- --test-threads=4 $(if $(filter bookworm,$(SUITE)),slurm_)
 
 real-test: rootfs
-	$(CARGO) test --locked --test programs --test daemons -- --ignored
+	$(CARGO) test --locked --test programs --test daemons -- --ignored --test-threads=1
 
 lint:
 	scripts/setup.sh test
