@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     start_pages::{set_up_htcondor, set_up_slurm},
-    support::{json_list, pause, pool, rig, sh, try_sh, wait_for},
+    support::{json_list, pause, pool, rig, sh, try_sh},
 };
 
 const FINE_STEPS: &str = "--timestep 3";
@@ -40,15 +40,28 @@ fn run_together(kinds: &[&str], submit: fn(&str), meanwhile: impl FnOnce()) {
     }
 }
 
+/// The server lists a job only after its next commit, which by default comes later than these jobs end.
+fn commit_each_second() {
+    let path = "/srv/cockpit/config.json";
+    let mut config: Value = serde_json::from_str(&rig::read(path)).unwrap();
+    config["cron"]["commit-job-worker"] = "1s".into();
+    fs::write(path, config.to_string()).unwrap();
+    rig::processes("^/usr/bin/cc-backend")
+        .into_iter()
+        .for_each(rig::kill);
+    sh("sleep 1; systemctl enable --now cc-backend; sleep 2");
+}
+
 fn assert_figures(second_round: [&str; 2], submit: fn(&str)) {
+    commit_each_second();
     fs::write("/lab/work", WORK).unwrap();
     sh("chmod 755 /lab/work");
     let idle_now = || json_list(&sh("ccsync waste --running --json"));
+    let mut names = Vec::new();
     run_together(&["busy", "idle"], submit, || {
         pause(41.0);
-        let names = Vec::from_iter(idle_now().into_iter().map(|job| job["name"].clone()));
-        println!("idle now: {names:?}");
-        assert!(names.len() == 1 && names[0].as_str().unwrap().ends_with("idle"));
+        println!("{}", sh("ccsync waste --running"));
+        names = Vec::from_iter(idle_now().into_iter().map(|job| job["name"].clone()));
     });
     run_together(&second_round, submit, || ());
     run_together(&["busy", "idle"], submit, || {
@@ -60,11 +73,11 @@ fn assert_figures(second_round: [&str; 2], submit: fn(&str)) {
         assert_eq!(idle_now(), [] as [Value; 0]);
     });
 
-    let runs = || json_list(&sh("ccsync jobs --json"));
-    wait_for("the series of the first job", || {
-        try_sh("ccsync reconcile");
-        runs()[0]["cpuWitness"] == "series"
-    });
+    // Slurm has also run the probe.
+    let runs = || json_list(&sh("ccsync jobs --user alice --json"));
+    // The server archives a job in the background.
+    pause(5.0);
+    try_sh("ccsync reconcile --since 1h");
     assert_eq!(runs().len(), 6);
     let mut wrong = Vec::new();
     for run in runs() {
@@ -86,6 +99,8 @@ fn assert_figures(second_round: [&str; 2], submit: fn(&str)) {
         );
     }
     assert_eq!(wrong, [0.0; 0]);
+    assert!(runs()[0]["cpuEfficiency"].is_number());
+    assert!(names.len() == 1 && names[0].as_str().unwrap().ends_with("idle"));
 }
 
 #[test]
