@@ -65,11 +65,12 @@ fn assert_figures(second_round: [&str; 2], submit: fn(&str)) {
     });
     run_together(&second_round, submit, || ());
     run_together(&["busy", "idle"], submit, || {
-        pause(22.0);
+        // A load is kept in whole seconds, so the part that is seen must be well above twenty.
+        pause(31.0);
         rig::processes("^cc-metric-collector")
             .into_iter()
             .for_each(rig::kill);
-        pause(18.0);
+        pause(14.0);
         assert_eq!(idle_now(), [] as [Value; 0]);
     });
 
