@@ -71,6 +71,18 @@ pub fn whole_site() {
         report.seconds / alone,
         report.megabytes
     );
+
+    // One record now claims an archive entry that is not there.
+    let database = rusqlite::Connection::open(backend.directory.path().join("var/job.db")).unwrap();
+    database
+        .execute_batch("UPDATE job SET monitoring_status = 3 WHERE job_id = 5000")
+        .unwrap();
+    let on_a_terminal = sh(
+        "TERM=xterm script -qec 'stty cols 80; ccsync --config /lab/site.toml usage --site' /dev/null",
+    );
+    for part in ["leaves out 1 job", "99999", "░"] {
+        assert!(on_a_terminal.contains(part), "no {part}");
+    }
 }
 
 pub fn many_rows() {

@@ -141,6 +141,27 @@ fn look_at_jobs_of_age(hours: i64) {
         look.seconds / alone,
         look.megabytes
     );
+
+    let deliver = |id| {
+        fs::write(
+            "/lab/one.txt",
+            gpu_job(id, "COMPLETED", now() - 700).replace("g01", "x000"),
+        )
+        .unwrap();
+        cost(1, "slurm-sync --config /lab/one.toml --input /lab/one.txt").seconds
+    };
+    fs::write(
+        "/lab/one.toml",
+        format!("url = '{url}'\nstate_dir = 'one{hours}'\n{settings}"),
+    )
+    .unwrap();
+    let undisturbed = deliver(5001);
+    let looks = std::thread::spawn(move || cost(3, command));
+    println!(
+        "  a delivery during the looks: {:.2} s, for {undisturbed:.2} s without them",
+        deliver(5002)
+    );
+    looks.join().unwrap();
 }
 
 pub fn run() {
