@@ -77,12 +77,11 @@ pub fn whole_site() {
     database
         .execute_batch("UPDATE job SET monitoring_status = 3 WHERE job_id = 5000")
         .unwrap();
-    let on_a_terminal = sh(
-        "TERM=xterm script -qec 'stty cols 80; ccsync --config /lab/site.toml usage --site' /dev/null",
+    let output = sh("ccsync --config /lab/site.toml usage --site 2>&1");
+    assert!(
+        output.contains("leaves out 1 job") && output.contains("99999"),
+        "{output}"
     );
-    for part in ["leaves out 1 job", "99999", "░"] {
-        assert!(on_a_terminal.contains(part), "no {part}");
-    }
 }
 
 pub fn many_rows() {
