@@ -224,6 +224,6 @@ fn a_new_token_and_a_new_gpu_map_need_no_restart() {
         submit("arguments = 0; request_gpus = 2");
         pool::wait_until_empty();
         pool::assert_records(&receiver, &[json!({"numAcc": 1}), json!({"numAcc": 2})]);
-        assert!(pool::courier_log().contains("/lab/map.json is no GPU map"));
+        assert!(pool::courier_log().contains("/lab/map.json is not a GPU map"));
     });
 }

@@ -29,7 +29,7 @@ fn runs_node_states_reconciliation_and_resend_work() {
         assert!(
             try_sh("ccsync check")
                 .1
-                .contains("jobs are taken by NATS, but nobody listens on mistyped")
+                .contains("the server takes jobs by NATS, but nobody listens on mistyped")
         );
 
         let lines =

@@ -21,7 +21,7 @@ fn runs_whose_scripts_hang_are_in_the_ledger_and_outlive_a_kill() {
     rig::inside(|| {
         let receiver = Receiver::start(V15);
         cluster::start("plain", "");
-        let script = "echo \"$*\" >>/lab/calls; [[ $* != *batch_script* || -e /lab/mended ]] || exec sleep 600";
+        let script = "echo \"$*\" >>/lab/calls; [[ $* != *batch_script* || -e /lab/fixed ]] || exec sleep 600";
         cluster::configure(&receiver, cluster::intercept(script));
         let sync = cluster::start_sync();
         for _ in 0..10 {
@@ -45,7 +45,7 @@ fn runs_whose_scripts_hang_are_in_the_ledger_and_outlive_a_kill() {
         );
         cluster::kill(sync);
 
-        sh("touch /lab/mended; rm /lab/calls");
+        sh("touch /lab/fixed; rm /lab/calls");
         sh("slurm-sync --once");
         receiver.wait_for_table(&["jobScript"], json!(vec![[cluster::SCRIPT]; 10]));
         assert!(!rig::read("/lab/calls").contains("show job"));

@@ -65,7 +65,7 @@ fn each_task_of_no_length_has_its_gpu_also_while_the_service_is_down() {
         assert!(
             try_sh("ccsync check")
                 .1
-                .contains("it has taken its note of the last job")
+                .contains("the hook has noted the last job's allocation")
         );
         cluster::kill(sync);
     });

@@ -78,7 +78,7 @@ fn request(method: &str, path: &str, token: &str, body: &Value) -> (u16, String)
 
 /// Alice's job has `sha1sum` in its script, and is the server's first.
 fn assert_plotted_and_private(job: &str) {
-    let has_data = || try_sh("ccsync check").1.contains("last jobs have data");
+    let has_data = || try_sh("ccsync check").1.contains("last jobs have metrics");
     assert!(
         (0..3).any(|_| eventually(has_data)),
         "{}",

@@ -232,7 +232,7 @@ fn a_running_jobs_gpus_are_not_blamed_for_what_the_api_hides() {
     feed(&receiver, "g01", GPU, began);
     site.sync_text(&gpu_job(1, "RUNNING", began));
     support::wait_for("its data", || {
-        site.ccsync("check").1.contains("last jobs have data")
+        site.ccsync("check").1.contains("last jobs have metrics")
     });
     assert_eq!(site.ccsync("explain 1").0, 0);
 }

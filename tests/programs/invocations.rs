@@ -117,7 +117,7 @@ fn exit_codes_follow_sysexits() {
         (
             &format!("--dry-run --input {SAMPLE} --gpu-map Cargo.toml"),
             78,
-            "Cargo.toml is no GPU map",
+            "Cargo.toml is not a GPU map",
         ),
     ] {
         let (actual, _, complaint) = slurm_sync(arguments);

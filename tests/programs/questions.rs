@@ -159,7 +159,7 @@ fn explain_follows_a_run_and_its_remedies_work() {
         let (code, story) = explain(&site, id);
         json!([code, story["verdict"]])
     };
-    let mend = |id| {
+    let fix = |id| {
         let remedy = explain(&site, id).1["runs"][0]["problems"][0]["remedy"].take();
         assert_eq!(
             site.ccsync(remedy.as_str().unwrap().rsplit("ccsync ").next().unwrap())
@@ -179,7 +179,7 @@ fn explain_follows_a_run_and_its_remedies_work() {
     site.sync_text(&with_an_array_and_parts());
     assert_eq!(verdict("2_7"), json!([1, "refused"]));
     receiver.set_fault(Fault::None);
-    mend("2_7");
+    fix("2_7");
     assert_eq!(verdict("2_7"), json!([0, "delivered"]));
 
     let (code, story, _) = site.ccsync("explain 10+1");
@@ -194,7 +194,7 @@ fn explain_follows_a_run_and_its_remedies_work() {
     let lately = support::now() - 300..support::now();
     receiver.feed_series(series, 90, lately.clone());
     receiver.feed("g01", "00000000:41:00.0", 90, lately);
-    mend("10+1");
+    fix("10+1");
     assert_eq!(verdict("10+1"), json!([0, "running"]));
     assert_eq!(
         explain(&site, "11").1["runs"][0]["stored"]["link"],

@@ -1,4 +1,4 @@
-//! Wrong and missing records, and the commands that mend them, on a saved output of Slurm.
+//! Wrong and missing records, and the commands that fix them, on a saved output of Slurm.
 
 use std::fs;
 
@@ -337,7 +337,7 @@ fn forget_keeps_a_run_whose_start_may_have_arrived() {
 }
 
 #[test]
-fn runs_without_their_gpu_ids_are_counted_until_they_are_mended() {
+fn runs_without_their_gpu_ids_are_counted_until_they_are_fixed() {
     let receiver = Receiver::start(V15);
     let site = site_with_map(&receiver, r#"{"g08": ["a"]}"#);
     site.sync();

@@ -87,7 +87,7 @@ pub fn pid(daemon: &str) -> u32 {
         .unwrap()
 }
 
-/// Submits the script, which sleeps for `seconds` or fails if that is no number.
+/// Submits the script, which sleeps for `seconds` or fails if that is not a number.
 pub fn submit_as(user: &str, options: &[&str], seconds: &str) -> i64 {
     let mut sbatch = Command::new("runuser");
     sbatch

@@ -64,7 +64,7 @@ pub fn failure(reply: &Reply) -> Failure {
         404 | 422 if text.contains("finding job") => Failure::Later(setback, message),
         404 if text.contains("endpoint does not exist") => outage(
             RouteMissing,
-            "the route is missing: the URL is wrong, or the server is in NATS mode and needs a broker in our settings",
+            "the route is missing: the URL is wrong, or the server is in NATS mode and ccsync needs nats_url (CCSYNC_NATS_URL)",
         ),
         500 if text.contains("CHECK constraint failed") => Failure::Refused(message),
         400 | 422 if error.is_some() => Failure::Refused(message),
@@ -141,7 +141,7 @@ pub fn sort(reply: &Reply, expected: Expected) -> Result<Answer, Failure> {
 
 pub fn refusal_of_body(reply: &Reply) -> Failure {
     Failure::Refused(format!(
-        "something in front of the server, such as a firewall, admits our other requests but not this record ({})",
+        "something in front of the server, such as a firewall, lets other requests pass but not this record ({})",
         summary(reply)
     ))
 }

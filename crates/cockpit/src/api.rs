@@ -420,7 +420,7 @@ impl<T: Transport> Api<T> {
         const ALL: &str = WITH_METADATA;
         let requests = Vec::from_iter(spans.iter().map(|span| listing(&span.0, MOST_JOBS, ALL)));
         let pages = self.get_all(&requests);
-        let mend = |(mut page, span): (Result<Page, Failure>, &Span)| {
+        let fix = |(mut page, span): (Result<Page, Failure>, &Span)| {
             for further in [ALL, ALL, "&with-metadata=true&state=running"] {
                 if let Err(Failure::Later(Setback::Unexplained, _)) = page {
                     page = self.get(listing(&span.0, MOST_JOBS, further));
@@ -428,7 +428,7 @@ impl<T: Transport> Api<T> {
             }
             page?.whole()
         };
-        zip(pages, spans).map(mend).collect()
+        zip(pages, spans).map(fix).collect()
     }
 
     /// It reads one job at the most. If that fails for good, there is one.

@@ -84,7 +84,7 @@ pub fn of_record(job: &ServerJob, end: Option<Ending>, delivery: &Delivery) -> V
         Verdict::Agrees | Verdict::KnowsBetter
             if digest.is_some_and(|digest| digest != job.content.digest()) =>
         {
-            Verdict::Differs("the server's record is not the one that it took from us".into())
+            Verdict::Differs("the server's record is not the one that ccsync sent".into())
         }
         verdict => verdict,
     }

@@ -45,7 +45,7 @@ struct FreshToken {
 pub struct Connection {
     server: Server,
     nats: Option<Nats>,
-    /// Made again after a failure, so that a mended CA file needs no restart.
+    /// Made again after a failure, so that a fixed CA file needs no restart.
     agent: Option<Agent>,
     token: Option<FreshToken>,
     /// From the last `Retry-After`.
@@ -197,7 +197,7 @@ impl Connection {
         };
         let words = match cause {
             OutageCause::Certificate => format!(
-                "the certificate of {url} is refused ({error}); check its name and dates, and give a site CA as the CA file"
+                "the certificate of {url} is refused ({error}); check its name and dates, and name your CA's or the server's certificate in ca_file (CCSYNC_CA_FILE)"
             ),
             OutageCause::ClientCertificate => format!(
                 "{url} has ended the TLS handshake ({error}); it may want a client certificate, or another one"

@@ -16,7 +16,7 @@ use crate::{
 
 /// In seconds.
 const TOPOLOGY_LIFE_IF_LACKING: i64 = 5;
-/// A record is replaced because something has just been mended.
+/// A record is replaced because something has just been fixed.
 const TOPOLOGY_LIFE_FOR_A_REPLACEMENT: i64 = 1;
 
 pub struct Placer {
@@ -137,7 +137,7 @@ mod tests {
         };
 
         assert_eq!(cluster_at(100), "lab");
-        fs::write(&file, CLUSTER_JSON.replace("\"lab\"", "\"mended\"")).unwrap();
-        assert_eq!([cluster_at(130), cluster_at(160)], ["lab", "mended"]);
+        fs::write(&file, CLUSTER_JSON.replace("\"lab\"", "\"fixed\"")).unwrap();
+        assert_eq!([cluster_at(130), cluster_at(160)], ["lab", "fixed"]);
     }
 }

@@ -76,7 +76,7 @@ fn either_time<'de, D: Deserializer<'de>>(source: D) -> Result<i64, D::Error> {
     let written = || Some(time.as_str()?.parse::<jiff::Timestamp>().ok()?.as_second());
     time.as_i64()
         .or_else(written)
-        .ok_or_else(|| serde::de::Error::custom("startTime is no time"))
+        .ok_or_else(|| serde::de::Error::custom("startTime is not a time"))
 }
 
 /// What a job's metadata says about its owner.

@@ -29,7 +29,8 @@ impl Ledger {
         let was_there = path.exists() || mark.exists();
         let name = path.display();
         if mark.exists() && !path.exists() {
-            let remedy = "a new ledger is begun and filled from a week of history";
+            let remedy =
+                "ccsync starts a new ledger, and fills it from a week of the scheduler's history";
             log::error!("{name} is gone, so {remedy}");
         }
         let mut opened = Self::prepare(&path, now, was_there);

@@ -13,7 +13,7 @@ pub fn warn_of_blind_times(ledger: &Ledger, period: &Range<i64>) -> Result<()> {
     if !times.is_empty() {
         let times = some_of(&Vec::from_iter(times.iter().map(BlindTime::in_words)), 3);
         log::warn!(
-            "runs that ended {times} may be missing from this report, because ccsync was not looking and no history has covered that time"
+            "runs that ended {times} may be missing from this report, because ccsync was not watching the scheduler then, and the scheduler's history does not cover that time"
         );
     }
     Ok(())

@@ -11,8 +11,8 @@ use crate::status::Status;
 const GAUGES: &str = "\
 backlog_age_seconds How long the oldest run of the backlog has waited.
 backlog_runs Runs with a start or stop to send.
-conflict_runs Runs that the server has otherwise than the ledger.
-held_runs Runs that wait for something that the scheduler has yet to tell.
+conflict_runs Runs whose record on the server differs from the ledger.
+held_runs Runs that wait for something that the scheduler has not told yet.
 idle_gpus GPUs that running jobs have left idle for the whole window.
 incomplete_runs Runs that were sent without some CPU or GPU ids.
 last_delivery_timestamp_seconds When a run was last delivered.

@@ -21,7 +21,7 @@ use strum::VariantArray;
 
 /// The service takes in every few seconds, but one poll of a large cluster can take minutes.
 const STALE_AFTER: i64 = 600;
-/// In seconds. An archive cannot be mended, so it is a problem only while more may follow.
+/// In seconds. An archive cannot be fixed, so it is a problem only while more may follow.
 const ARCHIVE_MATTERS: i64 = 3600;
 const REFUSED_SHOWN: u32 = 20;
 
@@ -60,7 +60,7 @@ pub struct Status {
     pub running: u32,
     pub backlog: u32,
     pub backlog_age: i64,
-    /// The runs that wait for something that the scheduler has yet to tell.
+    /// The runs that wait for something that the scheduler has not told yet.
     pub held: u32,
     pub waiting_events: u32,
     pub refused: u32,
@@ -180,10 +180,10 @@ impl Status {
             self.changed_settings = signature.changed(&settings.fingerprint);
             if !self.changed_settings.is_empty() {
                 let names = self.changed_settings.join(", ");
-                self.note(format!("{restart} to take the new value of {names}"));
+                self.note(format!("{restart} to use the new value of {names}"));
             }
             if signature.version != VERSION {
-                self.note(format!("{restart} to become version {VERSION}"));
+                self.note(format!("{restart} to switch to version {VERSION}"));
             }
             self.version = Some(signature.version);
         }
@@ -211,7 +211,7 @@ impl Status {
 
     fn examine_backlog(&mut self, settings: &Settings, ledger: &Ledger) -> Result<()> {
         if settings.is_read_only {
-            self.note(format!("read_only is on, so nothing is sent; {} resend shows where the server's records differ from ours", settings.invocation));
+            self.note(format!("read_only is on, so nothing is sent; {} resend shows where the server's records differ from those that ccsync would send", settings.invocation));
         } else if self.backlog_age > STALE_AFTER {
             let age = time::length(self.backlog_age);
             let reason = first_complaint(ledger)?;
@@ -234,13 +234,13 @@ impl Status {
         for group @ Incomplete { gap, runs, .. } in ledger.incomplete()? {
             self.incomplete.insert(gap.name(), runs);
             let count = counted(runs as usize, "run");
-            let message = format!("{count} went out {}", gap.explanation());
+            let message = format!("ccsync sent {count} {}", gap.explanation());
             let age = self.time.saturating_sub(group.last_end);
             match gap.remedy(ccsync) {
                 _ if runs == 0 => {}
                 // After a day the metrics may be gone, and then there is nothing left to do.
                 Some(remedy) if age <= DAY => self.add_problem("incomplete", format!("{message}; {remedy}, then run: {ccsync} resend --incomplete --yes")),
-                None if gap.is_of_the_archive() && age <= ARCHIVE_MATTERS => self.add_problem("metrics", format!("{message}; {ccsync} jobs --incomplete lists them, and {ccsync} explain ID names the cause; this passes an hour after the last such run")),
+                None if gap.is_of_the_archive() && age <= ARCHIVE_MATTERS => self.add_problem("metrics", format!("{message}; {ccsync} jobs --incomplete lists them, and {ccsync} explain ID names the cause; this problem is listed until an hour after the last such run")),
                 _ => self.note(message),
             }
         }
@@ -272,12 +272,12 @@ impl Status {
         }
         if !overdue.is_empty() {
             let (times, ccsync) = (some_of(&overdue, 3), &settings.invocation);
-            self.add_problem("blind", format!("runs that ended {times} may be missing, because ccsync was not looking and the scheduler's history has not covered that time; if it has them after all, {ccsync} backfill imports them; this passes after a day"));
+            self.add_problem("blind", format!("runs that ended {times} may be missing, because ccsync was not watching the scheduler then, and the scheduler's history does not cover that time; if the history gets them later, {ccsync} backfill imports them; this problem is listed for a day"));
         }
         let damaged = ledger.damaged_since(self.time - DAY)?;
         if !damaged.is_empty() {
             let runs = counted(damaged.len(), "damaged run");
-            self.note(format!("the ledger has set {runs} aside, of job {}; the history or the server brings such a run back", some_of(&damaged, 3)));
+            self.note(format!("the ledger has set {runs} aside, of job {}; ccsync fetches such runs again from the scheduler's history or the server", some_of(&damaged, 3)));
         }
         Ok(())
     }
@@ -344,10 +344,14 @@ pub fn why_stalled(settings: &Settings, last_poll: Option<i64>, now: i64) -> Opt
         && process::is_stopped(process)
     {
         return Some(format!(
-            "its process is stopped, so nothing is recorded; let it go on with: kill -CONT {process}"
+            "its process is stopped, so nothing is recorded; continue it with: kill -CONT {process}"
         ));
     }
     let silence = now - last_poll?;
-    (silence > STALE_AFTER)
-        .then(|| format!("it has taken in nothing for {}", time::length(silence)))
+    (silence > STALE_AFTER).then(|| {
+        format!(
+            "it has not heard from the scheduler for {}",
+            time::length(silence)
+        )
+    })
 }

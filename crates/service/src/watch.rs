@@ -54,7 +54,7 @@ fn remember(jobs: &[WatchedJob], ledger: &Ledger, now: i64) -> Result<()> {
     Ok(())
 }
 
-/// `None` without the watch's token.
+/// `None` without the watch token.
 pub(crate) fn chore(Shared(settings, scheduler): Shared) -> Option<impl Chore> {
     let mut watcher = Watcher::connect(&settings)?;
     Some(move |ledger: &mut Ledger| {

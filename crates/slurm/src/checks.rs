@@ -168,7 +168,7 @@ impl ClusterChecks<'_> {
             report.warn(
                 "clusters",
                 format!("the configuration has a section for {name}, which slurmdbd does not list as running"),
-                "mend the name, or start that cluster",
+                "fix the name, or start that cluster",
             );
         }
         let served = match &slurm.clusters {
@@ -202,9 +202,9 @@ impl ClusterChecks<'_> {
         let directory = self.settings.state_dir.join(prolog::DIRECTORY);
         let path = directory.join(prolog::last_result(&controller.cluster));
         match files::read_text(&path, 1 << 20) {
-            Ok(cause) if cause.is_empty() => report.pass("prolog", "it has taken its note of the last job"),
-            Ok(cause) => report.fail("prolog", format!("it has failed for the last job: {cause}"), "Slurm gives it no PATH, so it may need slurm_bin_dir and slurm_conf"),
-            Err(_) => report.warn("prolog", "it has left nothing here", "run a job; slurm-sync must be on the controller's machine, and SlurmUser able to read the configuration and write to the state directory"),
+            Ok(cause) if cause.is_empty() => report.pass("prolog", "the hook has noted the last job's allocation"),
+            Ok(cause) => report.fail("prolog", format!("the hook has failed for the last job: {cause}"), "Slurm gives it no PATH, so it may need slurm_bin_dir and slurm_conf"),
+            Err(_) => report.warn("prolog", "the hook has not noted any job yet", "run a job; slurm-sync must be on the controller's machine, and SlurmUser able to read the configuration and write to the state directory"),
         }
     }
 }

@@ -64,7 +64,7 @@ fn name_in_topology(path: &Path) -> anyhow::Result<String> {
     }
     let parsed = text::parse_json::<Named>(&files::read_text(path, LARGEST_FILE)?);
     Ok(parsed
-        .with_context(|| format!("{} is no cluster.json", path.display()))?
+        .with_context(|| format!("{} is not a cluster.json", path.display()))?
         .name)
 }
 

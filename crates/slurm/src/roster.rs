@@ -183,7 +183,7 @@ impl Roster<'_> {
         let (name, served) = (excerpt(name), present.join(", "));
         let found = present.into_iter().find(is_it);
         found.with_context(|| {
-            format!("{name} is none of the clusters that are served here ({served})")
+            format!("{name} is not among the clusters that slurm-sync serves ({served})")
         })
     }
 }

@@ -78,7 +78,7 @@ impl Unit {
         }
         if self.get("Result") != "success" && !state_dir::is_locked(directory) {
             let remedy =
-                "journalctl -u slurm-sync says why; mend that, then: systemctl restart slurm-sync";
+                "journalctl -u slurm-sync says why; fix that, then: systemctl restart slurm-sync";
             report.fail("service", "slurm-sync has failed", remedy);
         }
         let user = self.get("User");

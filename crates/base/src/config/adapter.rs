@@ -18,7 +18,7 @@ pub fn read(settings: &mut Settings, content: &str) -> Result<Vec<String>> {
     settings.slurm.clusters = Clusters::All;
     settings.slurm.is_from_the_adapter = true;
     for (key, value) in
-        text::parse_json::<BTreeMap<String, Value>>(content).context("it is no valid JSON")?
+        text::parse_json::<BTreeMap<String, Value>>(content).context("it is not valid JSON")?
     {
         match schema::find(Form::Adapter, key.trim()) {
             Some(setting) => setting
@@ -79,7 +79,7 @@ mod tests {
         for (content, message) in [
             (
                 r#"{"ignoreHosts": "("}"#,
-                "ignoreHosts: \"(\" is no regular",
+                "ignoreHosts: \"(\" is not a regular",
             ),
             (r#"{"ignoreHosts": ["a", "b"]}"#, "it must be a string"),
             (r#"{"ccRestSubmitJobs": false}"#, "natsServer is not set"),

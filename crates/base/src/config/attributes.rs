@@ -16,7 +16,7 @@ pub fn name(written: &str) -> Result<String> {
     }
     ensure!(!may_hold_secrets(name), "{name} may hold secrets");
     let is_plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    ensure!(is_plain, "{} is no attribute name", excerpt(written));
+    ensure!(is_plain, "{} is not an attribute name", excerpt(written));
     Ok(name.to_owned())
 }
 
@@ -63,7 +63,7 @@ fn sift(
         match read(&written) {
             Ok(name) if good.iter().any(|known| known.eq_ignore_ascii_case(&name)) => {}
             Ok(name) if good.len() < most => good.push(name),
-            Ok(name) => faults.push(format!("{name} makes more than {most} names")),
+            Ok(name) => faults.push(format!("{name} is over the limit of {most} names")),
             Err(cause) => faults.push(cause.to_string()),
         }
     }

@@ -100,7 +100,7 @@ impl NatsSettings {
 pub fn url(written: &str) -> Result<String> {
     ensure!(
         !written.contains(['@', '?', '#']),
-        "the URL must have no user, password or query; there are settings for the first two"
+        "the URL must have no user, password or query; give the user and the password in nats_user and nats_password_file (CCSYNC_NATS_USER, CCSYNC_NATS_PASSWORD_FILE)"
     );
     let (scheme, address) = written.split_once("://").unwrap_or(("nats", written));
     let scheme = scheme.to_lowercase();
@@ -113,7 +113,7 @@ pub fn url(written: &str) -> Result<String> {
         super::url::has_host_and_sound_port(&url) && !address.trim_end_matches('/').contains('/');
     is_valid
         .then_some(url)
-        .with_context(|| format!("{} is no host and port", excerpt(address)))
+        .with_context(|| format!("{} is not a host with a port", excerpt(address)))
 }
 
 pub fn subject(written: &str) -> Result<String> {
@@ -123,7 +123,7 @@ pub fn subject(written: &str) -> Result<String> {
     };
     ensure!(
         written.split('.').all(is_a_word),
-        "{} is no subject to publish on, such as cc.job.event",
+        "{} is not a subject to publish on; write one such as cc.job.event",
         excerpt(written)
     );
     Ok(written.into())

@@ -46,7 +46,7 @@ pub fn name(written: &str) -> Result<String> {
         .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     ensure!(
         is_plain && name.starts_with(char::is_alphanumeric),
-        "{} is no name of a cluster",
+        "{} is not a cluster name",
         excerpt(written)
     );
     Ok(name)

@@ -37,9 +37,11 @@ pub struct Conversion {
 fn why_it_is_left(key: &str) -> Option<&'static str> {
     Some(match key.trim().to_lowercase().as_str() {
         "slurmpollinterval" => {
-            "ours is 5 s, because a poll costs little and short jobs keep their ids; see interval"
+            "slurm-sync polls every 5 s, because a poll costs little and short jobs keep their GPU ids; the key interval changes that"
         }
-        "ccpollinterval" => "ours is 15 minutes; see reconcile_interval",
+        "ccpollinterval" => {
+            "slurm-sync reconciles every 15 minutes; the key reconcile_interval changes that"
+        }
         "lastrunpath" => "the ledger in state_dir takes its place",
         "pidfilepath" => "systemd keeps track of the service",
         "slurmquerymaxspan" => "older jobs come in with ccsync backfill",
@@ -47,7 +49,7 @@ fn why_it_is_left(key: &str) -> Option<&'static str> {
             "a run waits in the ledger until Slurm has answered"
         }
         "prepsocklistenpath" | "prepsockconnectpath" | "ipcsockpath" => {
-            "our hook, slurm-sync-prolog, needs no socket"
+            "the hook slurm-sync-prolog needs no socket"
         }
         key if key.starts_with("fleet") => {
             "settings are not fetched from the server; write gpu_map and ignore_hosts here"
@@ -128,7 +130,7 @@ impl Conversion {
         for key in &settings.unused_keys {
             leave(
                 key,
-                why_it_is_left(key).unwrap_or("we have no such setting"),
+                why_it_is_left(key).unwrap_or("slurm-sync has no such setting"),
             );
         }
         for key in settings.fingerprint.keys() {

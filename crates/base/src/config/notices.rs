@@ -77,7 +77,7 @@ pub(super) fn relay(url: &str) -> Result<String> {
     );
     ensure!(
         url.starts_with("smtp://") || url.starts_with("smtps://"),
-        "it must be such as smtp://mail.example.org:25"
+        "it must be an address such as smtp://mail.example.org:25"
     );
     Ok(url.into())
 }

@@ -244,14 +244,12 @@ fn origin_with_submit_id(value: &Value) -> Result<Origin> {
         Ok(id) => Ok(Origin::Condor {
             submit_id: id as u8,
         }),
-        Err(cause) => Err(anyhow!(
-            "{cause}; runs wait in the spool until it is mended"
-        )),
+        Err(cause) => Err(anyhow!("{cause}; runs wait in the spool until it is fixed")),
     }
 }
 
 fn pattern(text: &str) -> Result<Regex> {
-    Regex::new(text).with_context(|| format!("{text:?} is no regular expression"))
+    Regex::new(text).with_context(|| format!("{text:?} is not a regular expression"))
 }
 
 fn gpu_patterns(value: &Value) -> Result<Vec<(Regex, Vec<String>)>> {

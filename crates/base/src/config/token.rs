@@ -149,7 +149,7 @@ impl Token {
             .and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part).ok());
         payload
             .and_then(|json| serde_json::from_slice(&json).ok())
-            .context("the token is no JWT")
+            .context("the token is not a JWT")
     }
 }
 

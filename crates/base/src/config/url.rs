@@ -36,7 +36,7 @@ pub fn base_url(written: &str) -> Result<String> {
     let url = format!("{scheme}://{rest}");
     ensure!(
         has_host_and_sound_port(&url),
-        "{} is no valid URL",
+        "{} is not a valid URL",
         excerpt(&url)
     );
     Ok(url)

@@ -47,10 +47,13 @@ pub struct Renaming {
 impl fmt::Display for Renaming {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (aspect, consequence) = match self.aspect {
-            Aspect::Source => ("source", "records of either are ours"),
+            Aspect::Source => (
+                "source",
+                "ccsync takes the records under both names for its own",
+            ),
             Aspect::Cluster => (
                 "cluster name",
-                "runs that began under the old name also end there",
+                "runs that began under the old name stay in the old cluster",
             ),
             Aspect::SubmitId => ("submit id", "earlier runs keep their ids"),
         };
@@ -64,8 +67,7 @@ impl fmt::Display for Renaming {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "the scheduler that answers is {answering}, but the ledger belongs to {owner}; ask the right one \
-     (SLURM_CONF, slurm_conf or --local-name), give this one its own state directory, or if it was renamed run: ccsync rebind"
+    "the scheduler that answers is {answering}, but the ledger belongs to {owner}; choose the right scheduler (SLURM_CONF, slurm_conf or --local-name), or give this scheduler its own state directory; if it was only renamed, run: ccsync rebind"
 )]
 pub struct OtherSource {
     pub owner: String,

@@ -32,15 +32,19 @@ impl Gap {
                 "without project, name and GPUs, because the scheduler did not tell them"
             }
             Self::GpuMapContradicted => {
-                "without GPU ids, because the GPU map has other addresses than the slot"
+                "without GPU ids, because the GPU map and the slot give different PCI addresses"
             }
             Self::TagsRefused => "without their tags, because the server did not take them",
             Self::NoMetrics => "and got an archive without any metric",
             Self::NoGpuMetrics => "and got an archive without GPU metrics",
             Self::GpuNotInMap => "without GPU ids, because the GPU map lacks them",
             Self::GpusNotTold => "without GPU ids, because the scheduler did not tell them",
-            Self::NoTopology => "without CPU ids, because no topology has the host",
-            Self::TopologyDiffers => "without CPU ids, because the topology does not fit the node",
+            Self::NoTopology => {
+                "without CPU ids, because no subcluster in cluster.json has the host"
+            }
+            Self::TopologyDiffers => {
+                "without CPU ids, because cluster.json has other sockets, cores or threads than the node"
+            }
             Self::CpusNotTold => "without CPU ids, because the scheduler did not tell them",
             Self::EpilogueRefused => {
                 "without exit code and reason, because the server did not take them"
@@ -52,16 +56,16 @@ impl Gap {
     pub fn remedy(self, ccsync: &str) -> Option<String> {
         match self {
             Self::GpuNotInMap | Self::GpuMapContradicted => Some(format!(
-                "write the GPU map with {ccsync} gpu-map --output FILE, and name it in the settings"
+                "write the GPU map with {ccsync} gpu-map --output FILE, and name the file in gpu_map (CCSYNC_GPU_MAP)"
             )),
             Self::NoTopology | Self::TopologyDiffers => {
-                Some(format!("mend what {ccsync} check finds"))
+                Some(format!("fix the problems that {ccsync} check lists"))
             }
             _ => None,
         }
     }
 
-    pub fn can_be_mended(self) -> bool {
+    pub fn can_be_fixed(self) -> bool {
         matches!(
             self,
             Self::GpuNotInMap | Self::GpuMapContradicted | Self::NoTopology | Self::TopologyDiffers

@@ -46,7 +46,10 @@ impl ListedId {
         let (id, tasks) = match text.split_once("_[") {
             Some((array, tasks)) if tasks.contains(['-', ',', '%']) => {
                 let tasks = task_ranges(tasks).with_context(|| {
-                    format!("{} is no range of tasks such as 14_[1-3,7]", excerpt(text))
+                    format!(
+                        "{} is not a range of tasks such as 14_[1-3,7]",
+                        excerpt(text)
+                    )
                 })?;
                 (array.parse()?, tasks)
             }

@@ -87,7 +87,9 @@ impl Ignore {
             .filter(|(noun, ..)| *noun != "project" || !run.lacks_details)
             .find(|(_, name, ignored)| ignored.has(name))
         {
-            return Some(format!("the {noun} {name} is among those to ignore"));
+            return Some(format!(
+                "the {noun} {name} is in an ignore list of the settings"
+            ));
         }
         // A job that is taken over from the server has no domains.
         let has_domains = fact.end().is_none_or(|end| !end.inferred);
@@ -103,7 +105,7 @@ impl Ignore {
             Some(node) if is_foreign(&node.host) => {
                 format!("{} is not one of the site's own hosts", node.host)
             }
-            _ => "all of its hosts are among those to ignore".into(),
+            _ => "all of its hosts are in the ignore list of the settings".into(),
         })
     }
 

@@ -69,7 +69,7 @@ impl FromStr for WrittenId {
         };
         read(&bare(text)).with_context(|| {
             format!(
-                "{} is no job id such as 4711, 14_7, 10+1 or 12.3",
+                "{} is not a job id such as 4711, 14_7, 10+1 or 12.3",
                 excerpt(text)
             )
         })

@@ -92,7 +92,7 @@ fn check_is_unambiguous(item: &str, kind: Kind) -> Result<()> {
 }
 
 fn expression(text: &str) -> Result<Regex> {
-    Regex::new(text).with_context(|| format!("{} is no regular expression", excerpt(text)))
+    Regex::new(text).with_context(|| format!("{} is not a regular expression", excerpt(text)))
 }
 
 fn expression_of_glob(glob: &str) -> String {
@@ -191,7 +191,7 @@ mod tests {
             ("root|bob", "^(root|bob)$"),
             ("svc[0-9]", "^(svc[0-9])$"),
             ("^my project", "put a comma between items"),
-            ("bob,^(a", "is no regular expression"),
+            ("bob,^(a", "is not a regular expression"),
         ] {
             let error = Names::parse(text).unwrap_err().to_string();
             assert!(error.contains(advice), "{error}");

@@ -21,7 +21,7 @@ pub fn encode(fact: &Fact, lines: &mut Vec<u8>) {
 pub fn decode(line: &[u8]) -> Result<Fact> {
     let (version, rest) = str::from_utf8(line)?
         .split_once(' ')
-        .context("it is no spool line")?;
+        .context("it is not a spool line")?;
     let (checksum, json) = rest.split_once(' ').context("it is cut short")?;
     ensure!(
         u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(json.as_bytes())),

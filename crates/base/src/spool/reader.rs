@@ -100,7 +100,10 @@ impl Reader {
         store: &mut impl FnMut(Vec<Fact>) -> Result<(), E>,
     ) -> Result<(), ReadError<E>> {
         let unreadable = |cause: io::Error| {
-            ReadError::Unreadable(anyhow!("cannot take in {}: {cause}", path.display()))
+            ReadError::Unreadable(anyhow!(
+                "cannot read {} into the ledger: {cause}",
+                path.display()
+            ))
         };
         let Some(portion) = self.next_portion(path).map_err(unreadable)? else {
             return Ok(());

@@ -83,7 +83,8 @@ pub fn parse_month(text: &str) -> Result<Range<i64>> {
         )
         .ok()
     };
-    let first = read().with_context(|| format!("{} is no month such as 2026-03", excerpt(text)))?;
+    let first =
+        read().with_context(|| format!("{} is not a month such as 2026-03", excerpt(text)))?;
     Ok(from_midnight(first, Span::new().months(1)))
 }
 
@@ -102,7 +103,7 @@ pub fn parse_quarter(text: &str) -> Result<Range<i64>> {
         Date::new(year, 3 * quarter - 2, 1).ok()
     };
     let first =
-        read().with_context(|| format!("{} is no quarter such as 2026-Q1", excerpt(text)))?;
+        read().with_context(|| format!("{} is not a quarter such as 2026-Q1", excerpt(text)))?;
     Ok(from_midnight(first, Span::new().months(3)))
 }
 

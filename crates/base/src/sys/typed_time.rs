@@ -35,7 +35,7 @@ impl FromStr for TypedTime {
     fn from_str(text: &str) -> Result<Self> {
         let span = read(&text.trim().to_lowercase(), time::now()).with_context(|| {
             format!(
-                "{} is no time; write 2026-03-01, \"2026-03-01 14:00\", yesterday or an age such as 7d",
+                "{} is not a time; write 2026-03-01, \"2026-03-01 14:00\", yesterday or an age such as 7d",
                 excerpt(text)
             )
         })?;

@@ -4,7 +4,7 @@ use log::LevelFilter;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Verbosity {
-    /// Also log each poll, fact and request
+    /// Also log each poll, each change of a job and each request
     #[arg(short, long, global = true)]
     verbose: bool,
 }

@@ -37,10 +37,10 @@ pub struct Arguments {
     /// Import runs that ended at or after this time: a date, a date and time, or an age such as 30d
     #[arg(long, value_name = "DATE", value_parser = time::parse)]
     since: i64,
-    /// and before this time [default: now]
+    /// Import only runs that ended before this time [default: now]
     #[arg(long, value_name = "DATE")]
     until: Option<time::TypedTime>,
-    /// At most this many runs a second, so that the server's archiving keeps up
+    /// Send at most this many runs a second, so that the server's archiving keeps up
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
     #[command(flatten)]
@@ -71,7 +71,7 @@ impl Omission {
         match self {
             Self::Recorded => "the ledger has already",
             Self::StillQueued => {
-                "the scheduler still shows, for the service to record in more detail"
+                "the scheduler still shows, which the service records with more details"
             }
             Self::Erased => "ccsync erase has removed",
             Self::Ignored => "the site's settings ignore",

@@ -13,7 +13,7 @@ pub struct Arguments {
     /// Print the probe, a shell script to run on one node of each kind, and for Slurm's GPU map on each node with GPUs
     #[arg(long, conflicts_with = "files")]
     pub probe: bool,
-    /// What the probe has printed
+    /// The files with the probe's output
     #[arg(value_name = "FILE", required_unless_present = "probe")]
     files: Vec<PathBuf>,
     /// The directory for the server's and the nodes' files; their values stay, apart from the topology and the token, and a
@@ -26,7 +26,7 @@ pub struct Arguments {
     /// The server's address for the nodes, also in place of the one in their files [default: the URL of the settings]
     #[arg(long, value_name = "URL", value_parser = base_url)]
     collector_url: Option<String>,
-    /// Take probes that contradict the scheduler
+    /// Use probes even if they contradict the scheduler
     #[arg(long)]
     force: bool,
 }
@@ -53,7 +53,7 @@ impl Report for Vec<Written> {
         {
             let unchanged = changes
                 .is_empty()
-                .then(|| "it has all of this already".into());
+                .then(|| "nothing had to be changed".into());
             let copied = copy
                 .as_ref()
                 .map(|copy| format!("the old file is kept as {}", copy.display()));

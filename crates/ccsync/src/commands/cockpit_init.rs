@@ -13,7 +13,7 @@ pub struct Arguments {
     /// The server's directory, which must be new or empty
     #[arg(value_name = "DIR")]
     directory: PathBuf,
-    /// The cc-backend program [default: that in DIR, or in PATH]
+    /// The cc-backend program [default: the one in DIR, or else in PATH]
     #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
     /// The user that the server runs as [default: for root a new user clustercockpit, otherwise yourself]
@@ -28,10 +28,10 @@ pub struct Arguments {
     /// Your site's certificate for the server, as PEM [default: a self-signed one]
     #[arg(long, value_name = "FILE")]
     certificate: Option<PathBuf>,
-    /// The certificate's key, if that is in another file
+    /// The certificate's key, if it is in a separate file
     #[arg(long, value_name = "FILE", requires = "certificate")]
     key: Option<PathBuf>,
-    /// For a server that is there: give it new keys and tokens, which ends all its tokens and sessions
+    /// For an existing server: give it new keys and tokens, which revokes all its old tokens and sessions
     #[arg(long, conflicts_with_all = ["user", "host", "listen", "certificate"])]
     new_keys: bool,
 }

@@ -22,7 +22,7 @@ pub struct Dispatch<'a> {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Consent {
-    /// Do not ask before old runs are published on the NATS subject that live events have too
+    /// Do not ask before old runs are published on the NATS subject that is also used for live events
     #[arg(long)]
     on_events_subject: bool,
 }
@@ -51,7 +51,7 @@ impl Consent {
             }
         }
         Err(Exit::Usage.saying(format!(
-            "{danger}; add --on-events-subject to go on all the same"
+            "{danger}; add --on-events-subject to continue anyway"
         )))
     }
 }

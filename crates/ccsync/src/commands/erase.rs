@@ -302,7 +302,7 @@ fn left_to_the_administrator(site: &Site, user: &str, runs: &[Line]) -> Vec<Stri
     items.push(format!(
         "the account on the server, if there is one: cc-backend -del-user {user}"
     ));
-    items.push("the remnants in the server's database: cc-backend -optimize-db".into());
+    items.push("the leftovers in the server's database: cc-backend -optimize-db".into());
     items.push("records that other bridges or other schedds have sent, backups, and the scheduler's own history".into());
     for path in state_dir::damaged_files(&site.settings.state_dir) {
         items.push(path.display().to_string());

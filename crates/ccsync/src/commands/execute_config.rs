@@ -10,7 +10,7 @@ use super::Answer;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Keep the cores of these processors from jobs, such as 0,8 [default: the first cores, as many as NUM_CPUS leaves over]
+    /// Keep the cores of these processors from jobs, such as 0,8 [default: the first cores, as many as NUM_CPUS keeps from jobs]
     #[arg(long, value_name = "LIST", value_parser = IndexSet::parse)]
     reserve: Option<IndexSet>,
     /// Make each of HTCondor's CPUs a core with all its threads, so that no two jobs share a core
@@ -22,10 +22,10 @@ pub struct Arguments {
     /// Where ccsync-affinity is on the node [default: beside the plugin]
     #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
-    /// A copy of another node's /sys/devices/system/cpu
+    /// For another node: a copy of its /sys/devices/system/cpu
     #[arg(long, value_name = "DIR", default_value = OWN_CPUS)]
     cpu_dir: PathBuf,
-    /// Replace this file in place of printing
+    /// Write the configuration to this file instead of printing it
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
 }

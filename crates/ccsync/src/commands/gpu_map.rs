@@ -25,10 +25,10 @@ pub struct Arguments {
     /// Merge the map into this file, and show what has changed, instead of printing it
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Replace that file, so that it keeps no GPU that the new map lacks
+    /// Replace the --output file instead of merging, which drops the GPUs that the new map lacks
     #[arg(long, requires = "output")]
     force: bool,
-    /// The map is JSON in any case
+    /// Accepted as for other commands; the map is always JSON
     #[arg(long)]
     json: bool,
 }

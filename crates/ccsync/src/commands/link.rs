@@ -113,7 +113,7 @@ pub fn address(settings: &Settings, id: WrittenId, known: &Known) -> Result<Stri
         Family::Runs => Ok(link::to_runs(url, cluster, origin, &known.runs)),
         Family::AsWritten => {
             link::to_job(url, cluster, origin, &settings.job_name, &id.to_string()).ok_or_else(
-                || Exit::Usage.saying(format!("{id} is no job id of {}", origin.title())),
+                || Exit::Usage.saying(format!("{id} is not a job id of {}", origin.title())),
             )
         }
     }

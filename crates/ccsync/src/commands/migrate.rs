@@ -18,13 +18,13 @@ pub struct Arguments {
     /// The configuration of cc-slurm-adapter
     #[arg(default_value = "/etc/cc-slurm-adapter/config.json")]
     file: PathBuf,
-    /// The directory for our configuration, GPU map and token
+    /// The directory for slurm-sync's configuration, GPU map and token
     #[arg(long, short, value_name = "DIR", default_value = "/etc/ccsync")]
     output: PathBuf,
-    /// Begin with a trial: set read_only
+    /// Set read_only, so that runs are recorded for a trial and nothing is sent
     #[arg(long)]
     read_only: bool,
-    /// Replace files that are in use
+    /// Replace a configuration, GPU map or token that is already there
     #[arg(long)]
     force: bool,
 }

@@ -170,7 +170,7 @@ pub fn note_failure(
                 record.entry.run.written_id(),
                 record.job.archive_directory(),
             );
-            failures.push(format!("the record of job {id} is not done, nor is {directory} in the server's archive: {failure}; run this command again"));
+            failures.push(format!("the record of job {id} was not changed, and neither was {directory} in the server's archive: {failure}; run this command again"));
             Ok(false)
         }
     }
@@ -185,5 +185,5 @@ pub fn verdict(omissions: &[String]) -> Result<()> {
         return Ok(());
     }
     let errors = counted(omissions.len(), "error");
-    Err(Exit::Unhealthy.saying(format!("the work is incomplete, with {errors}")))
+    Err(Exit::Unhealthy.saying(format!("the command could not finish, because of {errors}")))
 }

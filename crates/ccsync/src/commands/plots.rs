@@ -33,7 +33,7 @@ pub fn end_of(job: &ServerJob) -> i64 {
     job.ending().map_or(i64::MAX, |end| end.time)
 }
 
-/// Only the watch's token shows the GPUs of a running job on one node.
+/// Only the watch token shows the GPUs of a running job on one node.
 pub fn coverage(
     api: &mut Api<Connection>,
     watcher: &mut Option<Watcher>,
@@ -134,7 +134,7 @@ impl Survey {
             Coverage::Whole => return None,
             Coverage::Nothing if has_had_data => (
                 "there are no metrics, though other jobs of the host have some, so its collector is or was down",
-                "see that cc-metric-collector runs there, and that its log has no error",
+                "check that cc-metric-collector runs on the node, and that its log has no error",
             ),
             Coverage::Nothing => (
                 "no job of the host has metrics, so its collector sends another host name, or has never run",

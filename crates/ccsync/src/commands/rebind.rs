@@ -44,14 +44,14 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Rebinding>> {
     }
     let sentence = if is_changed {
         format!(
-            "The ledger now belongs to {answering}. Go on with: {}",
+            "The ledger now belongs to {answering}. Next, run: {}",
             site.scheduler.checks(false).restart_command()
         )
     } else if owner == answering {
         format!("The ledger belongs to {answering} already.")
     } else {
         format!(
-            "The ledger belongs to {owner}, and {answering} answers. If that is the same scheduler under a new name, add --yes."
+            "The ledger belongs to {owner}, but the scheduler is called {answering}. If it is the same scheduler under a new name, add --yes."
         )
     };
     Ok(Answer::well(Rebinding {

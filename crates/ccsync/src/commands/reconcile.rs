@@ -29,8 +29,8 @@ pub struct Arguments {
     /// Also compare the runs that ended at or after this time, and send what the server lacks
     #[arg(long, value_name = "TIME", value_parser = time::parse)]
     since: Option<i64>,
-    /// Also close jobs of no known owner, and in HTCondor runs that are older than the job queue.
-    /// A job of another source is never touched
+    /// Also close running jobs in ClusterCockpit that no known scheduler has sent, and in HTCondor runs that are older than the job queue.
+    /// A job of another schedd or Slurm cluster is never touched
     #[arg(long)]
     force: bool,
 }

@@ -245,7 +245,7 @@ fn why_not_replaced(delivery: &Delivery) -> Option<&str> {
     let is_unfinished = !delivery.was_replaced();
     delivery
         .complaint()
-        .or(is_unfinished.then_some("the server has yet to list its new record"))
+        .or(is_unfinished.then_some("the server does not list its new record yet"))
 }
 
 /// Gives its obstacle to each record that would have lost plots.
@@ -353,7 +353,7 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Replacements>> {
     };
     let summary = verdict.is_ok().then(|| {
         if site.settings.is_read_only {
-            format!("\nThe server has {} otherwise than ccsync would have sent. After the trial it gets the missing ones, and keeps the others.", counted(lines.len(), "run"))
+            format!("\nThe server lacks {} or has other values than ccsync would send. After the trial it gets the missing records, and keeps the others.", counted(lines.len(), "run"))
         } else {
             sum_up(&lines, arguments)
         }

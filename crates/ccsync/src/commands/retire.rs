@@ -18,7 +18,7 @@ const REASON: &str = "ccsync was retired while the job ran, so this record ends 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Only the records whose id is not their job's, on which cc-slurm-adapter would crash; it ends the others itself
+    /// For going back to cc-slurm-adapter: end only the records whose id is not Slurm's JobId, because the adapter crashes on them
     #[arg(long)]
     spare_ids: bool,
     /// End the records; without it, they are only listed

@@ -279,7 +279,7 @@ impl Site {
             return Ok(());
         }
         Err(Exit::Usage.saying(format!(
-            "{} is not the cluster that is served here",
+            "{} is not the cluster that slurm-sync serves",
             excerpt(name)
         )))
     }

@@ -30,7 +30,7 @@ pub struct Arguments {
     /// The month, such as 2026-03 [default: the last one that has ended]
     #[arg(long, value_parser = time::parse_month)]
     month: Option<Range<i64>>,
-    /// The folder for the files
+    /// The directory for the statements
     #[arg(long, value_name = "DIR")]
     output: PathBuf,
     /// Only these projects, each with its subgroups

@@ -114,7 +114,7 @@ fn show(status: &Status, text: &mut Text) {
     }
     if status.refused > 0 {
         text.line(
-            "\nMend the cause of these, then run ccsync retry. ccsync jobs --undelivered --json lists all.",
+            "\nFix the cause of these, then run ccsync retry. ccsync jobs --undelivered --json lists all.",
         );
         let rows = status
             .refused_runs

@@ -75,7 +75,7 @@ impl Sources {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// What to sum by; several are separated by commas
+    /// What to group by; separate several with commas
     #[arg(
         long,
         default_value = "user",

@@ -21,7 +21,7 @@ pub const ALL_CLUSTERS: &str = "all";
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Flag {
-    /// Read ClusterCockpit in place of the ledger, and so cover every access point; name a cluster, or all [default: this machine's]
+    /// Read ClusterCockpit instead of the ledger, to cover every schedd of the cluster; name a cluster, or all [default: this machine's]
     #[arg(id = "site", long = "site", value_name = "CLUSTER", num_args = 0..=1, default_missing_value = "")]
     pub cluster: Option<String>,
 }

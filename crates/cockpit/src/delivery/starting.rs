@@ -13,7 +13,7 @@ use crate::{Answer, Content, Failure, OutageCause, Sighting, Way};
 const MOST_MISSES: u32 = 4;
 /// In seconds, for a message to arrive.
 const SHORTEST_WAIT: i64 = 3;
-const NEVER_SHOWS: &str = "the server does not show what was published; either it refuses this run, and its log says why, or that is not its subject-job-event";
+const NEVER_SHOWS: &str = "the server does not list the run that was published by NATS; either it refuses this run, and its log says why, or nats_server_subject is not its subject-job-event";
 
 impl Turn<'_> {
     pub fn in_find(&mut self, reason: FindReason, news: News) -> Next {

@@ -164,7 +164,7 @@ impl Turn<'_> {
             News::Answered(Answer::TooLarge(message)) => Failure::Refused(message),
             News::Answered(answer) => Failure::later(format!("the server has answered {answer:?}")),
             News::Due | News::Saw(_) | News::NewId(..) | News::HasData(_) => {
-                Failure::later("an answer has come that was not asked for")
+                Failure::later("the server has sent an unexpected answer")
             }
         };
         if let Failure::Refused(cause) = failure {

@@ -29,7 +29,7 @@ pub struct GpuMap {
 impl GpuMap {
     pub fn read(path: &Path) -> Result<Self> {
         let text = files::read_text(path, MAX_FILE)?;
-        Self::parse(&text).with_context(|| format!("{} is no GPU map", path.display()))
+        Self::parse(&text).with_context(|| format!("{} is not a GPU map", path.display()))
     }
 
     pub fn parse(text: &str) -> Result<Self> {

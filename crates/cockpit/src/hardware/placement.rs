@@ -346,7 +346,7 @@ mod tests {
                 .map_health()
                 .unwrap_err()
                 .to_string()
-                .contains("map.json is no GPU map: EOF")
+                .contains("map.json is not a GPU map: EOF")
         );
         assert_eq!(
             gpus(&mut Hardware::with_lasting_map(&settings).unwrap()),

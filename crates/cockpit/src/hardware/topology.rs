@@ -81,7 +81,7 @@ impl Topology {
     pub fn read(path: &Path) -> Result<Self> {
         let text = files::read_text(path, 64 << 20)?;
         let parse = || Self::new(base::sys::text::parse_json(&text)?);
-        parse().with_context(|| format!("{} is no cluster.json", path.display()))
+        parse().with_context(|| format!("{} is not a cluster.json", path.display()))
     }
 
     pub fn new(cluster: ClusterDescription) -> Result<Self> {

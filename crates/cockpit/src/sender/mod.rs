@@ -88,7 +88,7 @@ impl Tally {
             }
             Some(failure @ Failure::Later(..)) => {
                 if delivery.failures() == 1 {
-                    log::warn!("job {job} is sent again later: {failure}");
+                    log::warn!("job {job} will be sent again later: {failure}");
                 }
                 self.setbacks_in_a_row += 1;
                 if self.setbacks_in_a_row == FAILURES_IN_AN_OUTAGE {
@@ -101,7 +101,7 @@ impl Tally {
         if let Some(cause) = delivery.complaint()
             && delivery.is_refused()
         {
-            log::warn!("the server refuses job {job}, which is set aside: {cause}");
+            log::warn!("the server refuses job {job}, which waits for ccsync retry: {cause}");
         }
         if let Some(conflict) = &delivery.copy().conflict
             && delivery.is_idle()

@@ -26,7 +26,7 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let pem = files::read_text(path, MAX_FILE)?;
     let file = path.display();
     let found = Result::<Vec<_>, _>::from_iter(CertificateDer::pem_slice_iter(pem.as_bytes()));
-    let found = found.with_context(|| format!("{file} is no PEM file"))?;
+    let found = found.with_context(|| format!("{file} is not a PEM file"))?;
     ensure!(!found.is_empty(), "{file} holds no PEM certificate");
     Ok(found)
 }

@@ -27,14 +27,14 @@ pub struct Unjudged {
 pub struct Watcher {
     /// With the bridge's token, which the routes for jobs need.
     jobs: Api<Connection>,
-    /// With the watch's token.
+    /// With the watch token.
     series: Api<Connection>,
 }
 
-/// For a site without the watch's token.
+/// For a site without the watch token.
 pub fn how_to_switch_on() -> String {
     format!(
-        "watching running jobs needs the watch's token: {}; then name that file in watch_token_file or CCSYNC_WATCH_TOKEN_FILE",
+        "finding idle jobs needs the watch token, which reads running jobs' metrics: {}; then name that file in watch_token_file or CCSYNC_WATCH_TOKEN_FILE",
         Holder::Watch.how_to_make_a_token()
     )
 }
@@ -55,7 +55,7 @@ fn cards_held_twice(jobs: &[ServerJob]) -> HashSet<(String, String)> {
 }
 
 impl Watcher {
-    /// `None` without a server, or without the watch's token.
+    /// `None` without a server, or without the watch token.
     pub fn connect(settings: &Settings) -> Option<Self> {
         let server = settings.server()?;
         let token = settings.token_of(Holder::Watch)?;
@@ -73,7 +73,7 @@ impl Watcher {
     fn topology(&mut self, now: i64) -> Result<Arc<Topology>, Failure> {
         if !self.is_supported()? {
             return Err(Failure::Refused(
-                "watching running jobs needs ClusterCockpit 1.5 or later".into(),
+                "finding idle jobs needs ClusterCockpit 1.5 or later".into(),
             ));
         }
         self.jobs.topology(now)

@@ -53,9 +53,9 @@ impl Verdict {
     /// A clause about the job.
     pub fn in_words(self) -> &'static str {
         match self {
-            Self::Idle => "some of its GPUs or cores did no work for the whole window",
-            Self::Busy => "it has worked within the window",
-            Self::TooYoung => "it has not run for a whole window yet",
+            Self::Idle => "some of its GPUs or cores did no work for the whole idle_window",
+            Self::Busy => "it has done work within idle_window",
+            Self::TooYoung => "it has not run for a whole idle_window yet",
             Self::Suspended => "it is suspended",
             Self::SharesItsGpus => {
                 "it shares a card or has a MIG instance, whose load is not its own"

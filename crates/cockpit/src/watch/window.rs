@@ -193,7 +193,7 @@ impl<'a> Window<'a> {
                     complaint.message
                 });
                 Err(Failure::later(format!(
-                    "the server gives the watch's token no series: {words}"
+                    "the server gives no metrics for the watch token: {words}"
                 )))
             }
         }

@@ -19,7 +19,7 @@ use crate::{
 
 const CHECK: &str = "cpu-ids";
 const ON_EACH_NODE: &str =
-    "on each, run ccsync execute-config; the manual's cpu-ids.md has the steps";
+    "on each of these nodes, run ccsync execute-config; the manual's cpu-ids.md has the steps";
 
 fn hosts_where(slots: &[Slot], holds: impl Fn(&Slot) -> bool) -> Vec<&str> {
     let hosts: BTreeSet<&str> = slots
@@ -65,10 +65,10 @@ impl<'a> Obstacle<'a> {
 
     fn remedy(&self) -> String {
         match self {
-            Self::Knob(knob) => format!("there, {knob} overrides the pinning; remove that knob, and run condor_reconfig"),
-            Self::PinningIsOff => format!("there, $(LOCK)/{WITHDRAWN} has the cause if a starter has failed; else ccsync-affinity is missing, ASSIGN_CPU_AFFINITY is on, or ccsync execute-config has to be run again"),
-            Self::SlotZero => "there, the first number in a slot's name is 0, for which HTCondor sets no mask; change the slot type's NAME_PREFIX, and restart the startd".into(),
-            Self::Names => format!("there, CpuIds has a name that ccsync execute-config did not write, or a processor above {LAST_PROCESSOR}, which HTCondor cannot pin to; run execute-config again, with --reserve for such processors"),
+            Self::Knob(knob) => format!("on these nodes, {knob} overrides the pinning; remove that knob, and run condor_reconfig"),
+            Self::PinningIsOff => format!("on these nodes, $(LOCK)/{WITHDRAWN} has the cause if a starter has failed; else ccsync-affinity is missing, ASSIGN_CPU_AFFINITY is on, or ccsync execute-config has to be run again"),
+            Self::SlotZero => "on these nodes, the first number in a slot's name is 0, for which HTCondor sets no mask; change the slot type's NAME_PREFIX, and restart the startd".into(),
+            Self::Names => format!("on these nodes, CpuIds has a name that ccsync execute-config did not write, or a processor above {LAST_PROCESSOR}, which HTCondor cannot pin to; run execute-config again, with --reserve for such processors"),
         }
     }
 }
@@ -84,7 +84,7 @@ fn cpus(report: &mut Report, slots: &[Slot]) {
             report.fail(CHECK, problem, obstacle.remedy());
         }
     } else if !without.is_empty() {
-        report.warn(CHECK, format!("jobs will show the load of the whole node on {}, where a slot has not one id for each CPU", some_of(&without, 3)), ON_EACH_NODE);
+        report.warn(CHECK, format!("jobs will show the load of the whole node on {}, where a slot does not have one entry of CpuIds for each CPU", some_of(&without, 3)), ON_EACH_NODE);
     } else {
         report.pass(
             CHECK,

@@ -39,7 +39,7 @@ fn unknown_knobs(report: &mut Report, knobs: &Knobs) {
         };
         report.warn(
             "configuration",
-            format!("{knob} is no knob of ccsync"),
+            format!("{knob} is not a knob of ccsync"),
             remedy,
         );
     }
@@ -91,7 +91,7 @@ fn plugin(report: &mut Report, knobs: &Knobs, general: &str) {
         Some(path) if !path.is_file() => report.fail(
             "plugin",
             format!("{} does not exist", path.display()),
-            "mend the path in SCHEDD.PLUGINS",
+            "fix the path in SCHEDD.PLUGINS",
         ),
         Some(_) => {}
     }
@@ -114,7 +114,7 @@ fn plugin(report: &mut Report, knobs: &Knobs, general: &str) {
 
 impl ScheddChecks<'_> {
     fn reach_of_epochs(&self, report: &mut Report) {
-        let more = "for more, raise MAX_EPOCH_HISTORY_LOG or MAX_EPOCH_HISTORY_ROTATIONS";
+        let more = "to keep more, raise MAX_EPOCH_HISTORY_LOG or MAX_EPOCH_HISTORY_ROTATIONS";
         match self.history.oldest_epoch() {
             Ok(Some(oldest)) => report.pass(
                 "history",
@@ -182,13 +182,16 @@ impl Checks for ScheddChecks<'_> {
 
     fn service(&self, report: &mut Report, is_running: bool) {
         if is_running {
-            report.pass("plugin", "it is loaded, and its courier is running");
+            report.pass(
+                "plugin",
+                "the schedd has loaded the plugin, and the courier that sends its runs is running",
+            );
         } else if !report.has_failed("plugin") {
             report.fail(
                 "plugin",
                 "the schedd has not started the courier",
                 format!(
-                    "{RESTART}, which a reconfig does not replace; then see SchedLog and CcsyncLog"
+                    "{RESTART} (condor_reconfig is not enough); if that does not help, see SchedLog and CcsyncLog"
                 ),
             );
         }
@@ -200,11 +203,11 @@ impl Checks for ScheddChecks<'_> {
 
     fn recovery(&self, report: &mut Report) {
         if let Err(cause) = self.schedd.check_history() {
-            report.warn("history", cause, "set both, or a run that ends while the service is down for long cannot be recovered");
+            report.warn("history", cause, "set HISTORY and JOB_EPOCH_HISTORY, or a run that ends while the service is down for long cannot be recovered");
         } else if knobs::value_of(self.knobs, "JOB_EPOCH_HISTORY").is_none() {
             report.warn(
                 "history",
-                "it has only each job's last run, so an earlier one cannot be recovered",
+                "the history has only each job's last run, so earlier runs cannot be recovered after an outage",
                 "set JOB_EPOCH_HISTORY = $(SPOOL)/epoch_history",
             );
         } else {

@@ -37,7 +37,7 @@ pub fn each(
                 output.read_line(&mut line)?;
                 let is_warning = line.starts_with("*** Warning");
                 // After an ad that could not be read, it is the rest of that.
-                ensure!(is_warning || skipped > 0, "it is no JSON list");
+                ensure!(is_warning || skipped > 0, "it is not a JSON list");
                 skipped += usize::from(is_warning);
             }
         }

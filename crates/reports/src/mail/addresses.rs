@@ -46,7 +46,7 @@ fn parse_line(line: &str) -> Result<Option<(Recipient, Vec<Address>)>> {
     };
     let address = |word: &str| {
         word.parse()
-            .with_context(|| format!("{} is no mail address", excerpt(word)))
+            .with_context(|| format!("{} is not a mail address", excerpt(word)))
     };
     let addresses = words.map(address).collect::<Result<Vec<Address>>>()?;
     if addresses.is_empty() {
@@ -81,7 +81,9 @@ impl Addresses {
         };
         let address = Address::new(user, domain.trim_start_matches('@'));
         Ok(vec![address.with_context(|| {
-            format!("{recipient} at {domain} is no mail address; add a line to mail_address_file")
+            format!(
+                "{recipient} at {domain} is not a mail address; add a line to mail_address_file"
+            )
         })?])
     }
 
@@ -134,7 +136,7 @@ mod tests {
     fn a_bad_line_is_named() {
         let error = format!("{:#}", read("ann a@x.org\nbob nowhere\n").err().unwrap());
         assert!(
-            error.contains("line 2: \"nowhere\" is no mail address"),
+            error.contains("line 2: \"nowhere\" is not a mail address"),
             "{error}"
         );
     }

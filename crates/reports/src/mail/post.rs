@@ -28,7 +28,7 @@ pub struct Post {
 fn mailbox(setting: &str, text: Option<&String>) -> Result<Option<Mailbox>> {
     let parse = |text: &String| {
         text.parse()
-            .with_context(|| format!("{setting} is no mail address"))
+            .with_context(|| format!("{setting} is not a mail address"))
     };
     text.map(parse).transpose()
 }
@@ -105,11 +105,11 @@ impl Post {
             Some(relay) => relay
                 .send(&message)
                 .map(drop)
-                .context("the mail relay has not taken it"),
+                .context("the mail relay has not accepted the mail"),
             None => {
                 let sent = SendmailTransport::new_with_command(SENDMAIL).send(&message);
                 sent.with_context(|| {
-                    format!("{SENDMAIL} has not taken it; install a mail server, or set mail_relay")
+                    format!("{SENDMAIL} has not accepted the mail; install a mail server, or set mail_relay")
                 })
             }
         }

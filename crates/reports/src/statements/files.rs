@@ -94,7 +94,7 @@ impl Statement {
         let total = self.survey.sums.total_row();
         let line = |name: &str, hours: f64, before: f64, resource: Resource| {
             let idle = match resource.idle_hours(total.shares) {
-                None => "Nothing tells how many were idle".to_owned(),
+                None => "It was not measured how many were idle".to_owned(),
                 idle => format!("{} were measured to be idle", hours_in_words(idle)),
             };
             format!(

@@ -166,7 +166,7 @@ impl Sums {
         }
     }
 
-    /// By the values of their groups. With one group that is no time, the largest comes first.
+    /// By the values of their groups. With one group that is not a time, the largest comes first.
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         let mut order = Vec::from_iter(0..self.sums.len() as u32);
         order.sort_unstable_by(|&a, &b| self.keys.compare(a, b));

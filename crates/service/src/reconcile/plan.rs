@@ -38,7 +38,7 @@ impl Repair {
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Added => "was missing from the ledger",
-            Self::Ended => "ended while we were not looking",
+            Self::Ended => "ended while ccsync was not watching",
             Self::Inferred => "is gone, and nothing tells how: closed when last seen",
             Self::Reopened => "was closed by a guess, and still runs: opened again",
             Self::TakenBack => "was missing from the ledger: taken back from the server",
@@ -53,7 +53,7 @@ impl Repair {
             Self::Missing => "was delivered, but the server has lost it: sent again",
             Self::Conflict => "is wrong on the server: left to ccsync resend",
             Self::Unowned => {
-                "has no source, and our scheduler does not know it: left open, unless --force is given"
+                "has no source, and the scheduler does not know it: left open, unless --force is given"
             }
         }
     }
@@ -192,7 +192,7 @@ impl Plan {
             Some(Beginning::First) => ledger.set_switch(Switch::MayFollowALostLedger, false)?,
             Some(Beginning::AfterALoss { since }) => {
                 log::warn!(
-                    "the server has records of our source that this ledger never sent, so the history is read for what the lost ledger had"
+                    "the server has records of this scheduler that this ledger never sent, so an earlier ledger was lost; ccsync reads the scheduler's history to find its runs"
                 );
                 ledger.look_back_to(since, now)?;
             }

@@ -143,7 +143,7 @@ impl Comparison<'_, '_> {
                 }
                 HistoryState::Behind(reason) => {
                     let words = format!(
-                        "the runs of a time in which ccsync was not looking cannot be fetched yet, because {reason}"
+                        "the runs that ended while ccsync was not watching the scheduler cannot be fetched yet, because {reason}"
                     );
                     self.planned
                         .plan

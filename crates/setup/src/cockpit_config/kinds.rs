@@ -80,7 +80,7 @@ fn check_agreement(probe: &Probe, machine: &Machine) -> Result<()> {
     let sent_name = short_name(&probe.host);
     ensure!(
         sent_name == machine.host,
-        "its collector would call it {sent_name}; for Slurm, set NodeHostname and our node_hostname"
+        "its collector would call it {sent_name}; for Slurm, set NodeHostname, and node_hostname = true in slurm-sync.toml"
     );
     ensure!(
         machine.cpus.total <= processors as u64,
@@ -172,7 +172,7 @@ fn check_all(pairs: &Pairs) -> Result<()> {
     }
     for (host, Probed { machine, probe }) in &pairs.by_host {
         check_agreement(probe, machine).with_context(|| {
-            format!("the probe of {host} contradicts the scheduler, and only --force takes it")
+            format!("the probe of {host} contradicts the scheduler; --force uses it anyway")
         })?;
     }
     Ok(())
@@ -255,7 +255,7 @@ pub fn sort(
     }
     if !unplaced.is_empty() {
         bail!(
-            "the probes do not tell of which kind these hosts are; probe them too, or ignore them in the settings: {}",
+            "the probes do not tell what hardware these hosts have; probe them too, or add them to ignore_hosts (CCSYNC_IGNORE_HOSTS): {}",
             some_of(&unplaced, 20)
         );
     }

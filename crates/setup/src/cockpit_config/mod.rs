@@ -204,7 +204,7 @@ pub fn run(
     options: &Options,
 ) -> Result<Vec<Written>> {
     let Some(server) = settings.server() else {
-        return Err(Exit::Config.saying("the collector needs the server's URL, a token and the cluster's name; put them into our settings first"));
+        return Err(Exit::Config.saying("the collector needs the server's URL, a token and the cluster's name; put them into ccsync's settings first"));
     };
     let mut machines = scheduler.machines()?;
     machines.retain(|machine| !settings.ignore.covers_machine(machine));

@@ -153,7 +153,7 @@ fn whole_fields(line: &str) -> Option<&str> {
 
 fn read_line(line: &str) -> Result<Probe> {
     let fields = whole_fields(line).context(
-        "its line is torn: it is cut, wrapped, edited or mixed with another; run the probe there again, and save the line as it is",
+        "its line is damaged: it is cut, wrapped, edited or mixed with another; run the probe there again, and save the line as it is",
     )?;
     let mut probe = Probe::default();
     let mut processors = BTreeMap::new();

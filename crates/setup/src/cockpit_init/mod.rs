@@ -157,7 +157,7 @@ fn check_is_new(server: &Path) -> Result<()> {
     if contents.is_empty() {
         return Ok(());
     }
-    Err(Exit::Usage.saying(format!("{name} is not empty, and nothing in it was changed; choose a new directory, or use --new-keys for a server that is there")))
+    Err(Exit::Usage.saying(format!("{name} is not empty, and nothing in it was changed; choose a new directory, or use --new-keys for an existing server")))
 }
 
 fn plan<'a>(server: &'a Path, options: &Options) -> Result<Plan<'a>> {

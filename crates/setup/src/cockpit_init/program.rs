@@ -37,7 +37,7 @@ impl<'a> Program<'a> {
                 .find(|path| path.is_file())
                 .context("cc-backend is not in PATH; install it, or name it with --program")?,
         };
-        ensure!(path.is_file(), "{} is no program", path.display());
+        ensure!(path.is_file(), "{} is not a program", path.display());
         Ok(Self {
             path: std::path::absolute(path)?,
             server,

@@ -72,7 +72,7 @@ fn write(path: &Path, draft: &GpuIds, force: bool) -> Result<Mapping> {
         Err(_) if force || !path.metadata().is_ok_and(|about| about.len() > 0) => None,
         Err(cause) => {
             return Err(
-                Exit::BadData.saying(format!("{cause:#}; mend it, or replace it with --force"))
+                Exit::BadData.saying(format!("{cause:#}; fix it, or replace it with --force"))
             );
         }
     };
@@ -139,7 +139,7 @@ pub fn add_probes(
 ) -> Result<()> {
     if !settings.origin.names_gpus_by_index() {
         return Err(Exit::BadData.saying(
-            "a probe does not have HTCondor's names for the GPUs; run this without a file",
+            "a probe does not have HTCondor's names for the GPUs; run ccsync gpu-map without a file",
         ));
     }
     let machines = machines_with_gpus(settings, scheduler)?;

@@ -17,7 +17,7 @@ use crate::cockpit_config::{
 };
 
 pub const PROBE_NEEDED: &str = "only a node can tell in which order Slurm counts its GPUs, so run the script of ccsync cockpit-config --probe on each node with GPUs, and give its output to ccsync gpu-map";
-const LIST_NEEDED: &str = "in a probe, slurmd -G has not listed as many GPUs as Slurm has on that node, so run today's probe there as root and outside a job, for instance with clush or ssh";
+const LIST_NEEDED: &str = "in a probe, slurmd -G has not listed as many GPUs as Slurm has on that node, so run this version's probe there as root and outside a job, for instance with clush or ssh";
 const DRIVER_NEEDED: &str = "a device file of gres.conf belongs to no card that the probe has seen, so compare the files that slurmd -G prints with the driver's";
 
 /// The GRES and the index of a GPU such as `2` or `dcu:2`.

@@ -111,7 +111,7 @@ impl Rows {
                     .iter()
                     .any(|cell| cell.contains(':') && pci::canonical(cell).is_none()) =>
             {
-                bail!("it has something in front that is no host's name, colon and space")
+                bail!("it has something in front that is not a host's name, colon and space")
             }
             (Some(None), _) | (None, []) => Ok(None),
             (None, [index]) => Ok(Some(*index)),
@@ -147,7 +147,7 @@ impl Rows {
             [address] => {
                 ensure!(
                     self.has_partitions || self.gpus.iter().all(|(_, known)| known != address),
-                    "{address} comes twice; put each host's name and a colon in front of its lines"
+                    "{address} is listed twice; put each host's name and a colon in front of its lines"
                 );
                 self.gpus.push((self.index_in(line)?, address.clone()));
                 self.is_divided = self.stray.is_some();

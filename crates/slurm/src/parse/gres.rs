@@ -141,9 +141,12 @@ pub fn parse(text: &str) -> Result<Gpus> {
 }
 
 pub fn read(text: &str, kind: Kind) -> Result<Gpus> {
-    let (_, all) = all_consuming(entries)
-        .parse(text)
-        .map_err(|_| anyhow!("{} is no GRES string such as gpu:2(IDX:0-1)", excerpt(text)))?;
+    let (_, all) = all_consuming(entries).parse(text).map_err(|_| {
+        anyhow!(
+            "{} is not a GRES string such as gpu:2(IDX:0-1)",
+            excerpt(text)
+        )
+    })?;
     let mut gpus = Gpus::default();
     let mut ranges = Vec::new();
     for entry in all.iter().filter(|entry| kind.includes(entry.name)) {

@@ -183,7 +183,7 @@ fn time(text: &str, not_before: i64, zone: &TimeZone) -> Result<i64> {
     let with_offset = || Some(text.parse::<Timestamp>().ok()?.as_second());
     let advice = "save the output with SLURM_TIME_FORMAT=%s";
     let time = epoch.or_else(with_offset).or_else(local);
-    time.with_context(|| format!("{} is no time; {advice}", excerpt(text)))
+    time.with_context(|| format!("{} is not a time; {advice}", excerpt(text)))
 }
 
 /// The text after `key`, where that begins a word.

@@ -48,7 +48,7 @@ fn number(name: &str) -> Option<u32> {
 fn write_note(settings: &Settings, directory: &Path) -> Result<()> {
     let job = variable("SLURM_JOB_ID")?;
     let heading = Heading {
-        job: job.parse().context("SLURM_JOB_ID is no number")?,
+        job: job.parse().context("SLURM_JOB_ID is not a number")?,
         cluster: variable("SLURM_CLUSTER_NAME")?,
         user: variable("SLURM_JOB_USER")?,
     };

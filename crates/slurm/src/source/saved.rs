@@ -143,7 +143,9 @@ impl Saved {
         self.jobs.retain(|job @ Job { id, .. }| {
             let (position, start) = last[id];
             if job.has_run() && job.start != start {
-                log::warn!("job {id} comes again with another run, and only that counts");
+                log::warn!(
+                    "job {id} is listed again with another run, and only the later record counts"
+                );
             }
             positions.next() == Some(position)
         });

@@ -33,13 +33,13 @@ pub fn state_of_accounting(tools: &Tools) -> HistoryState {
             Ok(length) => length,
             Err(cause) => {
                 return HistoryState::Behind(format!(
-                    "nothing tells whether slurmdbd has caught up: {cause:#}"
+                    "ccsync cannot tell whether slurmdbd has caught up: {cause:#}"
                 ));
             }
         };
     }
     let messages = counted(waiting, "message");
     HistoryState::Behind(format!(
-        "slurmdbd has yet to take {messages} from slurmctld"
+        "slurmctld has not passed {messages} on to slurmdbd yet"
     ))
 }

@@ -36,7 +36,7 @@ impl Controller {
         let text = |key: &str| get(key).unwrap_or_default();
         let number = |key: &str| get(key)?.split(' ').next()?.parse::<u32>().ok();
         let lists = |key, item| items(text(key)).any(|one| one.eq_ignore_ascii_case(item));
-        // UNLIMITED is no number.
+        // UNLIMITED is not a number.
         let overtime =
             get("OverTimeLimit").map_or(0, |_| number("OverTimeLimit").unwrap_or(u32::MAX));
         let cluster = get("ClusterName").context("scontrol show config printed no ClusterName")?;

@@ -32,9 +32,9 @@ use crate::commands::{
     statements, status, usage, whole_site,
 };
 
-/// Shows and repairs what the bridge from HTCondor or Slurm to ClusterCockpit does
+/// Sets up, checks and repairs the recording of HTCondor and Slurm jobs in ClusterCockpit, and reports on their usage
 #[derive(Parser)]
-#[command(name = "ccsync", version, after_help = EXIT_CODES)]
+#[command(name = "ccsync", version, after_help = AFTER_HELP)]
 pub struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -44,7 +44,7 @@ pub struct Arguments {
     verbosity: Verbosity,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 all is well, 1 something is wrong and the output says what, 64 to 78 as in sysexits.h.";
+const AFTER_HELP: &str = "A run is one stay of a job on its nodes, so a requeued job has several. The ledger is ccsync's database of runs.\nThe service is slurm-sync, or for HTCondor the courier that the schedd's plugin starts.\n\nExit codes: 0 all is well, 1 something is wrong and the output says what, 64 to 78 as in sysexits.h.\nThe manual is in /usr/share/doc/ccsync, and begins with README.md.";
 
 #[derive(Args)]
 #[group(skip)]
@@ -79,9 +79,9 @@ struct Summed {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Test the whole way from the scheduler to ClusterCockpit, and say how to mend what is wrong
+    /// Test every step from the scheduler to ClusterCockpit, and say how to fix each problem
     Check(Format),
-    /// Show whether the service is alive, what waits, and what the server has refused
+    /// Show whether the service is running, which runs wait to be sent, and which runs ClusterCockpit has refused
     Status {
         /// Print Prometheus metrics instead, and exit 0
         #[arg(long, conflicts_with = "json")]
@@ -89,9 +89,9 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Say how a job ended and how well it ran, why it is not in ClusterCockpit or has no plots, and what mends that
+    /// Say how a job ended and how well it ran, why it is not in ClusterCockpit or has no plots, and how to fix that
     Explain(Formatted<explain::Arguments>),
-    /// List the recorded runs, with their ClusterCockpit id and how far they are delivered
+    /// List the recorded runs, with their id in ClusterCockpit and whether they have been sent
     Jobs {
         #[command(flatten)]
         filter: Filter,
@@ -111,14 +111,14 @@ enum Command {
         #[command(flatten)]
         summed: Summed,
     },
-    /// Write a month's statement for each project into a folder, as HTML and CSV
+    /// Write a month's statement for each project into a directory, as HTML and CSV
     Statements(Formatted<statements::Arguments>),
     /// Rank who has left how much of their GPUs, cores and memory idle
     Waste {
         /// What to rank by
         #[arg(long, default_value = "gpu", ignore_case = true, value_parser = usage::one_of::<Resource>())]
         of: Resource,
-        /// List the running jobs that are idle now, in the whole cluster; it needs the watch's token
+        /// List the running jobs that are idle now, in the whole cluster; this needs watch_token_file
         #[arg(long, conflicts_with_all = ["month", "quarter", "since", "until", "ledger", "site", "html", "by", "total"])]
         running: bool,
         #[command(flatten)]
@@ -134,21 +134,21 @@ enum Command {
     GpuMap(gpu_map::Arguments),
     /// Set up a private ClusterCockpit in a new directory, with its own keys, TLS and tokens
     CockpitInit(Formatted<cockpit_init::Arguments>),
-    /// Write ClusterCockpit's cluster.json, and the settings of its collector and its pages that match it
+    /// Describe the nodes in ClusterCockpit's cluster.json, and write matching settings for cc-metric-collector and the web pages
     CockpitConfig(Formatted<cockpit_config::Arguments>),
-    /// Slurm only: convert the configuration of cc-slurm-adapter to ours
+    /// Slurm only: convert the configuration of cc-slurm-adapter to that of slurm-sync
     Migrate(Formatted<migrate::Arguments>),
     /// Print a job's address in ClusterCockpit; for any user
     Link(Formatted<link::Arguments>),
-    /// HTCondor only: write the configuration with which this execute node names each job's CPUs and GPUs
+    /// HTCondor only: write the configuration with which this execute node pins jobs, and tells ccsync each job's CPUs and GPUs
     ExecuteConfig(execute_config::Arguments),
-    /// Compare the server, the ledger and the scheduler, and repair what differs
+    /// Compare ClusterCockpit, the ledger and the scheduler, and repair what differs
     Reconcile(Formatted<reconcile::Arguments>),
-    /// Send refused runs again, once the cause is mended
+    /// Send the runs again that ClusterCockpit has refused, after you have fixed the cause
     Retry(Formatted<retry::Arguments>),
-    /// Replace records on the server with those that today's settings give
+    /// Replace wrong records in ClusterCockpit, for instance after you have fixed the GPU map
     Resend(Formatted<resend::Arguments>),
-    /// Drop runs from the ledger
+    /// Remove runs from the ledger and its reports; ClusterCockpit keeps its records
     Forget(Formatted<forget::Arguments>),
     /// Mask the secrets in recorded scripts and arguments, or drop them, in the ledger and on the server
     Scrub(Formatted<scrub::Arguments>),
@@ -160,7 +160,7 @@ enum Command {
     Rebind(Formatted<rebind::Arguments>),
     /// Import older runs from the scheduler's history; harmless to repeat
     Backfill(Formatted<backfill::Arguments>),
-    /// End the records that nobody would end once ccsync is gone
+    /// Before you remove ccsync: end the records of running jobs, which would otherwise stay running in ClusterCockpit
     Retire(Formatted<retire::Arguments>),
     /// The process that the schedd plugin starts
     #[command(hide = true)]

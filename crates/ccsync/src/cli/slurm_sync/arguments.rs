@@ -30,13 +30,13 @@ pub struct Arguments {
     /// A ClusterCockpit cluster.json [default: the server's]
     #[arg(long, value_name = "FILE")]
     pub topology: Option<PathBuf>,
-    /// Where the ledger is kept [default: /var/lib/ccsync]
+    /// The directory for the ledger, which is the database of runs [default: /var/lib/ccsync]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// The time between polls [default: 5]
     #[arg(long, value_name = "SECONDS", value_parser = config::poll_interval)]
     pub interval: Option<Duration>,
-    /// Poll once, deliver, and end
+    /// Poll once, send the runs, and exit
     #[arg(long)]
     pub once: bool,
     /// Read the saved output of scontrol -d show job, or Slurm's JSON, in place of one poll; - is standard input

@@ -52,7 +52,8 @@ pub fn settings_for_saved_output(settings: Settings, arguments: &Arguments) -> R
     match choose_cluster(settings, arguments)? {
         Choice::One(settings) => Ok(settings),
         Choice::Several(_) => {
-            Err(Exit::Usage.saying("several clusters are served here, so --input needs --cluster"))
+            Err(Exit::Usage
+                .saying("slurm-sync serves several clusters, so --input needs --cluster"))
         }
     }
 }

@@ -90,7 +90,7 @@ impl Worker {
             Self::DueAt(time) if Instant::now() < *time => return,
             Self::DueAt(_) => match spawn(cluster) {
                 Ok(child) => return *self = Self::Running(child),
-                Err(cause) => format!("cannot be made ({cause})"),
+                Err(cause) => format!("cannot be started ({cause})"),
             },
             Self::Running(child) => match child.try_wait() {
                 Ok(Some(status)) => format!("has ended ({status})"),

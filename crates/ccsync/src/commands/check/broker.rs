@@ -10,7 +10,7 @@ fn listeners(report: &mut Report, broker: &mut dyn Broker, subject: &str) -> Opt
     let heard = broker.may_have_listeners(subject);
     let remedy = match heard {
         Err(Failure::Outage(OutageCause::BrokerRefuses, _)) => {
-            "check the login and the TLS files, and let that user publish on the subject"
+            "check the NATS login and the TLS files, and allow that NATS user to publish on the subject"
         }
         _ => "check the NATS URL, the firewall, and that the broker is running",
     };
@@ -43,7 +43,7 @@ pub fn examine(report: &mut Report, settings: &Settings) {
         Some(false) => report.warn(
             "nats",
             format!("the broker takes events on {subject}, but nobody listens there"),
-            "start the consumers, or set the NATS subject to theirs",
+            "start the consumers, or set nats_subject (CCSYNC_NATS_SUBJECT) to the subject that they listen on",
         ),
         None => {}
     }
@@ -58,15 +58,15 @@ pub fn server_subject(report: &mut Report, broker: &mut dyn Broker) {
     if broker.settings().server_hears_the_events() {
         report.warn(
             "nats",
-            format!("the server shares {subject} with the consumers of events, so they hear back-fills, resends and second tries as new jobs, and stops only after its commit"),
+            format!("the server shares {subject} with the consumers of events, so the consumers take back-fills, resends and retries for new jobs, and hear of a stop only after the server has listed the job"),
             "give the server a subject-job-event of its own, and set nats_server_subject (CCSYNC_NATS_SERVER_SUBJECT) to it",
         );
     }
     match listeners(report, broker, &subject) {
-        Some(true) => report.pass("routes", format!("jobs are taken by NATS, and somebody listens on {subject}")),
+        Some(true) => report.pass("routes", format!("the server takes jobs by NATS, and somebody listens on {subject}")),
         Some(false) => report.fail(
             "routes",
-            format!("jobs are taken by NATS, but nobody listens on {subject}"),
+            format!("the server takes jobs by NATS, but nobody listens on {subject}"),
             "set nats_server_subject (CCSYNC_NATS_SERVER_SUBJECT) to the server's subject-job-event; restart a server that was started while the broker was down",
         ),
         None => {}

@@ -17,7 +17,7 @@ use ledger::scheduler::Report;
 
 use crate::commands::plots::{Diagnosis, Survey};
 
-/// In seconds. What was wrong before may have been mended since.
+/// In seconds. What was wrong before may have been fixed since.
 const RECENT: i64 = 6 * 3600;
 
 fn survey(server: &Server, settings: &Settings) -> Result<Survey, Failure> {
@@ -30,7 +30,10 @@ pub fn examine(report: &mut Report, server: &Server, settings: &Settings) {
     if settings.watch_token_file.is_none() {
         report.pass(
             "watch-token",
-            format!("none is set, which is fine; {}", watch::how_to_switch_on()),
+            format!(
+                "no watch token is set, which is fine for recording; {}",
+                watch::how_to_switch_on()
+            ),
         );
     }
     let survey = match survey(server, settings) {
@@ -56,12 +59,12 @@ pub fn examine(report: &mut Report, server: &Server, settings: &Settings) {
     match (examined, cases.is_empty()) {
         (0, _) => report.pass(
             "metrics",
-            "no recent job is long enough to show whether its data arrive",
+            "no job has run long enough to show whether its metrics arrive; check again when one has run for three measurements",
         ),
         (_, true) => report.pass(
             "metrics",
             format!(
-                "the hosts' last jobs have data ({})",
+                "the hosts' last jobs have metrics ({})",
                 counted(examined, "job")
             ),
         ),

@@ -51,15 +51,15 @@ pub fn hosts(report: &mut Report, machines: &[Machine], topology: &Topology) {
         .filter(|machine| topology.of_host(&machine.host).is_none())
     {
         match known.get(&loosely(host)) {
-            Some(near) => mismatches.add("the server spells hosts differently", "write them in the server's cluster.json as the scheduler and the metric collector do; HTCondor's names keep their domain with CCSYNC_KEEP_DOMAIN", format!("{host} is {near} there")),
-            None => mismatches.add("hosts are in no subcluster", "add them to nodes in the server's cluster.json and restart it, or add them to the hosts to ignore", host.clone()),
+            Some(near) => mismatches.add("the server spells hosts differently", "write them in the server's cluster.json as the scheduler and the metric collector do; HTCondor's names keep their domain with CCSYNC_KEEP_DOMAIN", format!("the server calls {host} {near}")),
+            None => mismatches.add("hosts are in no subcluster", "add them to nodes in the server's cluster.json and restart it, or add them to ignore_hosts (CCSYNC_IGNORE_HOSTS)", host.clone()),
         }
     }
     mismatches.report(
         report,
         "hosts",
         format!(
-            "each is in a subcluster ({})",
+            "each host is in a subcluster ({})",
             counted(machines.len(), "host")
         ),
     );
@@ -113,13 +113,13 @@ pub fn gpus(
     let mut ids = BTreeSet::new();
     for (host, gpu) in of_scheduler {
         match (hardware.gpu_id(host, gpu), advertised.address(host, gpu)) {
-            (Some(id), Some(address)) if pci::canonical(id).is_some_and(|mapped| mapped != address) => mismatches.add("the GPU map has other addresses than the slots", "write it again with ccsync gpu-map, then correct the records with ccsync resend", format!("{gpu} on {host} is at {address}, not {id}")),
+            (Some(id), Some(address)) if pci::canonical(id).is_some_and(|mapped| mapped != address) => mismatches.add("the GPU map and the slots give different PCI addresses", "write the map again with ccsync gpu-map, then correct the records with ccsync resend", format!("{gpu} on {host} is at {address}, not {id}")),
             (Some(id), _) => _ = ids.insert((host.as_str(), id)),
             (None, Some(address)) if advertised.are_recorded => {
                 let spelled = topology.of_host(host).and_then(|kind| kind.accelerator_at(address));
                 ids.insert((host.as_str(), spelled.unwrap_or(address)));
             }
-            (None, _) => mismatches.add("GPUs are not in the GPU map", format!("write the map with {}, and name it in the configuration", map_command(topology.of_host(host))), format!("{gpu} on {host}")),
+            (None, _) => mismatches.add("GPUs are not in the GPU map", format!("write the map with {}, and name the file in gpu_map (CCSYNC_GPU_MAP)", map_command(topology.of_host(host))), format!("{gpu} on {host}")),
         }
     }
     // Also the hosts that are switched off just now.
@@ -148,7 +148,7 @@ pub fn gpus(
             Some((known, cause)) => mismatches.add(
                 cause,
                 "write them in the GPU map exactly as the server has them",
-                format!("{id} on {host} is {known} there"),
+                format!("the server has {known} for {id} on {host}"),
             ),
             None if kind.accelerators.is_empty() => {
                 mismatches.add(
@@ -175,7 +175,7 @@ pub fn gpus(
         report,
         "gpus",
         format!(
-            "each id is among the server's accelerators ({})",
+            "each GPU id is among the server's accelerators ({})",
             counted(ids.len(), "GPU")
         ),
     );
@@ -193,7 +193,7 @@ pub fn processors(report: &mut Report, machines: &[Machine], topology: &Topology
         if let Err(cause) = kind.agrees_with(shape) {
             mismatches.add(
                 cause.to_string(),
-                "mend cluster.json or slurm.conf; until then these hosts' jobs have no hwthreads",
+                "fix cluster.json or slurm.conf; until then these hosts' jobs have no hwthreads",
                 machine.host.clone(),
             );
         }

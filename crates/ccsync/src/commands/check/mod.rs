@@ -31,7 +31,7 @@ fn find_site(report: &mut Report, arguments: &site::Arguments) -> Option<Site> {
         Err(NotFound::Ambiguous) => {
             "ccsync check --scheduler htcondor; ccsync check --scheduler slurm"
         }
-        _ => "mend the configuration; the manual's settings.md lists every setting",
+        _ => "fix the configuration; the manual's settings.md lists every setting",
     };
     report.attempt("configuration", site, remedy)
 }
@@ -79,7 +79,7 @@ fn examine(report: &mut Report, site: Site, is_installed_service: bool) -> Optio
     let cluster = report.attempt(
         "configuration",
         scheduler.cluster_on_server(),
-        "mend the configuration of slurm-sync",
+        "fix the configuration of slurm-sync",
     );
     settings.cluster = cluster.flatten();
     if !report.has_failed("configuration") {
@@ -105,18 +105,18 @@ fn examine(report: &mut Report, site: Site, is_installed_service: bool) -> Optio
     let hardware = report.attempt(
         "topology",
         Hardware::new(&settings),
-        "mend the file, or unset topology to use the server's",
+        "fix the file, or unset topology to use the server's",
     )?;
     report.attempt(
         "gpu-map",
         hardware.map_health(),
-        "mend the file, or write a new one with ccsync gpu-map",
+        "fix the file, or write a new one with ccsync gpu-map",
     );
     if settings.is_read_only {
         report.warn(
             "configuration",
             "read_only is on, so runs are recorded, and nothing is sent",
-            "when the trial is over, unset it and restart the service",
+            "when the trial is over, unset read_only (CCSYNC_READ_ONLY) and restart the service",
         );
     }
     broker::examine(report, &settings);
@@ -196,7 +196,7 @@ fn conclude(report: Report, is_complete: bool) -> Findings {
             Err(Exit::Unhealthy.saying(format!("{} failed", counted(count, "check"))))
         }
         count => Err(Exit::Unhealthy.saying(format!(
-            "{} failed, so the later ones were not made",
+            "{} failed, so the later checks were not run",
             counted(count, "check")
         ))),
     };

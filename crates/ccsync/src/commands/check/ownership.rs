@@ -32,14 +32,14 @@ pub fn source(
         report.warn(
             "source",
             change,
-            "take it back if that is a mistake, and otherwise restart the service",
+            "undo the change if it is a mistake, and otherwise restart the service",
         );
     }
     // A scheduler that does not answer is the next check's finding.
     if let Ok(name) = scheduler.source() {
         let admitted = binding.admit(Source::Told(name.clone()), time::now());
         report.attempt("source", admitted, "the manual's repairs.md has the steps")?;
-        report.pass("source", format!("the records are those of {name}"));
+        report.pass("source", format!("ccsync records the jobs of {name}"));
     }
     Some(binding)
 }
@@ -60,7 +60,7 @@ pub fn shared_submit_id(report: &mut Report, server: &Server, origin: Origin, bi
         report.warn(
             "source",
             format!(
-                "{} has submit id {submit_id} too, so some first runs get spare ids",
+                "{} has submit id {submit_id} too, so some jobs get another id in ClusterCockpit than the usual one",
                 text::some_of(&Vec::from_iter(others), 3)
             ),
             "give each schedd its own CCSYNC_SUBMIT_ID, which can be done at any time",

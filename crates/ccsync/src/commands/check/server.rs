@@ -33,17 +33,17 @@ fn remedy_for(failure: &Failure) -> &'static str {
         OutageCause::NoAllowedAddresses => "set apiAllowedIPs in the server's config.json",
         OutageCause::TokenFile => "put the token into that file",
         OutageCause::TokenRefused => {
-            "make the token on this very server, for a user whose only role is api"
+            "make a new token with cc-backend -jwt on the server that the URL names, for an account whose only role is api"
         }
         OutageCause::Certificate => {
-            "use the name in the certificate, and set the CA file to your site's CA"
+            "put the host name of the certificate into the URL, and name your CA's or the server's certificate in ca_file (CCSYNC_CA_FILE)"
         }
         OutageCause::CaFile => {
             "the CA file, the client certificate and its key must be PEM files that the service can read"
         }
         OutageCause::ClientCertificate => "set a client certificate that the server accepts",
         OutageCause::BrokerDown | OutageCause::BrokerRefuses | OutageCause::NobodyListens => {
-            "see the check of NATS"
+            "see the check named NATS"
         }
         OutageCause::Throttled => "wait, or raise the limit of the proxy in front of the server",
         OutageCause::Redirect => "set the URL that the redirect leads to",
@@ -92,7 +92,7 @@ pub fn examine(report: &mut Report, settings: &Server) -> Option<Arc<Topology>> 
             "dialect",
             format!("requests are sent as ClusterCockpit {version} takes them"),
         );
-        report.pass("routes", "jobs are taken by REST");
+        report.pass("routes", "the server takes jobs by REST");
     }
     if !names.contains(&settings.cluster) {
         report.fail(
@@ -105,7 +105,7 @@ pub fn examine(report: &mut Report, settings: &Server) -> Option<Arc<Topology>> 
     let topology = report.attempt(
         "cluster",
         server.topology(time::now()),
-        "mend the nodes in the server's cluster.json",
+        "fix the nodes in the server's cluster.json",
     )?;
     report.pass("cluster", format!("the server knows {}", settings.cluster));
     Some(topology)
@@ -117,7 +117,7 @@ pub fn tags(report: &mut Report, settings: &Settings) {
     if settings.tag_runs || has_site_tags {
         report.warn(
             "tags",
-            "records get tags of ours, and a retention with omit-tagged user or all never removes a job that has one",
+            "ccsync tags its records, and a retention with omit-tagged user or all never removes a job that has one",
             "if the server has such a retention, unset tag_runs and tag_fields (CCSYNC_TAG_RUNS and CCSYNC_TAG_ATTRS)",
         );
     }

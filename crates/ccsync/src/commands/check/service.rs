@@ -133,7 +133,7 @@ pub fn is_working(report: &mut Report, settings: &Settings, checks: &dyn Checks)
             report.warn(
                 "service",
                 problem,
-                "mend what the checks below find; it then recovers by itself",
+                "fix the problems that the checks below find; the service then recovers by itself",
             );
         }
     }

@@ -131,7 +131,7 @@ impl<'a> Inquiry<'a> {
                 story.fault(
                     format!("the server has refused it: {reason}"),
                     format!(
-                        "mend that, then run: {}",
+                        "fix the cause, then run: {}",
                         self.command(&format!("retry --id {}", story.id))
                     ),
                 );
@@ -143,7 +143,7 @@ impl<'a> Inquiry<'a> {
             story.fault(conflict, self.resend(&story));
         }
         if entry.end.is_some_and(|end| end.inferred) {
-            story.note("nothing told how or when it ended, so its ending is inferred");
+            story.note("the scheduler did not tell how or when it ended, so its ending is a guess");
         }
         // The server itself is asked about its archive.
         for gap in delivery
@@ -152,7 +152,7 @@ impl<'a> Inquiry<'a> {
             .iter()
             .filter(|gap| !gap.is_of_the_archive())
         {
-            let message = format!("it went out {}", gap.explanation());
+            let message = format!("it was sent {}", gap.explanation());
             match gap.remedy(&self.site.settings.invocation) {
                 Some(remedy) => story.fault(message, self.then_resend(&remedy, &story)),
                 None => story.note(message),
@@ -170,10 +170,15 @@ impl<'a> Inquiry<'a> {
                     self.tell_of_record(&mut story, &entry.run, &job);
                     self.tell_of_data(&mut story, &job, delivery.is_late());
                 }
-                Record::Missing if delivery.is_in_the_cache() => story.note("the server has its start, and lists it after its next commit, as a rule within two minutes"),
+                Record::Missing if delivery.is_in_the_cache() => story.note(
+                    "ClusterCockpit has taken its start, and usually lists it within two minutes",
+                ),
                 Record::Missing if !delivery.is_replacing() => {
                     story.verdict = Verdict::NotRecorded;
-                    story.fault("the server took it, and no longer has it", self.command(&format!("reconcile --since @{}", entry.run.key.start)));
+                    story.fault(
+                        "the server took it, and no longer has it",
+                        self.command(&format!("reconcile --since @{}", entry.run.key.start)),
+                    );
                 }
                 Record::Missing | Record::NotAsked => {}
             }
@@ -184,7 +189,7 @@ impl<'a> Inquiry<'a> {
     fn tell_why_it_waits(&self, story: &mut RunStory, entry: &Tracked) -> Result<()> {
         for hold in self.ledger.holds_of(entry.row)? {
             story.note(format!(
-                "it is held in the ledger while it waits for {}, and goes without at the first look after {}",
+                "it is not sent yet, because ccsync waits for the scheduler to tell {}; after {} it is sent anyway",
                 hold.lack.in_words(),
                 time::local(hold.until)
             ));
@@ -216,7 +221,10 @@ impl<'a> Inquiry<'a> {
         differing.retain(|field| content_fields.contains(field));
         if !differing.is_empty() {
             story.fault(
-                format!("today's settings give other {}", differing.join(" and ")),
+                format!(
+                    "the present settings would give it other {}",
+                    differing.join(" and ")
+                ),
                 self.resend(story),
             );
         }
@@ -265,7 +273,10 @@ impl<'a> Inquiry<'a> {
                     "it has no GPU plots, because the server's topology lacks {}",
                     text::some_of(&unknown_gpus, 3)
                 ),
-                self.then_resend(&format!("mend what {} finds", self.command("check")), story),
+                self.then_resend(
+                    &format!("fix the problems that {} lists", self.command("check")),
+                    story,
+                ),
             );
         }
         if run.sharing != Sharing::Exclusive && job.content.nodes_with_cpu_ids() < resources.len() {
@@ -303,8 +314,7 @@ impl<'a> Inquiry<'a> {
             Ok(Some(Coverage::Whole)) => return,
             Ok(Some(coverage)) => coverage,
             Ok(None) if job.has_been_archived() && job.statistics.is_empty() => {
-                return story
-                    .note("it has no plots, which is usual for a run of so few measurements");
+                return story.note("it has no plots, which is usual for such a short run");
             }
             Ok(None) => return,
             Err(failure) => {
@@ -412,7 +422,7 @@ impl<'a> Inquiry<'a> {
             );
         } else if let Some(cause) = self.ledger.problem(Topic::Intake)? {
             story.fault(
-                format!("the service cannot take in runs: {cause}"),
+                format!("the service cannot record runs: {cause}"),
                 self.command("check"),
             );
         } else if age < TIME_TO_NOTICE

@@ -61,6 +61,6 @@ pub fn tell(story: &mut RunStory, job: &ServerJob, watcher: Option<&mut Watcher>
     };
     let (reason, window) = (watched.verdict.in_words(), time::length(window));
     story.note(format!(
-        "the watch {flagged} it as idle, because {reason}; the window is {window}"
+        "ccsync waste --running {flagged} it as idle, because {reason}; idle_window is {window}"
     ));
 }

@@ -30,7 +30,7 @@ fn feed_command(command: &Path, findings: &[Finding], outbox: &mut Outbox) -> Re
         match Tools::default().feed(&command.to_string_lossy(), json.as_bytes()) {
             Ok(()) => outbox.ledger.note_notices(&[subject], outbox.now)?,
             Err(cause) => outbox.fail(format!(
-                "idle_command has not taken job {}: {cause:#}",
+                "idle_command has failed for job {}: {cause:#}",
                 finding.run.written_id()
             )),
         }

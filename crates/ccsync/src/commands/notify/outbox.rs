@@ -141,7 +141,9 @@ impl Outbox {
             self.note_as_told(topics)?;
         } else if let Some(Err(cause)) = sent {
             self.failures_in_a_row += usize::from(!Post::is_refusal(&cause));
-            self.fail(format!("the mail to {recipient} stays due: {cause:#}"));
+            self.fail(format!(
+                "the mail to {recipient} was not sent, and will be tried again: {cause:#}"
+            ));
         }
         let to = to.iter().map(ToString::to_string).collect();
         self.notices.mails.push(Mail {
@@ -170,7 +172,7 @@ impl Outbox {
         if self.failures > 0 {
             let errors = counted(self.failures, "error");
             answer.verdict = Err(Exit::Unhealthy.saying(format!(
-                "the work is incomplete, with {errors}; the next ccsync notify tries again"
+                "the command could not finish, because of {errors}; the next ccsync notify tries again"
             )));
         }
         answer
