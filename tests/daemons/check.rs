@@ -74,7 +74,7 @@ mistakes! {
     token_unreadable: |_| _ = sh("chmod 600 /lab/token") => "token", "Permission denied", "chown root:condor /lab/token";
     ledger_of_root: |_| _ = sh(&format!("chown root {}/ledger.sqlite", pool::STATE)) => "state", "ledger.sqlite belongs to root", "chown -R condor";
     metrics_in_no_directory: |_| set("CCSYNC_METRICS_FILE = /srv/none/ccsync.prom") => "metrics", "cannot write to /srv/none", "create that directory";
-    mended_but_not_restarted: |_| {
+    fixed_but_not_restarted: |_| {
         sh("mv /lab/token /lab/moved");
         pool::submit("arguments = 0");
         wait_for("a failed delivery", || try_sh("ccsync status").1.contains("PROBLEM delivery"));
@@ -87,7 +87,7 @@ mistakes! {
     lower_case_id: |server| {
         server.front().model().cluster = serde_json::from_str(&CLUSTER_JSON.replace(":40:", ":4F:")).unwrap();
         use_map(MAP.replace(":40:", ":4f:"));
-    } => "gpus", "letter case: 00000000:4f:00.0 on g01 is 00000000:4F:00.0 there", "exactly as the server";
+    } => "gpus", "letter case: the server has 00000000:4F:00.0 for 00000000:4f:00.0 on g01", "exactly as the server";
 }
 
 #[test]

@@ -177,7 +177,7 @@ fn a_run_that_never_shows_is_set_aside_with_the_likely_cause() {
         let reasons = status()["refusedRuns"].to_string();
         assert!(
             reasons.contains("s01 is in no subcluster")
-                && reasons.contains("does not show what was published"),
+                && reasons.contains("does not list the run that was published"),
             "{reasons}"
         );
         let table = receiver.table(&["user", "schedulerJobId"]);

@@ -78,7 +78,7 @@ fn a_token_that_is_of_no_use() {
             token::good() + "A",
             "server",
             "signature is invalid",
-            "this very server",
+            "on the server that the URL names",
         ),
     ] {
         assert_named(
@@ -117,7 +117,7 @@ fn a_cluster_or_a_host_that_the_server_lacks() {
     assert_named(
         |server, _| rename_node(server, "N1"),
         "hosts",
-        "n01 is N1 there",
+        "the server calls n01 N1",
         "cluster.json",
     );
 }

@@ -59,7 +59,13 @@ fn the_files_have_each_kinds_true_numbers_and_agree() {
         read(&site, "uiConfig.json")["metric-config"]["job-view-plot-metrics"][3],
         "acc_utilization"
     );
-    assert_eq!(configure(&site, &saved).1.matches("already").count(), 5);
+    assert_eq!(
+        configure(&site, &saved)
+            .1
+            .matches("nothing had to be changed")
+            .count(),
+        5
+    );
 }
 
 #[test]
@@ -98,11 +104,11 @@ fn a_probe_that_is_torn_or_contradicts_the_scheduler_names_its_host() {
     for (other, words) in [
         (
             probe("g1", 4, 2).replace(" cpu=3/1/1/3", ""),
-            "line 2: the probe of g1.example.org: its line is torn",
+            "line 2: the probe of g1.example.org: its line is damaged",
         ),
         (
             probe("g1", 4, 2)[..90].into(),
-            "the probe of g1.example.org: its line is torn",
+            "the probe of g1.example.org: its line is damaged",
         ),
         (
             probe("g1", 8, 2),
@@ -159,7 +165,9 @@ fn verdicts(site: &Site, job: u32, began: i64) -> (String, String, bool) {
             .unwrap()
     };
     support::wait_for("the archive", || {
-        !finding()["message"].to_string().contains("no recent job")
+        !finding()["message"]
+            .to_string()
+            .contains("no job has run long enough")
     });
     let (code, story, _) = site.ccsync(&format!("explain {job}"));
     (

@@ -26,7 +26,7 @@ fn site_with_map(receiver: &Receiver, map: &str) -> Site {
     site
 }
 
-fn mend_map(site: &Site) {
+fn fix_map(site: &Site) {
     site.write("map.json", include_str!("../../examples/gpu-map.json"));
 }
 
@@ -150,7 +150,7 @@ fn resend_shows_the_differences_first_and_keeps_tags() {
     let site = site_with_map(&receiver, WRONG_MAP);
     site.sync();
     tag_job_11(&receiver);
-    mend_map(&site);
+    fix_map(&site);
     let (code, shown, _) = site.ccsync("resend");
     assert!(
         code == 0 && shown.contains("b,d a,b") && shown.contains("would replace 1 record"),
@@ -173,7 +173,7 @@ fn a_crash_between_the_deletion_and_the_start_loses_nothing() {
     let site = site_with_map(&receiver, WRONG_MAP);
     site.sync();
     tag_job_11(&receiver);
-    mend_map(&site);
+    fix_map(&site);
     receiver.set_fault(Fault::DownAfter("DELETE"));
     assert_eq!(
         (
@@ -211,7 +211,7 @@ fn site_with_a_wrong_plot(receiver: &Receiver, fed: std::ops::Range<i64>) -> Sit
     wait_for("its class", || {
         receiver.table(&["tags"]) == json!([[[["jobClass", "idlegpu"]]]])
     });
-    mend_map(&site);
+    fix_map(&site);
     site
 }
 
@@ -353,7 +353,7 @@ fn runs_without_their_gpu_ids_are_counted_until_they_are_fixed() {
         metrics.contains(r#"ccsync_incomplete_runs{scheduler="slurm",cause="gpu_not_in_map"} 1"#),
         "{metrics}"
     );
-    mend_map(&site);
+    fix_map(&site);
     assert_eq!(site.ccsync("resend --incomplete --yes").0, 0);
     assert_eq!(
         (problems(&site), first_gpu(&receiver)),

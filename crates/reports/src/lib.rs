@@ -20,7 +20,7 @@ use ledger::testing;
 
 pub use self::{
     blind_times::warn_of_blind_times,
-    choice::{Choice, is_in_project},
+    choice::Choice,
     provenance::Provenance,
     table::{Table, write_csv},
 };

@@ -187,7 +187,7 @@ mod tests {
             ),
             ("\n\nurl = secret", "line 3: "),
             ("clusters = 'a'\n[per_cluster.b]", "does not name"),
-            ("clusters = ['../x']", "no name of a cluster"),
+            ("clusters = ['../x']", "not a cluster name"),
             (
                 "clusters = 'all'\n[per_cluster.b]\ngpumap = 'x'",
                 "[per_cluster.b] gpumap: unknown key; did you mean gpu_map?",

@@ -18,7 +18,7 @@ impl Lack {
         self.into()
     }
 
-    /// It follows "it waits for".
+    /// It follows "ccsync waits for the scheduler to tell".
     pub fn in_words(self) -> &'static str {
         match self {
             Self::Details => "its project, cores and GPUs",

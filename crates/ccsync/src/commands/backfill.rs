@@ -14,7 +14,6 @@ use base::{
         time::{self, DAY},
     },
 };
-use indicatif::{ProgressBar, ProgressStyle};
 use ledger::{
     Effect, Provenance,
     scheduler::{self, HistoryState, Queue, ServiceState},
@@ -25,6 +24,7 @@ use service::delivery::Until;
 use super::{
     Answer, Report, Text,
     dispatch::{Consent, Dispatch},
+    progress,
     site::Site,
 };
 
@@ -136,9 +136,8 @@ pub fn run(site: &Site, arguments: &Arguments) -> Result<Answer<Import>> {
     dispatch.prove_source()?;
     let binding = dispatch.ledger.binding()?;
     let refused_before = dispatch.ledger.counts()?.refused;
-    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}")
-        .map_err(|cause| Exit::Io.saying(cause))?;
-    let bar = ProgressBar::new((until - since) as u64).with_style(style);
+    let bar = progress::bar_in_percent();
+    bar.set_length((until - since) as u64);
     let history = scheduler.history_state()?;
     let mut found = 0;
     let mut added = 0;

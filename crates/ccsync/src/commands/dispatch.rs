@@ -19,6 +19,9 @@ pub struct Dispatch<'a> {
     pub handover: Handover<'a>,
 }
 
+/// The service gets to write to the ledger between two changes of a command.
+pub const RUNS_IN_A_CHANGE: usize = 500;
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Consent {

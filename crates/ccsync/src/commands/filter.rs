@@ -13,13 +13,13 @@ use base::{
 };
 use cockpit::{Progress, Tracked};
 use ledger::{ERASED_USER, ErasedSpan, Ledger, Selection};
-use reports::is_in_project;
+use reports::Choice;
 use strum::VariantArray;
 
 use super::sites::Sites;
 
 #[derive(Default, PartialEq, clap::Args)]
-pub struct Filter {
+pub struct ChoiceFlags {
     /// Only these users' runs, such as ann,bob
     #[arg(long, value_delimiter = ',')]
     user: Vec<String>,
@@ -29,6 +29,22 @@ pub struct Filter {
     /// Only runs in these partitions
     #[arg(long, value_delimiter = ',')]
     partition: Vec<String>,
+}
+
+impl ChoiceFlags {
+    pub fn to_choice(&self) -> Choice {
+        Choice {
+            users: self.user.clone(),
+            projects: self.project.clone(),
+            partitions: self.partition.clone(),
+        }
+    }
+}
+
+#[derive(Default, PartialEq, clap::Args)]
+pub struct Filter {
+    #[command(flatten)]
+    choice: ChoiceFlags,
     /// Only runs on this host, or on one of a list such as g[01-04]
     #[arg(long, value_name = "LIST", value_parser = hosts)]
     host: Option<HashSet<String>>,
@@ -86,10 +102,6 @@ fn state(word: &str) -> anyhow::Result<String> {
         .into())
 }
 
-fn is_empty_or_has(choices: &[String], fits: impl Fn(&str) -> bool) -> bool {
-    choices.is_empty() || choices.iter().any(|choice| fits(choice))
-}
-
 /// Whether `id` is the run's in ClusterCockpit, or names its job.
 pub fn has_id(entry: &Tracked, id: WrittenId) -> bool {
     id == WrittenId::Number(entry.delivery.id()) || id.names(&entry.run)
@@ -133,7 +145,7 @@ impl Filter {
 
     /// `None` unless exactly one is named.
     pub fn only_user(&self) -> Option<&str> {
-        match &self.user[..] {
+        match &self.choice.user[..] {
             [user] => Some(user.trim()).filter(|user| !user.is_empty() && *user != ERASED_USER),
             _ => None,
         }
@@ -144,7 +156,7 @@ impl Filter {
         let chooses_single_runs = self.host.is_some()
             || self.id.is_some()
             || !self.state.is_empty()
-            || !self.partition.is_empty();
+            || !self.choice.partition.is_empty();
         if chooses_single_runs || self.undelivered || self.refused || self.incomplete {
             return Vec::new();
         }
@@ -153,38 +165,55 @@ impl Filter {
             project,
             period: self.period(),
         };
-        if self.project.is_empty() {
+        if self.choice.project.is_empty() {
             return vec![span_of(None)];
         }
-        self.project
+        self.choice
+            .project
             .iter()
             .map(|project| span_of(Some(project.trim())))
             .collect()
     }
 
     pub fn wants(&self, entry: &Tracked) -> bool {
-        is_empty_or_has(&self.user, |user| user.trim() == entry.run.user)
-            && is_empty_or_has(&self.partition, |partition| {
-                partition.trim() == entry.run.partition
-            })
-            && is_empty_or_has(&self.state, |state| state == entry.state())
-            && self
-                .since
-                .zip(entry.end)
-                .is_none_or(|(since, end)| end.time >= since)
-            && self.until().is_none_or(|until| entry.run.key.start < until)
-            && self
-                .id
-                .as_ref()
-                .is_none_or(|ids| ids.items().iter().any(|item| is_listed(entry, item)))
-            && is_empty_or_has(&self.project, |project| {
-                is_in_project(&entry.run.project, project.trim())
-            })
-            && self
-                .host
-                .as_ref()
-                .is_none_or(|hosts| entry.run.nodes.iter().any(|node| is_among(node, hosts)))
-            && (!self.refused || entry.delivery.is_refused())
+        let run = &entry.run;
+        self.choice
+            .to_choice()
+            .takes(&run.user, &run.project, &run.partition)
+            && self.wants_state(entry)
+            && self.wants_time(entry)
+            && self.wants_id(entry)
+            && self.wants_hosts(entry)
+            && self.wants_delivery(entry)
+    }
+
+    fn wants_state(&self, entry: &Tracked) -> bool {
+        self.state.is_empty() || self.state.iter().any(|state| state == entry.state())
+    }
+
+    fn wants_time(&self, entry: &Tracked) -> bool {
+        let ended_too_early = match (self.since, entry.end) {
+            (Some(since), Some(end)) => end.time < since,
+            _ => false,
+        };
+        let started_too_late = self
+            .until()
+            .is_some_and(|until| entry.run.key.start >= until);
+        !ended_too_early && !started_too_late
+    }
+
+    fn wants_id(&self, entry: &Tracked) -> bool {
+        let Some(ids) = &self.id else { return true };
+        ids.items().iter().any(|item| is_listed(entry, item))
+    }
+
+    fn wants_hosts(&self, entry: &Tracked) -> bool {
+        let Some(hosts) = &self.host else { return true };
+        entry.run.nodes.iter().any(|node| is_among(node, hosts))
+    }
+
+    fn wants_delivery(&self, entry: &Tracked) -> bool {
+        (!self.refused || entry.delivery.is_refused())
             && (!self.undelivered || !Progress::of(entry).is_up_to_date())
             && (!self.incomplete || entry.delivery.copy().gaps != Gaps::default())
     }

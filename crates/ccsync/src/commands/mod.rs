@@ -20,6 +20,7 @@ pub mod nodes;
 pub mod notify;
 mod our_records;
 mod plots;
+mod progress;
 pub mod rebind;
 pub mod reconcile;
 mod report;

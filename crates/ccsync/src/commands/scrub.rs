@@ -17,13 +17,11 @@ use serde::Serialize;
 use super::{
     Answer, Report, Text,
     dispatch::Dispatch,
+    dispatch::RUNS_IN_A_CHANGE,
     filter::Filter,
     our_records::{self, OurRecords},
     site::Site,
 };
-
-/// The service gets to write between two such changes.
-const RUNS_IN_A_CHANGE: usize = 500;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -16,6 +16,7 @@ use strum::{EnumMessage, ParseError, VariantArray};
 
 use super::{
     Block, Report, Text,
+    filter::ChoiceFlags,
     site::{self, Site},
     sites::Sites,
     whole_site::{self, Records},
@@ -83,15 +84,8 @@ pub struct Arguments {
         value_delimiter = ',', value_parser = one_of::<Group>()
     )]
     by: Vec<Group>,
-    /// Only these users' runs, such as ann,bob
-    #[arg(long, value_delimiter = ',')]
-    user: Vec<String>,
-    /// Only these projects' runs, with those of their subgroups: physics also takes physics.theory
-    #[arg(long, alias = "account", value_delimiter = ',')]
-    project: Vec<String>,
-    /// Only runs in these partitions
-    #[arg(long, value_delimiter = ',')]
-    partition: Vec<String>,
+    #[command(flatten)]
+    choice: ChoiceFlags,
     /// Count physics.theory as physics; with a number, keep that many parts of a project's name
     #[arg(long, value_name = "PARTS", num_args = 0..=1, default_missing_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
     roll_up: Option<u8>,
@@ -116,11 +110,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn choice(&self) -> Choice {
-        Choice {
-            users: self.user.clone(),
-            projects: self.project.clone(),
-            partitions: self.partition.clone(),
-        }
+        self.choice.to_choice()
     }
 
     fn period(&self, now: i64) -> Range<i64> {

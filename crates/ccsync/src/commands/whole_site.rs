@@ -10,10 +10,10 @@ use base::{
     },
 };
 use cockpit::{Api, Connection, ServerJob, Walk};
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::ProgressBar;
 use reports::usage::Reader;
 
-use super::{our_records::unavailable, site::Site};
+use super::{our_records::unavailable, progress, site::Site};
 
 /// The server finds jobs only by their start. Those that reach into a period are looked for this long before it.
 const LOOK_BACK: i64 = 92 * DAY;
@@ -91,14 +91,13 @@ impl Records {
                 longest,
             });
         }
-        let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
         Ok(Self {
             api,
             url: server.url,
             period,
             clusters,
             page: VecDeque::new(),
-            bar,
+            bar: progress::bar_in_percent(),
             now,
         })
     }

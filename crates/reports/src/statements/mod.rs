@@ -11,7 +11,8 @@ use ledger::Usage;
 
 pub use self::digest::{Digest, Digests};
 use crate::{
-    Provenance, is_in_project,
+    Provenance,
+    choice::is_in_project,
     usage::{Group, Question, Resource, Sum, Sums, Survey, Tally, rolled_up},
 };
 

@@ -50,7 +50,7 @@ fn entries(ledger: &Ledger, id: WrittenId, story: &mut Story) -> Result<Vec<Trac
         if has_id(&entry, id) {
             summary.add(&entry, time::now());
             let is_sound = Progress::of(&entry).is_up_to_date()
-                && !entry.delivery.copy().gaps.iter().any(Gap::can_be_mended);
+                && !entry.delivery.copy().gaps.iter().any(Gap::can_be_fixed);
             let list = if is_sound { &mut sound } else { &mut troubled };
             if list.len() < MOST_RUNS_TOLD {
                 list.push(entry);
