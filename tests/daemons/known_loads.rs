@@ -52,7 +52,7 @@ fn commit_each_second() {
     sh("sleep 1; systemctl enable --now cc-backend; sleep 2");
 }
 
-fn assert_figures(second_round: [&str; 2], submit: fn(&str)) {
+fn assert_figures(submit: fn(&str)) {
     commit_each_second();
     fs::write("/lab/work", WORK).unwrap();
     sh("chmod 755 /lab/work");
@@ -63,7 +63,7 @@ fn assert_figures(second_round: [&str; 2], submit: fn(&str)) {
         println!("{}", sh("ccsync waste --running"));
         names = Vec::from_iter(idle_now().into_iter().map(|job| job["name"].clone()));
     });
-    run_together(&second_round, submit, || ());
+    run_together(&["half", "restarts"], submit, || ());
     run_together(&["busy", "idle"], submit, || {
         // A load is kept in whole seconds, so the part that is seen must be well above twenty.
         pause(31.0);
@@ -116,9 +116,13 @@ fn for_slurm() {
             .into_iter()
             .for_each(rig::kill);
         sh("systemctl enable --now slurm-sync");
-        assert_figures(["half", "busy"], |kind| {
+        assert_figures(|kind| {
+            let script = match kind {
+                "restarts" => "until srun /lab/work restarts; do :; done".to_owned(),
+                _ => format!("/lab/work {kind}"),
+            };
             sh(&format!(
-                "cd /lab; runuser -u alice -- sbatch -o /dev/null --mem=50 -J {kind} --wrap '/lab/work {kind}'"
+                "cd /lab; runuser -u alice -- sbatch -o /dev/null --mem=50 -J {kind} --wrap '{script}'"
             ));
         });
     });
@@ -132,7 +136,7 @@ fn for_htcondor() {
         let knobs = format!("CCSYNC_SHORT_RUN = 0\nCCSYNC_IDLE_WINDOW = {IDLE_WINDOW}\n");
         fs::write("/etc/condor/config.d/99-short", knobs).unwrap();
         pool::restart_schedd();
-        assert_figures(["half", "restarts"], |kind| {
+        assert_figures(|kind| {
             let restart = if kind == "restarts" {
                 "checkpoint_exit_code = 85"
             } else {
