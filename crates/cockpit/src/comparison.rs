@@ -45,6 +45,27 @@ fn has_ending(job: &ServerJob, end: Ending) -> bool {
     states.contains(&job.job_state.as_str()) && [length, length.max(1)].contains(&job.duration)
 }
 
+/// So the server and other bridges close a job whose end they do not know.
+fn was_swept(job: &ServerJob) -> bool {
+    job.job_state == "failed" && job.duration <= 1
+}
+
+/// The ending that an earlier ledger had from the scheduler, if it is better than the ledger's `end`.
+///
+/// A new or restored ledger has a guess, or what the history says now. A controller that has crashed may
+/// have forgotten the true end since, and an owner may have edited it.
+pub fn ending_to_take_back(
+    job: &ServerJob,
+    end: Option<Ending>,
+    delivery: &Delivery,
+) -> Option<Ending> {
+    let told = job.ending_told_to_us()?;
+    let end = end?;
+    let was_sent_by_an_earlier_ledger = delivery.is_late() && delivery.copy().cluster.is_none();
+    let history_differs = was_sent_by_an_earlier_ledger && !was_swept(job) && !has_ending(job, end);
+    (end.inferred || history_differs).then_some(told)
+}
+
 /// `end` is the ledger's.
 pub fn of_ending(job: &ServerJob, end: Option<Ending>, delivery: &Delivery) -> Verdict {
     let differs = |truth: &str| {
@@ -56,8 +77,6 @@ pub fn of_ending(job: &ServerJob, end: Option<Ending>, delivery: &Delivery) -> V
             Verdict::Differs(difference)
         }
     };
-    // So the server and other bridges close a job whose end they do not know.
-    let was_swept = job.job_state == "failed" && job.duration <= 1;
     let had_a_witness =
         delivery.copy().stopped_by == StoppedBy::Predecessor && !job.has_our_guess();
     match delivery.ending(end) {
@@ -66,7 +85,7 @@ pub fn of_ending(job: &ServerJob, end: Option<Ending>, delivery: &Delivery) -> V
         Some(_) if job.is_running() => Verdict::StillRunning,
         Some(end) if has_ending(job, end) => Verdict::Agrees,
         Some(end) if end.inferred && job.has_our_guess() => Verdict::KnowsBetter,
-        Some(end) if !was_swept && (end.inferred || had_a_witness) => Verdict::KnowsBetter,
+        Some(end) if !was_swept(job) && (end.inferred || had_a_witness) => Verdict::KnowsBetter,
         Some(end) => differs(&format!("was {}", describe_ending(end, job.start_time))),
     }
 }

@@ -31,6 +31,9 @@ pub enum Cursor {
     CompleteSince,
     /// From this time on, the runs and the sums have all usage.
     UsageFrom,
+    /// From this time on, the server may have records of ours that both the ledger and the history lack.
+    /// It is `i64::MAX` once they are taken back.
+    TakeBackFrom,
     /// The last delivery that the audit has seen on the server.
     Verified,
     /// The last reading of the clock, and the time that has passed for certain.

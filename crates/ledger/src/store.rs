@@ -258,6 +258,21 @@ impl Ledger {
         Ok(change.commit()?)
     }
 
+    /// Replaces the ending that the run has, unless the run is erased.
+    pub fn correct_ending(
+        &mut self,
+        row: i64,
+        ending: Ending,
+        epilogue: &Epilogue,
+        now: i64,
+    ) -> Result<()> {
+        let change = self.change()?;
+        if change.finds("SELECT 1 FROM runs WHERE row = ?1 AND NOT is_erased", [row])? {
+            end(&change, row, ending, epilogue, now)?;
+        }
+        Ok(change.commit()?)
+    }
+
     /// The run's next spare id that no other run has, and how many spares are used up with it.
     pub fn next_spare_id(&self, entry: &Entry, used: u32) -> Result<(i64, u32)> {
         free_spare(&self.db, entry.origin, &entry.run.key, used)

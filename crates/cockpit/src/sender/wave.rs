@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use base::model::{Fact, Redaction, Tag};
-use ledger::{LateFigure, Ledger, Provenance, Step};
+use base::model::{Redaction, Tag};
+use ledger::{LateFigure, Ledger, Step};
 
 use super::parts::Sender;
 use crate::{
@@ -321,17 +321,11 @@ impl<T: Transport> Wave<'_, T> {
             if job.is_running() {
                 self.sender.commits.note_listed(delivery);
             }
-            // A ledger that is restored or new has only a guess where an earlier one had the truth.
-            if let Some(end) = job.ending_told_to_us()
-                && entry.end.is_some_and(|ours| ours.inferred)
-            {
-                let fact = Fact::ended(entry.run.key.clone(), end).with(job.to_epilogue());
-                self.ledger.record_as(
-                    Provenance::Past,
-                    &self.sender.settings,
-                    &[fact],
-                    self.conditions.now,
-                )?;
+            if let Some(end) = comparison::ending_to_take_back(job, entry.end, delivery) {
+                let redaction = self.sender.settings.redaction_for_the_ledger();
+                let epilogue = redaction.of_epilogue(&job.to_epilogue());
+                self.ledger
+                    .correct_ending(entry.row, end, &epilogue, self.conditions.now)?;
                 flight.request = None;
                 return Ok(());
             }

@@ -1,10 +1,10 @@
 //! What the server has from a ledger of ours that is lost, or that was restored from an older copy.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Range};
 
 use base::model::{Fact, RunKey};
 use cockpit::{Api, Claim, Outline, ServerJob, Transport, Walk};
-use ledger::{BlindTime, Cursor, Effect, Ledger, NextToAsk, Switch};
+use ledger::{Cursor, Effect, Ledger, NextToAsk, Switch};
 
 use super::{Plan, Reconciler, Repair, plan::Beginning};
 use crate::Result;
@@ -59,16 +59,21 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    /// For the blind times that the history does not reach.
+    /// The runs of blind times that the history does not reach, or lacks.
     pub(super) fn take_records_back(
         &self,
         api: &mut Api<impl Transport>,
+        now: i64,
         plan: &mut Plan,
     ) -> Result<()> {
+        if let Some(from) = plan.take_back_from.filter(|&from| from <= now) {
+            self.take_back(from..now, api, plan)?;
+            plan.take_back_from = Some(i64::MAX);
+        }
         for position in 0..plan.blind_times.len() {
             let time = plan.blind_times[position].clone();
             if time.next == NextToAsk::Server {
-                self.take_back(&time, api, plan)?;
+                self.take_back(time.period, api, plan)?;
                 plan.blind_times[position].next = NextToAsk::Nobody;
             }
         }
@@ -77,13 +82,13 @@ impl Reconciler<'_> {
 
     fn take_back(
         &self,
-        time: &BlindTime,
+        period: Range<i64>,
         api: &mut Api<impl Transport>,
         plan: &mut Plan,
     ) -> Result<()> {
         let mut planned: HashSet<RunKey> =
             plan.repairs.iter().map(|(key, _)| key.clone()).collect();
-        let mut walk = Walk::new(api.cluster(), time.period.start.max(1)..=time.period.end);
+        let mut walk = Walk::new(api.cluster(), period.start.max(1)..=period.end);
         while let Some(jobs) = walk.next_page(api)? {
             for job in jobs.iter().filter(|job| !job.is_running()) {
                 let Some(key) = self.key_if_ours(job, plan) else {

@@ -17,7 +17,7 @@ mod tests;
 
 use base::model::Source;
 use cockpit::{Api, Transport};
-use ledger::NextToAsk;
+use ledger::{Cursor, NextToAsk};
 
 pub use self::{
     plan::{Plan, Repair},
@@ -40,6 +40,7 @@ impl Reconciler<'_> {
 
         // In a trial the server's jobs are another bridge's.
         let mut server = server.filter(|_| !self.settings.is_read_only);
+        plan.take_back_from = self.ledger.cursor(Cursor::TakeBackFrom)?;
         plan.blind_times = self.ledger.blind_times()?;
         plan.blind_times
             .retain(|time| time.next != NextToAsk::Nobody);
@@ -63,7 +64,7 @@ impl Reconciler<'_> {
             {
                 let searched = self.look_for_an_earlier_ledger(server, &mut plan);
                 plan.survive(searched)?;
-                let taken = self.take_records_back(server, &mut plan);
+                let taken = self.take_records_back(server, now, &mut plan);
                 plan.survive(taken)?;
             }
         }

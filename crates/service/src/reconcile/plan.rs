@@ -91,6 +91,8 @@ pub struct Plan {
     pub(super) figures: Vec<(i64, LateFigure)>,
     /// Those for which somebody is still to be asked, as they will be afterwards.
     pub(super) blind_times: Vec<BlindTime>,
+    /// What `Cursor::TakeBackFrom` will be afterwards.
+    pub(super) take_back_from: Option<i64>,
     pub(super) beginning: Option<Beginning>,
     pub(super) history: Option<HistorySpan>,
     /// The last delivery that the audit has seen.
@@ -109,6 +111,11 @@ impl Plan {
             Err(error) => self.failure.get_or_insert(error),
         };
         Ok(None)
+    }
+
+    /// For a blind time that the history has covered. A scheduler that has crashed forgets runs that we had sent.
+    pub(super) fn take_back_since(&mut self, time: i64) {
+        self.take_back_from = Some(time.min(self.take_back_from.unwrap_or(time)));
     }
 
     /// For a run that is absent from the queue. The ledger has it only if its ending is inferred.
@@ -184,6 +191,9 @@ impl Plan {
         })?;
         for figures in self.figures.chunks(1000) {
             ledger.note_late_figures(figures, now)?;
+        }
+        if let Some(time) = self.take_back_from {
+            ledger.set_cursor(Cursor::TakeBackFrom, time)?;
         }
         for time in &self.blind_times {
             ledger.update_blind_time(time)?;

@@ -159,6 +159,9 @@ impl Comparison<'_, '_> {
             {
                 self.take_from_history(facts?, span)?;
             }
+            self.planned
+                .plan
+                .take_back_since(time.period.start.max(whole_since));
             if whole_since <= time.period.start {
                 time.period.start = time.period.start.max(span.until);
             } else if time.period.end <= span.until {

@@ -422,6 +422,20 @@ fn the_servers_records_show_that_a_state_directory_was_lost() {
 }
 
 #[test]
+fn a_new_ledger_takes_back_what_a_crashed_scheduler_has_forgotten() {
+    let mut site = Fixture::new([ended("1.0", 100, 130), ended("2.0", 200, 250)]);
+    site.ledger = testing::ledger().begin(900).unwrap();
+    site.schedd.history = vec![timed_out("1.0")];
+    let on_server = [("completed", 30), DONE];
+    site.expect(&[], &on_server);
+    site.expect(&[Added, TakenBack], &on_server);
+    site.expect(&[], &on_server);
+    let endings = [1, 2].map(|row| site.ledger.entry(row).unwrap().unwrap().end);
+    assert_eq!(endings, [done(130), done(250)]);
+    assert_eq!(site.problems(1000), [""; 0]);
+}
+
+#[test]
 fn a_first_start_imports_nothing() {
     let mut site = Fixture::new([]);
     site.inherit(64, signed("1.0", "other"));
