@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     cluster::{self, submit, wait_until, wait_until_recorded},
+    json_list,
     model::Version::V15,
     receiver::Receiver,
     rig, sh, try_sh, wait_for,
@@ -39,10 +40,7 @@ fn runs_whose_scripts_hang_are_in_the_ledger_and_outlive_a_kill() {
             json!([status()["held"], status()["backlog"]]),
             json!([10, 0])
         );
-        assert!(
-            sh("ccsync explain 1")
-                .contains("it is held in the ledger while it waits for its script")
-        );
+        assert!(sh("ccsync explain 1").contains("waits for the scheduler to tell its script"));
         cluster::kill(sync);
 
         sh("touch /lab/fixed; rm /lab/calls");
@@ -73,6 +71,33 @@ fn one_poll_records_what_only_the_hook_saw_and_deletes_the_notes() {
             json!([[[cluster::node("g01", 0..1, &[0])]]]),
         );
         assert_eq!(sh(NOTES), "");
+    });
+}
+
+#[test]
+fn a_start_that_the_controller_has_forgotten_is_recorded_beside_the_next() {
+    rig::inside(|| {
+        let receiver = Receiver::start(V15);
+        cluster::configure(&receiver, "");
+        cluster::start("plain", HOOK);
+        sh("slurm-sync --once; scontrol shutdown slurmctld");
+        wait_for("the shutdown", || rig::processes("^slurmctld").is_empty());
+        sh("cp -a /var/spool/slurm /lab/saved; slurmctld");
+        let forgotten = submit("-p gpu -w g01 --gres=gpu:1", "600");
+        wait_until(forgotten, "RUNNING");
+        rig::kill(cluster::pid("slurmctld"));
+        sh("sleep 2; rm -r /var/spool/slurm; mv /lab/saved /var/spool/slurm; slurmctld");
+        let next = submit("-p gpu -w g02 --gres=gpu:2", "600");
+        wait_until(next, "RUNNING");
+        assert_eq!(next, forgotten);
+        sh("slurm-sync --once");
+        let runs = json_list(&sh("ccsync jobs --json"));
+        let brief = |run: &Value| json!([run["hosts"], run["state"], run["inferred"]]);
+        assert_eq!(
+            Value::from_iter(runs.iter().map(brief)),
+            json!([[["g01"], "failed", true], [["g02"], "running", false]])
+        );
+        assert_eq!(receiver.jobs().len(), 2);
     });
 }
 

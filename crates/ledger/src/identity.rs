@@ -69,8 +69,11 @@ impl KnownRun {
     fn was_only_noted_as(&self, run: &Run, end: Option<Ending>) -> bool {
         let is_only_noted = self.attempt == 0 && self.inferred && self.stop == Some(self.start);
         let is_the_next_start = (self.start..self.start + LONGEST_BOOT).contains(&run.key.start);
+        // After a crash, Slurm may give the id to a job that is submitted later.
+        let was_waiting_by_then = run.allotment.ready_at.is_none_or(|time| time <= self.start);
         is_only_noted
             && is_the_next_start
+            && was_waiting_by_then
             && run.earlier_runs + 1 == self.number
             && end.is_some_and(|end| !end.inferred)
     }

@@ -169,6 +169,7 @@ impl World for Cluster {
                         file: Default::default(),
                         job: job.id,
                         readings: vec![job.clone()],
+                        is_superseded: false,
                     });
                 }
             }

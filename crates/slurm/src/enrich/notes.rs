@@ -33,8 +33,13 @@ pub struct Notes(HashMap<u32, Vec<Kept>>);
 
 impl Notes {
     pub fn add(&mut self, notes: Vec<Note>, now: i64) {
-        for note in notes {
-            self.0.entry(note.job).or_default().push(Kept {
+        for mut note in notes {
+            let of_the_job = self.0.entry(note.job).or_default();
+            for other in of_the_job.iter_mut() {
+                other.note.is_superseded |= note.supersedes(&other.note);
+                note.is_superseded |= other.note.supersedes(&note);
+            }
+            of_the_job.push(Kept {
                 // That of another cluster has no readings.
                 is_used: note.readings.is_empty(),
                 note,
@@ -69,7 +74,6 @@ impl Notes {
 
     /// What the note of this run tells of its nodes, if that agrees with the run.
     fn noted(&self, job: &Job) -> Option<Job> {
-        // A controller that forgets a start in a crash starts the job again, perhaps on other GPUs.
         let notes = self.of_job(job.id).filter(|kept| kept.note.is_of(job));
         let kept = notes.last()?;
         let mut readings = kept.note.readings.clone();
@@ -132,6 +136,7 @@ mod tests {
             file: Default::default(),
             job: 7,
             readings: vec![job],
+            is_superseded: false,
         };
         let (forgotten, next) = (run(44, "gpu:1(IDX:0)"), run(48, "gpu:1(IDX:3)"));
         let mut notes = Notes::default();

@@ -6,12 +6,13 @@ use base::model::{Fact, Outcome};
 use ledger::scheduler::Result;
 
 use super::{JobsById, Poller};
-use crate::{Job, Setup, Slurm, State, job};
+use crate::{Job, Setup, Slurm, State, job, prolog::Note};
 
 /// The noted run with a guess at its end. `None` if the listed job may still show it.
-fn ended_unseen(noted: &Job, listed: Option<&Job>) -> Option<Job> {
+fn ended_unseen(note: &Note, noted: &Job, listed: Option<&Job>) -> Option<Job> {
     let (end, outcome) = match listed {
         None => (noted.start, Outcome::Failed),
+        Some(_) if note.is_superseded => (noted.start, Outcome::Failed),
         Some(job) if job.was_resized_since(noted.start) => (job.start, Outcome::Completed),
         Some(job) if job.restarts > noted.restarts => {
             let is_the_last = !job.has_run() && job.restarts == noted.restarts + 1;
@@ -40,7 +41,7 @@ impl<S: Slurm> Poller<S> {
             let is_known = |noted| self.tracker.knows(noted);
             kept.is_used = listed.is_some_and(|job| job.has_run() && note.is_of(job))
                 || note.only_reading().is_some_and(is_known);
-            let is_over = |noted| ended_unseen(noted, listed).is_some();
+            let is_over = |noted| ended_unseen(note, noted, listed).is_some();
             if kept.is_used || !note.readings.iter().any(is_over) {
                 continue;
             }
@@ -115,7 +116,7 @@ impl<S: Slurm> Poller<S> {
             let id = &kept.note.job;
             let listed = listing.get(id).copied().or(unmerged.get(id));
             let noted = kept.note.only_reading();
-            let run = noted.and_then(|noted| ended_unseen(noted, listed));
+            let run = noted.and_then(|noted| ended_unseen(&kept.note, noted, listed));
             kept.is_used = run.is_some();
             runs.extend(run);
         }

@@ -29,6 +29,8 @@ pub struct Note {
     pub job: u32,
     /// There is more than one if the owner has forged a record in Slurm's text.
     pub readings: Vec<Job>,
+    /// A later note shows that the controller has forgotten this start in a crash.
+    pub is_superseded: bool,
 }
 
 impl Note {
@@ -53,6 +55,7 @@ impl Note {
             file,
             job: heading.job,
             readings: readings.into_iter().map(as_started).filter(is_it).collect(),
+            is_superseded: false,
         })
     }
 
@@ -60,11 +63,20 @@ impl Note {
         self.readings.first().filter(|_| self.readings.len() == 1)
     }
 
+    /// The hook runs once for each allocation, and only a requeue should lead to another.
+    pub fn supersedes(&self, earlier: &Self) -> bool {
+        match (self.only_reading(), earlier.only_reading()) {
+            (Some(this), Some(that)) => this.restarts == that.restarts && this.start > that.start,
+            _ => false,
+        }
+    }
+
     /// Slurm moves the start on while nodes boot, and resets the submit time at a requeue.
     pub fn is_of(&self, run: &Job) -> bool {
         self.readings.iter().any(|noted| {
             noted.start == run.start
-                || (noted.restarts == run.restarts
+                || (!self.is_superseded
+                    && noted.restarts == run.restarts
                     && run.resizes == 0
                     && (run.submit..run.start).contains(&noted.start))
         })

@@ -1,6 +1,9 @@
 //! The hook's side.
 
-use std::{env, path::Path};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use base::{
@@ -66,14 +69,23 @@ fn write_note(settings: &Settings, directory: &Path) -> Result<()> {
     );
     let has_room = files::free_bytes(directory)? > RESERVE;
     ensure!(has_room, "the disk is nearly full");
+    let restarts = number("SLURM_JOB_RESTART_COUNT").unwrap_or(0);
+    let path = path_for(&heading, restarts, directory);
+    Ok(files::replace(&path, note.as_bytes(), 0o600)?)
+}
+
+/// A controller that has crashed may start the same job again, so an unread note is replaced only if no name is free.
+fn path_for(heading: &Heading, restarts: u32, directory: &Path) -> PathBuf {
     let job = heading.job % JOB_NAMES;
-    let run = number("SLURM_JOB_RESTART_COUNT").unwrap_or(0) % RUN_NAMES;
-    let name = file_name(&heading.cluster, &format!("{job}-{run}.{EXTENSION}"));
-    Ok(files::replace(
-        &directory.join(name),
-        note.as_bytes(),
-        0o600,
-    )?)
+    let path_of = |run: u32| {
+        let name = format!("{job}-{}.{EXTENSION}", run % RUN_NAMES);
+        directory.join(file_name(&heading.cluster, &name))
+    };
+    let first = restarts % RUN_NAMES;
+    let mut paths = (first..first + RUN_NAMES).map(path_of);
+    paths
+        .find(|path| !path.exists())
+        .unwrap_or_else(|| path_of(first))
 }
 
 pub fn take_note(settings: &Settings) -> Result<()> {
