@@ -339,6 +339,46 @@ fn is_accounted_as_ended(run: &Logged) -> bool {
     })
 }
 
+/// The server's records that the ledger lacks or has otherwise, and that `status` does not name.
+fn count_silent_differences(scheduler: &str, recorded: &[Value], ledger: &[Value]) -> usize {
+    let (code, status, _) = try_sh(&format!("ccsync status --scheduler {scheduler}"));
+    println!("{status}");
+    let names_conflicts = code != 0 && status.contains("must be wrong");
+    let mut count = 0;
+    for job in recorded {
+        let (id, start) = (&job["jobId"], &job["startTime"]);
+        let run = ledger
+            .iter()
+            .find(|run| run["jobId"] == *id && run["startTime"] == *start);
+        let stop = start.as_i64().unwrap() + job["duration"].as_i64().unwrap();
+        let is_the_same =
+            run.is_some_and(|run| run["state"] == job["jobState"] && run["stopTime"] == stop);
+        let is_named = names_conflicts && run.is_some_and(|run| run["delivery"] == "conflict");
+        if !is_the_same && !is_named {
+            println!("  the ledger has {run:?} for {job}");
+            count += 1;
+        }
+    }
+    println!("{scheduler}: the ledger differs in silence from {count} of the server's records");
+    count
+}
+
+/// A conflict is right only if Slurm has itself told two ends of the run.
+fn assert_no_false_conflict() {
+    let ended_twice = slurm_log()
+        .into_iter()
+        .filter(|run| !run.earlier_states.is_empty());
+    let excused = Vec::from_iter(ended_twice.map(|run| format!("job {} is wrong", run.job)));
+    for log in [cluster::sync_log(), pool::courier_log()] {
+        for line in log
+            .lines()
+            .filter(|line| line.contains("is wrong on the server"))
+        {
+            assert!(excused.iter().any(|words| line.contains(words)), "{line}");
+        }
+    }
+}
+
 /// Prints the comparison, and returns the number of runs that are lost, doubled, left running, or
 /// in a wrong state without a known cause.
 fn compare(
@@ -354,18 +394,7 @@ fn compare(
             .filter(|job| job["metaData"]["scheduler"] == scheduler),
     );
     let mut ledger = json_list(&sh(&format!("ccsync jobs --json --scheduler {scheduler}")));
-    let status = try_sh(&format!("ccsync status --scheduler {scheduler}")).1;
-    let is_in_the_ledger = |job: &&Value| {
-        ledger
-            .iter()
-            .any(|run| run["jobId"] == job["jobId"] && run["state"] == job["jobState"])
-    };
-    let differing = recorded.len() - recorded.iter().filter(is_in_the_ledger).count();
-    println!(
-        "{scheduler}: the ledger lacks {differing} of the server's records, or has them otherwise\n{status}"
-    );
-    let is_named = status.contains("may be missing") || status.contains("must be wrong");
-    let silently_differing = if is_named { 0 } else { differing };
+    let silently_differing = count_silent_differences(scheduler, &recorded, &ledger);
     ledger.retain(|run| run["inferred"] == true);
     let (total, running) = (
         logged.len(),
@@ -526,9 +555,12 @@ fn campaign() {
     // A lost message with no later start behind it is repeated only after the longest wait for a commit.
     let deadline = now() + 400;
     let is_delivered = |scheduler| {
-        sh(&format!(
+        let undelivered = sh(&format!(
             "ccsync jobs --undelivered --json --scheduler {scheduler}"
-        )) == "[]"
+        ));
+        json_list(&undelivered)
+            .iter()
+            .all(|run| run["delivery"] == "conflict")
     };
     while now() < deadline && !["slurm", "htcondor"].into_iter().all(is_delivered) {
         pause(5.0);
@@ -541,10 +573,7 @@ fn campaign() {
         + compare("slurm", slurm_log(), &times("slurmctld killed"), &receiver);
     cluster::kill(sync);
     assert_eq!(faults, 0);
-    for log in [cluster::sync_log(), pool::courier_log()] {
-        let is_a_conflict = |line: &&str| line.contains("is wrong on the server");
-        assert_eq!(log.lines().find(is_a_conflict), None);
-    }
+    assert_no_false_conflict();
 }
 
 fn main() {
