@@ -33,7 +33,7 @@ const COMMANDS: [(&str, &str); 30] = [
     ("retire", "No record would be left running"),
     ("reconcile", "Nothing to repair"),
     ("retry", "refused"),
-    ("resend --id ID", "as they would be sent today"),
+    ("resend --id ID", "Nothing to replace"),
     ("backfill --since 1h", "0"),
     ("rebind", "already"),
     ("forget --id ID", "would leave ccsync usage"),

@@ -116,7 +116,7 @@ fn a_probe_that_is_torn_or_contradicts_the_scheduler_names_its_host() {
         ),
         (probe("g1", 4, 0), "it has no GPU"),
         (probe("x1", 4, 0), "x1.example.org has a probe"),
-        (String::new(), "ignore them in the settings: g1"),
+        (String::new(), "(CCSYNC_IGNORE_HOSTS): g1"),
     ] {
         let (code, _, complaint) = configure(&site, &format!("{sound}{other}"));
         assert!(code == 65 && complaint.contains(words), "{complaint}");

@@ -130,11 +130,7 @@ fn a_server_with_stock_keys_gets_the_arguments_only_after_new_keys() {
         code == 1 && status.contains("PROBLEM keys") && status.contains("--new-keys"),
         "{status}"
     );
-    assert!(
-        site.ccsync("resend --yes")
-            .1
-            .contains("as they would be sent today")
-    );
+    assert!(site.ccsync("resend --yes").1.contains("Nothing to replace"));
 
     site.write("token", &token::good());
     assert!(
@@ -147,11 +143,7 @@ fn a_server_with_stock_keys_gets_the_arguments_only_after_new_keys() {
 
     assert!(server_has(&receiver, "Command=/opt/train --epochs 3"));
     assert_eq!(receiver.listing()[0]["id"], row);
-    assert!(
-        site.ccsync("resend")
-            .1
-            .contains("as they would be sent today")
-    );
+    assert!(site.ccsync("resend").1.contains("Nothing to replace"));
 }
 
 #[test]
@@ -232,11 +224,7 @@ fn scrub_reaches_running_archived_and_pruned_runs_and_keeps_all_else() {
     assert_eq!(site.ccsync("scrub --drop --yes").0, 0);
     assert!(!server_has(&receiver, "--epochs") && !ledger_has(&site, "--epochs"));
     assert_eq!(receiver.table(&lasting), before);
-    assert!(
-        site.ccsync("resend")
-            .1
-            .contains("as they would be sent today")
-    );
+    assert!(site.ccsync("resend").1.contains("Nothing to replace"));
 }
 
 #[test]

@@ -331,7 +331,7 @@ pub struct Replacements {
 impl Report for Replacements {
     fn write(&self, text: &mut Text) {
         if self.lines.is_empty() {
-            return text.line("The server has these runs as they would be sent today.");
+            return text.line("Nothing to replace: no chosen run has a record that differs from what ccsync would send now.");
         }
         write_differences(&self.lines, text);
         if let Some(summary) = &self.summary {

@@ -22,13 +22,19 @@ fn how_to_end(job: &Finding) -> String {
     }
 }
 
+/// The start pages put the id in front of each name in ClusterCockpit.
+fn name_without_id<'a>(name: &'a str, id: &str) -> &'a str {
+    name.strip_prefix(&format!("{id} ")).unwrap_or(name)
+}
+
 fn paragraph(job: &Finding) -> String {
-    let name = match cut(job.name(), LONGEST_NAME) {
+    let id = job.run.written_id();
+    let name = match cut(name_without_id(job.name(), &id), LONGEST_NAME) {
         "" => String::new(),
         name => format!(" ({name})"),
     };
     let lines = [
-        format!("Job {}{name}", job.run.written_id()),
+        format!("Job {id}{name}"),
         format!("  Idle:       {}", job.what_idles()),
         format!("  Since:      {} or earlier", time::local(job.since)),
         format!("  Its plots:  {}", job.link),
@@ -68,5 +74,16 @@ pub fn about_idle_jobs(jobs: &[&Finding], cluster: &str, window: i64, site_text:
         subject: printable(&subject).into(),
         body: paragraphs.join("\n\n").trim_end().to_owned() + "\n",
         attachments: Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_does_not_repeat_the_id() {
+        let names = ["4 train", "train", "40 runs"].map(|name| name_without_id(name, "4"));
+        assert_eq!(names, ["train", "train", "40 runs"]);
     }
 }

@@ -44,7 +44,12 @@ pub struct Arguments {
     verbosity: Verbosity,
 }
 
-const AFTER_HELP: &str = "A run is one stay of a job on its nodes, so a requeued job has several. The ledger is ccsync's database of runs.\nThe service is slurm-sync, or for HTCondor the courier that the schedd's plugin starts.\n\nExit codes: 0 all is well, 1 something is wrong and the output says what, 64 to 78 as in sysexits.h.\nThe packages install the manual as /usr/share/doc/ccsync/README.md.";
+const AFTER_HELP: &str = "\
+A run is one stay of a job on its nodes, so a requeued job has several. The ledger is ccsync's database of runs.
+The service is slurm-sync, or for HTCondor the courier that the schedd's plugin starts.
+
+Exit codes: 0 all is well, 1 something is wrong and the output says what, 64 to 78 as in sysexits.h.
+The packages install the manual as /usr/share/doc/ccsync/README.md.";
 
 #[derive(Args)]
 #[group(skip)]
