@@ -54,7 +54,7 @@ fn slurm_jobs_are_explained_by_the_ids_that_users_have() {
         explains("2", "not_started", "JobHeldUser");
         explains("3", "ignored", "the partition secret");
         explains(&format!("{array}_6"), "delivered", "/monitoring/job/");
-        explains(&format!("{parts}+1"), "running", "n02 (CPUs 0,8)");
+        explains(&format!("{parts}+1"), "running", "n02 (CPU ids 0,8)");
         explains("4", "not_started", "job 4 has ");
         explains("999", "unknown", "Neither the scheduler nor the ledger");
         explains("1", "not_recorded", "-> ccsync backfill");

@@ -190,6 +190,7 @@ pub fn set_up_htcondor(flags: &str) -> String {
     let [
         server,
         ccsync,
+        idtoken,
         execute,
         files,
         start_server,
@@ -199,6 +200,8 @@ pub fn set_up_htcondor(flags: &str) -> String {
     set_up_the_server(&server);
     pool::start("MACHINE_RESOURCE_INVENTORY_GPUs =\nMACHINE_RESOURCE_GPUs = 0");
     as_root(&ccsync);
+    // This pool needs no IDTOKEN. `condor_tokens` runs that command in one that does.
+    assert!(rig::read("/project/docs/htcondor.md").contains(&idtoken));
     as_root(&execute);
     wait_for("the startd", || {
         try_sh("condor_status -af CpuIdsArePinned").1 == "starter"
@@ -206,10 +209,11 @@ pub fn set_up_htcondor(flags: &str) -> String {
     for block in [with_flags(&files, flags), start_server, start_collector] {
         as_root(&block);
     }
-    let [restart, submit, ..] = Vec::from_iter(first_job.lines())[..] else {
+    let [restart, wait, submit, ..] = Vec::from_iter(first_job.lines())[..] else {
         panic!()
     };
     as_root(restart);
+    as_root(wait);
     wait_for("the courier", || {
         try_sh("ccsync status").1.contains("alive")
     });

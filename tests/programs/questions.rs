@@ -185,7 +185,7 @@ fn explain_follows_a_run_and_its_remedies_work() {
     let (code, story, _) = site.ccsync("explain 10+1");
     assert!(
         code == 1
-            && story.contains("g01 (CPUs 1,9; GPUs b d)")
+            && story.contains("g01 (CPU ids 1,9; GPUs b d)")
             && story.contains("topology lacks b on g01"),
         "{story}"
     );

@@ -220,7 +220,7 @@ fn scrub_reaches_running_archived_and_pruned_runs_and_keeps_all_else() {
 
     assert!(!server_has(&receiver, LICENCE) && !ledger_has(&site, LICENCE));
     assert!(server_has(&receiver, "--licence ***MASKED*** --epochs 3"));
-    assert!(site.ccsync("scrub").1.contains("find no secret"));
+    assert!(site.ccsync("scrub").1.contains("find no unmasked secret"));
     assert_eq!(site.ccsync("scrub --drop --yes").0, 0);
     assert!(!server_has(&receiver, "--epochs") && !ledger_has(&site, "--epochs"));
     assert_eq!(receiver.table(&lasting), before);
@@ -465,6 +465,11 @@ fn a_backup_is_private_whole_and_replaces_nothing_unasked() {
     let copy = site.0.path().join("copy.sqlite");
     let backup = |flags: &str| site.ccsync(&format!("backup {} {flags}", copy.display())).0;
     assert_eq!([backup(""), backup(""), backup("--yes")], [0, 64, 0]);
+    let complaint = site.ccsync("backup /nowhere/copy").2;
+    assert!(
+        complaint.contains("the directory /nowhere/ does not exist"),
+        "{complaint}"
+    );
     assert_eq!(copy.metadata().unwrap().mode() & 0o777, 0o600);
     let state = site.0.path().join("state");
     assert_eq!(

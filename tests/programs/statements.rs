@@ -135,6 +135,7 @@ fn each_project_gets_files_that_name_nobody_else() {
     assert!(
         page.contains(">bob<") && !page.contains(">eve<") && page.contains("in the month before")
     );
+    assert!(page.contains("<b>2</b>runs") && page.contains("no GPU time was measured"));
     assert!(read("%2E.%2F%3Dx.csv").contains(",eve,1,4.00,"));
 }
 

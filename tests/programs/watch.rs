@@ -121,6 +121,14 @@ fn only_jobs_that_were_measured_idle_are_listed() {
         json!(["g01", 0.9])
     );
 
+    site.edit_config("idle_window = 600", "idle_window = 3600");
+    assert!(
+        site.ccsync("waste --running")
+            .1
+            .contains("Too young to be judged: 6 jobs")
+    );
+    site.edit_config("idle_window = 3600", "idle_window = 600");
+
     site.write("watch", &token::good());
     assert!(site.ccsync("waste --running").2.contains("support staff"));
     site.edit_config("watch_token_file", "#");
@@ -180,7 +188,17 @@ fn a_trial_mails_only_the_administrator_and_a_command_gets_each_finding() {
     executable(site, "hook", "#!/bin/sh\ncat >>\"$0.log\"\n");
     assert_eq!(site.ccsync("notify --yes").1, "No mail is due.");
     site.edit_config("exempt_qos", "#");
-    site.ccsync("notify --yes");
+    let recipients = "root@x.org (a trial, in place of ann@x.org)";
+    assert!(
+        site.ccsync("notify")
+            .1
+            .starts_with(&format!("To: {recipients}"))
+    );
+    assert!(
+        site.ccsync("notify --yes")
+            .1
+            .starts_with(&format!("Sent to {recipients}"))
+    );
     assert!(post.take()[0].starts_with("RCPT TO:<root@x.org>"));
     site.edit_config("mail_trial_to", "#");
     site.ccsync("notify --yes");

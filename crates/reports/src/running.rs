@@ -46,7 +46,7 @@ static COLUMNS: LazyLock<Columns<Finding>> = LazyLock::new(|| Columns::new(vec![
     Column::new("cpus", |job: &Finding| job.run.cpus),
     Column::new("cards", |job: &Finding| Vec::from_iter(job.idle_cards.iter().map(name_of))),
     Column::new("fullMemoryGpus", |job: &Finding| job.cards_with_full_memory() as i64),
-    Column::new("idleSince", |job: &Finding| job.since).in_table(0, "SINCE AT LEAST").shown_as(|job| time::local(job.since)),
+    Column::new("idleSince", |job: &Finding| job.since).in_table(0, "IDLE SINCE").shown_as(|job| time::local(job.since)),
     Column::new("idleGpuHours", |job: &Finding| job.gpu_hours()).with_decimals(2).in_table(0, "LOST GPU-H"),
     Column::new("idleCoreHours", |job: &Finding| job.core_hours()).with_decimals(2).in_table(0, "LOST CORE-H"),
     Column::new("name", |job: &Finding| job.name().to_owned()),
@@ -144,6 +144,9 @@ pub struct IdleNow {
     unmeasured: BTreeMap<Verdict, Vec<String>>,
     #[serde(skip)]
     pub jobs: usize,
+    /// Those among them that have not run for a whole window.
+    #[serde(skip)]
+    pub young_jobs: usize,
 }
 
 impl IdleNow {
@@ -154,6 +157,7 @@ impl IdleNow {
                 continue;
             }
             self.jobs += 1;
+            self.young_jobs += usize::from(one.verdict == Verdict::TooYoung);
             if one.verdict == Verdict::Idle {
                 self.findings.push(Finding::new(one, url, now));
             } else if one.verdict.is_unmeasured() {

@@ -101,9 +101,9 @@ impl Checks for ClusterChecks<'_> {
         } else if !controller.gathers_usage {
             "runs have no peak memory; that needs JobAcctGatherType=jobacct_gather/cgroup in slurm.conf"
         } else {
-            "runs have their CPU time and peak memory"
+            "Slurm accounts each run's CPU time and peak memory"
         };
-        report.pass("efficiency", format!("{message}; their GPUs' load comes from the server's metrics, or from Slurm with AutoDetect in gres.conf"));
+        report.pass("efficiency", format!("{message}; if you have GPUs, their load comes from the server's metrics, or from Slurm with AutoDetect in gres.conf"));
     }
 
     fn restart_command(&self) -> &'static str {
@@ -197,7 +197,7 @@ impl ClusterChecks<'_> {
             if self.settings.slurm.is_from_the_adapter && interval > 5 {
                 return report.warn("prolog", format!("slurmPollInterval is {interval} s, so a job that is shorter than that can lose its GPU ids"), format!("remove that key to get 5 s, or set PrologSlurmctld to {}", prolog::PROGRAM));
             }
-            return report.pass("prolog", format!("PrologSlurmctld does not name {}, which a job needs for its GPU ids if it is shorter than a poll", prolog::PROGRAM));
+            return report.pass("prolog", format!("the optional hook {} is not in PrologSlurmctld; without it, a GPU job that is shorter than a poll has no GPU ids", prolog::PROGRAM));
         }
         let directory = self.settings.state_dir.join(prolog::DIRECTORY);
         let path = directory.join(prolog::last_result(&controller.cluster));

@@ -55,8 +55,19 @@ fn only_site(arguments: &site::Arguments) -> Result<Site> {
     Ok(sites.all.swap_remove(0))
 }
 
+fn directory_of(file: &Path) -> io::Result<PathBuf> {
+    Ok(std::path::absolute(file)?.with_file_name(""))
+}
+
 fn check_target(site: &Site, arguments: &Arguments) -> Result<()> {
     let name = arguments.file.display();
+    let directory = directory_of(&arguments.file)?;
+    if !directory.is_dir() {
+        return Err(Exit::Io.saying(format!(
+            "cannot write {name}: the directory {} does not exist",
+            directory.display()
+        )));
+    }
     let Ok(target) = fs::metadata(&arguments.file) else {
         return Ok(());
     };
@@ -82,7 +93,7 @@ fn check_target(site: &Site, arguments: &Arguments) -> Result<()> {
 
 /// A temporary file has mode 0600 from its creation on, and the rename shows the copy only when it is whole.
 fn draft_beside(file: &Path) -> io::Result<NamedTempFile> {
-    let directory = std::path::absolute(file)?.with_file_name("");
+    let directory = directory_of(file)?;
     Ok(
         NamedTempFile::with_prefix_in(".ccsync-backup-", directory)
             .map_err(|cause| cause.kind())?,

@@ -26,7 +26,7 @@ pub struct Arguments {
     /// The server's address for the nodes, also in place of the one in their files [default: the URL of the settings]
     #[arg(long, value_name = "URL", value_parser = base_url)]
     collector_url: Option<String>,
-    /// Use probes even if they contradict the scheduler
+    /// Go on even if a probe contradicts the scheduler, and leave out the hosts that the scheduler does not list
     #[arg(long)]
     force: bool,
 }

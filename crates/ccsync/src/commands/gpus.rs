@@ -322,6 +322,9 @@ pub fn run(site: &Site) -> Result<Answer<Vec<Gpu>>> {
 
 impl Report for Vec<Gpu> {
     fn write(&self, text: &mut Text) {
+        if self.is_empty() {
+            return text.line("No GPU was found.");
+        }
         let row = |gpu: &Gpu| {
             let list =
                 |part: fn(&Holder) -> &str| Vec::from_iter(gpu.runs.iter().map(part)).join(",");

@@ -139,7 +139,7 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Link>
         Err(cause) => log::warn!("{scheduler} could not be asked whether job {id} exists: {cause}"),
         Ok(_) => {
             answer.verdict = Err(Exit::Unhealthy.saying(format!(
-                "{scheduler} has no job {id}; the address finds something only if the job has run and {scheduler} has since forgotten it"
+                "{scheduler} has no job {id}; if the job ran earlier, the address may still show it"
             )));
         }
     }

@@ -23,6 +23,12 @@ impl Report for IdleNow {
         } else {
             text.0.push(Block::Table(self.table()));
         }
+        if self.young_jobs > 0 {
+            let jobs = counted(self.young_jobs, "job");
+            text.line(format!(
+                "Too young to be judged: {jobs}. A job is judged once it has run for idle_window and one measurement more."
+            ));
+        }
         for sentence in self.unmeasured() {
             text.line(printable(&sentence));
         }

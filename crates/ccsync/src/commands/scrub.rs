@@ -201,7 +201,7 @@ fn scrub_server(
 fn summary(count: usize, arguments: &Arguments) -> String {
     let runs = counted(count, "run");
     match (count, arguments.drop, arguments.yes) {
-        (0, false, _) => "The masks find no secret in these runs.".into(),
+        (0, false, _) => "The masks find no unmasked secret in these runs.".into(),
         (0, true, _) => "These runs have no scripts and no arguments.".into(),
         (_, false, false) => format!("--yes would mask the secrets in {runs}."),
         (_, false, true) => format!(

@@ -60,10 +60,11 @@ impl Report for Vec<Written> {
             return text.line("No statement was written.");
         }
         let row = |written: &Written| {
-            [
-                written.project.clone(),
-                written.files[0].display().to_string(),
-            ]
+            let project = match written.project.as_str() {
+                "" => "(none)",
+                name => name,
+            };
+            [project.to_owned(), written.files[0].display().to_string()]
         };
         text.table(["PROJECT", "PAGE"], self.iter().map(row));
         text.line(format!(
@@ -94,10 +95,10 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<W
         .month
         .clone()
         .unwrap_or(time::month_of(time::month_of(now).start - 1));
+    let name_of_the_month = time::name_of_month(month.start);
     if month.end > now {
         log::warn!(
-            "{} has not ended, but the statements compare it with a whole month",
-            time::name_of_month(month.start)
+            "{name_of_the_month} has not ended, but the statements compare it with a whole month"
         );
     }
     let projects = match arguments.project[..] {
@@ -128,6 +129,11 @@ pub fn run(site: &site::Arguments, arguments: &Arguments) -> Result<Answer<Vec<W
                 printable(&statement.project)
             )),
         }
+    }
+    if report.is_empty() && failures.is_empty() {
+        log::info!(
+            "there was no run to report in {name_of_the_month}; --month names another month"
+        );
     }
     Ok(Answer {
         report,

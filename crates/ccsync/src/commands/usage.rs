@@ -133,7 +133,7 @@ impl Report for Fullness {
 impl Report for Waste<'_> {
     fn write(&self, text: &mut Text) {
         let Some(table) = self.table() else {
-            return text.line("No run in this period has ended and is long enough to count.");
+            return text.line("No run has ended yet that is long enough to count (short_run, by default 5 minutes). For running jobs, add --running.");
         };
         text.0.push(Block::Table(table));
         if let Some(worst) = self.worst_runs() {

@@ -55,7 +55,9 @@ impl Verdict {
         match self {
             Self::Idle => "some of its GPUs or cores did no work for the whole idle_window",
             Self::Busy => "it has done work within idle_window",
-            Self::TooYoung => "it has not run for a whole idle_window yet",
+            Self::TooYoung => {
+                "it is too young: a job is judged once it has run for idle_window and one measurement more"
+            }
             Self::Suspended => "it is suspended",
             Self::SharesItsGpus => {
                 "it shares a card or has a MIG instance, whose load is not its own"

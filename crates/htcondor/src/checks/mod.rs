@@ -189,9 +189,9 @@ impl Checks for ScheddChecks<'_> {
         } else if !report.has_failed("plugin") {
             report.fail(
                 "plugin",
-                "the schedd has not started the courier",
+                "the schedd is not running, or has not started the courier",
                 format!(
-                    "{RESTART} (condor_reconfig is not enough); if that does not help, see SchedLog and CcsyncLog"
+                    "if you have just restarted the schedd, wait ten seconds; otherwise run {RESTART} (condor_reconfig is not enough), and if that does not help, see SchedLog and CcsyncLog"
                 ),
             );
         }
@@ -229,7 +229,7 @@ impl Checks for ScheddChecks<'_> {
         } else {
             "; a GPU's model needs GPUs_DeviceName in SYSTEM_JOB_MACHINE_ATTRS"
         };
-        report.pass("efficiency", format!("runs have their CPU time and memory, and their GPUs' load from the server's metrics or from nodes that use feature:GPUsMonitor{for_models}"));
+        report.pass("efficiency", format!("HTCondor reports each run's CPU time and memory; if you have GPUs, their load comes from the server's metrics, or from nodes that use feature:GPUsMonitor{for_models}"));
     }
 
     fn restart_command(&self) -> &'static str {

@@ -14,7 +14,7 @@ use base::sys::{
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use strum::VariantArray;
 
-use self::chart::Column;
+use self::{chart::Column, numbers::count};
 use crate::{
     statements::Statement,
     usage::{Resource, Row, Sum, Sums, Survey, Waste},
@@ -116,7 +116,7 @@ fn hours_by(sums: &Sums, group: &str, most_rows: usize) -> Markup {
             @for row in rows.iter().take(most_rows) {
                 tr {
                     td.name { (shown(&row.name())) }
-                    td { (number(row.sum.runs as f64)) }
+                    td { (count(row.sum.runs)) }
                     td { (number(row.sum.core_hours)) meter value=(row.sum.core_hours / most_cores) {} }
                     td { (efficiency(row, Resource::Cpu)) }
                     td { (number(row.sum.gpu_hours)) meter value=(row.sum.gpu_hours / most_gpus) {} }
@@ -141,7 +141,7 @@ fn waits(by_size: &Sums) -> Markup {
     let cells = |row: &Row| {
         html! {
             @if let Some(waits) = row.waits {
-                td { (number(waits.runs as f64)) } td { (time::length(waits.median)) } td { (time::length(waits.ninetieth)) }
+                td { (count(waits.runs)) } td { (time::length(waits.median)) } td { (time::length(waits.ninetieth)) }
             }
         }
     };
@@ -200,21 +200,24 @@ fn cards(total: &Row, before: Option<Sum>) -> Markup {
     let change = |hours: fn(&Sum) -> f64| {
         before.map(|before| change_in_words(hours(&total.sum), hours(&before)))
     };
-    let of_efficiency = |resource: Resource, name: &str| {
+    let of_efficiency = |resource: Resource, name: &str, verb: &str| {
         let measured = resource.of(total.shares).unmeasured().map(|unmeasured| {
             format!(
                 "{} of the allocation has no figure",
                 percent(Some(unmeasured))
             )
         });
-        (
-            efficiency(total, resource),
-            format!("of the measured {name}"),
-            measured,
-        )
+        match resource.of(total.shares).efficiency() {
+            Some(share) => (
+                percent(Some(share)),
+                format!("of the measured {name} {verb}"),
+                measured,
+            ),
+            None => ("-".to_owned(), format!("no {name} was measured"), None),
+        }
     };
     let cards = [
-        (number(total.sum.runs as f64), "runs".to_owned(), None),
+        (count(total.sum.runs), "runs".to_owned(), None),
         (
             number(total.sum.core_hours),
             "core-hours allocated".to_owned(),
@@ -225,9 +228,9 @@ fn cards(total: &Row, before: Option<Sum>) -> Markup {
             "GPU-hours allocated".to_owned(),
             change(|sum| sum.gpu_hours),
         ),
-        of_efficiency(Resource::Cpu, "core time did work"),
-        of_efficiency(Resource::Gpu, "GPU time did work"),
-        of_efficiency(Resource::Memory, "memory was needed"),
+        of_efficiency(Resource::Cpu, "core time", "did work"),
+        of_efficiency(Resource::Gpu, "GPU time", "did work"),
+        of_efficiency(Resource::Memory, "memory", "was needed"),
     ];
     html! { .cards { @for (figure, words, remark) in cards { div { b { (figure) } (words) @if let Some(remark) = remark { small { (remark) } } } } } }
 }

@@ -5,7 +5,12 @@ pub fn number(value: f64) -> String {
     if value > 0.0 && value < 10.0 {
         return format!("{value:.*}", if value < 0.1 { 3 } else { 1 });
     }
-    let digits = format!("{value:.0}");
+    count(value.round() as u64)
+}
+
+/// With its thousands set apart.
+pub fn count(value: u64) -> String {
+    let digits = value.to_string();
     let groups = digits
         .as_bytes()
         .rchunks(3)

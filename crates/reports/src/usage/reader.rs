@@ -90,7 +90,7 @@ impl<'a> Reader<'a> {
             && (1..from).contains(&self.period.start)
         {
             log::warn!(
-                "{name} begins at {}, later than the period; ccsync backfill imports earlier runs",
+                "{name} begins at {}, after the start of the period; ccsync backfill imports earlier runs",
                 time::local(from)
             );
         }

@@ -81,10 +81,9 @@ impl CollectorFiles {
                 None => self.main.json[part] = joined[part].clone(),
             }
         }
-        let mut drafts = vec![
-            self.main
-                .into_draft(vec!["it is new, with the settings for all nodes".into()]),
-        ];
+        let mut drafts = vec![self.main.into_draft(vec![
+            "it is new, as the template for the subclusters' files".into(),
+        ])];
         for (_, document) in self.parts {
             drafts.push(document.into_draft(vec!["it is new".into()]));
         }

@@ -166,7 +166,7 @@ pub fn pair<'a>(machines: &'a [Machine], probes: &'a [Probe]) -> Result<Pairs<'a
 fn check_all(pairs: &Pairs) -> Result<()> {
     if let Some(probe) = pairs.strangers.first() {
         bail!(
-            "{} has a probe, and the scheduler has no such host, or it is ignored; --force leaves it out",
+            "{} has a probe, but the scheduler does not list that host, or the settings ignore it; if its daemon is restarting, wait and run this again, and otherwise --force leaves the host out",
             probe.host
         );
     }

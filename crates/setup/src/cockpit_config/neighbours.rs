@@ -33,7 +33,7 @@ impl Neighbours {
             }
             Err(failure) => {
                 log::info!(
-                    "the server could not be asked for its clusters ({failure}); a new server has none, but if yours has others, this cluster needs their timestep, which --timestep sets"
+                    "the server does not answer, which is fine if you have not started it yet; if it has other clusters, give the seconds between their measurements with --timestep ({failure})"
                 );
                 Self::default()
             }

@@ -111,15 +111,12 @@ impl Plan<'_> {
         let (server, url) = (self.server.display(), &self.url);
         vec![
             format!(
-                "Copy {server}/{HANDOVER} to the scheduler's machine, and install its files as start-slurm.md or start-htcondor.md shows. They are secret."
+                "Copy {server}/{HANDOVER} to the scheduler's machine. Its tokens are secret."
             ),
-            "Run ccsync cockpit-config there, and bring its cluster.json and uiConfig.json here."
+            "Go on with step 2 of start-slurm.md or start-htcondor.md, which the packages install in /usr/share/doc/ccsync/docs. Their step 3 starts the server."
                 .into(),
             format!(
-                "Start the server: install -m 644 {server}/{UNIT} /etc/systemd/system/ && systemctl enable --now cc-backend"
-            ),
-            format!(
-                "Open {url}, and log in as {} with the password in {server}/{PASSWORD}.",
+                "Then open {url}, and log in as {} with the password in {server}/{PASSWORD}.",
                 program::ADMINISTRATOR
             ),
         ]
@@ -245,7 +242,7 @@ fn give_new_keys(server: &Path, options: &Options) -> Result<Installation> {
             format!(
                 "Install the three tokens in {name}/{HANDOVER} on the scheduler's machine, as security.md shows."
             ),
-            "Run ccsync cockpit-config there, and give each node the new collector.json.".into(),
+            "Run ccsync cockpit-config there, and give each node the new file of its subcluster as collector.json.".into(),
             "Run ccsync resend --yes, which adds the scripts that were withheld.".into(),
         ],
     })

@@ -39,8 +39,9 @@ fn describe(figure: Figure, whole: &str, schedulers: Option<Figure>) -> String {
         Kind::UpperBound => ("at most ", "the peak"),
     };
     let witness = figure.witness.in_words();
-    let mut words =
-        format!("{limit}{value} of {whole}, by {kind} in {witness}, for {share} of the allocation");
+    let mut words = format!(
+        "{limit}{value} of {whole}, by {kind} in {witness} (measured for {share} of the allocation)"
+    );
     if let Some(other) = schedulers
         && other.witness == Witness::JobAd
         && (other.value - figure.value).abs() > WIDE_DIFFERENCE

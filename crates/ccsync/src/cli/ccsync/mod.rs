@@ -157,7 +157,7 @@ enum Command {
     Forget(Formatted<forget::Arguments>),
     /// Mask the secrets in recorded scripts and arguments, or drop them, in the ledger and on the server
     Scrub(Formatted<scrub::Arguments>),
-    /// Remove a user from the ledger and the server, and keep the projects' hours
+    /// Remove the user that --user names from the ledger and the server, and keep the projects' hours
     Erase(Formatted<erase::Arguments>),
     /// Write a private copy of the ledger, also while the service runs
     Backup(Formatted<backup::Arguments>),

@@ -60,7 +60,7 @@ fn machines(
         format!(
             "it has {} with {}",
             counted(machines.len(), "host"),
-            counted(queue.on_nodes.len(), "job")
+            counted(queue.on_nodes.len(), "running job")
         ),
     );
     checks.recovery(report);

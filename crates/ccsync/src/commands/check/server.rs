@@ -90,7 +90,7 @@ pub fn examine(report: &mut Report, settings: &Server) -> Option<Arc<Topology>> 
         };
         report.pass(
             "dialect",
-            format!("requests are sent as ClusterCockpit {version} takes them"),
+            format!("ccsync uses the API of ClusterCockpit {version}"),
         );
         report.pass("routes", "the server takes jobs by REST");
     }

@@ -86,7 +86,7 @@ pub fn add_site(story: &mut Story, site: &Site, id: WrittenId, asker: &Asker) ->
     if story.verdict == Verdict::Unknown {
         story.notes.push(match asker {
             Asker::Root => format!("{scheduler} has no such job."),
-            Asker::User(user) => format!("{scheduler} has no such job of {user}'s."),
+            Asker::User(user) => format!("{scheduler} has no such job of {user}'s, and a user is only told of their own jobs."),
         });
     } else if !facts.is_empty()
         && let Ok(address) =

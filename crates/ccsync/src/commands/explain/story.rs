@@ -104,7 +104,7 @@ pub struct Story {
 fn describe(resource: &Resource) -> String {
     let cpus = match &resource.hwthreads[..] {
         [] => "no CPU ids".into(),
-        ids => format!("CPUs {}", IndexSet::from_iter(ids.iter().copied())),
+        ids => format!("CPU ids {}", IndexSet::from_iter(ids.iter().copied())),
     };
     match &resource.accelerators[..] {
         [] => format!("{} ({cpus})", resource.hostname),

@@ -12,7 +12,7 @@ use base::{
     },
 };
 
-use self::outbox::{Notices, Outbox};
+use self::outbox::{Mail, Notices, Outbox};
 use super::{Answer, Report, Text, running, site::Site};
 
 #[derive(clap::Args)]
@@ -21,6 +21,17 @@ pub struct Arguments {
     /// Send the mails; without it, they are only shown
     #[arg(long)]
     yes: bool,
+}
+
+fn recipients(mail: &Mail) -> String {
+    let to = match mail.to[..] {
+        [] => "(no address)".to_owned(),
+        _ => mail.to.join(", "),
+    };
+    match &mail.trial_to {
+        Some(trial_to) => format!("{trial_to} (a trial, in place of {to})"),
+        None => to,
+    }
 }
 
 impl Report for Notices {
@@ -32,7 +43,7 @@ impl Report for Notices {
             for mail in self.mails.iter().filter(|mail| mail.is_sent) {
                 text.line(format!(
                     "Sent to {}: {}",
-                    printable(&mail.to.join(", ")),
+                    printable(&recipients(mail)),
                     mail.letter.subject
                 ));
             }
@@ -41,7 +52,7 @@ impl Report for Notices {
         for mail in &self.mails {
             text.line(format!(
                 "To: {}\nSubject: {}\n\n{}",
-                printable(&mail.to.join(", ")),
+                printable(&recipients(mail)),
                 mail.letter.subject,
                 mail.letter.body
             ));

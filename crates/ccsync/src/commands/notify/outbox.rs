@@ -20,6 +20,9 @@ const FAILURES_IN_AN_OUTAGE: usize = 5;
 #[derive(Serialize)]
 pub struct Mail {
     pub to: Vec<String>,
+    /// In a trial, this address gets the mail in their place.
+    #[serde(rename = "trialTo")]
+    pub trial_to: Option<String>,
     #[serde(flatten)]
     pub letter: Letter,
     #[serde(rename = "sent")]
@@ -43,7 +46,7 @@ pub struct Outbox {
     pub now: i64,
     post: Option<Post>,
     /// A trial's mails have a history of their own, so that users still get theirs afterwards.
-    is_a_trial: bool,
+    trial_to: Option<String>,
     notices: Notices,
     failures: usize,
     failures_in_a_row: usize,
@@ -90,7 +93,7 @@ impl Outbox {
                 .or_exit(Exit::Config)?
                 .unwrap_or_default(),
             now,
-            is_a_trial: settings.trial_to.is_some(),
+            trial_to: settings.trial_to.clone(),
             notices: Notices {
                 mails: Vec::new(),
                 is_sending,
@@ -107,7 +110,10 @@ impl Outbox {
     }
 
     fn in_history(&self, topic: &str) -> String {
-        format!("{}/{topic}", if self.is_a_trial { "trial" } else { "mail" })
+        match self.trial_to {
+            Some(_) => format!("trial/{topic}"),
+            None => format!("mail/{topic}"),
+        }
     }
 
     pub fn last_mail_about(&self, topic: &str) -> Result<Option<i64>> {
@@ -148,6 +154,7 @@ impl Outbox {
         let to = to.iter().map(ToString::to_string).collect();
         self.notices.mails.push(Mail {
             to,
+            trial_to: self.trial_to.clone(),
             letter,
             is_sent,
         });
