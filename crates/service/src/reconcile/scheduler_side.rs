@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use base::model::{Ending, Fact, RunKey};
 use ledger::{
-    BlindTime, Counter, Cursor, HistorySpan, NextToAsk,
+    BlindTime, Counter, Cursor, Effect, HistorySpan, NextToAsk,
     scheduler::{HistoryState, Queue},
 };
 
@@ -23,6 +23,8 @@ struct Comparison<'a, 'p> {
     history: HistoryState,
     /// Jobs on nodes that have no open run.
     unrecorded: BTreeSet<String>,
+    /// The ends of runs that are left to the live tracker, and that the ledger does not have yet.
+    awaited_ends: Vec<i64>,
 }
 
 /// `strays` is `None` if the server could not be asked.
@@ -62,6 +64,7 @@ pub fn compare(
         queue,
         history,
         unrecorded,
+        awaited_ends: Vec::new(),
     };
     comparison.read_history(&gone, &strays, now)?;
     scheduler.add_usage(&mut comparison.planned.plan.facts);
@@ -79,7 +82,13 @@ impl Comparison<'_, '_> {
         for fact in facts {
             match fact.end() {
                 // The end of a run that is still on its nodes is the live tracker's, or read again next time.
-                Some(end) if self.queue.has(fact.key()) => span.read_again_from(end.time),
+                Some(end) if self.queue.has(fact.key()) => {
+                    span.read_again_from(end.time);
+                    let (effect, _) = self.site.ledger.preview(self.site.settings, &fact)?;
+                    if matches!(effect, Effect::Adds | Effect::Ends) {
+                        self.awaited_ends.push(end.time);
+                    }
+                }
                 None if !self.unrecorded.contains(&fact.key().job) => {}
                 None if self.queue.has(fact.key()) => self.planned.take(fact.seen_now())?,
                 _ => self.planned.take(fact)?,
@@ -162,9 +171,16 @@ impl Comparison<'_, '_> {
             self.planned
                 .plan
                 .take_back_since(time.period.start.max(whole_since));
+            // The tracker does not state a run again that the ledger has set aside as damaged.
+            let awaited = self
+                .awaited_ends
+                .iter()
+                .copied()
+                .filter(|end| time.period.contains(end));
+            let covered_until = awaited.fold(span.until, i64::min);
             if whole_since <= time.period.start {
-                time.period.start = time.period.start.max(span.until);
-            } else if time.period.end <= span.until {
+                time.period.start = time.period.start.max(covered_until);
+            } else if time.period.end <= covered_until {
                 time.period.end = time.period.end.min(whole_since);
                 time.next = NextToAsk::Server;
             }

@@ -457,6 +457,20 @@ fn a_damaged_run_that_no_history_has_comes_back_from_the_server() {
 }
 
 #[test]
+fn a_blind_time_stays_while_the_queue_still_shows_a_run_that_the_ledger_lacks() {
+    let mut site = Fixture::after_a_pause(9000);
+    site.ledger.set_cursor(Cursor::History, 8800).unwrap();
+    site.schedd.history = vec![past("1.0", 1100, 1150)];
+    site.schedd.on_nodes = vec![("1.0", 1100)];
+    site.expect(&[], &[]);
+    assert_eq!(site.ledger.blind_times().unwrap()[0].period, 1150..8700);
+
+    site.schedd.on_nodes.clear();
+    site.expect(&[Added], &[DONE]);
+    assert_eq!(site.ledger.blind_times().unwrap(), []);
+}
+
+#[test]
 fn a_run_that_was_retired_and_still_runs_is_opened_again() {
     let mut site = Fixture::new([Fact::ran(
         run("1.0", 100),
