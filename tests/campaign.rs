@@ -483,9 +483,10 @@ fn campaign() {
         Some(_) => (Receiver::in_nats_mode("jobs"), nats::URL),
         None => (Receiver::start(Version::V15), ""),
     };
+    // The hook writes no note on a disk with less than 64 MiB free.
     for (disk, user) in DISKS.iter().zip(["condor", "root"]) {
         sh(&format!(
-            "mkdir -p {disk}; mount -t tmpfs -o size=64m,mode=700,uid=$(id -u {user}) state {disk}"
+            "mkdir -p {disk}; mount -t tmpfs -o size=128m,mode=700,uid=$(id -u {user}) state {disk}"
         ));
     }
     cluster::start(
@@ -567,6 +568,10 @@ fn campaign() {
     }
     sh(
         "sacct -aXDP -S now-1day -o JobIDRaw,State,Start,End >/lab/log/sacct; cp -r /var/lib/ccsync /lab/slurm-state",
+    );
+    assert_eq!(
+        rig::read(&format!("{}/prolog/lab-last-result", cluster::STATE)),
+        ""
     );
     let times = |kind| strikes.get(kind).cloned().unwrap_or_default();
     let faults = compare("htcondor", condor_log(), &times("schedd killed"), &receiver)
