@@ -121,24 +121,24 @@ fn an_event_that_becomes_the_record_waits_for_the_topology() {
         let receiver = Receiver::stand_in_by_nats("jobs");
         cluster::start("plain", "");
         configure(&receiver, "commit_wait = 4\ntimeout = 2");
-        let sync = cluster::start_sync();
-        submit("-w n01", "2");
-        receiver.ended_jobs(1);
-        cluster::kill(sync);
-
-        receiver.set_fault(Fault::Hangs);
-        let sync = cluster::start_sync();
-        submit("-w n01", "20");
-        wait_for("the event to be held or published", || {
-            try_sh("ccsync status").1.contains("PROBLEM events") || receiver.jobs().len() == 2
-        });
-        receiver.set_fault(Fault::None);
-        let jobs = receiver.ended_jobs(2);
-        assert_eq!(
-            jobs[1]["resources"],
-            json!([cluster::node("n01", 0..1, &[])])
-        );
-        cluster::kill(sync);
+        // At the first start nothing tells yet that the server listens. At the second the ledger does.
+        for count in [1, 2] {
+            receiver.set_fault(Fault::Hangs);
+            let sync = cluster::start_sync();
+            pause(2.0);
+            submit("-w n01", "12");
+            wait_for("the event to be held or published", || {
+                try_sh("ccsync status").1.contains("PROBLEM events")
+                    || receiver.jobs().len() == count
+            });
+            receiver.set_fault(Fault::None);
+            let jobs = receiver.ended_jobs(count);
+            assert_eq!(
+                jobs[count - 1]["resources"],
+                json!([cluster::node("n01", 0..1, &[])])
+            );
+            cluster::kill(sync);
+        }
     });
 }
 

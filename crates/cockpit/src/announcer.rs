@@ -68,10 +68,12 @@ impl Announcer {
         loop {
             // A server that heard a stop before its commit would give the job no application tag.
             let may_hear = self.server.is_some() && self.settings.nats.server_hears_the_events();
-            let server_hears = ledger.switch(Switch::ServerHearsEvents)?;
-            let sender_has_since = match (server_hears, may_hear) {
-                (Some(true), _) | (None, true) => now - commit_wait - TIME_FOR_THE_SENDER,
-                _ => i64::MAX,
+            let server_hears = ledger
+                .switch(Switch::ServerHearsEvents)?
+                .unwrap_or(may_hear);
+            let sender_has_since = match server_hears {
+                true => now - commit_wait - TIME_FOR_THE_SENDER,
+                false => i64::MAX,
             };
             let in_doubt_until = match self.server {
                 Some(_) => ledger.others_have_sent_until()?,
@@ -104,7 +106,8 @@ impl Announcer {
                         continue;
                     }
                     // The server makes its record of this event, which would then lack the ids.
-                    if let (Some(true), None) = (server_hears, &self.placer.hardware.topology)
+                    if server_hears
+                        && self.placer.hardware.topology.is_none()
                         && let Some(server) = &mut self.server
                         && let Err(failure) = self.placer.place(server, &entry, now)
                     {
