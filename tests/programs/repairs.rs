@@ -168,6 +168,22 @@ fn resend_shows_the_differences_first_and_keeps_tags() {
 }
 
 #[test]
+fn resend_does_not_take_a_start_in_the_servers_cache_for_missing() {
+    let receiver = Receiver::without_commits();
+    let site = Site::new(&receiver.url, "commit_wait = 1");
+    site.sync_text(&gpu_job(7, "RUNNING", now() - 60));
+    for command in ["resend", "resend --yes"] {
+        let (code, shown, remarks) = site.ccsync(command);
+        assert!(
+            code == 0 && shown.starts_with("Nothing to replace"),
+            "{shown}"
+        );
+        assert!(remarks.contains("leaves out 1 run"), "{remarks}");
+    }
+    assert_eq!(receiver.posted("start_job/").len(), 1);
+}
+
+#[test]
 fn a_crash_between_the_deletion_and_the_start_loses_nothing() {
     let receiver = Receiver::start(V15);
     let site = site_with_map(&receiver, WRONG_MAP);

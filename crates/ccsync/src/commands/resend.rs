@@ -21,6 +21,7 @@ use super::{
     Answer, Report, Text,
     dispatch::{Consent, Dispatch},
     filter::Filter,
+    our_records::OurRecords,
     site::Site,
 };
 
@@ -115,15 +116,25 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
     );
 
     let mut chosen = Vec::new();
+    let mut just_sent = Vec::new();
     arguments.filter.each(ledger, |entry| {
         // One that has not been sent will go out under today's settings anyway.
         let is_on_trial = site.settings.is_read_only && !entry.delivery.is_erased();
         if entry.delivery.has_record() || is_on_trial {
             chosen.push((entry.run.key.start, entry.row));
         }
+        if entry.delivery.has_record() && entry.delivery.unlisted_since().is_some() {
+            just_sent.push(entry);
+        }
     })?;
+    if arguments.yes
+        && let Some(mut records) = OurRecords::connect(site, ledger)?
+    {
+        records.wait_until_listed(&just_sent)?;
+    }
     chosen.sort_unstable();
     let mut lines = Vec::new();
+    let mut unlisted = 0;
     for (start_time, row) in chosen {
         let Some(entry) = ledger.tracked(row)? else {
             continue;
@@ -131,6 +142,11 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
         let mut preview = sender
             .preview(&entry, time::now())
             .map_err(service::Error::from)?;
+        // Its start is in the server's cache, and a second one would be stored beside it.
+        if preview.record.is_none() && entry.delivery.unlisted_since().is_some() {
+            unlisted += 1;
+            continue;
+        }
         if site.settings.is_read_only {
             preview
                 .differences
@@ -172,6 +188,12 @@ fn compare(site: &Site, ledger: &Ledger, arguments: &Arguments) -> Result<Vec<Li
                 has_plots: preview.record.is_some_and(|job| !job.statistics.is_empty()),
             });
         }
+    }
+    if unlisted > 0 {
+        log::warn!(
+            "this leaves out {} that ClusterCockpit has just taken and does not list yet; by default it does so within two minutes",
+            counted(unlisted, "run")
+        );
     }
     Ok(lines)
 }
