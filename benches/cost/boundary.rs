@@ -37,7 +37,7 @@ fn replay_queue(jobs: usize) -> Vec<f64> {
         ALLOCATIONS.load(Relaxed),
     );
     keys.iter().for_each(|key| {
-        [c"Environment", c"ImageSize", c"RemoteSysCpu"]
+        [c"Environment", c"ImageSize", c"DiskUsage"]
             .into_iter()
             .for_each(|name| call(Set(key, name, c"\"x\"")))
     });
